@@ -1,0 +1,118 @@
+"""Other people's programs, for tests and benchmarks: each installed once, into `.cache`.
+
+`tests/environments/` says what goes into each. Run as a module, this installs those that the tests use.
+"""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+from functools import cache
+from pathlib import Path
+
+from filelock import FileLock
+
+ROOT = Path(__file__).parents[2]
+CACHE = ROOT / ".cache"
+RECIPES = ROOT / "tests" / "environments"
+OLDEST_NODE = 22  # the conformance suite crashes on Node 20
+SDK_VERSION = "2.4.1"
+
+
+class Unavailable(Exception):
+    """A component that this machine does not have and cannot get."""
+
+
+def _run(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False, **options)
+    if done.returncode:
+        raise Unavailable(f"`{' '.join(map(str, command))}` failed:\n{(done.stderr or done.stdout)[-2000:]}")
+    return done.stdout
+
+
+def _once(name, recipe, install):
+    folder, digest = CACHE / name, hashlib.sha256(f"{recipe} {CACHE}".encode()).hexdigest()
+    stamp = CACHE / f"{name}.installed"
+    CACHE.mkdir(exist_ok=True)
+    with FileLock(CACHE / f"{name}.lock"):
+        if not (stamp.exists() and stamp.read_text() == digest and folder.exists()):
+            print(f"Installing {name} into .cache ...", file=sys.stderr)
+            shutil.rmtree(folder, ignore_errors=True)
+            install(folder)
+            stamp.write_text(digest)
+    return folder
+
+
+def _recipe(name):
+    return [path.read_text() for path in sorted((RECIPES / name).iterdir())]
+
+
+@cache
+def python_environment(name):
+    """The `bin` folder of a virtual environment."""
+
+    def install(folder):
+        _run(sys.executable, "-m", "venv", "--without-pip", folder)
+        pins = ["-r", RECIPES / name / "requirements.txt", "-c", RECIPES / name / "constraints.txt"]
+        _run(sys.executable, "-m", "pip", "--python", folder / "bin" / "python", "install", *pins)
+
+    return _once(name, _recipe(name), install) / "bin"
+
+
+@cache
+def node():
+    found = shutil.which("node")
+    if found and int(_run(found, "--version").lstrip("v").split(".")[0]) >= OLDEST_NODE:
+        return Path(found)
+    if not shutil.which("micromamba"):
+        raise Unavailable(f"Node.js {OLDEST_NODE} or later is needed. Install it, or micromamba to have it installed.")
+
+    def install(folder):
+        _run("micromamba", "create", "--yes", "--prefix", folder, "--channel", "conda-forge", "nodejs=24")
+
+    return _once("nodejs", "24", install) / "bin" / "node"
+
+
+@cache
+def node_modules(name="node"):
+    def install(folder):
+        folder.mkdir()
+        shutil.copy(RECIPES / name / "package.json", folder)
+        path = f"{node().parent}{os.pathsep}{os.environ['PATH']}"
+        _run("npm", "install", "--ignore-scripts", "--no-audit", cwd=folder, env={**os.environ, "PATH": path})
+
+    return _once(name, _recipe(name), install) / "node_modules"
+
+
+def node_program(name, modules="node"):
+    return [str(node()), str(node_modules(modules) / ".bin" / name)]
+
+
+@cache
+def conformance_server():
+    """The folder that holds the server which the conformance suite expects. It ships in the SDK's sources."""
+
+    def install(folder):
+        wanted = ["--no-deps", "--no-binary", "mcp", f"mcp=={SDK_VERSION}", "--dest", folder]
+        _run(sys.executable, "-m", "pip", "download", *wanted)
+        with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
+            members = [each for each in archive if "/everything-server/" in each.name and each.isfile()]
+            archive.extractall(folder, members, filter="data")
+
+    return _once("sdk-sources", SDK_VERSION, install) / f"mcp-{SDK_VERSION}/examples/servers/everything-server"
+
+
+def main():
+    steps = [node_modules, conformance_server]
+    steps += [lambda name=name: python_environment(name) for name in ("sdk1", "git", "frameworks")]
+    for step in steps:
+        try:
+            step()
+        except Unavailable as error:  # the tests that need it say so again, and in CI they fail
+            print(error, file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+"""ToolScore: an agent's whole toolbox behind one MCP endpoint."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from toolscore.app.gateway import Gateway
+    from toolscore.authoring.context import Context
+    from toolscore.authoring.decorator import tool
+    from toolscore.authoring.server import serve
+    from toolscore.authoring.values import Image, ToolError
+
+__version__ = "0.1.0"
+__all__ = ["Context", "Gateway", "Image", "ToolError", "serve", "tool"]
+
+# Loaded on first use, so that a tool's process does not import the gateway.
+_MODULES = {
+    "Context": "authoring.context",
+    "Gateway": "app.gateway",
+    "Image": "authoring.values",
+    "ToolError": "authoring.values",
+    "serve": "authoring.server",
+    "tool": "authoring.decorator",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'toolscore' has no attribute {name!r}")
+    return getattr(import_module(f"toolscore.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

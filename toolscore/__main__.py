@@ -1,0 +1,3 @@
+from toolscore.cli.main import main
+
+main()

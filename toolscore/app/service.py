@@ -1,0 +1,53 @@
+"""A core that reloads itself and answers HTTP."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from toolscore.app.core import Core, open_core
+from toolscore.app.reload import Reloader
+from toolscore.gateway.keys import Keys
+from toolscore.kit.tasks import Background
+from toolscore.manifest.sources import Sources
+from toolscore.protocol.serving.edge import Edge
+from toolscore.protocol.serving.http import HttpEndpoint
+from toolscore.store.home import Home
+from toolscore.store.secrets import derive_key
+from toolscore.store.store import Store
+from toolscore.web.front import Front
+from toolscore.web.guard import Guard
+
+SWEEP_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class Service:
+    core: Core
+    keys: Keys
+    edge: Edge
+    front: Front
+
+
+@asynccontextmanager
+async def open_service(sources: Sources, home: Home, guard: Guard, *, auth: bool) -> AsyncIterator[Service]:
+    with await asyncio.to_thread(Store, home) as store:
+        async with open_core(sources, store) as core:
+            reloader, background = Reloader(core), Background()
+            await reloader.load()
+            keys, edge = Keys(store), Edge(derive_key(home, "protocol state"))
+            endpoint = HttpEndpoint(edge)
+            background.spawn(reloader.run())
+            background.spawn(_expire_sessions(endpoint))
+            try:
+                yield Service(core, keys, edge, Front(core.hub, keys, endpoint, guard, auth=auth))
+            finally:
+                edge.close()
+                reloader.stop()
+                await background.close()
+
+
+async def _expire_sessions(endpoint: HttpEndpoint) -> None:
+    while True:
+        await asyncio.sleep(SWEEP_SECONDS)
+        endpoint.sessions.expire()

@@ -1,0 +1,48 @@
+"""Starting every server afresh, to see what it offers now."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from toolscore.app.core import open_core
+from toolscore.gateway.status import server_statuses
+from toolscore.manifest.loading import Manifest
+from toolscore.manifest.lock import Offer
+from toolscore.manifest.sources import Sources
+from toolscore.protocol.messages import JsonObject
+from toolscore.registry.shelf import Tool
+from toolscore.store.store import Store
+from toolscore.upstream.offers import without_secrets
+from toolscore.upstream.server import Server
+
+AT_ONCE = 8  # a manifest of fifty servers must not time out from its own crowding
+
+
+@dataclass
+class Survey:
+    offers: dict[str, Offer] = field(default_factory=dict)
+    unreachable: list[str] = field(default_factory=list)
+    statuses: list[JsonObject] = field(default_factory=list)
+    tools: list[Tool] = field(default_factory=list)
+
+
+async def survey(sources: Sources, store: Store, manifest: Manifest) -> Survey:
+    found, turn = Survey(), asyncio.Semaphore(AT_ONCE)
+    async with open_core(sources, store, remember=False, eager=False) as core:
+
+        async def visit(server: Server) -> JsonObject:
+            async with turn:
+                await server.discover()
+                status = next(each for each in server_statuses(core.hub) if each["name"] == server.name)
+                await server.stop()
+            return status
+
+        core.apply(manifest, {})
+        servers = list(core.hub.fleet.servers.values())
+        found.statuses = list(await asyncio.gather(*map(visit, servers)))
+        found.tools = list(core.hub.catalog.tools.values())
+    for server in servers:
+        if offer := server.listing.offer:
+            found.offers[server.name] = without_secrets(offer, server.entry)
+        else:
+            found.unreachable.append(server.name)
+    return found

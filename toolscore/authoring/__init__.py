@@ -1,0 +1,1 @@
+"""Python functions as tools, and a file of them as an MCP server."""

@@ -1,0 +1,32 @@
+"""Run as a script by whichever Python serves the tools: `python -P bootstrap.py TARGET LOANS`.
+
+That Python may have nothing of ours installed. LOANS is a JSON object that names, for each package
+which the host needs, a folder that has it. ToolScore itself always comes from there; the others only
+if the environment lacks them, so that the user's own versions win and nothing else leaks in.
+"""
+
+import json
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+
+
+class Lender:
+    def __init__(self, folders: dict[str, str]) -> None:
+        self._folders = folders
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, [self._folders[name]]) if name in self._folders else None
+
+
+if __name__ == "__main__":
+    loans = json.loads(sys.argv[2])
+    sys.meta_path.insert(0, Lender({"toolscore": loans.pop("toolscore")}))
+    sys.meta_path.append(Lender(loans))
+
+    from toolscore.authoring.host import main
+
+    main(sys.argv[1])

@@ -1,0 +1,66 @@
+"""Tools as a stdio MCP server."""
+
+import asyncio
+import contextlib
+import json
+import os
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from toolscore.authoring.collect import Toolbox
+from toolscore.authoring.decorator import mark_of, tool
+from toolscore.authoring.service import ToolService
+from toolscore.authoring.signature import DefinitionError
+from toolscore.protocol import limits, stamps
+from toolscore.protocol.serving.edge import Edge
+from toolscore.protocol.serving.stream import serve_stream
+from toolscore.protocol.stdio import StandardStreams
+
+# Set while the gateway's host imports a file. A call to `serve` there hands over its tools and returns.
+importing_into: Toolbox | None = None
+
+
+def serve(*tools: object) -> None:
+    """Run these tools alone as an MCP server on standard input and output, until the client leaves.
+
+    Each may be a function, an object with `@tool` methods, or a module. With none, the tools of the
+    calling module are served.
+    """
+    toolbox = importing_into or Toolbox()
+    for each in tools or [sys.modules[sys._getframe(1).f_globals["__name__"]]]:
+        _add(toolbox, each)
+    if importing_into:
+        return
+    if toolbox.problems or not toolbox.tools:
+        raise DefinitionError("\n".join(toolbox.problems) or "There is nothing to serve. Mark a function with @tool.")
+    run(ToolService(Path(sys.argv[0]).stem, toolbox, take_options()), StandardStreams())
+
+
+def _add(toolbox: Toolbox, given: Any) -> None:
+    if isinstance(given, ModuleType):
+        toolbox.add_modules([given])
+    elif isinstance(given, type):
+        toolbox.add_class(given)
+    elif mark_of(given):
+        toolbox.add(given)
+    elif callable(given) and hasattr(given, "__name__"):
+        toolbox.add(tool(given))
+    else:
+        toolbox.add_object(given)
+
+
+def take_options() -> dict[str, Any]:
+    options: dict[str, Any] = json.loads(os.environ.pop(stamps.OPTIONS_VARIABLE, "{}"))
+    return options
+
+
+def run(service: ToolService, streams: StandardStreams) -> None:
+    async def serve_streams() -> None:
+        # The gateway adds to a request that was within its limit, so there is room to spare here.
+        edge, limit = Edge(names_parents=True), 2 * limits.REQUEST_BYTES
+        await serve_stream(edge, service, streams.chunks(), streams.send, streams.send, limit)
+
+    with contextlib.suppress(KeyboardInterrupt):
+        asyncio.run(serve_streams())

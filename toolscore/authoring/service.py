@@ -1,0 +1,105 @@
+"""A toolbox as an MCP service."""
+
+import asyncio
+import inspect
+import sys
+import traceback
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from toolscore import __version__
+from toolscore.authoring.collect import Toolbox
+from toolscore.authoring.context import Context
+from toolscore.authoring.line import CallerLine
+from toolscore.authoring.results import jsonable
+from toolscore.authoring.signature import FunctionTool
+from toolscore.authoring.values import ToolError
+from toolscore.authoring.workers import Workers
+from toolscore.kit.text import did_you_mean
+from toolscore.protocol import stamps
+from toolscore.protocol.calls import Caller, Description, Listener, Release, Request
+from toolscore.protocol.headers import Mirrors
+from toolscore.protocol.messages import INVALID_PARAMS, Result, RpcError, tool_failure, unknown_method
+
+
+class ToolService:
+    principal = owner = address = "client"
+
+    def __init__(
+        self, name: str, toolbox: Toolbox, options: Mapping[str, Any], sources: list[Path] | None = None
+    ) -> None:
+        """`sources` are given when a gateway runs this server: the files whose change should reload it."""
+        self._name = name
+        self._toolbox = toolbox
+        self._options = options
+        self._sources = sources
+        self._workers = Workers()
+
+    async def describe(self) -> Description:
+        report = {
+            "sources": [str(path) for path in self._sources or ()],
+            "problems": self._toolbox.problems,
+            "stuck": self._workers.stuck,
+        }
+        return Description(
+            {"tools": {}, "logging": {}},
+            {"name": self._name, "version": __version__},
+            meta={} if self._sources is None else {stamps.HOST: report},
+        )
+
+    async def handle(self, request: Request) -> Result:
+        tools = self._toolbox.tools
+        if request.method == "tools/list":
+            return {"tools": [each.definition for each in tools.values()]}
+        if request.method != "tools/call":
+            raise unknown_method(request.method)
+        name = request.text("name")
+        if name not in tools:
+            raise RpcError(INVALID_PARAMS, f'Unknown tool "{name}".{did_you_mean(name, tools)}')
+        try:
+            return await self._call(tools[name], request)
+        except ToolError as error:
+            return tool_failure(jsonable(str(error)))
+        except (Exception, SystemExit, KeyboardInterrupt) as error:
+            traceback.print_exception(error, file=sys.stderr)
+            return tool_failure(jsonable(f"{name} failed: {type(error).__name__}: {error}"))
+
+    async def _call(self, tool: FunctionTool, request: Request) -> Result:
+        line = CallerLine(request.caller) if tool.wants_context else None
+        call = tool.bind(request.params.get("arguments") or {}, self._context(line, request) if line else None)
+        # Behind a gateway the timeout is the gateway's to keep, since its manifest may override it.
+        clock = asyncio.timeout(tool.timeout if self._sources is None else None)
+        try:
+            async with clock:
+                value = call() if tool.is_async else await self._workers.run(call)
+                if inspect.isawaitable(value):
+                    value = await value
+        except BaseException as error:
+            if line:
+                line.abandon()
+            if clock.expired():
+                raise ToolError(f"{tool.name} timed out after {tool.timeout:g} s.") from None
+            task = asyncio.current_task()
+            if isinstance(error, asyncio.CancelledError) and task and not task.cancelling():
+                raise ToolError(f"{tool.name} failed: something that it awaited was cancelled.") from None
+            raise
+        return tool.shape.render(value)
+
+    def _context(self, line: CallerLine, request: Request) -> Context:
+        stamp = request.meta.get(stamps.CALLER)
+        who = stamp if isinstance(stamp, dict) else {}
+        agent, workspace, run = (str(who.get(name, "default")) for name in ("agent", "workspace", "run"))
+        return Context(line, agent=agent, workspace=workspace, run=run, options=self._options)
+
+    def mirrors(self, tool: str) -> Mirrors:
+        return ()
+
+    def watch(self, listener: Listener) -> Release:
+        return lambda: None  # these tools never change while the process lives
+
+    async def subscribe(self, uri: str, listener: Listener, caller: Caller) -> Release:
+        raise unknown_method("resources/subscribe")
+
+    def roots_changed(self) -> None:
+        pass

@@ -1,0 +1,37 @@
+"""What a tool can return or raise beside ordinary Python values."""
+
+import os
+from pathlib import Path
+
+_SIGNATURES = {
+    b"\x89PNG": "image/png",
+    b"\xff\xd8\xff": "image/jpeg",
+    b"GIF8": "image/gif",
+    b"BM": "image/bmp",
+}
+
+
+class ToolError(Exception):
+    """A failure whose message is meant for the model: what went wrong, and what to try next."""
+
+
+class Image:
+    """A picture as a result, from its bytes or from a file."""
+
+    def __init__(self, data: bytes | str | os.PathLike[str], mime_type: str | None = None) -> None:
+        self.data = Path(data).read_bytes() if isinstance(data, str | os.PathLike) else bytes(data)
+        self.mime_type = mime_type or _recognise(self.data)
+
+    def __repr__(self) -> str:
+        return f"Image({len(self.data)} bytes, {self.mime_type!r})"
+
+
+def _recognise(data: bytes) -> str:
+    for signature, mime_type in _SIGNATURES.items():
+        if data.startswith(signature):
+            return mime_type
+    if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
+        return "image/webp"
+    if b"<svg" in data[:1000]:
+        return "image/svg+xml"
+    raise ValueError('This is not a PNG, JPEG, GIF, BMP, WebP or SVG picture. Pass mime_type="image/...".')

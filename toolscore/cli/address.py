@@ -1,0 +1,37 @@
+"""Which running gateway a command should talk to, if any."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from toolscore.app.running import Running, find_gateway, running_gateways
+from toolscore.cli.options import remote_url, sources_of
+from toolscore.manifest.sources import MANIFEST_NAME
+from toolscore.store.home import ADMIN_TOKEN, AGENT_KEY, Home
+
+
+@dataclass(frozen=True)
+class Address:
+    url: str
+    key: str
+    admin_token: str
+
+
+def address_of(record: Running) -> Address:
+    return Address(record.url, record.key, record.admin_token)
+
+
+def configured_address(home: Home) -> Address | None:
+    url = remote_url()
+    return Address(url, home.key(AGENT_KEY), home.key(ADMIN_TOKEN)) if url else None
+
+
+def find_address(manifests: list[Path] | None, home: Home) -> Address | None:
+    if configured := configured_address(home):
+        return configured
+    record = find_gateway(home, sources_of(manifests, home))
+    if record is None and not manifests:
+        # After `toolscore launch my_tools.py`, a bare `toolscore tools` in that folder means that gateway.
+        launched_here = [each for each in running_gateways(home) if each.cwd == str(Path.cwd())]
+        if launched_here and not Path(MANIFEST_NAME).exists():
+            record = launched_here[-1]
+    return address_of(record) if record else None

@@ -1,0 +1,80 @@
+"""`status` and `logs`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from toolscore.cli.options import AsJson, Manifests, run
+from toolscore.cli.output import indented, print_json, print_table, say, warn
+from toolscore.cli.tools import troubles
+
+FOLLOW_SECONDS = 0.5
+FOLLOWED_LINES = 2000
+
+
+def print_servers(statuses: list[dict[str, Any]]) -> None:
+    rows = [(each["name"], each["kind"], each["state"], each["tools"]) for each in statuses]
+    print_table(("server", "kind", "state", "tools"), rows)
+
+
+def status(manifests: Manifests = None, as_json: AsJson = False) -> None:
+    """Show each server's state, and why one is failing."""
+    from toolscore.cli.access import open_access
+
+    async def fetch() -> tuple[str | None, list[dict[str, Any]], list[str]]:
+        async with open_access(manifests) as access:
+            return access.url, await access.statuses(), await access.rejected_edit()
+
+    url, statuses, rejected = run(fetch())
+    if as_json:
+        print_json(statuses)
+    else:
+        say(f"Serving at {url}/mcp" if url else "No gateway is running. Start one with `toolscore launch`.")
+        if statuses:
+            say()
+            print_servers(statuses)
+        for trouble in troubles(statuses):
+            say(f"\n{trouble}")
+    if rejected:
+        warn(indented("\n".join(["The last edit was not applied; the manifest before it is serving.", *rejected])))
+
+
+def logs(
+    server: Annotated[str, typer.Argument(help="The server's name in the manifest.")],
+    manifests: Manifests = None,
+    lines: Annotated[int, typer.Option("-n", "--lines", min=0, help="How many of the last lines.")] = 100,
+    follow: Annotated[bool, typer.Option("-f", "--follow", help="Go on printing new lines.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Print a server's log: its stderr, and what the gateway did about it."""
+    import asyncio
+
+    from toolscore.cli.access import open_access
+
+    async def show() -> None:
+        async with open_access(manifests) as access:
+            seen = await access.log(server, max(lines, FOLLOWED_LINES))
+            shown = seen[-lines:] if lines else []
+            if as_json:
+                print_json(shown)
+                return
+            if not seen and not follow:
+                warn(f"{server} has logged nothing yet. It starts on first use.")
+            while True:
+                for line in shown:
+                    say(line)
+                if not follow:
+                    return
+                await asyncio.sleep(FOLLOW_SECONDS)
+                latest = await access.log(server, FOLLOWED_LINES)
+                shown, seen = _added(seen, latest), latest
+
+    run(show())
+
+
+def _added(earlier: list[str], latest: list[str]) -> list[str]:
+    """Both are the end of one log, so the later begins somewhere inside the earlier."""
+    for start in range(len(earlier)):
+        if latest[:1] == [earlier[start]] and latest[: len(earlier) - start] == earlier[start:]:
+            return latest[len(earlier) - start :]
+    return latest

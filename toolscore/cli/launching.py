@@ -1,0 +1,120 @@
+"""`launch`."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from toolscore import __version__
+from toolscore.cli.inspecting import print_servers
+from toolscore.cli.options import Manifests, run
+from toolscore.cli.output import say
+from toolscore.kit.addresses import is_loopback
+from toolscore.kit.errors import UsageError
+from toolscore.kit.text import count
+from toolscore.manifest.sources import Sources
+from toolscore.store.home import AGENT_KEY, Home
+
+if TYPE_CHECKING:
+    from toolscore.app.listener import Binding, Listener
+
+DEFAULT_PORT = 8765
+
+
+def launch(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[FILE.py ...]", help="Files of @tool functions. Without -c, they are all that runs."),
+    ] = None,
+    manifests: Manifests = None,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, help=f"The port; 0 for any free one. Default: {DEFAULT_PORT}."),
+    ] = None,
+    stdio: Annotated[
+        bool,
+        typer.Option("--stdio", help="Serve on stdin and stdout, through the manifest's shared gateway."),
+    ] = False,
+    server: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="With --stdio: only this server, as /mcp/NAME serves it."),
+    ] = None,
+    no_auth: Annotated[
+        bool,
+        typer.Option("--no-auth", help="Take callers without a key as the default agent. Loopback only."),
+    ] = False,
+    allow_host: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Another host name by which clients reach the gateway."),
+    ] = None,
+    allow_origin: Annotated[
+        list[str] | None, typer.Option(metavar="URL", help="A web origin whose pages may call the gateway.")
+    ] = None,
+    with_last_client: Annotated[bool, typer.Option("--end-with-last-client", hidden=True)] = False,
+) -> None:
+    """Run the manifest's servers behind one MCP endpoint."""
+    if no_auth and not is_loopback(host):
+        raise UsageError(f"--no-auth is for loopback only: on {host} anyone could call your tools. Drop one of them.")
+    if server and not stdio:
+        raise UsageError(f"--server goes with --stdio. Over HTTP, connect to /mcp/{server}.")
+    home = Home.locate()
+    sources = Sources.choose([*(manifests or ()), *(files or ())], home.path)
+    if stdio:
+        from toolscore.cli.attach import attach
+
+        flags = [f"--host={host}", f"--port={port or 0}", *(["--no-auth"] if no_auth else [])]
+        flags += [f"--allow-host={each}" for each in allow_host or ()]
+        flags += [f"--allow-origin={each}" for each in allow_origin or ()]
+        run(attach(sources, home, flags, server))
+        return
+
+    from toolscore.app.listener import Binding
+
+    port = DEFAULT_PORT if port is None else port
+    binding = Binding(host, port, not no_auth, tuple(allow_host or ()), tuple(allow_origin or ()))
+    run(_serve(sources, home, binding, with_last_client=with_last_client))
+
+
+async def _serve(sources: Sources, home: Home, binding: "Binding", *, with_last_client: bool) -> None:
+    from toolscore.app.listener import listen
+    from toolscore.kit.tasks import Background
+
+    async with listen(sources, home, binding) as listener:
+        say(f"ToolScore {__version__} is listening on {listener.url}/mcp")
+        background = Background()
+        background.spawn(_introduce(listener, sources, home, binding))
+        await listener.until_stopped(with_last_client=with_last_client)
+        await background.close()
+
+
+async def _introduce(listener: "Listener", sources: Sources, home: Home, binding: "Binding") -> None:
+    from toolscore.gateway.status import server_statuses
+
+    hub = listener.service.core.hub
+    await hub.fleet.settle(hub.fleet.servers.values())
+    if statuses := server_statuses(hub):
+        say(f"\nServing {count(sum(each['tools'] or 0 for each in statuses), 'tool')} from {sources}\n")
+        print_servers(statuses)
+    elif sources.lock_path:
+        say(f"\nThere are no servers in {sources} yet. `toolscore add` puts one in, and it is served at once.")
+    else:
+        say("\nThere is no manifest here. Make one with `toolscore add`, or run `toolscore launch FILE.py`.")
+    if not binding.auth:
+        key = "with no key"
+    elif sys.stdout.isatty():
+        key = f"with the header  Authorization: Bearer {home.key(AGENT_KEY)}"
+    else:
+        place = AGENT_KEY if os.environ.get(AGENT_KEY) else home.key_file(AGENT_KEY)
+        key = f"with the header  Authorization: Bearer KEY  (the key is in {place})"
+    command = shlex.join([*own_command(), "launch", "--stdio", *sources.arguments])
+    say(f"\nConnect over HTTP   {listener.url}/mcp\n                    {key}\nConnect over stdio  {command}\n")
+
+
+def own_command() -> list[str]:
+    """How to run this installation from anywhere, whatever the PATH."""
+    script = Path(sys.executable).with_name("toolscore.exe" if sys.platform == "win32" else "toolscore")
+    return [str(script)] if script.exists() else [sys.executable, "-P", "-m", "toolscore"]

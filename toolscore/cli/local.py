@@ -1,0 +1,60 @@
+"""A gateway inside the command itself. It starts only the servers that the command needs."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from toolscore.app.core import Core, open_core
+from toolscore.gateway.call import Identity
+from toolscore.gateway.status import server_statuses
+from toolscore.gateway.view import View
+from toolscore.kit.errors import Failure, UsageError
+from toolscore.kit.text import did_you_mean
+from toolscore.manifest.sources import Sources
+from toolscore.protocol.calls import Caller, Request
+from toolscore.protocol.messages import JsonObject, Result
+from toolscore.store.home import DEFAULT_AGENT, Home
+from toolscore.store.store import Store
+from toolscore.upstream.log import read_log
+
+
+class LocalAccess:
+    url: str | None = None
+
+    def __init__(self, core: Core, identity: Identity) -> None:
+        self._hub = core.hub
+        self._view = View(core.hub, identity)
+
+    async def tools(self) -> list[JsonObject]:
+        return await self._view.tool_definitions(patient=True)
+
+    async def definition(self, name: str) -> JsonObject:
+        return {**await self._view.tool_definition(name), "name": name}
+
+    async def call(self, tool: JsonObject, arguments: JsonObject, caller: Caller) -> Result:
+        caller.owner = self._view.owner
+        return await self._view.handle(Request("tools/call", {"name": tool["name"], "arguments": arguments}, caller))
+
+    async def statuses(self) -> list[JsonObject]:
+        return server_statuses(self._hub)
+
+    async def rejected_edit(self) -> list[str]:
+        return []
+
+    async def log(self, server: str, lines: int) -> list[str]:
+        servers = self._hub.fleet.servers
+        if (name := self._hub.server_named(server)) is None:
+            raise Failure(f'There is no server named "{server}".{did_you_mean(server, servers)}')
+        return read_log(servers[name].log.path, lines)
+
+
+@asynccontextmanager
+async def open_local(sources: Sources, home: Home, workspace: str, run: str | None) -> AsyncIterator[LocalAccess]:
+    try:
+        identity = Identity(DEFAULT_AGENT, workspace, run).checked()
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    with Store(home) as store:
+        async with open_core(sources, store, eager=False) as core:
+            manifest, locked = core.read()
+            core.apply(manifest.checked(), locked)
+            yield LocalAccess(core, identity)

@@ -1,0 +1,74 @@
+"""The command tree, and the one place where errors become messages and exit statuses."""
+
+import logging
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from toolscore import __version__
+from toolscore.cli import agents, inspecting, launching, secrets, servers, syncing, tools
+from toolscore.cli.output import Notices, warn
+from toolscore.kit.errors import Failure
+
+app = typer.Typer(
+    help="An agent's whole toolbox behind one MCP endpoint.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (
+    *(launching.launch, servers.init, servers.add, servers.remove, syncing.sync),
+    *(inspecting.status, inspecting.logs, tools.tools, tools.call),
+):
+    app.command()(command)
+app.add_typer(agents.app, name="agents")
+app.add_typer(secrets.app, name="secrets")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"toolscore {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Show tracebacks. Any command takes it.")] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    debug = "--debug" in arguments[:end]
+    arguments[:end] = [word for word in arguments[:end] if word != "--debug"]
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="backslashreplace", line_buffering=True)
+    logging.basicConfig(level=logging.ERROR, handlers=[Notices(debug)])
+    logging.getLogger("toolscore").setLevel(logging.DEBUG if debug else logging.INFO)
+    try:
+        app(arguments, prog_name="toolscore")
+    except BrokenPipeError:  # as in `toolscore logs x | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as error:
+        if debug:
+            raise
+        warn(_describe(error))
+        sys.exit(error.exit_status if isinstance(error, Failure) else 1)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, Failure):
+        return str(error)
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    return f"Unexpected error: {type(error).__name__}: {error}. Run it again with --debug for the details."

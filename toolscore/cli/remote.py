@@ -1,0 +1,96 @@
+"""A running gateway, as a command reaches it: its tools over MCP, its state over the management routes."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from toolscore.cli.address import Address
+from toolscore.kit.errors import Failure
+from toolscore.protocol.calling.client import Client
+from toolscore.protocol.calling.lists import read_list
+from toolscore.protocol.calling.transport import ServerFault
+from toolscore.protocol.calls import Caller, Request
+from toolscore.protocol.eras import Era
+from toolscore.protocol.headers import find_mirrors
+from toolscore.protocol.messages import JsonObject, Result
+from toolscore.upstream.faults import NeedsLogin
+from toolscore.upstream.http import Remote
+from toolscore.upstream.streamable import StreamableTransport
+
+
+class _Uninterested:
+    def on_change(self, method: str, params: JsonObject) -> None: ...
+    def on_log(self, params: JsonObject, owner: str | None) -> None: ...
+    def on_note(self, text: str) -> None: ...
+    def on_lost(self, reason: str) -> None: ...
+
+
+class RemoteAccess:
+    def __init__(self, address: Address, workspace: str, run: str | None) -> None:
+        self.url: str | None = address.url
+        query = urlencode({"workspace": workspace, "run": run or ""})
+        self._admin = Remote(address.url, {"authorization": f"Bearer {address.admin_token}"}, None)
+        mcp = Remote(f"{address.url}/mcp?{query}", {"authorization": f"Bearer {address.key}"}, None)
+        self._client = Client(StreamableTransport(mcp), _Uninterested())
+        self._is_open = False
+
+    async def tools(self) -> list[JsonObject]:
+        return await read_list(await self._mcp(), "tools/list", None)
+
+    async def definition(self, name: str) -> JsonObject:
+        unknown = {"name": name, "inputSchema": {}}  # the gateway says best what is wrong with it
+        return next((tool for tool in await self.tools() if tool["name"] == name), unknown)
+
+    async def call(self, tool: JsonObject, arguments: JsonObject, caller: Caller) -> Result:
+        request = Request("tools/call", {"name": tool["name"], "arguments": arguments}, caller)
+        return await (await self._mcp()).request(request, None, find_mirrors(tool["inputSchema"]))
+
+    async def statuses(self) -> list[JsonObject]:
+        return list(await self._manage("servers"))
+
+    async def rejected_edit(self) -> list[str]:
+        return list((await self._manage("manifest"))["rejectedEdit"])
+
+    async def log(self, server: str, lines: int) -> list[str]:
+        return list(await self._manage(f"servers/{quote(server, safe='')}/logs?lines={lines}"))
+
+    async def close(self) -> None:
+        await self._client.close()
+        await self._admin.close()
+
+    async def _mcp(self) -> Client:
+        if not self._is_open:
+            try:
+                await self._client.open(only=True, first=Era.STATELESS)
+            except NeedsLogin:
+                raise Failure(
+                    f"The gateway at {self.url} refused the key. Set TOOLSCORE_KEY to one of its keys."
+                ) from None
+            self._is_open = True
+        return self._client
+
+    async def _manage(self, route: str) -> Any:
+        url = self._admin.url.join(f"{self.url}/api/v1/admin/{route}")
+        try:
+            async with self._admin.exchange("GET", {}, url=url) as response:
+                body = json.loads(await response.aread())
+        except NeedsLogin:
+            raise Failure(f"The gateway at {self.url} refused the admin token. Set TOOLSCORE_ADMIN_TOKEN.") from None
+        except ValueError:
+            raise Failure(f"What answers at {self.url} is not a ToolScore gateway. Check TOOLSCORE_URL.") from None
+        if not response.is_success:
+            raise Failure(str(body.get("detail") or body.get("error", {}).get("message")))
+        return body
+
+
+@asynccontextmanager
+async def open_remote(address: Address, workspace: str, run: str | None) -> AsyncIterator[RemoteAccess]:
+    access = RemoteAccess(address, workspace, run)
+    try:
+        yield access
+    except ServerFault as fault:
+        raise Failure(f"The gateway {fault}") from None
+    finally:
+        await access.close()

@@ -1,0 +1,91 @@
+"""`init`, `add` and `remove`."""
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from toolscore.cli.options import Manifests, editing, manifest_to_edit, pairs, starting_text
+from toolscore.cli.output import say
+from toolscore.kit.errors import Failure, UsageError
+from toolscore.kit.files import write_atomically
+from toolscore.kit.text import did_you_mean
+from toolscore.manifest.sources import MANIFEST_NAME, absolute
+
+_FORMS = "Write one of: `add FILE.py`, `add NAME URL`, `add NAME -- COMMAND ...`."
+
+
+def init(manifests: Manifests = None) -> None:
+    """Write a new mcp_servers.json in this folder."""
+    path = absolute(manifests[-1] if manifests else MANIFEST_NAME)
+    if path.exists():
+        raise Failure(f"{path} already exists, and was left as it is. `toolscore add` puts a server in it.")
+    write_atomically(path, starting_text().encode())
+    say(f"Wrote {path}. Next: `toolscore add FILE.py` or `toolscore add NAME -- COMMAND`, then `toolscore launch`.")
+
+
+def add(
+    words: Annotated[list[str], typer.Argument(metavar="FILE.py | NAME URL | NAME -- COMMAND ...")],
+    manifests: Manifests = None,
+    env: Annotated[
+        list[str] | None, typer.Option("-e", "--env", metavar="NAME=VALUE", help="A variable for the server.")
+    ] = None,
+    header: Annotated[
+        list[str] | None, typer.Option("-H", "--header", metavar="'NAME: VALUE'", help="A header for a URL.")
+    ] = None,
+) -> None:
+    """Add a server to the manifest: a file of @tool functions, a URL, or a command."""
+    from toolscore.manifest.writing import add_server
+
+    path = manifest_to_edit(manifests)
+    name, entry = _entry(words, path.parent)
+    headers = {key: value.strip() for key, value in pairs(header, ":", "'NAME: VALUE'").items()}
+    extras = {"env": pairs(env, "=", "NAME=VALUE"), "headers": headers}
+    with editing(path, starting_text()) as file:
+        add_server(file, name, {**entry, **{key: value for key, value in extras.items() if value}})
+        file.save()
+    say(f'Added "{name}" to {path}. See its tools with `toolscore tools`.')
+
+
+def _entry(words: list[str], folder: Path) -> tuple[str, dict[str, Any]]:
+    name, *rest = words
+    if "--" not in sys.argv:
+        if len(rest) == 1 and re.match(r"https?://", rest[0], re.IGNORECASE):
+            return name, {"url": rest[0]}
+        target = absolute(words[-1])
+        if len(words) <= 2 and (target.suffix == ".py" or target.is_dir()):
+            if not target.exists():
+                raise UsageError(f"There is no file {target}.{did_you_mean(target.name, os.listdir())}")  # noqa: PTH208
+            return name if rest else target.stem, {"python": _as_seen_from(folder, target)}
+        raise UsageError(_FORMS)
+    if not rest:
+        raise UsageError(_FORMS)
+    entry: dict[str, Any] = {"command": rest[0], **({"args": rest[1:]} if rest[1:] else {})}
+    # A server starts in the manifest's folder, and these words were written for this one.
+    if folder != Path.cwd() and any(os.path.exists(word) and not os.path.isabs(word) for word in rest):  # noqa: PTH110, PTH117
+        entry["cwd"] = _as_seen_from(folder, Path.cwd())
+    return name, entry
+
+
+def _as_seen_from(folder: Path, target: Path) -> str:
+    text = f"./{target.relative_to(folder).as_posix()}" if target.is_relative_to(folder) else str(target)
+    return text.replace("${", "$${")
+
+
+def remove(
+    name: Annotated[str, typer.Argument(help="The server's name in the manifest.")],
+    manifests: Manifests = None,
+) -> None:
+    """Remove a server from the manifest."""
+    from toolscore.manifest.writing import remove_server
+
+    path = manifest_to_edit(manifests)
+    if not path.exists():
+        raise UsageError(f"There is no manifest {path}. Name one with -c.")
+    with editing(path) as file:
+        remove_server(file, name)
+        file.save()
+    say(f'Removed "{name}" from {path}.')

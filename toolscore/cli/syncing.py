@@ -1,0 +1,57 @@
+"""`sync`."""
+
+from typing import Annotated
+
+import typer
+
+from toolscore.cli.options import Manifests, run, sources_of
+from toolscore.cli.output import hush_servers, say, warn
+from toolscore.cli.tools import troubles
+from toolscore.kit.errors import Failure, UsageError
+from toolscore.kit.files import write_atomically
+from toolscore.kit.text import count
+from toolscore.manifest.errors import ManifestError
+from toolscore.store.home import Home
+
+
+def sync(
+    manifests: Manifests = None,
+    check: Annotated[bool, typer.Option("--check", help="Write nothing; exit 1 if the file is out of date.")] = False,
+) -> None:
+    """Ask every server what it offers, and write that to mcp_tools.json."""
+    from toolscore.app.survey import survey
+    from toolscore.manifest.loading import load
+    from toolscore.manifest.lock import differences, read_lock, render_lock
+    from toolscore.store.store import Store
+
+    hush_servers()
+    home = Home.locate()
+    sources = sources_of(manifests, home)
+    if (path := sources.lock_path) is None:
+        raise UsageError("There is no manifest here to sync. Name one with -c, or write one with `toolscore init`.")
+    with Store(home) as store:
+        manifest = load(sources, store.secrets.get).checked()
+        found = run(survey(sources, store, manifest))
+    try:
+        locked, is_usable = read_lock(path), path.exists()
+    except ManifestError as error:
+        if check:
+            raise Failure(str(error)) from None
+        locked, is_usable = {}, False
+    # A server that is down or disabled today keeps what was known of it.
+    offers = {**{name: offer for name, offer in locked.items() if name in manifest.servers}, **found.offers}
+    changes = differences(locked, offers)
+    for line in changes:
+        say(line)
+    for trouble in troubles(found.statuses):
+        warn(trouble)
+    size = f"{count(len(offers), 'server')}, {count(sum(len(each.tools) for each in offers.values()), 'tool')}"
+    if changes or not is_usable:
+        if check:
+            raise Failure(f"{path} is {'out of date' if path.exists() else 'missing'}. Run `toolscore sync`.")
+        write_atomically(path, render_lock(offers).encode())
+        say(f"Wrote {path}: {size}.")
+    elif not found.unreachable:
+        say(f"{path} is up to date: {size}.")
+    if found.unreachable:
+        raise Failure(f"Not synced: {', '.join(found.unreachable)}. `toolscore logs SERVER` has more.")

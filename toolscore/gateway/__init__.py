@@ -1,0 +1,1 @@
+"""The call path, and one agent's view of the catalog."""

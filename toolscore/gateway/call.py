@@ -1,0 +1,42 @@
+"""A tool call on its way through the gateway."""
+
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from toolscore.protocol.calls import Request
+from toolscore.protocol.messages import Result
+from toolscore.registry.shelf import Tool
+
+DEFAULT_WORKSPACE = "default"
+_WORKSPACE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+_RUN = re.compile(r"[^\x00-\x1f\x7f/]{1,128}")
+
+
+class Identity(NamedTuple):
+    agent: str
+    workspace: str = DEFAULT_WORKSPACE
+    run: str | None = None  # the label, if the caller gave one
+
+    def checked(self) -> "Identity":
+        if not _WORKSPACE.fullmatch(self.workspace):
+            raise ValueError("A workspace's name has up to 64 letters, digits, dots, hyphens and underscores.")
+        if self.run is not None and not _RUN.fullmatch(self.run):
+            raise ValueError("A run's label has up to 128 characters, none of them a slash or a control character.")
+        return self
+
+
+@dataclass(slots=True)
+class Call:
+    tool: Tool
+    name: str  # as the caller wrote it
+    arguments: Any  # an object, once it has been validated
+    agent: str
+    workspace: str
+    run: str
+    request: Request
+
+
+Handler: TypeAlias = Callable[[Call], Awaitable[Result]]
+Layer: TypeAlias = Callable[[Handler, Call], Awaitable[Result]]

@@ -1,0 +1,35 @@
+"""How each server is doing, as `toolscore status` and the management route report it."""
+
+from toolscore.gateway.view import Hub
+from toolscore.protocol.messages import JsonObject
+from toolscore.registry.shelf import Shelf
+from toolscore.upstream.instance import State
+from toolscore.upstream.stdio import StdioTransport
+
+
+def server_statuses(hub: Hub) -> list[JsonObject]:
+    enabled = [_status(shelf) for shelf in hub.catalog.shelves.values()]
+    return enabled + [_row(name, entry.kind, State.DISABLED) for name, entry in hub.fleet.disabled.items()]
+
+
+def _row(name: str, kind: str, state: State) -> JsonObject:
+    blank: JsonObject = {"tools": None, "prompts": None, "eras": [], "pids": [], "restarts": 0, "error": None}
+    return {"name": name, "kind": kind, "state": state.value, **blank, "warnings": []}
+
+
+def _status(shelf: Shelf) -> JsonObject:
+    server = shelf.server
+    instances, known = list(server.pool), server.listing.offer is not None
+    clients = [each.client for each in instances if each.client]
+    transports = [client.channel.transport for client in clients]
+    states = {each.state for each in instances} | {State.STARTING if server.is_changing and not clients else State.IDLE}
+    return {
+        **_row(server.name, server.entry.kind, next(state for state in State if state in states)),
+        "tools": sum(not tool.withheld for tool in shelf.tools.values()) if known else None,
+        "prompts": len(shelf.prompts) if known else None,
+        "eras": sorted({client.era.value for client in clients}),
+        "pids": [each.child.pid for each in transports if isinstance(each, StdioTransport)],
+        "restarts": sum(each.restart_count for each in instances),
+        "error": server.entry.redact(str(fault)) if (fault := server.fault) else None,
+        "warnings": [server.entry.redact(each) for each in (*server.listing.problems, *shelf.warnings)],
+    }

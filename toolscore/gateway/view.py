@@ -1,0 +1,235 @@
+"""The gateway as one caller sees it: every server under exposed names, or one under its own."""
+
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from toolscore.gateway.call import Call, Handler, Identity
+from toolscore.gateway.path import build_call_path
+from toolscore.gateway.resources import Resources, complete
+from toolscore.gateway.runs import Runs
+from toolscore.gateway.send import explain, relay
+from toolscore.kit.text import did_you_mean, shorten
+from toolscore.manifest.settings import server_prefix
+from toolscore.protocol import eras
+from toolscore.protocol.calling.lists import LISTS
+from toolscore.protocol.calls import Caller, Description, Listener, Release, Request
+from toolscore.protocol.headers import Mirrors
+from toolscore.protocol.messages import INVALID_PARAMS, JsonObject, Result, RpcError, unknown_method
+from toolscore.registry.catalog import Catalog
+from toolscore.registry.shelf import Prompt, Shelf, Tool
+from toolscore.upstream.fleet import Fleet
+
+T = TypeVar("T", Tool, Prompt)
+
+PAGE_SIZE = 1000  # some clients read only the first page
+
+_ALL_CAPABILITIES: JsonObject = {
+    "tools": {},
+    "prompts": {},
+    "resources": {"subscribe": True},
+    "completions": {},
+}
+
+
+@dataclass
+class Hub:
+    """What all views share."""
+
+    fleet: Fleet
+    catalog: Catalog
+    call_path: Handler = field(default_factory=build_call_path)
+    rejected_edit: list[str] = field(default_factory=list)  # why the manifest on disk is not the one serving
+    runs: Runs = field(default_factory=Runs)
+    resources: Resources = field(default_factory=Resources)
+
+    def server_named(self, spelling: str) -> str | None:
+        if spelling in self.fleet.servers:
+            return spelling
+        return next((name for name in self.fleet.servers if server_prefix(name) == spelling), None)
+
+
+class View:
+    __slots__ = ("_hub", "_identity", "_only", "address", "owner", "principal")
+
+    def __init__(self, hub: Hub, identity: Identity, only: str | None = None) -> None:
+        self.principal = identity.agent
+        self.owner = f"{identity.agent}/{identity.workspace}"
+        self.address = (self.owner, only)
+        self._hub = hub
+        self._identity = identity
+        self._only = only
+
+    async def describe(self) -> Description:
+        if self._only is None:
+            shelves = self._shelves()
+            notes = [
+                f"## The {server_prefix(each.server.name)}_* tools\n\n{each.offer.instructions}"
+                for each in shelves
+                if each.offer.instructions
+            ]
+            capabilities = _advertised(_ALL_CAPABILITIES, shelves)
+            return Description(capabilities, eras.OUR_INFO, "\n\n".join(notes) or None)
+        shelves = await self._settled(patient=True)
+        if not shelves or shelves[0].server.listing.offer is None:
+            return Description(_advertised(_ALL_CAPABILITIES, []), eras.OUR_INFO)
+        offer = shelves[0].offer
+        info = {**eras.OUR_INFO, "name": self._only, **offer.server_info}
+        capabilities = {"tools": {}, **offer.capabilities} if offer.tools else offer.capabilities
+        return Description(_advertised(capabilities, shelves), info, offer.instructions)
+
+    async def handle(self, request: Request) -> Result:
+        if (handler := _HANDLERS.get(request.method)) is None:
+            raise unknown_method(request.method)
+        return await handler(self, request)
+
+    def mirrors(self, tool: str) -> Mirrors:
+        found = self._tools().get(tool)
+        return found.mirrors if found else ()
+
+    def watch(self, listener: Listener) -> Release:
+        def pass_on(server: str, method: str, params: JsonObject, owner: str | None) -> None:
+            if self._only in (None, server) and owner in (None, self.owner):
+                listener(method, params)
+
+        return self._hub.catalog.watch(pass_on)
+
+    async def subscribe(self, uri: str, listener: Listener, caller: Caller) -> Release:
+        return await self._hub.resources.subscribe(await self._with("resources"), uri, listener, caller)
+
+    def roots_changed(self) -> None:
+        for shelf in self._shelves():
+            shelf.server.roots_changed(self.owner)
+
+    async def tool_definitions(self, *, patient: bool = False) -> list[JsonObject]:
+        await self._settled(patient=patient)
+        return [{**tool.definition, "name": name} for name, tool in self._tools().items() if not tool.withheld]
+
+    async def tool_definition(self, name: str) -> JsonObject:
+        """Starts no server but the one that may have it."""
+        return (await self._find("tool", name, self._tools)).definition
+
+    async def _call_tool(self, request: Request) -> Result:
+        name, arguments = request.text("name"), request.params.get("arguments")
+        tool = self._tools().get(name)
+        if tool is None or tool.server.is_changing:
+            tool = await self._find("tool", name, self._tools)
+        if tool.withheld:
+            raise RpcError(INVALID_PARAMS, f'The tool "{name}" is withheld: {tool.withheld}.')
+        if not isinstance(arguments, dict | str | None):
+            raise RpcError(INVALID_PARAMS, '"arguments" must be an object.')
+        agent, workspace, run = self._identity
+        run = run or self._hub.runs.label(self.owner, time.monotonic())
+        return await self._hub.call_path(Call(tool, name, arguments or {}, agent, workspace, run, request))
+
+    async def _list_tools(self, request: Request) -> Result:
+        return _page(request, await self.tool_definitions(patient=self._only is not None))
+
+    async def _list_prompts(self, request: Request) -> Result:
+        await self._with("prompts", request)
+        return _page(request, [{**prompt.definition, "name": name} for name, prompt in self._prompts().items()])
+
+    async def _get_prompt(self, request: Request) -> Result:
+        prompt = await self._find("prompt", request.text("name"), self._prompts)
+        return await relay(prompt.server, request, name=prompt.definition["name"])
+
+    async def _list_resources(self, request: Request) -> Result:
+        shelves, strict = await self._with("resources", request), self._only is not None
+        return _page(request, await self._hub.resources.listed(shelves, request.caller, strict=strict))
+
+    async def _list_templates(self, request: Request) -> Result:
+        return _page(request, self._hub.resources.templates(await self._with("resources", request)))
+
+    async def _read_resource(self, request: Request) -> Result:
+        return await self._hub.resources.read(await self._with("resources", request), request)
+
+    async def _complete(self, request: Request) -> Result:
+        reference = request.params.get("ref")
+        if not isinstance(reference, dict):
+            raise RpcError(INVALID_PARAMS, 'completion/complete needs "ref", as an object.')
+        if self._only is not None and (shelves := await self._settled()):
+            return await relay(shelves[0].server, request)
+        if reference.get("type") != "ref/prompt":
+            return await self._hub.resources.complete(await self._with("resources"), request, reference)
+        prompt = await self._find("prompt", str(reference.get("name")), self._prompts)
+        return await complete(prompt.server, request, {**reference, "name": prompt.definition["name"]})
+
+    def _shelves(self) -> list[Shelf]:
+        return [shelf for name, shelf in self._hub.catalog.shelves.items() if self._only in (None, name)]
+
+    def _tools(self) -> dict[str, Tool]:
+        if self._only is None:
+            return self._hub.catalog.tools
+        shelf = self._hub.catalog.shelves.get(self._only)
+        return shelf.tools if shelf else {}
+
+    def _prompts(self) -> dict[str, Prompt]:
+        if self._only is None:
+            return self._hub.catalog.prompts
+        return next((shelf.prompts for shelf in self._shelves()), {})
+
+    async def _settled(self, *, patient: bool = False) -> list[Shelf]:
+        await self._hub.fleet.settle((shelf.server for shelf in self._shelves()), patient=patient)
+        return self._shelves()
+
+    async def _with(self, capability: str, request: Request | None = None) -> list[Shelf]:
+        shelves = await self._settled()
+        capable = [shelf for shelf in shelves if capability in shelf.offer.capabilities]
+        if request and self._only is not None and not capable and any(each.server.listing.offer for each in shelves):
+            raise unknown_method(request.method)
+        return capable
+
+    async def _find(self, noun: str, name: str, table: Callable[[], dict[str, T]]) -> T:
+        """Look again, once the servers that could have this name have said what they offer."""
+        likely = [
+            shelf.server
+            for shelf in self._shelves()
+            if self._only or server_prefix(shelf.server.name).startswith(name.partition("_")[0])
+        ]
+        for server in likely:
+            if server.listing.offer is None:
+                server.discover()
+        await self._hub.fleet.settle(likely, patient=True)
+        if found := table().get(name):
+            return found
+        for server in likely:
+            if server.listing.offer is None and (fault := server.fault):
+                raise RpcError(INVALID_PARAMS, f'The {noun} "{name}" is not available. {explain(server, fault)}')
+        offered = [key for key, each in table().items() if not getattr(each, "withheld", None)]
+        hint = did_you_mean(name, offered) or f" List the {noun}s to see what there is."
+        raise RpcError(INVALID_PARAMS, f'Unknown {noun} "{shorten(name, 200)}".{hint}')
+
+
+_HANDLERS: dict[str, Callable[[View, Request], Awaitable[Result]]] = {
+    "tools/call": View._call_tool,
+    "tools/list": View._list_tools,
+    "prompts/list": View._list_prompts,
+    "prompts/get": View._get_prompt,
+    "resources/list": View._list_resources,
+    "resources/templates/list": View._list_templates,
+    "resources/read": View._read_resource,
+    "completion/complete": View._complete,
+}
+
+
+def _advertised(capabilities: JsonObject, shelves: list[Shelf]) -> JsonObject:
+    """Any list can change here, since the manifest can."""
+    advertised: JsonObject = {"logging": {}, **capabilities}
+    for name, _ in eras.LIST_CHANGES.values():
+        if name in advertised:
+            advertised[name] = {**advertised[name], "listChanged": True}
+    if extensions := {
+        key: value for each in shelves for key, value in each.offer.capabilities.get("extensions", {}).items()
+    }:
+        advertised["extensions"] = extensions
+    return advertised
+
+
+def _page(request: Request, items: list[JsonObject]) -> Result:
+    cursor = request.params.get("cursor") or "0"
+    if not (isinstance(cursor, str) and cursor.isdecimal() and len(cursor) < 10):
+        raise RpcError(INVALID_PARAMS, "This cursor is not one of ours. List again from the start.")
+    start, end = int(cursor), int(cursor) + PAGE_SIZE
+    page: Result = {LISTS[request.method][0]: items[start:end]}
+    return {**page, "nextCursor": str(end)} if end < len(items) else page

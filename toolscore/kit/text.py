@@ -1,0 +1,34 @@
+"""Wording shared by error messages, and making foreign text safe to show."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    folded = {choice.casefold(): choice for choice in choices}
+    matches = difflib.get_close_matches(word.casefold()[:200], folded, n=1, cutoff=cutoff)
+    return folded[matches[0]] if matches else None
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence to append to a message, or nothing when no choice is near."""
+    match = nearest(word, choices)
+    return f' Did you mean "{match}"?' if match else ""
+
+
+def shorten(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 3] + "..."
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that a terminal would obey."""
+    plain = _COLOUR.sub("", text).replace("\r\n", "\n")
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), plain)

@@ -1,0 +1,79 @@
+"""Validating a section of a manifest, with complaints that a person can act on."""
+
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from toolscore.kit.text import nearest
+from toolscore.manifest.errors import KeyPath
+from toolscore.manifest.settings import KINDS, OAuthSettings, Section, ServerSettings, ToolSettings
+
+S = TypeVar("S", bound=Section)
+Complaint = tuple[KeyPath, str]
+
+_EXPECTED = {
+    "string_type": "Expected text, in double quotes.",
+    "string_too_short": "Cannot be empty.",
+    "list_type": 'Expected a list, as in ["-y", "some-server"].',
+    "dict_type": 'Expected an object, as in {"NAME": "value"}.',
+    "model_type": "Expected an object.",
+    "bool_type": "Expected true or false.",
+    "bool_parsing": "Expected true or false.",
+    "float_type": "Expected a number of seconds.",
+    "float_parsing": "Expected a number of seconds, without a unit.",
+}
+_SYNONYMS = {"cmd": "command", "arguments": "args", "environment": "env", "uri": "url", "file": "python"}
+_NESTED: dict[str | int, type[Section]] = {"tools": ToolSettings, "oauth": OAuthSettings}
+_ONLY_FOR = {
+    "args": ("command",),
+    "headers": ("url",),
+    "oauth": ("url",),
+    "interpreter": ("python",),
+    "options": ("python",),
+}
+
+
+def validate(section: type[S], data: Any, complaints: list[Complaint]) -> S | None:
+    try:
+        return section.model_validate(data)
+    except ValidationError as error:
+        complaints += [(each["loc"], _complain(each, section)) for each in error.errors()]
+        return None
+
+
+def likely_meant(key: str, known: list[str]) -> str | None:
+    return _SYNONYMS[key] if _SYNONYMS.get(key) in known else nearest(key, known, cutoff=0.74)
+
+
+def _complain(error: ErrorDetails, section: type[Section]) -> str:
+    kind, key = error["type"], error["loc"]
+    if kind == "extra_forbidden":
+        known = _NESTED.get(key[0], section).keys()
+        meant = likely_meant(str(key[-1]), known)
+        return f'Unknown key. Did you mean "{meant}"?' if meant else f"Unknown key. Known: {', '.join(known)}."
+    if kind == "literal_error":
+        return f"Expected {error['ctx']['expected']}.".replace("'", '"')
+    return _EXPECTED.get(kind) or error["msg"].replace("Input should be", "Expected") + "."
+
+
+def check_kind(settings: ServerSettings) -> list[Complaint]:
+    kinds = [kind for kind in KINDS if getattr(settings, kind) is not None]
+    if not kinds:
+        return [((), 'Says nothing to run. Add "command" (a program), "url" or "python" (a file of tools).')]
+    if len(kinds) > 1:
+        return [((kinds[1],), f'A server has either "{kinds[0]}" or "{kinds[1]}". Remove one.')]
+    complaints: list[Complaint] = [
+        ((key,), f'Only a "{allowed[0]}" server takes this, and this is a "{kinds[0]}" server. Remove it.')
+        for key, allowed in _ONLY_FOR.items()
+        if getattr(settings, key) and kinds[0] not in allowed
+    ]
+    if settings.type and (settings.type == "stdio") == (kinds[0] == "url"):
+        complaints.append((("type",), f'"{settings.type}" does not go with "{kinds[0]}". Remove "type".'))
+    names = [tool.name for tool in settings.tools.values() if tool.name]
+    complaints += [
+        (("tools", original, "name"), f'Two tools are renamed "{tool.name}". Choose another name for one.')
+        for original, tool in settings.tools.items()
+        if names.count(tool.name or "") > 1
+    ]
+    return complaints

@@ -1,0 +1,174 @@
+"""A server's entry with its variables filled in and its paths made absolute: ready to run."""
+
+import hashlib
+import io
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from toolscore.kit.files import read_text
+from toolscore.kit.redaction import Redactor, names_a_secret
+from toolscore.kit.sources import python_files, source_text
+from toolscore.kit.text import did_you_mean
+from toolscore.manifest.checking import Complaint
+from toolscore.manifest.errors import KeyPath
+from toolscore.manifest.settings import IDENTIFYING, KINDS, RESTARTING, OAuthSettings, ServerSettings
+from toolscore.manifest.variables import Unresolved, Variables
+from toolscore.protocol.headers import is_header_name
+
+_EXPANDED = ("command", "args", "url", "headers", "python", "interpreter", "options", "cwd", "env")
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    settings: ServerSettings = field(repr=False)
+    folder: Path
+    fingerprint: str = ""  # of the entry as written, so it is the same on every machine and holds no secret
+    files: frozenset[Path] = frozenset()  # a change to one of these may change the entry
+    redact: Redactor = field(default_factory=Redactor)
+
+    @property
+    def kind(self) -> str:
+        return next(kind for kind in KINDS if getattr(self.settings, kind) is not None)
+
+    @property
+    def cwd(self) -> Path:
+        return Path(self.settings.cwd or self.folder)
+
+    @property
+    def launch(self) -> str:
+        """Differs between two entries exactly when one cannot stand in for the other without a restart."""
+        return _digest([self.settings.model_dump(include=set(RESTARTING)), str(self.folder), self.fingerprint])
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def resolve(
+    name: str,
+    written: ServerSettings,
+    folder: Path,
+    read_secret: Callable[[str], str | None],
+    complaints: list[Complaint],
+) -> Entry:
+    variables = Variables(folder, os.environ, read_secret)
+    from_file = _read_env_file(written.env_file, variables, complaints) if written.env_file else {}
+    variables = replace(variables, environment={**os.environ, **from_file})
+    values = {key: _expand(getattr(written, key), (key,), variables, complaints) for key in _EXPANDED}
+    values["env"] = {**from_file, **values["env"]}
+    if written.oauth:
+        values["oauth"] = OAuthSettings.model_validate(
+            _expand(written.oauth.model_dump(by_alias=True), ("oauth",), variables, complaints)
+        )
+    if not complaints:
+        _anchor_paths(values, variables, complaints)
+        _check_values(values, complaints)
+    named = {**values["env"], **values["headers"], **values["options"]}
+    literal = [value for key, value in named.items() if names_a_secret(key) and isinstance(value, str)]
+    secrets = [*variables.secrets, *literal, *(value.rpartition(" ")[2] for value in literal)]
+    identity = written.model_dump(include=set(IDENTIFYING), exclude_defaults=True)
+    if (target := values["python"]) and Path(target).is_absolute() and not complaints:
+        files = python_files(Path(target))
+        variables.files.update([Path(target), *files])
+        identity["source"] = [_source_or_nothing(path) for path in files]
+    return Entry(
+        name,
+        written.model_copy(update=values),
+        folder,
+        _digest(identity)[:16],
+        frozenset(variables.files),
+        Redactor(secrets),
+    )
+
+
+def _source_or_nothing(path: Path) -> str:
+    try:
+        return source_text(path)
+    except (OSError, ValueError):
+        return ""  # the server says why, when it starts
+
+
+def _expand(value: Any, key: KeyPath, variables: Variables, complaints: list[Complaint]) -> Any:
+    if isinstance(value, dict):
+        return {name: _expand(each, (*key, name), variables, complaints) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_expand(each, (*key, index), variables, complaints) for index, each in enumerate(value)]
+    try:
+        if isinstance(value, str) and "\0" in (value := variables.expand(value)):
+            raise Unresolved("Holds a NUL character, which no program can be given.")
+    except Unresolved as error:
+        complaints.append((key, str(error)))
+        return ""
+    return value
+
+
+def _read_env_file(written: str, variables: Variables, complaints: list[Complaint]) -> dict[str, str]:
+    from dotenv.parser import parse_stream
+
+    path = variables.path(_expand(written, ("envFile",), variables, complaints))
+    variables.files.add(path)
+    try:
+        bindings = list(parse_stream(io.StringIO(read_text(path).text)))
+    except (OSError, ValueError) as error:
+        complaints.append((("envFile",), f"{path} cannot be read ({getattr(error, 'strerror', error)})."))
+        return {}
+    complaints += [
+        (("envFile",), f"{path}:{each.original.line}: expected NAME=value.") for each in bindings if each.error
+    ]
+    return {each.key: each.value for each in bindings if each.key and each.value is not None}
+
+
+def _anchor_paths(values: dict[str, Any], variables: Variables, complaints: list[Complaint]) -> None:
+    for key in ("command", "interpreter"):
+        if (program := values[key]) and Path(program).name != program:
+            # Other clients look for a relative command in "cwd", so that is tried too.
+            places = [variables.path(program), variables.path(str(Path(values["cwd"] or ".") / program))]
+            values[key] = str(next(filter(os.path.exists, places), places[0]))
+    if values["cwd"]:
+        values["cwd"] = str(path := variables.path(values["cwd"]))
+        if not os.path.isdir(path):  # noqa: PTH112 (Path's own test raises on a name that is too long)
+            complaints.append((("cwd",), _missing("folder", path)))
+    if target := values["python"]:
+        path = variables.path(target)
+        if os.path.exists(path):  # noqa: PTH110
+            values["python"] = str(path)
+        elif target.endswith(".py") or not all(map(str.isidentifier, target.split("."))):
+            variables.files.add(path)
+            complaints.append((("python",), _missing("file or folder", path)))
+
+
+def _missing(noun: str, path: Path) -> str:
+    try:
+        neighbours = [each.name for each in path.parent.iterdir()]
+    except OSError:
+        neighbours = []
+    hint = did_you_mean(path.name, neighbours) or " Relative paths start at the manifest's folder."
+    return f"There is no {noun} {path}.{hint}"
+
+
+def _check_values(values: dict[str, Any], complaints: list[Complaint]) -> None:
+    complaints += [((key,), "Is empty once its variables are filled in.") for key in KINDS if values[key] == ""]
+    if values["url"] and not is_http_url(values["url"]):
+        complaints.append((("url",), "Expected an address that starts with http:// or https://."))
+    for name, value in values["headers"].items():
+        if not is_header_name(name):
+            complaints.append((("headers", name), "Is not a header name. Use letters, digits and hyphens."))
+        elif not value.strip().replace("\t", " ").isprintable():
+            complaints.append((("headers", name), "A header's value cannot hold a line break."))
+    complaints += [
+        (("env", name), "Is not a variable's name.") for name in values["env"] if not name or {"=", "\0"} & set(name)
+    ]
+
+
+def is_http_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False

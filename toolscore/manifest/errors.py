@@ -1,0 +1,27 @@
+"""Mistakes in a manifest, each with its place."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from toolscore.kit.errors import UsageError
+
+KeyPath: TypeAlias = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Problem:
+    file: str
+    line: int | None
+    key: KeyPath
+    text: str
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.line else self.file
+        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in self.key)
+        return f"{place}: {key[1:]}: {self.text}" if key else f"{place}: {self.text}"
+
+
+class ManifestError(UsageError):
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__("\n".join(map(str, problems)))
+        self.problems = problems

@@ -1,0 +1,144 @@
+"""JSON with comments and trailing commas, parsed so that every value knows where it stands.
+
+The places are what errors cite and what edits splice; the JSON5 libraries do not keep them.
+"""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+_SKIPPED = re.compile(r"(?:[\s\ufeff\u200b\x1a]+|(?://|#)[^\r\n]*|/\*.*?\*/)*", re.DOTALL)
+_STRING = re.compile(r'"(?:[^"\\\r\n]|\\.)*"')
+_LITERAL = re.compile(r"(?:-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?|true|false|null)(?![\w.])")
+_LINE_BREAK = re.compile(r"\r\n|\r|\n")
+_DEEPEST = 64
+_BACKSLASH = "In a Windows path, write each backslash twice (C:\\\\Users), or use forward slashes."
+
+
+class SyntaxProblem(Exception):
+    def __init__(self, text: str, offset: int, reason: str) -> None:
+        super().__init__(reason)
+        self.line = line_of(text, offset)
+
+
+@dataclass
+class Node:
+    value: Any
+    start: int
+    end: int
+    key_start: int | None = None  # where its key begins, if it is a member of an object
+    comma: int | None = None  # where the comma after it stands
+    children: dict[str | int, "Node"] = field(default_factory=dict)
+
+
+def line_of(text: str, offset: int) -> int:
+    return len(_LINE_BREAK.findall(text, 0, offset)) + 1
+
+
+def parse(text: str) -> Node | None:
+    """None for a text with nothing but space and comments."""
+    parser = _Parser(text)
+    if not parser.peek():
+        return None
+    root = parser.value(0)
+    if parser.peek():
+        hint = " Wrap the whole text in { and }." if parser.peek() == ":" else " Is there one } too many?"
+        raise parser.problem("There is more text after the end of the JSON." + hint)
+    return root
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.at = 0
+
+    def problem(self, reason: str, offset: int | None = None) -> SyntaxProblem:
+        return SyntaxProblem(self.text, self.at if offset is None else offset, reason)
+
+    def peek(self) -> str:
+        skipped = _SKIPPED.match(self.text, self.at)
+        self.at = skipped.end() if skipped else self.at
+        if self.text.startswith("/*", self.at):
+            raise self.problem("This comment never ends. Close it with */.")
+        return self.text[self.at : self.at + 1]
+
+    def value(self, depth: int) -> Node:
+        first, start = self.peek(), self.at
+        if depth > _DEEPEST:
+            raise self.problem(f"This nests deeper than {_DEEPEST} levels.")
+        if first in ("{", "["):
+            return self._container("}" if first == "{" else "]", depth)
+        if first == '"':
+            return Node(self._string(), start, self.at)
+        if (literal := _LITERAL.match(self.text, start)) and len(literal[0]) < 1000:
+            self.at = literal.end()
+            return Node(json.loads(literal[0]), start, self.at)
+        raise self._unexpected("a value")
+
+    def _container(self, closer: str, depth: int) -> Node:
+        node = Node(None, self.at, self.at)
+        self.at += 1
+        last: Node | None = None
+        while (next_character := self.peek()) != closer:
+            if not next_character:
+                opened = line_of(self.text, node.start)
+                raise self.problem(f"The file ends too soon. Add the {closer} that closes line {opened}.")
+            if next_character in "}]":
+                raise self.problem(f"Expected {closer} here, not {next_character}.")
+            if last and last.comma is None:
+                following = line_of(self.text, self.at)
+                raise self.problem(f"A comma is missing after this value, before line {following}.", last.end)
+            key_start = self.at
+            key = self._key(node) if closer == "}" else len(node.children)
+            last = node.children[key] = self.value(depth + 1)
+            last.key_start = key_start
+            if self.peek() == ",":
+                last.comma = self.at
+                self.at += 1
+        node.end = self.at = self.at + 1
+        values = {key: child.value for key, child in node.children.items()}
+        node.value = values if closer == "}" else list(values.values())
+        return node
+
+    def _key(self, parent: Node) -> str:
+        start = self.at
+        if self.peek() != '"':
+            raise self._unexpected("a key")
+        key = self._string()
+        if key in parent.children and key != "//":
+            first = line_of(self.text, parent.children[key].start)
+            raise self.problem(f'"{key}" is given twice, first on line {first}. Remove or rename one.', start)
+        if self.peek() != ":":
+            raise self.problem(f'A colon is missing after "{key}".', start)
+        self.at += 1
+        return key
+
+    def _string(self) -> str:
+        match = _STRING.match(self.text, self.at)
+        if not match:
+            rest = _LINE_BREAK.split(self.text[self.at :], maxsplit=1)[0]
+            hint = _BACKSLASH if '\\"' in rest else 'Close it with " on the same line.'
+            raise self.problem(f"This string never ends. {hint}")
+        try:
+            text: str = json.loads(match[0], strict=False)
+            text.encode()
+        except ValueError:
+            raise self.problem(f"This string has an invalid escape. {_BACKSLASH}") from None
+        self.at = match.end()
+        return text
+
+    def _unexpected(self, wanted: str) -> SyntaxProblem:
+        found = re.match(r"\w+|.|$", self.text[self.at : self.at + 40], re.DOTALL)
+        word = found[0] if found else ""
+        if not word:
+            return self.problem(f"The file ends where {wanted} should be.")
+        if word in ("True", "False", "None"):
+            hint = f"Write {word.lower().replace('none', 'null')}."
+        elif word in "'\u2018\u2019\u201c\u201d\u201e":
+            hint = 'Use straight double quotes (").'
+        elif word == ",":
+            hint = "Remove the extra comma."
+        else:
+            hint = "Put text in double quotes."
+        return self.problem(f"Expected {wanted}, found {word}. {hint}")

@@ -1,0 +1,135 @@
+"""From the manifest's files to the servers to run, or to all of its mistakes at once."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from toolscore.manifest import dialects
+from toolscore.manifest.checking import Complaint, check_kind, likely_meant, validate
+from toolscore.manifest.dialects import Written
+from toolscore.manifest.document import Document, read_document
+from toolscore.manifest.entries import Entry, resolve
+from toolscore.manifest.errors import ManifestError, Problem
+from toolscore.manifest.settings import GatewaySettings, ServerSettings, server_prefix
+from toolscore.manifest.sources import Sources
+
+_UNSUPPORTED = ("agents", "sandbox")  # ignoring these would leave callers less confined than was asked
+# Files that hold all of a client's settings, which are its own business.
+_OTHERS_SETTINGS = ("settings.json", ".claude.json", "claude_desktop_config.json", "config.yaml")
+_OUR_TOP_LEVEL = {"mcpServers", "$schema", "//", *GatewaySettings.keys(), *_UNSUPPORTED}
+
+
+@dataclass
+class Manifest:
+    servers: dict[str, Entry] = field(default_factory=dict)
+    settings: GatewaySettings = field(default_factory=GatewaySettings)
+    problems: list[Problem] = field(default_factory=list)
+    notes: list[Problem] = field(default_factory=list)
+    files: set[Path] = field(default_factory=set)
+
+    def checked(self) -> "Manifest":
+        if self.problems:
+            raise ManifestError(*self.problems)
+        return self
+
+
+def load(sources: Sources, read_secret: Callable[[str], str | None]) -> Manifest:
+    """Servers with a mistake are left out, and listed in `problems`."""
+    manifest = Manifest(files=set(sources.paths))
+    chosen: dict[str, tuple[Document, Written]] = {}
+    for document in _documents(sources, manifest):
+        _read_top_level(document, manifest)
+        mistakes: list[Complaint] = []
+        for written in dialects.find_servers(document, mistakes):
+            if reason := _reason_to_skip(written):
+                manifest.notes.append(document.problem(written.key, reason))
+            else:
+                chosen[written.name] = document, written
+        manifest.problems += [document.problem(*mistake) for mistake in mistakes]
+    for document, written in chosen.values():
+        _add_server(document, written, manifest, read_secret)
+    return manifest
+
+
+def _documents(sources: Sources, manifest: Manifest) -> list[Document]:
+    documents = []
+    if sources.inline is not None:
+        documents.append(Document("manifest", Path.cwd(), json.loads(json.dumps(sources.inline, default=str))))
+    for path in sources.manifests:
+        try:
+            documents.append(read_document(path))
+        except ManifestError as error:
+            manifest.problems += error.problems
+    names: dict[str, Path] = {}
+    for path in sources.python_files:
+        if (other := names.setdefault(path.stem, path)) != path:
+            clash = f'This and {other} would both be the server "{path.stem}". Rename one.'
+            manifest.problems.append(Problem(str(path), None, (), clash))
+        entry = {"python": str(path).replace("${", "$${")}
+        documents.append(Document(str(path), Path.cwd(), {"mcpServers": {path.stem: entry}}, keyed=False))
+    return documents
+
+
+def _read_top_level(document: Document, manifest: Manifest) -> None:
+    data = document.data
+    mistakes: list[Complaint] = []
+    if not data.keys() & set(dialects.SECTIONS):
+        if misspelt := dialects.misspelt_section(document):
+            mistakes.append(misspelt)
+    elif "mcpServers" in data and Path(document.name).name not in _OTHERS_SETTINGS:
+        unsupported = "This version of ToolScore does not support this key."
+        mistakes += [((key,), unsupported) for key in _UNSUPPORTED if isinstance(data.get(key), dict)]
+        for key in sorted(data.keys() - _OUR_TOP_LEVEL - set(dialects.SECTIONS)):
+            if meant := likely_meant(key, sorted(_OUR_TOP_LEVEL)):
+                mistakes.append(((key,), f'Unknown key. Did you mean "{meant}"?'))
+            else:
+                manifest.notes.append(document.problem((key,), "Not used by ToolScore."))
+    ours = {key: data[key] for key in GatewaySettings.keys() if key in data}  # noqa: SIM118
+    earlier = manifest.settings.model_dump(by_alias=True)
+    manifest.settings = validate(GatewaySettings, {**earlier, **ours}, mistakes) or manifest.settings
+    manifest.problems += [document.problem(*mistake) for mistake in mistakes]
+
+
+def _reason_to_skip(written: Written) -> str | None:
+    if dialects.points_at_toolscore(written.name, written.data):
+        return "Skipped: it points at ToolScore itself."
+    if written.project and not Path.cwd().is_relative_to(written.project):
+        return "Skipped: it belongs to another project. Launch from that folder, or use `toolscore import`."
+    return dialects.reason_not_runnable(written)
+
+
+def check_server(written: Written) -> tuple[ServerSettings | None, list[Complaint]]:
+    mistakes = list(written.mistakes)
+    if not written.name.strip():
+        mistakes.append(((), "A server needs a name."))
+    settings = validate(ServerSettings, written.data, mistakes)
+    if settings and not mistakes:
+        mistakes += check_kind(settings)
+    return None if mistakes else settings, mistakes
+
+
+def _add_server(
+    document: Document, written: Written, manifest: Manifest, read_secret: Callable[[str], str | None]
+) -> None:
+    settings, mistakes = check_server(written)
+    if settings:
+        folder = written.project or dialects.project_folder(document.folder)
+        entry = Entry(written.name, settings, folder)
+        if not settings.disabled:
+            entry = resolve(written.name, settings, folder, read_secret, mistakes)
+            mistakes += _name_clashes(written.name, manifest)
+        manifest.files |= entry.files
+        if not mistakes:
+            manifest.servers[written.name] = entry
+    manifest.problems += [document.problem(written.place(key), text) for key, text in mistakes]
+    manifest.notes += [document.problem(written.place(key), text) for key, text in written.notes]
+
+
+def _name_clashes(name: str, manifest: Manifest) -> list[Complaint]:
+    prefix = server_prefix(name)
+    return [
+        ((), f'This and the server "{other}" would both name their tools {prefix}_*. Rename one.')
+        for other, entry in manifest.servers.items()
+        if server_prefix(other) == prefix and not entry.settings.disabled
+    ]

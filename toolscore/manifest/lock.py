@@ -1,0 +1,66 @@
+"""`mcp_tools.json`: what each server offers, so that listing it starts nothing."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from toolscore.kit.files import read_text
+from toolscore.manifest.errors import ManifestError, Problem
+from toolscore.protocol.messages import JsonObject
+
+FORMAT_VERSION = 1
+
+
+class Offer(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True):
+    """Resources are not here: they are a server's data, so they are always asked for."""
+
+    fingerprint: str
+    server_info: JsonObject = {}
+    instructions: str | None = None
+    capabilities: dict[str, JsonObject] = {}
+    tools: list[JsonObject] = []
+    prompts: list[JsonObject] = []
+    resource_templates: list[JsonObject] = []
+
+
+def read_lock(path: Path) -> dict[str, Offer]:
+    def mistake(reason: str, line: int | None = None) -> ManifestError:
+        return ManifestError(Problem(str(path), line, (), reason))
+
+    repair = "Run `toolscore sync` to write it again."
+    try:
+        data: Any = json.loads(read_text(path).text)
+        if data["version"] > FORMAT_VERSION:
+            raise mistake("A newer ToolScore wrote this file. Upgrade, or run `toolscore sync` to replace it.")
+        return msgspec.convert(data["servers"], dict[str, Offer])
+    except FileNotFoundError:
+        return {}
+    except json.JSONDecodeError as error:
+        raise mistake(f"Invalid JSON: {error.msg}. {repair}", error.lineno) from None
+    except (OSError, ValueError, KeyError, TypeError, RecursionError, msgspec.ValidationError) as error:
+        raise mistake(f"This is not a lock file ({error}). {repair}") from None
+
+
+def render_lock(offers: Mapping[str, Offer]) -> str:
+    servers = {name: msgspec.to_builtins(offers[name]) for name in sorted(offers)}
+    return json.dumps({"version": FORMAT_VERSION, "servers": servers}, indent=2, ensure_ascii=False) + "\n"
+
+
+def differences(old: Mapping[str, Offer], new: Mapping[str, Offer]) -> list[str]:
+    lines = [f"{name}: server removed" for name in old if name not in new]
+    for name, offer in new.items():
+        if name not in old:
+            lines.append(f"{name}: server added")
+        elif offer != old[name]:
+            before, after = ({tool["name"]: tool for tool in each.tools} for each in (old[name], offer))
+            changes = [
+                *(f"tool {tool} added" for tool in after if tool not in before),
+                *(f"tool {tool} removed" for tool in before if tool not in after),
+                *(f"tool {tool} changed" for tool in after if before.get(tool, after[tool]) != after[tool]),
+            ]
+            other = "its entry or source changed" if offer.fingerprint != old[name].fingerprint else "changed"
+            lines += [f"{name}: {change}" for change in changes or [other]]
+    return lines

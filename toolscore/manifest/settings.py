@@ -1,0 +1,102 @@
+"""The keys of `mcp_servers.json`."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+KINDS = ("command", "url", "python")
+
+
+def _as_text(value: Any) -> Any:
+    """People write `"PORT": 8080` and `"DEBUG": true`."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float) else value
+
+
+Text = Annotated[str, BeforeValidator(_as_text)]
+Filled = Annotated[str, Field(min_length=1)]
+Seconds = Annotated[float, Field(gt=0, le=10**7)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True)
+
+    @classmethod
+    def keys(cls) -> list[str]:
+        return [field.alias or name for name, field in cls.model_fields.items()]
+
+
+class ToolSettings(Section):
+    disabled: bool = False
+    name: Filled | None = None
+    description: str | None = None
+    timeout: Seconds | None = None
+
+
+class OAuthSettings(Section):
+    client_id: str | None = None
+    client_secret: str | None = None
+    scopes: list[str] | None = None
+    callback_port: Annotated[int, Field(ge=1, le=65535)] | None = None
+
+
+class ServerSettings(Section):
+    command: Filled | None = None
+    args: list[Text] = []
+
+    url: Filled | None = None
+    type: Literal["stdio", "http", "sse"] | None = None
+    headers: dict[str, Text] = {}
+    oauth: OAuthSettings | None = None
+
+    python: Filled | None = None
+    interpreter: Filled | None = None
+    options: dict[str, Any] = {}
+
+    cwd: Filled | None = None
+    env: dict[str, Text] = {}
+    env_file: Filled | None = None
+    scope: Literal["shared", "workspace"] = "shared"
+    protocol: Literal["auto", "handshake", "stateless"] = "auto"
+
+    disabled: bool = False
+    timeout: Seconds = 300
+    start_timeout: Seconds = 60
+    idle_timeout: Annotated[float, Field(ge=0, le=10**7)] = 900
+    max_processes: Annotated[int, Field(ge=1)] = 32
+    validate_arguments: bool = Field(True, alias="validate")
+    tools: dict[str, ToolSettings] = {}
+    only_tools: list[str] | None = None
+
+
+# What decides the tools that a server offers.
+IDENTIFYING = frozenset(
+    {
+        "command",
+        "args",
+        "url",
+        "type",
+        "headers",
+        "python",
+        "interpreter",
+        "options",
+        "cwd",
+        "env",
+        "env_file",
+    }
+)
+# What cannot change without a restart. The other settings apply to a running server.
+RESTARTING = IDENTIFYING | {"scope", "protocol", "oauth"}
+
+
+class GatewaySettings(Section):
+    max_name_length: Annotated[int, Field(ge=16, le=128)] = 48
+
+
+def server_prefix(name: str) -> str:
+    """A server's part of its exposed names. It has no underscore, so no two servers' names can meet."""
+    prefix = re.sub(r"[^A-Za-z0-9]", "-", name)
+    return prefix if prefix[:1].isalpha() else f"s{prefix}"

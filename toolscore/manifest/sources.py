@@ -1,0 +1,62 @@
+"""Which files make up the manifest."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+MANIFEST_NAME = "mcp_servers.json"
+LOCK_NAME = "mcp_tools.json"
+PACKAGED = Path(__file__).with_name("default.json")
+
+
+def absolute(path: str | os.PathLike[str]) -> Path:
+    """Links stay links: relative paths start where the user sees the manifest."""
+    path = Path(path).expanduser()
+    return path.parent.resolve() / path.name if path.name not in ("", "..") else path.resolve()
+
+
+def find_manifest(home: Path) -> Path | None:
+    return next((path for path in (absolute(MANIFEST_NAME), home / MANIFEST_NAME) if path.exists()), None)
+
+
+@dataclass(frozen=True)
+class Sources:
+    manifests: tuple[Path, ...] = ()
+    python_files: tuple[Path, ...] = ()
+    inline: Mapping[str, Any] | None = None
+
+    @classmethod
+    def choose(cls, paths: Iterable[str | os.PathLike[str]], home: Path) -> "Sources":
+        """The manifests and Python files named, or if there are none, the manifest found."""
+        given = [absolute(path) for path in paths] or [find_manifest(home) or PACKAGED]
+        python_files = tuple(path for path in given if path.suffix == ".py" or path.is_dir())
+        return cls(tuple(path for path in given if path not in python_files), python_files)
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return (*self.manifests, *self.python_files)
+
+    @property
+    def arguments(self) -> list[str]:
+        """What makes `launch` choose the same files, from any folder."""
+        flagged = [word for path in self.manifests for word in ("-c", str(path))]
+        return [*map(str, self.python_files), *flagged]
+
+    @property
+    def identity(self) -> str:
+        """The same for every command that means the same manifest."""
+        described = json.dumps([self.paths, self.inline], default=str)
+        return hashlib.sha256(described.encode()).hexdigest()[:16]
+
+    @property
+    def lock_path(self) -> Path | None:
+        own = [path for path in self.manifests if path != PACKAGED]
+        return own[-1].with_name(LOCK_NAME) if own else None
+
+    def __str__(self) -> str:
+        names = ["the default manifest" if path == PACKAGED else str(path) for path in self.paths]
+        return ", ".join(names) or "the given manifest"

@@ -1,0 +1,93 @@
+"""`${...}` in a manifest's values. A value that is put in is never expanded again."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from toolscore.kit.errors import Failure
+from toolscore.kit.files import read_text
+from toolscore.kit.redaction import names_a_secret
+from toolscore.kit.text import did_you_mean
+
+_REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
+_VARIABLE = re.compile(r"(?:env:)?(?P<name>[A-Za-z_][A-Za-z0-9_()]*)(?::-(?P<default>.*))?", re.DOTALL)
+
+
+class Unresolved(Exception):
+    pass
+
+
+@dataclass
+class Variables:
+    """One server's view of the variables. It notes the secrets and files that it has used."""
+
+    folder: Path
+    environment: Mapping[str, str]
+    read_secret: Callable[[str], str | None]
+    secrets: set[str] = field(default_factory=set)
+    files: set[Path] = field(default_factory=set)
+
+    def expand(self, text: str) -> str:
+        return _REFERENCE.sub(lambda match: "${" if match[1] is None else self._look_up(match[1]), text)
+
+    def path(self, text: str) -> Path:
+        # Links are not followed: a virtual environment's Python is one, and works only by its own path.
+        return Path(os.path.abspath(self.folder / os.path.expanduser(text)))  # noqa: PTH100, PTH111
+
+    def _look_up(self, reference: str) -> str:
+        kind, _, rest = reference.partition(":")
+        if kind == "secret" and not rest.startswith("-"):
+            return self._secret(rest)
+        if kind == "file" and not rest.startswith("-"):
+            return self._file(rest)
+        if reference in (known := editor_variables(self.folder)):
+            return known[reference]
+        if not (match := _VARIABLE.fullmatch(reference)):
+            raise Unresolved(
+                f"${{{reference}}} is not a variable. Write ${{NAME}}, ${{NAME:-default}} or ${{secret:name}}; "
+                "or $${ for a literal ${."
+            )
+        name, default = match["name"], match["default"]
+        value = self.environment.get(name)
+        if not value and default is not None:
+            return default
+        if value is None:
+            raise Unresolved(
+                f"The variable {name} is not set.{did_you_mean(name, self.environment)} "
+                f'Export it, put it in an "envFile", or give it a default: ${{{name}:-value}}.'
+            )
+        if names_a_secret(name):
+            self.secrets.add(value)
+        return value
+
+    def _secret(self, name: str) -> str:
+        try:
+            value = self.read_secret(name)
+        except Failure as error:
+            raise Unresolved(str(error)) from None
+        if value is None:
+            raise Unresolved(f'There is no secret named "{name}". Store it with `toolscore secrets set {name}`.')
+        self.secrets.add(value)
+        return value
+
+    def _file(self, name: str) -> str:
+        self.files.add(path := self.path(name))
+        try:
+            value = read_text(path).text.strip()
+        except (OSError, ValueError) as error:
+            raise Unresolved(f"{path} cannot be read ({getattr(error, 'strerror', error)}).") from None
+        self.secrets.add(value)
+        return value
+
+
+def editor_variables(project: Path) -> dict[str, str]:
+    """What VS Code and Cursor define."""
+    return {
+        "workspaceFolder": str(project),
+        "workspaceFolderBasename": project.name,
+        "userHome": str(Path.home()),
+        "pathSeparator": os.sep,
+        "/": os.sep,
+    }

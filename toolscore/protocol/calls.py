@@ -1,0 +1,105 @@
+"""The one shape that a request has between the two edges, whatever era it came in."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Protocol, TypeAlias
+
+from toolscore.protocol import eras
+from toolscore.protocol.headers import Mirrors
+from toolscore.protocol.messages import INVALID_PARAMS, MISSING_CAPABILITY, JsonObject, Result, RpcError
+
+Listener: TypeAlias = Callable[[str, JsonObject], None]
+Release: TypeAlias = Callable[[], None]
+
+
+class Caller:
+    """The channel back to whoever made a request. This base hears nothing and cannot be asked."""
+
+    __slots__ = ("capabilities", "era", "info", "log_level", "owner")
+
+    def __init__(self, owner: str = "") -> None:
+        self.owner = owner  # empty for the gateway's own requests
+        self.era: eras.Era | None = None
+        self.capabilities: JsonObject = {}
+        self.info: JsonObject | None = None
+        self.log_level: str | None = None
+
+    @property
+    def takes_logs(self) -> bool:
+        return self.log_level is not None or self.era is eras.Era.HANDSHAKE
+
+    @property
+    def takes_questions(self) -> bool:
+        return bool(self.capabilities) and any(map(self.can_answer, eras.QUESTIONS))
+
+    def can_answer(self, method: str) -> bool:
+        return self.capabilities.get(eras.QUESTIONS.get(method, "")) is not None
+
+    def progress(self, params: JsonObject) -> None:
+        pass
+
+    def notify(self, method: str, params: JsonObject) -> None:
+        pass
+
+    async def ask(self, method: str, params: JsonObject) -> Result:
+        raise cannot_answer(method)
+
+
+def cannot_answer(method: str) -> RpcError:
+    needed = eras.QUESTIONS.get(method, method)
+    reason = f"The server has a question ({method}), and this client does not support {needed}."
+    return RpcError(MISSING_CAPABILITY, reason, {"requiredCapabilities": {needed: {}}})
+
+
+@dataclass(slots=True)
+class Request:
+    method: str
+    params: JsonObject = field(default_factory=dict)  # without `_meta`; never changed in place
+    caller: Caller = field(default_factory=Caller)
+    meta: JsonObject = field(default_factory=dict)  # `_meta`, less what belongs to one hop
+
+    def text(self, name: str) -> str:
+        value = self.params.get(name)
+        if not isinstance(value, str):
+            raise RpcError(INVALID_PARAMS, f'{self.method} needs "{name}", as a string.')
+        return value
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a server says of itself."""
+
+    capabilities: JsonObject
+    info: JsonObject
+    instructions: str | None = None
+    meta: JsonObject = field(default_factory=dict)
+
+
+class Service(Protocol):
+    """What the serving edge serves, as one particular client sees it."""
+
+    @property
+    def principal(self) -> str:
+        """Whose limits the client counts against."""
+
+    @property
+    def owner(self) -> str:
+        """Whose questions and log lines the client may see."""
+
+    @property
+    def address(self) -> Hashable:
+        """State handed to a client is honoured only at the address that it came from."""
+
+    async def describe(self) -> Description: ...
+
+    async def handle(self, request: Request) -> Result: ...
+
+    def mirrors(self, tool: str) -> Mirrors:
+        """The tool's arguments that HTTP clients must repeat in headers."""
+
+    def watch(self, listener: Listener) -> Release:
+        """Hear of list changes, and of log lines that belong to no call."""
+
+    async def subscribe(self, uri: str, listener: Listener, caller: Caller) -> Release: ...
+
+    def roots_changed(self) -> None: ...

@@ -1,0 +1,53 @@
+"""The revisions of MCP, and the names that differ between its two eras."""
+
+from enum import StrEnum
+
+from toolscore import __version__
+
+
+class Era(StrEnum):
+    HANDSHAKE = "handshake"
+    STATELESS = "stateless"
+
+
+# Oldest first. Revisions are dates, so they compare as text.
+HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+STATELESS_VERSION = "2026-07-28"
+BATCHING_VERSION = "2025-03-26"
+
+VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
+CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
+CLIENT_INFO_KEY = "io.modelcontextprotocol/clientInfo"
+LOG_LEVEL_KEY = "io.modelcontextprotocol/logLevel"
+SERVER_INFO_KEY = "io.modelcontextprotocol/serverInfo"
+SUBSCRIPTION_KEY = "io.modelcontextprotocol/subscriptionId"
+
+# Over stdio a log line names no request. Our own servers add this to it, so its owner is certain.
+PARENT_KEY = "toolscore/request"
+
+OUR_INFO = {"name": "toolscore", "version": __version__}
+
+LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
+
+# Each question a server may ask, and the client capability that it takes.
+QUESTIONS = {"elicitation/create": "elicitation", "sampling/createMessage": "sampling", "roots/list": "roots"}
+
+TOOLS_CHANGED = "notifications/tools/list_changed"
+PROMPTS_CHANGED = "notifications/prompts/list_changed"
+RESOURCES_CHANGED = "notifications/resources/list_changed"
+RESOURCE_UPDATED = "notifications/resources/updated"
+ROOTS_CHANGED = "notifications/roots/list_changed"
+ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
+CANCELLED = "notifications/cancelled"
+PROGRESS = "notifications/progress"
+LOG = "notifications/message"
+
+# Each list change: the server capability that announces it, and the listen filter that asks for it.
+LIST_CHANGES = {
+    TOOLS_CHANGED: ("tools", "toolsListChanged"),
+    PROMPTS_CHANGED: ("prompts", "promptsListChanged"),
+    RESOURCES_CHANGED: ("resources", "resourcesListChanged"),
+}
+
+# The requests that may ask a question, and the parameter that names their subject.
+SUBJECTS = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}

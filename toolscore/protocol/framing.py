@@ -1,0 +1,128 @@
+"""Cutting byte streams into messages: lines for stdio, server-sent events for HTTP."""
+
+from dataclasses import dataclass
+
+_ENDS_KEPT = 300
+
+
+@dataclass(frozen=True)
+class Oversized:
+    """The two ends of a frame that went over the limit; the rest was never held."""
+
+    head: bytes
+    tail: bytes
+
+
+def one_line(frame: bytes) -> bytes:
+    """In JSON a raw line break can only be white space, so blanking it changes no value."""
+    return frame.replace(b"\n", b" ").replace(b"\r", b" ")
+
+
+def line(frame: bytes) -> bytes:
+    return one_line(frame) + b"\n"
+
+
+def event(frame: bytes) -> bytes:
+    return b"event: message\ndata: %b\n\n" % one_line(frame)
+
+
+class LineSplitter:
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._partial = bytearray()
+        self._head: bytes | None = None
+
+    def feed(self, data: bytes) -> list[bytes | Oversized]:
+        lines: list[bytes | Oversized] = []
+        start = 0
+        while (end := data.find(b"\n", start)) >= 0:
+            if self._partial or end - start > self._limit:
+                self._hold(data[start:end])
+                lines.append(self.flush())
+            else:
+                lines.append(data[start:end])
+            start = end + 1
+        if start < len(data):
+            self._hold(data[start:])
+        return lines
+
+    def flush(self) -> bytes | Oversized:
+        """Whatever came after the last line break."""
+        held, head = bytes(self._partial), self._head
+        self._partial, self._head = bytearray(), None
+        return held if head is None else Oversized(head, held)
+
+    def _hold(self, piece: bytes) -> None:
+        self._partial += piece
+        if self._head is None and len(self._partial) > self._limit:
+            self._head = bytes(self._partial[:_ENDS_KEPT])
+        if self._head is not None:
+            self._partial = self._partial[-_ENDS_KEPT:]
+
+
+@dataclass(frozen=True)
+class Event:
+    kind: str
+    data: bytes | Oversized
+
+
+class EventParser:
+    """Server-sent events, with their data left as bytes."""
+
+    _oversized: Oversized | None
+
+    def __init__(self, limit: int) -> None:
+        self.last_id: str | None = None
+        self.retry_seconds = 1.0
+        self._limit = limit
+        self.restart()
+
+    def restart(self) -> None:
+        """Drop a half-read event, and keep the place to resume from."""
+        self._lines = LineSplitter(self._limit + len(b"data: "))
+        self._after_cr = False
+        self._first_line = True
+        self._begin_event()
+
+    def feed(self, data: bytes) -> list[Event]:
+        if not data:
+            return []
+        if self._after_cr:
+            data = data.removeprefix(b"\n")
+        self._after_cr = data.endswith(b"\r")
+        events = []
+        for text in self._lines.feed(data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")):
+            if isinstance(text, Oversized):
+                self._oversized = Oversized(text.head.partition(b":")[2], text.tail)
+            elif text:
+                self._read_field(text.removeprefix(b"\xef\xbb\xbf") if self._first_line else text)
+            else:
+                self.last_id = self._id or self.last_id
+                if payload := self._oversized or b"\n".join(self._data):
+                    events.append(Event(self._kind, payload))
+                self._begin_event()
+            self._first_line = False
+        return events
+
+    def _begin_event(self) -> None:
+        self._kind = "message"
+        self._id: str | None = None
+        self._data: list[bytes] = []
+        self._size = 0
+        self._oversized = None
+
+    def _read_field(self, text: bytes) -> None:
+        name, _, value = text.partition(b":")
+        value = value.removeprefix(b" ")
+        if name == b"data":
+            self._data.append(value)
+            self._size += len(value)
+            if self._size > self._limit:
+                del self._data[1:]
+                self._oversized = Oversized(self._data[0][:_ENDS_KEPT], value[-_ENDS_KEPT:])
+        elif name == b"event":
+            self._kind = value.decode(errors="replace") or "message"
+        elif name == b"id":
+            self._id = value.decode(errors="replace")
+        elif name == b"retry" and value.isdigit():
+            self.retry_seconds = int(value[:6]) / 1000

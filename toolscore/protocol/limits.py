@@ -1,0 +1,24 @@
+"""What one peer may cost. docs/protocol.md states each of these."""
+
+MIB = 1024 * 1024
+
+REQUEST_BYTES = 32 * MIB
+RESULT_BYTES = 64 * MIB
+NESTING_DEPTH = 100
+BATCH_MESSAGES = 100
+HEAD_BYTES = 256 * 1024
+CONNECTIONS = 4096
+
+# For each agent, so that one cannot use up another's share.
+CALLS_IN_FLIGHT = 1024
+PARKED_CALLS = 256
+SESSIONS = 1024
+STREAMS = 1024
+
+SUBSCRIPTIONS = 256  # for each session or listen stream
+BACKLOG_BYTES = 8 * MIB  # notifications waiting for a client that does not read
+
+SESSION_IDLE_SECONDS = 3600.0
+QUESTION_SECONDS = 600.0
+QUESTION_ROUNDS = 16
+PROGRESS_EXTENSION = 10  # progress keeps a call alive for this many times its timeout

@@ -1,0 +1,1 @@
+"""The edge that faces clients: their messages, of either era, become requests to a `Service`."""

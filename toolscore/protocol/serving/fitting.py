@@ -1,0 +1,94 @@
+"""Fitting results and errors to the revision that a client speaks."""
+
+import msgspec
+
+from toolscore.protocol import eras
+from toolscore.protocol.messages import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    RESOURCE_NOT_FOUND,
+    URL_ELICITATION_REQUIRED,
+    JsonObject,
+    Result,
+    RpcError,
+    field,
+)
+
+_CACHEABLE = frozenset(
+    {
+        "server/discover",
+        "tools/list",
+        "prompts/list",
+        "resources/list",
+        "resources/templates/list",
+        "resources/read",
+    }
+)
+_CONTENT_SINCE = {"audio": "2025-03-26", "resource_link": "2025-06-18"}
+_RETIRED_CODES = {RESOURCE_NOT_FOUND: INVALID_PARAMS, URL_ELICITATION_REQUIRED: INTERNAL_ERROR}
+
+
+def for_stateless(method: str, result: Result) -> Result:
+    result.setdefault("resultType", "complete")
+    if method in _CACHEABLE and field(result, "resultType") == "complete":
+        result.setdefault("ttlMs", 0)
+        result["cacheScope"] = "private"  # what is public to a server is still behind the caller's key
+    return result
+
+
+def error_for_stateless(error: RpcError) -> RpcError:
+    return RpcError(_RETIRED_CODES.get(error.code, error.code), error.message, error.data)
+
+
+def for_handshake(method: str, result: Result, version: str) -> Result:
+    result = without_stateless_fields(method, result)
+    if method == "tools/call":
+        if "structuredContent" in result and not _is_object(result["structuredContent"]):
+            value = result["structuredContent"]
+            result["structuredContent"] = {"result": value}
+            if not field(result, "content"):
+                result["content"] = [{"type": "text", "text": msgspec.json.encode(value).decode()}]
+        if version < _CONTENT_SINCE["resource_link"] and isinstance(blocks := field(result, "content"), list):
+            result["content"] = [_fit_block(block, version) for block in blocks]
+    elif method == "prompts/get" and version < _CONTENT_SINCE["resource_link"]:
+        messages = field(result, "messages") or []
+        result["messages"] = [{**each, "content": _fit_block(each.get("content"), version)} for each in messages]
+    elif method == "tools/list":
+        result["tools"] = [_fit_tool(tool) for tool in field(result, "tools")]
+    return result
+
+
+def without_stateless_fields(method: str, result: Result) -> Result:
+    if result.pop("resultType", None) is None:
+        return result
+    if method in _CACHEABLE:
+        result.pop("ttlMs", None)
+        result.pop("cacheScope", None)
+    if isinstance(meta := field(result, "_meta"), dict) and meta.pop(eras.SERVER_INFO_KEY, None):
+        result["_meta"] = meta
+        if not meta:
+            del result["_meta"]
+    return result
+
+
+def _is_object(value: object) -> bool:
+    if isinstance(value, msgspec.Raw):
+        # Handshake-era servers write null for "none", which is theirs to keep.
+        return memoryview(value)[0] in b"{n"
+    return isinstance(value, dict)
+
+
+def _fit_block(block: object, version: str) -> object:
+    if not isinstance(block, dict) or version >= _CONTENT_SINCE.get(str(block.get("type")), ""):
+        return block
+    if block["type"] == "resource_link":
+        return {"type": "text", "text": f"Resource {block.get('name', '')}: {block.get('uri')}"}
+    audio = {"uri": "toolscore://audio", "mimeType": block.get("mimeType"), "blob": block.get("data")}
+    return {"type": "resource", "resource": audio}
+
+
+def _fit_tool(tool: JsonObject) -> JsonObject:
+    """These clients refuse the whole list if one output schema describes anything but an object."""
+    if tool.get("outputSchema", {"type": "object"}).get("type") == "object":
+        return tool
+    return {name: value for name, value in tool.items() if name != "outputSchema"}

@@ -1,0 +1,105 @@
+"""An ASGI response that is plain JSON unless something has to be sent ahead of the answer."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, MutableMapping, Sequence
+from typing import Any, TypeAlias
+
+from toolscore.protocol import framing, limits
+
+Scope: TypeAlias = MutableMapping[str, Any]
+Receive: TypeAlias = Callable[[], Awaitable[MutableMapping[str, Any]]]
+Send: TypeAlias = Callable[[MutableMapping[str, Any]], Awaitable[None]]
+HeaderList: TypeAlias = Sequence[tuple[bytes, bytes]]
+
+EVENT_STREAM = b"text/event-stream"
+LINE_STREAM = b"application/jsonl"
+KEEPALIVE_SECONDS = 15.0
+_JSON = (b"content-type", b"application/json")
+# For each kind of stream: how a message is framed, and what is sent to keep it open.
+_STREAMS = {EVENT_STREAM: (framing.event, b": keepalive\n\n"), LINE_STREAM: (framing.line, b"")}
+
+
+async def respond(send: Send, status: int, body: bytes = b"", headers: HeaderList = ()) -> None:
+    head = [(b"content-length", b"%d" % len(body)), *headers]
+    if body:
+        head.append(_JSON)
+    await send({"type": "http.response.start", "status": status, "headers": head})
+    await send({"type": "http.response.body", "body": body})
+
+
+async def until_disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
+class Reply:
+    __slots__ = ("_backlog", "_backlog_bytes", "_ended", "_kind", "_pump", "_send", "_stirred", "drained")
+
+    def __init__(self, send: Send, kind: bytes = EVENT_STREAM) -> None:
+        self._send = send
+        self._kind = kind
+        self._pump: asyncio.Task[None] | None = None
+        self._ended = False
+
+    def open(self) -> None:
+        """Commit to a stream."""
+        if self._pump is None:
+            self._backlog: list[bytes] = []
+            self._backlog_bytes = 0
+            self._stirred = asyncio.Event()
+            self.drained = asyncio.Event()
+            self.drained.set()
+            self._pump = asyncio.create_task(self._stream())
+
+    def offer(self, frame: bytes) -> None:
+        """Send something other than an answer, unless the client has stopped reading."""
+        if self._pump is None or self._backlog_bytes < limits.BACKLOG_BYTES:
+            self.push(frame)
+
+    def push(self, frame: bytes) -> None:
+        if not self._ended:
+            self.open()
+            self._backlog.append(_STREAMS[self._kind][0](frame))
+            self._backlog_bytes += len(frame)
+            if self._backlog_bytes >= limits.BACKLOG_BYTES:
+                self.drained.clear()
+            self._stirred.set()
+
+    async def finish(self, frame: bytes | None, status: int = 200, headers: HeaderList = ()) -> None:
+        if self._pump is None and frame is not None:
+            self._ended = True
+            await respond(self._send, status, frame, headers)
+            return
+        self.open()
+        if frame is not None:
+            self.push(frame)
+        self._ended = True
+        self._stirred.set()
+        if self._pump:
+            await self._pump
+
+    def abandon(self) -> None:
+        self._ended = True
+        if self._pump:
+            self._pump.cancel()
+
+    async def _stream(self) -> None:
+        head = [(b"content-type", self._kind), (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
+        await self._send({"type": "http.response.start", "status": 200, "headers": head})
+        while not self._ended:
+            try:
+                async with asyncio.timeout(KEEPALIVE_SECONDS):
+                    await self._stirred.wait()
+            except TimeoutError:
+                self._backlog.append(_STREAMS[self._kind][1])
+            await self._flush(more=True)
+        await self._flush(more=False)
+
+    async def _flush(self, *, more: bool) -> None:
+        body = b"".join(self._backlog)
+        self._backlog.clear()
+        self._backlog_bytes = 0
+        self._stirred.clear()
+        await self._send({"type": "http.response.body", "body": body, "more_body": more})
+        if self._backlog_bytes < limits.BACKLOG_BYTES:
+            self.drained.set()

@@ -1,0 +1,53 @@
+"""The handshake-era sessions of HTTP clients, most of which never say goodbye."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Hashable
+
+from toolscore.protocol import limits
+from toolscore.protocol.calls import Service
+from toolscore.protocol.messages import LIMIT_EXCEEDED, RpcError
+from toolscore.protocol.serving.session import Session
+
+
+class Sessions:
+    def __init__(self) -> None:
+        self._tables: defaultdict[str, dict[bytes, tuple[Hashable, Session]]] = defaultdict(dict)
+
+    def __len__(self) -> int:
+        return sum(map(len, self._tables.values()))
+
+    def add(self, service: Service, session: Session) -> bytes:
+        table = self._tables[service.principal]
+        if len(table) >= limits.SESSIONS:
+            idle = [key for key, (_, each) in table.items() if _is_idle(each)]
+            if not idle:
+                raise RpcError(LIMIT_EXCEEDED, f"{limits.SESSIONS} of your sessions are in use. Close some.")
+            self.remove(service, min(idle, key=lambda key: table[key][1].last_seen))
+        session_id = os.urandom(16).hex().encode()
+        table[session_id] = service.address, session
+        return session_id
+
+    def find(self, service: Service, session_id: bytes) -> Session | None:
+        found = self._tables[service.principal].get(session_id)
+        if found is None or found[0] != service.address:
+            return None
+        found[1].last_seen = time.monotonic()
+        return found[1]
+
+    def remove(self, service: Service, session_id: bytes) -> None:
+        self._tables[service.principal].pop(session_id)[1].close()
+
+    def expire(self) -> None:
+        now = time.monotonic()
+        for table in self._tables.values():
+            for session_id, (_, session) in list(table.items()):
+                if not _is_idle(session):
+                    session.last_seen = now
+                elif now - session.last_seen > limits.SESSION_IDLE_SECONDS:
+                    table.pop(session_id)[1].close()
+
+
+def _is_idle(session: Session) -> bool:
+    return session.outlet is None and not session.running

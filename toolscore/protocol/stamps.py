@@ -1,0 +1,17 @@
+"""What the gateway and its own `@tool` servers tell each other, beyond MCP."""
+
+PREFIX = "toolscore/"
+
+# In a request's `_meta`: {agent, workspace, run}. The gateway strips a caller's own copy.
+CALLER = "toolscore/caller"
+# In a tool's `_meta`: the seconds given to `@tool(timeout=...)`.
+TIMEOUT = "toolscore/timeout"
+# In a server's description: {sources, problems, stuck}.
+HOST = "toolscore/host"
+
+# The manifest's `options`, as JSON. A variable, because any user can read a command line.
+OPTIONS_VARIABLE = "TOOLSCORE_SERVER_OPTIONS"
+# The exit status of a host whose code did not load, which starting again would not cure.
+LOAD_FAILED = 78
+# Such a host's last words on stderr follow this line.
+LOAD_REPORT = "The tools could not be loaded:"

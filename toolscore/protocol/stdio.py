@@ -1,0 +1,52 @@
+"""This process's own standard streams, as a protocol channel."""
+
+import asyncio
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import AsyncIterator
+
+from toolscore.protocol.framing import line
+
+_CHUNK_BYTES = 256 * 1024
+
+
+class StandardStreams:
+    """Takes the streams for itself. From then on `print`, `input` and child processes cannot reach them."""
+
+    def __init__(self) -> None:
+        self._input, self.output = os.dup(0), os.dup(1)
+        nothing = os.open(os.devnull, os.O_RDONLY)
+        os.dup2(nothing, 0)
+        os.close(nothing)
+        os.dup2(2, 1)
+        sys.stdout.flush()  # what was printed earlier and is still buffered now goes to stderr too
+        sys.stdout = sys.stderr
+
+    def send(self, frame: bytes) -> None:
+        self.write(line(frame))
+
+    def write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        with contextlib.suppress(BrokenPipeError, ConnectionError):  # reading ends next
+            while rest:
+                rest = rest[os.write(self.output, rest) :]
+
+    async def chunks(self) -> AsyncIterator[bytes]:
+        # A thread, because event loops cannot wait on a redirected file, or on a pipe in Windows.
+        loop = asyncio.get_running_loop()
+        arrived: asyncio.Queue[bytes] = asyncio.Queue()
+        room = threading.Semaphore(16)
+
+        def read() -> None:
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                with contextlib.suppress(OSError):
+                    while room.acquire() and (chunk := os.read(self._input, _CHUNK_BYTES)):
+                        loop.call_soon_threadsafe(arrived.put_nowait, chunk)
+                loop.call_soon_threadsafe(arrived.put_nowait, b"")
+
+        threading.Thread(target=read, name="stdin", daemon=True).start()
+        while chunk := await arrived.get():
+            room.release()
+            yield chunk

@@ -1,0 +1,1 @@
+"""What the servers offer, under the names that agents see."""

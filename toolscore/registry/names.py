@@ -1,0 +1,36 @@
+"""The names that agents see. Each depends only on its own server, so adding another renames nothing."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from toolscore.manifest.settings import server_prefix
+
+_HASH_LENGTH = 8
+
+
+def exposed_names(server: str, names: Sequence[str], longest: int) -> dict[str, str]:
+    prefix = server_prefix(server)
+    cleaned = {name: re.sub(r"[^A-Za-z0-9_-]", "_", name) for name in names}
+    uses = Counter(cleaned.values())
+    exposed: dict[str, str] = {}
+    # A name that is fine as it stands keeps its spelling, whatever else comes to look like it.
+    for name, clean in cleaned.items():
+        if len(prefix) + 1 + len(clean) <= longest and (clean == name or uses[clean] == 1):
+            exposed[name] = f"{prefix}_{clean}"
+    taken = set(exposed.values())
+    for name, clean in cleaned.items():
+        salt = 0
+        while name not in exposed:
+            digest = hashlib.sha256(f"{server}\0{name}\0{salt}".encode(errors="replace")).hexdigest()
+            if (candidate := _shortened(prefix, clean, digest[:_HASH_LENGTH], longest)) not in taken:
+                taken.add(exposed.setdefault(name, candidate))
+            salt += 1
+    return {name: exposed[name] for name in names}
+
+
+def _shortened(prefix: str, tool: str, digest: str, longest: int) -> str:
+    room = longest - len(digest) - 2
+    prefix = prefix[: max(room - len(tool), room // 2)]  # a long server name must not crowd out the tool's
+    return f"{prefix}_{tool[: room - len(prefix)]}_{digest}"

@@ -1,0 +1,111 @@
+"""One server's part of the catalog: its offer, with the manifest's changes and our names."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import jsonschema_rs
+
+from toolscore.kit.text import did_you_mean
+from toolscore.manifest.lock import Offer
+from toolscore.manifest.settings import ToolSettings
+from toolscore.protocol import stamps
+from toolscore.protocol.headers import Mirrors, find_mirrors
+from toolscore.protocol.messages import JsonObject
+from toolscore.registry.names import exposed_names
+from toolscore.registry.schemas import Unusable, check_references, compile_validator, mend_input
+from toolscore.upstream.server import Server
+
+_AS_OFFERED = ToolSettings()
+
+
+@dataclass(eq=False)
+class Tool:
+    server: Server
+    original: str  # what its server calls it
+    name: str  # on /mcp; `definition` has its name on /mcp/<server>
+    definition: JsonObject
+    timeout: float | None = None
+    mirrors: Mirrors = ()
+    repairs: list[str] = field(default_factory=list)
+    withheld: str | None = None  # the reason, if it is
+
+    @cached_property
+    def validator(self) -> "jsonschema_rs.Validator | None":
+        wanted = self.server.entry.settings.validate_arguments
+        return compile_validator(self.definition["inputSchema"]) if wanted else None
+
+
+@dataclass(frozen=True)
+class Prompt:
+    server: Server
+    name: str
+    definition: JsonObject
+
+
+class Shelf:
+    def __init__(self, server: Server, longest_name: int) -> None:
+        self.server = server
+        self.offer = server.listing.offer or Offer("")
+        self.built_from = (server.listing.offer, server.entry.settings, longest_name)
+        self.warnings: list[str] = []
+        self.tools: dict[str, Tool] = {}  # by their names on /mcp/<server>, as are the prompts
+        wanted = self._wanted_tools()
+        for own_name, name in exposed_names(server.name, list(wanted), longest_name).items():
+            self.tools[own_name] = self._tool(wanted[own_name], own_name, name)
+        prompts = {each["name"]: each for each in self.offer.prompts if isinstance(each.get("name"), str)}
+        self.prompts = {
+            own_name: Prompt(server, name, prompts[own_name])
+            for own_name, name in exposed_names(server.name, list(prompts), longest_name).items()
+        }
+
+    def _wanted_tools(self) -> dict[str, JsonObject]:
+        settings = self.server.entry.settings
+        offered = {each["name"]: each for each in self.offer.tools if isinstance(each.get("name"), str)}
+        if self.server.listing.offer:
+            self.warnings += [
+                f'the manifest names a tool "{name}", which it does not have.{did_you_mean(name, offered)}'
+                for name in (*settings.tools, *(settings.only_tools or ()))
+                if name not in offered
+            ]
+        wanted: dict[str, JsonObject] = {}
+        for original, definition in offered.items():
+            changes = settings.tools.get(original, _AS_OFFERED)
+            if changes.disabled or (settings.only_tools is not None and original not in settings.only_tools):
+                continue
+            other = settings.tools.get(name := changes.name or original, _AS_OFFERED)
+            if name != original and name in offered and not (other.disabled or other.name):
+                self.warnings.append(f'"{original}" is not renamed: it has a tool "{name}" already.')
+                name = original
+            wanted[name] = definition
+        return wanted
+
+    def _tool(self, offered: JsonObject, own_name: str, name: str) -> Tool:
+        changes = self.server.entry.settings.tools.get(offered["name"], _AS_OFFERED)
+        definition = {**{key: value for key, value in offered.items() if value is not None}, "name": own_name}
+        if changes.description is not None:
+            definition["description"] = changes.description
+        tool = Tool(self.server, offered["name"], name, definition, changes.timeout)
+        if self.server.entry.kind == "python":
+            tool.timeout = tool.timeout or definition.get("_meta", {}).get(stamps.TIMEOUT)
+        try:
+            definition["inputSchema"] = mend_input(offered.get("inputSchema"), tool.repairs)
+            tool.mirrors = find_mirrors(definition["inputSchema"])
+        except (Unusable, RecursionError) as error:
+            tool.withheld = str(error) if isinstance(error, Unusable) else "its schema nests too deeply"
+            self.warnings.append(f'the tool "{own_name}" is withheld: {tool.withheld}.')
+        _drop_unusable_parts(tool)
+        return tool
+
+
+def _drop_unusable_parts(tool: Tool) -> None:
+    definition = tool.definition
+    kinds = {"description": str, "title": str, "annotations": dict, "_meta": dict, "outputSchema": dict}
+    for key, kind in kinds.items():
+        if not isinstance(definition.get(key, kind()), kind):
+            tool.repairs.append(f'its "{key}" was of the wrong type, and was removed')
+            del definition[key]
+    try:
+        check_references(definition.get("outputSchema", {}))
+    except (Unusable, RecursionError) as error:
+        tool.repairs.append(f"its output schema was removed: {error}")
+        del definition["outputSchema"]

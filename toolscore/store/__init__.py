@@ -1,0 +1,1 @@
+"""What lasts between launches: the home folder and the database in it."""

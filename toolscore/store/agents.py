@@ -1,0 +1,68 @@
+"""Agents and their keys. Only a key's hash is stored."""
+
+import hashlib
+import re
+import time
+from dataclasses import dataclass
+
+from toolscore.kit.errors import Failure, UsageError
+from toolscore.kit.text import did_you_mean
+from toolscore.store.database import Database
+from toolscore.store.home import DEFAULT_AGENT, new_key
+from toolscore.store.tables import agents
+
+
+def hash_key(key: bytes) -> str:
+    # Keys are 256 random bits, so a slow hash would add nothing.
+    return hashlib.sha256(key).hexdigest()
+
+
+@dataclass(frozen=True)
+class Agent:
+    name: str
+    created_at: float
+    revoked_at: float | None
+
+
+class Agents:
+    """Every agent but `default`, whose key belongs to the home or to the environment."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, name: str) -> str:
+        """Returns the new key. A revoked agent gets its name back, with a new key."""
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name):
+            raise UsageError("An agent's name has up to 64 letters, digits, dots, hyphens and underscores.")
+        key = new_key()
+        with self._database.writing() as connection:
+            known = connection.execute(agents.select().where(agents.c.name == name)).first()
+            if name == DEFAULT_AGENT or (known and known.revoked_at is None):
+                raise Failure(
+                    f'The agent "{name}" already exists. For a new key, first `toolscore agents revoke {name}`.'
+                )
+            values = {"key_hash": hash_key(key.encode()), "revoked_at": None}
+            if known:
+                connection.execute(agents.update().where(agents.c.name == name).values(values))
+            else:
+                connection.execute(agents.insert().values(name=name, created_at=time.time(), **values))
+        return key
+
+    def revoke(self, name: str) -> None:
+        names = [agent.name for agent in self.list()]
+        if name not in names:
+            hint = did_you_mean(name, names) or " `toolscore agents list` shows them."
+            raise Failure(f'There is no agent named "{name}".{hint}')
+        active = (agents.c.name == name) & agents.c.revoked_at.is_(None)
+        with self._database.writing() as connection:
+            connection.execute(agents.update().where(active).values(revoked_at=time.time()))
+
+    def list(self) -> list[Agent]:
+        with self._database.reading() as connection:
+            rows = connection.execute(agents.select().order_by(agents.c.name))
+            return [Agent(row.name, row.created_at, row.revoked_at) for row in rows]
+
+    def holder_of(self, key: bytes) -> str | None:
+        valid = (agents.c.key_hash == hash_key(key)) & agents.c.revoked_at.is_(None)
+        with self._database.reading() as connection:
+            return connection.execute(agents.select().with_only_columns(agents.c.name).where(valid)).scalar()

@@ -1,0 +1,70 @@
+"""The folder that holds all stored state, and the keys kept in it."""
+
+import os
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+from toolscore.kit.errors import Failure
+from toolscore.kit.files import read_text, write_atomically
+
+DEFAULT_AGENT = "default"
+
+# Each key's variable, and the file that holds it when the variable is not set.
+AGENT_KEY, ADMIN_TOKEN, SECRET_KEY = "TOOLSCORE_KEY", "TOOLSCORE_ADMIN_TOKEN", "TOOLSCORE_SECRET_KEY"
+_KEY_FILES = {AGENT_KEY: "key", ADMIN_TOKEN: "admin-token", SECRET_KEY: "secret-key"}
+
+
+def new_key() -> str:
+    return f"ts_{secrets.token_urlsafe(32)}"
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @classmethod
+    def locate(cls) -> "Home":
+        if chosen := os.environ.get("TOOLSCORE_HOME"):
+            return cls(Path(chosen).expanduser().resolve())
+        import platformdirs
+
+        return cls(platformdirs.user_data_path("toolscore", appauthor=False))
+
+    def folder(self, *parts: str) -> Path:
+        """A folder in the home, made if need be, that only its owner can enter."""
+        path = self.path
+        try:
+            path.mkdir(0o700, parents=True, exist_ok=True)
+            for part in parts:
+                (path := path / part).mkdir(0o700, exist_ok=True)
+        except OSError as error:
+            raise Failure(
+                f"Cannot create {path} ({error.strerror}). Set TOOLSCORE_HOME to a folder that you can write to."
+            ) from None
+        return path
+
+    def key_file(self, variable: str) -> Path:
+        return self.path / _KEY_FILES[variable]
+
+    def key(self, variable: str) -> str:
+        if given := os.environ.get(variable, "").strip():
+            return given
+        path = self.key_file(variable)
+        if not path.exists():
+            from filelock import FileLock
+
+            with FileLock(self.folder("locks") / "keys"):  # launches that start together must agree
+                if not path.exists():
+                    self.replace_key(variable)
+        if not (key := read_text(path).text.strip()):
+            raise Failure(f"{path} is empty. Restore it, or delete it to have a new key made.")
+        return key
+
+    def replace_key(self, variable: str) -> None:
+        write_atomically(self.folder() / _KEY_FILES[variable], f"{new_key()}\n".encode(), private=True)
+
+    @property
+    def secrets_stamp(self) -> Path:
+        """Rewritten whenever a secret changes, for running gateways to watch."""
+        return self.path / "secrets.changed"

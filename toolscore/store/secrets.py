@@ -1,0 +1,94 @@
+"""Secrets, encrypted at rest."""
+
+import hmac
+import os
+import re
+import time
+from functools import cached_property
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from sqlalchemy import Connection
+
+from toolscore.kit.errors import Failure, UsageError
+from toolscore.kit.files import write_atomically
+from toolscore.kit.text import did_you_mean
+from toolscore.store.database import Database
+from toolscore.store.home import SECRET_KEY, Home
+from toolscore.store.tables import secrets
+
+# A sealed value is this byte, a nonce, then AES-256-GCM with the secret's name as associated data.
+_FORMAT = b"\x01"
+_NONCE_BYTES = 12
+
+
+def derive_key(home: Home, purpose: str) -> bytes:
+    return hmac.digest(home.key(SECRET_KEY).encode(), f"toolscore {purpose}".encode(), "sha256")
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"[\w][\w./-]{0,254}", name):
+        raise UsageError("A secret's name has letters, digits, dots, slashes, hyphens and underscores.")
+
+
+class Secrets:
+    def __init__(self, database: Database, home: Home) -> None:
+        self._database = database
+        self._home = home
+
+    @cached_property
+    def _cipher(self) -> AESGCM:
+        return AESGCM(derive_key(self._home, "secrets"))
+
+    def set(self, name: str, value: str) -> None:
+        check_name(name)
+        with self._database.writing() as connection:
+            self._write(connection, name, value)
+        self.announce()
+
+    def get(self, name: str) -> str | None:
+        with self._database.reading() as connection:
+            return self._read(connection, name)
+
+    def swap(self, name: str, expected: str | None, value: str | None) -> bool:
+        """Store `value`, or remove the secret for None, unless somebody else has changed it."""
+        with self._database.writing() as connection:
+            if unchanged := self._read(connection, name) == expected:
+                self._write(connection, name, value)
+        return unchanged
+
+    def _write(self, connection: Connection, name: str, value: str | None) -> None:
+        connection.execute(secrets.delete().where(secrets.c.name == name))
+        if value is not None:
+            nonce = os.urandom(_NONCE_BYTES)
+            sealed = _FORMAT + nonce + self._cipher.encrypt(nonce, value.encode(), name.encode())
+            connection.execute(secrets.insert().values(name=name, sealed=sealed, updated_at=time.time()))
+
+    def _read(self, connection: Connection, name: str) -> str | None:
+        row = connection.execute(secrets.select().where(secrets.c.name == name)).first()
+        if row is None:
+            return None
+        nonce, encrypted = row.sealed[1 : 1 + _NONCE_BYTES], row.sealed[1 + _NONCE_BYTES :]
+        try:
+            return self._cipher.decrypt(nonce, encrypted, name.encode()).decode()
+        except InvalidTag:
+            raise Failure(
+                f'The secret "{name}" was encrypted with another key. Set {SECRET_KEY} to that key, '
+                f"or store the secret again with `toolscore secrets set {name}`."
+            ) from None
+
+    def remove(self, name: str) -> None:
+        with self._database.writing() as connection:
+            removed = connection.execute(secrets.delete().where(secrets.c.name == name)).rowcount
+        if not removed:
+            hint = did_you_mean(name, self.list()) or " `toolscore secrets list` shows them."
+            raise Failure(f'There is no secret named "{name}".{hint}')
+        self.announce()
+
+    def list(self) -> dict[str, float]:
+        """Each name, with when it was set."""
+        with self._database.reading() as connection:
+            return {row.name: row.updated_at for row in connection.execute(secrets.select().order_by("name"))}
+
+    def announce(self) -> None:
+        write_atomically(self._home.secrets_stamp, b"%d\n" % time.time_ns())

@@ -1,0 +1,1 @@
+"""The servers behind the gateway: reaching them, and keeping them running."""

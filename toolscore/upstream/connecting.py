@@ -1,0 +1,115 @@
+"""From a manifest entry to an open connection, whatever the kind of server."""
+
+import asyncio
+from dataclasses import dataclass
+
+from toolscore.manifest.entries import Entry
+from toolscore.protocol.calling.backchannel import Observer
+from toolscore.protocol.calling.client import Client
+from toolscore.protocol.calling.negotiation import WrongEra
+from toolscore.protocol.calling.transport import Rejected, ServerFault, Transport
+from toolscore.protocol.calls import Caller
+from toolscore.protocol.eras import Era
+from toolscore.store.store import Store
+from toolscore.upstream import environment
+from toolscore.upstream.faults import CannotStart, StartTimedOut
+from toolscore.upstream.log import Output, ServerLog
+from toolscore.upstream.process import Reaper
+from toolscore.upstream.programs import find_program
+from toolscore.upstream.stdio import Program, StdioTransport
+
+
+@dataclass(frozen=True)
+class Wish:
+    """What a connection is opened for."""
+
+    observer: Observer
+    era: Era | None = None  # only this one will do
+    resident: Caller | None = None  # the connection is this caller's alone
+
+
+class Connector:
+    def __init__(self, entry: Entry, store: Store, reaper: Reaper, log: ServerLog) -> None:
+        self.entry = entry
+        self.era: Era | None = None  # the newest that the server is known to speak
+        self._store = store
+        self._reaper = reaper
+        self._log = log
+        self._probe_hung = False
+
+    async def connect(self, wish: Wish) -> Client:
+        settings = self.entry.settings
+        pinned = wish.era or (None if settings.protocol == "auto" else Era(settings.protocol))
+        if settings.url:
+            client = await self._connect_remote(settings.url, wish, pinned)
+        elif settings.python:
+            from toolscore.upstream.python_environments import PythonSetup
+
+            program = await PythonSetup(self.entry, self._store.home, self._reaper, self._log).program()
+            client = await self._open(self._stdio(program), wish, Era.STATELESS)
+        else:
+            client = await self._connect_command(settings.command or "", wish, pinned)
+        if wish.era is None:
+            self.era = client.era
+        return client
+
+    async def _connect_command(self, command: str, wish: Wish, pinned: Era | None) -> Client:
+        variables = environment.for_command(self.entry.settings.env)
+        program = Program([find_program(command, variables), *self.entry.settings.args], self.entry.cwd, variables)
+        if pinned or self.era:
+            return await self._open(self._stdio(program), wish, pinned)
+        # Some older servers exit, or hang, at a request that comes before the handshake.
+        if not self._probe_hung:
+            try:
+                return await self._open(self._stdio(program), wish, None)
+            except StartTimedOut:
+                self._probe_hung = True
+                raise
+            except (CannotStart, WrongEra):
+                raise
+            except ServerFault:
+                self._log.note("it exited before naming its protocol version; trying the handshake first")
+        self._probe_hung = False
+        return await self._open(self._stdio(program), wish, None, first=Era.HANDSHAKE)
+
+    async def _connect_remote(self, url: str, wish: Wish, pinned: Era | None) -> Client:
+        from toolscore.upstream.http import Remote
+        from toolscore.upstream.login import login_for
+        from toolscore.upstream.sse import SseTransport
+        from toolscore.upstream.streamable import StreamableTransport
+
+        settings, refusal = self.entry.settings, None
+        login = await login_for(self.entry, self._store)
+        if settings.type != "sse":
+            try:
+                return await self._open(StreamableTransport(Remote(url, settings.headers, login)), wish, pinned)
+            except WrongEra as error:
+                if settings.type or wish.era:
+                    raise
+                refusal = error
+        try:
+            return await self._open(SseTransport(Remote(url, settings.headers, login)), wish, Era.HANDSHAKE)
+        except Rejected as error:
+            raise refusal or error from None
+
+    def _stdio(self, program: Program) -> StdioTransport:
+        return StdioTransport(program, self._reaper, Output(self._log, self.entry.redact))
+
+    async def _open(self, transport: Transport, wish: Wish, pinned: Era | None, first: Era | None = None) -> Client:
+        client, seconds = Client(transport, wish.observer, wish.resident), self.entry.settings.start_timeout
+        try:
+            async with asyncio.timeout(seconds):
+                await client.open(first=pinned or first or self.era or Era.STATELESS, only=pinned is not None)
+        except BaseException as error:
+            await client.close()
+            local = transport if isinstance(transport, StdioTransport) else None
+            if local and local.load_failure and self.entry.kind == "python":
+                raise CannotStart(f"cannot load: {local.load_failure}") from None
+            if isinstance(error, TimeoutError):
+                words = local.output.last_words() if local else ""
+                raise StartTimedOut(
+                    f'did not answer within {seconds:g} s of starting. If it is just slow, raise "startTimeout".'
+                    + (f" The last of its stderr:\n{words}" if words else "")
+                ) from None
+            raise
+        return client

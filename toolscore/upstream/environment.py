@@ -1,0 +1,29 @@
+"""The variables that a child process gets."""
+
+import os
+from collections.abc import Mapping
+
+# What programs need in order to run at all, to speak the user's language, and to reach the network.
+_ESSENTIAL = frozenset(
+    """
+    PATH HOME USER LOGNAME SHELL TERM TZ TMPDIR TMP TEMP LANG LANGUAGE DISPLAY WAYLAND_DISPLAY
+    XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA_HOME XDG_RUNTIME_DIR XDG_STATE_HOME
+    HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY
+    SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE NODE_EXTRA_CA_CERTS GIT_SSL_CAINFO
+    NIX_SSL_CERT_FILE PIP_CERT NPM_CONFIG_CAFILE UV_NATIVE_TLS
+    APPDATA LOCALAPPDATA USERPROFILE USERNAME HOMEDRIVE HOMEPATH SYSTEMROOT SYSTEMDRIVE COMSPEC PATHEXT
+    PROGRAMFILES PROCESSOR_ARCHITECTURE
+    """.split()  # noqa: SIM905
+)
+_OUR_KEYS = ("TOOLSCORE_KEY", "TOOLSCORE_ADMIN_TOKEN", "TOOLSCORE_SECRET_KEY", "TOOLSCORE_DATABASE_URL")
+
+
+def for_command(own: Mapping[str, str]) -> dict[str, str]:
+    inherited = {
+        name: value for name, value in os.environ.items() if name.upper() in _ESSENTIAL or name.startswith("LC_")
+    }
+    return {**inherited, **own}
+
+
+def for_users_code(own: Mapping[str, str]) -> dict[str, str]:
+    return {**{name: value for name, value in os.environ.items() if name not in _OUR_KEYS}, **own}

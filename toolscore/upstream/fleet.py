@@ -1,0 +1,125 @@
+"""All of a gateway's servers, kept in line with the manifest."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from toolscore.kit.tasks import Background
+from toolscore.manifest.entries import Entry
+from toolscore.manifest.lock import Offer
+from toolscore.protocol.calling.transport import ServerFault
+from toolscore.protocol.messages import RpcError
+from toolscore.upstream.instance import State
+from toolscore.upstream.server import Facilities, Server
+from toolscore.upstream.subscriptions import Subscription
+
+# How long after a server's first start a list still waits for it. A slower one appears by a list change.
+LIST_PATIENCE_SECONDS = 10.0
+
+
+class Fleet:
+    def __init__(self, facilities: Facilities, *, remember: bool = True, eager: bool = True) -> None:
+        """Without `remember`, every server is asked anew. Without `eager`, none is until a request needs it."""
+        self.servers: dict[str, Server] = {}
+        self.disabled: dict[str, Entry] = {}
+        self._facilities = facilities
+        self._remember = remember
+        self._eager = eager
+        self._unasked: set[Server] = set()
+        self._retiring: set[Server] = set()
+        self._background = Background()
+
+    def apply(self, entries: Mapping[str, Entry], locked: Mapping[str, Offer]) -> list[str]:
+        """Returns what was done, in words."""
+        before, self.servers = self.servers, {}
+        self.disabled = {name: entry for name, entry in entries.items() if entry.settings.disabled}
+        done = []
+        for name, entry in entries.items():
+            old = None if name in self.disabled else before.pop(name, None)
+            if old and old.entry.launch == entry.launch and not old.listing.sources_changed:
+                self.servers[name] = old
+                done += self._adjust(old, entry)
+            elif name not in self.disabled:
+                self.servers[name] = self._bring_in(entry, locked.get(name), old)
+                done.append(f"{name} {'restarted' if old else 'added'}")
+        for name, old in before.items():
+            self._retire(old)
+            done.append(f"{name} {'disabled' if name in self.disabled else 'removed'}")
+        return done
+
+    def retry_failed(self) -> None:
+        for server in self.servers.values():
+            if failed := [instance for instance in server.pool if instance.state in (State.FAILED, State.NEEDS_LOGIN)]:
+                for instance in failed:
+                    instance.forgive()
+                server.discover()
+
+    def awaited(self, servers: Iterable[Server]) -> list[Server]:
+        """Those that a list would wait for."""
+        earliest = time.monotonic() - LIST_PATIENCE_SECONDS
+        return [
+            server
+            for server in servers
+            if server.discovery and not server.discovery.done() and server.discovery_began > earliest
+        ]
+
+    async def settle(self, servers: Iterable[Server], *, patient: bool = False) -> None:
+        """Wait until these servers' lists are current, or as current as is worth waiting for."""
+        servers = list(servers)
+        for server in self._unasked.intersection(servers):
+            self._unasked.discard(server)
+            server.discover()
+        if starting := [each for each in (servers if patient else self.awaited(servers)) if each.discovery]:
+            left = max(each.discovery_began for each in starting) + LIST_PATIENCE_SECONDS - time.monotonic()
+            await asyncio.wait(
+                [each.discovery for each in starting if each.discovery], timeout=None if patient else left
+            )
+        if refreshing := [each.listing.refreshed for each in servers if each.listing.refreshed]:
+            await asyncio.wait(refreshing, timeout=LIST_PATIENCE_SECONDS / 5)
+
+    async def close(self) -> None:
+        await self._background.close()
+        await asyncio.gather(*(server.stop() for server in (*self.servers.values(), *self._retiring)))
+
+    def _adjust(self, server: Server, entry: Entry) -> list[str]:
+        if server.entry.settings == entry.settings:
+            return []
+        server.connector.entry = entry
+        for instance in server.pool:
+            instance.watch_idleness()
+        return [f"{entry.name} adjusted"]
+
+    def _bring_in(self, entry: Entry, locked: Offer | None, old: Server | None) -> Server:
+        server = Server(entry, self._facilities)
+        known = self._remember and server.listing.recall(locked)
+        if old:
+            was_idle = not any(instance.holds for instance in old.pool)
+            was_active = any(instance.is_active or instance.error for instance in old.pool)
+            stopping = self._retire(old)
+            server.predecessor = stopping if was_idle else None
+            # Its tools stay listed meanwhile; if the new one cannot start, calling them says why.
+            server.listing.inherit(old.listing)
+            known = known and not was_active
+            for subscription in list(old.subscriptions.all):
+                server.background.spawn(_move(subscription, server))
+        if not known and self._eager:
+            server.discover()
+        elif not known:
+            self._unasked.add(server)
+        return server
+
+    def _retire(self, server: Server) -> asyncio.Task[None]:
+        server.retired = True
+        self._retiring.add(server)
+
+        async def stop() -> None:
+            await server.stop(drain=True)
+            self._retiring.discard(server)
+
+        return self._background.spawn(stop())
+
+
+async def _move(subscription: Subscription, server: Server) -> None:
+    with suppress(RpcError, ServerFault):
+        await server.subscribe(subscription)

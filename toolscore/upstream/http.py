@@ -1,0 +1,114 @@
+"""HTTP to one remote server: its headers, its login, and its failures in our own words."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from functools import cache
+from ssl import SSLContext
+from typing import Protocol
+
+import httpx2
+
+from toolscore import __version__
+from toolscore.kit.addresses import is_loopback
+from toolscore.protocol.calling.transport import NotSent, ServerFault
+from toolscore.upstream.faults import NeedsLogin
+
+CONNECT_SECONDS = 10.0
+
+
+class Login(Protocol):
+    advice: str
+
+    async def token(self, rejection: httpx2.Response | None = None) -> str | None:
+        """The access token, if there is one; after a rejection, a different one, if one can be had."""
+
+
+@cache
+def _certificates() -> SSLContext:
+    return httpx2.create_ssl_context()
+
+
+class Remote:
+    def __init__(self, url: str, headers: Mapping[str, str], login: Login | None) -> None:
+        self.url = httpx2.URL(url)
+        self.shown = f"{self.url.scheme}://{self.url.netloc.decode()}{self.url.path}"  # a query may hold a key
+        self._login = login
+        self._client = httpx2.AsyncClient(
+            headers={
+                b"user-agent": b"toolscore/" + __version__.encode(),
+                **{name.lower().encode(): value.strip().encode() for name, value in headers.items()},
+            },
+            timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=4),
+            trust_env=not is_loopback(self.url.host),  # a proxy's loopback is not ours
+            verify=_certificates(),
+        )
+
+    def is_same_origin(self, url: httpx2.URL) -> bool:
+        return (url.scheme, url.host, url.port) == (self.url.scheme, self.url.host, self.url.port)
+
+    @asynccontextmanager
+    async def exchange(
+        self,
+        method: str,
+        headers: Mapping[bytes, bytes],
+        body: bytes | None = None,
+        url: httpx2.URL | None = None,
+    ) -> AsyncIterator[httpx2.Response]:
+        try:
+            response = await self._send(
+                self._client.build_request(method, url or self.url, headers=headers, content=body)
+            )
+            try:
+                yield response
+            finally:
+                await response.aclose()
+        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
+            reason = str(error) or type(error).__name__
+            raise NotSent(f"cannot be reached at {self.shown} ({reason}). Is it running?") from error
+        except httpx2.HTTPError as error:
+            raise ServerFault(f"broke off the connection ({str(error) or type(error).__name__}).") from error
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+    async def _send(self, request: httpx2.Request) -> httpx2.Response:
+        token = await self._login.token() if self._login else None
+        renewed = False
+        for _ in range(5):
+            if token:
+                request.headers["authorization"] = f"Bearer {token}"
+            response = await self._client.send(request, stream=True)
+            needs_scope = "insufficient_scope" in response.headers.get("www-authenticate", "")
+            if response.status_code == 401 or (response.status_code == 403 and needs_scope):
+                await response.aclose()
+                token = await self._login.token(response) if self._login and not renewed else None
+                if token is None:
+                    advice = self._login.advice if self._login else 'Check the key in its "headers".'
+                    raise NeedsLogin(f"needs login (HTTP {response.status_code}). {advice}")
+                renewed = True
+            elif response.status_code in (307, 308) and response.next_request:
+                await response.aclose()
+                request = response.next_request
+                if not self.is_same_origin(request.url):  # the headers hold keys that are for this host alone
+                    raise NotSent(
+                        f'has moved to {request.url.copy_with(query=None)}. If you trust that, use it as "url".'
+                    )
+            else:
+                return response
+        raise NotSent("redirects in a circle.")
+
+
+async def read_some(response: httpx2.Response, limit: int) -> bytes:
+    """The body, or if it is longer than `limit`, a little more than that."""
+    pieces, size = [], 0
+    async for piece in response.aiter_bytes():
+        pieces.append(piece)
+        if (size := size + len(piece)) > limit:
+            break
+    return b"".join(pieces)
+
+
+def is_event_stream(response: httpx2.Response) -> bool:
+    kind: str = response.headers.get("content-type", "")
+    return response.is_success and kind.lower().startswith("text/event-stream")

@@ -1,0 +1,210 @@
+"""One process of a server, or one connection to it, kept running for as long as it is wanted.
+
+idle -> starting -> running -> idle            on use; after `idleTimeout`
+starting, running -> restarting -> starting    after a failure, with back-off
+starting, running -> failed -> starting        given up; tried again for a later call
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from enum import StrEnum
+from typing import Protocol
+
+from toolscore.kit.errors import Failure
+from toolscore.kit.tasks import Background, mark_seen
+from toolscore.protocol.calling.client import Client
+from toolscore.protocol.calling.transport import ServerFault
+from toolscore.protocol.calls import Caller
+from toolscore.protocol.eras import Era
+from toolscore.upstream import restarts
+from toolscore.upstream.faults import CannotStart, NeedsLogin
+
+logger = logging.getLogger("toolscore")
+
+
+class State(StrEnum):
+    RUNNING = "running"
+    STARTING = "starting"
+    RESTARTING = "restarting"
+    NEEDS_LOGIN = "needs login"
+    FAILED = "failed"
+    IDLE = "idle"
+    DISABLED = "disabled"
+
+
+class Keeper(Protocol):
+    """The server that an instance belongs to."""
+
+    @property
+    def is_remote(self) -> bool: ...
+
+    @property
+    def idle_timeout(self) -> float: ...
+
+    def open(self, instance: "Instance") -> Awaitable[Client]: ...
+
+    def report(self, text: str, *, trouble: bool = False) -> None: ...
+
+
+class Instance:
+    def __init__(self, keeper: Keeper, owner: str, era: Era | None) -> None:
+        self.owner = owner  # empty if shared
+        self.era = era  # set if it was opened for callers of that era alone
+        self.state = State.IDLE
+        self.client: Client | None = None
+        self.error: ServerFault | None = None
+        self.resident: Caller | None = None
+        self.holds = 0  # calls in flight
+        self.subscriptions = 0
+        self.used = False
+        self.last_used = self.started_at = time.monotonic()
+        self.restart_count = 0
+        self._keeper = keeper
+        self._restarts = restarts.Restarts(gives_up=not keeper.is_remote)
+        self._starting: asyncio.Task[Client] | None = None
+        self._hurry = asyncio.Event()
+        self._closing = Background()
+        self._draining = Background()
+        self._idle_timer: asyncio.TimerHandle | None = None
+        self._resting_until = 0.0
+        self._on_released: Callable[[], None] | None = None
+
+    @property
+    def is_active(self) -> bool:
+        return self.client is not None or self._starting is not None
+
+    @property
+    def is_closing(self) -> bool:
+        return bool(self._closing.tasks or self._draining.tasks)
+
+    async def connect(self) -> Client:
+        """However many callers arrive together, there is one start."""
+        if self.client:
+            return self.client
+        if self._starting is None:
+            if self.error and time.monotonic() < self._resting_until:
+                raise self.error.with_traceback(None)
+            self._begin(0)
+        elif self._keeper.is_remote:
+            self._hurry.set()  # a connection costs little, and the caller would otherwise wait in vain
+        assert self._starting
+        await asyncio.wait([starting := self._starting])
+        if starting.cancelled():
+            raise ServerFault("was stopped while it was starting.")
+        return starting.result()
+
+    def release(self) -> None:
+        self.holds -= 1
+        self.last_used = time.monotonic()
+        if self._on_released and not self.holds:
+            self._on_released()
+
+    def lost(self, client: Client, reason: str) -> None:
+        if client is self.client:
+            self._let_go()
+            self._closing.spawn(client.close())
+            self._failed(ServerFault(reason), ran_for=time.monotonic() - self.started_at, during_call=self.holds > 0)
+
+    def replace(self, client: Client) -> None:
+        """New calls go to a new process; this one is stopped when its calls have ended."""
+
+        async def close_when_drained() -> None:
+            try:
+                while calls := [call.answer for call in client.channel.pending.values() if call.patience]:
+                    await asyncio.wait(calls)
+                    await asyncio.sleep(0)
+            finally:
+                self._closing.spawn(client.close())
+
+        if client is self.client:
+            self._let_go()
+            self.state = State.IDLE
+            self.restart_count += 1
+            self._draining.spawn(close_when_drained())
+
+    async def stop(self) -> None:
+        if starting := self._starting:
+            self._starting = None
+            starting.cancel()
+            self._closing.spawn(asyncio.wait([starting]))
+        if client := self.client:
+            self._let_go()
+            self._closing.spawn(client.close())
+        self.state, self.used = State.IDLE, False
+        await self._draining.close()
+        await self._closing.wait()
+
+    async def drain(self) -> None:
+        if self.holds:
+            released = asyncio.Event()
+            self._on_released = released.set
+            await released.wait()
+        await self.stop()
+
+    def forgive(self) -> None:
+        """Something has been changed that may have been the cause."""
+        self._restarts.failures, self._resting_until = 0, 0.0
+
+    def watch_idleness(self) -> None:
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        if self.client is None or not (allowed := self._keeper.idle_timeout):
+            return
+        left = allowed if self.holds or self.subscriptions else self.last_used + allowed - time.monotonic()
+        if left > 0:
+            self._idle_timer = asyncio.get_running_loop().call_later(left, self.watch_idleness)
+        else:
+            self._keeper.report(f"stopped after {allowed:g} idle seconds")
+            self._closing.spawn(self.client.close())
+            self._let_go()
+            self.state, self.used = State.IDLE, False
+
+    def _let_go(self) -> None:
+        self.client = None
+        self.watch_idleness()
+
+    def _begin(self, delay: float) -> None:
+        self.state = State.RESTARTING if delay else State.STARTING
+        self._starting = asyncio.create_task(self._start(delay))
+        self._starting.add_done_callback(mark_seen)
+
+    async def _start(self, delay: float) -> Client:
+        if delay:
+            self._hurry.clear()
+            timer = asyncio.get_running_loop().call_later(delay, self._hurry.set)
+            await self._hurry.wait()
+            timer.cancel()
+            self.restart_count += 1
+        await self._closing.wait()  # the last process may hold a port or a lock that the next one needs
+        try:
+            client = await self._keeper.open(self)
+        except Exception as error:
+            if not isinstance(error, ServerFault | Failure):
+                logger.debug("A start failed unexpectedly", exc_info=error)
+            fault = error if isinstance(error, ServerFault) else CannotStart(f"cannot start: {error}")
+            self._starting = None
+            self._failed(fault)
+            raise fault from None
+        self._starting, self.client, self.error, self.state = None, client, None, State.RUNNING
+        self.last_used = self.started_at = time.monotonic()
+        self.watch_idleness()
+        if client.channel.ended:
+            self.lost(client, client.channel.ended)
+        return client
+
+    def _failed(self, fault: ServerFault, *, ran_for: float = 0, during_call: bool = False) -> None:
+        repeated, self.error = str(fault) == str(self.error), fault
+        if isinstance(fault, CannotStart):
+            self.state = State.NEEDS_LOGIN if isinstance(fault, NeedsLogin) else State.FAILED
+            self._keeper.report(str(fault), trouble=not repeated)
+        elif (delay := self._restarts.after_failure(ran_for=ran_for, during_call=during_call)) is None:
+            self.state, self._resting_until = State.FAILED, time.monotonic() + restarts.REST_SECONDS
+            times = self._restarts.failures
+            self.error = ServerFault(f"is in a crash loop; gave up after {times} failures in a row. It {fault}")
+            self._keeper.report(str(self.error), trouble=True)
+        else:
+            self._keeper.report(str(fault), trouble=self._restarts.failures == 1)
+            self._keeper.report(f"starting again in {delay:g} s")
+            self._begin(delay)

@@ -1,0 +1,89 @@
+"""What one server offers, kept current: from the lock or the cache at first, then from the server."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from toolscore.kit.tasks import Background
+from toolscore.manifest.lock import Offer
+from toolscore.protocol import stamps
+from toolscore.protocol.calling.client import Client
+from toolscore.protocol.calling.transport import ServerFault
+from toolscore.upstream.connecting import Connector
+from toolscore.upstream.offers import OfferCache, Remembered, change_times, read_offer
+
+REFRESH_PAUSE_SECONDS = 0.05  # a server that announces changes without end is not asked without end
+
+
+class Listing:
+    def __init__(
+        self,
+        connector: Connector,
+        cache: OfferCache,
+        background: Background,
+        publish: Callable[[set[str]], None],
+    ) -> None:
+        """`publish` is told of each new offer, with the changes that the server itself announced."""
+        self.offer: Offer | None = None
+        self.sources: dict[str, int] = {}
+        self.problems: list[str] = []
+        self.refreshed: asyncio.Future[None] | None = None  # set while an announced change is being read
+        self._connector = connector
+        self._cache = cache
+        self._background = background
+        self._publish = publish
+        self._remembered: Remembered | None = None
+        self._announced: set[str] = set()
+        self._refreshing = False
+
+    @property
+    def sources_changed(self) -> bool:
+        return change_times(list(self.sources)) != self.sources
+
+    def recall(self, locked: Offer | None) -> bool:
+        """Whether the offer is known without asking."""
+        entry = self._connector.entry
+        if remembered := self._cache.read(entry):
+            self._connector.era = remembered.era
+            if change_times(list(remembered.sources)) != remembered.sources:
+                return False
+            self._remembered, self.offer, self.sources = remembered, remembered.offer, remembered.sources
+        if locked and locked.fingerprint == entry.fingerprint:
+            self.offer = locked
+        return self.offer is not None
+
+    def inherit(self, earlier: "Listing") -> None:
+        self.offer = self.offer or earlier.offer
+        self.sources = change_times(list(self.sources or earlier.sources))
+
+    async def read(self, client: Client, announced: set[str] | None = None) -> None:
+        entry = self._connector.entry
+        if entry.kind == "python":
+            report = client.description.meta.get(stamps.HOST, {})
+            self.sources, self.problems = change_times(report.get("sources", [])), report.get("problems", [])
+        self.offer = await read_offer(client, entry)
+        self._publish(announced or set())
+        remembered = Remembered(self.offer, self._connector.era, self.sources)
+        if remembered != self._remembered and not self.problems:  # those should be met again at the next launch
+            self._remembered = remembered
+            await asyncio.to_thread(self._cache.write, entry, remembered)
+
+    def note_change(self, client: Client, method: str) -> None:
+        self._announced.add(method)
+        self.refreshed = self.refreshed or asyncio.get_running_loop().create_future()
+        if not self._refreshing:
+            self._refreshing = True
+            self._background.spawn(self._refresh(client))
+
+    async def _refresh(self, client: Client) -> None:
+        try:
+            while announced := self._announced:
+                self._announced, waiting = set(), self.refreshed
+                with suppress(ServerFault):  # the next start reads everything again
+                    await self.read(client, announced)
+                self.refreshed = asyncio.get_running_loop().create_future() if self._announced else None
+                if waiting:
+                    waiting.set_result(None)
+                await asyncio.sleep(REFRESH_PAUSE_SECONDS)
+        finally:
+            self._refreshing = False

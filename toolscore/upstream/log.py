@@ -1,0 +1,74 @@
+"""Each server's log: its stderr, its stray stdout, and what the gateway did about it."""
+
+import codecs
+import contextlib
+import hashlib
+import os
+import time
+from collections import deque
+from pathlib import Path
+
+from toolscore.kit.redaction import Redactor
+from toolscore.manifest.settings import server_prefix
+
+FILE_BYTES = 1024 * 1024  # one file of this size, and the one before it
+LONGEST_LINE = 8000
+
+
+def log_path(folder: Path, server: str) -> Path:
+    digest = hashlib.sha256(server.encode(errors="replace")).hexdigest()[:6]
+    return folder / f"{server_prefix(server)[:60]}-{digest}.log"
+
+
+def read_log(path: Path, lines: int) -> list[str]:
+    text = b""
+    for each in (path.with_suffix(".old"), path):
+        with contextlib.suppress(FileNotFoundError):
+            text += each.read_bytes()
+    return text.decode(errors="replace").split("\n")[:-1][-lines:] if lines else []
+
+
+class ServerLog:
+    def __init__(self, path: Path, redact: Redactor) -> None:
+        self.path = path
+        self._redact = redact
+
+    def note(self, text: str) -> None:
+        self.write([f"[toolscore] {line}" for line in text.splitlines()])
+
+    def write(self, lines: list[str]) -> None:
+        stamp = time.strftime("%Y-%m-%d %H:%M:%S ")
+        data = self._redact(stamp + f"\n{stamp}".join(lines) + "\n").encode(errors="replace")
+        # Opened for each write, since gateways may share the file. A full disk must not fail a call.
+        with contextlib.suppress(OSError):
+            with open(self.path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                file.write(data[-FILE_BYTES:])
+                is_full = file.tell() > FILE_BYTES
+            if is_full:
+                self.path.replace(self.path.with_suffix(".old"))
+
+
+class Output:
+    """One process's stderr on its way to the log, of which the last lines are kept at hand."""
+
+    def __init__(self, log: ServerLog, redact: Redactor) -> None:
+        self._log = log
+        self._redact = redact
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._partial = ""
+        self._recent: deque[str] = deque(maxlen=40)
+
+    def feed(self, data: bytes) -> None:
+        *lines, self._partial = (self._partial + self._decoder.decode(data)).split("\n")
+        if len(self._partial) > LONGEST_LINE:
+            lines.append(self._partial)
+            self._partial = ""
+        if lines:
+            self._log.write(lines)
+            self._recent.extend(lines[-40:])
+
+    def last_words(self, lines: int = 8) -> str:
+        if self._partial:
+            self.feed(b"\n")
+        said = [self._redact(line).rstrip()[-400:] for line in self._recent if line.strip()]
+        return "\n".join(said[-lines:])

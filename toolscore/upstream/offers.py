@@ -1,0 +1,96 @@
+"""Asking a server what it offers, and remembering the answer in the home."""
+
+import contextlib
+import hmac
+import json
+from pathlib import Path
+
+import msgspec
+
+from toolscore.kit.files import write_atomically
+from toolscore.manifest.dialects import map_text
+from toolscore.manifest.entries import Entry
+from toolscore.manifest.lock import Offer
+from toolscore.protocol.calling.client import Client, relayed_extensions
+from toolscore.protocol.calling.lists import read_list
+from toolscore.protocol.calling.transport import ServerFault
+from toolscore.protocol.eras import Era
+from toolscore.protocol.messages import METHOD_NOT_FOUND, JsonObject, RpcError
+from toolscore.store.home import Home
+from toolscore.store.secrets import derive_key
+
+_RELAYED = {"tools": (), "prompts": (), "resources": ("subscribe",), "completions": (), "logging": ()}
+
+
+async def read_offer(client: Client, entry: Entry) -> Offer:
+    description = client.description
+    declared = description.capabilities
+
+    async def optional_list(method: str, capability: str) -> list[JsonObject]:
+        # A server that declares nothing at all is still asked for tools: some forget to.
+        if capability not in declared and (declared or capability != "tools"):
+            return []
+        try:
+            return await read_list(client, method, entry.settings.start_timeout)
+        except RpcError as error:
+            if capability == "tools" and error.code != METHOD_NOT_FOUND:
+                raise ServerFault(f"could not list its tools: {error.message}") from None
+            return []
+
+    capabilities = {
+        name: {flag: True for flag in flags if declared[name].get(flag)}
+        for name, flags in _RELAYED.items()
+        if name in declared
+    }
+    if extensions := relayed_extensions(declared):
+        capabilities["extensions"] = extensions
+    return Offer(
+        entry.fingerprint,
+        {} if entry.kind == "python" else description.info,  # ours would put our own version in every lock
+        description.instructions,
+        capabilities,
+        await optional_list("tools/list", "tools"),
+        await optional_list("prompts/list", "prompts"),
+        await optional_list("resources/templates/list", "resources"),
+    )
+
+
+def without_secrets(offer: Offer, entry: Entry) -> Offer:
+    """For writing down: a server may quote its key in a description."""
+    plain = json.loads(msgspec.json.encode(offer))
+    return msgspec.convert({**map_text(plain, entry.redact), "fingerprint": offer.fingerprint}, Offer)
+
+
+class Remembered(msgspec.Struct):
+    offer: Offer
+    era: Era | None = None
+    sources: dict[str, int] = {}  # the files that a `python` server imported, and when each had changed
+
+
+class OfferCache:
+    def __init__(self, home: Home) -> None:
+        self._folder = home.folder("cache")
+        self._key = derive_key(home, "cache")
+
+    def read(self, entry: Entry) -> Remembered | None:
+        try:
+            return msgspec.json.decode(self._path(entry).read_bytes(), type=Remembered)
+        except (OSError, msgspec.DecodeError):
+            return None
+
+    def write(self, entry: Entry, remembered: Remembered) -> None:
+        data = msgspec.json.encode(msgspec.structs.replace(remembered, offer=without_secrets(remembered.offer, entry)))
+        with contextlib.suppress(OSError):  # without a cache the next launch is only slower
+            write_atomically(self._path(entry), data, private=True)
+
+    def _path(self, entry: Entry) -> Path:
+        # Keyed, because the name depends on the values of secrets.
+        return self._folder / f"{hmac.new(self._key, entry.launch.encode(), 'sha256').hexdigest()[:32]}.json"
+
+
+def change_times(paths: list[str]) -> dict[str, int]:
+    times = dict.fromkeys(paths, 0)
+    for path in paths:
+        with contextlib.suppress(OSError):
+            times[path] = Path(path).stat().st_mtime_ns
+    return times

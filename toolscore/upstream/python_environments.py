@@ -1,0 +1,170 @@
+"""The Python that runs a `python` server, with whatever its files declare inline (PEP 723)."""
+
+import asyncio
+import hashlib
+import json
+import re
+import shutil
+import sys
+import sysconfig
+import tomllib
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+
+from filelock import AsyncFileLock
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
+from toolscore.kit.sources import python_files, source_text
+from toolscore.manifest.entries import Entry
+from toolscore.protocol import stamps
+from toolscore.store.home import Home
+from toolscore.upstream import environment
+from toolscore.upstream.faults import CannotStart
+from toolscore.upstream.log import Output, ServerLog
+from toolscore.upstream.process import Child, Reaper
+from toolscore.upstream.programs import find_program
+from toolscore.upstream.stdio import Program
+
+INSTALL_SECONDS = 900.0
+
+_PACKAGE = Path(__file__).parents[1]
+_HOST_NEEDS = ["pydantic>=2.12,<3", "msgspec>=0.19", "docstring-parser>=0.17"]
+_HOST_IMPORTS = (
+    *("pydantic", "pydantic_core", "annotated_types", "typing_extensions", "typing_inspection"),
+    *("msgspec", "docstring_parser"),
+)
+_BLOCK = re.compile(r"^# /// script[ \t]*\n((?:#(?: .*)?\n)*?)# ///[ \t]*$", re.MULTILINE)
+_IDENTIFY = "import platform, sysconfig; print(platform.python_version(), sysconfig.get_config_var('EXT_SUFFIX'))"
+
+
+@dataclass
+class Declared:
+    dependencies: list[str] = field(default_factory=list)
+    pythons: SpecifierSet = field(default_factory=SpecifierSet)
+
+
+def read_declarations(target: Path) -> Declared:
+    declared = Declared()
+    for path in python_files(target):
+        try:
+            text = source_text(path)
+        except (OSError, ValueError):
+            continue  # the import reports it
+        if not (block := _BLOCK.search(text)):
+            continue
+        try:
+            metadata = tomllib.loads("\n".join(line[2:] for line in block[1].splitlines()))
+            if not isinstance(listed := metadata.get("dependencies", []), list):
+                raise ValueError("dependencies must be a list")
+            declared.dependencies += [each for each in listed if Requirement(each).name != "toolscore"]
+            declared.pythons &= metadata.get("requires-python", "")
+        except (ValueError, TypeError) as error:
+            line = text.count("\n", 0, block.start()) + 1
+            raise CannotStart(f"cannot start: {path}:{line}: the `# /// script` block is invalid: {error}") from None
+    return declared
+
+
+class PythonSetup:
+    def __init__(self, entry: Entry, home: Home, reaper: Reaper, log: ServerLog) -> None:
+        self._entry = entry
+        self._home = home
+        self._reaper = reaper
+        self._log = log
+        self._environment = environment.for_users_code(entry.settings.env)
+
+    async def program(self) -> Program:
+        settings, target = self._entry.settings, self._entry.settings.python or ""
+        python = find_program(settings.interpreter, self._environment) if settings.interpreter else sys.executable
+        version, binary_tag = await self._identify(python)
+        declared = read_declarations(Path(target)) if Path(target).is_absolute() else Declared()
+        if not (wanted := declared.pythons & ">=3.11").contains(version, prereleases=True):
+            raise CannotStart(
+                f"cannot start: it needs Python {wanted}, and {python} is {version}. "
+                'Set "interpreter" in the manifest to one that fits.'
+            )
+        loans = await self._loans(python, binary_tag)
+        if declared.dependencies:
+            python = await self._own_environment(python, version, sorted(set(declared.dependencies)))
+        command = [python, "-P", str(_PACKAGE / "authoring" / "bootstrap.py"), target, json.dumps(loans)]
+        variables = {"PYTHONIOENCODING": "utf-8", stamps.OPTIONS_VARIABLE: json.dumps(settings.options)}
+        return Program(command, self._entry.cwd, {**self._environment, **variables})
+
+    async def _identify(self, python: str) -> tuple[str, str]:
+        if python == sys.executable:
+            return sys.version.split()[0].rstrip("+"), sysconfig.get_config_var("EXT_SUFFIX")
+        said = await self._run([python, "-I", "-c", _IDENTIFY], f"{python} does not work as a Python")
+        if not (match := re.search(r"^(\d+\.\d+[\w.]*)\+? (\S+)", said, re.MULTILINE)):
+            raise CannotStart(f'cannot start: {python} is not a Python. Check "interpreter" in the manifest.')
+        return match[1], match[2]
+
+    async def _loans(self, python: str, binary_tag: str) -> dict[str, str]:
+        """Where that Python can borrow the host's packages: from us, if it can load our compiled ones."""
+        if binary_tag == sysconfig.get_config_var("EXT_SUFFIX"):
+            loans = {name: _folder_holding(name) for name in _HOST_IMPORTS}
+        else:
+
+            async def install(folder: Path) -> None:
+                await self._install(python, ["--target", str(folder), *_HOST_NEEDS], _HOST_NEEDS)
+
+            loans = dict.fromkeys(_HOST_IMPORTS, str(await self._cached([binary_tag, *_HOST_NEEDS], install)))
+        return {**loans, "toolscore": str(_PACKAGE.parent)}
+
+    async def _own_environment(self, base: str, version: str, dependencies: list[str]) -> str:
+        inside = Path("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+
+        async def install(folder: Path) -> None:
+            await self._run([base, "-I", "-m", "venv", "--without-pip", str(folder)], "no environment could be made")
+            await self._install(str(folder / inside), dependencies, dependencies)
+
+        return str(await self._cached([str(Path(base).resolve()), version, *dependencies], install) / inside)
+
+    async def _cached(self, key: list[str], install: Callable[[Path], Awaitable[None]]) -> Path:
+        name = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]
+        folder = self._home.folder("environments") / name
+        complete = folder / ".complete"
+        if not complete.exists():
+            async with AsyncFileLock(self._home.folder("locks") / name):
+                if not complete.exists():
+                    await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+                    await install(folder)
+                    complete.touch()
+        return folder
+
+    async def _install(self, python: str, arguments: list[str], packages: list[str]) -> None:
+        self._log.note(f"installing {', '.join(packages)}")
+        pip = [
+            sys.executable,
+            "-P",
+            "-m",
+            "pip",
+            "--python",
+            python,
+            "--disable-pip-version-check",
+            "--no-input",
+        ]
+        await self._run([*pip, "install", "--quiet", *arguments], f"{', '.join(packages)} could not be installed")
+
+    async def _run(self, command: Sequence[str], failure: str) -> str:
+        output, said = Output(self._log, self._entry.redact), bytearray()
+        child = Child(self._reaper, said.extend, output.feed)
+        try:
+            async with asyncio.timeout(INSTALL_SECONDS):
+                await child.start(command, self._entry.cwd, self._environment)
+                if await child.wait() == 0:
+                    return said.decode(errors="replace")
+            reason = output.last_words(4)
+        except OSError as error:
+            reason = str(error) or f"It took more than {INSTALL_SECONDS:g} s."
+        finally:
+            await child.stop()
+        raise CannotStart(f"cannot start: {failure}.\n{reason}")
+
+
+def _folder_holding(package: str) -> str:
+    spec = find_spec(package)
+    assert spec
+    assert spec.origin
+    return str(Path(spec.origin).parents[1 if spec.submodule_search_locations else 0])

@@ -1,0 +1,233 @@
+"""One server of the manifest, as the rest of the gateway uses it."""
+
+import asyncio
+import json
+import logging
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from toolscore.kit.tasks import Background
+from toolscore.manifest.entries import Entry
+from toolscore.protocol import eras, stamps
+from toolscore.protocol.calling.client import Client
+from toolscore.protocol.calling.lists import read_list
+from toolscore.protocol.calling.transport import NotSent, ServerFault, TimedOut
+from toolscore.protocol.calls import Caller, Request
+from toolscore.protocol.headers import Mirrors
+from toolscore.protocol.messages import JsonObject, Result, field
+from toolscore.store.store import Store
+from toolscore.upstream.connecting import Connector, Wish
+from toolscore.upstream.instance import Instance
+from toolscore.upstream.listing import Listing
+from toolscore.upstream.log import ServerLog, log_path
+from toolscore.upstream.offers import OfferCache
+from toolscore.upstream.pool import Pool
+from toolscore.upstream.process import Reaper
+from toolscore.upstream.subscriptions import Subscription, Subscriptions
+
+logger = logging.getLogger("toolscore")
+HEALTH_SECONDS = 5.0
+
+
+class Events(Protocol):
+    def offer_changed(self, server: "Server", announced: set[str]) -> None: ...
+
+    def logged(self, server: "Server", params: JsonObject, owner: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class Facilities:
+    """What all of a gateway's servers share."""
+
+    store: Store
+    reaper: Reaper
+    cache: OfferCache
+    logs: Path
+    events: Events
+
+
+class Server:
+    def __init__(self, entry: Entry, facilities: Facilities) -> None:
+        self.name = entry.name
+        self.is_remote = entry.kind == "url"
+        self.facilities = facilities
+        self.log = ServerLog(log_path(facilities.logs, entry.name), entry.redact)
+        self.background = Background()
+        self.connector = Connector(entry, facilities.store, facilities.reaper, self.log)
+        self.pool = Pool(self, self.connector)
+        self.subscriptions = Subscriptions()
+        self.listing = Listing(
+            self.connector,
+            facilities.cache,
+            self.background,
+            lambda announced: facilities.events.offer_changed(self, announced),
+        )
+        self.discovery: asyncio.Task[None] | None = None
+        self.discovery_began = 0.0
+        self.predecessor: asyncio.Task[None] | None = None  # being stopped; it may hold a port that we need
+        self.retired = False
+        self._examining: set[Client] = set()
+
+    @property
+    def entry(self) -> Entry:
+        return self.connector.entry
+
+    @property
+    def idle_timeout(self) -> float:
+        return self.entry.settings.idle_timeout
+
+    @property
+    def is_changing(self) -> bool:
+        """Whether what it offers is being read at this moment."""
+        return self.listing.refreshed is not None or (self.discovery is not None and not self.discovery.done())
+
+    @property
+    def fault(self) -> ServerFault | None:
+        return next((instance.error for instance in self.pool if instance.error), None)
+
+    def discover(self) -> asyncio.Task[None]:
+        """Start it, to learn what it offers."""
+
+        async def start() -> None:
+            with suppress(ServerFault):  # it shows in the status
+                instance = await self.pool.take(Caller())
+                instance.release()
+                if self.entry.settings.scope == "workspace" and not instance.holds:
+                    self.background.spawn(instance.stop())
+
+        if self.discovery is None or self.discovery.done():
+            self.discovery, self.discovery_began = self.background.spawn(start()), time.monotonic()
+        return self.discovery
+
+    async def request(
+        self, request: Request, timeout: float | None = None, mirrors: Mirrors = (), *, resend: bool = True
+    ) -> Result:
+        instance, client = await self._take(request.caller)
+        instance.used = True
+        try:
+            return await client.request(request, timeout or self.entry.settings.timeout, mirrors)
+        except NotSent:
+            if not resend:
+                raise
+        except TimedOut:
+            self.background.spawn(self._examine(instance, client))
+            raise
+        finally:
+            instance.release()
+        return await self.request(request, timeout, mirrors, resend=False)
+
+    async def list_resources(self, caller: Caller) -> list[JsonObject]:
+        instance, client = await self._take(caller)
+        try:
+            asker = caller if instance.owner else None  # a list is no call whose log lines need an owner
+            return await read_list(client, "resources/list", self.entry.settings.timeout, asker)
+        finally:
+            instance.release()
+
+    async def subscribe(self, subscription: Subscription) -> None:
+        instance, client = await self._take(subscription.caller)
+        try:
+            if not subscription.released:
+                await self.subscriptions.add(subscription, instance, client)
+        finally:
+            instance.release()
+
+    def roots_changed(self, owner: str) -> None:
+        for instance in self.pool:
+            if instance.owner == owner and instance.client:
+                instance.client.roots_changed()
+
+    async def stop(self, *, drain: bool = False) -> None:
+        self.retired = True
+        if self.discovery:
+            self.discovery.cancel()
+            await asyncio.wait([self.discovery])
+        await asyncio.gather(*(each.drain() if drain else each.stop() for each in self.pool))
+        await self.background.close()
+
+    async def open(self, instance: Instance) -> Client:
+        if self.predecessor:
+            await asyncio.wait([self.predecessor])
+        observer = _Observer(self, instance)
+        client = observer.client = await self.connector.connect(Wish(observer, instance.era, instance.resident))
+        try:
+            await client.listening.to_list_changes()
+            await self.listing.read(client)
+            await self.subscriptions.renew(instance, client)
+            # A server that opens by asking for roots should have them before its first call.
+            if opening_questions := list(client.backchannel.questions.values()):
+                await asyncio.wait(opening_questions, timeout=HEALTH_SECONDS)
+        except BaseException:
+            await client.close()
+            raise
+        self.report(f"started, speaking the {client.era} era")
+        for problem in self.listing.problems:
+            self.report(f"has a problem: {problem}", trouble=True)
+        return client
+
+    def report(self, text: str, *, trouble: bool = False) -> None:
+        self.log.note(text)
+        if trouble:
+            logger.warning("%s %s", self.name, self.entry.redact(text))
+
+    async def _take(self, caller: Caller) -> tuple[Instance, Client]:
+        for _ in range(3):
+            if self.retired:
+                raise ServerFault("was just changed or removed in the manifest. Call again.")
+            instance = await self.pool.take(caller)
+            if instance.client:
+                return instance, instance.client
+            instance.release()  # it ended between its start and our turn
+        raise instance.error or ServerFault("keeps stopping.")
+
+    async def _examine(self, instance: Instance, client: Client) -> None:
+        """After a timeout: is it only that call which hangs, or the whole process?"""
+        if self.is_remote or client in self._examining:
+            return
+        self._examining.add(client)
+        try:
+            answer = await client.ping(HEALTH_SECONDS)
+            if answer is not None and _has_stuck_threads(answer):
+                await asyncio.sleep(HEALTH_SECONDS)
+                answer = await client.ping(HEALTH_SECONDS)
+            if answer is None or _has_stuck_threads(answer):
+                self.report("is stuck in a call that timed out; new calls go to a new process", trouble=True)
+                instance.replace(client)
+        finally:
+            self._examining.discard(client)
+
+
+def _has_stuck_threads(description: Result) -> bool:
+    meta = field(description, "_meta")
+    report = meta.get(stamps.HOST) if isinstance(meta, dict) else None
+    return isinstance(report, dict) and bool(report.get("stuck"))
+
+
+class _Observer:
+    def __init__(self, server: Server, instance: Instance) -> None:
+        self.client: Client | None = None  # until it has opened; the lists are read after that anyway
+        self._server = server
+        self._instance = instance
+
+    def on_change(self, method: str, params: JsonObject) -> None:
+        if method == eras.RESOURCE_UPDATED:
+            self._server.subscriptions.deliver(self._instance, params)
+        elif self.client:
+            self._server.listing.note_change(self.client, method)
+
+    def on_log(self, params: JsonObject, owner: str | None) -> None:
+        data = params.get("data")
+        text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+        self._server.log.write(f"[{params.get('level')}] {text[:8000]}".splitlines())
+        if owner:
+            self._server.facilities.events.logged(self._server, params, owner)
+
+    def on_note(self, text: str) -> None:
+        self._server.log.note(text)
+
+    def on_lost(self, reason: str) -> None:
+        if self.client:
+            self._instance.lost(self.client, reason)

@@ -1,0 +1,83 @@
+"""A server that is a child process, spoken to a line at a time."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from toolscore.protocol import framing, limits, stamps
+from toolscore.protocol.calling.pending import Pending
+from toolscore.protocol.calling.transport import NotSent, Receiver
+from toolscore.upstream.faults import CannotStart
+from toolscore.upstream.log import Output
+from toolscore.upstream.process import Child, Reaper, describe_exit
+
+SILENT_SECONDS = 1.0  # between closing its output and exiting
+
+
+@dataclass(frozen=True)
+class Program:
+    command: Sequence[str]
+    cwd: Path
+    environment: Mapping[str, str]
+
+
+class StdioTransport:
+    stream_per_request = False
+
+    def __init__(self, program: Program, reaper: Reaper, output: Output) -> None:
+        self.output = output
+        self.child = Child(reaper, self._on_stdout, output.feed)
+        self.load_failure: str | None = None
+        self._program = program
+        self._ending = "closed its standard input."
+        self._lines = framing.LineSplitter(limits.RESULT_BYTES)
+        self._watching: asyncio.Task[None] | None = None
+
+    async def open(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+        try:
+            await self.child.start(self._program.command, self._program.cwd, self._program.environment)
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise CannotStart(
+                f"cannot start: {self._program.command[0]} could not be run in {self._program.cwd} ({reason}). "
+                "If it is a script, check its first line (#!)."
+            ) from None
+        self._watching = asyncio.create_task(self._watch())
+
+    async def send(self, frame: bytes, call: Pending | None = None) -> None:
+        if not self.child.writable.is_set():
+            await self.child.writable.wait()
+        if not self.child.write(framing.line(frame)):
+            if self._watching:
+                await asyncio.wait([self._watching], timeout=SILENT_SECONDS)
+            self._receiver.lost(self._ending)
+            raise NotSent(self._ending)
+
+    def handshake_done(self, version: str) -> None:
+        pass
+
+    async def close(self) -> None:
+        if self._watching:
+            self._watching.cancel()
+        await self.child.stop()
+
+    def _on_stdout(self, data: bytes) -> None:
+        for frame in self._lines.feed(data):
+            self._receiver.receive(frame)
+
+    async def _watch(self) -> None:
+        child = self.child
+        endings: list[asyncio.Future[Any]] = [child.exited, child.silent]
+        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([child.exited], timeout=SILENT_SECONDS)
+        status = await child.wait() if child.exited.done() else None
+        self._receiver.receive(self._lines.flush())
+        if status == stamps.LOAD_FAILED:
+            self.load_failure = self.output.last_words(40).rpartition(stamps.LOAD_REPORT)[2].strip()
+        ending = "closed its standard output" if status is None else describe_exit(status)
+        words = self.output.last_words()
+        self._ending = f"{ending}. The last of its stderr:\n{words}" if words else f"{ending}."
+        self._receiver.lost(self._ending)
