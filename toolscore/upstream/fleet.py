@@ -58,11 +58,7 @@ class Fleet:
     def awaited(self, servers: Iterable[Server]) -> list[Server]:
         """Those that a list would wait for."""
         earliest = time.monotonic() - LIST_PATIENCE_SECONDS
-        return [
-            server
-            for server in servers
-            if server.discovery and not server.discovery.done() and server.discovery_began > earliest
-        ]
+        return [server for server in servers if server.is_discovering and server.discovery_began > earliest]
 
     async def settle(self, servers: Iterable[Server], *, patient: bool = False) -> None:
         """Wait until these servers' lists are current, or as current as is worth waiting for."""
@@ -94,7 +90,7 @@ class Fleet:
         server = Server(entry, self._facilities)
         known = self._remember and server.listing.recall(locked)
         if old:
-            was_idle = not any(instance.holds for instance in old.pool)
+            was_idle = not old.has_calls
             was_active = any(instance.is_active or instance.error for instance in old.pool)
             stopping = self._retire(old)
             server.predecessor = stopping if was_idle else None

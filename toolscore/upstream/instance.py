@@ -112,7 +112,7 @@ class Instance:
 
         async def close_when_drained() -> None:
             try:
-                while calls := [call.answer for call in client.channel.pending.values() if call.patience]:
+                while calls := [call.answer for call in client.channel.pending.values() if call.has_timeout]:
                     await asyncio.wait(calls)
                     await asyncio.sleep(0)
             finally:

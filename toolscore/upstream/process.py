@@ -61,19 +61,20 @@ class Reaper:
 
 class Child(asyncio.SubprocessProtocol):
     def __init__(self, reaper: Reaper, on_stdout: Callable[[bytes], None], on_stderr: Callable[[bytes], None]):
-        loop = asyncio.get_running_loop()
+        loop = self._loop = asyncio.get_running_loop()
         self.exited: asyncio.Future[int] = loop.create_future()
         self.silent: asyncio.Future[None] = loop.create_future()  # its stdout has closed
         self.writable = asyncio.Event()
         self.writable.set()
         self.pid: int | None = None
+        self._outbox: list[bytes] = []
         self._reaper = reaper
         self._mark = reaper.new_mark()
         self._handlers = {1: on_stdout, 2: on_stderr}
         self._drained: asyncio.Future[None] = loop.create_future()
 
     async def start(self, command: Sequence[str], cwd: Path, environment: Mapping[str, str]) -> None:
-        await asyncio.get_running_loop().subprocess_exec(
+        await self._loop.subprocess_exec(
             lambda: self,
             *command,
             cwd=str(cwd),
@@ -84,8 +85,16 @@ class Child(asyncio.SubprocessProtocol):
     def write(self, data: bytes) -> bool:
         if self._stdin.is_closing() or self.exited.done():
             return False
-        self._stdin.write(data)
+        # Gathered for one turn of the loop: each write is a system call, and wakes the child.
+        if not self._outbox:
+            self._loop.call_soon(self._flush)
+        self._outbox.append(data)
         return True
+
+    def _flush(self) -> None:
+        data, self._outbox = b"".join(self._outbox), []
+        if not self._stdin.is_closing():
+            self._stdin.write(data)
 
     async def wait(self) -> int:
         status = await asyncio.shield(self.exited)

@@ -82,7 +82,15 @@ class Server:
     @property
     def is_changing(self) -> bool:
         """Whether what it offers is being read at this moment."""
-        return self.listing.refreshed is not None or (self.discovery is not None and not self.discovery.done())
+        return self.listing.refreshed is not None or self.is_discovering
+
+    @property
+    def is_discovering(self) -> bool:
+        return self.discovery is not None and not self.discovery.done()
+
+    @property
+    def has_calls(self) -> bool:
+        return sum(instance.holds for instance in self.pool) > self.is_discovering  # which is one hold
 
     @property
     def fault(self) -> ServerFault | None:
@@ -98,7 +106,7 @@ class Server:
                 if self.entry.settings.scope == "workspace" and not instance.holds:
                     self.background.spawn(instance.stop())
 
-        if self.discovery is None or self.discovery.done():
+        if self.discovery is None or not self.is_discovering:
             self.discovery, self.discovery_began = self.background.spawn(start()), time.monotonic()
         return self.discovery
 

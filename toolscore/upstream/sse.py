@@ -4,7 +4,7 @@ import asyncio
 
 import httpx2
 
-from toolscore.kit.tasks import Background, mark_seen
+from toolscore.kit.tasks import Background, first_of, mark_seen
 from toolscore.protocol import limits
 from toolscore.protocol.calling.pending import Pending
 from toolscore.protocol.calling.transport import NotSent, Receiver, Rejected, ServerFault
@@ -27,6 +27,9 @@ class SseTransport:
         await self._endpoint
 
     async def send(self, frame: bytes, call: Pending | None = None) -> None:
+        await (first_of(self._post(frame), asyncio.wait([call.answer])) if call else self._post(frame))
+
+    async def _post(self, frame: bytes) -> None:
         headers = {b"content-type": b"application/json"}
         try:
             async with self._remote.exchange("POST", headers, frame, self._endpoint.result()) as response:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from toolscore.kit.tasks import first_of
 from toolscore.protocol import framing, limits, stamps
 from toolscore.protocol.calling.pending import Pending
 from toolscore.protocol.calling.transport import NotSent, Receiver
@@ -48,8 +49,10 @@ class StdioTransport:
         self._watching = asyncio.create_task(self._watch())
 
     async def send(self, frame: bytes, call: Pending | None = None) -> None:
-        if not self.child.writable.is_set():
-            await self.child.writable.wait()
+        if call and not self.child.writable.is_set():  # it has stopped reading, and the call may time out here
+            await first_of(self.child.writable.wait(), asyncio.wait([call.answer]))
+            if call.answered:
+                return
         if not self.child.write(framing.line(frame)):
             if self._watching:
                 await asyncio.wait([self._watching], timeout=SILENT_SECONDS)

@@ -9,8 +9,9 @@ from toolscore.kit.tasks import Background
 from toolscore.kit.text import shorten
 from toolscore.protocol import headers, limits, messages
 from toolscore.protocol.calling.pending import Pending
-from toolscore.protocol.calling.transport import NotSent, Receiver, Rejected, ServerFault, SessionLost
+from toolscore.protocol.calling.transport import NotSent, Receiver, Rejected, ServerFault, SessionLost, TimedOut
 from toolscore.protocol.framing import EventParser, Oversized
+from toolscore.protocol.messages import Result
 from toolscore.upstream.faults import NeedsLogin
 from toolscore.upstream.http import Remote, is_event_stream, read_some
 
@@ -41,8 +42,12 @@ class StreamableTransport:
                 await self._start_listening()
             return
         task, loop = self._background.spawn(self._request(frame, call)), asyncio.get_running_loop()
-        # An answered stream gets a moment to end by itself, so that its connection can be used again.
-        call.answer.add_done_callback(lambda answer: loop.call_later(0 if answer.cancelled() else 1, task.cancel))
+
+        def hang_up(answer: asyncio.Future[Result]) -> None:
+            # An answered stream gets a moment to end by itself, so that its connection can be used again.
+            loop.call_later(0 if answer.cancelled() or isinstance(answer.exception(), TimedOut) else 1, task.cancel)
+
+        call.answer.add_done_callback(hang_up)
 
     def handshake_done(self, version: str) -> None:
         self._session = {headers.VERSION: version.encode()}

@@ -2,6 +2,8 @@
 
 import asyncio
 import itertools
+import math
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
@@ -36,9 +38,13 @@ class Channel:
         self.background = Background()
         self.ended: str | None = None
         self._ids = itertools.count(1)
+        self._loop = asyncio.get_running_loop()
+        # One timer serves all deadlines, since one for each call was a twentieth of its cost.
+        self._timer: asyncio.TimerHandle | None = None
+        self._next_deadline = math.inf
 
     def prepare(self, method: str, params: JsonObject, caller: Caller, timeout: float | None) -> Pending:
-        return Pending(next(self._ids), method, params, caller, timeout)
+        return Pending(next(self._ids), method, params, caller, self._loop.create_future(), timeout or math.inf)
 
     def find(self, request_id: object) -> Pending | None:
         if isinstance(request_id, str) and request_id.isdecimal() and len(request_id) < 20:
@@ -51,13 +57,11 @@ class Channel:
         frame = messages.encode_request(call.id, call.method, call.params)
         self.pending[call.id] = call
         self.audience.note(call.caller)
+        if call.deadline < self._next_deadline:
+            self._wake_at(call.deadline)
         try:
-            async with call.clock:
-                await self.transport.send(frame, call)
-                return await call.answer
-        except TimeoutError:
-            self._abandon(call, "The request timed out.")
-            raise _timed_out(call) from None
+            await self.transport.send(frame, call)
+            return await call.answer
         except asyncio.CancelledError:
             self._abandon(call, "The caller cancelled the request.")
             raise
@@ -113,9 +117,27 @@ class Channel:
 
     def _end(self, reason: str) -> None:
         self.ended = reason
+        self._wake_at(math.inf)
         self.background.cancel()
         for call in self.pending.values():
             call.fail(ServerFault(reason))
+
+    def _wake_at(self, deadline: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._next_deadline = deadline
+        if deadline < math.inf:
+            self._timer = self._loop.call_later(max(deadline - time.monotonic(), 0.001), self._expire)
+
+    def _expire(self) -> None:
+        now = time.monotonic()
+        for call in self.pending.values():
+            if call.deadline <= now and call.questions:
+                call.deadline = now + call.patience
+            elif call.deadline <= now and not call.answered:
+                self._abandon(call, "The request timed out.")
+                call.fail(_timed_out(call))
+        self._wake_at(min((call.deadline for call in self.pending.values() if not call.answered), default=math.inf))
 
     def _abandon(self, call: Pending, reason: str) -> None:
         if call.method in ("initialize", "server/discover"):
@@ -139,8 +161,8 @@ class Channel:
 
 
 def _timed_out(call: Pending) -> TimedOut:
-    seconds = call.patience or 0
-    if call.clock.when() == call.last_deadline:
+    seconds = call.patience
+    if call.deadline == call.last_deadline:
         cap = seconds * limits.PROGRESS_EXTENSION
         return TimedOut(f"timed out: it was still reporting progress after {cap:g} s, and was cancelled.")
     return TimedOut(f"timed out: it gave no answer within {seconds:g} s, and the call was cancelled.")

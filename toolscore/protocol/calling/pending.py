@@ -1,6 +1,8 @@
 """One request that a server has yet to answer."""
 
 import asyncio
+import math
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,7 +16,7 @@ class Pending:
     __slots__ = (
         "answer",
         "caller",
-        "clock",
+        "deadline",
         "id",
         "last_deadline",
         "method",
@@ -26,25 +28,34 @@ class Pending:
     )
 
     def __init__(
-        self, request_id: int, method: str, params: JsonObject, caller: Caller, patience: float | None
+        self,
+        request_id: int,
+        method: str,
+        params: JsonObject,
+        caller: Caller,
+        answer: asyncio.Future[Result],
+        patience: float,
     ) -> None:
-        loop = asyncio.get_running_loop()
-        now = loop.time()
+        now = time.monotonic()
         self.id = request_id
         self.method = method
         self.params = params
         self.caller = caller
+        self.answer = answer
         self.mirrors: Mirrors = ()
         self.stateless = False
-        self.answer: asyncio.Future[Result] = loop.create_future()
-        self.patience = patience
-        self.clock = asyncio.Timeout(now + patience if patience else None)
-        self.last_deadline = now + (patience or 0) * limits.PROGRESS_EXTENSION
+        self.patience = patience  # infinite for a request without a timeout
+        self.deadline = now + patience
+        self.last_deadline = now + patience * limits.PROGRESS_EXTENSION
         self.questions = 0
 
     @property
     def answered(self) -> bool:
         return self.answer.done()
+
+    @property
+    def has_timeout(self) -> bool:
+        return self.patience < math.inf
 
     def fail(self, error: Exception) -> None:
         if not self.answer.done():
@@ -52,24 +63,16 @@ class Pending:
 
     def extend(self) -> None:
         """The server shows signs of life."""
-        if self.patience and not self.questions:
-            now = asyncio.get_running_loop().time()
-            self._reschedule(min(now + self.patience, self.last_deadline))
+        self.deadline = min(time.monotonic() + self.patience, self.last_deadline)
 
     @contextmanager
     def asking(self) -> Iterator[None]:
         """Time that the caller takes over a question does not count against the server."""
-        loop = asyncio.get_running_loop()
-        began = loop.time()
+        began = time.monotonic()
         self.questions += 1
-        self._reschedule(None)
         try:
             yield
         finally:
             self.questions -= 1
-            self.last_deadline += loop.time() - began
+            self.last_deadline += time.monotonic() - began
             self.extend()
-
-    def _reschedule(self, when: float | None) -> None:
-        if not self.answer.done() and not self.clock.expired():
-            self.clock.reschedule(when)

@@ -14,6 +14,7 @@ from toolscore.protocol.messages import Malformed, RpcError
 from toolscore.protocol.serving.edge import Edge
 from toolscore.protocol.serving.envelope import BadEnvelope, names_stateless_version
 from toolscore.protocol.serving.exchange import Exchange
+from toolscore.protocol.serving.hangups import HangUps
 from toolscore.protocol.serving.reply import (
     EVENT_STREAM,
     LINE_STREAM,
@@ -27,9 +28,6 @@ from toolscore.protocol.serving.reply import (
 from toolscore.protocol.serving.session import Session
 from toolscore.protocol.serving.sessions import Sessions
 from toolscore.protocol.serving.stream import request_too_large, serve_stream
-
-# Watching for a hang-up takes a task, which the many calls that end sooner than this are spared.
-WATCH_AFTER_SECONDS = 0.05
 
 _STATELESS_STATUS = {
     messages.HEADER_MISMATCH: 400,
@@ -56,6 +54,7 @@ class HttpEndpoint:
     def __init__(self, edge: Edge) -> None:
         self.edge = edge
         self.sessions = Sessions()
+        self._hang_ups = HangUps()
         self._streams: Counter[str] = Counter()
         self._stream_ends: dict[Session, asyncio.Event] = {}
 
@@ -84,14 +83,13 @@ class HttpEndpoint:
         if opening := message.method == "initialize":
             session = Session()
         exchange = Exchange(request_id, service.owner, session, emit)
-        watch = _HangUpWatch(receive, exchange)
+        self._hang_ups.add(exchange, receive)
         try:
             frame, error_sent = await self.edge.answer(message, exchange, service, http)
-            watch.stop()
             extra = self._keep(service, session) if opening and session and session.initialized else ()
             await reply.finish(frame, _status(error_sent, exchange) if error_sent else 200, extra)
         finally:
-            watch.stop()
+            self._hang_ups.discard(exchange)
             reply.abandon()
 
     async def get(self, http: Headers, receive: Receive, send: Send, service: Service) -> None:
@@ -205,25 +203,6 @@ class HttpEndpoint:
         finally:
             self._streams[service.principal] -= 1
             reply.abandon()
-
-
-class _HangUpWatch:
-    __slots__ = ("_pending",)
-
-    def __init__(self, receive: Receive, exchange: Exchange) -> None:
-        loop = asyncio.get_running_loop()
-        self._pending: asyncio.TimerHandle | asyncio.Task[None]
-        self._pending = loop.call_later(WATCH_AFTER_SECONDS, self._begin, receive, exchange)
-
-    def stop(self) -> None:
-        self._pending.cancel()
-
-    def _begin(self, receive: Receive, exchange: Exchange) -> None:
-        async def watch() -> None:
-            await until_disconnect(receive)
-            exchange.withdraw()
-
-        self._pending = asyncio.create_task(watch())
 
 
 def _status(error: RpcError, exchange: Exchange) -> int:

@@ -1,0 +1,117 @@
+"""MCP clients that call as fast as they are answered, and check every answer."""
+
+import asyncio
+import itertools
+import json
+import time
+
+import httptools
+
+STATELESS_VERSION, HANDSHAKE_VERSION = "2026-07-28", "2025-11-25"
+CLIENT_INFO = {"name": "benchmark", "version": "1"}
+ANSWER_SECONDS = 30
+_ids = itertools.count(1)
+
+
+class WrongAnswer(Exception):
+    pass
+
+
+class Connection(asyncio.Protocol):
+    """HTTP/1.1 with keep-alive. A library's client would cost more than the gateway, on the same two cores."""
+
+    def __init__(self) -> None:
+        self._parser = httptools.HttpResponseParser(self)
+        self._done: asyncio.Future[int] | None = None
+
+    def connection_made(self, transport) -> None:
+        self.transport = transport
+
+    def connection_lost(self, error) -> None:
+        if self._done and not self._done.done():
+            self._done.set_exception(WrongAnswer("the connection was closed"))
+
+    def data_received(self, data: bytes) -> None:
+        self._parser.feed_data(data)
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers[name.lower()] = value
+
+    def on_body(self, body: bytes) -> None:
+        self.body += body
+
+    def on_message_complete(self) -> None:
+        self._done.set_result(self._parser.get_status_code())
+
+    async def post(self, head: str, body: bytes) -> int:
+        self.headers, self.body, self._done = {}, b"", asyncio.get_running_loop().create_future()
+        self.transport.write(f"{head}content-length: {len(body)}\r\n\r\n".encode() + body)
+        async with asyncio.timeout(ANSWER_SECONDS):
+            return await self._done
+
+
+class Client:
+    def __init__(self, era: str, port: int, key: str | None) -> None:
+        self._is_stateless = era == "stateless"
+        self._port = port
+        self._connection: Connection | None = None
+        self._head = (
+            f"POST /mcp HTTP/1.1\r\nhost: 127.0.0.1:{port}\r\ncontent-type: application/json\r\n"
+            "accept: application/json, text/event-stream\r\n" + (f"authorization: Bearer {key}\r\n" if key else "")
+        )
+
+    async def open(self) -> None:
+        await self.reconnect()
+        if self._is_stateless:
+            self._head += f"mcp-protocol-version: {STATELESS_VERSION}\r\n"
+            await self.request("server/discover", {})
+        else:
+            greeting = {"protocolVersion": HANDSHAKE_VERSION, "capabilities": {}, "clientInfo": CLIENT_INFO}
+            agreed = await self.request("initialize", greeting)
+            self._head += f"mcp-protocol-version: {agreed['protocolVersion']}\r\n"
+            if session := self._connection.headers.get(b"mcp-session-id"):
+                self._head += f"mcp-session-id: {session.decode()}\r\n"
+            await self._connection.post(self._head, b'{"jsonrpc":"2.0","method":"notifications/initialized"}')
+        self.tool = (await self.request("tools/list", {}))["tools"][0]["name"]
+
+    async def reconnect(self) -> None:
+        """For each turn, since gateways close connections that wait, each after its own time."""
+        if self._connection:
+            self._connection.transport.close()
+        _, self._connection = await asyncio.get_running_loop().create_connection(Connection, "127.0.0.1", self._port)
+
+    async def request(self, method: str, params: dict) -> dict:
+        head, request_id = self._head, next(_ids)
+        if self._is_stateless:
+            head += f"mcp-method: {method}\r\n" + (f"mcp-name: {params['name']}\r\n" if "name" in params else "")
+            params["_meta"] = {
+                "io.modelcontextprotocol/protocolVersion": STATELESS_VERSION,
+                "io.modelcontextprotocol/clientCapabilities": {},
+                "io.modelcontextprotocol/clientInfo": CLIENT_INFO,
+            }
+        message = {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}
+        status = await self._connection.post(head, json.dumps(message).encode())
+        body = self._connection.body
+        if b"event-stream" in self._connection.headers.get(b"content-type", b""):
+            body = body.rpartition(b"data:")[2].partition(b"\n")[0]
+        answer = json.loads(body) if status == 200 else {}
+        if answer.get("id") != request_id or "result" not in answer:
+            raise WrongAnswer(f"{method} got HTTP {status}: {body[:200].decode(errors='replace')}")
+        return answer["result"]
+
+    async def call_until(self, deadline: float, latencies: list[float]) -> None:
+        while (began := time.perf_counter()) < deadline:
+            a = next(_ids)
+            result = await self.request("tools/call", {"name": self.tool, "arguments": {"a": a, "b": 7}})
+            latencies.append(time.perf_counter() - began)
+            if result.get("isError") or result["content"][0]["text"] != str(a + 7):
+                raise WrongAnswer(f"{a} + 7 gave {result}")
+
+
+async def apply_load(clients: list[Client], seconds: float) -> list[float]:
+    latencies: list[float] = []
+    for client in clients:
+        await client.reconnect()
+    deadline = time.perf_counter() + seconds
+    await asyncio.gather(*(client.call_until(deadline, latencies) for client in clients))
+    return latencies

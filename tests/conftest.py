@@ -1,0 +1,51 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from tests.support.externals import Unavailable
+from tests.support.site import Site
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """A test whose component is missing is skipped, with the reason. In CI nothing may be skipped."""
+    report = yield
+    if os.environ.get("CI") == "true":
+        if report.skipped:
+            report.outcome, report.longrepr = "failed", f"Skipped in CI: {report.longrepr}"
+    elif call.excinfo and call.excinfo.errisinstance(Unavailable):
+        report.outcome, report.longrepr = "skipped", (str(item.path), item.location[1], str(call.excinfo.value))
+    return report
+
+
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    """Copied into each home, to spare every test the first migration."""
+    site = Site(tmp_path_factory.mktemp("template"))
+    site.run("agents", "list")
+    return site.home / "toolscore.db"
+
+
+def _site(root, empty_store):
+    site = Site(root)
+    site.home.mkdir(0o700)
+    shutil.copy(empty_store, site.home)
+    try:
+        yield site
+    finally:
+        site.close()
+
+
+@pytest.fixture
+def site(tmp_path, empty_store):
+    yield from _site(tmp_path, empty_store)
+
+
+@pytest.fixture(scope="module")
+def shared_site(tmp_path_factory, empty_store):
+    yield from _site(tmp_path_factory.mktemp("shared"), empty_store)

@@ -1,0 +1,31 @@
+"""The benchmark runs, and notices a wrong answer. Its speeds are not tested."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from benchmarks.load import Client, WrongAnswer, apply_load
+from tests.support.externals import ROOT
+from tests.support.site import KEY, puppet
+
+
+def test_it_reports_every_figure_for_both_eras():
+    options = ["--only", "toolscore", "--rounds", "1", "--seconds", "0.5", "--json"]
+    done = subprocess.run(
+        [sys.executable, "-m", "benchmarks.relay", *options], cwd=ROOT, capture_output=True, check=True
+    )
+    rows = json.loads(done.stdout)
+    assert [row["era"] for row in rows] == ["handshake", "stateless"]
+    assert all(
+        row[name] > 0 for row in rows for name in ("cpu_us", "calls_per_second", "p50_ms", "p99_ms", "memory_mb")
+    )
+
+
+async def test_it_refuses_a_wrong_answer(site):
+    site.manifest({"p": puppet()})  # whose first tool echoes, and does not add
+    client = Client("stateless", int(site.launch().url.rpartition(":")[2]), KEY)
+    await client.open()
+    with pytest.raises(WrongAnswer, match=r"\+ 7 gave"):
+        await apply_load([client], 60)

@@ -1,0 +1,59 @@
+"""The package away from its checkout."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.externals import ROOT
+from tests.support.site import Launched
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+
+
+def run(*command, **options):
+    return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    """The working tree as a repository of its own, with nothing installed."""
+    copy = tmp_path / "checkout"
+    for name in run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).split("\0"):
+        if (ROOT / name).is_file():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, copy / name)
+    run("git", "init", "--quiet", cwd=copy)
+    run("git", "add", ".", cwd=copy)
+    run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "--quiet", "-m", "Copy", cwd=copy)
+    return copy
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_launches_a_file_of_tools(site, tmp_path, checkout, source):
+    wanted, environment = f"git+file://{checkout}", tmp_path / "environment"
+    if source == "wheel":
+        run(sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path, cwd=checkout)
+        [wanted] = tmp_path.glob("*.whl")
+    run(sys.executable, "-m", "venv", "--without-pip", environment)
+    pip = [sys.executable, "-m", "pip", "--python", environment / "bin" / "python"]
+    run(*pip, "install", "--quiet", "--no-compile", "--constraint", ROOT / "constraints.txt", wanted)
+    shutil.rmtree(checkout)
+
+    site.write("my_tools.py", "import toolscore\n@toolscore.tool\ndef where() -> str: return toolscore.__file__\n")
+    new_home = {"TOOLSCORE_HOME": tmp_path / "new home"}
+    gateway = site.launch("my_tools.py", command=[environment / "bin" / "toolscore"], env=new_home)
+    assert gateway.connect("stateless").text("my-tools_where").startswith(str(environment))
+
+
+def test_the_run_script_sets_up_a_fresh_checkout_and_serves_its_example(site, checkout):
+    run(checkout / "scripts" / "setup")  # by itself first, since it may take longer than a launch is given
+    gateway = Launched(site, [checkout / "scripts" / "run", "--port", 0], env=site.env, cwd=checkout)
+    client = gateway.connect()
+    assert client.value("everyday_calculate", expression="2 ** 10 + sqrt(4)") == 1026
+    assert client.value("everyday_days_between", start="2024-02-28", end="2024-03-01") == 2
+    assert client.value("everyday_count_text", text="one two\nthree") == {"characters": 13, "words": 3, "lines": 2}
+    assert "+b" in client.text("everyday_compare_texts", old="a", new="b")
+    assert client.text("everyday_now").endswith("+00:00")
+    assert "not arithmetic" in client.failure("everyday_calculate", expression="__import__('os')")
