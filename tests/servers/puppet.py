@@ -124,6 +124,11 @@ def block(call, until, then=None):
 
 
 @offered
+def hold(call):
+    """Never answer."""
+
+
+@offered
 def freeze(call):
     frozen.set()
 

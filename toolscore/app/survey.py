@@ -9,7 +9,7 @@ from toolscore.manifest.loading import Manifest
 from toolscore.manifest.lock import Offer
 from toolscore.manifest.sources import Sources
 from toolscore.protocol.messages import JsonObject
-from toolscore.registry.shelf import Tool
+from toolscore.registry.shelf import Shelf
 from toolscore.store.store import Store
 from toolscore.upstream.offers import without_secrets
 from toolscore.upstream.server import Server
@@ -22,7 +22,7 @@ class Survey:
     offers: dict[str, Offer] = field(default_factory=dict)
     unreachable: list[str] = field(default_factory=list)
     statuses: list[JsonObject] = field(default_factory=list)
-    tools: list[Tool] = field(default_factory=list)
+    shelves: dict[str, Shelf] = field(default_factory=dict)
 
 
 async def survey(sources: Sources, store: Store, manifest: Manifest) -> Survey:
@@ -39,7 +39,7 @@ async def survey(sources: Sources, store: Store, manifest: Manifest) -> Survey:
         core.apply(manifest, {})
         servers = list(core.hub.fleet.servers.values())
         found.statuses = list(await asyncio.gather(*map(visit, servers)))
-        found.tools = list(core.hub.catalog.tools.values())
+        found.shelves = core.hub.catalog.shelves
     for server in servers:
         if offer := server.listing.offer:
             found.offers[server.name] = without_secrets(offer, server.entry)

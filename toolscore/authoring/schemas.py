@@ -16,7 +16,7 @@ if sys.version_info < (3, 12):
 
     _generate_schema._SUPPORTS_TYPEDDICT = True
 
-_PORTABLE_FORMATS = frozenset({"date", "date-time", "time", "duration", "email", "uri", "uuid", "ipv4", "ipv6"})
+_PORTABLE_FORMATS = frozenset({"date", "date-time", "time", "duration", "uri", "ipv4", "ipv6"})
 _JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 _TYPING_KEYWORDS = frozenset({"type", "anyOf", "oneOf", "allOf", "$ref"})
 _ANY_VALUE = [{"type": name} for name in ("string", "number", "boolean", "object", "null")]
@@ -65,16 +65,23 @@ def _portable(node: JsonObject) -> JsonObject:
         node["enum"] = [node.pop("const")]
     if "oneOf" in node:
         node["anyOf"] = node.pop("oneOf")
+    if "anyOf" in node:
+        options = map(_typed, node["anyOf"])
+        node["anyOf"] = _distinct([each for option in options for each in option.get("anyOf", [option])])
     if node.get("format") not in _PORTABLE_FORMATS:
         node.pop("format", None)
     if "prefixItems" in node and "items" not in node:
-        kinds = [each for index, each in enumerate(node["prefixItems"]) if each not in node["prefixItems"][:index]]
+        kinds = _distinct(node["prefixItems"])
         node["items"] = kinds[0] if len(kinds) == 1 else {"anyOf": kinds}
     if node.get("type") == "array":
         node.setdefault("items", {})
     if "properties" in node:
         node["properties"] = {name: _typed(child) for name, child in node["properties"].items()}
     return node
+
+
+def _distinct(schemas: list[JsonObject]) -> list[JsonObject]:
+    return [each for index, each in enumerate(schemas) if each not in schemas[:index]]
 
 
 def _typed(node: JsonObject) -> JsonObject:

@@ -8,7 +8,19 @@ from typing import Annotated
 import typer
 
 from toolscore import __version__
-from toolscore.cli import agents, inspecting, launching, secrets, servers, syncing, tools
+from toolscore.cli import (
+    agents,
+    connecting,
+    doctor,
+    importing,
+    inspecting,
+    launching,
+    logging_in,
+    secrets,
+    servers,
+    syncing,
+    tools,
+)
 from toolscore.cli.output import Notices, warn
 from toolscore.kit.errors import Failure
 
@@ -23,8 +35,10 @@ app = typer.Typer(
 for command in (
     *(launching.launch, servers.init, servers.add, servers.remove, syncing.sync),
     *(inspecting.status, inspecting.logs, tools.tools, tools.call),
+    *(connecting.connect, doctor.doctor, logging_in.login),
 ):
     app.command()(command)
+app.command("import")(importing.import_servers)
 app.add_typer(agents.app, name="agents")
 app.add_typer(secrets.app, name="secrets")
 

@@ -64,14 +64,14 @@ class JsonFile:
         if node.comma is None and len(siblings) > 1 and (comma := siblings[-2].comma) is not None:
             self._splice(comma, comma + 1, "")
 
-    def save(self, *, backup: bool = False) -> Path | None:
+    def save(self, *, backup: bool = False, private: bool = False) -> Path | None:
         """Returns where the earlier content was kept, if it was."""
         kept = None
         if self.path.exists():
             if self.text == self._saved.text:
                 return None
             kept = back_up(self.path) if backup else None
-        write_atomically(self.path, self._saved.encode(self.text))
+        write_atomically(self.path, self._saved.encode(self.text), private=private)
         return kept
 
     def _root(self) -> jsonc.Node:

@@ -20,7 +20,7 @@ from toolscore.manifest.settings import IDENTIFYING, KINDS, RESTARTING, OAuthSet
 from toolscore.manifest.variables import Unresolved, Variables
 from toolscore.protocol.headers import is_header_name
 
-_EXPANDED = ("command", "args", "url", "headers", "python", "interpreter", "options", "cwd", "env")
+_EXPANDED = ("command", "args", "url", "headers", "python", "interpreter", "options", "cwd")
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Entry:
     folder: Path
     fingerprint: str = ""  # of the entry as written, so it is the same on every machine and holds no secret
     files: frozenset[Path] = frozenset()  # a change to one of these may change the entry
+    from_shell: frozenset[str] = frozenset()  # the variables that it cannot do without
     redact: Redactor = field(default_factory=Redactor)
 
     @property
@@ -60,8 +61,12 @@ def resolve(
     variables = Variables(folder, os.environ, read_secret)
     from_file = _read_env_file(written.env_file, variables, complaints) if written.env_file else {}
     variables = replace(variables, environment={**os.environ, **from_file})
+    own = _expand(written.env, ("env",), variables, complaints)
+    # Entries for proxies such as mcp-remote name a variable in "args" and set it in "env".
+    variables = replace(variables, environment={**variables.environment, **own})
     values = {key: _expand(getattr(written, key), (key,), variables, complaints) for key in _EXPANDED}
-    values["env"] = {**from_file, **values["env"]}
+    values.update({key: values[key].strip() for key in KINDS if values[key]})  # as pasted
+    values["env"] = {**from_file, **own}
     if written.oauth:
         values["oauth"] = OAuthSettings.model_validate(
             _expand(written.oauth.model_dump(by_alias=True), ("oauth",), variables, complaints)
@@ -83,6 +88,7 @@ def resolve(
         folder,
         _digest(identity)[:16],
         frozenset(variables.files),
+        frozenset(variables.required - from_file.keys() - {key for key in own if "${" not in written.env[key]}),
         Redactor(secrets),
     )
 

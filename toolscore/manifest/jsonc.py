@@ -137,6 +137,10 @@ class _Parser:
             hint = f"Write {word.lower().replace('none', 'null')}."
         elif word in "'\u2018\u2019\u201c\u201d\u201e":
             hint = 'Use straight double quotes (").'
+        elif word == "`":
+            hint = "Remove the ``` lines that came with the pasted example."
+        elif word in ("NaN", "Infinity", "undefined"):
+            hint = "JSON has no such value: write a number, or leave the key out."
         elif word == ",":
             hint = "Remove the extra comma."
         else:

@@ -7,16 +7,14 @@ from pathlib import Path
 
 from toolscore.manifest import dialects
 from toolscore.manifest.checking import Complaint, check_kind, likely_meant, validate
-from toolscore.manifest.dialects import Written
 from toolscore.manifest.document import Document, read_document
 from toolscore.manifest.entries import Entry, resolve
 from toolscore.manifest.errors import ManifestError, Problem
 from toolscore.manifest.settings import GatewaySettings, ServerSettings, server_prefix
 from toolscore.manifest.sources import Sources
+from toolscore.manifest.translation import Written
 
 _UNSUPPORTED = ("agents", "sandbox")  # ignoring these would leave callers less confined than was asked
-# Files that hold all of a client's settings, which are its own business.
-_OTHERS_SETTINGS = ("settings.json", ".claude.json", "claude_desktop_config.json", "config.yaml")
 _OUR_TOP_LEVEL = {"mcpServers", "$schema", "//", *GatewaySettings.keys(), *_UNSUPPORTED}
 
 
@@ -77,7 +75,7 @@ def _read_top_level(document: Document, manifest: Manifest) -> None:
     if not data.keys() & set(dialects.SECTIONS):
         if misspelt := dialects.misspelt_section(document):
             mistakes.append(misspelt)
-    elif "mcpServers" in data and Path(document.name).name not in _OTHERS_SETTINGS:
+    elif not dialects.is_another_clients(document):  # whose other settings are its own business
         unsupported = "This version of ToolScore does not support this key."
         mistakes += [((key,), unsupported) for key in _UNSUPPORTED if isinstance(data.get(key), dict)]
         for key in sorted(data.keys() - _OUR_TOP_LEVEL - set(dialects.SECTIONS)):
@@ -92,11 +90,9 @@ def _read_top_level(document: Document, manifest: Manifest) -> None:
 
 
 def _reason_to_skip(written: Written) -> str | None:
-    if dialects.points_at_toolscore(written.name, written.data):
-        return "Skipped: it points at ToolScore itself."
     if written.project and not Path.cwd().is_relative_to(written.project):
         return "Skipped: it belongs to another project. Launch from that folder, or use `toolscore import`."
-    return dialects.reason_not_runnable(written)
+    return dialects.reason_to_skip(written)
 
 
 def check_server(written: Written) -> tuple[ServerSettings | None, list[Complaint]]:

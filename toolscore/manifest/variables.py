@@ -21,12 +21,13 @@ class Unresolved(Exception):
 
 @dataclass
 class Variables:
-    """One server's view of the variables. It notes the secrets and files that it has used."""
+    """One server's view of the variables. It notes the secrets, variables and files that it has used."""
 
     folder: Path
     environment: Mapping[str, str]
     read_secret: Callable[[str], str | None]
     secrets: set[str] = field(default_factory=set)
+    required: set[str] = field(default_factory=set)
     files: set[Path] = field(default_factory=set)
 
     def expand(self, text: str) -> str:
@@ -58,6 +59,8 @@ class Variables:
                 f"The variable {name} is not set.{did_you_mean(name, self.environment)} "
                 f'Export it, put it in an "envFile", or give it a default: ${{{name}:-value}}.'
             )
+        if default is None:
+            self.required.add(name)
         if names_a_secret(name):
             self.secrets.add(value)
         return value

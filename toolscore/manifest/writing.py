@@ -4,13 +4,14 @@ from typing import Any
 
 from toolscore.kit.errors import Failure, UsageError
 from toolscore.kit.text import did_you_mean
-from toolscore.manifest.dialects import Written, find_servers, points_at_toolscore
+from toolscore.manifest.dialects import find_servers, points_at_toolscore
 from toolscore.manifest.document import Document
 from toolscore.manifest.editing import JsonFile
 from toolscore.manifest.entries import is_http_url
 from toolscore.manifest.errors import Problem
 from toolscore.manifest.loading import check_server
 from toolscore.manifest.settings import server_prefix
+from toolscore.manifest.translation import Written
 
 
 def servers_in(file: JsonFile) -> list[Written]:

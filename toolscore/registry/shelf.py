@@ -47,7 +47,7 @@ class Shelf:
         self.server = server
         self.offer = server.listing.offer or Offer("")
         self.built_from = (server.listing.offer, server.entry.settings, longest_name)
-        self.warnings: list[str] = []
+        self.misfits: list[str] = []  # where the manifest and the offer disagree
         self.tools: dict[str, Tool] = {}  # by their names on /mcp/<server>, as are the prompts
         wanted = self._wanted_tools()
         for own_name, name in exposed_names(server.name, list(wanted), longest_name).items():
@@ -58,11 +58,18 @@ class Shelf:
             for own_name, name in exposed_names(server.name, list(prompts), longest_name).items()
         }
 
+    @property
+    def warnings(self) -> list[str]:
+        withheld = [
+            f'the tool "{name}" is withheld: {each.withheld}.' for name, each in self.tools.items() if each.withheld
+        ]
+        return self.misfits + withheld
+
     def _wanted_tools(self) -> dict[str, JsonObject]:
         settings = self.server.entry.settings
         offered = {each["name"]: each for each in self.offer.tools if isinstance(each.get("name"), str)}
         if self.server.listing.offer:
-            self.warnings += [
+            self.misfits += [
                 f'the manifest names a tool "{name}", which it does not have.{did_you_mean(name, offered)}'
                 for name in (*settings.tools, *(settings.only_tools or ()))
                 if name not in offered
@@ -74,7 +81,7 @@ class Shelf:
                 continue
             other = settings.tools.get(name := changes.name or original, _AS_OFFERED)
             if name != original and name in offered and not (other.disabled or other.name):
-                self.warnings.append(f'"{original}" is not renamed: it has a tool "{name}" already.')
+                self.misfits.append(f'"{original}" is not renamed: it has a tool "{name}" already.')
                 name = original
             wanted[name] = definition
         return wanted
@@ -92,7 +99,6 @@ class Shelf:
             tool.mirrors = find_mirrors(definition["inputSchema"])
         except (Unusable, RecursionError) as error:
             tool.withheld = str(error) if isinstance(error, Unusable) else "its schema nests too deeply"
-            self.warnings.append(f'the tool "{own_name}" is withheld: {tool.withheld}.')
         _drop_unusable_parts(tool)
         return tool
 

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import time
-from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 import httpx2
@@ -53,6 +52,7 @@ class OAuthLogin:
         self._entry = entry
         self._secrets = secrets
         self._url = entry.settings.url or ""
+        self._scopes_name = f"{secret_prefix(self._url)}scopes"
         self._auth: oauth.UserAuth | None = None
         self._token: tuple[str, float] | None = None
 
@@ -67,18 +67,30 @@ class OAuthLogin:
             raise NotSent(f"needs a new token, and its authorization server gave none: {error}.") from None
         except oauth.OAuthError:
             self._token = None
+            if challenge and challenge.insufficient_scope and challenge.scopes:  # for the next login to ask for
+                earlier = await asyncio.to_thread(self._secrets.get, self._scopes_name)
+                scopes = " ".join(dict.fromkeys([*(earlier or "").split(), *challenge.scopes]))
+                await asyncio.to_thread(self._secrets.swap, self._scopes_name, earlier, scopes)
             return None
         self._token = token, time.monotonic() + TOKEN_TRUSTED_SECONDS
         return token
 
-    async def authorize(
-        self, rejection: httpx2.Response | None, open_url: Callable[[str], Awaitable[object]] | None
-    ) -> None:
-        challenge = oauth.Challenge.from_response(rejection, self._url) if rejection else None
-        await oauth.authorize_in_browser(await self._user(), challenge, open_url=open_url)
+    async def log_in(self) -> None:
+        # The server's refusal says where its metadata is, and which scopes it wants.
+        probe = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
+        headers = {**self._entry.settings.headers, "accept": "application/json, text/event-stream"}
+        async with self._http_client() as http, http.stream("POST", self._url, json=probe, headers=headers) as refusal:
+            challenge = oauth.Challenge.from_response(refusal, self._url)
+        if challenge and (wanted := await asyncio.to_thread(self._secrets.get, self._scopes_name)):
+            scopes = dict.fromkeys([*challenge.scopes, *wanted.split()])
+            challenge = oauth.Challenge(server_url=self._url, params={**challenge.params, "scope": " ".join(scopes)})
+        await oauth.authorize_in_browser(await self._user(), challenge)
 
     async def log_out(self) -> None:
         await (await self._user()).delete_tokens()
+        for name in self._secrets.list():
+            if name.startswith(secret_prefix(self._url)):
+                self._secrets.remove(name)
 
     async def _user(self) -> oauth.UserAuth:
         if self._auth is None:
@@ -101,14 +113,16 @@ class OAuthLogin:
             self._auth = auth
         return self._auth
 
+    def _http_client(self) -> httpx2.AsyncClient:
+        return httpx2.AsyncClient(trust_env=not is_loopback(httpx2.URL(self._url).host), timeout=30)
+
     def _build(self, settings: oauth.ServerSettings) -> oauth.UserAuth:
-        is_local = is_loopback(httpx2.URL(self._url).host)
         app = oauth.OAuthApp(
             "ToolScore",
             store=SecretStore(self._secrets, self._url),
             authorization_handler=_never,
             server_settings={self._url: settings},
-            http_client_factory=(lambda: httpx2.AsyncClient(trust_env=False)) if is_local else None,
+            http_client_factory=self._http_client,
         )
         return app.auth(self._url, user_id="toolscore")
 

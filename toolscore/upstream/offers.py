@@ -8,9 +8,9 @@ from pathlib import Path
 import msgspec
 
 from toolscore.kit.files import write_atomically
-from toolscore.manifest.dialects import map_text
 from toolscore.manifest.entries import Entry
 from toolscore.manifest.lock import Offer
+from toolscore.manifest.translation import map_text
 from toolscore.protocol.calling.client import Client, relayed_extensions
 from toolscore.protocol.calling.lists import read_list
 from toolscore.protocol.calling.transport import ServerFault

@@ -1,0 +1,64 @@
+"""`toolscore doctor`."""
+
+from tests.support.site import SERVERS, puppet
+
+FAULTY = {
+    "fine": {"a": {"type": "string"}},
+    "dangling": {"a": {"$ref": "#/gone"}},
+    "bracketed": {"filter[name]": {"type": "string"}},
+    "nullable": {"a": {"type": ["string", "null"]}},
+    "untyped": {"a": {}},
+    "constant": {"a": {"const": 1}},
+    "formatted": {"a": {"type": "string", "format": "colour"}},
+    "itemless": {"a": {"type": "array"}},
+}
+
+
+def test_a_healthy_manifest_passes(site):
+    site.write("mine.py", "from toolscore import tool\n@tool\ndef hello(name: str | None, anything): ...\n")
+    site.manifest({"p": puppet(), "mine": {"python": "mine.py"}})
+    assert site.run("doctor").stdout.endswith("0 errors, 0 warnings.\n")
+
+
+def test_every_kind_of_trouble_is_found_in_one_run_each_with_its_fix(site):
+    definitions = [
+        {"name": name, "inputSchema": {"type": "object", "properties": each}} for name, each in FAULTY.items()
+    ]
+    definitions += [{"name": "either", "inputSchema": {"type": "object", "anyOf": [{"required": ["a"]}]}}]
+    definitions += [{"name": f"t{number}", "description": "x" * (897 + number)} for number in range(129)]
+    servers = {
+        "odd": puppet("--tools", site.write("tools.json", definitions)),
+        "absent": {"command": "no-such-program"},
+        "dying": puppet("--exit-if", "tools.json"),
+        "down": {"url": "http://127.0.0.1:1/mcp"},
+        "mine": {"python": str(SERVERS / "decorated.py")},
+    }
+    site.manifest({**servers, "unset": {"command": "x", "env": {"A": "${NOT_SET}"}}})
+    found = {}
+    for each in site.json("doctor", status=2):
+        if each["level"] != "ok":
+            found[each["subject"]] = found.get(each["subject"], "") + f"{each['level']} {each['text']} {each['fix']}\n"
+    expected = {
+        "manifest": ("error", "NOT_SET", "Export it"),
+        "absent": ("error", "no-such-program", "Install it"),
+        "dying": ("error", "cannot open the database", "toolscore logs dying"),
+        "down": ("error", "cannot be reached"),
+        "odd_dangling": ("error", "withheld", '{"dangling": {"disabled": true}}'),
+        "odd_either": ("error", "anyOf", "Anthropic"),
+        "odd_bracketed": ("error", "filter[name]"),
+        "odd_nullable": ("warning", "AutoGen", "a list of types"),
+        "odd_untyped": ("warning", "has no type"),
+        "odd_constant": ("warning", "bare const"),
+        "odd_formatted": ("warning", "colour"),
+        "odd_itemless": ("warning", "mended"),
+        "odd_t128": ("warning", "1,025 characters", '"description"'),
+        "tools": ("warning", "128", "onlyTools"),
+    }
+    for subject, words in expected.items():
+        assert all(each in found[subject] for each in words), found[subject]
+    assert "odd_fine" not in found
+    assert "characters" not in found["odd_t127"]
+    assert {name for name in found if name.startswith("mine")} == {"mine_depth", "mine_awkward_names"}
+
+    site.manifest({"absent": servers["absent"]})
+    assert "1 error" in site.run("doctor", status=1).stdout

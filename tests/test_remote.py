@@ -1,0 +1,136 @@
+"""Remote servers that restart, move, refuse and want a login."""
+
+import json
+import sys
+
+import pytest
+
+from tests.support.authority import Authority
+from tests.support.site import eventually, puppet
+from tests.support.wire import RpcFailure, text_of
+
+BROWSER = "import sys, urllib.request as web; web.build_opener(web.ProxyHandler({})).open(sys.argv[1]).read()"
+
+
+def test_a_forgotten_session_is_renewed_once_for_all_calls_with_its_subscriptions(site):
+    journal = site.journal()
+    site.manifest({"web": {"url": site.remote_puppet("--journal", journal).url, "headers": {"X-Key": "k"}}})
+    client = site.launch().connect()
+    client.listen("puppet://one")
+    client.call("web_forget")
+    calls = [client.start_call("web_echo", n=number) for number in range(10)]
+    assert [json.loads(text_of(client.result_of(call))) for call in calls] == [{"n": n} for n in range(10)]
+    assert len(journal.received("initialize")) == 2
+    assert {event["headers"]["x-key"] for event in journal.events("headers")} == {"k"}
+    client.call("web_touch", uri="puppet://one")
+    client.expect("notifications/resources/updated")
+
+
+@pytest.mark.parametrize("era", ["handshake", "stateless"])
+def test_a_server_that_is_down_is_reported_and_comes_back_by_itself(site, era):
+    journal = site.journal()
+    server = site.remote_puppet("--era", era, "--journal", journal)
+    site.manifest({"web": {"url": f"{server.url}?key=hidden"}, "local": puppet()})
+    gateway = site.launch()
+    client = gateway.connect()
+    client.listen("puppet://one")
+    running = client.start_call("web_block", until="never")
+    journal.await_call("block")
+    server.stop()
+    assert client.result_of(running)["isError"]
+    message = client.failure("web_echo")
+    assert "cannot be reached" in message
+    assert "hidden" not in message
+    assert client.value("local_echo") == {}
+
+    site.remote_puppet("--era", era, "--journal", journal, port=server.port)
+    assert gateway.await_state("web", "running")["eras"] == [era]
+    client.call("web_touch", uri="puppet://one")
+    client.expect("notifications/resources/updated")
+    assert [each["params"]["name"] for each in journal.received("tools/call")] == ["block", "touch"]
+
+
+def test_a_redirect_on_the_same_host_is_followed_and_a_web_page_is_named_as_one(site):
+    page = site.start([sys.executable, "-u", "-m", "http.server", 0, "--bind", "127.0.0.1"]).says(r"port (\d+)")[1]
+    moved = site.remote_puppet().url.replace("/mcp", "/moved")
+    site.manifest({"moved": {"url": moved}, "page": {"url": f"http://127.0.0.1:{page}/"}})
+    done = site.run("tools")
+    assert "moved_echo" in done.stdout
+    assert "a web page, not MCP" in done.stderr
+
+
+@pytest.fixture
+def authority(site):
+    browser = site.write("browser", f"#!{sys.executable}\n{BROWSER}")
+    browser.chmod(0o755)
+    site.env["BROWSER"] = str(browser)
+    with Authority(site.write("tokens", "")) as running:
+        running.resource = site.remote_puppet("--tokens", running.token_file, "--issuer", running.url).url
+        site.manifest({"web": {"url": running.resource}})
+        yield running
+
+
+def test_a_login_is_kept_secret_used_at_once_refreshed_once_and_seen_to_lapse(site, authority):
+    gateway = site.launch()
+    client = gateway.connect()
+    assert "toolscore login web" in gateway.await_state("web", "needs login")["error"]
+
+    site.run("login", "web")
+    client.expect("notifications/tools/list_changed")
+    assert client.value("web_echo") == {}
+    assert [each["name"] for each in site.json("secrets", "list") if each["name"].startswith("oauth/")]
+    stored = b"".join(path.read_bytes() for path in site.home.rglob("*") if path.is_file())
+    assert not [token for token in authority.issued if token.encode() in stored]
+
+    authority.expire_access_tokens()
+    calls = [client.start_call("web_echo") for _ in range(10)]
+    assert [text_of(client.result_of(call)) for call in calls] == ["{}"] * 10
+    assert authority.grants == ["authorization_code", "refresh_token"]
+
+    gateway.stop()
+    assert site.run("call", "web_echo").stdout == "{}\n"
+
+    gateway = site.launch()
+    authority.expire_access_tokens()
+    authority.refresh_tokens.clear()
+    assert "toolscore login web" in gateway.connect().failure("web_echo")
+    gateway.await_state("web", "needs login")
+    site.run("login", "web")
+    eventually(lambda: not gateway.connect().call("web_echo").get("isError"))
+
+
+def test_a_token_is_never_sent_to_another_address_and_logging_out_deletes_it(site, authority):
+    site.run("login", "web")
+    journal = site.journal()
+    site.write("other.json", {"mcpServers": {"web": {"url": site.remote_puppet("--journal", journal).url}}})
+    site.run("call", "web_echo", "-c", "other.json")
+    assert not [event for event in journal.events("headers") if "authorization" in event["headers"]]
+    site.run("login", "web", "--logout")
+    assert site.json("secrets", "list") == []
+    assert not authority.refresh_tokens
+
+
+def test_a_login_that_is_declined_or_needs_a_client_id_says_so(site, authority):
+    authority.declines = True
+    assert "failed" in site.run("login", "web", status=1).stderr
+    authority.declines, authority.registers = False, False
+    site.run("login", "web", "--logout")
+    assert "clientId" in site.run("login", "web", status=1).stderr
+    site.manifest(
+        {"web": {"url": authority.resource, "oauth": {"clientId": "known", "scopes": ["read"]}}, "p": puppet()}
+    )
+    site.run("login", "web")
+    assert (authority.last_request["client_id"], authority.last_request["scope"]) == ("known", "read")
+    assert site.run("call", "web_echo").stdout == "{}\n"
+    assert '"url"' in site.run("login", "p", status=2).stderr
+
+
+def test_a_refused_key_is_reported_and_the_callers_key_is_never_passed_on(site):
+    journal = site.journal()
+    url = site.remote_puppet("--tokens", site.write("tokens", "right"), "--journal", journal).url
+    site.manifest({name: {"url": url, "headers": {"Authorization": f"Bearer {name}"}} for name in ("right", "wrong")})
+    client = site.launch().connect()
+    assert client.value("right_echo") == {}
+    with pytest.raises(RpcFailure, match='Check the key in its "headers"'):
+        client.call("wrong_echo")
+    assert {event["headers"]["authorization"] for event in journal.events("headers")} == {"Bearer right"}

@@ -1,0 +1,122 @@
+"""`connect`."""
+
+import json
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from toolscore.cli.importing import Ledger
+from toolscore.cli.launching import own_command
+from toolscore.cli.options import Manifests, editing, remote_url, sources_of, starting_text
+from toolscore.cli.output import say, warn
+from toolscore.kit.errors import UsageError
+from toolscore.kit.files import write_atomically
+from toolscore.manifest.clients import Client, client_named, known_clients
+from toolscore.manifest.editing import JsonFile
+from toolscore.manifest.sources import MANIFEST_NAME, PACKAGED, Sources
+from toolscore.store.home import SECRET_KEY, Home
+
+COMPACT_SERVER = "registry"
+_ALWAYS_SET = {"HOME", "USER", "LOGNAME", "USERPROFILE", "APPDATA", "LOCALAPPDATA", "PATH"}
+
+
+def connect(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[CLIENT]", help="Such as claude-desktop, claude-code, cursor or vscode.")
+    ] = None,
+    manifests: Manifests = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Also remove the client's entries that the manifest now has.")
+    ] = False,
+    compact: Annotated[bool, typer.Option("--compact", help=f"Connect /mcp/{COMPACT_SERVER}, not every tool.")] = False,
+) -> None:
+    """Write ToolScore into a client's configuration, or print what to paste there."""
+    client, home = client_named(name) if name else None, Home.locate()
+    if replace and not (client and client.is_writable):
+        writable = ", ".join(each.name for each in known_clients() if each.is_writable)
+        raise UsageError(f"--replace works for {writable}. Elsewhere, remove the imported entries by hand.")
+    sources = sources_of(manifests, home)
+    if sources.manifests == (PACKAGED,):  # the client must name a file, for later edits to reach it
+        write_atomically(home.folder() / MANIFEST_NAME, starting_text().encode())
+        sources = sources_of(None, home)
+    _check(sources, home, compact=compact)
+    command, *arguments = own_command()
+    arguments += ["launch", "--stdio", *sources.arguments]
+    entry = {
+        "command": command,
+        "args": arguments + (["--server", COMPACT_SERVER] if compact else []),
+        "env": {"PATH": _shell_path(), "TOOLSCORE_HOME": str(home.path)},
+    }
+    if client is None:
+        warn(f"Name a client to have it set up: {', '.join(each.name for each in known_clients())}.")
+        warn("Most others take this:")
+        say(json.dumps({"mcpServers": {"toolscore": entry}}, indent=2))
+    elif client.is_writable:
+        _write(client, entry, sources, replace=replace)
+    else:
+        warn(f"Paste this into {next(iter(client.files()), client.user_files[0])}:")
+        say(client.snippet(entry))
+
+
+def _shell_path() -> str:
+    """Desktop programs lack it. Relative folders would mean something else to them."""
+    folders = os.environ.get("PATH", os.defpath).split(os.pathsep)
+    return os.pathsep.join(folder for folder in folders if Path(folder).is_absolute())
+
+
+def _check(sources: Sources, home: Home, *, compact: bool) -> None:
+    from toolscore.manifest.loading import load
+    from toolscore.store.store import Store
+
+    with Store(home) as store:
+        manifest = load(sources, store.secrets.get).checked()
+    if needed := sorted({name for entry in manifest.servers.values() for name in entry.from_shell} - _ALWAYS_SET):
+        warn(
+            f"The manifest needs {', '.join(needed)} from your shell, which a desktop program will not have. "
+            'Put each in an "envFile", or store it with `toolscore secrets set`.'
+        )
+    if os.environ.get(SECRET_KEY) or remote_url():
+        warn(f'{SECRET_KEY} and TOOLSCORE_URL are not written to the client. If it needs one, add it to its "env".')
+    if compact and COMPACT_SERVER not in manifest.servers:
+        warn(f'The manifest has no server named "{COMPACT_SERVER}", so the client cannot connect until it has one.')
+
+
+def _write(client: Client, entry: dict[str, Any], sources: Sources, *, replace: bool) -> None:
+    target = client.user_files[0]
+    with editing(target) as main_file:
+        # Everything is read before anything is written, so that one broken file changes nothing.
+        others = [JsonFile(path) for path in client.files() if replace and path != target]
+        removed = {file.path: _remove_imported(file, sources) for file in (main_file, *others) if replace}
+        earlier = main_file.data.get(client.section)
+        earlier = earlier.get("toolscore") if isinstance(earlier, dict) else None
+        if isinstance(earlier, dict) and isinstance(earlier.get("env"), dict):
+            entry = {**entry, "env": {**earlier["env"], **entry["env"]}}  # what the user added there stays
+        if earlier != client.spell(entry):
+            main_file.set((client.section, "toolscore"), client.spell(entry))
+        for file in (main_file, *others):
+            if backup := file.save(backup=True):
+                say(f"The earlier {file.path.name} is kept as {backup}.")
+            if removed.get(file.path):
+                say(f"Removed from {file.path}: {', '.join(removed[file.path])}.")
+    say(f"ToolScore is in {target}. Restart {client.title} to use it.")
+
+
+def _remove_imported(file: JsonFile, sources: Sources) -> list[str]:
+    from toolscore.manifest.importing import find_candidates
+    from toolscore.manifest.writing import servers_in
+
+    removed: dict[tuple[str | int, ...], str] = {}
+    for path in sources.manifests:
+        if not file.path.exists() or path == file.path or path.suffix not in (".json", ".jsonc"):
+            continue
+        manifest, ledger = JsonFile(path), Ledger(path)
+        enabled = {each.name for each in servers_in(manifest) if not each.data.get("disabled")}
+        for candidate in find_candidates(file.path, path.parent).candidates:
+            name = ledger.counterpart(candidate, manifest)
+            if name in enabled or (name and candidate.settings.disabled):
+                removed[candidate.key] = candidate.name
+    for key in removed:
+        file.remove(key)
+    return list(removed.values())

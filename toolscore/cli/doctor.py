@@ -1,0 +1,92 @@
+"""`doctor`."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
+
+import typer
+
+from toolscore.cli.options import AsJson, Manifests, run, sources_of
+from toolscore.cli.output import hush_servers, print_json, say
+from toolscore.kit.errors import UsageError
+from toolscore.kit.text import count
+from toolscore.store.home import Home
+
+if TYPE_CHECKING:
+    from toolscore.app.survey import Survey
+
+OK, WARNING, ERROR = "ok", "warning", "error"
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: str
+    subject: str
+    text: str
+    fix: str | None = None  # where the text does not already say
+
+
+def doctor(manifests: Manifests = None, as_json: AsJson = False) -> None:
+    """Check the manifest, start each server, and look for tools that models or clients would refuse."""
+    from toolscore.app.survey import survey
+    from toolscore.manifest.loading import load
+    from toolscore.manifest.lock import differences, read_lock
+    from toolscore.store.store import Store
+
+    hush_servers()
+    home = Home.locate()
+    sources = sources_of(manifests, home)
+    with Store(home) as store:
+        manifest = load(sources, store.secrets.get)
+        found = run(survey(sources, store, manifest))  # the servers without a mistake are checked all the same
+    mistakes = [str(problem) for problem in manifest.problems]
+    try:
+        locked = read_lock(sources.lock_path) if sources.lock_path else {}
+    except UsageError as error:
+        locked, mistakes = {}, [*mistakes, str(error)]
+    findings = [Finding(ERROR, "manifest", text) for text in mistakes] or [Finding(OK, "manifest", str(sources))]
+    findings += [Finding(WARNING, "manifest", str(note)) for note in manifest.notes]
+    findings += [*_about_servers(found), *_about_tools(found)]
+    if locked and (
+        changes := differences({name: locked[name] for name in found.offers if name in locked}, found.offers)
+    ):
+        findings.append(Finding(WARNING, "lock", f"is out of date ({'; '.join(changes[:3])})", "Run `toolscore sync`"))
+    errors = sum(each.level == ERROR for each in findings)
+    if as_json:
+        print_json([asdict(each) for each in findings])
+    else:
+        for each in findings:
+            text = f"{each.subject}: {each.text}" + (f".\nFix: {each.fix}." if each.fix else "")
+            say(f"{each.level:<8} " + text.replace("\n", "\n" + " " * 9))
+        say(f"\n{count(errors, 'error')}, {count(sum(each.level == WARNING for each in findings), 'warning')}.")
+    if errors:
+        raise typer.Exit(UsageError.exit_status if mistakes else 1)
+
+
+def _about_servers(found: "Survey") -> Iterator[Finding]:
+    for each in found.statuses:
+        name = each["name"]
+        if each["error"]:
+            has_remedy = each["state"] in ("failed", "needs login")
+            fix = None if has_remedy else f"Check its entry, and what `toolscore logs {name}` shows"
+            yield Finding(ERROR, name, each["error"].rstrip(".") if fix else each["error"], fix)
+        else:
+            yield Finding(OK, name, f"starts, and offers {count(each['tools'] or 0, 'tool')}")
+        shelf = found.shelves[name]
+        redact = shelf.server.entry.redact
+        yield from (Finding(ERROR, name, redact(problem)) for problem in shelf.server.listing.problems)
+        yield from (Finding(WARNING, name, warning) for warning in shelf.misfits)
+
+
+def _about_tools(found: "Survey") -> Iterator[Finding]:
+    from toolscore.registry.portability import MOST_TOOLS, objections
+
+    tools = [tool for shelf in found.shelves.values() for tool in shelf.tools.values()]
+    for tool in tools:
+        for each in objections(tool):
+            yield Finding(
+                ERROR if each.is_serious else WARNING, tool.name, tool.server.entry.redact(each.text), each.fix
+            )
+    if (total := sum(not tool.withheld for tool in tools)) > MOST_TOOLS:
+        text = f"there are {total:,}, and OpenAI's API takes {MOST_TOOLS} in one request"
+        yield Finding(WARNING, "tools", text, 'Connect clients to /mcp/<server>, or narrow servers with "onlyTools"')

@@ -1,0 +1,130 @@
+"""`import`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from toolscore.cli.options import Manifests, editing, manifest_to_edit, starting_text
+from toolscore.cli.output import indented, say, warn
+from toolscore.kit.errors import Failure, UsageError
+from toolscore.kit.files import write_atomically
+from toolscore.kit.redaction import names_a_secret
+from toolscore.kit.text import count
+from toolscore.manifest.clients import known_clients
+from toolscore.manifest.editing import JsonFile
+from toolscore.manifest.errors import ManifestError
+from toolscore.manifest.sources import Sources, absolute
+from toolscore.store.home import Home
+
+if TYPE_CHECKING:
+    from toolscore.manifest.importing import Candidate
+
+
+class Ledger:
+    """What was imported into a manifest, so that an entry is still recognised after it has been edited there."""
+
+    def __init__(self, manifest: Path) -> None:
+        self._path = Home.locate().folder("imports") / f"{Sources((manifest,)).identity}.json"
+        try:
+            self.names: dict[str, str] = json.loads(self._path.read_bytes())
+        except (OSError, ValueError):
+            self.names = {}
+
+    def counterpart(self, candidate: "Candidate", file: JsonFile) -> str | None:
+        """The name that this server has in the manifest, if it is there."""
+        from toolscore.manifest.importing import identity, servers_by_identity
+        from toolscore.manifest.writing import servers_in
+
+        if same := servers_by_identity(file).get(key := identity(candidate.settings)):
+            return same[0].name
+        return next((each.name for each in servers_in(file) if each.name == self.names.get(key)), None)
+
+    def save(self) -> None:
+        write_atomically(self._path, json.dumps(self.names).encode(), private=True)
+
+
+def import_servers(
+    source: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="One client's file. Default: every client on this machine.")
+    ] = None,
+    manifests: Manifests = None,
+) -> None:
+    """Merge other clients' servers into the manifest. Their own files are not changed."""
+    from toolscore.manifest.importing import find_candidates
+
+    path = manifest_to_edit(manifests)
+    files = {absolute(source): "imported"} if source else {each: c.name for c in known_clients() for each in c.files()}
+    if source and path in files:
+        raise UsageError(f"{path} is the manifest itself. Name the one to import into with -c.")
+    added: list[Candidate] = []
+    has_failed = False
+    with editing(path, starting_text()) as file:
+        ledger = Ledger(path)
+        for other, client in files.items():
+            try:
+                findings = find_candidates(other, path.parent)
+            except ManifestError as error:
+                if source:
+                    raise
+                warn(str(error))
+                has_failed = True
+                continue
+            if findings.candidates:
+                say(str(other))
+            added += [each for each in findings.candidates if _merge(each, client, file, ledger)]
+            for remark in (*findings.notes, *findings.problems):
+                warn(f"  {remark}")
+            has_failed = has_failed or bool(findings.problems)
+        if added:
+            file.save(private=not path.exists() and any(map(_holds_a_key, added)))
+        ledger.save()
+    _conclude(path, added, len(files))
+    if has_failed:
+        raise Failure("Not everything could be imported. Mend what is named above, and import again.")
+
+
+def _merge(candidate: "Candidate", client: str, file: JsonFile, ledger: Ledger) -> bool:
+    from toolscore.manifest.importing import free_name, identity, servers_by_identity
+
+    key = identity(candidate.settings)
+    if name := ledger.counterpart(candidate, file):
+        ours = servers_by_identity(file).get(key)
+        differing = [each for each, value in candidate.entry.items() if ours and ours[0].data.get(each) != value]
+        dropped = [each for each in differing if each in ("tools", "onlyTools", "disabled", "timeout", "oauth")]
+        remark = f"; its different {', '.join(dropped)} not carried over" if dropped else ""
+        say(f'  {candidate.name}: already there as "{name}"{remark}')
+        ledger.names[key] = name
+        return False
+    name = ledger.names[key] = free_name(file, candidate.name, client)
+    file.set(("mcpServers", name), candidate.entry)
+    say(f"  {candidate.name}: added" + ("" if name == candidate.name else f' as "{name}", since its name was taken'))
+    return True
+
+
+def _holds_a_key(candidate: "Candidate") -> bool:
+    values = {**candidate.settings.env, **candidate.settings.headers}
+    return any(names_a_secret(name) and value and "${" not in value for name, value in values.items())
+
+
+def _conclude(path: Path, added: "list[Candidate]", files: int) -> None:
+    from toolscore.manifest.loading import load
+    from toolscore.store.store import Store
+
+    if not added:
+        say(
+            "Nothing new to import."
+            if files
+            else "No client's configuration was found. Name one: `toolscore import FILE`."
+        )
+        return
+    say(f"Imported {count(len(added), 'server')} into {path}. Next: `toolscore doctor`, then `toolscore connect`.")
+    if exposed := [each.name for each in added if _holds_a_key(each)]:
+        warn(
+            f"Keys are now in that file as plain text ({', '.join(exposed)}). Before you commit or share it, "
+            "store each with `toolscore secrets set NAME` and write ${secret:NAME} in its place."
+        )
+    with Store(Home.locate()) as store:
+        if problems := load(Sources((path,)), store.secrets.get).problems:
+            warn(indented("\n".join(["Before it can be launched:", *map(str, problems)])))

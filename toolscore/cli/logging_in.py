@@ -1,0 +1,58 @@
+"""`login`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from toolscore.cli.options import Manifests, open_store, run, sources_of
+from toolscore.cli.output import say
+from toolscore.kit.errors import Failure, UsageError
+from toolscore.kit.text import did_you_mean
+
+if TYPE_CHECKING:
+    from toolscore.manifest.entries import Entry
+    from toolscore.store.secrets import Secrets
+
+
+def login(
+    server: Annotated[str, typer.Argument(help="A remote server's name in the manifest.")],
+    manifests: Manifests = None,
+    logout: Annotated[bool, typer.Option("--logout", help="Revoke and delete its tokens instead.")] = False,
+) -> None:
+    """Log in to a remote server with OAuth. The tokens are kept as secrets, and refreshed."""
+    from toolscore.manifest.loading import load
+
+    with open_store() as store:
+        servers = load(sources_of(manifests, store.home), store.secrets.get).checked().servers
+        if (entry := servers.get(server)) is None:
+            raise Failure(f'There is no server named "{server}".{did_you_mean(server, servers)}')
+        if entry.kind != "url" or entry.settings.disabled:
+            raise UsageError(f'Only an enabled server with a "url" has a login, and "{server}" is not one.')
+        if any(name.lower() == "authorization" for name in entry.settings.headers):
+            raise UsageError(f'"{server}" has an Authorization header in the manifest. Remove it to use a login.')
+        run(_log_in_or_out(entry, store.secrets, logout=logout))
+        store.secrets.announce()
+    say(f"Logged out of {server}." if logout else f"Logged in to {server}.")
+
+
+async def _log_in_or_out(entry: "Entry", secrets: "Secrets", *, logout: bool) -> None:
+    import httpx2
+    from mcp.client import oauth
+
+    from toolscore.upstream.oauth import OAuthLogin
+
+    account = OAuthLogin(entry, secrets)
+    try:
+        await (account.log_out() if logout else account.log_in())
+    except oauth.PreRegistrationRequiredError as error:
+        raise Failure(
+            f"{error.issuer} does not register clients by itself. Register one there, with the redirect URI "
+            'http://localhost:PORT/callback, and give the server "oauth": {"clientId": "...", "callbackPort": PORT}.'
+        ) from None
+    except oauth.OAuthError as error:
+        detail = f" ({error.description})" if error.description else ""
+        raise Failure(
+            entry.redact(f"The login to {entry.name} failed: {error}{detail}. Nothing was changed.")
+        ) from None
+    except httpx2.HTTPError as error:
+        raise Failure(entry.redact(f"{entry.name} cannot be reached ({error}). Is it running?")) from None
