@@ -1,6 +1,8 @@
 """The command line."""
 
 import json
+import os
+import pty
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -25,7 +27,7 @@ def test_init_add_and_remove_build_a_manifest_that_launches(site):
 
     assert "already has" in site.run("add", "web", remote.url, status=1).stderr
     assert "same names" in site.run("add", "my tools", remote.url, status=1).stderr
-    assert "NAME -- COMMAND" in site.run("add", "lonely", status=2).stderr
+    assert "NAME -- COMMAND" in site.run("add", "lonely", "npx", "-y", "server", status=2).stderr
     assert "no file" in site.run("add", "absent.py", status=2).stderr
     assert 'Did you mean "web"' in site.run("remove", "webb", status=1).stderr
     site.run("remove", "web")
@@ -98,6 +100,7 @@ def test_call_takes_json_pairs_or_stdin_and_starts_only_what_it_needs(site):
 
 
 def test_commands_use_the_running_gateway_even_without_its_keys(site):
+    site.manifest({"not launched": puppet()})
     gateway = site.launch(DECORATED)
     pid = gateway.connect().value("decorated_about")["pid"]
     keyless = {"TOOLSCORE_KEY": None, "TOOLSCORE_ADMIN_TOKEN": None}
@@ -107,6 +110,17 @@ def test_commands_use_the_running_gateway_even_without_its_keys(site):
     assert [(each["state"], each["pids"]) for each in site.json("status", env=keyless)] == [("running", [pid])]
     assert gateway.url in site.run("status").stdout
     assert "no server named" in site.run("logs", "nobody", status=1).stderr
+
+
+def test_on_a_terminal_call_puts_the_tools_question_until_it_has_an_answer(site):
+    screen, terminal = pty.openpty()
+    os.write(screen, b"milk\ncoffee\n")
+    command = [*TOOLSCORE, "call", "decorated_interview", "-c", DECORATED]
+    done = subprocess.run(command, stdin=terminal, stderr=terminal, stdout=subprocess.PIPE, env=site.env, check=True)
+    assert done.stdout == b"coffee\n"
+    assert b"Tea or coffee?" in os.read(screen, 10_000)
+    os.close(screen)
+    os.close(terminal)
 
 
 def test_a_gateway_elsewhere_is_reached_by_its_url_and_keys(site):

@@ -42,7 +42,7 @@ async def test_tools_are_listed_and_called_and_their_processes_end_with_the_bloc
 
 
 async def test_a_mistake_in_the_manifest_is_raised_on_entering():
-    with pytest.raises(Exception, match='Did you mean "command"'):
+    with pytest.raises(ValueError, match='Did you mean "command"'):
         await Gateway({"mcpServers": {"p": {"comand": "x"}}}).__aenter__()
 
 

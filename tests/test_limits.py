@@ -170,6 +170,7 @@ def test_parked_calls_are_capped(gateway):
     repeat = {"name": "web_ask", "inputResponses": answers, "requestState": parked[0]["requestState"]}
     assert "decline" in text_of(client.request("tools/call", repeat))
     assert client.call("web_ask")["resultType"] == "input_required"
+    client.hang_up()
 
 
 def test_sessions_that_are_never_closed_make_room_for_new_ones(gateway):

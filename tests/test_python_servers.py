@@ -151,3 +151,66 @@ def test_a_tools_process_does_not_import_the_gateway(site):
     assert not {"mcp", "fastapi", "sqlalchemy", "uvicorn", "typer"} & set(
         site.launch("mine.py").connect().value("mine_modules")
     )
+
+
+def test_a_lock_does_not_hide_a_change_in_an_imported_module(site):
+    site.write("kinds.py", "from typing import Literal\nKind = Literal['a']")
+    site.write("mine.py", "import kinds, toolscore\n@toolscore.tool\ndef pick(kind: kinds.Kind): return kind")
+    site.manifest({"mine": {"python": "mine.py"}})
+    site.run("sync")
+    site.write("kinds.py", "from typing import Literal\nKind = Literal['a', 'bb']")
+    assert site.run("call", "mine_pick", "kind=bb", env={"TOOLSCORE_HOME": site.folder / "new"}).stdout == "bb\n"
+
+
+def test_a_decorator_that_hides_a_tool_is_pointed_out(site):
+    site.write(
+        "mine.py",
+        """
+        import functools
+        from toolscore import tool
+
+        def careless(function):
+            return lambda *args, **kwargs: function(*args, **kwargs)
+
+        @careless
+        @tool
+        def above(n: int): ...
+
+        @tool
+        @careless
+        def below(n: int): ...
+
+        @functools.cache
+        @tool
+        def careful(n: int): return n
+        """,
+    )
+    done = site.run("tools", "-c", "mine.py")
+    assert "mine_careful" in done.stdout
+    assert all(words in done.stderr for words in ("mine.py:7: above", "mine.py:11: below", "functools.wraps"))
+
+
+def test_results_that_json_cannot_carry_are_errors_or_labelled(site):
+    site.write(
+        "mine.py",
+        """
+        from toolscore import tool
+
+        @tool
+        def mean() -> list[float]: return [float("nan")]
+        @tool
+        def maybe() -> list[float | None]: return [float("nan")]
+        @tool
+        def forgot() -> str: ...
+        @tool
+        def opaque(): return {"a": object()}
+        @tool
+        def raw() -> bytes: return b"\\xff"
+        """,
+    )
+    client = site.launch("mine.py").connect(route="/mcp/mine")
+    assert "NaN" in client.failure("mean")
+    assert client.call("maybe")["structuredContent"] == {"result": [None]}
+    assert "is None" in client.failure("forgot")
+    assert "__str__" in client.failure("opaque")
+    assert client.call("raw")["content"][0]["resource"]["blob"] == "/w=="

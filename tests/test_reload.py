@@ -65,6 +65,15 @@ def test_a_broken_edit_leaves_the_last_good_state_serving(site):
     assert site.run("status").stderr == ""
 
 
+def test_a_gateway_launched_without_a_manifest_takes_up_the_first_one_made(site):
+    gateway = site.launch()
+    assert "-c" not in gateway.says("launch --stdio.*")[0]
+    client = gateway.connect()
+    site.run("add", "p", "--", puppet()["command"], *puppet()["args"])
+    client.expect(CHANGED)
+    assert site.json("status")[0]["pids"] == [client.value("p_whoami")["pid"]]
+
+
 def test_an_env_file_and_a_linked_manifest_are_watched_too(site):
     site.write(".env", "A=1")
     target = site.write("elsewhere/real.json", {"mcpServers": {"p": puppet(envFile=".env")}})

@@ -4,6 +4,7 @@ Flags set how it starts and stops; its tools set how it answers. With --journal 
 """
 
 import argparse
+import contextlib
 import itertools
 import json
 import os
@@ -430,18 +431,20 @@ class Handler(BaseHTTPRequestHandler):
 
     def stream(self, outbox):
         """False if the client hung up before the answer."""
-        try:
-            while True:
-                try:
-                    message = outbox.get(timeout=0.02)
-                except queue.Empty:
-                    self.wfile.write(b": still here\r\n\r\n")
-                    continue
+
+        def notice_hang_up():
+            with contextlib.suppress(OSError):
+                self.connection.recv(1)
+            outbox.put(None)
+
+        threading.Thread(target=notice_hang_up, daemon=True).start()
+        with contextlib.suppress(OSError):
+            self.wfile.write(b": a comment\r\n\r\n")
+            while (message := outbox.get()) is not None:
                 self.wfile.write(b"".join(b"data: %b\r\n" % line for line in encoded(message).splitlines()) + b"\r\n")
                 if isinstance(message, bytes) or "method" not in message:
                     return True
-        except OSError:
-            return False
+        return False
 
 
 note(started=time.time())

@@ -1,7 +1,7 @@
 """A running gateway's parts, and the order in which they start and stop."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
@@ -24,6 +24,12 @@ class Core:
     store: Store
     hub: Hub
     manifest: Manifest
+    on_new_sources: Callable[[Sources], None] = lambda _: None
+
+    def follow_sources(self) -> None:
+        if (sources := self.sources.current()) != self.sources:
+            self.sources = sources
+            self.on_new_sources(sources)
 
     def read(self) -> tuple[Manifest, dict[str, Offer]]:
         """This blocks. Whatever is wrong is in the manifest's `problems`."""

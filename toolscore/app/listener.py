@@ -95,7 +95,9 @@ async def listen(sources: Sources, home: Home, binding: Binding) -> AsyncIterato
             serving = asyncio.create_task(server.serve([listening]))
             gc.freeze()  # what start-up made lives for good, so collections need not visit it
             try:
-                with announced(home, sources, url, keys.local_key, keys.local_admin_token):
+                with announced(home, url, keys.local_key, keys.local_admin_token) as announce:
+                    announce(service.core.sources)
+                    service.core.on_new_sources = announce
                     yield Listener(service, url, stopping)
             finally:
                 stopping.set()

@@ -83,13 +83,14 @@ class Reloader:
         edited = any(before.get(path, stamp) != stamp for path, stamp in self._seen.items())
         if not edited and (self.problems or not any(server.listing.sources_changed for server in servers)):
             return
+        self._core.follow_sources()
         manifest, locked = await asyncio.to_thread(self._core.read)
         self._named = manifest.files | self._core.manifest.files
         self._seen = {**self._look(), **self._seen}
         if manifest.problems:
             if manifest.problems != self.problems:
                 report = "\n".join(map(str, manifest.problems))
-                logger.error("The edit was not applied; the last good manifest is still serving.\n%s", report)
+                logger.error("The edit was not applied; what was serving before still is.\n%s", report)
         else:
             for note in manifest.notes:
                 if note not in self._core.manifest.notes:
@@ -103,7 +104,7 @@ class Reloader:
     def _files(self) -> set[Path]:
         core = self._core
         imported = {Path(each) for server in core.hub.fleet.servers.values() for each in server.listing.sources}
-        own = [core.store.home.secrets_stamp, core.sources.lock_path, *core.sources.paths]
+        own = [core.store.home.secrets_stamp, core.sources.lock_path, *core.sources.paths, *core.sources.awaited]
         return self._named | imported | set(filter(None, own))
 
     def _look(self) -> Stamps:

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -36,13 +36,17 @@ class Running:
 
 
 @contextlib.contextmanager
-def announced(home: Home, sources: Sources, url: str, key: str, admin_token: str) -> Iterator[None]:
-    paths, started = [str(path) for path in sources.paths], psutil.Process().create_time()
-    record = Running(url, key, admin_token, sources.identity, paths, str(Path.cwd()), os.getpid(), started)
-    path = home.folder("run") / f"{record.pid}.json"
-    write_atomically(path, json.dumps(asdict(record)).encode(), private=True)
+def announced(home: Home, url: str, key: str, admin_token: str) -> Iterator[Callable[[Sources], None]]:
+    """Yields the function that says, then and later, what this gateway serves."""
+    path, started = home.folder("run") / f"{os.getpid()}.json", psutil.Process().create_time()
+
+    def announce(sources: Sources) -> None:
+        paths = [str(each) for each in sources.paths]
+        record = Running(url, key, admin_token, sources.identity, paths, str(Path.cwd()), os.getpid(), started)
+        write_atomically(path, json.dumps(asdict(record)).encode(), private=True)
+
     try:
-        yield
+        yield announce
     finally:
         path.unlink(missing_ok=True)
 

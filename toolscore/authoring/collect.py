@@ -1,13 +1,13 @@
 """Finding the marked functions and methods in modules and objects."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
 from toolscore.authoring.decorator import mark_of
-from toolscore.authoring.signature import DefinitionError, FunctionTool
+from toolscore.authoring.signature import USE_WRAPS, DefinitionError, FunctionTool, place_of, wrapped_without_trace
 
 
 @dataclass
@@ -25,10 +25,12 @@ class Toolbox:
             self.problems.append(str(error))
             return
         if (first := self.tools.setdefault(found.name, found)) is not found:
-            self.problems.append(
-                f"{found.place}: there is already a tool named {found.name}, from {first.place}. "
-                'Give one of them @tool(name="..."), or keep a single instance of their class.'
+            clash = (
+                "its class has several instances. Keep one at the top level, or serve their methods under other names"
+                if first.place == found.place
+                else f"the other is at {first.place}. Rename one"
             )
+            self.problems.append(f'{found.place}: two tools are named {found.name}: {clash}: @tool(name="...").')
 
     def add_object(self, holder: object) -> None:
         for name in _marked_methods(type(holder)):
@@ -44,14 +46,14 @@ class Toolbox:
                 return
             except Exception as error:
                 self.problems.append(
-                    f"{cls.__name__} has @tool methods, but {cls.__name__}() failed ({error}). "
+                    f"{place_of(methods[unbound[0]])}: this is a method, and {cls.__name__}() failed ({error}). "
                     f"Make an instance at the top level of the file: instance = {cls.__name__}(...)"
                 )
         for name in methods:
             if name not in unbound:
                 self.add(getattr(cls, name))
 
-    def add_modules(self, modules: Iterable[ModuleType]) -> None:
+    def add_modules(self, modules: list[ModuleType]) -> None:
         values = list({id(each): each for module in modules for each in _public_values(module)}.values())
         classes = [each for each in values if issubclass(type(each), type) and _marked_methods(each)]
         in_use = {type(each) for each in values}
@@ -61,6 +63,8 @@ class Toolbox:
                 in_use.add(type(getattr(inspect.unwrap(value), "__self__", None)))
             elif not issubclass(type(value), type | ModuleType):
                 self.add_object(value)
+        for module in modules:
+            self.problems += _hidden_by_decorators(module)
         for cls in classes:
             others = in_use | (set(classes) - {cls})
             if not any(cls in other.__mro__ for other in others):
@@ -69,6 +73,14 @@ class Toolbox:
 
 def _public_values(module: ModuleType) -> Iterator[Any]:
     return (value for name, value in list(vars(module).items()) if not name.startswith("__"))
+
+
+def _hidden_by_decorators(module: ModuleType) -> list[str]:
+    return [
+        f"{place_of(inner)}: {name} is not served, because a decorator above @tool hides it. {USE_WRAPS}."
+        for name, value in list(vars(module).items())
+        if (inner := wrapped_without_trace(value)) and inner.__name__ == name and mark_of(inner) and not mark_of(value)
+    ]
 
 
 def _marked_methods(cls: type) -> dict[str, Any]:

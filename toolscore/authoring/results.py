@@ -22,9 +22,16 @@ def jsonable(value: object) -> Any:
 
 
 def _foreign(value: object) -> object:
-    """Arrays and their scalars know how to become lists and numbers; anything else is shown as text."""
-    as_list = getattr(value, "tolist", None)
-    return as_list() if callable(as_list) else _valid_text(str(value))
+    """Arrays and their scalars know how to become lists and numbers; anything else is shown as its text."""
+    if callable(as_list := getattr(value, "tolist", None)):
+        return as_list()
+    if (text := str(value)) == object.__repr__(value):
+        raise _bad_result(f"is a {type(value).__name__}, which has neither a JSON form nor a __str__")
+    return _valid_text(text)
+
+
+def _bad_result(reason: str) -> ToolError:
+    return ToolError(f"The tool ran, but what it returned {reason}. This is a bug in the tool.")
 
 
 def _valid_text(text: str) -> str:
@@ -38,6 +45,7 @@ class ResultShape:
         self.schema: JsonObject | None = None
         self._adapter: TypeAdapter[Any] | None = None
         self._wrapped = False
+        self._promises_text = annotation is str
         if annotation in (inspect.Signature.empty, Any, None, type(None)) or _is_content(annotation):
             return
         try:
@@ -63,9 +71,11 @@ class ResultShape:
                 "content": [_block(data)],
                 "structuredContent": {"result": data} if self._wrapped else data,
             }
+        if value is None and self._promises_text:
+            raise _bad_result("is None, and its return annotation is str")
         if isinstance(value, list | tuple) and any(isinstance(each, Image) for each in value):
             return {"content": [_block(each) for each in value]}
-        if value is None or isinstance(value, str | Image):
+        if value is None or isinstance(value, str | bytes | Image):
             return {"content": [_block("Done." if value is None else value)]}
         data = jsonable(value)
         return {"content": [_block(data)], **({"structuredContent": data} if isinstance(data, dict) else {})}
@@ -77,11 +87,23 @@ class ResultShape:
         except ValidationError as error:
             first = error.errors()[0]
             where = "".join(f" at {part}" for part in first["loc"][-1:])
-            raise ToolError(
-                f"The tool ran, but what it returned does not match its return annotation{where}: "
-                f"{first['msg']}. This is a bug in the tool."
+            raise _bad_result(f"does not match its return annotation{where}: {first['msg']}") from None
+        data = adapter.dump_python(valid, mode="json", by_alias=True, fallback=_foreign)
+        if b"null" in (text := pydantic_core.to_json(data, inf_nan_mode="null")):
+            data = pydantic_core.from_json(text)
+            _refuse_lost_numbers(adapter, data)
+        return data
+
+
+def _refuse_lost_numbers(adapter: TypeAdapter[Any], data: object) -> None:
+    """JSON writes NaN and infinity as null, which a client refuses unless the schema allows it."""
+    try:
+        adapter.validate_python(data)
+    except ValidationError as error:
+        if any(each["type"] == "float_type" and each["input"] is None for each in error.errors()):
+            raise _bad_result(
+                "holds NaN or infinity, which JSON lacks; to send null, annotate `float | None`"
             ) from None
-        return adapter.dump_python(valid, mode="json", by_alias=True, fallback=_foreign)
 
 
 def _is_content(annotation: Any) -> bool:
@@ -99,6 +121,9 @@ def _mentions_image(annotation: Any) -> bool:
 
 
 def _block(value: object) -> JsonObject:
+    if isinstance(value, bytes):
+        blob = {"uri": "toolscore://result", "mimeType": "application/octet-stream"}
+        return {"type": "resource", "resource": {**blob, "blob": base64.b64encode(value).decode()}}
     if isinstance(value, Image):
         return {"type": "image", "data": base64.b64encode(value.data).decode(), "mimeType": value.mime_type}
     data = jsonable(value)

@@ -1,5 +1,6 @@
 """A marked function, read into a tool definition and a way to call it with JSON arguments."""
 
+import contextlib
 import functools
 import inspect
 import types
@@ -18,6 +19,7 @@ from toolscore.authoring.values import ToolError
 from toolscore.protocol import stamps
 from toolscore.protocol.messages import JsonObject
 
+USE_WRAPS = "Put @functools.wraps on the wrapper in that decorator"
 _EMPTY = inspect.Parameter.empty
 _UNSUPPORTED = (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation, TypeError)
 
@@ -31,6 +33,10 @@ class FunctionTool:
         self.function = function
         self.timeout = mark.timeout
         self._source = _innermost(function)
+        self.place = place_of(function)
+        if (inner := wrapped_without_trace(self._source)) and self._source.__code__.co_flags & inspect.CO_VARARGS:
+            reason = f"{inner.__name__} cannot be a tool, because a decorator hides its arguments. {USE_WRAPS}."
+            raise DefinitionError(f"{place_of(inner)}: {reason}")
         self.name: str = mark.name or getattr(function, "__name__", None) or self._source.__name__
         self.is_async = inspect.iscoroutinefunction(function)
         self._local_names = mark.local_names
@@ -53,11 +59,6 @@ class FunctionTool:
             "_meta": mark.timeout and {stamps.TIMEOUT: mark.timeout},
         }
         self.definition: JsonObject = {key: value for key, value in parts.items() if value}
-
-    @property
-    def place(self) -> str:
-        code = getattr(self._source, "__code__", None)
-        return f"{code.co_filename}:{code.co_firstlineno}" if code else repr(self._source)
 
     def bind(self, arguments: JsonObject, context: Context | None) -> Callable[[], Any]:
         try:
@@ -144,6 +145,22 @@ class FunctionTool:
 def _model(fields: dict[str, Any], config: pydantic.ConfigDict) -> tuple[pydantic.TypeAdapter[Any], JsonObject]:
     adapter = pydantic.TypeAdapter(pydantic.create_model("Arguments", __config__=config, **fields))
     return adapter, schema_of(adapter, "validation")
+
+
+def place_of(function: Any) -> str:
+    code = getattr(_innermost(function), "__code__", None)
+    return f"{code.co_filename}:{code.co_firstlineno}" if code else repr(function)
+
+
+def wrapped_without_trace(wrapper: object) -> types.FunctionType | None:
+    """The function inside a decorator's wrapper, where nothing but its closure shows that there is one."""
+    if type(wrapper) is not types.FunctionType or "<locals>" not in wrapper.__qualname__:
+        return None
+    for cell in wrapper.__closure__ or ():
+        with contextlib.suppress(ValueError):  # an empty cell
+            if type(cell.cell_contents) is types.FunctionType:
+                return cell.cell_contents
+    return None
 
 
 def _innermost(function: Any) -> Any:

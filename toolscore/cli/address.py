@@ -5,6 +5,7 @@ from pathlib import Path
 
 from toolscore.app.running import Running, find_gateway, running_gateways
 from toolscore.cli.options import remote_url, sources_of
+from toolscore.cli.output import warn
 from toolscore.manifest.sources import MANIFEST_NAME
 from toolscore.store.home import ADMIN_TOKEN, AGENT_KEY, Home
 
@@ -31,7 +32,10 @@ def find_address(manifests: list[Path] | None, home: Home) -> Address | None:
     record = find_gateway(home, sources_of(manifests, home))
     if record is None and not manifests:
         # After `toolscore launch my_tools.py`, a bare `toolscore tools` in that folder means that gateway.
-        launched_here = [each for each in running_gateways(home) if each.cwd == str(Path.cwd())]
-        if launched_here and not Path(MANIFEST_NAME).exists():
-            record = launched_here[-1]
+        has_manifest = Path(MANIFEST_NAME).exists()
+        for each in running_gateways(home):
+            if each.cwd == str(Path.cwd()) and (not has_manifest or any(path.endswith(".py") for path in each.paths)):
+                record = each
+        if record and has_manifest:
+            warn(f"Using the gateway that serves {', '.join(record.paths)}. For {MANIFEST_NAME}, name it with -c.")
     return address_of(record) if record else None

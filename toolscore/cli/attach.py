@@ -32,6 +32,8 @@ class Unreachable(Failure):
 
 
 async def attach(sources: Sources, home: Home, flags: list[str], server: str | None) -> None:
+    if sys.stdin.isatty():
+        print("Waiting for MCP messages on standard input. This command is for a client to run.", file=sys.stderr)
     streams, route = StandardStreams(), f"/mcp/{quote(server, safe='')}" if server else "/mcp"
     if configured := configured_address(home):
         await _converse(configured, route, streams)

@@ -29,7 +29,8 @@ def status(manifests: Manifests = None, as_json: AsJson = False) -> None:
     if as_json:
         print_json(statuses)
     else:
-        say(f"Serving at {url}/mcp" if url else "No gateway is running. Start one with `toolscore launch`.")
+        idle = "No gateway is running. `toolscore launch` starts one; `toolscore doctor` tries each server."
+        say(f"Serving at {url}/mcp" if url else idle)
         if statuses:
             say()
             print_servers(statuses)

@@ -99,10 +99,8 @@ async def _introduce(listener: "Listener", sources: Sources, home: Home, binding
     if statuses := server_statuses(hub):
         say(f"\nServing {count(sum(each['tools'] or 0 for each in statuses), 'tool')} from {sources}\n")
         print_servers(statuses)
-    elif sources.lock_path:
-        say(f"\nThere are no servers in {sources} yet. `toolscore add` puts one in, and it is served at once.")
     else:
-        say("\nThere is no manifest here. Make one with `toolscore add`, or run `toolscore launch FILE.py`.")
+        say("\nThere are no servers yet. `toolscore add` puts one in the manifest, and it is served at once.")
     if not binding.auth:
         key = "with no key"
     elif sys.stdout.isatty():

@@ -37,7 +37,8 @@ for command in (
     *(inspecting.status, inspecting.logs, tools.tools, tools.call),
     *(connecting.connect, doctor.doctor, logging_in.login),
 ):
-    app.command()(command)
+    # So that `add` can point out a forgotten `--` itself.
+    app.command(context_settings={"ignore_unknown_options": command is servers.add})(command)
 app.command("import")(importing.import_servers)
 app.add_typer(agents.app, name="agents")
 app.add_typer(secrets.app, name="secrets")

@@ -45,7 +45,10 @@ def _fill_in(params: JsonObject) -> Result:
         content = {}
         for name, schema in params.get("requestedSchema", {}).get("properties", {}).items():
             choices = f" ({' / '.join(map(str, schema['enum']))})" if "enum" in schema else ""
-            if text := _prompt(f"{schema.get('title', name)}{choices}"):
+            text = _prompt(label := f"{schema.get('title', name)}{choices}")
+            while choices and text not in map(str, schema["enum"]):
+                text = _prompt(f"Type one of the choices, or Ctrl-D to decline. {label}")
+            if text:
                 content[name] = value_from_text(text, schema)
     except EOFError:
         return {"action": "cancel"}

@@ -111,11 +111,11 @@ def _refuse(constant: str) -> None:
 
 def value_from_text(text: str, schema: object) -> Any:
     """`zip=01234` stays text where the schema takes text; elsewhere `count=5` is a number."""
-    if isinstance(schema, dict):
-        for option in (schema, *schema.get("anyOf", ()), *schema.get("oneOf", ())):
-            kind = option.get("type") if isinstance(option, dict) else None
-            if kind == "string" or (isinstance(kind, list) and "string" in kind):
-                return text
+    options = [schema, *schema.get("anyOf", ()), *schema.get("oneOf", ())] if isinstance(schema, dict) else []
+    declared = [option.get("type") for option in options if isinstance(option, dict)]
+    kinds = [kind for each in declared for kind in (each if isinstance(each, list) else [each])]
+    if "string" in kinds and not (text == "null" and "null" in kinds):
+        return text
     try:
         return json.loads(text, parse_constant=_refuse)
     except (ValueError, RecursionError):

@@ -18,6 +18,7 @@ from toolscore.protocol.calls import Caller, Description, Listener, Release, Req
 from toolscore.protocol.headers import Mirrors
 from toolscore.protocol.messages import INVALID_PARAMS, JsonObject, Result, RpcError, unknown_method
 from toolscore.registry.catalog import Catalog
+from toolscore.registry.names import may_be_of
 from toolscore.registry.shelf import Prompt, Shelf, Tool
 from toolscore.upstream.fleet import Fleet
 
@@ -113,7 +114,7 @@ class View:
     async def _call_tool(self, request: Request) -> Result:
         name, arguments = request.text("name"), request.params.get("arguments")
         tool = self._tools().get(name)
-        if tool is None or tool.server.is_changing:
+        if tool is None or tool.server.is_changing or tool.server.listing.is_doubtful:
             tool = await self._find("tool", name, self._tools)
         if tool.withheld:
             raise RpcError(INVALID_PARAMS, f'The tool "{name}" is withheld: {tool.withheld}.')
@@ -182,13 +183,9 @@ class View:
 
     async def _find(self, noun: str, name: str, table: Callable[[], dict[str, T]]) -> T:
         """Look again, once the servers that could have this name have said what they offer."""
-        likely = [
-            shelf.server
-            for shelf in self._shelves()
-            if self._only or server_prefix(shelf.server.name).startswith(name.partition("_")[0])
-        ]
+        likely = [shelf.server for shelf in self._shelves() if self._only or may_be_of(shelf.server.name, name)]
         for server in likely:
-            if server.listing.offer is None:
+            if server.listing.offer is None or server.listing.is_doubtful:
                 server.discover()
         await self._hub.fleet.settle(likely, patient=True)
         if found := table().get(name):

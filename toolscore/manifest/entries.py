@@ -151,7 +151,7 @@ def _anchor_paths(values: dict[str, Any], variables: Variables, complaints: list
 
 def _missing(noun: str, path: Path) -> str:
     try:
-        neighbours = [each.name for each in path.parent.iterdir()]
+        neighbours = [each.name for each in path.parent.iterdir() if path.suffix in ("", each.suffix)]
     except OSError:
         neighbours = []
     hint = did_you_mean(path.name, neighbours) or " Relative paths start at the manifest's folder."

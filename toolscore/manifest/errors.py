@@ -21,7 +21,9 @@ class Problem:
         return f"{place}: {key[1:]}: {self.text}" if key else f"{place}: {self.text}"
 
 
-class ManifestError(UsageError):
+class ManifestError(UsageError, ValueError):
+    """Also a `ValueError`, which is what programs that embed the gateway catch."""
+
     def __init__(self, *problems: Problem) -> None:
         super().__init__("\n".join(map(str, problems)))
         self.problems = problems

@@ -28,13 +28,19 @@ class Sources:
     manifests: tuple[Path, ...] = ()
     python_files: tuple[Path, ...] = ()
     inline: Mapping[str, Any] | None = None
+    awaited: tuple[Path, ...] = ()  # with the default manifest: where one of the user's own may yet appear
 
     @classmethod
     def choose(cls, paths: Iterable[str | os.PathLike[str]], home: Path) -> "Sources":
         """The manifests and Python files named, or if there are none, the manifest found."""
         given = [absolute(path) for path in paths] or [find_manifest(home) or PACKAGED]
+        if given == [PACKAGED]:
+            return cls((PACKAGED,), awaited=(absolute(MANIFEST_NAME), home / MANIFEST_NAME))
         python_files = tuple(path for path in given if path.suffix == ".py" or path.is_dir())
         return cls(tuple(path for path in given if path not in python_files), python_files)
+
+    def current(self) -> "Sources":
+        return next((Sources((path,)) for path in self.awaited if path.exists()), self)
 
     @property
     def paths(self) -> tuple[Path, ...]:
@@ -43,7 +49,7 @@ class Sources:
     @property
     def arguments(self) -> list[str]:
         """What makes `launch` choose the same files, from any folder."""
-        flagged = [word for path in self.manifests for word in ("-c", str(path))]
+        flagged = [word for path in self.manifests if path != PACKAGED for word in ("-c", str(path))]
         return [*map(str, self.python_files), *flagged]
 
     @property

@@ -30,6 +30,12 @@ def exposed_names(server: str, names: Sequence[str], longest: int) -> dict[str, 
     return {name: exposed[name] for name in names}
 
 
+def may_be_of(server: str, exposed: str) -> bool:
+    """Whether this server could have a tool of that name. It says whom to ask, never where a call goes."""
+    prefix, (start, _, rest) = server_prefix(server), exposed.partition("_")
+    return prefix == start or (prefix.startswith(start) and bool(re.search(f"_[0-9a-f]{{{_HASH_LENGTH}}}$", rest)))
+
+
 def _shortened(prefix: str, tool: str, digest: str, longest: int) -> str:
     room = longest - len(digest) - 2
     prefix = prefix[: max(room - len(tool), room // 2)]  # a long server name must not crowd out the tool's

@@ -25,6 +25,8 @@ class Listing:
     ) -> None:
         """`publish` is told of each new offer, with the changes that the server itself announced."""
         self.offer: Offer | None = None
+        # Python code may have changed in ways that no fingerprint shows, such as a module that it imports.
+        self.is_doubtful = connector.entry.kind == "python"
         self.sources: dict[str, int] = {}
         self.problems: list[str] = []
         self.refreshed: asyncio.Future[None] | None = None  # set while an announced change is being read
@@ -61,7 +63,7 @@ class Listing:
         if entry.kind == "python":
             report = client.description.meta.get(stamps.HOST, {})
             self.sources, self.problems = change_times(report.get("sources", [])), report.get("problems", [])
-        self.offer = await read_offer(client, entry)
+        self.offer, self.is_doubtful = await read_offer(client, entry), False
         self._publish(announced or set())
         remembered = Remembered(self.offer, self._connector.era, self.sources)
         if remembered != self._remembered and not self.problems:  # those should be met again at the next launch

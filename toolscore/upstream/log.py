@@ -55,10 +55,12 @@ class Output:
         self._log = log
         self._redact = redact
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self.is_old = False  # a request has been sent since the last of it
         self._partial = ""
         self._recent: deque[str] = deque(maxlen=40)
 
     def feed(self, data: bytes) -> None:
+        self.is_old = False
         *lines, self._partial = (self._partial + self._decoder.decode(data)).split("\n")
         if len(self._partial) > LONGEST_LINE:
             lines.append(self._partial)

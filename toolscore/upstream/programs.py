@@ -25,6 +25,8 @@ def find_program(command: str, environment: Mapping[str, str]) -> str:
     if Path(command).is_absolute():
         if Path(command).is_file():
             raise CannotStart(f"cannot start: {command} is not executable. Run `chmod +x` on it.")
+        if Path(command).is_dir():
+            raise CannotStart(f"cannot start: {command} is a folder. Name the program in it, such as bin/python.")
         problem, advice = f"{command} does not exist", "Correct the path in the manifest"
     else:
         problem = f'the command "{command}" was not found on PATH ({search_path})'

@@ -80,11 +80,12 @@ class PythonSetup:
         python = find_program(settings.interpreter, self._environment) if settings.interpreter else sys.executable
         version, binary_tag = await self._identify(python)
         declared = read_declarations(Path(target)) if Path(target).is_absolute() else Declared()
-        if not (wanted := declared.pythons & ">=3.11").contains(version, prereleases=True):
-            raise CannotStart(
-                f"cannot start: it needs Python {wanted}, and {python} is {version}. "
-                'Set "interpreter" in the manifest to one that fits.'
-            )
+        for wanted in (declared.pythons, SpecifierSet(">=3.11")):
+            if not wanted.contains(version, prereleases=True):
+                raise CannotStart(
+                    f"cannot start: it needs Python {wanted}, and {python} is {version}. "
+                    'Set "interpreter" in the manifest to one that fits.'
+                )
         loans = await self._loans(python, binary_tag)
         if declared.dependencies:
             python = await self._own_environment(python, version, sorted(set(declared.dependencies)))

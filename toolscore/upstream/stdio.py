@@ -32,6 +32,7 @@ class StdioTransport:
         self.child = Child(reaper, self._on_stdout, output.feed)
         self.load_failure: str | None = None
         self._program = program
+        self._has_spoken = False
         self._ending = "closed its standard input."
         self._lines = framing.LineSplitter(limits.RESULT_BYTES)
         self._watching: asyncio.Task[None] | None = None
@@ -53,6 +54,8 @@ class StdioTransport:
             await first_of(self.child.writable.wait(), asyncio.wait([call.answer]))
             if call.answered:
                 return
+        if call and call.caller.owner:
+            self.output.is_old = True
         if not self.child.write(framing.line(frame)):
             if self._watching:
                 await asyncio.wait([self._watching], timeout=SILENT_SECONDS)
@@ -68,6 +71,7 @@ class StdioTransport:
         await self.child.stop()
 
     def _on_stdout(self, data: bytes) -> None:
+        self._has_spoken = self._has_spoken or b"jsonrpc" in data
         for frame in self._lines.feed(data):
             self._receiver.receive(frame)
 
@@ -81,6 +85,9 @@ class StdioTransport:
         if status == stamps.LOAD_FAILED:
             self.load_failure = self.output.last_words(40).rpartition(stamps.LOAD_REPORT)[2].strip()
         ending = "closed its standard output" if status is None else describe_exit(status)
+        label = "The last of its stderr" + (", from before the last call" if self.output.is_old else "")
         words = self.output.last_words()
-        self._ending = f"{ending}. The last of its stderr:\n{words}" if words else f"{ending}."
+        self._ending = f"{ending}. {label}:\n{words}" if words else f"{ending}."
+        if status == 0 and not self._has_spoken:
+            self._ending += '\nIt never spoke MCP. A file of @tool functions goes under "python", not "command".'
         self._receiver.lost(self._ending)
