@@ -74,6 +74,24 @@ def test_sync_writes_a_stable_lock_and_check_sees_what_changed(site):
     assert lock.read_text() == written
 
 
+def test_a_weak_password_that_is_also_in_a_tools_name_does_not_rename_it(site):
+    tools = site.write("tools.json", [{"name": "postgres_query"}])
+    site.manifest({"p": puppet("--tools", tools, env={"PASSWORD": "postgres"})})
+    site.run("sync")
+    assert "postgres" not in (site.folder / "mcp_tools.json").read_text()
+    assert [each["name"] for each in site.json("tools")] == ["p_postgres_query"]
+
+
+def test_a_running_gateway_takes_up_a_new_lock_for_an_idle_server(site):
+    site.manifest({"p": puppet("--tools", site.write("tools.json", [{"name": "old"}]))})
+    site.run("sync")
+    client = site.launch().connect()
+    site.write("tools.json", [{"name": "new"}])
+    site.run("sync")
+    client.expect("notifications/tools/list_changed")
+    assert list(client.tools()) == ["p_new"]
+
+
 def test_a_lock_is_not_believed_for_an_entry_that_has_changed_and_a_broken_one_is_explained(site):
     site.manifest({"p": puppet()})
     site.run("sync")
@@ -172,7 +190,7 @@ def test_stdio_clients_share_one_gateway_that_ends_with_the_last_of_them(site):
     first, second = site.stdio(), site.stdio(era="stateless")
     pid = first.open().value("p_whoami")["pid"]
     assert second.open().value("p_whoami")["pid"] == pid
-    [gateway] = site.background_gateways()
+    [gateway] = site.gateway_pids()
     first.hang_up()
     assert json.loads(site.run("call", "p_whoami").stdout)["pid"] == second.value("p_whoami")["pid"] == pid
     second.process.stdin.close()

@@ -77,6 +77,13 @@ def test_a_late_log_line_goes_to_the_only_owner_and_to_nobody_once_there_are_two
     assert "ada's secret" in gateway.site.run("logs", "p").stdout
 
 
+def test_a_subscriber_counts_as_an_owner_too(site):
+    _, ada, eve = two_agents(site, {"p": puppet()})
+    eve.listen("puppet://one")
+    ada.call("p_log")
+    assert not overheard(ada)
+
+
 def test_a_stateless_servers_log_line_is_withheld_while_two_agents_could_own_it(site):
     journal = site.journal()
     _, ada, eve = two_agents(site, {"p": puppet("--era", "stateless", "--journal", journal)})

@@ -1,5 +1,6 @@
 """How a `python` server's files are found, loaded, given their dependencies, and reloaded."""
 
+import os
 import subprocess
 import sys
 import zipfile
@@ -95,12 +96,15 @@ def test_a_function_that_cannot_be_a_tool_is_named_with_all_its_faults(site):
 def test_saving_a_file_or_one_that_it_imports_reloads_it(site):
     site.write("words.py", "WORD = 'one'")
     site.write("mine.py", source("first", "words.WORD", "import words"))
-    gateway = site.launch("mine.py")
+    gateway = site.launch("mine.py", env={"PYTHONDONTWRITEBYTECODE": None})
     client = gateway.connect()
     assert client.text("mine_first") == "one"
     client.inbox.clear()
 
-    site.write("words.py", "WORD = 'two'")
+    # The same length, within the same second: cached bytecode would pass for current.
+    saved = (site.folder / "words.py").stat().st_mtime_ns
+    os.utime(edit := site.write("edit", "WORD = 'two'"), ns=(saved, saved ^ 1))
+    edit.replace(site.folder / "words.py")
     eventually(lambda: client.text("mine_first") == "two")
 
     site.write("mine.py", source("second"))

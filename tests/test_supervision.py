@@ -187,7 +187,7 @@ def test_a_stop_lets_running_calls_finish(site):
     calls = [client.start_call("p_block", until="go") for client in clients]
     journal.await_call("block", 2)
     gateway.process.terminate()
-    eventually(lambda: not site.background_gateways())
+    eventually(lambda: not site.gateway_pids())
     site.write("go", "")
     assert not any(client.result_of(call).get("isError") for client, call in zip(clients, calls, strict=True))
     assert gateway.process.wait() == 0

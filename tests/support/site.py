@@ -209,13 +209,14 @@ class Site:
         self.cleanup.callback(wire.close)
         return wire
 
-    def background_gateways(self):
-        """Those that `launch --stdio` started for this site's home."""
-        return [int(path.stem) for path in self.home.glob("run/*.json") if is_alive(int(path.stem))]
+    def gateway_pids(self):
+        """The process ids of this home's gateways, those that `launch --stdio` started among them."""
+        pids = [int(path.stem.partition("-")[0]) for path in self.home.glob("run/*.json")]
+        return list(filter(is_alive, pids))
 
     def close(self):
         self.cleanup.close()
-        eventually(lambda: not self.background_gateways())
+        eventually(lambda: not self.gateway_pids())
 
     def _environment(self, changes):
         return {name: str(value) for name, value in (self.env | (changes or {})).items() if value is not None}

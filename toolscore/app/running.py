@@ -3,11 +3,12 @@
 import contextlib
 import json
 import os
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import psutil
+from filelock import FileLock, Timeout
 
 from toolscore.kit.files import write_atomically
 from toolscore.manifest.sources import Sources
@@ -22,45 +23,43 @@ class Running:
     identity: str
     paths: list[str]
     cwd: str
-    pid: int
     started: float
-
-    @property
-    def is_alive(self) -> bool:
-        try:
-            process = psutil.Process(self.pid)
-            # A process id is used again sooner or later, but not with the same start.
-            return abs(process.create_time() - self.started) < 2 and process.status() != psutil.STATUS_ZOMBIE
-        except psutil.Error:
-            return False
 
 
 @contextlib.contextmanager
 def announced(home: Home, url: str, key: str, admin_token: str) -> Iterator[Callable[[Sources], None]]:
     """Yields the function that says, then and later, what this gateway serves."""
-    path, started = home.folder("run") / f"{os.getpid()}.json", psutil.Process().create_time()
+    path, started = home.folder("run") / f"{os.getpid()}-{os.urandom(4).hex()}.json", time.time()
 
     def announce(sources: Sources) -> None:
         paths = [str(each) for each in sources.paths]
-        record = Running(url, key, admin_token, sources.identity, paths, str(Path.cwd()), os.getpid(), started)
+        record = Running(url, key, admin_token, sources.identity, paths, str(Path.cwd()), started)
         write_atomically(path, json.dumps(asdict(record)).encode(), private=True)
 
+    # The lock is the sign of life: the system lets go of it however the process ends.
     try:
-        yield announce
+        with FileLock(path.with_suffix(".lock")):
+            try:
+                yield announce
+            finally:
+                path.unlink(missing_ok=True)
     finally:
-        path.unlink(missing_ok=True)
+        path.with_suffix(".lock").unlink(missing_ok=True)
 
 
 def running_gateways(home: Home) -> list[Running]:
     """Oldest first. The files of gateways that were killed are cleared away."""
     found = []
-    for path in (home.path / "run").glob("*.json"):
-        with contextlib.suppress(OSError, ValueError, TypeError):
-            record = Running(**json.loads(path.read_bytes()))
-            if record.is_alive:
-                found.append(record)
-            else:
-                path.unlink()
+    # One at a time, or a command's trial of a lock would pass for a living gateway with another.
+    with FileLock(home.folder("locks") / "run"):
+        for path in (home.path / "run").glob("*.json"):
+            try:
+                with FileLock(path.with_suffix(".lock"), timeout=0):
+                    path.unlink(missing_ok=True)
+                path.with_suffix(".lock").unlink(missing_ok=True)
+            except Timeout:
+                with contextlib.suppress(OSError, ValueError, TypeError):
+                    found.append(Running(**json.loads(path.read_bytes())))
     return sorted(found, key=lambda record: record.started)
 
 

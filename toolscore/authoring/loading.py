@@ -5,7 +5,7 @@ import importlib.util
 import sys
 import sysconfig
 import traceback
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import EXTENSION_SUFFIXES, SOURCE_SUFFIXES, ExtensionFileLoader, FileFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 
@@ -22,9 +22,17 @@ class _FreshLoader(SourceFileLoader):
         return compile(source_text(Path(self.path)), self.path, "exec", dont_inherit=True)
 
 
+def _find_fresh(folder: str) -> FileFinder:
+    """The same for whatever the user's files import from their own folders."""
+    if not (Path(folder).is_dir() and is_users_file(folder)):
+        raise ImportError  # the usual finders take it from here
+    return FileFinder(folder, (ExtensionFileLoader, EXTENSION_SUFFIXES), (_FreshLoader, SOURCE_SUFFIXES))
+
+
 def load(target: str, problems: list[str]) -> list[ModuleType]:
     """The modules that imported. Each that did not is explained in `problems`."""
     path = Path(target)
+    sys.path_hooks.insert(0, _find_fresh)
     modules = []
     for each in python_files(path) if path.is_absolute() else [None]:
         try:
@@ -71,7 +79,11 @@ def _import_file(path: Path) -> ModuleType:
 def is_users_file(filename: str) -> bool:
     path = Path(filename)
     libraries = (*_LIBRARY_FOLDERS, _OUR_FOLDER)
-    return path.is_absolute() and "site-packages" not in path.parts and not any(map(path.is_relative_to, libraries))
+    return (
+        path.is_absolute()
+        and not {"site-packages", "dist-packages"} & set(path.parts)
+        and not any(map(path.is_relative_to, libraries))
+    )
 
 
 def _print_users_frames(error: BaseException) -> None:

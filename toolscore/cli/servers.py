@@ -61,7 +61,7 @@ def _entry(words: list[str], folder: Path) -> tuple[str, dict[str, Any]]:
                 raise UsageError(f"There is no file {target}.{did_you_mean(target.name, os.listdir())}")  # noqa: PTH208
             return name if rest else target.stem, {"python": _as_seen_from(folder, target)}
         raise UsageError(_FORMS)
-    if not rest:
+    if not rest or rest[0].startswith("-"):
         raise UsageError(_FORMS)
     entry: dict[str, Any] = {"command": rest[0], **({"args": rest[1:]} if rest[1:] else {})}
     # A server starts in the manifest's folder, and these words were written for this one.

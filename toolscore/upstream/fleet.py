@@ -40,6 +40,8 @@ class Fleet:
             if old and old.entry.launch == entry.launch and not old.listing.sources_changed:
                 self.servers[name] = old
                 done += self._adjust(old, entry)
+                if not any(instance.is_active for instance in old.pool):
+                    old.listing.take_from_lock(locked.get(name))
             elif name not in self.disabled:
                 self.servers[name] = self._bring_in(entry, locked.get(name), old)
                 done.append(f"{name} {'restarted' if old else 'added'}")

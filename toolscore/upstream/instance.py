@@ -167,12 +167,12 @@ class Instance:
 
     def _begin(self, delay: float) -> None:
         self.state = State.RESTARTING if delay else State.STARTING
+        self._hurry.clear()
         self._starting = asyncio.create_task(self._start(delay))
         self._starting.add_done_callback(mark_seen)
 
     async def _start(self, delay: float) -> Client:
         if delay:
-            self._hurry.clear()
             timer = asyncio.get_running_loop().call_later(delay, self._hurry.set)
             await self._hurry.wait()
             timer.cancel()

@@ -10,7 +10,7 @@ from toolscore.protocol import stamps
 from toolscore.protocol.calling.client import Client
 from toolscore.protocol.calling.transport import ServerFault
 from toolscore.upstream.connecting import Connector
-from toolscore.upstream.offers import OfferCache, Remembered, change_times, read_offer
+from toolscore.upstream.offers import OfferCache, Remembered, change_times, read_offer, survives_masking
 
 REFRESH_PAUSE_SECONDS = 0.05  # a server that announces changes without end is not asked without end
 
@@ -35,6 +35,7 @@ class Listing:
         self._background = background
         self._publish = publish
         self._remembered: Remembered | None = None
+        self._locked: Offer | None = None
         self._announced: set[str] = set()
         self._refreshing = False
 
@@ -49,10 +50,15 @@ class Listing:
             self._connector.era = remembered.era
             if change_times(list(remembered.sources)) != remembered.sources:
                 return False
-            self._remembered, self.offer, self.sources = remembered, remembered.offer, remembered.sources
-        if locked and locked.fingerprint == entry.fingerprint:
-            self.offer = locked
+            self._remembered, self.sources = remembered, remembered.sources
+            self.offer = remembered.offer if survives_masking(remembered.offer) else None
+        self.take_from_lock(locked)
         return self.offer is not None
+
+    def take_from_lock(self, locked: Offer | None) -> None:
+        is_new, self._locked = locked != self._locked, locked
+        if is_new and locked and locked.fingerprint == self._connector.entry.fingerprint and survives_masking(locked):
+            self.offer = locked
 
     def inherit(self, earlier: "Listing") -> None:
         self.offer = self.offer or earlier.offer

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from toolscore.kit.files import write_atomically
+from toolscore.kit.redaction import MASK
 from toolscore.manifest.entries import Entry
 from toolscore.manifest.lock import Offer
 from toolscore.manifest.translation import map_text
@@ -19,6 +20,7 @@ from toolscore.protocol.messages import METHOD_NOT_FOUND, JsonObject, RpcError
 from toolscore.store.home import Home
 from toolscore.store.secrets import derive_key
 
+_PROSE = ("description", "title")
 _RELAYED = {"tools": (), "prompts": (), "resources": ("subscribe",), "completions": (), "logging": ()}
 
 
@@ -59,6 +61,18 @@ def without_secrets(offer: Offer, entry: Entry) -> Offer:
     """For writing down: a server may quote its key in a description."""
     plain = json.loads(msgspec.json.encode(offer))
     return msgspec.convert({**map_text(plain, entry.redact), "fingerprint": offer.fingerprint}, Offer)
+
+
+def survives_masking(offer: Offer) -> bool:
+    """False if a password such as "postgres" was also part of a name or a schema, which is then no longer true."""
+
+    def is_intact(value: object) -> bool:
+        if isinstance(value, dict):
+            return all(is_intact(each) for key, each in value.items() if not (key in _PROSE and isinstance(each, str)))
+        return all(map(is_intact, value)) if isinstance(value, list) else MASK not in str(value)
+
+    lists = [offer.tools, offer.prompts, offer.resource_templates]
+    return MASK.encode() not in msgspec.json.encode(lists) or is_intact(lists)
 
 
 class Remembered(msgspec.Struct):

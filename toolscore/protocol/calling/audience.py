@@ -22,7 +22,8 @@ class Audience:
 
     def note(self, caller: Caller) -> None:
         if caller.owner:
-            self._owners.add(caller.owner)
+            if len(self._owners) < 2:  # all that matters is whether there has been a second
+                self._owners.add(caller.owner)
             if self.resident is not None:
                 self.resident = caller
 

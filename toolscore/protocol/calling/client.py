@@ -89,6 +89,9 @@ class Client:
             self.channel.post(messages.encode_notification(eras.ROOTS_CHANGED))
 
     async def _request_in_session(self, request: Request, timeout: float | None) -> Result:
+        if self._handshaking.locked():
+            async with self._handshaking:  # a new session takes no calls until it is fully open
+                pass
         caller, params, handshakes = request.caller, request.params, self._handshakes
         if "inputResponses" in params or "requestState" in params:
             params = _first_round(params)

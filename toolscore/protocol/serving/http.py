@@ -63,25 +63,23 @@ class HttpEndpoint:
             raise Refusal(415, "Send the request with Content-Type: application/json.")
         if (body := await _read_body(http, receive)) is None:
             return
-        session = self._session_of(http, service)
         reply = Reply(send)
         accept = http.get(b"accept", b"*/*")
         emit = reply.offer if EVENT_STREAM in accept or b"*/*" in accept else None
         if messages.is_batch(body):
-            await self._post_batch(body, http, receive, send, service, session)
+            await self._post_batch(body, http, receive, send, service, self._session_of(http, service))
             return
         try:
             message = messages.decode(body)
         except Malformed as error:
             raise Refusal(400, error) from None
-        request_id = message.request_id
+        request_id, opening = message.request_id, message.method == "initialize"
+        session = Session() if opening else self._session_of(http, service)
         if message.method is None or request_id is None:
             if session:
                 self.edge.take(message, service, session)
             await respond(send, 202)
             return
-        if opening := message.method == "initialize":
-            session = Session()
         exchange = Exchange(request_id, service.owner, session, emit)
         self._hang_ups.add(exchange, receive)
         try:
