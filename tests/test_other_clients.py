@@ -177,6 +177,14 @@ def test_import_merges_twins_renames_namesakes_and_goes_on_past_a_broken_file(si
     assert all(words in done.stderr for words in ("mcp.json:1", "ToolScore itself", "plain text", "secrets set pat"))
 
 
+def test_what_else_lies_in_a_clients_files_is_no_obstacle(site):
+    save(site, ".cursor/mcp.json", "")
+    save(site, f"{CODE}/settings.json", '{"a": 1, "a": 2, "mcp": {"servers": {"p": {"command": "x"}}}}')
+    save(site, ".claude.json", '{"history": ["cut \\ud83d"], "mcpServers": {"q": {"command": "y"}}}')
+    site.run("import")
+    assert list(load(site.folder / "mcp_servers.json")["mcpServers"]) == ["q", "p"]
+
+
 def test_a_projects_paths_still_mean_the_same_after_an_import(site):
     project = site.user_home / "app"
     entry = {**RUN, "envFile": "${workspaceFolder}/.env", "env": {"AT": "${workspaceFolder}"}}

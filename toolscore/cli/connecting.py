@@ -24,7 +24,7 @@ _ALWAYS_SET = {"HOME", "USER", "LOGNAME", "USERPROFILE", "APPDATA", "LOCALAPPDAT
 
 def connect(
     name: Annotated[
-        str | None, typer.Argument(metavar="[CLIENT]", help="Such as claude-desktop, claude-code, cursor or vscode.")
+        str | None, typer.Argument(metavar="CLIENT", help="Such as claude-desktop, claude-code, cursor or vscode.")
     ] = None,
     manifests: Manifests = None,
     replace: Annotated[
@@ -32,7 +32,7 @@ def connect(
     ] = False,
     compact: Annotated[bool, typer.Option("--compact", help=f"Connect /mcp/{COMPACT_SERVER}, not every tool.")] = False,
 ) -> None:
-    """Write ToolScore into a client's configuration, or print what to paste there."""
+    """Set a client up to use ToolScore. For some, this prints what to paste."""
     client, home = client_named(name) if name else None, Home.locate()
     if replace and not (client and client.is_writable):
         writable = ", ".join(each.name for each in known_clients() if each.is_writable)

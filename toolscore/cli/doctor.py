@@ -27,7 +27,7 @@ class Finding:
 
 
 def doctor(manifests: Manifests = None, as_json: AsJson = False) -> None:
-    """Check the manifest, start each server, and look for tools that models or clients would refuse."""
+    """Check the manifest, the servers and their tools. Each server is started."""
     from toolscore.app.survey import survey
     from toolscore.manifest.loading import load
     from toolscore.manifest.lock import differences, read_lock

@@ -47,7 +47,7 @@ class Ledger:
 
 def import_servers(
     source: Annotated[
-        Path | None, typer.Argument(metavar="[FILE]", help="One client's file. Default: every client on this machine.")
+        Path | None, typer.Argument(metavar="FILE", help="One client's file. Default: every client on this machine.")
     ] = None,
     manifests: Manifests = None,
 ) -> None:

@@ -47,7 +47,7 @@ def logs(
     follow: Annotated[bool, typer.Option("-f", "--follow", help="Go on printing new lines.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Print a server's log: its stderr, and what the gateway did about it."""
+    """Print a server's stderr, and what was done about it."""
     import asyncio
 
     from toolscore.cli.access import open_access

@@ -27,7 +27,7 @@ DEFAULT_PORT = 8765
 def launch(
     files: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[FILE.py ...]", help="Files of @tool functions. Without -c, they are all that runs."),
+        typer.Argument(metavar="FILE.py", help="Files of @tool functions. Without -c, they are all that runs."),
     ] = None,
     manifests: Manifests = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",

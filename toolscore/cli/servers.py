@@ -37,7 +37,7 @@ def add(
         list[str] | None, typer.Option("-H", "--header", metavar="'NAME: VALUE'", help="A header for a URL.")
     ] = None,
 ) -> None:
-    """Add a server to the manifest: a file of @tool functions, a URL, or a command."""
+    """Add a file of @tool functions, a URL or a command."""
     from toolscore.manifest.writing import add_server
 
     path = manifest_to_edit(manifests)
@@ -56,7 +56,7 @@ def _entry(words: list[str], folder: Path) -> tuple[str, dict[str, Any]]:
         if len(rest) == 1 and re.match(r"https?://", rest[0], re.IGNORECASE):
             return name, {"url": rest[0]}
         target = absolute(words[-1])
-        if len(words) <= 2 and (target.suffix == ".py" or target.is_dir()):
+        if len(words) <= 2 and (target.suffix.lower() == ".py" or target.is_dir()):
             if not target.exists():
                 raise UsageError(f"There is no file {target}.{did_you_mean(target.name, os.listdir())}")  # noqa: PTH208
             return name if rest else target.stem, {"python": _as_seen_from(folder, target)}

@@ -18,7 +18,7 @@ def sync(
     manifests: Manifests = None,
     check: Annotated[bool, typer.Option("--check", help="Write nothing; exit 1 if the file is out of date.")] = False,
 ) -> None:
-    """Ask every server what it offers, and write that to mcp_tools.json."""
+    """Write what every server offers to mcp_tools.json."""
     from toolscore.app.survey import survey
     from toolscore.manifest.loading import load
     from toolscore.manifest.lock import differences, read_lock, render_lock

@@ -57,7 +57,7 @@ def call(
     tool: Annotated[str, typer.Argument(help="The tool's name, as `toolscore tools` shows it.")],
     arguments: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[JSON | key=value ...]", help="A JSON object, - to read one from stdin, or pairs."),
+        typer.Argument(metavar="JSON | key=value", help="A JSON object, - to read one from stdin, or pairs."),
     ] = None,
     manifests: Manifests = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the whole MCP result.")] = False,

@@ -9,10 +9,9 @@ from toolscore.kit.text import nearest
 from toolscore.manifest.checking import Complaint
 from toolscore.manifest.document import Document
 from toolscore.manifest.errors import KeyPath
+from toolscore.manifest.jsonc import SECTIONS
 from toolscore.manifest.settings import KINDS
 from toolscore.manifest.translation import Habits, Written, translate
-
-SECTIONS = ("mcpServers", "servers", "context_servers", "mcp_servers", "mcp")
 
 _PROJECT_FOLDERS = (".vscode", ".cursor", ".roo", ".zed", ".gemini", ".codex", ".continue")
 _OTHERS_FILES = re.compile(r"(.*settings|\.claude|claude_desktop_config|\.?mcp|mcp_config)\.json|.*\.(toml|ya?ml)")

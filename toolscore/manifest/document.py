@@ -25,7 +25,7 @@ class Document:
         return Problem(self.name, self.line_of(key), key if self.keyed else (), text)
 
 
-def read_document(path: Path) -> Document:
+def read_document(path: Path, *, may_be_empty: bool = False) -> Document:
     def mistake(text: str, line: int | None = None) -> ManifestError:
         return ManifestError(Problem(str(path), line, (), text))
 
@@ -42,6 +42,8 @@ def read_document(path: Path) -> Document:
         data, line_of = read(text)
     except jsonc.SyntaxProblem as error:
         raise mistake(str(error), error.line) from None
+    if data is None and may_be_empty:
+        data = {}
     if data is None:
         raise mistake('The file is empty. The least that it needs is {"mcpServers": {}}.', 1)
     if not isinstance(data, dict):

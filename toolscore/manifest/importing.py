@@ -45,7 +45,7 @@ def identity(settings: ServerSettings) -> str:
 
 
 def find_candidates(path: Path, manifest_folder: Path) -> Findings:
-    document, findings = read_document(path), Findings()
+    document, findings = read_document(path, may_be_empty=True), Findings()
     is_users = any(path in client.user_files for client in known_clients())
     mistakes: list[Complaint] = []
     for written in dialects.find_servers(document, mistakes):

@@ -8,6 +8,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+# The top-level keys under which one client or another keeps its servers.
+SECTIONS = ("mcpServers", "servers", "context_servers", "mcp_servers", "mcp")
+
 _SKIPPED = re.compile(r"(?:[\s\ufeff\u200b\x1a]+|(?://|#)[^\r\n]*|/\*.*?\*/)*", re.DOTALL)
 _STRING = re.compile(r'"(?:[^"\\\r\n]|\\.)*"')
 _LITERAL = re.compile(r"(?:-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?|true|false|null)(?![\w.])")
@@ -52,6 +55,7 @@ class _Parser:
     def __init__(self, text: str) -> None:
         self.text = text
         self.at = 0
+        self._is_about_servers = False
 
     def problem(self, reason: str, offset: int | None = None) -> SyntaxProblem:
         return SyntaxProblem(self.text, self.at if offset is None else offset, reason)
@@ -90,7 +94,7 @@ class _Parser:
                 following = line_of(self.text, self.at)
                 raise self.problem(f"A comma is missing after this value, before line {following}.", last.end)
             key_start = self.at
-            key = self._key(node) if closer == "}" else len(node.children)
+            key = self._key(node, depth) if closer == "}" else len(node.children)
             last = node.children[key] = self.value(depth + 1)
             last.key_start = key_start
             if self.peek() == ",":
@@ -101,12 +105,16 @@ class _Parser:
         node.value = values if closer == "}" else list(values.values())
         return node
 
-    def _key(self, parent: Node) -> str:
+    def _key(self, parent: Node, depth: int) -> str:
         start = self.at
         if self.peek() != '"':
             raise self._unexpected("a key")
         key = self._string()
-        if key in parent.children and key != "//":
+        if depth == 0:
+            self._is_about_servers = key in SECTIONS
+        if key in parent.children and (key == "//" or not self._is_about_servers):
+            del parent.children[key]  # editors' settings repeat keys, and the last one counts
+        elif key in parent.children:
             first = line_of(self.text, parent.children[key].start)
             raise self.problem(f'"{key}" is given twice, first on line {first}. Remove or rename one.', start)
         if self.peek() != ":":
@@ -122,11 +130,10 @@ class _Parser:
             raise self.problem(f"This string never ends. {hint}")
         try:
             text: str = json.loads(match[0], strict=False)
-            text.encode()
         except ValueError:
             raise self.problem(f"This string has an invalid escape. {_BACKSLASH}") from None
         self.at = match.end()
-        return text
+        return text.encode(errors="replace").decode()  # JavaScript programs save half an emoji
 
     def _unexpected(self, wanted: str) -> SyntaxProblem:
         found = re.match(r"\w+|.|$", self.text[self.at : self.at + 40], re.DOTALL)

@@ -10,6 +10,7 @@ from toolscore.manifest.checking import Complaint, check_kind, likely_meant, val
 from toolscore.manifest.document import Document, read_document
 from toolscore.manifest.entries import Entry, resolve
 from toolscore.manifest.errors import ManifestError, Problem
+from toolscore.manifest.jsonc import SECTIONS
 from toolscore.manifest.settings import GatewaySettings, ServerSettings, server_prefix
 from toolscore.manifest.sources import Sources
 from toolscore.manifest.translation import Written
@@ -72,13 +73,13 @@ def _documents(sources: Sources, manifest: Manifest) -> list[Document]:
 def _read_top_level(document: Document, manifest: Manifest) -> None:
     data = document.data
     mistakes: list[Complaint] = []
-    if not data.keys() & set(dialects.SECTIONS):
+    if not data.keys() & set(SECTIONS):
         if misspelt := dialects.misspelt_section(document):
             mistakes.append(misspelt)
     elif not dialects.is_another_clients(document):  # whose other settings are its own business
         unsupported = "This version of ToolScore does not support this key."
         mistakes += [((key,), unsupported) for key in _UNSUPPORTED if isinstance(data.get(key), dict)]
-        for key in sorted(data.keys() - _OUR_TOP_LEVEL - set(dialects.SECTIONS)):
+        for key in sorted(data.keys() - _OUR_TOP_LEVEL - set(SECTIONS)):
             if meant := likely_meant(key, sorted(_OUR_TOP_LEVEL)):
                 mistakes.append(((key,), f'Unknown key. Did you mean "{meant}"?'))
             else:

@@ -36,7 +36,7 @@ class Sources:
         given = [absolute(path) for path in paths] or [find_manifest(home) or PACKAGED]
         if given == [PACKAGED]:
             return cls((PACKAGED,), awaited=(absolute(MANIFEST_NAME), home / MANIFEST_NAME))
-        python_files = tuple(path for path in given if path.suffix == ".py" or path.is_dir())
+        python_files = tuple(path for path in given if path.suffix.lower() == ".py" or path.is_dir())
         return cls(tuple(path for path in given if path not in python_files), python_files)
 
     def current(self) -> "Sources":
