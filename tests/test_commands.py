@@ -145,7 +145,8 @@ def test_a_gateway_elsewhere_is_reached_by_its_url_and_keys(site):
     gateway = site.launch(DECORATED)
     elsewhere = {"TOOLSCORE_URL": gateway.url, "TOOLSCORE_HOME": site.folder / "another home"}
     assert site.run("call", "decorated_bump", env=elsewhere).stdout == "101\n"
-    assert site.stdio(env=elsewhere).open().value("decorated_bump") == 102
+    attached = site.stdio("--workspace", "desk", env=elsewhere).open()
+    assert (attached.value("decorated_bump"), attached.value("decorated_about")["workspace"]) == (102, "desk")
     assert "TOOLSCORE_KEY" in site.run("tools", env={**elsewhere, "TOOLSCORE_KEY": "wrong"}, status=1).stderr
     gateway.stop()
     assert "cannot be reached" in site.run("tools", env=elsewhere, status=1).stderr

@@ -227,10 +227,34 @@ def test_replace_removes_only_what_was_imported(site):
     site.run("import")
     site.manifest({"same": RUN, "edited": {"command": "a", "env": {"KEY": "${FROM_SHELL}"}}})
     save(site, DESKTOP, {"mcpServers": {**load(path)["mcpServers"], "newer": {"command": "b"}}})
-    done = site.run("connect", "Claude Desktop", "--replace", "--compact", env={"FROM_SHELL": "k"})
-    assert list(load(path)["mcpServers"]) == ["newer", "toolscore"]
+    site.env["FROM_SHELL"] = "k"
+    assert "none of the client's own" in site.run("connect", "claude-desktop", "--replace", "--compact").stderr
     assert load(path)["mcpServers"]["toolscore"]["args"][-2:] == ["--server", "registry"]
+    assert len(load(path)["mcpServers"]) == 4
+
+    done = site.run("connect", "Claude Desktop", "--replace", "--workspace", "desk")
+    assert list(load(path)["mcpServers"]) == ["newer", "toolscore"]
     assert "FROM_SHELL from your shell" in done.stderr
+    entry = load(path)["mcpServers"]["toolscore"]
+    desktop = site.keep(StdioWire([entry["command"], *entry["args"]], "handshake", env=entry["env"])).open()
+    assert desktop.value("same_echo") == {}
+    assert "FROM_SHELL is not set" in desktop.answer_to(desktop.start_call("edited_any"))["error"]["message"]
+
+
+def test_servers_that_a_client_has_switched_off_stay_off(site):
+    def servers(*names):
+        return {name: {"command": name} for name in names}
+
+    here = {"mcpServers": servers("on", "off"), "disabledMcpServers": ["off"], "disabledMcpjsonServers": ["refused"]}
+    save(site, ".claude.json", {"projects": {str(site.folder): here}})
+    site.write(".mcp.json", {"mcpServers": servers("refused")})
+    save(site, ".gemini/settings.json", {"mcp": {"excluded": ["excluded"]}, "mcpServers": servers("excluded")})
+    site.run("import")
+    assert {each["name"] for each in site.json("status") if each["state"] == "disabled"} == {
+        "off",
+        "refused",
+        "excluded",
+    }
 
 
 def test_connect_makes_a_missing_file_leaves_a_broken_one_and_prints_for_the_rest(site):

@@ -44,6 +44,22 @@ def test_on_a_shared_process_a_question_is_delivered_only_when_its_owner_is_cert
     assert not overheard(eve)
 
 
+def test_nor_is_it_given_to_another_client_of_the_same_agent(site):
+    journal = site.journal()
+    gateway, desktop, _ = two_agents(site, {"p": puppet("--journal", journal)})
+    editor = gateway.connect(capabilities=ALL_CAPABILITIES)
+    asking = desktop.start_call("p_block", until="ask", then="ask")
+    journal.await_call("block")
+    waiting = editor.start_call("p_block", until="go")
+    journal.await_call("block", 2)
+    site.write("ask", "")
+    assert "whose it is" in text_of(desktop.result_of(asking))
+    assert not overheard(editor)
+    assert "Ed" in text_of(editor.call_answering("p_ask", {}, accept("Ed")))  # beside its own other call
+    site.write("go", "")
+    editor.result_of(waiting)
+
+
 def test_a_cancelled_calls_late_question_is_not_given_to_the_next_caller(site):
     journal = site.journal()
     _, ada, eve = two_agents(site, {"p": puppet("--journal", journal)})

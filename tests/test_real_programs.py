@@ -117,7 +117,8 @@ def test_a_workspaces_own_process_follows_its_clients_roots(site):
     filesystem = externals.node_program("mcp-server-filesystem")
     site.manifest({"own": {**entry(*filesystem), "scope": "workspace"}, "shared": entry(*filesystem, folders[2])})
     site.run("sync")
-    client = site.launch().connect(capabilities=ALL_CAPABILITIES)
+    gateway = site.launch()
+    client = gateway.connect(capabilities=ALL_CAPABILITIES)
 
     def roots(folder):
         return {"roots": [{"uri": folder.as_uri()}]}
@@ -127,6 +128,10 @@ def test_a_workspaces_own_process_follows_its_clients_roots(site):
     client.notify("notifications/roots/list_changed")
     client.send({"jsonrpc": "2.0", "id": client.expect("roots/list")["id"], "result": roots(folders[1])})
     eventually(lambda: str(folders[1]) in client.text("own_list_allowed_directories"))
+
+    other = gateway.connect(capabilities=ALL_CAPABILITIES)
+    other.call_answering("own_list_allowed_directories", {}, lambda _: roots(folders[0]))
+    eventually(lambda: str(folders[0]) in other.text("own_list_allowed_directories"))
 
     shared = client.call_answering("shared_list_allowed_directories", {}, lambda _: pytest.fail("it was asked"))
     assert str(folders[2]) in text_of(shared)

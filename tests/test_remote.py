@@ -50,6 +50,17 @@ def test_a_server_that_is_down_is_reported_and_comes_back_by_itself(site, era):
     assert [each["params"]["name"] for each in journal.received("tools/call")] == ["block", "touch"]
 
 
+def test_a_change_that_a_server_never_announces_is_found_by_a_call_or_a_list(site):
+    tools = site.write("tools.json", [{"name": "first"}])
+    site.manifest({"web": {"url": site.remote_puppet("--tools", tools).url}})
+    client = site.launch().connect()
+    assert list(client.tools()) == ["web_first"]
+    site.write("tools.json", [{"name": "second"}])
+    assert client.value("web_second")["name"] == "second"
+    site.write("tools.json", [{"name": "third"}])
+    eventually(lambda: list(client.tools()) == ["web_third"])
+
+
 def test_a_redirect_on_the_same_host_is_followed_and_a_web_page_is_named_as_one(site):
     page = site.start([sys.executable, "-u", "-m", "http.server", 0, "--bind", "127.0.0.1"]).says(r"port (\d+)")[1]
     moved = site.remote_puppet().url.replace("/mcp", "/moved")

@@ -24,6 +24,7 @@ class Core:
     store: Store
     hub: Hub
     manifest: Manifest
+    lenient: bool = False
     on_new_sources: Callable[[Sources], None] = lambda _: None
 
     def follow_sources(self) -> None:
@@ -33,7 +34,7 @@ class Core:
 
     def read(self) -> tuple[Manifest, dict[str, Offer]]:
         """This blocks. Whatever is wrong is in the manifest's `problems`."""
-        manifest = load(self.sources, self.store.secrets.get)
+        manifest = load(self.sources, self.store.secrets.get, lenient=self.lenient)
         try:
             return manifest, read_lock(path) if (path := self.sources.lock_path) else {}
         except ManifestError as error:

@@ -33,6 +33,9 @@ class Binding:
     auth: bool = True
     allowed_hosts: tuple[str, ...] = ()
     allowed_origins: tuple[str, ...] = ()
+    # Started for desktop clients: it ends with the last of them, and since their environment is not the
+    # user's shell, a variable that it lacks costs only the server that names it.
+    for_stdio: bool = False
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -89,7 +92,7 @@ async def listen(sources: Sources, home: Home, binding: Binding) -> AsyncIterato
     allow_many_files()
     guard = Guard(binding.host, binding.allowed_hosts, binding.allowed_origins)
     with bind(binding.host, binding.port) as listening:
-        async with open_service(sources, home, guard, auth=binding.auth) as service:
+        async with open_service(sources, home, guard, auth=binding.auth, lenient=binding.for_stdio) as service:
             url, keys = url_of(listening), service.keys
             server = _Uvicorn(_configuration(_with_cors(service.front, guard)))
             serving = asyncio.create_task(server.serve([listening]))

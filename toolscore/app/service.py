@@ -30,9 +30,12 @@ class Service:
 
 
 @asynccontextmanager
-async def open_service(sources: Sources, home: Home, guard: Guard, *, auth: bool) -> AsyncIterator[Service]:
+async def open_service(
+    sources: Sources, home: Home, guard: Guard, *, auth: bool, lenient: bool = False
+) -> AsyncIterator[Service]:
     with await asyncio.to_thread(Store, home) as store:
         async with open_core(sources, store) as core:
+            core.lenient = lenient
             reloader, background = Reloader(core), Background()
             await reloader.load()
             keys, edge = Keys(store), Edge(derive_key(home, "protocol state"))

@@ -31,10 +31,11 @@ class Unreachable(Failure):
     pass
 
 
-async def attach(sources: Sources, home: Home, flags: list[str], server: str | None) -> None:
+async def attach(sources: Sources, home: Home, flags: list[str], server: str | None, workspace: str | None) -> None:
     if sys.stdin.isatty():
         print("Waiting for MCP messages on standard input. This command is for a client to run.", file=sys.stderr)
     streams, route = StandardStreams(), f"/mcp/{quote(server, safe='')}" if server else "/mcp"
+    route += f"?workspace={quote(workspace, safe='')}" if workspace else ""
     if configured := configured_address(home):
         await _converse(configured, route, streams)
         return
@@ -51,7 +52,7 @@ async def _find_or_start(sources: Sources, home: Home, flags: list[str]) -> Addr
         if running := find_gateway(home, sources):
             return address_of(running)
         log = home.folder("logs", sources.identity) / "gateway.log"
-        command = [sys.executable, "-P", "-m", "toolscore", "launch", "--end-with-last-client"]
+        command = [sys.executable, "-P", "-m", "toolscore", "launch", "--for-stdio"]
         with log.open("wb") as output:
             gateway = subprocess.Popen(
                 [*command, *flags, *sources.arguments],

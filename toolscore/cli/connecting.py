@@ -31,6 +31,9 @@ def connect(
         bool, typer.Option("--replace", help="Also remove the client's entries that the manifest now has.")
     ] = False,
     compact: Annotated[bool, typer.Option("--compact", help=f"Connect /mcp/{COMPACT_SERVER}, not every tool.")] = False,
+    workspace: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Give this client a workspace of its own.")
+    ] = None,
 ) -> None:
     """Set a client up to use ToolScore. For some, this prints what to paste."""
     client, home = client_named(name) if name else None, Home.locate()
@@ -41,9 +44,12 @@ def connect(
     if sources.manifests == (PACKAGED,):  # the client must name a file, for later edits to reach it
         write_atomically(home.folder() / MANIFEST_NAME, starting_text().encode())
         sources = sources_of(None, home)
-    _check(sources, home, compact=compact)
+    if not _check(sources, home, compact=compact) and replace:
+        warn("So none of the client's own entries were removed.")
+        replace = False
     command, *arguments = own_command()
     arguments += ["launch", "--stdio", *sources.arguments]
+    arguments += ["--workspace", workspace] if workspace else []
     entry = {
         "command": command,
         "args": arguments + (["--server", COMPACT_SERVER] if compact else []),
@@ -66,7 +72,8 @@ def _shell_path() -> str:
     return os.pathsep.join(folder for folder in folders if Path(folder).is_absolute())
 
 
-def _check(sources: Sources, home: Home, *, compact: bool) -> None:
+def _check(sources: Sources, home: Home, *, compact: bool) -> bool:
+    """Whether the client will be able to connect."""
     from toolscore.manifest.loading import load
     from toolscore.store.store import Store
 
@@ -74,13 +81,15 @@ def _check(sources: Sources, home: Home, *, compact: bool) -> None:
         manifest = load(sources, store.secrets.get).checked()
     if needed := sorted({name for entry in manifest.servers.values() for name in entry.from_shell} - _ALWAYS_SET):
         warn(
-            f"The manifest needs {', '.join(needed)} from your shell, which a desktop program will not have. "
+            f"Servers need {', '.join(needed)} from your shell. A desktop program lacks them, so those fail. "
             'Put each in an "envFile", or store it with `toolscore secrets set`.'
         )
     if os.environ.get(SECRET_KEY) or remote_url():
         warn(f'{SECRET_KEY} and TOOLSCORE_URL are not written to the client. If it needs one, add it to its "env".')
     if compact and COMPACT_SERVER not in manifest.servers:
         warn(f'The manifest has no server named "{COMPACT_SERVER}", so the client cannot connect until it has one.')
+        return False
+    return True
 
 
 def _write(client: Client, entry: dict[str, Any], sources: Sources, *, replace: bool) -> None:
@@ -100,6 +109,10 @@ def _write(client: Client, entry: dict[str, Any], sources: Sources, *, replace: 
                 say(f"The earlier {file.path.name} is kept as {backup}.")
             if removed.get(file.path):
                 say(f"Removed from {file.path}: {', '.join(removed[file.path])}.")
+                if file.path not in client.user_files:
+                    warn(
+                        f"If others share {file.path.name} with you, they still need those: do not commit this change."
+                    )
     say(f"ToolScore is in {target}. Restart {client.title} to use it.")
 
 
@@ -114,6 +127,8 @@ def _remove_imported(file: JsonFile, sources: Sources) -> list[str]:
         manifest, ledger = JsonFile(path), Ledger(path)
         enabled = {each.name for each in servers_in(manifest) if not each.data.get("disabled")}
         for candidate in find_candidates(file.path, path.parent).candidates:
+            if candidate.key[0] == "projects" and not Path.cwd().is_relative_to(str(candidate.key[1])):
+                continue
             name = ledger.counterpart(candidate, manifest)
             if name in enabled or (name and candidate.settings.disabled):
                 removed[candidate.key] = candidate.name

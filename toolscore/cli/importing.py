@@ -1,6 +1,7 @@
 """`import`."""
 
 import json
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -99,13 +100,16 @@ def _merge(candidate: "Candidate", client: str, file: JsonFile, ledger: Ledger) 
         return False
     name = ledger.names[key] = free_name(file, candidate.name, client)
     file.set(("mcpServers", name), candidate.entry)
-    say(f"  {candidate.name}: added" + ("" if name == candidate.name else f' as "{name}", since its name was taken'))
+    added = "added, switched off as it is there" if candidate.settings.disabled else "added"
+    say(f"  {candidate.name}: {added}" + ("" if name == candidate.name else f' as "{name}", since its name was taken'))
     return True
 
 
 def _holds_a_key(candidate: "Candidate") -> bool:
     values = {**candidate.settings.env, **candidate.settings.headers}
-    return any(names_a_secret(name) and value and "${" not in value for name, value in values.items())
+    return any(
+        names_a_secret(name) and value and not re.search(r"(?<!\$)\$\{", value) for name, value in values.items()
+    )
 
 
 def _conclude(path: Path, added: "list[Candidate]", files: int) -> None:

@@ -43,6 +43,9 @@ def launch(
         str | None,
         typer.Option(metavar="NAME", help="With --stdio: only this server, as /mcp/NAME serves it."),
     ] = None,
+    workspace: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With --stdio: the workspace that this client's calls are in.")
+    ] = None,
     no_auth: Annotated[
         bool,
         typer.Option("--no-auth", help="Take callers without a key as the default agent. Loopback only."),
@@ -54,13 +57,13 @@ def launch(
     allow_origin: Annotated[
         list[str] | None, typer.Option(metavar="URL", help="A web origin whose pages may call the gateway.")
     ] = None,
-    with_last_client: Annotated[bool, typer.Option("--end-with-last-client", hidden=True)] = False,
+    for_stdio: Annotated[bool, typer.Option("--for-stdio", hidden=True)] = False,
 ) -> None:
     """Run the manifest's servers behind one MCP endpoint."""
     if no_auth and not is_loopback(host):
         raise UsageError(f"--no-auth is for loopback only: on {host} anyone could call your tools. Drop one of them.")
-    if server and not stdio:
-        raise UsageError(f"--server goes with --stdio. Over HTTP, connect to /mcp/{server}.")
+    if (server or workspace) and not stdio:
+        raise UsageError("--server and --workspace go with --stdio. Over HTTP, connect to /mcp/SERVER?workspace=NAME.")
     home = Home.locate()
     sources = Sources.choose([*(manifests or ()), *(files or ())], home.path)
     if stdio:
@@ -69,17 +72,17 @@ def launch(
         flags = [f"--host={host}", f"--port={port or 0}", *(["--no-auth"] if no_auth else [])]
         flags += [f"--allow-host={each}" for each in allow_host or ()]
         flags += [f"--allow-origin={each}" for each in allow_origin or ()]
-        run(attach(sources, home, flags, server))
+        run(attach(sources, home, flags, server, workspace))
         return
 
     from toolscore.app.listener import Binding
 
     port = DEFAULT_PORT if port is None else port
-    binding = Binding(host, port, not no_auth, tuple(allow_host or ()), tuple(allow_origin or ()))
-    run(_serve(sources, home, binding, with_last_client=with_last_client))
+    binding = Binding(host, port, not no_auth, tuple(allow_host or ()), tuple(allow_origin or ()), for_stdio)
+    run(_serve(sources, home, binding))
 
 
-async def _serve(sources: Sources, home: Home, binding: "Binding", *, with_last_client: bool) -> None:
+async def _serve(sources: Sources, home: Home, binding: "Binding") -> None:
     from toolscore.app.listener import listen
     from toolscore.kit.tasks import Background
 
@@ -87,7 +90,7 @@ async def _serve(sources: Sources, home: Home, binding: "Binding", *, with_last_
         say(f"ToolScore {__version__} is listening on {listener.url}/mcp")
         background = Background()
         background.spawn(_introduce(listener, sources, home, binding))
-        await listener.until_stopped(with_last_client=with_last_client)
+        await listener.until_stopped(with_last_client=binding.for_stdio)
         await background.close()
 
 

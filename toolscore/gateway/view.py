@@ -104,7 +104,7 @@ class View:
             shelf.server.roots_changed(self.owner)
 
     async def tool_definitions(self, *, patient: bool = False) -> list[JsonObject]:
-        await self._settled(patient=patient)
+        await self._hub.fleet.recheck(shelf.server for shelf in await self._settled(patient=patient))
         return [{**tool.definition, "name": name} for name, tool in self._tools().items() if not tool.withheld]
 
     async def tool_definition(self, name: str) -> JsonObject:
@@ -188,6 +188,8 @@ class View:
             if server.listing.offer is None or server.listing.is_doubtful:
                 server.discover()
         await self._hub.fleet.settle(likely, patient=True)
+        if name not in table():
+            await self._hub.fleet.recheck(likely, older_than=0)
         if found := table().get(name):
             return found
         for server in likely:

@@ -11,6 +11,7 @@ from toolscore.manifest.document import Document
 from toolscore.manifest.errors import KeyPath
 from toolscore.manifest.jsonc import SECTIONS
 from toolscore.manifest.settings import KINDS
+from toolscore.manifest.switches import switched_off
 from toolscore.manifest.translation import Habits, Written, translate
 
 _PROJECT_FOLDERS = (".vscode", ".cursor", ".roo", ".zed", ".gemini", ".codex", ".continue")
@@ -53,6 +54,10 @@ def find_servers(document: Document, mistakes: list[Complaint]) -> list[Written]
             and each.key[0] not in ("context_servers", "mcp_servers"),
         )
         translate(each, habits)
+    for project in {each.project for each in entries}:
+        group = {each.name: each for each in entries if each.project == project}
+        for name in switched_off(document, project, set(group)):
+            group[name].data["disabled"] = True
     return found
 
 

@@ -31,6 +31,7 @@ class Entry:
     fingerprint: str = ""  # of the entry as written, so it is the same on every machine and holds no secret
     files: frozenset[Path] = frozenset()  # a change to one of these may change the entry
     from_shell: frozenset[str] = frozenset()  # the variables that it cannot do without
+    unresolved: tuple[Complaint, ...] = ()  # variables and secrets that it names and that are not there
     redact: Redactor = field(default_factory=Redactor)
 
     @property
@@ -44,7 +45,8 @@ class Entry:
     @property
     def launch(self) -> str:
         """Differs between two entries exactly when one cannot stand in for the other without a restart."""
-        return _digest([self.settings.model_dump(include=set(RESTARTING)), str(self.folder), self.fingerprint])
+        settings = self.settings.model_dump(include=set(RESTARTING))
+        return _digest([settings, str(self.folder), self.fingerprint, self.unresolved])
 
 
 def _digest(value: Any) -> str:
@@ -61,17 +63,18 @@ def resolve(
     variables = Variables(folder, os.environ, read_secret)
     from_file = _read_env_file(written.env_file, variables, complaints) if written.env_file else {}
     variables = replace(variables, environment={**os.environ, **from_file})
-    own = _expand(written.env, ("env",), variables, complaints)
+    unresolved: list[Complaint] = []
+    own = _expand(written.env, ("env",), variables, unresolved)
     # Entries for proxies such as mcp-remote name a variable in "args" and set it in "env".
     variables = replace(variables, environment={**variables.environment, **own})
-    values = {key: _expand(getattr(written, key), (key,), variables, complaints) for key in _EXPANDED}
+    values = {key: _expand(getattr(written, key), (key,), variables, unresolved) for key in _EXPANDED}
     values.update({key: values[key].strip() for key in KINDS if values[key]})  # as pasted
     values["env"] = {**from_file, **own}
     if written.oauth:
         values["oauth"] = OAuthSettings.model_validate(
-            _expand(written.oauth.model_dump(by_alias=True), ("oauth",), variables, complaints)
+            _expand(written.oauth.model_dump(by_alias=True), ("oauth",), variables, unresolved)
         )
-    if not complaints:
+    if not complaints and not unresolved:
         _anchor_paths(values, variables, complaints)
         _check_values(values, complaints)
     named = {**values["env"], **values["headers"], **values["options"]}
@@ -89,6 +92,7 @@ def resolve(
         _digest(identity)[:16],
         frozenset(variables.files),
         frozenset(variables.required - from_file.keys() - {key for key in own if "${" not in written.env[key]}),
+        tuple(unresolved),
         Redactor(secrets),
     )
 

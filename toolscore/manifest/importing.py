@@ -54,6 +54,8 @@ def find_candidates(path: Path, manifest_folder: Path) -> Findings:
         if reason := dialects.reason_to_skip(written) or gone:
             findings.notes.append(document.problem(written.key, reason))
             continue
+        if project is None and "${workspaceFolder" in json.dumps(written.data):
+            written.notes.append(((), "${workspaceFolder} will mean the manifest's folder, not the open project."))
         if isinstance(written.data, dict):
             written.data = _moved(written.data, project, path.parent, manifest_folder)
         settings, faults = check_server(written)

@@ -33,8 +33,11 @@ class Manifest:
         return self
 
 
-def load(sources: Sources, read_secret: Callable[[str], str | None]) -> Manifest:
-    """Servers with a mistake are left out, and listed in `problems`."""
+def load(sources: Sources, read_secret: Callable[[str], str | None], *, lenient: bool = False) -> Manifest:
+    """Servers with a mistake are left out, and listed in `problems`.
+
+    If `lenient`, one that only lacks a variable or a secret is kept, to fail by itself when it is started.
+    """
     manifest = Manifest(files=set(sources.paths))
     chosen: dict[str, tuple[Document, Written]] = {}
     for document in _documents(sources, manifest):
@@ -47,7 +50,7 @@ def load(sources: Sources, read_secret: Callable[[str], str | None]) -> Manifest
                 chosen[written.name] = document, written
         manifest.problems += [document.problem(*mistake) for mistake in mistakes]
     for document, written in chosen.values():
-        _add_server(document, written, manifest, read_secret)
+        _add_server(document, written, manifest, read_secret, lenient)
     return manifest
 
 
@@ -107,7 +110,7 @@ def check_server(written: Written) -> tuple[ServerSettings | None, list[Complain
 
 
 def _add_server(
-    document: Document, written: Written, manifest: Manifest, read_secret: Callable[[str], str | None]
+    document: Document, written: Written, manifest: Manifest, read_secret: Callable[[str], str | None], lenient: bool
 ) -> None:
     settings, mistakes = check_server(written)
     if settings:
@@ -115,6 +118,7 @@ def _add_server(
         entry = Entry(written.name, settings, folder)
         if not settings.disabled:
             entry = resolve(written.name, settings, folder, read_secret, mistakes)
+            mistakes += [] if lenient else entry.unresolved
             mistakes += _name_clashes(written.name, manifest)
         manifest.files |= entry.files
         if not mistakes:

@@ -25,6 +25,11 @@ class Caller:
         self.log_level: str | None = None
 
     @property
+    def client(self) -> object:
+        """Equal for requests from the same program, as far as that can be told."""
+        return self.owner, self.info and self.info.get("name")
+
+    @property
     def takes_logs(self) -> bool:
         return self.log_level is not None or self.era is eras.Era.HANDSHAKE
 

@@ -38,6 +38,8 @@ class Connector:
         self._probe_hung = False
 
     async def connect(self, wish: Wish) -> Client:
+        if self.entry.unresolved:
+            raise CannotStart("cannot start: " + " ".join(reason for _, reason in self.entry.unresolved))
         settings = self.entry.settings
         pinned = wish.era or (None if settings.protocol == "auto" else Era(settings.protocol))
         if settings.url:

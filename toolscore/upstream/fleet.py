@@ -16,6 +16,8 @@ from toolscore.upstream.subscriptions import Subscription
 
 # How long after a server's first start a list still waits for it. A slower one appears by a list change.
 LIST_PATIENCE_SECONDS = 10.0
+# How often a list asks a running server that cannot announce changes, and how long it waits for any running one.
+RECHECK_SECONDS = 2.0
 
 
 class Fleet:
@@ -74,7 +76,11 @@ class Fleet:
                 [each.discovery for each in starting if each.discovery], timeout=None if patient else left
             )
         if refreshing := [each.listing.refreshed for each in servers if each.listing.refreshed]:
-            await asyncio.wait(refreshing, timeout=LIST_PATIENCE_SECONDS / 5)
+            await asyncio.wait(refreshing, timeout=RECHECK_SECONDS)
+
+    async def recheck(self, servers: Iterable[Server], older_than: float = RECHECK_SECONDS) -> None:
+        if asking := [task for server in servers if (task := server.recheck(older_than))]:
+            await asyncio.wait(asking, timeout=RECHECK_SECONDS)
 
     async def close(self) -> None:
         await self._background.close()

@@ -1,6 +1,7 @@
 """What one server offers, kept current: from the lock or the cache at first, then from the server."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -38,6 +39,8 @@ class Listing:
         self._locked: Offer | None = None
         self._announced: set[str] = set()
         self._refreshing = False
+        self._rechecking: asyncio.Task[None] | None = None
+        self._read_at = 0.0
 
     @property
     def sources_changed(self) -> bool:
@@ -70,11 +73,25 @@ class Listing:
             report = client.description.meta.get(stamps.HOST, {})
             self.sources, self.problems = change_times(report.get("sources", [])), report.get("problems", [])
         self.offer, self.is_doubtful = await read_offer(client, entry), False
+        self._read_at = time.monotonic()
         self._publish(announced or set())
         remembered = Remembered(self.offer, self._connector.era, self.sources)
         if remembered != self._remembered and not self.problems:  # those should be met again at the next launch
             self._remembered = remembered
             await asyncio.to_thread(self._cache.write, entry, remembered)
+
+    def recheck(self, client: Client, older_than: float) -> asyncio.Task[None] | None:
+        """Ask again, for a server that may have had no way to tell of a change."""
+
+        async def read_quietly() -> None:
+            with suppress(ServerFault):
+                await self.read(client)
+
+        if self._rechecking is None or self._rechecking.done():
+            if time.monotonic() - self._read_at < older_than:
+                return None
+            self._rechecking = self._background.spawn(read_quietly())
+        return self._rechecking
 
     def note_change(self, client: Client, method: str) -> None:
         self._announced.add(method)

@@ -143,6 +143,14 @@ class Server:
         finally:
             instance.release()
 
+    def recheck(self, older_than: float) -> asyncio.Task[None] | None:
+        client = next((instance.client for instance in self.pool if instance.client), None)
+        if client is None or self.entry.kind == "python":
+            return None
+        # A remote server may promise list changes and have no stream to send them on, or be redeployed.
+        announces = client.description.capabilities.get("tools", {}).get("listChanged") and not self.is_remote
+        return None if announces else self.listing.recheck(client, older_than)
+
     def roots_changed(self, owner: str) -> None:
         for instance in self.pool:
             if instance.owner == owner and instance.client:
@@ -165,9 +173,7 @@ class Server:
             await client.listening.to_list_changes()
             await self.listing.read(client)
             await self.subscriptions.renew(instance, client)
-            # A server that opens by asking for roots should have them before its first call.
-            if opening_questions := list(client.backchannel.questions.values()):
-                await asyncio.wait(opening_questions, timeout=HEALTH_SECONDS)
+            await client.take_in_roots()
         except BaseException:
             await client.close()
             raise

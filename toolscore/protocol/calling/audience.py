@@ -1,7 +1,7 @@
 """Who may hear a question or a log line that names no request.
 
 On a shared stream such a message could be anybody's. It is delivered only when every call that
-could have caused it has the same owner.
+could have caused it comes from the same client.
 """
 
 import time
@@ -37,10 +37,10 @@ class Audience:
         return next(iter(self._owners)) if len(self._owners) == 1 else None
 
     def suspects(self, pending: Collection[Pending]) -> list[Pending] | None:
-        """The calls that a message may belong to, newest first; None if they have several owners."""
+        """The calls that a message may belong to, newest first; None if they are not all one client's."""
         now = time.monotonic()
         self._abandoned = {owner: until for owner, until in self._abandoned.items() if until > now}
         calls = [call for call in pending if call.caller.owner and not call.answered]
         if len({call.caller.owner for call in calls} | self._abandoned.keys()) > 1:
             return None
-        return calls[::-1]
+        return calls[::-1] if all(call.caller.client == calls[0].caller.client for call in calls) else None

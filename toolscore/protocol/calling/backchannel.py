@@ -10,7 +10,7 @@ from toolscore.protocol.calling.pending import Pending
 from toolscore.protocol.calls import Caller
 from toolscore.protocol.messages import UNANSWERED, JsonObject, Message, RequestId, RpcError
 
-_ONE_PROCESS_EACH = 'Give this server "scope": "workspace" in the manifest, so that each caller has its own.'
+_ONE_PROCESS_EACH = 'Give this server "scope": "workspace" in the manifest, and each caller a workspace of its own.'
 
 
 class Observer(Protocol):
@@ -31,6 +31,8 @@ class Backchannel:
         self.stateless = False
         self.acknowledgements: dict[int, asyncio.Future[JsonObject]] = {}
         self.questions: dict[RequestId, asyncio.Task[None]] = {}
+        self.roots_from: Caller | None = None  # who was last asked for them
+        self.roots_asked = asyncio.Event()
         self._channel = channel
         self._observer = observer
         self._elicitations: dict[str, Caller] = {}
@@ -111,6 +113,9 @@ class Backchannel:
         self.expect_completion(params, caller)
         task = self._channel.background.spawn(self._relay(request_id, method, params, call, caller))
         self.questions[request_id] = task
+        if method == "roots/list":
+            self.roots_from = caller
+            self.roots_asked.set()
         task.add_done_callback(lambda _: self.questions.pop(request_id, None))
 
     def _addressee(self, method: str, parent: Pending | None) -> tuple[Pending | None, Caller]:
@@ -123,7 +128,7 @@ class Backchannel:
         audience = self._channel.audience
         calls = audience.suspects(self._channel.pending.values())
         if calls is None:
-            reason = "Several callers are using this server, and its question does not say whose it is."
+            reason = "This question does not say whose it is, and another caller has a call running or just cancelled."
             raise RpcError(UNANSWERED, f"{reason} {_ONE_PROCESS_EACH}")
         if calls:
             call = min(calls, key=lambda each: (not each.caller.can_answer(method), each.questions))

@@ -18,6 +18,7 @@ from toolscore.protocol.messages import JsonObject, Result, RpcError, field
 _RELAYED_EXTENSIONS = ("io.modelcontextprotocol/ui",)
 _ROUND_FIELDS = ("inputResponses", "requestState")
 _HOUSEKEEPING_SECONDS = 10.0
+_ROOTS_SECONDS = 1.0
 
 
 class Client:
@@ -84,6 +85,23 @@ class Client:
         except (RpcError, ServerFault):
             return {}
 
+    async def take_in_roots(self) -> None:
+        """A server that has just asked for roots should have them before its next call."""
+        if self.backchannel.roots_from:
+            if questions := list(self.backchannel.questions.values()):
+                await asyncio.wait(questions, timeout=_HOUSEKEEPING_SECONDS)
+            await asyncio.sleep(_ROOTS_SECONDS / 10)  # it checks them in its own time, and never says when it is done
+
+    async def _follow_roots(self, caller: Caller) -> None:
+        """A server that keeps the roots of another client of this workspace is told to ask again."""
+        self.channel.audience.note(caller)
+        self.backchannel.roots_from = caller
+        self.backchannel.roots_asked.clear()
+        self.roots_changed()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.backchannel.roots_asked.wait(), _ROOTS_SECONDS)
+            await self.take_in_roots()
+
     def roots_changed(self) -> None:
         if self.era is Era.HANDSHAKE and self.channel.audience.resident:
             self.channel.post(messages.encode_notification(eras.ROOTS_CHANGED))
@@ -95,6 +113,9 @@ class Client:
         caller, params, handshakes = request.caller, request.params, self._handshakes
         if "inputResponses" in params or "requestState" in params:
             params = _first_round(params)
+        earlier = self.channel.audience.resident and self.backchannel.roots_from
+        if earlier and earlier.client != caller.client and caller.can_answer("roots/list"):
+            await self._follow_roots(caller)
         if caller.log_level and caller.log_level != self._log_level:
             await self._lower_log_level(caller.log_level)
         try:

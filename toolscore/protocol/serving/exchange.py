@@ -48,6 +48,10 @@ class Exchange(Caller):
         self.withdrawn = False
         self.endless = False  # a listen stream
 
+    @property
+    def client(self) -> object:
+        return self.session or super().client
+
     def withdraw(self) -> None:
         """The client cancelled, or hung up."""
         if not self.withdrawn and self.task is not None:
