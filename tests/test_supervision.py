@@ -153,6 +153,11 @@ def test_a_server_that_is_too_slow_for_the_probe_still_turns_out_stateless(site)
     assert gateway.await_state("p", "running")["eras"] == ["stateless"]
 
 
+def test_a_server_that_never_lists_its_prompts_still_serves_its_tools(site):
+    site.manifest({"p": puppet("--ignore", "prompts/list", startTimeout=3)})
+    assert site.run("call", "p_echo").stdout == "{}\n"
+
+
 def test_a_missing_command_is_named_with_the_path_and_the_remedy(site):
     site.write("script.sh", "#!/bin/sh")
     site.manifest(

@@ -27,6 +27,7 @@ parser.add_argument("--tools", type=Path, help="a JSON list of definitions to of
 parser.add_argument("--wait-for", type=Path, help="do nothing until this file exists")
 parser.add_argument("--exit-if", type=Path, help="exit at once if this file exists")
 parser.add_argument("--on-probe", choices=["error", "silence", "exit", "hang"], default="error")
+parser.add_argument("--ignore", help="never answer this method")
 parser.add_argument("--page", type=int, default=1000)
 parser.add_argument("--stuck-cursor", action="store_true")
 parser.add_argument("--stubborn", action="store_true", help="ignore SIGTERM and the end of input")
@@ -349,7 +350,7 @@ def take(message, send):
         answers[message["id"]].put(message)
     elif method == "notifications/cancelled":
         cancelled.get(message["params"]["requestId"], threading.Event()).set()
-    elif "id" in message:
+    elif "id" in message and method != options.ignore:
         call = Call(message, send)
         threading.Thread(target=answer, args=(method, call), daemon=True).start()
         return call

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from toolscore.gateway.view import Hub
+from toolscore.gateway.hub import Hub
 from toolscore.manifest.errors import ManifestError
 from toolscore.manifest.loading import Manifest, load
 from toolscore.manifest.lock import Offer, read_lock

@@ -1,6 +1,6 @@
 """How each server is doing, as `toolscore status` and the management route report it."""
 
-from toolscore.gateway.view import Hub
+from toolscore.gateway.hub import Hub
 from toolscore.protocol.messages import JsonObject
 from toolscore.registry.shelf import Shelf
 from toolscore.upstream.instance import State

@@ -2,53 +2,24 @@
 
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
 from typing import TypeVar
 
-from toolscore.gateway.call import Call, Handler, Identity
-from toolscore.gateway.path import build_call_path
-from toolscore.gateway.resources import Resources, complete
-from toolscore.gateway.runs import Runs
+from toolscore.gateway.call import Call, Identity
+from toolscore.gateway.descriptions import describe_all, describe_one
+from toolscore.gateway.hub import Hub
+from toolscore.gateway.resources import complete
 from toolscore.gateway.send import explain, relay
 from toolscore.kit.text import did_you_mean, shorten
-from toolscore.manifest.settings import server_prefix
-from toolscore.protocol import eras
 from toolscore.protocol.calling.lists import LISTS
 from toolscore.protocol.calls import Caller, Description, Listener, Release, Request
 from toolscore.protocol.headers import Mirrors
 from toolscore.protocol.messages import INVALID_PARAMS, JsonObject, Result, RpcError, unknown_method
-from toolscore.registry.catalog import Catalog
 from toolscore.registry.names import may_be_of
 from toolscore.registry.shelf import Prompt, Shelf, Tool
-from toolscore.upstream.fleet import Fleet
 
 T = TypeVar("T", Tool, Prompt)
 
 PAGE_SIZE = 1000  # some clients read only the first page
-
-_ALL_CAPABILITIES: JsonObject = {
-    "tools": {},
-    "prompts": {},
-    "resources": {"subscribe": True},
-    "completions": {},
-}
-
-
-@dataclass
-class Hub:
-    """What all views share."""
-
-    fleet: Fleet
-    catalog: Catalog
-    call_path: Handler = field(default_factory=build_call_path)
-    rejected_edit: list[str] = field(default_factory=list)  # why the manifest on disk is not the one serving
-    runs: Runs = field(default_factory=Runs)
-    resources: Resources = field(default_factory=Resources)
-
-    def server_named(self, spelling: str) -> str | None:
-        if spelling in self.fleet.servers:
-            return spelling
-        return next((name for name in self.fleet.servers if server_prefix(name) == spelling), None)
 
 
 class View:
@@ -63,22 +34,9 @@ class View:
         self._only = only
 
     async def describe(self) -> Description:
-        if self._only is None:
-            shelves = self._shelves()
-            notes = [
-                f"## The {server_prefix(each.server.name)}_* tools\n\n{each.offer.instructions}"
-                for each in shelves
-                if each.offer.instructions
-            ]
-            capabilities = _advertised(_ALL_CAPABILITIES, shelves)
-            return Description(capabilities, eras.OUR_INFO, "\n\n".join(notes) or None)
-        shelves = await self._settled(patient=True)
-        if not shelves or shelves[0].server.listing.offer is None:
-            return Description(_advertised(_ALL_CAPABILITIES, []), eras.OUR_INFO)
-        offer = shelves[0].offer
-        info = {**eras.OUR_INFO, "name": self._only, **offer.server_info}
-        capabilities = {"tools": {}, **offer.capabilities} if offer.tools else offer.capabilities
-        return Description(_advertised(capabilities, shelves), info, offer.instructions)
+        if self._only is not None and (shelves := await self._settled(patient=True)):
+            return describe_one(shelves[0])
+        return describe_all(self._shelves())
 
     async def handle(self, request: Request) -> Result:
         if (handler := _HANDLERS.get(request.method)) is None:
@@ -210,19 +168,6 @@ _HANDLERS: dict[str, Callable[[View, Request], Awaitable[Result]]] = {
     "resources/read": View._read_resource,
     "completion/complete": View._complete,
 }
-
-
-def _advertised(capabilities: JsonObject, shelves: list[Shelf]) -> JsonObject:
-    """Any list can change here, since the manifest can."""
-    advertised: JsonObject = {"logging": {}, **capabilities}
-    for name, _ in eras.LIST_CHANGES.values():
-        if name in advertised:
-            advertised[name] = {**advertised[name], "listChanged": True}
-    if extensions := {
-        key: value for each in shelves for key, value in each.offer.capabilities.get("extensions", {}).items()
-    }:
-        advertised["extensions"] = extensions
-    return advertised
 
 
 def _page(request: Request, items: list[JsonObject]) -> Result:

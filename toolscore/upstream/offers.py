@@ -14,12 +14,13 @@ from toolscore.manifest.lock import Offer
 from toolscore.manifest.translation import map_text
 from toolscore.protocol.calling.client import Client, relayed_extensions
 from toolscore.protocol.calling.lists import read_list
-from toolscore.protocol.calling.transport import ServerFault
+from toolscore.protocol.calling.transport import ServerFault, TimedOut
 from toolscore.protocol.eras import Era
 from toolscore.protocol.messages import METHOD_NOT_FOUND, JsonObject, RpcError
 from toolscore.store.home import Home
 from toolscore.store.secrets import derive_key
 
+_SIDE_SECONDS = 10.0  # for prompts and templates, whose silence should not cost a server its tools
 _PROSE = ("description", "title")
 _RELAYED = {"tools": (), "prompts": (), "resources": ("subscribe",), "completions": (), "logging": ()}
 
@@ -32,8 +33,13 @@ async def read_offer(client: Client, entry: Entry) -> Offer:
         # A server that declares nothing at all is still asked for tools: some forget to.
         if capability not in declared and (declared or capability != "tools"):
             return []
+        patience = entry.settings.start_timeout
         try:
-            return await read_list(client, method, entry.settings.start_timeout)
+            return await read_list(client, method, patience if capability == "tools" else min(patience, _SIDE_SECONDS))
+        except TimedOut:
+            if capability == "tools":
+                raise
+            return []
         except RpcError as error:
             if capability == "tools" and error.code != METHOD_NOT_FOUND:
                 raise ServerFault(f"could not list its tools: {error.message}") from None

@@ -7,9 +7,9 @@ from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from toolscore import __version__
+from toolscore.gateway.hub import Hub
 from toolscore.gateway.keys import Keys
 from toolscore.gateway.status import server_statuses
-from toolscore.gateway.view import Hub
 from toolscore.kit.text import did_you_mean
 from toolscore.protocol.messages import JsonObject
 from toolscore.upstream.log import read_log

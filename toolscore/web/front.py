@@ -6,8 +6,9 @@ from typing import TypeAlias
 from urllib.parse import parse_qsl
 
 from toolscore.gateway.call import DEFAULT_WORKSPACE, Identity
+from toolscore.gateway.hub import Hub
 from toolscore.gateway.keys import Keys
-from toolscore.gateway.view import Hub, View
+from toolscore.gateway.view import View
 from toolscore.kit.errors import Failure
 from toolscore.kit.text import did_you_mean, shorten
 from toolscore.protocol.headers import Headers
