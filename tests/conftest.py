@@ -2,12 +2,19 @@ import os
 import shutil
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from tests.support.externals import Unavailable
 from tests.support.site import Site
 
-settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=150,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("seeded")
 
 

@@ -7,7 +7,11 @@ import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.site import SERVERS, TOOLSCORE, eventually, is_alive, puppet
+
+pytestmark = pytest.mark.slow
 
 DECORATED = str(SERVERS / "decorated.py")
 

@@ -1,6 +1,10 @@
 """`toolscore doctor`."""
 
+import pytest
+
 from tests.support.site import SERVERS, puppet
+
+pytestmark = pytest.mark.slow
 
 FAULTY = {
     "fine": {"a": {"type": "string"}},

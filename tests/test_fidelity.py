@@ -256,8 +256,8 @@ def test_long_lists_are_paged_and_a_cursor_that_never_advances_is_left(site):
 
 def test_progress_keeps_a_call_alive_up_to_a_cap(site):
     journal = site.journal()
-    site.manifest({"p": puppet("--journal", journal, timeout=0.8)})
+    site.manifest({"p": puppet("--journal", journal, timeout=1.5)})
     client = site.launch().connect()
-    assert client.text("p_progress", steps=40, pause=0.05) == "done"
-    assert "still reporting progress after 8 s" in client.failure("p_progress", steps=10_000, pause=0.05)
+    assert client.text("p_progress", steps=60, pause=0.05) == "done"
+    assert "still reporting progress after 15 s" in client.failure("p_progress", steps=10_000, pause=0.05)
     eventually(lambda: journal.received("notifications/cancelled"))

@@ -16,6 +16,8 @@ from toolscore import Gateway
 from toolscore.app import service
 from toolscore.protocol import limits
 
+pytestmark = pytest.mark.slow
+
 MIB = 2**20
 PING = {"jsonrpc": "2.0", "id": 7, "method": "ping"}
 MALFORMED = [

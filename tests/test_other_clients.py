@@ -11,6 +11,8 @@ import yaml
 from tests.support.site import puppet
 from tests.support.wire import StdioWire
 
+pytestmark = pytest.mark.slow
+
 COMMAND, ARGS = puppet().values()
 RUN = {"command": COMMAND, "args": ARGS}
 CODE = ".config/Code/User"

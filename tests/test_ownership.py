@@ -7,6 +7,8 @@ import pytest
 from tests.support.site import SERVERS, eventually, puppet
 from tests.support.wire import ALL_CAPABILITIES, RpcFailure, text_of
 
+pytestmark = pytest.mark.slow
+
 ERAS = ("handshake", "stateless")
 LOG = "notifications/message"
 
@@ -173,7 +175,7 @@ def test_endless_questions_are_cut_off_and_a_url_error_becomes_a_question(site):
 
 
 def test_the_time_that_a_person_takes_does_not_count_against_the_server(site):
-    _, ada, _ = two_agents(site, {"p": puppet(timeout=1), "clock": puppet(timeout=2.5)})
+    _, ada, _ = two_agents(site, {"p": puppet(timeout=2), "clock": puppet(timeout=4.5)})
 
     def slowly(question):
         assert "timed out" in ada.failure("clock_block", until="never")

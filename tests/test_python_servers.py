@@ -10,6 +10,8 @@ import pytest
 from tests.support.site import eventually, puppet
 from tests.support.wire import RpcFailure
 
+pytestmark = pytest.mark.slow
+
 CHANGED = "notifications/tools/list_changed"
 
 

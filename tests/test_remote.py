@@ -9,6 +9,8 @@ from tests.support.authority import Authority
 from tests.support.site import eventually, puppet
 from tests.support.wire import RpcFailure, text_of
 
+pytestmark = pytest.mark.slow
+
 BROWSER = "import sys, urllib.request as web; web.build_opener(web.ProxyHandler({})).open(sys.argv[1]).read()"
 
 

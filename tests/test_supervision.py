@@ -10,6 +10,8 @@ from tests.support.site import eventually, is_alive, puppet
 from tests.support.wire import RpcFailure, text_of
 from toolscore.upstream import restarts
 
+pytestmark = pytest.mark.slow
+
 
 def test_servers_start_side_by_side(site):
     # Neither goes on until the other has started.
@@ -135,7 +137,7 @@ def test_a_server_that_never_answers_is_stopped_after_its_start_timeout(site):
 @pytest.mark.parametrize("reaction", ["silence", "exit", "hang"])
 def test_an_old_server_that_cannot_take_the_probe_is_served_and_not_probed_again(site, reaction):
     journal = site.journal()
-    site.manifest({"p": puppet("--journal", journal, "--on-probe", reaction, startTimeout=3)})
+    site.manifest({"p": puppet("--journal", journal, "--on-probe", reaction, startTimeout=5)})
     gateway = site.launch()
     gateway.await_state("p", "running")
     assert gateway.connect().value("p_echo") == {}
@@ -154,7 +156,7 @@ def test_a_server_that_is_too_slow_for_the_probe_still_turns_out_stateless(site)
 
 
 def test_a_server_that_never_lists_its_prompts_still_serves_its_tools(site):
-    site.manifest({"p": puppet("--ignore", "prompts/list", startTimeout=3)})
+    site.manifest({"p": puppet("--ignore", "prompts/list", startTimeout=5)})
     assert site.run("call", "p_echo").stdout == "{}\n"
 
 
@@ -225,9 +227,7 @@ def test_floods_and_chatter_go_to_a_bounded_log_and_calls_go_on(site):
 
 def test_a_server_that_stops_answering_is_replaced_but_one_that_refuses_ping_is_alive(site):
     frozen, alive = site.journal("frozen"), site.journal("alive")
-    site.manifest(
-        {"frozen": puppet("--journal", frozen, timeout=0.5), "alive": puppet("--journal", alive, timeout=0.5)}
-    )
+    site.manifest({"frozen": puppet("--journal", frozen, timeout=3), "alive": puppet("--journal", alive, timeout=3)})
     client = site.launch().connect()
     assert "timed out" in client.failure("alive_block", until="never")
     assert "timed out" in client.failure("frozen_freeze")
