@@ -62,6 +62,12 @@ def test_every_required_scenario_passes_through_the_gateway(gateway, server, ver
     assert done.returncode == 0, done.stdout[-2000:]
 
 
+def test_a_call_is_resumed_when_its_server_closes_the_stream(gateway):
+    client = gateway.connect(route="/mcp/http")
+    assert client.text("test_reconnection") == "Reconnection test completed"
+    assert [each["data"] for each in client.heard("notifications/message")] == ["Before disconnect", "After reconnect"]
+
+
 # docs/protocol.md lists these, under "The differential test".
 MAY_DIFFER = {"ttlMs", "cacheScope", "requestState", META + "serverInfo"}
 

@@ -152,6 +152,9 @@ def test_a_server_of_both_eras_has_a_second_process_only_for_a_client_that_needs
             asker.call_answering(f"{server}_test_streaming_elicitation", {}, lambda _, reply=reply: reply)
         )
         assert gateway.status(server)["eras"] == eras
+        # A question in the middle of a call is what the second process is for.
+        inline = asker.call_answering(f"{server}_test_elicitation", {"message": "?"}, lambda _, reply=reply: reply)
+        assert ("action=accept" in text_of(inline)) == (server == "auto")
 
 
 @pytest.mark.parametrize(
