@@ -4,7 +4,9 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.externals import Unavailable
+from tests.support.engine import BASE_IMAGE, docker_engine
+from tests.support.externals import Unavailable, bubblewrap
+from tests.support.sandboxes import Agent, Backend
 from tests.support.site import Site
 
 settings.register_profile(
@@ -56,3 +58,32 @@ def site(tmp_path, empty_store):
 @pytest.fixture(scope="module")
 def shared_site(tmp_path_factory, empty_store):
     yield from _site(tmp_path_factory.mktemp("shared"), empty_store)
+
+
+@pytest.fixture(scope="session")
+def docker_host():
+    with docker_engine() as address:
+        yield address
+
+
+@pytest.fixture(scope="module", params=["bubblewrap", pytest.param("docker", marks=pytest.mark.slow)])
+def backend(request):
+    if request.param == "docker":
+        return Backend(
+            {"backend": "docker", "image": BASE_IMAGE}, {"DOCKER_HOST": request.getfixturevalue("docker_host")}
+        )
+    bubblewrap()
+    return Backend({"backend": "bubblewrap", "spares": 0}, {})
+
+
+@pytest.fixture(scope="module")
+def toolbox(backend, tmp_path_factory, empty_store):
+    """One gateway with the built-ins, for a module's tests on one back end."""
+    for site in _site(tmp_path_factory.mktemp("toolbox"), empty_store):
+        yield backend.launch(site)
+
+
+@pytest.fixture(scope="module")
+def agent(toolbox):
+    """For tests that can share a workspace."""
+    return Agent(toolbox)

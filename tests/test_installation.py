@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.support import externals
 from tests.support.externals import ROOT
 from tests.support.site import Launched
 
@@ -21,9 +22,9 @@ def checkout(tmp_path):
     """The working tree as a repository of its own, with nothing installed."""
     copy = tmp_path / "checkout"
     for name in run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).split("\0"):
-        if (ROOT / name).is_file():
+        if (ROOT / name).is_file() or (ROOT / name).is_symlink():
             (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, copy / name)
+            shutil.copy(ROOT / name, copy / name, follow_symlinks=False)
     run("git", "init", "--quiet", cwd=copy)
     run("git", "add", ".", cwd=copy)
     run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "--quiet", "-m", "Copy", cwd=copy)
@@ -32,7 +33,7 @@ def checkout(tmp_path):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_launches_a_file_of_tools(site, tmp_path, checkout, source):
-    wanted, environment = f"git+file://{checkout}", tmp_path / "environment"
+    wanted, environment = f"git+file://{checkout}", site.user_home / "environment"
     if source == "wheel":
         run(sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path, cwd=checkout)
         [wanted] = tmp_path.glob("*.whl")
@@ -43,14 +44,19 @@ def test_an_installed_copy_launches_a_file_of_tools(site, tmp_path, checkout, so
 
     site.write("my_tools.py", "import toolscore\n@toolscore.tool\ndef where() -> str: return toolscore.__file__\n")
     new_home = {"TOOLSCORE_HOME": tmp_path / "new home"}
-    gateway = site.launch("my_tools.py", command=[environment / "bin" / "toolscore"], env=new_home)
+    gateway = site.launch("my_tools.py", "--builtins", command=[environment / "bin" / "toolscore"], env=new_home)
     assert gateway.connect("stateless").text("my-tools_where").startswith(str(environment))
+    assert not list(environment.glob("lib/*/site-packages/servers"))
+    assert list(environment.glob("lib/*/site-packages/toolscore/sandbox/Dockerfile"))
+    externals.bubblewrap()
+    assert gateway.connect().text("code_run", code="6 * 7") == "42"
 
 
 def test_the_run_script_sets_up_a_fresh_checkout_and_serves_its_example(site, checkout):
     run(checkout / "scripts" / "setup")  # by itself first, since it may take longer than a launch is given
     gateway = Launched(site, [checkout / "scripts" / "run", "--port", 0], env=site.env, cwd=checkout)
     client = gateway.connect()
+    assert client.text("files_list") == "[empty folder]"
     assert client.value("everyday_calculate", expression="2 ** 10 + sqrt(4)") == 1026
     assert client.value("everyday_days_between", start="2024-02-28", end="2024-03-01") == 2
     assert client.value("everyday_count_text", text="one two\nthree") == {"characters": 13, "words": 3, "lines": 2}

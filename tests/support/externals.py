@@ -104,8 +104,73 @@ def conformance_server():
     return _once("sdk-sources", SDK_VERSION, install) / f"mcp-{SDK_VERSION}/examples/servers/everything-server"
 
 
+@cache
+def wheels(name):
+    """For this Python, and for the one in `debian_root`."""
+
+    def install(folder):
+        pins = ["-r", RECIPES / name / "requirements.txt", "-c", RECIPES / name / "constraints.txt"]
+        for version in {"3.11", "{}.{}".format(*sys.version_info)}:
+            wanted = ["--only-binary", ":all:", "--python-version", version, "--dest", folder]
+            _run(sys.executable, "-m", "pip", "download", *wanted, *pins)
+
+    return _once(f"{name}-wheels", _recipe(name), install)
+
+
+@cache
+def system_program(name, package):
+    """From Debian's packages, if it is missing and we may install it."""
+    CACHE.mkdir(exist_ok=True)
+    search_path = os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/sbin"])
+    with FileLock(CACHE / "apt.lock"):
+        if not shutil.which(name, path=search_path) and shutil.which("apt-get") and os.geteuid() == 0:
+            print(f"Installing {package} ...", file=sys.stderr)
+            quiet = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
+            subprocess.run(["apt-get", "update", "-qq"], capture_output=True, check=False)
+            _run("apt-get", "install", "-y", "-qq", "--no-install-recommends", package, env=quiet)
+    if not (found := shutil.which(name, path=search_path)):
+        raise Unavailable(f"{name} is needed. Install the package {package}.")
+    return found
+
+
+@cache
+def bubblewrap():
+    _run(system_program("bwrap", "bubblewrap"), "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true")
+
+
+@cache
+def debian_root():
+    """A small system with Python, as a tar file. It stands in for an image from a registry."""
+    if os.geteuid() != 0:
+        raise Unavailable("The tests start a Docker engine of their own, which takes root.")
+    wanted = ["--variant=minbase", "--include=python3,ca-certificates,curl,git,procps,unzip", "bookworm"]
+
+    def install(folder):
+        folder.mkdir()
+        _run(system_program("debootstrap", "debootstrap"), *wanted, folder / "root")
+        _run(
+            "tar",
+            "-C",
+            folder / "root",
+            "--exclude=*.deb",
+            "--exclude=./usr/share/locale",
+            "-cf",
+            folder / "root.tar",
+            ".",
+        )
+        shutil.rmtree(folder / "root")
+
+    return _once("debian", wanted, install) / "root.tar"
+
+
 def main():
-    steps = [node_modules, conformance_server]
+    from tests.support.engine import docker_engine
+
+    def sandbox_image():
+        with docker_engine():
+            pass
+
+    steps = [bubblewrap, sandbox_image, node_modules, conformance_server, lambda: wheels("analysis")]
     steps += [lambda name=name: python_environment(name) for name in ("sdk1", "git", "frameworks")]
     for step in steps:
         try:
@@ -115,4 +180,6 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    from tests.support import externals  # this module under its own name, whose `Unavailable` the others raise
+
+    externals.main()

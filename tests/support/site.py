@@ -147,6 +147,7 @@ class Site:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("TOOLSCORE", "XDG"))}
         keys = {"TOOLSCORE_KEY": KEY, "TOOLSCORE_ADMIN_TOKEN": ADMIN_TOKEN}
         self.env = {**inherited, **keys, "TOOLSCORE_HOME": str(self.home), "HOME": str(self.user_home)}
+        self.env["DOCKER_HOST"] = f"unix://{root}/no-engine"  # never the machine's own
 
     def write(self, name, content):
         path = self.folder / name

@@ -28,6 +28,8 @@ def text_of(result):
 class Wire:
     """Everything that arrives lands in `inbox`, from which `expect` takes it."""
 
+    patience = PATIENCE
+
     def __init__(self, era, capabilities=None, version="2025-11-25"):
         self.era, self.capabilities, self.version = era, capabilities or {}, version
         self.inbox, self.log_level, self.ended = [], None, False
@@ -62,7 +64,7 @@ class Wire:
         """The first message that fits: a method's name, or a test of the message."""
         fits = wanted if callable(wanted) else lambda message: message.get("method") == wanted
         with self._arrival:
-            self._arrival.wait_for(lambda: self.ended or any(map(fits, self.inbox)), PATIENCE)
+            self._arrival.wait_for(lambda: self.ended or any(map(fits, self.inbox)), self.patience)
             found = next(filter(fits, self.inbox), None)
             assert found, f"{wanted} never came; what did: {str(self.inbox)[:2000]}"
             self.inbox.remove(found)

@@ -2,20 +2,25 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from toolscore.gateway.hub import Hub
 from toolscore.manifest.errors import ManifestError
+from toolscore.manifest.exposure import Exposure
 from toolscore.manifest.loading import Manifest, load
-from toolscore.manifest.lock import Offer, read_lock
-from toolscore.manifest.sources import Sources
+from toolscore.manifest.lock import Offer
+from toolscore.manifest.sources import LOCK_NAME, MANIFEST_NAME, Sources
 from toolscore.registry.catalog import Catalog
+from toolscore.sandbox.process import Reaper
+from toolscore.sandbox.provider import Provider
+from toolscore.sandbox.sandbox import Sandbox
+from toolscore.sandbox.workspaces import Workspaces
 from toolscore.store.store import Store
 from toolscore.upstream.fleet import Fleet
 from toolscore.upstream.offers import OfferCache
-from toolscore.upstream.process import Reaper
 from toolscore.upstream.server import Facilities
+from toolscore.upstream.starters import program_in
 
 
 @dataclass
@@ -25,6 +30,7 @@ class Core:
     hub: Hub
     manifest: Manifest
     lenient: bool = False
+    keeps_spares: bool = False
     on_new_sources: Callable[[Sources], None] = lambda _: None
 
     def follow_sources(self) -> None:
@@ -34,15 +40,23 @@ class Core:
 
     def read(self) -> tuple[Manifest, dict[str, Offer]]:
         """This blocks. Whatever is wrong is in the manifest's `problems`."""
-        manifest = load(self.sources, self.store.secrets.get, lenient=self.lenient)
+        manifest = load(self.sources, self.store.home.path, self.store.secrets.get, lenient=self.lenient)
         try:
-            return manifest, read_lock(path) if (path := self.sources.lock_path) else {}
+            return manifest, manifest.read_lock(self.sources.lock_path)
         except ManifestError as error:
             manifest.problems += error.problems
             return manifest, {}
 
     def apply(self, manifest: Manifest, locked: dict[str, Offer]) -> list[str]:
         self.manifest = manifest
+        manifest.exposure.save((MANIFEST_NAME, LOCK_NAME))  # before any agent can write
+        enabled = [entry for entry in manifest.servers.values() if not entry.settings.disabled]
+        slow = [entry for entry in enabled if entry.settings.builtin == "code" and not entry.unresolved]
+
+        def warm_up(spare: Sandbox) -> None:
+            spare.prepare(program_in(spare, slow[0]))
+
+        self.hub.workspaces.configure(manifest, warm_up if slow and self.keeps_spares else None)
         done = self.hub.fleet.apply(manifest.servers, locked)
         self.hub.catalog.rebuild(self.hub.fleet.servers.values(), manifest.settings.max_name_length)
         return done
@@ -55,11 +69,11 @@ async def open_core(
     """With no servers as yet: `read` and `apply` bring them in."""
     catalog, reaper = Catalog(), Reaper()
     logs = store.home.folder("logs", sources.identity)
-    fleet = Fleet(Facilities(store, reaper, OfferCache(store.home), logs, catalog), remember=remember, eager=eager)
-    try:
-        yield Core(sources, store, Hub(fleet, catalog), Manifest())
-    finally:
-        try:
-            await fleet.close()
-        finally:
-            await asyncio.to_thread(reaper.close)
+    workspaces = Workspaces(Provider(store.home, reaper))
+    facilities = Facilities(store, reaper, workspaces, OfferCache(store.home), logs, catalog)
+    fleet = Fleet(facilities, remember=remember, eager=eager)
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(asyncio.to_thread, reaper.close)
+        stack.push_async_callback(workspaces.close)
+        stack.push_async_callback(fleet.close)
+        yield Core(sources, store, Hub(fleet, catalog, workspaces), Manifest(Exposure(store.home.path)))

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeAlias
 
 from toolscore.app.service import Service, open_service
 from toolscore.authoring.values import ToolError
-from toolscore.gateway.call import DEFAULT_WORKSPACE, Identity
+from toolscore.gateway.call import Identity
 from toolscore.gateway.view import View
 from toolscore.manifest.sources import Sources
 from toolscore.protocol.calls import Caller, Request
@@ -16,7 +16,7 @@ from toolscore.protocol.messages import RpcError, plain
 from toolscore.protocol.serving.fitting import without_stateless_fields
 from toolscore.protocol.serving.http import Refusal
 from toolscore.protocol.serving.reply import Receive, Scope, Send
-from toolscore.store.home import DEFAULT_AGENT, Home
+from toolscore.store.home import DEFAULT_AGENT, DEFAULT_WORKSPACE, Home
 from toolscore.web.front import App
 from toolscore.web.guard import Guard
 
@@ -51,6 +51,8 @@ class Gateway:
             elif scope["type"] != "http":
                 await send({"type": "websocket.close"})
             elif self._service:
+                if (address := scope.get("server")) and address[1]:  # its server is somebody else's
+                    self._service.core.hub.workspaces.provider.note_gateway_port(address[1])
                 await self._service.front(scope, receive, send)
             else:
                 await Refusal(503, "The gateway is not running. Enter it with `async with`.").send(send)

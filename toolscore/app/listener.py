@@ -94,6 +94,7 @@ async def listen(sources: Sources, home: Home, binding: Binding) -> AsyncIterato
     with bind(binding.host, binding.port) as listening:
         async with open_service(sources, home, guard, auth=binding.auth, lenient=binding.for_stdio) as service:
             url, keys = url_of(listening), service.keys
+            service.core.hub.workspaces.provider.note_gateway_port(listening.getsockname()[1])
             server = _Uvicorn(_configuration(_with_cors(service.front, guard)))
             serving = asyncio.create_task(server.serve([listening]))
             gc.freeze()  # what start-up made lives for good, so collections need not visit it

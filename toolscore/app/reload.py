@@ -104,7 +104,13 @@ class Reloader:
     def _files(self) -> set[Path]:
         core = self._core
         imported = {Path(each) for server in core.hub.fleet.servers.values() for each in server.listing.sources}
-        own = [core.store.home.secrets_stamp, core.sources.lock_path, *core.sources.paths, *core.sources.awaited]
+        own = [
+            core.store.home.secrets_stamp,
+            core.manifest.exposure.path,
+            core.sources.lock_path,
+            *core.sources.paths,
+            *core.sources.awaited,
+        ]
         return self._named | imported | set(filter(None, own))
 
     def _look(self) -> Stamps:

@@ -5,7 +5,7 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -24,6 +24,7 @@ class Running:
     paths: list[str]
     cwd: str
     started: float
+    flags: list[str] = field(default_factory=list)
 
 
 @contextlib.contextmanager
@@ -33,7 +34,9 @@ def announced(home: Home, url: str, key: str, admin_token: str) -> Iterator[Call
 
     def announce(sources: Sources) -> None:
         paths = [str(each) for each in sources.paths]
-        record = Running(url, key, admin_token, sources.identity, paths, str(Path.cwd()), started)
+        record = Running(
+            url, key, admin_token, sources.identity, paths, str(Path.cwd()), started, sources.flags.arguments
+        )
         write_atomically(path, json.dumps(asdict(record)).encode(), private=True)
 
     # The lock is the sign of life: the system lets go of it however the process ends.
@@ -64,4 +67,7 @@ def running_gateways(home: Home) -> list[Running]:
 
 
 def find_gateway(home: Home, sources: Sources) -> Running | None:
-    return next((each for each in running_gateways(home) if each.identity == sources.identity), None)
+    """One launched with the same flags; or if `sources` has none, with any."""
+    flags = sources.flags.arguments
+    serving = [each for each in running_gateways(home) if each.identity == sources.identity]
+    return next((each for each in serving if each.flags == flags), None if flags else next(iter(serving), None))

@@ -35,7 +35,7 @@ async def open_service(
 ) -> AsyncIterator[Service]:
     with await asyncio.to_thread(Store, home) as store:
         async with open_core(sources, store) as core:
-            core.lenient = lenient
+            core.lenient, core.keeps_spares = lenient, True
             reloader, background = Reloader(core), Background()
             await reloader.load()
             keys, edge = Keys(store), Edge(derive_key(home, "protocol state"))

@@ -10,6 +10,7 @@ from toolscore.manifest.lock import Offer
 from toolscore.manifest.sources import Sources
 from toolscore.protocol.messages import JsonObject
 from toolscore.registry.shelf import Shelf
+from toolscore.sandbox.report import Trial, try_sandbox
 from toolscore.store.store import Store
 from toolscore.upstream.offers import without_secrets
 from toolscore.upstream.server import Server
@@ -23,9 +24,10 @@ class Survey:
     unreachable: list[str] = field(default_factory=list)
     statuses: list[JsonObject] = field(default_factory=list)
     shelves: dict[str, Shelf] = field(default_factory=dict)
+    sandbox: Trial | None = None
 
 
-async def survey(sources: Sources, store: Store, manifest: Manifest) -> Survey:
+async def survey(sources: Sources, store: Store, manifest: Manifest, *, with_sandbox: bool = False) -> Survey:
     found, turn = Survey(), asyncio.Semaphore(AT_ONCE)
     async with open_core(sources, store, remember=False, eager=False) as core:
 
@@ -40,6 +42,8 @@ async def survey(sources: Sources, store: Store, manifest: Manifest) -> Survey:
         servers = list(core.hub.fleet.servers.values())
         found.statuses = list(await asyncio.gather(*map(visit, servers)))
         found.shelves = core.hub.catalog.shelves
+        if with_sandbox and any(server.entry.settings.sandbox for server in servers):
+            found.sandbox = await try_sandbox(core.hub.workspaces.provider)
     for server in servers:
         if offer := server.listing.offer:
             found.offers[server.name] = without_secrets(offer, server.entry)

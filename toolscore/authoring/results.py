@@ -46,6 +46,7 @@ class ResultShape:
         self._adapter: TypeAdapter[Any] | None = None
         self._wrapped = False
         self._promises_text = annotation is str
+        self._promises_blocks = _mentions_image(annotation)
         if annotation in (inspect.Signature.empty, Any, None, type(None)) or _is_content(annotation):
             return
         try:
@@ -68,17 +69,19 @@ class ResultShape:
         if self._adapter is not None:
             data = self._checked(self._adapter, value)
             return {
-                "content": [_block(data)],
+                "content": [block(data)],
                 "structuredContent": {"result": data} if self._wrapped else data,
             }
         if value is None and self._promises_text:
             raise _bad_result("is None, and its return annotation is str")
-        if isinstance(value, list | tuple) and any(isinstance(each, Image) for each in value):
-            return {"content": [_block(each) for each in value]}
+        if isinstance(value, list | tuple) and (
+            self._promises_blocks or any(isinstance(each, Image) for each in value)
+        ):
+            return {"content": [block(each) for each in value]}
         if value is None or isinstance(value, str | bytes | Image):
-            return {"content": [_block("Done." if value is None else value)]}
+            return {"content": [block("Done." if value is None else value)]}
         data = jsonable(value)
-        return {"content": [_block(data)], **({"structuredContent": data} if isinstance(data, dict) else {})}
+        return {"content": [block(data)], **({"structuredContent": data} if isinstance(data, dict) else {})}
 
     @staticmethod
     def _checked(adapter: TypeAdapter[Any], value: object) -> Any:
@@ -120,7 +123,7 @@ def _mentions_image(annotation: Any) -> bool:
     return annotation is Image or any(map(_mentions_image, typing.get_args(annotation)))
 
 
-def _block(value: object) -> JsonObject:
+def block(value: object) -> JsonObject:
     if isinstance(value, bytes):
         blob = {"uri": "toolscore://result", "mimeType": "application/octet-stream"}
         return {"type": "resource", "resource": {**blob, "blob": base64.b64encode(value).decode()}}

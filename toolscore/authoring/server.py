@@ -35,7 +35,9 @@ def serve(*tools: object) -> None:
         return
     if toolbox.problems or not toolbox.tools:
         raise DefinitionError("\n".join(toolbox.problems) or "There is nothing to serve. Mark a function with @tool.")
-    run(ToolService(Path(sys.argv[0]).stem, toolbox, take_options()), StandardStreams())
+    script = Path(sys.argv[0])
+    name = script.parent.name if script.stem == "__main__" else script.stem
+    run(ToolService(name, toolbox, take_options()), StandardStreams())
 
 
 def _add(toolbox: Toolbox, given: Any) -> None:

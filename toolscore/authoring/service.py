@@ -12,7 +12,7 @@ from toolscore import __version__
 from toolscore.authoring.collect import Toolbox
 from toolscore.authoring.context import Context
 from toolscore.authoring.line import CallerLine
-from toolscore.authoring.results import jsonable
+from toolscore.authoring.results import block, jsonable
 from toolscore.authoring.signature import FunctionTool
 from toolscore.authoring.values import ToolError
 from toolscore.authoring.workers import Workers
@@ -60,7 +60,7 @@ class ToolService:
         try:
             return await self._call(tools[name], request)
         except ToolError as error:
-            return tool_failure(jsonable(str(error)))
+            return {"content": [block(each) for each in (str(error), *error.images)], "isError": True}
         except (Exception, SystemExit, KeyboardInterrupt) as error:
             traceback.print_exception(error, file=sys.stderr)
             return tool_failure(jsonable(f"{name} failed: {type(error).__name__}: {error}"))

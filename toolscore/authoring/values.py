@@ -1,6 +1,7 @@
 """What a tool can return or raise beside ordinary Python values."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 _SIGNATURES = {
@@ -13,6 +14,12 @@ _SIGNATURES = {
 
 class ToolError(Exception):
     """A failure whose message is meant for the model: what went wrong, and what to try next."""
+
+    images: "Sequence[Image]" = ()
+
+    def __init__(self, *args: object, images: "Sequence[Image]" = ()) -> None:
+        super().__init__(*args)
+        self.images = images
 
 
 class Image:

@@ -9,7 +9,7 @@ import typer
 
 from toolscore.cli.importing import Ledger
 from toolscore.cli.launching import own_command
-from toolscore.cli.options import Manifests, editing, remote_url, sources_of, starting_text
+from toolscore.cli.options import Manifests, checked_project, editing, remote_url, sources_of, starting_text
 from toolscore.cli.output import say, warn
 from toolscore.kit.errors import UsageError
 from toolscore.kit.files import write_atomically
@@ -34,13 +34,17 @@ def connect(
     workspace: Annotated[
         str | None, typer.Option(metavar="NAME", help="Give this client a workspace of its own.")
     ] = None,
+    workspace_dir: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Your own folder, as the default workspace. Agents can change it."),
+    ] = None,
 ) -> None:
     """Set a client up to use ToolScore. For some, this prints what to paste."""
     client, home = client_named(name) if name else None, Home.locate()
     if replace and not (client and client.is_writable):
         writable = ", ".join(each.name for each in known_clients() if each.is_writable)
         raise UsageError(f"--replace works for {writable}. Elsewhere, remove the imported entries by hand.")
-    sources = sources_of(manifests, home)
+    sources, project = sources_of(manifests, home), workspace_dir and checked_project(workspace_dir, home)
     if sources.manifests == (PACKAGED,):  # the client must name a file, for later edits to reach it
         write_atomically(home.folder() / MANIFEST_NAME, starting_text().encode())
         sources = sources_of(None, home)
@@ -50,6 +54,7 @@ def connect(
     command, *arguments = own_command()
     arguments += ["launch", "--stdio", *sources.arguments]
     arguments += ["--workspace", workspace] if workspace else []
+    arguments += ["--workspace-dir", str(project)] if project else []
     entry = {
         "command": command,
         "args": arguments + (["--server", COMPACT_SERVER] if compact else []),
@@ -78,7 +83,7 @@ def _check(sources: Sources, home: Home, *, compact: bool) -> bool:
     from toolscore.store.store import Store
 
     with Store(home) as store:
-        manifest = load(sources, store.secrets.get).checked()
+        manifest = load(sources, home.path, store.secrets.get).checked()
     if needed := sorted({name for entry in manifest.servers.values() for name in entry.from_shell} - _ALWAYS_SET):
         warn(
             f"Servers need {', '.join(needed)} from your shell. A desktop program lacks them, so those fail. "
@@ -94,7 +99,7 @@ def _check(sources: Sources, home: Home, *, compact: bool) -> bool:
 
 def _write(client: Client, entry: dict[str, Any], sources: Sources, *, replace: bool) -> None:
     target = client.user_files[0]
-    with editing(target) as main_file:
+    with editing(target, is_manifest=False) as main_file:
         # Everything is read before anything is written, so that one broken file changes nothing.
         others = [JsonFile(path) for path in client.files() if replace and path != target]
         removed = {file.path: _remove_imported(file, sources) for file in (main_file, *others) if replace}

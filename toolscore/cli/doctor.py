@@ -30,23 +30,23 @@ def doctor(manifests: Manifests = None, as_json: AsJson = False) -> None:
     """Check the manifest, the servers and their tools. Each server is started."""
     from toolscore.app.survey import survey
     from toolscore.manifest.loading import load
-    from toolscore.manifest.lock import differences, read_lock
+    from toolscore.manifest.lock import differences
     from toolscore.store.store import Store
 
     hush_servers()
     home = Home.locate()
     sources = sources_of(manifests, home)
     with Store(home) as store:
-        manifest = load(sources, store.secrets.get)
-        found = run(survey(sources, store, manifest))  # the servers without a mistake are checked all the same
+        manifest = load(sources, home.path, store.secrets.get)
+        found = run(survey(sources, store, manifest, with_sandbox=True))  # even if some servers have mistakes
     mistakes = [str(problem) for problem in manifest.problems]
     try:
-        locked = read_lock(sources.lock_path) if sources.lock_path else {}
+        locked = manifest.read_lock(sources.lock_path)
     except UsageError as error:
         locked, mistakes = {}, [*mistakes, str(error)]
     findings = [Finding(ERROR, "manifest", text) for text in mistakes] or [Finding(OK, "manifest", str(sources))]
     findings += [Finding(WARNING, "manifest", str(note)) for note in manifest.notes]
-    findings += [*_about_servers(found), *_about_tools(found)]
+    findings += [*_about_servers(found), *_about_sandbox(found), *_about_tools(found)]
     if locked and (
         changes := differences({name: locked[name] for name in found.offers if name in locked}, found.offers)
     ):
@@ -76,6 +76,12 @@ def _about_servers(found: "Survey") -> Iterator[Finding]:
         redact = shelf.server.entry.redact
         yield from (Finding(ERROR, name, redact(problem)) for problem in shelf.server.listing.problems)
         yield from (Finding(WARNING, name, warning) for warning in shelf.misfits)
+
+
+def _about_sandbox(found: "Survey") -> Iterator[Finding]:
+    if trial := found.sandbox:
+        yield Finding(OK if trial.is_safe else WARNING if trial.works else ERROR, "sandbox", trial.text)
+        yield from (Finding(WARNING, "sandbox", text) for text in trial.warnings)
 
 
 def _about_tools(found: "Survey") -> Iterator[Finding]:

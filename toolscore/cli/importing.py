@@ -16,6 +16,7 @@ from toolscore.kit.text import count
 from toolscore.manifest.clients import known_clients
 from toolscore.manifest.editing import JsonFile
 from toolscore.manifest.errors import ManifestError
+from toolscore.manifest.exposure import Exposure
 from toolscore.manifest.sources import Sources, absolute
 from toolscore.store.home import Home
 
@@ -65,7 +66,7 @@ def import_servers(
         ledger = Ledger(path)
         for other, client in files.items():
             try:
-                findings = find_candidates(other, path.parent)
+                findings = find_candidates(other, path.parent, Exposure(Home.locate().path).read_text)
             except ManifestError as error:
                 if source:
                     raise
@@ -130,5 +131,5 @@ def _conclude(path: Path, added: "list[Candidate]", files: int) -> None:
             "store each with `toolscore secrets set NAME` and write ${secret:NAME} in its place."
         )
     with Store(Home.locate()) as store:
-        if problems := load(Sources((path,)), store.secrets.get).problems:
+        if problems := load(Sources((path,)), store.home.path, store.secrets.get).problems:
             warn(indented("\n".join(["Before it can be launched:", *map(str, problems)])))

@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,12 +11,12 @@ import typer
 
 from toolscore import __version__
 from toolscore.cli.inspecting import print_servers
-from toolscore.cli.options import Manifests, run
+from toolscore.cli.options import Backend, Manifests, checked_project, run
 from toolscore.cli.output import say
 from toolscore.kit.addresses import is_loopback
 from toolscore.kit.errors import UsageError
 from toolscore.kit.text import count
-from toolscore.manifest.sources import Sources
+from toolscore.manifest.sources import Flags, Sources
 from toolscore.store.home import AGENT_KEY, Home
 
 if TYPE_CHECKING:
@@ -46,6 +47,12 @@ def launch(
     workspace: Annotated[
         str | None, typer.Option(metavar="NAME", help="With --stdio: the workspace that this client's calls are in.")
     ] = None,
+    builtins: Annotated[bool, typer.Option("--builtins", help="Add the built-in servers to whatever runs.")] = False,
+    sandbox: Backend = None,
+    workspace_dir: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Your own folder, as the default workspace. Agents can change it."),
+    ] = None,
     no_auth: Annotated[
         bool,
         typer.Option("--no-auth", help="Take callers without a key as the default agent. Loopback only."),
@@ -66,6 +73,7 @@ def launch(
         raise UsageError("--server and --workspace go with --stdio. Over HTTP, connect to /mcp/SERVER?workspace=NAME.")
     home = Home.locate()
     sources = Sources.choose([*(manifests or ()), *(files or ())], home.path)
+    sources = replace(sources, flags=Flags(builtins, sandbox, workspace_dir and checked_project(workspace_dir, home)))
     if stdio:
         from toolscore.cli.attach import attach
 
@@ -96,6 +104,7 @@ async def _serve(sources: Sources, home: Home, binding: "Binding") -> None:
 
 async def _introduce(listener: "Listener", sources: Sources, home: Home, binding: "Binding") -> None:
     from toolscore.gateway.status import server_statuses
+    from toolscore.sandbox.report import describe_sandbox
 
     hub = listener.service.core.hub
     await hub.fleet.settle(hub.fleet.servers.values())
@@ -104,6 +113,8 @@ async def _introduce(listener: "Listener", sources: Sources, home: Home, binding
         print_servers(statuses)
     else:
         say("\nThere are no servers yet. `toolscore add` puts one in the manifest, and it is served at once.")
+    if any(server.entry.settings.sandbox for server in hub.fleet.servers.values()):
+        say(f"\nSandbox: {await describe_sandbox(hub.workspaces.provider)}")
     if not binding.auth:
         key = "with no key"
     elif sys.stdout.isatty():

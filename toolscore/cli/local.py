@@ -53,8 +53,14 @@ async def open_local(sources: Sources, home: Home, workspace: str, run: str | No
         identity = Identity(DEFAULT_AGENT, workspace, run).checked()
     except ValueError as error:
         raise UsageError(str(error)) from None
+    async with own_core(sources, home) as core:
+        yield LocalAccess(core, identity)
+
+
+@asynccontextmanager
+async def own_core(sources: Sources, home: Home) -> AsyncIterator[Core]:
     with Store(home) as store:
         async with open_core(sources, store, eager=False) as core:
             manifest, locked = core.read()
             core.apply(manifest.checked(), locked)
-            yield LocalAccess(core, identity)
+            yield core

@@ -23,7 +23,7 @@ def login(
     from toolscore.manifest.loading import load
 
     with open_store() as store:
-        servers = load(sources_of(manifests, store.home), store.secrets.get).checked().servers
+        servers = load(sources_of(manifests, store.home), store.home.path, store.secrets.get).checked().servers
         if (entry := servers.get(server)) is None:
             raise Failure(f'There is no server named "{server}".{did_you_mean(server, servers)}')
         if entry.kind != "url" or entry.settings.disabled:

@@ -9,6 +9,7 @@ import typer
 
 from toolscore import __version__
 from toolscore.cli import (
+    accepting,
     agents,
     connecting,
     doctor,
@@ -18,8 +19,10 @@ from toolscore.cli import (
     logging_in,
     secrets,
     servers,
+    setting_up,
     syncing,
     tools,
+    workspaces,
 )
 from toolscore.cli.output import Notices, warn
 from toolscore.kit.errors import Failure
@@ -35,13 +38,14 @@ app = typer.Typer(
 for command in (
     *(launching.launch, servers.init, servers.add, servers.remove, syncing.sync),
     *(inspecting.status, inspecting.logs, tools.tools, tools.call),
-    *(connecting.connect, doctor.doctor, logging_in.login),
+    *(connecting.connect, setting_up.setup, doctor.doctor, logging_in.login, accepting.accept),
 ):
     # So that `add` can point out a forgotten `--` itself.
     app.command(context_settings={"ignore_unknown_options": command is servers.add})(command)
 app.command("import")(importing.import_servers)
 app.add_typer(agents.app, name="agents")
 app.add_typer(secrets.app, name="secrets")
+app.add_typer(workspaces.app, name="workspaces")
 
 
 def _show_version(wanted: bool) -> None:

@@ -5,13 +5,17 @@ import sys
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import typer
 
 from toolscore.cli.output import warn
 from toolscore.kit.errors import UsageError
+from toolscore.kit.files import read_text
+from toolscore.kit.text import printable
 from toolscore.manifest.editing import JsonFile
+from toolscore.manifest.errors import NotAccepted
+from toolscore.manifest.exposure import Exposure
 from toolscore.manifest.sources import MANIFEST_NAME, PACKAGED, Sources, absolute, find_manifest
 from toolscore.store.home import Home
 
@@ -30,6 +34,29 @@ Manifests = Annotated[
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Backend = Annotated[
+    Literal["auto", "bubblewrap", "docker", "none"] | None,
+    typer.Option(
+        "--sandbox", help="Where code runs, in place of sandbox.backend. `none` is this machine, unprotected."
+    ),
+]
+
+
+def checked_project(given: Path, home: Home) -> Path:
+    from toolscore.manifest.sandboxing import objection_to_writing
+
+    written = Path(os.path.abspath(given.expanduser()))  # noqa: PTH100
+    if not (folder := written.resolve()).is_dir():
+        raise UsageError(f"--workspace-dir: there is no folder {written}. Make it first.")
+    if objection := objection_to_writing(folder, home.path):
+        raise UsageError(
+            f"--workspace-dir: agents must not write to {folder}, because {objection}. Choose another folder."
+        )
+    if (outer := Exposure(home.path).folder_of(written)) and not folder.is_relative_to(outer):
+        raise UsageError(
+            f"--workspace-dir: a link in {outer}, where agents can write, leads to {folder}. If you mean it, name that."
+        )
+    return folder
 
 
 def sources_of(manifests: list[Path] | None, home: Home) -> Sources:
@@ -44,12 +71,19 @@ def manifest_to_edit(manifests: list[Path] | None) -> Path:
 
 
 @contextmanager
-def editing(path: Path, if_missing: str = "{}\n") -> Iterator[JsonFile]:
+def editing(path: Path, if_missing: str = "{}\n", *, is_manifest: bool = True) -> Iterator[JsonFile]:
     """Commands that run side by side take turns, so that none undoes another's edit."""
     from filelock import FileLock
 
-    with FileLock(Home.locate().folder("locks") / "editing"):
-        yield JsonFile(path, if_missing)
+    with FileLock((home := Home.locate()).folder("locks") / "editing"):
+        exposure = Exposure(home.path)
+        try:
+            file = JsonFile(path, if_missing, exposure.read_text if is_manifest else read_text)
+        except NotAccepted as error:
+            raise UsageError(f"{path}: {error}") from None
+        yield file
+        if is_manifest and file.written is not None:
+            exposure.accept(path, file.written)
 
 
 def open_store() -> "Store":
@@ -62,6 +96,10 @@ def open_store() -> "Store":
 
 def starting_text() -> str:
     return PACKAGED.read_text(encoding="utf-8")
+
+
+def agreed(question: str, *, default: bool = True) -> bool:
+    return typer.confirm(printable(question), default=default, err=True)
 
 
 def pairs(words: list[str] | None, separator: str, example: str) -> dict[str, str]:

@@ -1,10 +1,12 @@
 """A running gateway, as a command reaches it: its tools over MCP, its state over the management routes."""
 
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import quote, urlencode
+
+import httpx2
 
 from toolscore.cli.address import Address
 from toolscore.kit.errors import Failure
@@ -18,6 +20,10 @@ from toolscore.protocol.messages import JsonObject, Result
 from toolscore.upstream.faults import NeedsLogin
 from toolscore.upstream.http import Remote
 from toolscore.upstream.streamable import StreamableTransport
+
+
+class Refused(Failure):
+    pass
 
 
 class _Uninterested:
@@ -72,17 +78,32 @@ class RemoteAccess:
         return self._client
 
     async def _manage(self, route: str) -> Any:
-        url = self._admin.url.join(f"{self.url}/api/v1/admin/{route}")
-        try:
-            async with self._admin.exchange("GET", {}, url=url) as response:
-                body = json.loads(await response.aread())
-        except NeedsLogin:
-            raise Failure(f"The gateway at {self.url} refused the admin token. Set TOOLSCORE_ADMIN_TOKEN.") from None
-        except ValueError:
-            raise Failure(f"What answers at {self.url} is not a ToolScore gateway. Check TOOLSCORE_URL.") from None
-        if not response.is_success:
-            raise Failure(str(body.get("detail") or body.get("error", {}).get("message")))
-        return body
+        async with rest(self._admin, "GET", f"admin/{route}") as response:
+            return await body_of(response)
+
+
+@asynccontextmanager
+async def rest(
+    gateway: Remote, method: str, route: str, content: AsyncIterable[bytes] | None = None
+) -> AsyncIterator[httpx2.Response]:
+    url = gateway.url.join(f"{str(gateway.url).rstrip('/')}/api/v1/{route}")
+    try:
+        async with gateway.exchange(method, {}, content, url) as response:
+            if not response.is_success:
+                body = await body_of(response)
+                raise Failure(str(body.get("detail") or body.get("error", {}).get("message")))
+            yield response
+    except NeedsLogin:
+        what = "admin token. Set TOOLSCORE_ADMIN_TOKEN" if route.startswith("admin/") else "key. Set TOOLSCORE_KEY"
+        raise Refused(f"The gateway at {gateway.shown.rstrip('/')} refused the {what}.") from None
+
+
+async def body_of(response: httpx2.Response) -> Any:
+    try:
+        return json.loads(await response.aread())
+    except ValueError:
+        origin = f"{response.url.scheme}://{response.url.netloc.decode()}"
+        raise Failure(f"What answers at {origin} is not a ToolScore gateway. Check TOOLSCORE_URL.") from None
 
 
 @asynccontextmanager

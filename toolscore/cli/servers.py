@@ -13,7 +13,9 @@ from toolscore.cli.output import say
 from toolscore.kit.errors import Failure, UsageError
 from toolscore.kit.files import write_atomically
 from toolscore.kit.text import did_you_mean
+from toolscore.manifest.exposure import Exposure
 from toolscore.manifest.sources import MANIFEST_NAME, absolute
+from toolscore.store.home import Home
 
 _FORMS = "Write one of: `add FILE.py`, `add NAME URL`, `add NAME -- COMMAND ...`."
 
@@ -23,7 +25,8 @@ def init(manifests: Manifests = None) -> None:
     path = absolute(manifests[-1] if manifests else MANIFEST_NAME)
     if path.exists():
         raise Failure(f"{path} already exists, and was left as it is. `toolscore add` puts a server in it.")
-    write_atomically(path, starting_text().encode())
+    write_atomically(path, text := starting_text().encode())
+    Exposure(Home.locate().path).accept(path, text)
     say(f"Wrote {path}. Next: `toolscore add FILE.py` or `toolscore add NAME -- COMMAND`, then `toolscore launch`.")
 
 

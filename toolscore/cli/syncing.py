@@ -21,7 +21,7 @@ def sync(
     """Write what every server offers to mcp_tools.json."""
     from toolscore.app.survey import survey
     from toolscore.manifest.loading import load
-    from toolscore.manifest.lock import differences, read_lock, render_lock
+    from toolscore.manifest.lock import differences, render_lock
     from toolscore.store.store import Store
 
     hush_servers()
@@ -30,12 +30,12 @@ def sync(
     if (path := sources.lock_path) is None:
         raise UsageError("There is no manifest here to sync. Name one with -c, or write one with `toolscore init`.")
     with Store(home) as store:
-        manifest = load(sources, store.secrets.get).checked()
+        manifest = load(sources, home.path, store.secrets.get).checked()
         found = run(survey(sources, store, manifest))
     try:
-        locked, is_usable = read_lock(path), path.exists()
+        locked, is_usable = manifest.read_lock(path), path.exists()
     except ManifestError as error:
-        if check:
+        if check or path in manifest.exposure.waiting:  # which may be a link to a file of the user's
             raise Failure(str(error)) from None
         locked, is_usable = {}, False
     # A server that is down or disabled today keeps what was known of it.
@@ -49,7 +49,8 @@ def sync(
     if changes or not is_usable:
         if check:
             raise Failure(f"{path} is {'out of date' if path.exists() else 'missing'}. Run `toolscore sync`.")
-        write_atomically(path, render_lock(offers).encode())
+        write_atomically(path, data := render_lock(offers).encode())
+        manifest.exposure.accept(path, data)
         say(f"Wrote {path}: {size}.")
     elif not found.unreachable:
         say(f"{path} is up to date: {size}.")

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 from toolscore.protocol.calls import Request
 from toolscore.protocol.messages import Result
 from toolscore.registry.shelf import Tool
+from toolscore.store.home import DEFAULT_WORKSPACE
 
-DEFAULT_WORKSPACE = "default"
 _WORKSPACE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _RUN = re.compile(r"[^\x00-\x1f\x7f/]{1,128}")
 
@@ -18,6 +18,10 @@ class Identity(NamedTuple):
     agent: str
     workspace: str = DEFAULT_WORKSPACE
     run: str | None = None  # the label, if the caller gave one
+
+    @property
+    def owner(self) -> str:
+        return f"{self.agent}/{self.workspace}"
 
     def checked(self) -> "Identity":
         if not _WORKSPACE.fullmatch(self.workspace):

@@ -8,6 +8,7 @@ from toolscore.gateway.resources import Resources
 from toolscore.gateway.runs import Runs
 from toolscore.manifest.settings import server_prefix
 from toolscore.registry.catalog import Catalog
+from toolscore.sandbox.workspaces import Workspaces
 from toolscore.upstream.fleet import Fleet
 
 
@@ -15,6 +16,7 @@ from toolscore.upstream.fleet import Fleet
 class Hub:
     fleet: Fleet
     catalog: Catalog
+    workspaces: Workspaces
     call_path: Handler = field(default_factory=build_call_path)
     rejected_edit: list[str] = field(default_factory=list)  # why the manifest on disk is not the one serving
     runs: Runs = field(default_factory=Runs)

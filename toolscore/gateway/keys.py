@@ -30,6 +30,9 @@ class Keys:
             lookup.add_done_callback(mark_seen)
         return await asyncio.shield(lookup)
 
+    async def agent_named(self, name: str) -> str:
+        return await asyncio.to_thread(self._store.agents.named, name)
+
     def is_admin(self, token: bytes) -> bool:
         return any(hmac.compare_digest(token, each) for each in (self._admin_token, self.local_admin_token.encode()))
 

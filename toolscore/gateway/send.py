@@ -15,7 +15,7 @@ async def send(call: Call) -> Result:
     params = {**request.params, "name": tool.original, "arguments": call.arguments}
     params.pop("task", None)  # tasks are not advertised, and then a call that asks for one runs as usual
     meta = _without_stamps(request.meta)
-    if tool.server.entry.settings.python:
+    if tool.server.entry.is_ours:
         meta = {**meta, stamps.CALLER: {"agent": call.agent, "workspace": call.workspace, "run": call.run}}
     try:
         return await tool.server.request(

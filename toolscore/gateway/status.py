@@ -28,7 +28,7 @@ def _status(shelf: Shelf) -> JsonObject:
         "tools": sum(not tool.withheld for tool in shelf.tools.values()) if known else None,
         "prompts": len(shelf.prompts) if known else None,
         "eras": sorted({client.era.value for client in clients}),
-        "pids": [each.child.pid for each in transports if isinstance(each, StdioTransport)],
+        "pids": [each.child.pid for each in transports if isinstance(each, StdioTransport) and each.child.pid],
         "restarts": sum(each.restart_count for each in instances),
         "error": server.entry.redact(str(fault)) if (fault := server.fault) else None,
         "warnings": [server.entry.redact(each) for each in (*server.listing.problems, *shelf.warnings)],

@@ -27,7 +27,7 @@ class View:
 
     def __init__(self, hub: Hub, identity: Identity, only: str | None = None) -> None:
         self.principal = identity.agent
-        self.owner = f"{identity.agent}/{identity.workspace}"
+        self.owner = identity.owner
         self.address = (self.owner, only)
         self._hub = hub
         self._identity = identity

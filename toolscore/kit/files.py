@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 # UTF-32 first: its little-endian mark begins with UTF-16's.
-_MARKS = (
+MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),
     (codecs.BOM_UTF32_BE, "utf-32-be"),
     (codecs.BOM_UTF8, "utf-8"),
@@ -33,7 +33,7 @@ def read_text(path: Path) -> SavedText:
 
 
 def decode_text(data: bytes) -> SavedText:
-    for mark, encoding in _MARKS:
+    for mark, encoding in MARKS:
         if data.startswith(mark):
             return SavedText(data[len(mark) :].decode(encoding), encoding, mark)
     if b"\0" in data[:2]:
@@ -51,7 +51,7 @@ def write_atomically(path: Path, data: bytes, *, private: bool = False) -> None:
     """A reader, or a crash, finds the old content or the new. Links and permissions are kept."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+    draft = path.with_name(f".{path.name[:50]}.{os.urandom(4).hex()}.tmp")
     replacing = path.exists()
     mode = 0o600 if private or replacing else 0o666
     try:

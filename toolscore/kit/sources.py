@@ -8,6 +8,17 @@ from toolscore.kit.files import read_text
 _NOT_TOOLS = ("setup.py", "conftest.py")
 
 
+def folder_holding(package: str) -> str:
+    spec = importlib.util.find_spec(package)
+    assert spec
+    assert spec.origin
+    return str(Path(spec.origin).parents[1 if spec.submodule_search_locations else 0])
+
+
+def builtins_folder() -> Path:
+    return Path(folder_holding("toolscore_servers"), "toolscore_servers").resolve()
+
+
 def python_files(path: Path) -> list[Path]:
     """The file itself, or those directly in the folder that may hold tools."""
     if not path.is_dir():

@@ -7,7 +7,7 @@ from pydantic_core import ErrorDetails
 
 from toolscore.kit.text import nearest
 from toolscore.manifest.errors import KeyPath
-from toolscore.manifest.settings import KINDS, OAuthSettings, Section, ServerSettings, ToolSettings
+from toolscore.manifest.settings import KINDS, MountSettings, OAuthSettings, Section, ServerSettings, ToolSettings
 
 S = TypeVar("S", bound=Section)
 Complaint = tuple[KeyPath, str]
@@ -20,17 +20,19 @@ _EXPECTED = {
     "model_type": "Expected an object.",
     "bool_type": "Expected true or false.",
     "bool_parsing": "Expected true or false.",
+    "int_parsing": "Expected a whole number, without a unit.",
     "float_type": "Expected a number of seconds.",
     "float_parsing": "Expected a number of seconds, without a unit.",
 }
 _SYNONYMS = {"cmd": "command", "arguments": "args", "environment": "env", "uri": "url", "file": "python"}
-_NESTED: dict[str | int, type[Section]] = {"tools": ToolSettings, "oauth": OAuthSettings}
+_NESTED: dict[str | int, type[Section]] = {"tools": ToolSettings, "oauth": OAuthSettings, "mounts": MountSettings}
 _ONLY_FOR = {
-    "args": ("command",),
+    "args": ("command", "image"),
     "headers": ("url",),
     "oauth": ("url",),
     "interpreter": ("python",),
-    "options": ("python",),
+    "options": ("python", "builtin"),
+    "sandbox": ("command", "python", "image", "builtin"),
 }
 
 
@@ -70,10 +72,25 @@ def check_kind(settings: ServerSettings) -> list[Complaint]:
     ]
     if settings.type and (settings.type == "stdio") == (kinds[0] == "url"):
         complaints.append((("type",), f'"{settings.type}" does not go with "{kinds[0]}". Remove "type".'))
+    if settings.builtin:
+        complaints += _check_builtin(settings)
     names = [tool.name for tool in settings.tools.values() if tool.name]
     complaints += [
         (("tools", original, "name"), f'Two tools are renamed "{tool.name}". Choose another name for one.')
         for original, tool in settings.tools.items()
         if names.count(tool.name or "") > 1
     ]
+    return complaints
+
+
+def _check_builtin(settings: ServerSettings) -> list[Complaint]:
+    complaints: list[Complaint] = []
+    if settings.sandbox is False:
+        complaints.append(
+            (("sandbox",), "Built-ins always use the sandbox. To do without, launch with --sandbox none.")
+        )
+    if settings.scope == "shared" and "scope" in settings.model_fields_set:
+        complaints.append((("scope",), "This built-in runs once for each workspace. Remove it."))
+    if settings.cwd:
+        complaints.append((("cwd",), "This built-in starts in its workspace. Choose that with --workspace-dir."))
     return complaints

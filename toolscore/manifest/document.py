@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from toolscore.kit.files import read_text
+from toolscore.kit.files import SavedText, read_text
 from toolscore.manifest import jsonc
-from toolscore.manifest.errors import KeyPath, ManifestError, Problem
+from toolscore.manifest.errors import KeyPath, ManifestError, NotAccepted, Problem
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,16 @@ class Document:
         return Problem(self.name, self.line_of(key), key if self.keyed else (), text)
 
 
-def read_document(path: Path, *, may_be_empty: bool = False) -> Document:
+def read_document(
+    path: Path, read_text: Callable[[Path], SavedText] = read_text, *, may_be_empty: bool = False
+) -> Document:
     def mistake(text: str, line: int | None = None) -> ManifestError:
         return ManifestError(Problem(str(path), line, (), text))
 
     try:
         text = read_text(path).text
+    except NotAccepted as error:
+        raise mistake(str(error)) from None
     except FileNotFoundError:
         raise mistake("There is no such file. Check the path, or create it with `toolscore init`.") from None
     except OSError as error:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,13 @@ _WIDEST_LINE = 100
 
 
 class JsonFile:
-    def __init__(self, path: Path, if_missing: str = "{}\n") -> None:
+    def __init__(
+        self, path: Path, if_missing: str = "{}\n", read_text: Callable[[Path], SavedText] = read_text
+    ) -> None:
         if path.suffix.lower() in (".toml", ".yaml", ".yml", ".py"):
             raise UsageError(f"Only JSON files can be edited, and {path} is not one. Edit it by hand.")
         self.path = path
+        self.written: bytes | None = None
         try:
             self._saved = read_text(path) if path.exists() else SavedText(if_missing)
         except UnicodeDecodeError as error:
@@ -71,7 +75,8 @@ class JsonFile:
             if self.text == self._saved.text:
                 return None
             kept = back_up(self.path) if backup else None
-        write_atomically(self.path, self._saved.encode(self.text), private=private)
+        write_atomically(self.path, data := self._saved.encode(self.text), private=private)
+        self.written = data
         return kept
 
     def _root(self) -> jsonc.Node:

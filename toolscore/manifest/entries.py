@@ -4,15 +4,13 @@ import hashlib
 import io
 import json
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from toolscore.kit.files import read_text
 from toolscore.kit.redaction import Redactor, names_a_secret
-from toolscore.kit.sources import python_files, source_text
+from toolscore.kit.sources import builtins_folder, python_files, source_text
 from toolscore.kit.text import did_you_mean
 from toolscore.manifest.checking import Complaint
 from toolscore.manifest.errors import KeyPath
@@ -20,7 +18,7 @@ from toolscore.manifest.settings import IDENTIFYING, KINDS, RESTARTING, OAuthSet
 from toolscore.manifest.variables import Unresolved, Variables
 from toolscore.protocol.headers import is_header_name
 
-_EXPANDED = ("command", "args", "url", "headers", "python", "interpreter", "options", "cwd")
+_EXPANDED = ("command", "args", "url", "headers", "python", "interpreter", "options", "image", "cwd")
 
 
 @dataclass(frozen=True)
@@ -33,10 +31,21 @@ class Entry:
     from_shell: frozenset[str] = frozenset()  # the variables that it cannot do without
     unresolved: tuple[Complaint, ...] = ()  # variables and secrets that it names and that are not there
     redact: Redactor = field(default_factory=Redactor)
+    exposed: Path | None = None  # the folder, writable by agents, that it takes code from
+    confinement: str = ""  # describes the sandbox, for a server that has one to itself
 
     @property
     def kind(self) -> str:
         return next(kind for kind in KINDS if getattr(self.settings, kind) is not None)
+
+    @property
+    def is_ours(self) -> bool:
+        """Written with `@tool`, and served by our own host."""
+        return bool(self.settings.python or self.settings.builtin)
+
+    @property
+    def in_workspace(self) -> bool:
+        return bool(self.settings.sandbox) and self.settings.scope == "workspace"
 
     @property
     def cwd(self) -> Path:
@@ -46,33 +55,28 @@ class Entry:
     def launch(self) -> str:
         """Differs between two entries exactly when one cannot stand in for the other without a restart."""
         settings = self.settings.model_dump(include=set(RESTARTING))
-        return _digest([settings, str(self.folder), self.fingerprint, self.unresolved])
+        return _digest(
+            [settings, str(self.folder), self.fingerprint, self.unresolved, str(self.exposed), self.confinement]
+        )
 
 
 def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def resolve(
-    name: str,
-    written: ServerSettings,
-    folder: Path,
-    read_secret: Callable[[str], str | None],
-    complaints: list[Complaint],
-) -> Entry:
-    variables = Variables(folder, os.environ, read_secret)
+def resolve(name: str, written: ServerSettings, variables: Variables, complaints: list[Complaint]) -> Entry:
     from_file = _read_env_file(written.env_file, variables, complaints) if written.env_file else {}
     variables = replace(variables, environment={**os.environ, **from_file})
     unresolved: list[Complaint] = []
-    own = _expand(written.env, ("env",), variables, unresolved)
+    own = expand(written.env, ("env",), variables, unresolved)
     # Entries for proxies such as mcp-remote name a variable in "args" and set it in "env".
     variables = replace(variables, environment={**variables.environment, **own})
-    values = {key: _expand(getattr(written, key), (key,), variables, unresolved) for key in _EXPANDED}
-    values.update({key: values[key].strip() for key in KINDS if values[key]})  # as pasted
+    values = {key: expand(getattr(written, key), (key,), variables, unresolved) for key in _EXPANDED}
+    values.update({key: values[key].strip() for key in KINDS if values.get(key)})  # as pasted
     values["env"] = {**from_file, **own}
     if written.oauth:
         values["oauth"] = OAuthSettings.model_validate(
-            _expand(written.oauth.model_dump(by_alias=True), ("oauth",), variables, unresolved)
+            expand(written.oauth.model_dump(by_alias=True), ("oauth",), variables, unresolved)
         )
     if not complaints and not unresolved:
         _anchor_paths(values, variables, complaints)
@@ -85,10 +89,13 @@ def resolve(
         files = python_files(Path(target))
         variables.files.update([Path(target), *files])
         identity["source"] = [_source_or_nothing(path) for path in files]
+    if written.builtin:
+        identity["source"] = _source_or_nothing(builtins_folder() / written.builtin / "tools.py")
+        values.update(sandbox=True, scope="workspace")
     return Entry(
         name,
         written.model_copy(update=values),
-        folder,
+        variables.folder,
         _digest(identity)[:16],
         frozenset(variables.files),
         frozenset(variables.required - from_file.keys() - {key for key in own if "${" not in written.env[key]}),
@@ -99,16 +106,16 @@ def resolve(
 
 def _source_or_nothing(path: Path) -> str:
     try:
-        return source_text(path)
+        return source_text(path) if path.is_file() else ""
     except (OSError, ValueError):
         return ""  # the server says why, when it starts
 
 
-def _expand(value: Any, key: KeyPath, variables: Variables, complaints: list[Complaint]) -> Any:
+def expand(value: Any, key: KeyPath, variables: Variables, complaints: list[Complaint]) -> Any:
     if isinstance(value, dict):
-        return {name: _expand(each, (*key, name), variables, complaints) for name, each in value.items()}
+        return {name: expand(each, (*key, name), variables, complaints) for name, each in value.items()}
     if isinstance(value, list):
-        return [_expand(each, (*key, index), variables, complaints) for index, each in enumerate(value)]
+        return [expand(each, (*key, index), variables, complaints) for index, each in enumerate(value)]
     try:
         if isinstance(value, str) and "\0" in (value := variables.expand(value)):
             raise Unresolved("Holds a NUL character, which no program can be given.")
@@ -121,10 +128,10 @@ def _expand(value: Any, key: KeyPath, variables: Variables, complaints: list[Com
 def _read_env_file(written: str, variables: Variables, complaints: list[Complaint]) -> dict[str, str]:
     from dotenv.parser import parse_stream
 
-    path = variables.path(_expand(written, ("envFile",), variables, complaints))
+    path = variables.path(expand(written, ("envFile",), variables, complaints))
     variables.files.add(path)
     try:
-        bindings = list(parse_stream(io.StringIO(read_text(path).text)))
+        bindings = list(parse_stream(io.StringIO(variables.read_text(path).text)))
     except (OSError, ValueError) as error:
         complaints.append((("envFile",), f"{path} cannot be read ({getattr(error, 'strerror', error)})."))
         return {}
@@ -143,17 +150,17 @@ def _anchor_paths(values: dict[str, Any], variables: Variables, complaints: list
     if values["cwd"]:
         values["cwd"] = str(path := variables.path(values["cwd"]))
         if not os.path.isdir(path):  # noqa: PTH112 (Path's own test raises on a name that is too long)
-            complaints.append((("cwd",), _missing("folder", path)))
+            complaints.append((("cwd",), missing("folder", path)))
     if target := values["python"]:
         path = variables.path(target)
         if os.path.exists(path):  # noqa: PTH110
             values["python"] = str(path)
         elif target.endswith(".py") or not all(map(str.isidentifier, target.split("."))):
             variables.files.add(path)
-            complaints.append((("python",), _missing("file or folder", path)))
+            complaints.append((("python",), missing("file or folder", path)))
 
 
-def _missing(noun: str, path: Path) -> str:
+def missing(noun: str, path: Path) -> str:
     try:
         neighbours = [each.name for each in path.parent.iterdir() if path.suffix in ("", each.suffix)]
     except OSError:
@@ -163,7 +170,7 @@ def _missing(noun: str, path: Path) -> str:
 
 
 def _check_values(values: dict[str, Any], complaints: list[Complaint]) -> None:
-    complaints += [((key,), "Is empty once its variables are filled in.") for key in KINDS if values[key] == ""]
+    complaints += [((key,), "Is empty once its variables are filled in.") for key in KINDS if values.get(key) == ""]
     if values["url"] and not is_http_url(values["url"]):
         complaints.append((("url",), "Expected an address that starts with http:// or https://."))
     for name, value in values["headers"].items():
@@ -171,9 +178,11 @@ def _check_values(values: dict[str, Any], complaints: list[Complaint]) -> None:
             complaints.append((("headers", name), "Is not a header name. Use letters, digits and hyphens."))
         elif not value.strip().replace("\t", " ").isprintable():
             complaints.append((("headers", name), "A header's value cannot hold a line break."))
-    complaints += [
-        (("env", name), "Is not a variable's name.") for name in values["env"] if not name or {"=", "\0"} & set(name)
-    ]
+    complaints += check_names(values["env"])
+
+
+def check_names(env: dict[str, str]) -> list[Complaint]:
+    return [(("env", name), "Is not a variable's name.") for name in env if not name or {"=", "\0"} & set(name)]
 
 
 def is_http_url(url: str) -> bool:

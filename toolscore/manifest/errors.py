@@ -27,3 +27,7 @@ class ManifestError(UsageError, ValueError):
     def __init__(self, *problems: Problem) -> None:
         super().__init__("\n".join(map(str, problems)))
         self.problems = problems
+
+
+class NotAccepted(ValueError):
+    """A file that agents could write differs from what the user last accepted."""

@@ -4,10 +4,12 @@ import hashlib
 import itertools
 import json
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from toolscore.kit.files import SavedText, read_text
 from toolscore.manifest import dialects
 from toolscore.manifest.checking import Complaint
 from toolscore.manifest.clients import known_clients
@@ -44,8 +46,8 @@ def identity(settings: ServerSettings) -> str:
     return hashlib.sha256(json.dumps(spelled, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def find_candidates(path: Path, manifest_folder: Path) -> Findings:
-    document, findings = read_document(path, may_be_empty=True), Findings()
+def find_candidates(path: Path, manifest_folder: Path, read: Callable[[Path], SavedText] = read_text) -> Findings:
+    document, findings = read_document(path, read, may_be_empty=True), Findings()
     is_users = any(path in client.user_files for client in known_clients())
     mistakes: list[Complaint] = []
     for written in dialects.find_servers(document, mistakes):

@@ -1,8 +1,9 @@
 """From the manifest's files to the servers to run, or to all of its mistakes at once."""
 
 import json
+import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from toolscore.manifest import dialects
@@ -10,19 +11,27 @@ from toolscore.manifest.checking import Complaint, check_kind, likely_meant, val
 from toolscore.manifest.document import Document, read_document
 from toolscore.manifest.entries import Entry, resolve
 from toolscore.manifest.errors import ManifestError, Problem
+from toolscore.manifest.exposure import Exposure
 from toolscore.manifest.jsonc import SECTIONS
-from toolscore.manifest.settings import GatewaySettings, ServerSettings, server_prefix
-from toolscore.manifest.sources import Sources
+from toolscore.manifest.lock import Offer, read_lock
+from toolscore.manifest.placement import place
+from toolscore.manifest.sandboxing import read_sandbox, writable_folders
+from toolscore.manifest.settings import APPLIED_AT_ONCE, GatewaySettings, SandboxSettings, ServerSettings, server_prefix
+from toolscore.manifest.sources import PACKAGED, Sources
 from toolscore.manifest.translation import Written
+from toolscore.manifest.variables import Variables
 
-_UNSUPPORTED = ("agents", "sandbox")  # ignoring these would leave callers less confined than was asked
-_OUR_TOP_LEVEL = {"mcpServers", "$schema", "//", *GatewaySettings.keys(), *_UNSUPPORTED}
+_UNSUPPORTED = ("agents",)  # ignoring it would leave callers less confined than was asked
+_OUR_TOP_LEVEL = {"mcpServers", "sandbox", "$schema", "//", *GatewaySettings.keys(), *_UNSUPPORTED}
 
 
 @dataclass
 class Manifest:
+    exposure: Exposure
     servers: dict[str, Entry] = field(default_factory=dict)
     settings: GatewaySettings = field(default_factory=GatewaySettings)
+    sandbox: SandboxSettings = field(default_factory=SandboxSettings)
+    project: Path | None = None  # the default workspace's folder, if it is the user's own
     problems: list[Problem] = field(default_factory=list)
     notes: list[Problem] = field(default_factory=list)
     files: set[Path] = field(default_factory=set)
@@ -32,16 +41,23 @@ class Manifest:
             raise ManifestError(*self.problems)
         return self
 
+    def read_lock(self, path: Path | None) -> dict[str, Offer]:
+        return read_lock(path, self.exposure.read_text) if path else {}
 
-def load(sources: Sources, read_secret: Callable[[str], str | None], *, lenient: bool = False) -> Manifest:
+
+def load(sources: Sources, home: Path, read_secret: Callable[[str], str | None], *, lenient: bool = False) -> Manifest:
     """Servers with a mistake are left out, and listed in `problems`.
 
     If `lenient`, one that only lacks a variable or a secret is kept, to fail by itself when it is started.
     """
-    manifest = Manifest(files=set(sources.paths))
+    manifest = Manifest(Exposure(home), project=sources.flags.workspace_dir, files=set(sources.paths))
+
+    def variables_at(folder: Path) -> Variables:
+        return Variables(folder, os.environ, read_secret, manifest.exposure.read_text)
+
     chosen: dict[str, tuple[Document, Written]] = {}
     for document in _documents(sources, manifest):
-        _read_top_level(document, manifest)
+        _read_top_level(document, manifest, variables_at(document.folder))
         mistakes: list[Complaint] = []
         for written in dialects.find_servers(document, mistakes):
             if reason := _reason_to_skip(written):
@@ -49,18 +65,22 @@ def load(sources: Sources, read_secret: Callable[[str], str | None], *, lenient:
             else:
                 chosen[written.name] = document, written
         manifest.problems += [document.problem(*mistake) for mistake in mistakes]
+    if sources.flags.backend:
+        manifest.sandbox = manifest.sandbox.model_copy(update={"backend": sources.flags.backend})
+    manifest.exposure.widen(writable_folders(manifest.project, manifest.sandbox))
     for document, written in chosen.values():
-        _add_server(document, written, manifest, read_secret, lenient)
+        variables = variables_at(written.project or dialects.project_folder(document.folder))
+        _add_server(document, written, manifest, variables, lenient)
     return manifest
 
 
 def _documents(sources: Sources, manifest: Manifest) -> list[Document]:
-    documents = []
+    documents = [read_document(PACKAGED)] if sources.flags.builtins else []
     if sources.inline is not None:
         documents.append(Document("manifest", Path.cwd(), json.loads(json.dumps(sources.inline, default=str))))
     for path in sources.manifests:
         try:
-            documents.append(read_document(path))
+            documents.append(read_document(path, manifest.exposure.read_text))
         except ManifestError as error:
             manifest.problems += error.problems
     names: dict[str, Path] = {}
@@ -73,7 +93,7 @@ def _documents(sources: Sources, manifest: Manifest) -> list[Document]:
     return documents
 
 
-def _read_top_level(document: Document, manifest: Manifest) -> None:
+def _read_top_level(document: Document, manifest: Manifest, variables: Variables) -> None:
     data = document.data
     mistakes: list[Complaint] = []
     if not data.keys() & set(SECTIONS):
@@ -87,6 +107,9 @@ def _read_top_level(document: Document, manifest: Manifest) -> None:
                 mistakes.append(((key,), f'Unknown key. Did you mean "{meant}"?'))
             else:
                 manifest.notes.append(document.problem((key,), "Not used by ToolScore."))
+    if data.get("sandbox") is not None and not dialects.is_another_clients(document):
+        manifest.sandbox = read_sandbox(data["sandbox"], manifest.sandbox, variables, manifest.exposure, mistakes)
+        manifest.files |= variables.files
     ours = {key: data[key] for key in GatewaySettings.keys() if key in data}  # noqa: SIM118
     earlier = manifest.settings.model_dump(by_alias=True)
     manifest.settings = validate(GatewaySettings, {**earlier, **ours}, mistakes) or manifest.settings
@@ -109,15 +132,14 @@ def check_server(written: Written) -> tuple[ServerSettings | None, list[Complain
     return None if mistakes else settings, mistakes
 
 
-def _add_server(
-    document: Document, written: Written, manifest: Manifest, read_secret: Callable[[str], str | None], lenient: bool
-) -> None:
+def _add_server(document: Document, written: Written, manifest: Manifest, variables: Variables, lenient: bool) -> None:
     settings, mistakes = check_server(written)
     if settings:
-        folder = written.project or dialects.project_folder(document.folder)
-        entry = Entry(written.name, settings, folder)
+        entry = Entry(written.name, settings, variables.folder)
         if not settings.disabled:
-            entry = resolve(written.name, settings, folder, read_secret, mistakes)
+            entry = place(resolve(written.name, settings, variables, mistakes), manifest.exposure, written.notes)
+            if entry.settings.sandbox and not entry.in_workspace:
+                entry = replace(entry, confinement=manifest.sandbox.model_dump_json(exclude=set(APPLIED_AT_ONCE)))
             mistakes += [] if lenient else entry.unresolved
             mistakes += _name_clashes(written.name, manifest)
         manifest.files |= entry.files

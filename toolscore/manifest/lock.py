@@ -1,14 +1,14 @@
 """`mcp_tools.json`: what each server offers, so that listing it starts nothing."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from toolscore.kit.files import read_text
-from toolscore.manifest.errors import ManifestError, Problem
+from toolscore.kit.files import SavedText
+from toolscore.manifest.errors import ManifestError, NotAccepted, Problem
 from toolscore.protocol.messages import JsonObject
 
 FORMAT_VERSION = 1
@@ -26,7 +26,7 @@ class Offer(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True):
     resource_templates: list[JsonObject] = []
 
 
-def read_lock(path: Path) -> dict[str, Offer]:
+def read_lock(path: Path, read_text: Callable[[Path], SavedText]) -> dict[str, Offer]:
     def mistake(reason: str, line: int | None = None) -> ManifestError:
         return ManifestError(Problem(str(path), line, (), reason))
 
@@ -36,6 +36,8 @@ def read_lock(path: Path) -> dict[str, Offer]:
         if data["version"] > FORMAT_VERSION:
             raise mistake("A newer ToolScore wrote this file. Upgrade, or run `toolscore sync` to replace it.")
         return msgspec.convert(data["servers"], dict[str, Offer])
+    except NotAccepted as error:
+        raise mistake(str(error)) from None
     except FileNotFoundError:
         return {}
     except json.JSONDecodeError as error:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-KINDS = ("command", "url", "python")
+KINDS = ("command", "url", "python", "builtin", "image")
 
 
 def _as_text(value: Any) -> Any:
@@ -56,6 +56,10 @@ class ServerSettings(Section):
     interpreter: Filled | None = None
     options: dict[str, Any] = {}
 
+    builtin: Literal["code", "shell", "files"] | None = None
+    image: Filled | None = None
+
+    sandbox: bool | None = None
     cwd: Filled | None = None
     env: dict[str, Text] = {}
     env_file: Filled | None = None
@@ -83,13 +87,50 @@ IDENTIFYING = frozenset(
         "python",
         "interpreter",
         "options",
+        "builtin",
+        "image",
         "cwd",
         "env",
         "env_file",
     }
 )
 # What cannot change without a restart. The other settings apply to a running server.
-RESTARTING = IDENTIFYING | {"scope", "protocol", "oauth"}
+RESTARTING = IDENTIFYING | {"scope", "protocol", "oauth", "sandbox"}
+
+
+def _as_mount(value: Any) -> Any:
+    """`"PATH"`, or as Docker writes it, `"PATH:TARGET"` with an optional `:ro` or `:rw`."""
+    if not isinstance(value, str) or not (parts := re.fullmatch(r"(.+?)(?::(/[^:]*))?(?::(ro|rw))?", value)):
+        return value
+    return {"source": parts[1], "target": parts[2], "writable": parts[3] == "rw"}
+
+
+class MountSettings(Section):
+    source: Filled
+    target: Filled | None = None
+    writable: bool = False
+
+
+Backend = Literal["auto", "bubblewrap", "docker", "none"]
+
+
+class SandboxSettings(Section):
+    backend: Backend = "auto"
+    network: Literal["public", "none", "allowlist"] = "public"
+    allow_hosts: list[Filled] = []
+    memory_mb: Annotated[int, Field(ge=256)] = 2048
+    max_processes: Annotated[int, Field(ge=64)] = 512
+    max_workspaces: Annotated[int, Field(ge=1)] = 64
+    spares: Annotated[int, Field(ge=0, le=64)] = 1
+    idle_timeout: Annotated[float, Field(ge=0, le=10**7)] = 900
+    python: Filled | None = None
+    image: Filled = "python:3.13-slim"
+    mounts: list[Annotated[MountSettings, BeforeValidator(_as_mount)]] = []
+    env: dict[str, Text] = {}
+
+
+# The others take a new sandbox.
+APPLIED_AT_ONCE = frozenset({"network", "allow_hosts", "max_workspaces", "spares", "idle_timeout"})
 
 
 class GatewaySettings(Section):

@@ -4,9 +4,11 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+from toolscore.manifest.exposure import Exposure
 
 MANIFEST_NAME = "mcp_servers.json"
 LOCK_NAME = "mcp_tools.json"
@@ -20,7 +22,24 @@ def absolute(path: str | os.PathLike[str]) -> Path:
 
 
 def find_manifest(home: Path) -> Path | None:
-    return next((path for path in (absolute(MANIFEST_NAME), home / MANIFEST_NAME) if path.exists()), None)
+    # An agent that deletes a manifest must not thereby bring about a laxer one.
+    candidates, exposure = (absolute(MANIFEST_NAME), home / MANIFEST_NAME), Exposure(home)
+    return next((path for path in candidates if path.exists() or exposure.accepted(path)), None)
+
+
+@dataclass(frozen=True)
+class Flags:
+    """What `launch` adds to a manifest."""
+
+    builtins: bool = False
+    backend: str | None = None
+    workspace_dir: Path | None = None
+
+    @property
+    def arguments(self) -> list[str]:
+        valued = {"--sandbox": self.backend, "--workspace-dir": self.workspace_dir}
+        words = [word for flag, value in valued.items() if value for word in (flag, str(value))]
+        return ["--builtins", *words] if self.builtins else words
 
 
 @dataclass(frozen=True)
@@ -29,6 +48,7 @@ class Sources:
     python_files: tuple[Path, ...] = ()
     inline: Mapping[str, Any] | None = None
     awaited: tuple[Path, ...] = ()  # with the default manifest: where one of the user's own may yet appear
+    flags: Flags = Flags()
 
     @classmethod
     def choose(cls, paths: Iterable[str | os.PathLike[str]], home: Path) -> "Sources":
@@ -40,7 +60,7 @@ class Sources:
         return cls(tuple(path for path in given if path not in python_files), python_files)
 
     def current(self) -> "Sources":
-        return next((Sources((path,)) for path in self.awaited if path.exists()), self)
+        return next((replace(self, manifests=(path,), awaited=()) for path in self.awaited if path.exists()), self)
 
     @property
     def paths(self) -> tuple[Path, ...]:
@@ -50,7 +70,7 @@ class Sources:
     def arguments(self) -> list[str]:
         """What makes `launch` choose the same files, from any folder."""
         flagged = [word for path in self.manifests if path != PACKAGED for word in ("-c", str(path))]
-        return [*map(str, self.python_files), *flagged]
+        return [*map(str, self.python_files), *flagged, *self.flags.arguments]
 
     @property
     def identity(self) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from toolscore.kit.errors import Failure
-from toolscore.kit.files import read_text
+from toolscore.kit.files import SavedText
 from toolscore.kit.redaction import names_a_secret
 from toolscore.kit.text import did_you_mean
 
@@ -26,6 +26,7 @@ class Variables:
     folder: Path
     environment: Mapping[str, str]
     read_secret: Callable[[str], str | None]
+    read_text: Callable[[Path], SavedText]
     secrets: set[str] = field(default_factory=set)
     required: set[str] = field(default_factory=set)
     files: set[Path] = field(default_factory=set)
@@ -78,7 +79,7 @@ class Variables:
     def _file(self, name: str) -> str:
         self.files.add(path := self.path(name))
         try:
-            value = read_text(path).text.strip()
+            value = self.read_text(path).text.strip()
         except (OSError, ValueError) as error:
             raise Unresolved(f"{path} cannot be read ({getattr(error, 'strerror', error)}).") from None
         self.secrets.add(value)

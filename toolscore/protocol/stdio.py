@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import os
+import select
+import stat
 import sys
 import threading
 from collections.abc import AsyncIterator
@@ -33,8 +35,31 @@ class StandardStreams:
             while rest:
                 rest = rest[os.write(self.output, rest) :]
 
-    async def chunks(self) -> AsyncIterator[bytes]:
-        # A thread, because event loops cannot wait on a redirected file, or on a pipe in Windows.
+    def chunks(self) -> AsyncIterator[bytes]:
+        mode = os.fstat(self._input).st_mode
+        can_wait = sys.platform != "win32" and (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode))
+        return self._read_on_the_loop() if can_wait else self._read_in_a_thread()
+
+    async def _read_on_the_loop(self) -> AsyncIterator[bytes]:
+        loop, readable = asyncio.get_running_loop(), asyncio.Event()
+        watcher = select.poll()
+        watcher.register(self._input, select.POLLIN)
+        loop.add_reader(self._input, readable.set)
+        try:
+            while True:
+                await readable.wait()
+                readable.clear()
+                if watcher.poll(0):  # the loop may have seen what the last read took, and a read would block
+                    if not (chunk := os.read(self._input, _CHUNK_BYTES)):
+                        return
+                    yield chunk
+        except ConnectionError:
+            return
+        finally:
+            loop.remove_reader(self._input)
+
+    async def _read_in_a_thread(self) -> AsyncIterator[bytes]:
+        """Event loops cannot wait on a redirected file, or on a pipe in Windows."""
         loop = asyncio.get_running_loop()
         arrived: asyncio.Queue[bytes] = asyncio.Queue()
         room = threading.Semaphore(16)

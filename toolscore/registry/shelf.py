@@ -92,7 +92,7 @@ class Shelf:
         if changes.description is not None:
             definition["description"] = changes.description
         tool = Tool(self.server, offered["name"], name, definition, changes.timeout)
-        if self.server.entry.kind == "python":
+        if self.server.entry.is_ours:
             tool.timeout = tool.timeout or definition.get("_meta", {}).get(stamps.TIMEOUT)
         try:
             definition["inputSchema"] = mend_input(offered.get("inputSchema"), tool.repairs)

@@ -17,6 +17,10 @@ def hash_key(key: bytes) -> str:
     return hashlib.sha256(key).hexdigest()
 
 
+class UnknownAgent(Failure):
+    pass
+
+
 @dataclass(frozen=True)
 class Agent:
     name: str
@@ -48,11 +52,16 @@ class Agents:
                 connection.execute(agents.insert().values(name=name, created_at=time.time(), **values))
         return key
 
-    def revoke(self, name: str) -> None:
-        names = [agent.name for agent in self.list()]
+    def named(self, name: str) -> str:
+        """The name, if there is such an agent."""
+        names = [DEFAULT_AGENT, *(agent.name for agent in self.list())]
         if name not in names:
             hint = did_you_mean(name, names) or " `toolscore agents list` shows them."
-            raise Failure(f'There is no agent named "{name}".{hint}')
+            raise UnknownAgent(f'There is no agent named "{name}".{hint}')
+        return name
+
+    def revoke(self, name: str) -> None:
+        self.named(name)
         active = (agents.c.name == name) & agents.c.revoked_at.is_(None)
         with self._database.writing() as connection:
             connection.execute(agents.update().where(active).values(revoked_at=time.time()))

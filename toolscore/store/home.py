@@ -8,7 +8,7 @@ from pathlib import Path
 from toolscore.kit.errors import Failure
 from toolscore.kit.files import read_text, write_atomically
 
-DEFAULT_AGENT = "default"
+DEFAULT_AGENT = DEFAULT_WORKSPACE = "default"
 
 # Each key's variable, and the file that holds it when the variable is not set.
 AGENT_KEY, ADMIN_TOKEN, SECRET_KEY = "TOOLSCORE_KEY", "TOOLSCORE_ADMIN_TOKEN", "TOOLSCORE_SECRET_KEY"

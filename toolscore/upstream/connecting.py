@@ -3,20 +3,24 @@
 import asyncio
 from dataclasses import dataclass
 
+from toolscore.kit import environment
 from toolscore.manifest.entries import Entry
+from toolscore.manifest.placement import EMPTY_FOLDER
 from toolscore.protocol.calling.backchannel import Observer
 from toolscore.protocol.calling.client import Client
 from toolscore.protocol.calling.negotiation import WrongEra
 from toolscore.protocol.calling.transport import Rejected, ServerFault, Transport
 from toolscore.protocol.calls import Caller
 from toolscore.protocol.eras import Era
+from toolscore.sandbox.process import Program, Reaper
+from toolscore.sandbox.workspaces import Workspaces
 from toolscore.store.store import Store
-from toolscore.upstream import environment
+from toolscore.upstream import starters
 from toolscore.upstream.faults import CannotStart, StartTimedOut
 from toolscore.upstream.log import Output, ServerLog
-from toolscore.upstream.process import Reaper
 from toolscore.upstream.programs import find_program
-from toolscore.upstream.stdio import Program, StdioTransport
+from toolscore.upstream.starters import Starter
+from toolscore.upstream.stdio import StdioTransport
 
 
 @dataclass(frozen=True)
@@ -29,11 +33,12 @@ class Wish:
 
 
 class Connector:
-    def __init__(self, entry: Entry, store: Store, reaper: Reaper, log: ServerLog) -> None:
+    def __init__(self, entry: Entry, store: Store, reaper: Reaper, workspaces: Workspaces, log: ServerLog) -> None:
         self.entry = entry
         self.era: Era | None = None  # the newest that the server is known to speak
         self._store = store
         self._reaper = reaper
+        self._workspaces = workspaces
         self._log = log
         self._probe_hung = False
 
@@ -44,26 +49,42 @@ class Connector:
         pinned = wish.era or (None if settings.protocol == "auto" else Era(settings.protocol))
         if settings.url:
             client = await self._connect_remote(settings.url, wish, pinned)
-        elif settings.python:
-            from toolscore.upstream.python_environments import PythonSetup
-
-            program = await PythonSetup(self.entry, self._store.home, self._reaper, self._log).program()
-            client = await self._open(self._stdio(program), wish, Era.STATELESS)
+        elif self.entry.is_ours:
+            client = await self._open(self._stdio(await self._starter(wish)), wish, Era.STATELESS)
         else:
-            client = await self._connect_command(settings.command or "", wish, pinned)
+            client = await self._connect_command(await self._starter(wish), wish, pinned)
         if wish.era is None:
             self.era = client.era
         return client
 
-    async def _connect_command(self, command: str, wish: Wish, pinned: Era | None) -> Client:
-        variables = environment.for_command(self.entry.settings.env)
-        program = Program([find_program(command, variables), *self.entry.settings.args], self.entry.cwd, variables)
+    async def _starter(self, wish: Wish) -> Starter:
+        entry, settings = self.entry, self.entry.settings
+        owner = wish.resident.owner if wish.resident else ""
+        if settings.image:
+            from toolscore.upstream.images import as_container
+
+            return await as_container(entry, owner, self._workspaces, self._reaper)
+        if settings.builtin and not owner:
+            return starters.for_listing(entry, self._reaper)
+        if settings.sandbox:
+            return starters.in_sandbox(entry, owner, self._workspaces)
+        if settings.python:
+            from toolscore.upstream.python_environments import PythonSetup
+
+            program = await PythonSetup(entry, self._store.home, self._reaper, self._log).program()
+        else:
+            self._store.home.folder(EMPTY_FOLDER)
+            variables = environment.for_command(settings.env)
+            program = Program([find_program(settings.command or "", variables), *settings.args], entry.cwd, variables)
+        return starters.on_host(program, self._reaper)
+
+    async def _connect_command(self, starter: Starter, wish: Wish, pinned: Era | None) -> Client:
         if pinned or self.era:
-            return await self._open(self._stdio(program), wish, pinned)
+            return await self._open(self._stdio(starter), wish, pinned)
         # Some older servers exit, or hang, at a request that comes before the handshake.
         if not self._probe_hung:
             try:
-                return await self._open(self._stdio(program), wish, None)
+                return await self._open(self._stdio(starter), wish, None)
             except StartTimedOut:
                 self._probe_hung = True
                 raise
@@ -72,7 +93,7 @@ class Connector:
             except ServerFault:
                 self._log.note("it exited before naming its protocol version; trying the handshake first")
         self._probe_hung = False
-        return await self._open(self._stdio(program), wish, None, first=Era.HANDSHAKE)
+        return await self._open(self._stdio(starter), wish, None, first=Era.HANDSHAKE)
 
     async def _connect_remote(self, url: str, wish: Wish, pinned: Era | None) -> Client:
         from toolscore.upstream.http import Remote
@@ -94,11 +115,15 @@ class Connector:
         except Rejected as error:
             raise refusal or error from None
 
-    def _stdio(self, program: Program) -> StdioTransport:
-        return StdioTransport(program, self._reaper, Output(self._log, self.entry.redact))
+    def _stdio(self, starter: Starter) -> StdioTransport:
+        return StdioTransport(starter, Output(self._log, self.entry.redact))
 
     async def _open(self, transport: Transport, wish: Wish, pinned: Era | None, first: Era | None = None) -> Client:
         client, seconds = Client(transport, wish.observer, wish.resident), self.entry.settings.start_timeout
+        if self.entry.settings.python and self.entry.settings.sandbox:
+            from toolscore.upstream.python_environments import INSTALL_SECONDS, declared_dependencies
+
+            seconds += INSTALL_SECONDS if declared_dependencies(self.entry) else 0
         try:
             async with asyncio.timeout(seconds):
                 await client.open(first=pinned or first or self.era or Era.STATELESS, only=pinned is not None)

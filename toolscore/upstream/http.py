@@ -1,6 +1,6 @@
 """HTTP to one remote server: its headers, its login, and its failures in our own words."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from functools import cache
 from ssl import SSLContext
@@ -52,7 +52,7 @@ class Remote:
         self,
         method: str,
         headers: Mapping[bytes, bytes],
-        body: bytes | None = None,
+        body: bytes | AsyncIterable[bytes] | None = None,
         url: httpx2.URL | None = None,
     ) -> AsyncIterator[httpx2.Response]:
         try:

@@ -41,6 +41,9 @@ class Keeper(Protocol):
     def is_remote(self) -> bool: ...
 
     @property
+    def in_workspace(self) -> bool: ...
+
+    @property
     def idle_timeout(self) -> float: ...
 
     def open(self, instance: "Instance") -> Awaitable[Client]: ...
@@ -196,7 +199,11 @@ class Instance:
 
     def _failed(self, fault: ServerFault, *, ran_for: float = 0, during_call: bool = False) -> None:
         repeated, self.error = str(fault) == str(self.error), fault
-        if isinstance(fault, CannotStart):
+        if self._keeper.in_workspace and self.owner:
+            # Started again by its next call and not before: its workspace may have been stopped on purpose.
+            self.state, self.error = (State.IDLE, None) if ran_for else (State.FAILED, fault)
+            self._keeper.report(f"in {self.owner} {fault}", trouble=not (ran_for or repeated))
+        elif isinstance(fault, CannotStart):
             self.state = State.NEEDS_LOGIN if isinstance(fault, NeedsLogin) else State.FAILED
             self._keeper.report(str(fault), trouble=not repeated)
         elif (delay := self._restarts.after_failure(ran_for=ran_for, during_call=during_call)) is None:

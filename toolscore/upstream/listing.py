@@ -1,11 +1,14 @@
 """What one server offers, kept current: from the lock or the cache at first, then from the server."""
 
 import asyncio
+import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from toolscore.kit.tasks import Background
+from toolscore.manifest.entries import Entry
 from toolscore.manifest.lock import Offer
 from toolscore.protocol import stamps
 from toolscore.protocol.calling.client import Client
@@ -71,7 +74,10 @@ class Listing:
         entry = self._connector.entry
         if entry.kind == "python":
             report = client.description.meta.get(stamps.HOST, {})
-            self.sources, self.problems = change_times(report.get("sources", [])), report.get("problems", [])
+            sources, problems = (_texts(report, key) for key in ("sources", "problems"))
+            # A sandbox's paths may mean nothing here, and must not choose what the gateway watches.
+            sources = [each for each in sources if not entry.settings.sandbox or _is_beside(each, entry)]
+            self.sources, self.problems = change_times(sources), problems
         self.offer, self.is_doubtful = await read_offer(client, entry), False
         self._read_at = time.monotonic()
         self._publish(announced or set())
@@ -112,3 +118,12 @@ class Listing:
                 await asyncio.sleep(REFRESH_PAUSE_SECONDS)
         finally:
             self._refreshing = False
+
+
+def _texts(report: object, key: str) -> list[str]:
+    listed = report.get(key) if isinstance(report, dict) else None
+    return [each for each in listed if isinstance(each, str)] if isinstance(listed, list) else []
+
+
+def _is_beside(source: str, entry: Entry) -> bool:
+    return "\0" not in source and Path(os.path.normpath(source)).is_relative_to(entry.exposed or entry.folder)

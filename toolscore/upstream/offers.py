@@ -54,7 +54,7 @@ async def read_offer(client: Client, entry: Entry) -> Offer:
         capabilities["extensions"] = extensions
     return Offer(
         entry.fingerprint,
-        {} if entry.kind == "python" else description.info,  # ours would put our own version in every lock
+        {} if entry.is_ours else description.info,  # ours would put our own version in every lock
         description.instructions,
         capabilities,
         await optional_list("tools/list", "tools"),

@@ -30,7 +30,7 @@ class Pool:
         self._no_handshake_until = 0.0
         settings = connector.entry.settings
         self._is_private = settings.scope == "workspace"
-        self._may_split = settings.protocol == "auto" and not settings.python
+        self._may_split = settings.protocol == "auto" and not connector.entry.is_ours
 
     def __iter__(self) -> Iterator[Instance]:
         return iter(list(self._instances.values()))
@@ -88,9 +88,13 @@ class Pool:
     def _make_room(self) -> Instance | None:
         """The instance to stop before another starts, if there are too many."""
         for key, each in list(self._instances.items()):
-            if each.owner and not (each.is_active or each.holds or each.error or each.is_closing):
+            is_failing = each.error and not self._keeper.in_workspace
+            if each.owner and not (each.is_active or each.holds or is_failing or each.is_closing):
                 del self._instances[key]
-        limit = self._connector.entry.settings.max_processes
+        settings = self._connector.entry.settings
+        if self._keeper.in_workspace and "max_processes" not in settings.model_fields_set:
+            return None  # sandbox.maxWorkspaces bounds them
+        limit = settings.max_processes
         active = {key: each for key, each in self._instances.items() if each.is_active or each.holds}
         if len(active) < limit:
             return None

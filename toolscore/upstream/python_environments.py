@@ -10,23 +10,21 @@ import sysconfig
 import tomllib
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from pathlib import Path
 
 from filelock import AsyncFileLock
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from toolscore.kit.sources import python_files, source_text
+from toolscore.kit import environment
+from toolscore.kit.sources import folder_holding, python_files, source_text
 from toolscore.manifest.entries import Entry
 from toolscore.protocol import stamps
+from toolscore.sandbox.process import Child, Program, Reaper
 from toolscore.store.home import Home
-from toolscore.upstream import environment
 from toolscore.upstream.faults import CannotStart
 from toolscore.upstream.log import Output, ServerLog
-from toolscore.upstream.process import Child, Reaper
 from toolscore.upstream.programs import find_program
-from toolscore.upstream.stdio import Program
 
 INSTALL_SECONDS = 900.0
 
@@ -48,7 +46,7 @@ class Declared:
 
 def read_declarations(target: Path) -> Declared:
     declared = Declared()
-    for path in python_files(target):
+    for path in filter(Path.is_file, python_files(target)):
         try:
             text = source_text(path)
         except (OSError, ValueError):
@@ -65,6 +63,19 @@ def read_declarations(target: Path) -> Declared:
             line = text.count("\n", 0, block.start()) + 1
             raise CannotStart(f"cannot start: {path}:{line}: the `# /// script` block is invalid: {error}") from None
     return declared
+
+
+def declared_dependencies(entry: Entry) -> list[str]:
+    target = Path(entry.settings.python or "")
+    return sorted(set(read_declarations(target).dependencies)) if target.is_absolute() else []
+
+
+def sandbox_request(entry: Entry, python: str) -> str:
+    """What `sandbox/inside/python_host.py` needs, to do there what `PythonSetup` does here."""
+    host = {"host_needs": _HOST_NEEDS, "host_imports": _HOST_IMPORTS}
+    return json.dumps(
+        {"target": entry.settings.python, "python": python, "dependencies": declared_dependencies(entry), **host}
+    )
 
 
 class PythonSetup:
@@ -104,7 +115,7 @@ class PythonSetup:
     async def _loans(self, python: str, binary_tag: str) -> dict[str, str]:
         """Where that Python can borrow the host's packages: from us, if it can load our compiled ones."""
         if binary_tag == sysconfig.get_config_var("EXT_SUFFIX"):
-            loans = {name: _folder_holding(name) for name in _HOST_IMPORTS}
+            loans = {name: folder_holding(name) for name in _HOST_IMPORTS}
         else:
 
             async def install(folder: Path) -> None:
@@ -162,10 +173,3 @@ class PythonSetup:
         finally:
             await child.stop()
         raise CannotStart(f"cannot start: {failure}.\n{reason}")
-
-
-def _folder_holding(package: str) -> str:
-    spec = find_spec(package)
-    assert spec
-    assert spec.origin
-    return str(Path(spec.origin).parents[1 if spec.submodule_search_locations else 0])

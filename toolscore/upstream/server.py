@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from toolscore.kit.errors import Failure
 from toolscore.kit.tasks import Background
 from toolscore.manifest.entries import Entry
 from toolscore.protocol import eras, stamps
@@ -18,14 +19,17 @@ from toolscore.protocol.calling.transport import NotSent, ServerFault, TimedOut
 from toolscore.protocol.calls import Caller, Request
 from toolscore.protocol.headers import Mirrors
 from toolscore.protocol.messages import JsonObject, Result, field
+from toolscore.sandbox.process import Reaper
+from toolscore.sandbox.workspaces import Workspaces
 from toolscore.store.store import Store
 from toolscore.upstream.connecting import Connector, Wish
+from toolscore.upstream.faults import CannotStart
 from toolscore.upstream.instance import Instance
 from toolscore.upstream.listing import Listing
 from toolscore.upstream.log import ServerLog, log_path
 from toolscore.upstream.offers import OfferCache
 from toolscore.upstream.pool import Pool
-from toolscore.upstream.process import Reaper
+from toolscore.upstream.starters import runs_code
 from toolscore.upstream.subscriptions import Subscription, Subscriptions
 
 logger = logging.getLogger("toolscore")
@@ -44,6 +48,7 @@ class Facilities:
 
     store: Store
     reaper: Reaper
+    workspaces: Workspaces
     cache: OfferCache
     logs: Path
     events: Events
@@ -53,10 +58,11 @@ class Server:
     def __init__(self, entry: Entry, facilities: Facilities) -> None:
         self.name = entry.name
         self.is_remote = entry.kind == "url"
+        self.in_workspace = entry.in_workspace
         self.facilities = facilities
         self.log = ServerLog(log_path(facilities.logs, entry.name), entry.redact)
         self.background = Background()
-        self.connector = Connector(entry, facilities.store, facilities.reaper, self.log)
+        self.connector = Connector(entry, facilities.store, facilities.reaper, facilities.workspaces, self.log)
         self.pool = Pool(self, self.connector)
         self.subscriptions = Subscriptions()
         self.listing = Listing(
@@ -77,7 +83,8 @@ class Server:
 
     @property
     def idle_timeout(self) -> float:
-        return self.entry.settings.idle_timeout
+        settings = self.entry.settings
+        return 0 if self.in_workspace and "idle_timeout" not in settings.model_fields_set else settings.idle_timeout
 
     @property
     def is_changing(self) -> bool:
@@ -110,13 +117,23 @@ class Server:
             self.discovery, self.discovery_began = self.background.spawn(start()), time.monotonic()
         return self.discovery
 
-    async def request(
-        self, request: Request, timeout: float | None = None, mirrors: Mirrors = (), *, resend: bool = True
-    ) -> Result:
+    async def request(self, request: Request, timeout: float | None = None, mirrors: Mirrors = ()) -> Result:
+        timeout = timeout or self.entry.settings.timeout
+        if not self.in_workspace:
+            return await self._send(request, timeout, mirrors)
+        assert request.caller.owner  # the process that has none is for lists alone, and may be on the host
+        try:
+            needs_sandbox = runs_code(self.entry) and not self.entry.settings.image
+            async with self.facilities.workspaces.use(request.caller.owner, timeout, runs_code=needs_sandbox):
+                return await self._send(request, timeout, mirrors)
+        except Failure as error:
+            raise CannotStart(f"cannot run. {error}") from None
+
+    async def _send(self, request: Request, timeout: float, mirrors: Mirrors, *, resend: bool = True) -> Result:
         instance, client = await self._take(request.caller)
         instance.used = True
         try:
-            return await client.request(request, timeout or self.entry.settings.timeout, mirrors)
+            return await client.request(request, timeout, mirrors)
         except NotSent:
             if not resend:
                 raise
@@ -125,7 +142,7 @@ class Server:
             raise
         finally:
             instance.release()
-        return await self.request(request, timeout, mirrors, resend=False)
+        return await self._send(request, timeout, mirrors, resend=False)
 
     async def list_resources(self, caller: Caller) -> list[JsonObject]:
         instance, client = await self._take(caller)
@@ -145,7 +162,7 @@ class Server:
 
     def recheck(self, older_than: float) -> asyncio.Task[None] | None:
         client = next((instance.client for instance in self.pool if instance.client), None)
-        if client is None or self.entry.kind == "python":
+        if client is None or self.entry.is_ours or self.in_workspace:
             return None
         # A remote server may promise list changes and have no stream to send them on, or be redeployed.
         announces = client.description.capabilities.get("tools", {}).get("listChanged") and not self.is_remote
@@ -170,8 +187,9 @@ class Server:
         observer = _Observer(self, instance)
         client = observer.client = await self.connector.connect(Wish(observer, instance.era, instance.resident))
         try:
-            await client.listening.to_list_changes()
-            await self.listing.read(client)
+            if self.is_believed(instance):
+                await client.listening.to_list_changes()
+                await self.listing.read(client)
             await self.subscriptions.renew(instance, client)
             await client.take_in_roots()
         except BaseException:
@@ -181,6 +199,10 @@ class Server:
         for problem in self.listing.problems:
             self.report(f"has a problem: {problem}", trouble=True)
         return client
+
+    def is_believed(self, instance: Instance) -> bool:
+        """An agent can tamper with the processes in its workspace, so their lists must not reach other agents."""
+        return not (self.in_workspace and instance.owner)
 
     def report(self, text: str, *, trouble: bool = False) -> None:
         self.log.note(text)
@@ -229,7 +251,7 @@ class _Observer:
     def on_change(self, method: str, params: JsonObject) -> None:
         if method == eras.RESOURCE_UPDATED:
             self._server.subscriptions.deliver(self._instance, params)
-        elif self.client:
+        elif self.client and self._server.is_believed(self._instance):
             self._server.listing.note_change(self.client, method)
 
     def on_log(self, params: JsonObject, owner: str | None) -> None:

@@ -1,37 +1,29 @@
-"""A server that is a child process, spoken to a line at a time."""
+"""A server that is a process, spoken to a line at a time."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from contextlib import AsyncExitStack
 from typing import Any
 
 from toolscore.kit.tasks import first_of
 from toolscore.protocol import framing, limits, stamps
 from toolscore.protocol.calling.pending import Pending
 from toolscore.protocol.calling.transport import NotSent, Receiver
-from toolscore.upstream.faults import CannotStart
+from toolscore.sandbox.process import Process, describe_exit
 from toolscore.upstream.log import Output
-from toolscore.upstream.process import Child, Reaper, describe_exit
+from toolscore.upstream.starters import Starter
 
 SILENT_SECONDS = 1.0  # between closing its output and exiting
 
 
-@dataclass(frozen=True)
-class Program:
-    command: Sequence[str]
-    cwd: Path
-    environment: Mapping[str, str]
-
-
 class StdioTransport:
     stream_per_request = False
+    child: Process
 
-    def __init__(self, program: Program, reaper: Reaper, output: Output) -> None:
+    def __init__(self, starter: Starter, output: Output) -> None:
         self.output = output
-        self.child = Child(reaper, self._on_stdout, output.feed)
         self.load_failure: str | None = None
-        self._program = program
+        self._starter = starter
+        self._stack = AsyncExitStack()
         self._has_spoken = False
         self._ending = "closed its standard input."
         self._lines = framing.LineSplitter(limits.RESULT_BYTES)
@@ -39,14 +31,8 @@ class StdioTransport:
 
     async def open(self, receiver: Receiver) -> None:
         self._receiver = receiver
-        try:
-            await self.child.start(self._program.command, self._program.cwd, self._program.environment)
-        except (OSError, ValueError) as error:
-            reason = getattr(error, "strerror", None) or error
-            raise CannotStart(
-                f"cannot start: {self._program.command[0]} could not be run in {self._program.cwd} ({reason}). "
-                "If it is a script, check its first line (#!)."
-            ) from None
+        self.child = await self._starter(self._stack, self._on_stdout, self.output.feed)
+        self._stack.push_async_callback(self.child.stop)
         self._watching = asyncio.create_task(self._watch())
 
     async def send(self, frame: bytes, call: Pending | None = None) -> None:
@@ -68,7 +54,7 @@ class StdioTransport:
     async def close(self) -> None:
         if self._watching:
             self._watching.cancel()
-        await self.child.stop()
+        await self._stack.aclose()
 
     def _on_stdout(self, data: bytes) -> None:
         self._has_spoken = self._has_spoken or b"jsonrpc" in data
@@ -84,7 +70,7 @@ class StdioTransport:
         self._receiver.receive(self._lines.flush())
         if status == stamps.LOAD_FAILED:
             self.load_failure = self.output.last_words(40).rpartition(stamps.LOAD_REPORT)[2].strip()
-        ending = "closed its standard output" if status is None else describe_exit(status)
+        ending = "closed its standard output" if status is None else child.cause or describe_exit(status)
         label = "The last of its stderr" + (", from before the last call" if self.output.is_old else "")
         words = self.output.last_words()
         self._ending = f"{ending}. {label}:\n{words}" if words else f"{ending}."

@@ -5,23 +5,22 @@ from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 from urllib.parse import parse_qsl
 
-from toolscore.gateway.call import DEFAULT_WORKSPACE, Identity
+from toolscore.gateway.call import Identity
 from toolscore.gateway.hub import Hub
 from toolscore.gateway.keys import Keys
 from toolscore.gateway.view import View
-from toolscore.kit.errors import Failure
 from toolscore.kit.text import did_you_mean, shorten
 from toolscore.protocol.headers import Headers
 from toolscore.protocol.messages import HEADER_MISMATCH, RpcError
 from toolscore.protocol.serving.http import HttpEndpoint, Refusal
 from toolscore.protocol.serving.reply import LINE_STREAM, Receive, Scope, Send, respond
-from toolscore.store.home import DEFAULT_AGENT
+from toolscore.store.home import DEFAULT_WORKSPACE
+from toolscore.web.callers import bearer, identify
 from toolscore.web.guard import Guard
 
 App: TypeAlias = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 _NEVER_TWICE = (b"host", b"origin", b"authorization", b"toolscore-", b"mcp-")
-_CHALLENGE = [(b"www-authenticate", b'Bearer realm="toolscore"')]
 
 
 class Front:
@@ -57,7 +56,7 @@ class Front:
             await refusal.send(send)
 
     async def _serve_mcp(self, scope: Scope, receive: Receive, send: Send, http: Headers, server: str) -> None:
-        agent = await self._agent(http)
+        agent = await identify(http.get(b"authorization"), self._keys, auth=self._auth)
         view = View(self._hub, _identity(agent, scope["query_string"], http), self._server(server) if server else None)
         if http.get(b"content-type") == LINE_STREAM and scope["method"] == "POST":
             await self._attach(receive, send, http, view)
@@ -68,7 +67,7 @@ class Front:
 
     async def _attach(self, receive: Receive, send: Send, http: Headers, view: View) -> None:
         async def still_allowed() -> bool:
-            key = bearer(http)
+            key = bearer(http.get(b"authorization"))
             return key is None or await self._keys.agent_holding(key) is not None
 
         self.attached += 1
@@ -78,24 +77,6 @@ class Front:
         finally:
             self.attached -= 1
             self.on_attachment()
-
-    async def _agent(self, http: Headers) -> str:
-        if (key := bearer(http)) is None:
-            if not self._auth:
-                return DEFAULT_AGENT
-            reason = "A key is needed: send Authorization: Bearer KEY. `toolscore agents add NAME` makes one."
-            raise Refusal(401, reason, _CHALLENGE)
-        try:
-            agent = await self._keys.agent_holding(key)
-        except Failure:
-            raise Refusal(503, "Keys cannot be checked just now: the gateway's store is unavailable.") from None
-        if agent is None:
-            raise Refusal(
-                401,
-                "This key is unknown or revoked. `toolscore agents add NAME` makes a new one.",
-                _CHALLENGE,
-            )
-        return agent
 
     def _server(self, spelling: str) -> str:
         if name := self._hub.server_named(spelling):
@@ -118,17 +99,10 @@ class Front:
         def load() -> App:
             from toolscore.web.api import build_api
 
-            return build_api(self._hub, self._keys)
+            return build_api(self._hub, self._keys, auth=self._auth)
 
         self._api = await asyncio.to_thread(load)  # FastAPI is slow to import, and most launches never need it
         return self._api
-
-
-def bearer(http: Headers) -> bytes | None:
-    if (header := http.get(b"authorization")) is None:
-        return None
-    scheme, _, key = header.partition(b" ")
-    return key.strip() if scheme.lower() == b"bearer" else b""
 
 
 def _identity(agent: str, query: bytes, http: Headers) -> Identity:

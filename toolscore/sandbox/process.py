@@ -1,4 +1,4 @@
-"""Child processes that never outlive the gateway."""
+"""A process, wherever it runs; and the host's own, which never outlive the gateway."""
 
 import asyncio
 import contextlib
@@ -8,14 +8,39 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
+from typing import Protocol, TypeAlias, cast
 
-from toolscore.upstream import reaping
+from toolscore.kit import reaping
 
 INPUT_CLOSED_SECONDS = 1.0  # to leave of its own accord
 TERMINATED_SECONDS = 1.5  # to obey SIGTERM
 LAST_OUTPUT_SECONDS = 0.2  # for its pipes to drain, which a grandchild may hold open
+
+
+Sink: TypeAlias = Callable[[bytes], None]
+
+
+@dataclass(frozen=True)
+class Program:
+    command: Sequence[str]
+    cwd: Path | str
+    environment: Mapping[str, str]
+
+
+class Process(Protocol):
+    pid: int | None  # on this machine
+    exited: asyncio.Future[int]
+    silent: asyncio.Future[None]  # its stdout has closed
+    writable: asyncio.Event
+    cause: str | None  # why it ended, where the exit status would not say
+
+    def write(self, data: bytes) -> bool: ...
+
+    async def wait(self) -> int: ...
+
+    async def stop(self) -> None: ...
 
 
 class Reaper:
@@ -25,11 +50,18 @@ class Reaper:
         self._mark = os.urandom(8).hex()
         self._numbers = itertools.count()
         self._groups: set[int] = set()
+        self._has_containers = False
         self._process: subprocess.Popen[bytes] | None = None
 
     def new_mark(self) -> str:
         self._report()
         return f"{self._mark}-{next(self._numbers)}-"
+
+    def watch_containers(self) -> str:
+        """The label that marks a container as this gateway's."""
+        self._has_containers = True
+        self._report()
+        return self._mark
 
     def watch(self, group: int) -> None:
         self._groups.add(group)
@@ -56,14 +88,16 @@ class Reaper:
             )
         assert self._process.stdin
         with contextlib.suppress(OSError):
-            self._process.stdin.write(" ".join(map(str, self._groups)).encode() + b"\n")
+            words = [*map(str, self._groups), *(["containers"] if self._has_containers else [])]
+            self._process.stdin.write(" ".join(words).encode() + b"\n")
 
 
 class Child(asyncio.SubprocessProtocol):
-    def __init__(self, reaper: Reaper, on_stdout: Callable[[bytes], None], on_stderr: Callable[[bytes], None]):
+    def __init__(self, reaper: Reaper, on_stdout: Sink, on_stderr: Sink):
         loop = self._loop = asyncio.get_running_loop()
         self.exited: asyncio.Future[int] = loop.create_future()
-        self.silent: asyncio.Future[None] = loop.create_future()  # its stdout has closed
+        self.silent: asyncio.Future[None] = loop.create_future()
+        self.cause: str | None = None
         self.writable = asyncio.Event()
         self.writable.set()
         self.pid: int | None = None
@@ -73,7 +107,7 @@ class Child(asyncio.SubprocessProtocol):
         self._handlers = {1: on_stdout, 2: on_stderr}
         self._drained: asyncio.Future[None] = loop.create_future()
 
-    async def start(self, command: Sequence[str], cwd: Path, environment: Mapping[str, str]) -> None:
+    async def start(self, command: Sequence[str], cwd: Path | str, environment: Mapping[str, str]) -> None:
         await self._loop.subprocess_exec(
             lambda: self,
             *command,

@@ -4,7 +4,7 @@ A server's descendants are known three ways, since each can be escaped: by proce
 and by a mark in the environment, which even a detached daemon inherits.
 
 As a script, this waits for its input to end, as it does when the gateway dies in any way. Each line
-that it reads lists the process groups then alive.
+that it reads lists the process groups then alive, and says whether there may be containers.
 """
 
 import contextlib
@@ -16,9 +16,10 @@ if TYPE_CHECKING:
     import psutil
 
 MARK_VARIABLE = "MCP_GATEWAY_PROCESS"
+CONTAINER_LABEL = "toolscore.gateway"
 
 
-def find(mark: str, groups: list[int]) -> "set[psutil.Process]":
+def find(mark: str, groups: list[int], variable: str = MARK_VARIABLE) -> "set[psutil.Process]":
     import psutil
 
     found = set()
@@ -27,7 +28,7 @@ def find(mark: str, groups: list[int]) -> "set[psutil.Process]":
         with contextlib.suppress(psutil.Error, OSError):
             children.setdefault(process.ppid(), []).append(process)
             group = os.getpgid(process.pid) if hasattr(os, "getpgid") else process.pid
-            if group in groups or process.environ().get(MARK_VARIABLE, "").startswith(mark):
+            if group in groups or process.environ().get(variable, "").startswith(mark):
                 found.add(process)
     unvisited = list(found)
     while unvisited:
@@ -63,9 +64,20 @@ def end(mark: str, groups: list[int], grace: float, known: "set[psutil.Process] 
             time.sleep(0.01)  # not psutil's wait, which would take a child's status from its event loop
 
 
+def remove_containers(mark: str) -> None:
+    import docker
+
+    engine = docker.from_env().api
+    for container in engine.containers(all=True, filters={"label": f"{CONTAINER_LABEL}={mark}"}):
+        with contextlib.suppress(docker.errors.APIError):  # it is already on its way out
+            engine.remove_container(container["Id"], force=True)
+
+
 if __name__ == "__main__":
     latest = b""
     for line in sys.stdin.buffer:
         latest = line
     if latest != b"done\n":
-        end(sys.argv[1], [int(group) for group in latest.split()], grace=0.5)
+        end(sys.argv[1], [int(word) for word in latest.split() if word.isdigit()], grace=0.5)
+        if b"containers" in latest:
+            remove_containers(sys.argv[1])

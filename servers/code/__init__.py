@@ -1,0 +1,1 @@
+"""A stateful IPython kernel."""

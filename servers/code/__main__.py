@@ -1,0 +1,17 @@
+import contextlib
+import sys
+
+from toolscore import ToolError, serve
+from toolscore.kit.workspace import Surroundings
+
+from .tools import Code
+
+surroundings = Surroundings.find(*sys.argv[1:2])
+code = Code(surroundings)
+try:
+    if surroundings.is_given:
+        with contextlib.suppress(ToolError):  # the first call meets it again, and says so
+            code.start_early()
+    serve(code)
+finally:
+    code.close()

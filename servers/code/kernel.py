@@ -1,0 +1,197 @@
+"""One kernel process, and the Jupyter protocol with it.
+
+jupyter_client starts it and writes and signs the messages. Its clients are not used: they need a thread
+or a poller for each wait, and parse every date of every message, which together cost more than a cell.
+"""
+
+import asyncio
+import json
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+from toolscore import ToolError
+
+from ..caps import make_expendable
+from ..streams import TextStream
+from ..waiting import describe_status, exit_of, signal_group
+from .kernel_main import MARK, MARKED, NO_IPYKERNEL
+
+START_SECONDS = 120.0
+_IN_ONE_TURN = 200  # messages, so that a flood does not hold up the loop
+_HELD_CHARS = 4 * 2**20
+
+
+class NoIpykernel(ToolError):
+    pass
+
+
+class Listener(Protocol):
+    def on_message(self, kind: str, parent: str | None, content: dict[str, Any]) -> None: ...
+
+    def on_text(self, text: str) -> None: ...
+
+
+class Kernel:
+    exited: asyncio.Future[int]
+
+    def __init__(self, python: str, cwd: Path, variables: Mapping[str, str]) -> None:
+        import zmq
+        from jupyter_client.connect import ConnectionFileMixin
+        from jupyter_client.launcher import launch_kernel
+
+        self._folder = Path(tempfile.mkdtemp(prefix=".kernel-", dir="/tmp"))  # a socket's path must be short
+        wiring = ConnectionFileMixin(transport="ipc", ip=str(self._folder / "socket"))
+        wiring.connection_file, wiring.context = str(self._folder / "kernel.json"), zmq.Context.instance()
+        for option, value in ((zmq.RCVHWM, 0), (zmq.RECONNECT_IVL, 10)):
+            zmq.Context.instance().setsockopt(option, value)
+        wiring.write_connection_file()
+        self._wiring, self._session = wiring, wiring.session
+        self._shell, self._iopub = wiring.connect_shell(), wiring.connect_iopub()
+        self._output, theirs = os.pipe()
+        self._stream: TextStream | None = None
+        self._held: deque[str] = deque()  # the text after each mark whose message has not come yet
+        command = [
+            python,
+            "-X",
+            "frozen_modules=off",
+            str(Path(__file__).with_name("kernel_main.py")),
+            wiring.connection_file,
+        ]
+        try:
+            self._process: subprocess.Popen[bytes] = launch_kernel(
+                command, stdout=theirs, stderr=theirs, env=dict(variables), cwd=str(cwd), preexec_fn=make_expendable
+            )
+        except OSError as error:
+            self._release()
+            raise ToolError(f"The kernel could not be started: {error}") from None
+        finally:
+            os.close(theirs)
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    @property
+    def status(self) -> int:
+        return self._process.wait()
+
+    def await_start(self, on_wait: Callable[[], None] = lambda: None) -> None:
+        """This blocks until the kernel has run a cell and we have heard it, so that no later output is missed."""
+        deadline, heard = time.monotonic() + START_SECONDS, False
+        while not heard:
+            self.execute("None", silent=True)
+            while not self._shell.poll(250):
+                on_wait()
+                if self._process.poll() is not None or time.monotonic() > deadline:
+                    raise self._failure()
+            self._shell.recv_multipart()
+            heard = bool(self._iopub.poll(50))
+        self._wiring.cleanup_connection_file()
+        os.set_blocking(self._output, False)
+        self._said_at_start()
+
+    def listen(self, listener: Listener) -> None:
+        self._loop, self._listener = asyncio.get_running_loop(), listener
+        self._stream = TextStream(self._output, self._on_text)
+        self.exited = exit_of(self._process)
+        for socket in (self._iopub, self._shell):
+            self._loop.add_reader(socket.FD, self._receive, socket)
+            self._loop.call_soon(self._receive, socket)
+
+    def execute(self, code: str, *, silent: bool = False) -> str:
+        content = {
+            "code": code,
+            "silent": silent,
+            "store_history": not silent,
+            "allow_stdin": False,
+            "stop_on_error": False,
+        }
+        message = self._session.send(self._shell, "execute_request", content)
+        assert message
+        if self._stream:
+            self._loop.call_soon(self._receive, self._shell)  # sending may have used up the sign of something to read
+        return str(message["msg_id"])
+
+    def drain(self) -> None:
+        """Hand over all that has been printed."""
+        if self._stream:
+            self._stream.drain()
+        while self._held:
+            self._listener.on_text(self._held.popleft())
+
+    def interrupt(self) -> None:
+        signal_group(self._process, signal.SIGINT)
+
+    def kill(self) -> None:
+        signal_group(self._process, signal.SIGKILL)
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def close(self) -> None:
+        self.kill()
+        if self._stream and not self._shell.closed:
+            self._receive(self._iopub)
+            self.drain()
+            for socket in (self._iopub, self._shell):
+                self._loop.remove_reader(socket.FD)
+        self._release()
+
+    def _release(self) -> None:
+        if not self._shell.closed:
+            self._stream.close() if self._stream else os.close(self._output)
+            self._shell.close(linger=0)
+            self._iopub.close(linger=0)
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _receive(self, socket: Any) -> None:
+        import zmq
+
+        for _ in range(_IN_ONE_TURN):
+            if socket.closed or not socket.getsockopt(zmq.EVENTS) & zmq.POLLIN.value:
+                return
+            _, header, parent, _, content, *_ = self._session.feed_identities(socket.recv_multipart())[1]
+            if (is_marked := (kind := _parse(header)["msg_type"]) in MARKED) and self._stream and not self._held:
+                self._stream.drain()
+            self._listener.on_message(kind, _parse(parent).get("msg_id"), _parse(content))
+            if is_marked and self._held:
+                self._listener.on_text(self._held.popleft())
+        self._loop.call_soon(self._receive, socket)
+
+    def _on_text(self, text: str) -> None:
+        first, *marked = text.split(MARK)
+        if not self._held:
+            self._listener.on_text(first)
+        else:
+            self._held[-1] += first
+        self._held += marked
+        while self._held and len(self._held[-1]) > _HELD_CHARS:  # a mark that the cell printed itself
+            self._listener.on_text(self._held.popleft())
+
+    def _said_at_start(self) -> str:
+        try:
+            return os.read(self._output, 65536).decode(errors="replace")
+        except BlockingIOError:
+            return ""
+
+    def _failure(self) -> ToolError:
+        status = self._process.poll()
+        os.set_blocking(self._output, False)
+        said = self._said_at_start()[-2000:]
+        self.close()
+        self._process.wait()
+        if status == NO_IPYKERNEL:
+            return NoIpykernel("The workspace's Python has no ipykernel.")
+        ending = f"no answer in {START_SECONDS:g} s" if status is None else describe_status(status)
+        return ToolError(f"The kernel did not start ({ending}).\n{said}".rstrip())
+
+
+def _parse(part: Any) -> dict[str, Any]:
+    parsed: dict[str, Any] = json.loads(part.decode(errors="replace"))
+    return parsed

@@ -1,0 +1,134 @@
+"""A workspace's kernel over time: one cell after another, and a new kernel when the last has gone."""
+
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from toolscore.kit.workspace import Surroundings
+
+from ..caps import Caps
+from ..environment import Environment
+from ..waiting import describe_status
+from .cell import Cell
+from .changes import Changes, file_time
+from .history import RESTART, History
+from .kernel import Kernel
+
+INTERRUPT_SECONDS = (1.5, 2.5)  # to obey each SIGINT
+STATE_LOST = "All variables and imports were lost; files and installed packages are kept."
+
+
+class Session:
+    def __init__(self, surroundings: Surroundings, environment: Environment) -> None:
+        self.history = History(Path(surroundings.home, "cells.jsonl"))
+        self.latest: Cell | None = None
+        self.news: list[str] = []  # for the top of the next result
+        self._root = Path(surroundings.root)
+        self._environment = environment
+        self._caps = Caps(surroundings)
+        self._counts = self._caps.counts()
+        self._changes = Changes(self._root)
+        self._kernel: Kernel | None = None
+        self._is_listening = False
+        self._has_run = not self.history.is_empty
+        self._owes_notice = self._has_run  # an earlier process of this workspace had a kernel
+        self._next: Cell | None = None
+        self._began = 0
+
+    @property
+    def running(self) -> Cell | None:
+        return self.latest if self.latest and not self.latest.ended.done() else None
+
+    def start_kernel(self, on_wait: Callable[[], None] = lambda: None) -> Kernel:
+        """This blocks, if there is none yet."""
+        if self._kernel is None:
+            kernel = Kernel(self._environment.python(), self._root, self._environment.variables)
+            kernel.await_start(on_wait)
+            self._kernel, self._is_listening = kernel, False
+        return self._kernel
+
+    def run(self, code: str, on_wait: Callable[[], None]) -> Cell:
+        if self._kernel and not self._kernel.is_alive:
+            self._on_death(self._kernel)
+        kernel = self.start_kernel(on_wait)
+        if not self._is_listening:
+            self._attend(kernel)
+        cell, self._next = self._upcoming(), None
+        self._counts, self._began, self.latest, self._has_run = self._caps.counts(), file_time(), cell, True
+        cell.begin(code, kernel.execute(code))
+        cell.ended.add_done_callback(lambda _: self.conclude(cell))
+        return cell
+
+    def run_aside(self, code: str) -> None:
+        if self._kernel:
+            self._kernel.execute(code, silent=True)
+
+    def conclude(self, cell: Cell) -> None:
+        if cell.request is not None:
+            if self._kernel:
+                self._kernel.drain()
+            cell.request = None
+            cell.output.close()
+            cell.notes = [*self._caps.hit_since(self._counts), *cell.notes, *self._changes.since(self._began)]
+            self._counts = self._caps.counts()
+            self.history.add(cell)
+
+    async def interrupt(self, cell: Cell) -> bool:
+        """Whether the kernel lived through it."""
+        kernel = self._kernel
+        for seconds in INTERRUPT_SECONDS:
+            if kernel and not cell.ended.done():
+                kernel.interrupt()
+                await asyncio.wait([cell.ended], timeout=seconds)
+        if not cell.ended.done():
+            self.discard(f"The cell ignored the interrupt, so the kernel was restarted. {STATE_LOST}")
+        return self._kernel is kernel
+
+    def discard(self, note: str | None = None) -> None:
+        kernel, self._kernel = self._kernel, None
+        if kernel:
+            kernel.close()
+        if cell := self.running:
+            cell.has_failed = True
+            cell.notes.append(note or f"The kernel was reset. {STATE_LOST}")
+            cell.end()
+            self.conclude(cell)
+        elif note:
+            self.news += [*self._caps.hit_since(self._counts), note]
+
+    def close(self) -> None:
+        if self._kernel:
+            self._kernel.kill()
+
+    def on_message(self, kind: str, parent: str | None, content: dict[str, Any]) -> None:
+        if cell := self.running:
+            cell.hear(kind, parent, content)
+        elif kind in ("stream", "display_data"):
+            self._upcoming().hear(kind, parent, content)
+
+    def on_text(self, text: str) -> None:
+        (self.latest if self.latest and self.latest.request else self._upcoming()).output.add(text)
+
+    def acknowledge_loss(self) -> None:
+        """The caller asked for a new kernel, and needs no telling."""
+        self._owes_notice, self.news = False, []
+
+    def _attend(self, kernel: Kernel) -> None:
+        kernel.listen(self)
+        kernel.exited.add_done_callback(lambda _: self._on_death(kernel))
+        self._is_listening, self._next = True, Cell(self._root, 1)
+        if self._has_run:
+            self.history.add_note(RESTART)
+        if self._owes_notice:
+            self._owes_notice = False
+            self.news.append(f"The kernel was restarted since the last cell. {STATE_LOST}")
+
+    def _on_death(self, kernel: Kernel) -> None:
+        if kernel is self._kernel:
+            when = "" if self.running else " after the last cell"
+            self.discard(f"The kernel died{when} ({describe_status(kernel.status)}), and was restarted. {STATE_LOST}")
+
+    def _upcoming(self) -> Cell:
+        self._next = self._next or Cell(self._root, self.latest.number + 1 if self.latest else 1)
+        return self._next

@@ -1,0 +1,180 @@
+"""The tools of the `code` server."""
+
+import asyncio
+import json
+import shlex
+import time
+from pathlib import Path
+
+from toolscore import Context, Image, ToolError, tool
+from toolscore.kit.files import write_atomically
+from toolscore.kit.paths import Refused, confine
+from toolscore.kit.tasks import Background
+from toolscore.kit.text import count
+from toolscore.kit.workspace import Surroundings
+
+from ..caps import Caps
+from ..environment import Environment
+from ..jobs import Job
+from ..output import Capture
+from ..waiting import LONGEST_SECONDS, wait_reporting
+from .cell import Cell
+from .kernel import NoIpykernel
+from .session import STATE_LOST, Session
+
+GRACE_SECONDS = 1.0  # for a cell that nobody waits for, before the next is refused
+_SEE_NEW_PACKAGES = (
+    "__import__('site').addsitedir(__import__('sysconfig').get_path('purelib'));"
+    "__import__('importlib').invalidate_caches()"
+)
+
+
+class Code:
+    def __init__(self, surroundings: Surroundings) -> None:
+        self._surroundings = surroundings
+        self._root = Path(surroundings.root)
+        self._environment = Environment(surroundings)
+        self._session = Session(surroundings, self._environment)
+        self._caps = Caps(surroundings)
+        self._turn, self._installing = asyncio.Lock(), asyncio.Lock()
+        self._background = Background()
+
+    @tool
+    async def run(self, ctx: Context, code: str, timeout: float = 30) -> list[str | Image]:
+        """Run Python in the workspace's IPython kernel. Variables persist. Returns output, plots and new files.
+
+        Args:
+            timeout: Seconds to wait. The cell then goes on: wait for it, or interrupt it.
+        """
+        async with self._turn:
+            await self._background.wait()
+            if (earlier := self._session.running) and not await self._await(earlier, GRACE_SECONDS, ctx):
+                raise ToolError(f"This was not run: {_still_running(earlier)}")
+            unread = self._session.latest if self._session.latest and not self._session.latest.was_reported else None
+            cell = await self._begin(code.encode(errors="replace").decode(), ctx)
+            if unread:
+                text = "\n".join(filter(None, [unread.output.take().rstrip("\n"), *unread.notes]))
+                self._session.news.insert(0, f"[The cell before this one has ended]\n{text}\n[This cell]")
+            try:
+                await self._await(cell, timeout, ctx)
+            except asyncio.CancelledError:
+                self._background.spawn(self._session.interrupt(cell))
+                raise
+            return self._report(cell)
+
+    @tool(read_only=True)
+    async def wait(self, ctx: Context, timeout: float = 30) -> list[str | Image]:
+        """Wait up to `timeout` seconds for the running cell, and get its new output."""
+        if (cell := self._session.latest) is None:
+            raise ToolError("No cell is running. If one was, the workspace has been restarted since: run it again.")
+        await self._await(cell, timeout, ctx)
+        return self._report(cell)
+
+    @tool(idempotent=True)
+    async def interrupt(self) -> list[str | Image]:
+        """Stop the running cell, keeping the variables if possible."""
+        if (cell := self._session.running) is None:
+            return ["No cell is running."]
+        if await self._session.interrupt(cell):
+            cell.notes.append("Interrupted. Variables are kept.")
+        return self._report(cell, is_failure=False)
+
+    @tool(destructive=True, idempotent=True)
+    async def reset(self) -> str:
+        """Restart the kernel, dropping all variables."""
+        if cell := self._session.latest:
+            cell.was_reported = cell.was_reported or not self._turn.locked()
+        self._session.discard()
+        self._session.acknowledge_loss()
+        return f"The kernel was restarted. {STATE_LOST}"
+
+    @tool(idempotent=True)
+    async def install(self, ctx: Context, packages: list[str]) -> str:
+        """Install Python packages into the workspace with pip, as in ["pandas", "numpy>=2"]."""
+        if not packages or any(each.lstrip().startswith("-") or not each.strip() for each in packages):
+            raise ToolError('Name packages, as in ["pandas", "numpy>=2"]. For pip\'s options, use the shell.')
+        said = await self._pip(packages, ctx)
+        self._session.run_aside(_SEE_NEW_PACKAGES)
+        self._session.history.add_command(f"%pip install {shlex.join(packages)}")
+        installed = next((line for line in said.splitlines() if line.startswith("Successfully installed")), None)
+        replaced = " A version that was already imported stays in use until a reset." * (
+            "existing installation" in said
+        )
+        return f"{installed}.{replaced}" if installed else "Already installed."
+
+    @tool(idempotent=True)
+    async def export_notebook(self, path: str = "notebook.ipynb", overwrite: bool = False) -> str:
+        """Save the cells run so far, with their output, as a Jupyter notebook."""
+        try:
+            target = confine(self._surroundings.roots, path)
+        except Refused as error:
+            raise ToolError(str(error)) from None
+        notebook = self._session.history.notebook()
+        if target.exists() and not (overwrite or _is_earlier_export(target, notebook["cells"])):
+            raise ToolError(f"{path} exists and has other content. Choose another path, or set overwrite.")
+        write_atomically(target, json.dumps(notebook, indent=1).encode() + b"\n")
+        return f"Wrote {path}: {count(len(notebook['cells']), 'cell')}."
+
+    def start_early(self) -> None:
+        self._session.start_kernel()
+
+    def close(self) -> None:
+        self._session.close()
+
+    async def _begin(self, code: str, ctx: Context) -> Cell:
+        began = time.monotonic()
+
+        def report() -> None:
+            ctx.progress((time.monotonic() - began) / 1000, message="Starting the kernel")  # below the cell's own
+
+        try:
+            return self._session.run(code, report)
+        except NoIpykernel as lack:
+            try:
+                await self._pip(["ipykernel"], ctx)
+            except ToolError as error:
+                raise ToolError(f"{lack} The user can install it in sandbox.python. Here: {error}") from None
+            return self._session.run(code, lambda: None)
+
+    async def _pip(self, packages: list[str], ctx: Context) -> str:
+        async with self._installing:
+            pip = [self._environment.python(), "-m", "pip", "install", "--progress-bar=off", "--no-warn-conflicts"]
+            counts, output = self._caps.counts(), Capture(self._root, "pip")
+            job = Job([*pip, "--retries=1", "--", *packages], self._root, self._environment.variables, output)
+            job.write("", then_close=True)
+            try:
+                await wait_reporting(job.ended, LONGEST_SECONDS, ctx, lambda: output.last_line)
+            finally:
+                job.kill()
+            if await job.ended:
+                lines = [line for line in output.everything().splitlines() if "is ignored: it is" not in line]
+                raise ToolError("\n".join(["pip failed:", *lines[-15:], *self._caps.hit_since(counts)]))
+            return output.everything()
+
+    async def _await(self, cell: Cell, seconds: float, ctx: Context) -> bool:
+        return await wait_reporting(cell.ended, seconds, ctx, lambda: cell.output.last_line)
+
+    def _report(self, cell: Cell, *, is_failure: bool = True) -> list[str | Image]:
+        if has_ended := cell.ended.done():
+            self._session.conclude(cell)
+        output = cell.output.everything() if cell.was_reported else cell.output.take()
+        news, self._session.news, cell.was_reported = self._session.news, [], has_ended
+        closing = cell.notes if has_ended else [f"[{_still_running(cell)}]"]
+        text, images = "\n".join(filter(None, [*news, output.removesuffix("\n"), *closing])), cell.take_images()
+        if has_ended and cell.has_failed and is_failure:
+            raise ToolError(text, images=images)
+        return [text or ("[picture]" if images else "[no output]"), *images]
+
+
+def _still_running(cell: Cell) -> str:
+    return (
+        f"cell {cell.number} is still running after {time.monotonic() - cell.began:.0f} s: wait for it, or interrupt it"
+    )
+
+
+def _is_earlier_export(path: Path, cells: list[object]) -> bool:
+    try:
+        earlier = json.loads(path.read_bytes())["cells"] if path.is_file() else None
+        return isinstance(earlier, list) and earlier == cells[: len(earlier)]
+    except (OSError, ValueError, KeyError, TypeError):
+        return False

@@ -1,0 +1,69 @@
+"""The workspace's own Python, which code and shell share, and the variables that their children get."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+from toolscore import ToolError
+from toolscore.kit.workspace import Surroundings
+
+_NO_EDITOR = "sh -c 'echo \"There is no editor here. Pass the text as an option or in a file.\" >&2; exit 1' --"
+_NON_INTERACTIVE = {
+    **dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER"), "cat"),
+    **dict.fromkeys(("EDITOR", "VISUAL"), _NO_EDITOR),
+    **dict.fromkeys(("NO_COLOR", "PYTHONUNBUFFERED", "PIP_NO_INPUT", "PIP_DISABLE_PIP_VERSION_CHECK"), "1"),
+    "GIT_TERMINAL_PROMPT": "0",
+    "DEBIAN_FRONTEND": "noninteractive",
+}
+
+
+class Environment:
+    def __init__(self, surroundings: Surroundings) -> None:
+        self._surroundings = surroundings
+        self._folder = Path(surroundings.home, "python")
+        self._is_checked = False
+
+    @property
+    def variables(self) -> dict[str, str]:
+        search_path = os.pathsep.join([str(self._folder / "bin"), os.environ.get("PATH", os.defpath)])
+        return {**os.environ, **_NON_INTERACTIVE, "TERM": "dumb", "PATH": search_path, "VIRTUAL_ENV": str(self._folder)}
+
+    def python(self) -> str:
+        """Made on first use, and again if the Python underneath has changed. Installed packages stay."""
+        if sys.platform == "win32":
+            raise ToolError("On Windows this needs the Docker sandbox. Start Docker, and run `toolscore setup`.")
+        python = self._folder / "bin" / "python"
+        if not (self._is_checked and python.exists()):
+            try:
+                self._make(python)
+            except OSError as error:
+                raise ToolError(f"The workspace's Python could not be set up: {error}") from None
+            self._is_checked = True
+        return str(python)
+
+    def _make(self, python: Path) -> None:
+        import fcntl
+
+        wanted = self._surroundings.python or sys.executable
+        if not (base := shutil.which(wanted)):
+            raise ToolError(
+                f"sandbox.python is {wanted}, which is not there in the sandbox. The user has to correct it."
+            )
+        script = str(Path(__file__).with_name("make_venv.py"))
+        command = [base, "-I", script, str(self._folder), sysconfig.get_config_var("EXT_SUFFIX")]
+        command += self._surroundings.libraries
+        recipe = repr([command, os.path.realpath(base)])
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with (self._folder / ".recipe").open("a+") as made_by:
+            fcntl.flock(made_by, fcntl.LOCK_EX)
+            made_by.seek(0)
+            if made_by.read() != recipe or not python.exists():
+                made_by.truncate(0)
+                done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+                if done.returncode:
+                    reason = done.stderr.decode(errors="replace")[-1000:]
+                    raise ToolError(f"The workspace's Python could not be set up from {base}:\n{reason}")
+                made_by.write(recipe)

@@ -1,0 +1,1 @@
+"""Reading, editing and searching the files of a workspace."""

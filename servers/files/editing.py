@@ -1,0 +1,137 @@
+"""Replacing text in a file's content, and no other byte of it."""
+
+import codecs
+import difflib
+import os
+import re
+
+from toolscore import ToolError
+from toolscore.kit.encodings import SAMPLE_BYTES, Encoding, detect
+from toolscore.kit.text import shorten
+
+DIFF_CHARS = 6000
+_BREAK = re.compile(r"\r\n|\n|\r")
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\n|\r)|[^\r\n]+")
+_CONTEXT = 2
+_LINES_COMPARED = 20_000
+
+
+def apply_edit(data: bytes, old: str, new: str, *, everywhere: bool, encoding: str) -> tuple[bytes, str]:
+    """The new content, and what changed in words and as a diff."""
+    if not old:
+        raise ToolError("`old` is empty. To replace or add to the whole file, use write.")
+    found = _encoding_of(data, encoding)
+    text, found = _decode_losslessly(data, found)
+    pattern = re.compile(r"(?:\r\n|(?<!\r)\n|\r(?!\n))".join(map(re.escape, _BREAK.split(old))))
+    matches = list(pattern.finditer(text))
+    if not matches:
+        raise ToolError(f"`old` was not found, so nothing was changed. {_nearest(text, old)}")
+    if not everywhere and (second := pattern.search(text, matches[0].start() + 1)):
+        starts = sorted({second.start(), *(match.start() for match in matches)})
+        lines = ", ".join(str(_line_at(text, start)) for start in starts[:20])
+        raise ToolError(
+            f"`old` is there {len(starts):,} times, at lines {lines}, so nothing was changed. "
+            "Include more of the text around it, or set all."
+        )
+    if found.is_guess and (foreign := {each for each in new if not each.isascii() and each not in text}):
+        raise ToolError(
+            f"The file is not UTF-8, and how it would spell {''.join(sorted(foreign))[:20]} is unknown. "
+            f'It looks like {found.name}: if so, pass encoding="{found.name}".'
+        )
+    usual = max(("\n", "\r\n", "\r"), key=lambda each: text.count(each) - (each != "\r\n") * text.count("\r\n"))
+    changed = pattern.sub(lambda match: _with_line_ends(new, match[0], usual), text)
+    try:
+        result = found.mark + changed.encode(found.name, _errors(found))
+    except UnicodeEncodeError as error:
+        raise ToolError(f"The file's encoding, {found.name}, has no {error.object[error.start]!a}.") from None
+    if result == data:
+        raise ToolError("`old` and `new` are the same, so nothing was changed.")
+    places = f" in {len(matches):,} places" if len(matches) > 1 else ""
+    return result, f"{places}.\n{_diff(text, changed)}"
+
+
+def _encoding_of(data: bytes, named: str) -> Encoding:
+    found = detect(data[:SAMPLE_BYTES])
+    if found == Encoding("utf-8") and (first := re.search(rb"[\x80-\xff]", data)) and first.start() >= SAMPLE_BYTES:
+        found = detect(data[first.start() : first.start() + SAMPLE_BYTES])
+    if named and not (found and found.mark):
+        try:
+            "".encode(named)
+            return Encoding(codecs.lookup(named).name)
+        except LookupError:
+            raise ToolError(f'There is no encoding named "{named}". Use a name such as cp1252 or shift_jis.') from None
+    if found is None:
+        raise ToolError("This is not a text file. Change it with code.")
+    return found
+
+
+def _errors(encoding: Encoding) -> str:
+    return "surrogatepass" if encoding.is_wide else "surrogateescape"
+
+
+def _decode_losslessly(data: bytes, encoding: Encoding) -> tuple[str, Encoding]:
+    body = data[len(encoding.mark) :]
+    try:
+        if (text := body.decode(encoding.name, _errors(encoding))).encode(encoding.name, _errors(encoding)) == body:
+            return text, encoding
+    except UnicodeError:
+        pass
+    if not encoding.is_guess:
+        raise ToolError(f"The file is not whole {encoding.name}, so an edit could damage it. Change it with code.")
+    return body.decode("ascii", "surrogateescape"), Encoding("ascii", is_guess=True)
+
+
+def _with_line_ends(new: str, replaced: str, usual: str) -> str:
+    """Lines that stay as they were keep their own ends, in a file that has both kinds."""
+    ends, before, after = _BREAK.findall(replaced), _BREAK.split(replaced), _BREAK.split(new)
+    chosen = [ends[min(index, len(ends) - 1)] if ends else usual for index in range(len(after) - 1)]
+    for back in range(1, min(len(ends), len(chosen)) + 1):
+        if before[-back - 1] != after[-back - 1]:
+            break
+        chosen[-back] = ends[-back]
+    return "".join(line + end for line, end in zip(after, [*chosen, ""], strict=True))
+
+
+def _line_at(text: str, offset: int) -> int:
+    return 1 + text.count("\n", 0, offset) + text.count("\r", 0, offset) - text.count("\r\n", 0, offset)
+
+
+def _nearest(text: str, old: str) -> str:
+    lines, wanted = _BREAK.split(text, _LINES_COMPARED)[:_LINES_COMPARED], _BREAK.split(old.strip("\r\n"))
+    anchor = max(range(len(wanted)), key=lambda index: len(wanted[index].strip()))
+    needle = " ".join(wanted[anchor].split())[:200]
+    plain = [" ".join(line[:400].split()) for line in lines]
+    close = {each for each in plain if needle and needle in each} or set(
+        difflib.get_close_matches(needle, set(plain), 5, 0.5)
+    )
+    starts = [max(index - anchor, 0) for index, line in enumerate(plain) if line in close][:50]
+    if not starts:
+        return "Nothing is near it: read the file again."
+
+    def likeness(start: int) -> float:
+        return difflib.SequenceMatcher(None, "\n".join(lines[start : start + len(wanted)])[:1000], old[:1000]).ratio()
+
+    best = max(starts, key=likeness)
+    there = lines[best : best + len(wanted)]
+    hint = " It differs only in white space." if "".join("".join(there).split()) == "".join(old.split()) else ""
+    shown = "\n".join(f"{number}\t{shorten(line, 300)}" for number, line in enumerate(there[:30], best + 1))
+    return f"The nearest text is below.{hint}\n{shown}"
+
+
+def _diff(old: str, new: str) -> str:
+    before, after = _LINE.findall(old), _LINE.findall(new)
+    same_head = len(os.path.commonprefix([before, after]))  # noqa: RUF071
+    start = max(same_head - _CONTEXT, 0)
+    same_tail = len(os.path.commonprefix([before[same_head:][::-1], after[same_head:][::-1]]))  # noqa: RUF071
+    cut = max(same_tail - _CONTEXT, 0)
+    parts = [lines[start : len(lines) - cut] for lines in (before, after)]
+    shown = []
+    for line in list(difflib.unified_diff(parts[0][:2000], parts[1][:2000], n=_CONTEXT))[2:]:
+        if line.startswith("@@"):
+            line = re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + start), line)
+        shown.append(shorten(line.rstrip("\r\n"), 400))
+    text = "\n".join(shown)
+    is_whole = len(text) <= DIFF_CHARS and max(map(len, parts)) <= 2000
+    return (
+        text if is_whole else text[:DIFF_CHARS].rpartition("\n")[0] + "\n[The diff is cut: read the file for the rest]"
+    )

@@ -1,0 +1,91 @@
+"""Changing files so that a failure or a crash loses nothing."""
+
+import contextlib
+import os
+import shutil
+import stat
+from pathlib import Path
+
+from toolscore import ToolError
+from toolscore.kit.encodings import SAMPLE_BYTES, Encoding, detect
+from toolscore.kit.files import write_atomically
+from toolscore.kit.paths import open_regular, remove_tree
+
+
+def save(path: Path, data: bytes) -> None:
+    if not path.exists():
+        write_atomically(path, data)
+        return
+    if not stat.S_ISREG((status := path.stat()).st_mode):
+        raise ToolError(f"{path.name} is not a regular file. Choose another path.")
+    if not status.st_mode & 0o222:
+        raise ToolError(f"{path.name} is marked read-only. If you mean to change it, chmod it first.")
+    if status.st_nlink == 1:
+        write_atomically(path, data)
+        return
+    # A new file would part it from its other names.
+    backup = path.with_name(f"{path.name[:50]}.{os.urandom(2).hex()}.backup")
+    write_atomically(backup, earlier := path.read_bytes(), private=True)
+    try:
+        _overwrite(path, data)
+    except OSError:
+        _overwrite(path, earlier)
+        backup.unlink()
+        raise
+    backup.unlink()
+
+
+def append(path: Path, text: str) -> None:
+    """In the file's own encoding, where that is certain."""
+    with open_regular(path) as file:
+        encoding = detect(file.read(SAMPLE_BYTES)) or Encoding("utf-8")
+    if encoding.is_guess and not text.isascii():
+        raise ToolError(f"{path.name} is not UTF-8, so only ASCII can be appended. Use edit, with an encoding.")
+    with path.open("ab") as file:
+        file.write(text.encode(encoding.name, "replace"))
+
+
+def _overwrite(path: Path, data: bytes) -> None:
+    with path.open("r+b") as file:
+        file.write(data)
+        file.truncate()
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def transfer(source: Path, destination: Path, *, keep_source: bool) -> None:
+    """What was at the destination goes only once the whole of the new is there."""
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    if not keep_source:
+        with contextlib.suppress(OSError):  # between mounts, or onto something of another kind
+            source.replace(destination)
+            return
+    draft, displaced = (destination.with_name(f".{kind}-{os.urandom(4).hex()}") for kind in ("copy", "replaced"))
+    try:
+        if _is_folder(source):
+            shutil.copytree(source, draft, symlinks=True, copy_function=_copy_file)
+        else:
+            _copy_file(source, draft)
+        if os.path.lexists(destination) and (_is_folder(destination) or _is_folder(draft)):
+            destination.rename(displaced)
+        draft.replace(destination)
+    finally:
+        if os.path.lexists(draft):
+            remove(draft)
+    for gone in [displaced, *([] if keep_source else [source])]:
+        if os.path.lexists(gone):
+            remove(gone)
+
+
+def remove(path: Path) -> None:
+    remove_tree(path) if _is_folder(path) else path.unlink()
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def _copy_file(source: str | Path, destination: str | Path) -> None:
+    if not (Path(source).is_symlink() or Path(source).is_file()):
+        raise ToolError(f"{Path(source).name} is a pipe, a socket or a device, and cannot be copied.")
+    shutil.copy2(source, destination, follow_symlinks=False)

@@ -1,0 +1,135 @@
+"""Trees, globs and greps, as text within a budget."""
+
+import codecs
+import contextlib
+import itertools
+import os
+import unicodedata
+from collections import deque
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import regex
+
+from toolscore import ToolError
+from toolscore.kit.encodings import SAMPLE_BYTES, detect
+from toolscore.kit.paths import Refused, open_regular
+from toolscore.kit.text import count, file_size
+
+from .walking import DEADLINE_SECONDS, Deadline, Item, Walk
+
+MOST_RESULTS = 200
+RESULT_CHARS = 20_000
+MATCH_CHARS = 300
+_BLOCK_BYTES = 1024 * 1024
+_LONGEST_LINE = 64 * 1024 * 1024
+
+
+def page(results: Iterator[str], offset: int, nothing: str, walk: Walk | None = None) -> str:
+    shown: list[str] = []
+    size, offset = 0, max(offset, 0)
+    try:
+        for result in itertools.islice(results, offset, None):
+            if shown and (len(shown) >= MOST_RESULTS or size + len(result) > RESULT_CHARS):
+                shown.append(f"[There is more: go on with offset={offset + len(shown)}, or narrow it]")
+                break
+            shown.append(result)
+            size += len(result)
+    except TimeoutError:
+        shown.append(f"[Stopped at the deadline of {DEADLINE_SECONDS:g} s: use a simpler pattern or a narrower path]")
+    if walk and walk.ignored:
+        shown = [
+            *(shown or [nothing]),
+            f"[Passed over {count(walk.ignored, 'ignored path')}: set ignored to include them]",
+        ]
+    return "\n".join(shown) or nothing
+
+
+def tree(walk: Walk, depth: int) -> Iterator[str]:
+    for item in walk.items(depth):
+        with contextlib.suppress(FileNotFoundError):
+            if item.is_folder:
+                detail = "/ (ignored)" if item.is_ignored else "/"
+            elif item.entry.is_symlink():
+                detail = f" -> {Path(item.entry.path).readlink()}"
+            else:
+                detail = f" ({file_size(item.entry.stat().st_size) if item.entry.is_file() else 'special'})"
+            yield f"{'  ' * (item.depth - 1)}{item.entry.name}{detail}"
+
+
+def glob_test(pattern: str, deadline: Deadline) -> Callable[[Item], bool]:
+    from wcmatch import glob
+
+    flags = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.MATCHBASE | glob.FORCEUNIX
+    try:
+        translated, _ = glob.translate(unicodedata.normalize("NFC", pattern).removeprefix("./"), flags=flags)
+        compiled = regex.compile("|".join(translated))
+    except Exception as error:  # too many braces, for one
+        raise ToolError(f"The glob cannot be used ({error}). Write it as in src/**/*.{{py,md}}.") from None
+    return lambda item: bool(
+        deadline.search(compiled, unicodedata.normalize("NFC", item.relative) + "/" * item.is_folder)
+    )
+
+
+def compile_pattern(pattern: str) -> regex.Pattern[str]:
+    try:
+        return regex.compile(pattern, regex.MULTILINE)
+    except (regex.error, RecursionError, OverflowError) as error:
+        raise ToolError(
+            f"The pattern is not a regular expression ({error}). Put \\ before ( [ * + ? to match them."
+        ) from None
+
+
+def grep_file(path: Path, name: str, pattern: regex.Pattern[str], context: int, deadline: Deadline) -> Iterator[str]:
+    """Lines as `name:number:text`, and those around them with hyphens."""
+    before: deque[str] = deque(maxlen=context)
+    number = owed = 0
+    for block in _blocks(path, deadline):
+        if not owed and not deadline.search(pattern, block):
+            number += block.count("\n") + 1
+            last = block.rsplit("\n", context)[-context:] if context else []
+            before.extend(
+                f"{name}-{index}-{line[:MATCH_CHARS]}" for index, line in enumerate(last, number - len(last) + 1)
+            )
+            continue
+        for line in block.split("\n"):
+            number += 1
+            if match := deadline.search(pattern, line):
+                yield from before
+                before.clear()
+                owed = context
+                yield f"{name}:{number}:{_around(line, match.start())}"
+            elif owed:
+                owed -= 1
+                yield f"{name}-{number}-{line[:MATCH_CHARS]}"
+            elif context:
+                before.append(f"{name}-{number}-{line[:MATCH_CHARS]}")
+
+
+def _around(line: str, start: int) -> str:
+    if len(line) <= MATCH_CHARS:
+        return line
+    first = max(min(start - MATCH_CHARS // 3, len(line) - MATCH_CHARS), 0)
+    return f"[column {first + 1}] {line[first : first + MATCH_CHARS]} [cut]"
+
+
+def _blocks(path: Path, deadline: Deadline) -> Iterator[str]:
+    """Whole lines, many at a time, without the last one's end. Nothing for a binary file."""
+    try:
+        file = open_regular(path)
+    except (OSError, Refused):
+        return
+    with file:
+        if (encoding := detect(file.read(SAMPLE_BYTES))) is None:
+            return
+        file.seek(len(encoding.mark), os.SEEK_SET)
+        decoder, held = codecs.getincrementaldecoder(encoding.name)("replace"), ""
+        while data := file.read(_BLOCK_BYTES):
+            deadline.left()
+            whole, found, rest = decoder.decode(data).rpartition("\n")
+            if found:
+                yield (held + whole).replace("\r\n", "\n").removesuffix("\r")
+                held = ""
+            held += rest if len(held) < _LONGEST_LINE else ""
+        if held := held + decoder.decode(b"", final=True):
+            yield held.replace("\r", "\n").removesuffix("\n")

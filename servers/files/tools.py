@@ -1,0 +1,211 @@
+"""The tools of the `files` server."""
+
+import contextlib
+import errno
+import os
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from toolscore import Image, ToolError, tool
+from toolscore.kit.documents import Unreadable, document_lines, is_document
+from toolscore.kit.paths import Refused, confine, open_regular
+from toolscore.kit.text import count, did_you_mean, file_size
+from toolscore.kit.workspace import Surroundings
+
+from ..pictures import bounded
+from . import reading, saving, searching
+from .editing import apply_edit
+from .walking import Deadline, Walk
+
+LARGEST_EDIT = 32 * 2**20
+LARGEST_DOCUMENT = 200 * 2**20
+_PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff")
+_ADVICE = {errno.EISDIR: " Use list.", errno.EROFS: " Write a copy in the workspace."}
+
+
+class Files:
+    def __init__(self, surroundings: Surroundings) -> None:
+        self._roots = surroundings.roots
+        self._changing = threading.Lock()  # so that no edit is made from content that another is replacing
+        self._converting = threading.Lock()  # the PDF library takes one thread at a time
+
+    @tool(read_only=True)
+    def read(self, path: str, offset: int = 1, limit: int = 1000, column: int = 1) -> list[str | Image]:
+        """Read numbered lines of a text, PDF, docx, xlsx or notebook file, or see an image.
+
+        Args:
+            offset: First line; negative counts from the end.
+        """
+        with self._at(path) as real, open_regular(real) as file:
+            size, suffix = os.fstat(file.fileno()).st_size, real.suffix.lower()
+            if (suffix in _PICTURES or is_document(suffix)) and size > LARGEST_DOCUMENT:
+                raise ToolError(f"{path} is {file_size(size)}, too large to open here. Use code.")
+            if suffix in _PICTURES:
+                image, dimensions = bounded(file.read())
+                return [f"{path}: {dimensions}", image]
+            if limit < 1 or column < 1:
+                raise ToolError("limit and column start at 1.")
+            if is_document(suffix):
+                with self._converting:
+                    return [self._read_document(file, path, suffix, offset, limit, column - 1)]
+            return [self._read_text(file, path, offset, limit, column - 1)]
+
+    @tool(destructive=True)
+    def write(self, path: str, content: str, append: bool = False) -> str:
+        """Create or replace a text file, making its folders."""
+        with self._at(path) as real, self._changing:
+            if path.endswith("/"):
+                raise ToolError(f"{path} names a folder. Write a file in it, and it is made.")
+            existed, data = real.exists(), content.encode(errors="replace")
+            if append and existed:
+                saving.append(real, content)
+                return f"Appended {file_size(len(data))} to {path}."
+            saving.save(real, data)
+        return f"{'Replaced' if existed else 'Created'} {path} ({file_size(len(data))})."
+
+    @tool
+    def edit(self, path: str, old: str, new: str, all: bool = False, encoding: str = "") -> str:
+        """Replace exact text in a file, and get a diff. `old` must occur once, unless `all`.
+
+        Args:
+            encoding: Only if an error asks for it.
+        """
+        with self._at(path) as real, self._changing:
+            with open_regular(real) as file:
+                if len(data := file.read(LARGEST_EDIT + 1)) > LARGEST_EDIT:
+                    raise ToolError(f"{path} is larger than {file_size(LARGEST_EDIT)}. Change it with the shell.")
+            changed, report = apply_edit(data, old, new, everywhere=all, encoding=encoding)
+            saving.save(real, changed)
+        return f"Edited {path}{report}"
+
+    @tool(name="list", read_only=True)
+    def list_folder(self, path: str = ".", depth: int = 2, offset: int = 0) -> str:
+        """Show a folder as a tree, with sizes."""
+        with self._at(path) as real:
+            return searching.page(searching.tree(self._walk(real, Deadline()), depth), offset, "[empty folder]")
+
+    @tool(read_only=True)
+    def glob(self, pattern: str, path: str = ".", ignored: bool = False, offset: int = 0) -> str:
+        """Find files by name, as in *.py or src/**/*.{js,ts}. Skips what git ignores, unless `ignored`."""
+        for root in self._roots:
+            if pattern.startswith(f"{root.as_posix()}/"):
+                path, pattern = str(root), pattern.removeprefix(f"{root.as_posix()}/")
+        with self._at(path) as real:
+            walk = self._walk(real, deadline := Deadline(), ignoring=not ignored)
+            fits = searching.glob_test(pattern, deadline)
+            items = (each for each in walk.items() if not each.is_ignored and fits(each))
+            names = (self._shown(Path(each.entry.path)) + "/" * each.is_folder for each in items)
+            return searching.page(names, offset, "No file matches.", walk)
+
+    @tool(read_only=True)
+    def grep(
+        self, pattern: str, path: str = ".", glob: str = "", context: int = 0, ignored: bool = False, offset: int = 0
+    ) -> str:
+        """Find lines by regular expression; (?i) ignores case. Skips what git ignores, unless `ignored`.
+
+        Args:
+            glob: Only files with such names.
+            context: Lines around each match.
+        """
+        compiled, deadline, walk = searching.compile_pattern(pattern), Deadline(), None
+        with self._at(path) as real:
+            paths: Iterator[Path] = iter([real])
+            if real.is_dir():
+                walk = self._walk(real, deadline, ignoring=not ignored)
+                fits = searching.glob_test(glob or "*", deadline)
+                files = (each for each in walk.items() if each.entry.is_file(follow_symlinks=False))
+                paths = (Path(each.entry.path) for each in files if not each.is_ignored and fits(each))
+            else:
+                open_regular(real).close()
+            context = min(max(context, 0), 20)
+            lines = (
+                line
+                for each in paths
+                for line in searching.grep_file(each, self._shown(each), compiled, context, deadline)
+            )
+            return searching.page(lines, offset, "No line matches.", walk)
+
+    @tool(destructive=True)
+    def move(self, source: str, destination: str, overwrite: bool = False) -> str:
+        """Move or rename a file or folder."""
+        return f"Moved {source} to {self._transfer(source, destination, overwrite, keep_source=False)}."
+
+    @tool(destructive=True)
+    def copy(self, source: str, destination: str, overwrite: bool = False) -> str:
+        """Copy a file or folder."""
+        return f"Copied {source} to {self._transfer(source, destination, overwrite, keep_source=True)}."
+
+    @tool(destructive=True)
+    def delete(self, path: str, recursive: bool = False) -> str:
+        """Delete a file, or with `recursive` a folder and all in it."""
+        with self._at(path, follow=False) as real, self._changing:
+            if real in self._roots:
+                raise ToolError("The workspace itself cannot be deleted. Name something in it.")
+            if not recursive and not real.is_symlink() and real.is_dir() and (inside := len(os.listdir(real))):  # noqa: PTH208
+                raise ToolError(
+                    f"{path} is a folder that holds {count(inside, 'item')}. Set recursive to delete it all."
+                )
+            saving.remove(real)
+        return f"Deleted {path}."
+
+    @contextlib.contextmanager
+    def _at(self, path: str, *, follow: bool = True) -> Iterator[Path]:
+        """The real path, with whatever goes wrong there put into words."""
+        real = None
+        try:
+            yield (real := confine(self._roots, path, follow=follow))
+        except Refused as error:
+            raise ToolError(str(error)) from None
+        except FileNotFoundError:
+            near = [each.name for each in real.parent.iterdir()] if real and real.parent.is_dir() else []
+            hint = did_you_mean(Path(path).name, near[:2000]) or " Use list or glob to see what there is."
+            raise ToolError(f"There is no {path}.{hint}") from None
+        except OSError as error:
+            raise ToolError(f"{path}: {error.strerror or error}.{_ADVICE.get(error.errno or 0, '')}") from None
+
+    def _shown(self, path: Path) -> str:
+        return (path.relative_to(self._roots[0]) if path.is_relative_to(self._roots[0]) else path).as_posix()
+
+    def _walk(self, folder: Path, deadline: Deadline, *, ignoring: bool = True) -> Walk:
+        os.scandir(folder).close()  # to fail here, if it is no folder
+        return Walk(
+            next(root for root in self._roots if folder.is_relative_to(root)), folder, deadline, ignoring=ignoring
+        )
+
+    def _transfer(self, source: str, destination: str, overwrite: bool, *, keep_source: bool) -> str:
+        with self._at(source, follow=keep_source) as origin:
+            origin.lstat()
+        with self._at(destination, follow=False) as target, self._changing:
+            if destination.endswith("/") or (target.is_dir() and not origin.is_dir()) or target in self._roots:
+                target = confine(self._roots, str(target / origin.name), follow=False)
+            if target.is_relative_to(origin) or origin.is_relative_to(target):
+                raise ToolError(f"{source} and {self._shown(target)} are the same, or one is inside the other.")
+            if os.path.lexists(target) and not overwrite:
+                raise ToolError(f"{self._shown(target)} already exists. Choose another name, or set overwrite.")
+            saving.transfer(origin, target, keep_source=keep_source)
+        return self._shown(target)
+
+    def _read_text(self, file: BinaryIO, path: str, offset: int, limit: int, column: int) -> str:
+        if (text := reading.Text.of(file)) is None:
+            size = file_size(os.fstat(file.fileno()).st_size)
+            raise ToolError(f"{path} is a binary file ({size}). Open it with code or the shell.")
+        first = max(text.count_lines() + offset + 1 if offset < 0 else offset, 1)
+        shown = reading.numbered(text.lines(first - 1, column, reading.width(limit)), first, limit, column)
+        return (
+            f"{shown}\n[Not UTF-8: shown as {text.encoding.name}, which is a guess]"
+            if text.encoding.is_guess
+            else shown
+        )
+
+    def _read_document(self, file: BinaryIO, path: str, suffix: str, offset: int, limit: int, column: int) -> str:
+        try:
+            first = max(sum(1 for _ in document_lines(file, suffix)) + offset + 1 if offset < 0 else offset, 1)
+            file.seek(0)
+            with contextlib.closing(document_lines(file, suffix)) as lines:
+                return reading.numbered(
+                    reading.window(lines, first - 1, column, reading.width(limit)), first, limit, column
+                )
+        except Unreadable as error:
+            raise ToolError(f"{path} cannot be read: {error}. Look at it with code or the shell.") from None

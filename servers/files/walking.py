@@ -1,0 +1,113 @@
+"""Going through a tree as git would see it, within a deadline."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import regex
+from pathspec import GitIgnoreSpec
+
+from toolscore.kit.files import decode_text
+from toolscore.kit.paths import Refused, open_regular
+from toolscore.kit.workspace import OWN_FOLDER
+
+DEADLINE_SECONDS = 10.0
+_ALWAYS = [".git/", "node_modules/", "__pycache__/", ".venv/", f"{OWN_FOLDER}/"]
+_IGNORE_FILES = (".gitignore", ".ignore")
+
+
+class Deadline:
+    """Every match goes through here, since one pattern can take years over one short text."""
+
+    def __init__(self) -> None:
+        self._end = time.monotonic() + DEADLINE_SECONDS
+
+    def left(self) -> float:
+        if (left := self._end - time.monotonic()) <= 0:
+            raise TimeoutError
+        return left
+
+    def search(self, pattern: regex.Pattern[str], text: str, start: int = 0) -> regex.Match[str] | None:
+        return pattern.search(text, start, timeout=self.left(), concurrent=len(text) > 1000 or None)
+
+
+class Item(NamedTuple):
+    entry: os.DirEntry[str]
+    relative: str  # to where the walk began
+    depth: int
+    is_folder: bool
+    is_ignored: bool
+
+
+class _Rule(NamedTuple):
+    base: str
+    pattern: regex.Pattern[str]
+    ignores: bool
+
+
+class Walk:
+    def __init__(self, root: Path, start: Path, deadline: Deadline, *, ignoring: bool = True) -> None:
+        self.ignored = 0
+        self._start = start
+        self._deadline = deadline
+        self._ignoring = ignoring
+        self._rules = _compile(root, _ALWAYS) if ignoring else []
+        for folder in reversed(start.parents) if ignoring else ():
+            self._rules += _read_rules(folder) if folder.is_relative_to(root) else []
+        if self._is_ignored(str(start), True, self._rules):  # whoever names it wants what is in it
+            self._rules = _compile(start, _ALWAYS)
+
+    def items(self, depth: int = 1000) -> Iterator[Item]:
+        """In order, each folder before its content. Links are not followed."""
+        stack = [self._entries(self._start, self._rules)]
+        while stack:
+            if (found := next(stack[-1], None)) is None:
+                stack.pop()
+                continue
+            self._deadline.left()
+            entry, rules = found
+            is_folder = entry.is_dir(follow_symlinks=False)
+            self.ignored += (is_ignored := self._is_ignored(entry.path, is_folder, rules))
+            relative = entry.path[len(str(self._start)) + 1 :].replace(os.sep, "/")
+            yield Item(entry, relative, len(stack), is_folder, is_ignored)
+            if is_folder and not is_ignored and len(stack) < depth:
+                stack.append(self._entries(Path(entry.path), rules))
+
+    def _entries(self, folder: Path, rules: list[_Rule]) -> Iterator[tuple[os.DirEntry[str], list[_Rule]]]:
+        entries: list[os.DirEntry[str]] = []
+        with contextlib.suppress(OSError), os.scandir(folder) as found:
+            entries = sorted(found, key=lambda entry: entry.name)
+        if self._ignoring and any(entry.name in _IGNORE_FILES for entry in entries):
+            rules = rules + _read_rules(folder)
+        return ((entry, rules) for entry in entries)
+
+    def _is_ignored(self, path: str, is_folder: bool, rules: list[_Rule]) -> bool:
+        path = path.replace(os.sep, "/") + "/" * is_folder
+        for base, pattern, ignores in reversed(rules):
+            relative = path[len(base) + 1 :]
+            # A match that stops short is about a folder on the way, and that has been decided already.
+            match = self._deadline.search(pattern, relative) if relative else None
+            if match and (not match.groupdict().get("ps_d") or match.end() == len(relative)):
+                return ignores
+        return False
+
+
+def _read_rules(folder: Path) -> list[_Rule]:
+    lines: list[str] = []
+    for path in (folder / name for name in _IGNORE_FILES):
+        with contextlib.suppress(OSError, ValueError, Refused), open_regular(path) as file:
+            lines += [] if path.is_symlink() else decode_text(file.read(2**20)).text.splitlines()
+    return _compile(folder, lines)
+
+
+def _compile(folder: Path, lines: list[str]) -> list[_Rule]:
+    rules = []
+    for line in lines:
+        with contextlib.suppress(ValueError, regex.error):  # git passes over a bad line too
+            for each in GitIgnoreSpec.from_lines([line], backend="simple").patterns:
+                if each.include is not None and each.regex:
+                    rules.append(_Rule(str(folder), regex.compile(each.regex.pattern), each.include))
+    return rules

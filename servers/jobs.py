@@ -1,0 +1,154 @@
+"""A command and all that it starts, which ends with it."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import struct
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import psutil
+
+from toolscore import ToolError
+from toolscore.kit import reaping
+
+from .caps import make_expendable
+from .output import Capture
+from .streams import TextStream
+from .waiting import exit_of, signal_group
+
+FLUSH_SECONDS = 0.1  # for a helper such as `tee` that still holds the pipe
+TERMINATED_SECONDS = 2.0
+UNREAD_INPUT_BYTES = 32 * 2**20
+_MARK_VARIABLE = "TOOLSCORE_JOB"
+
+
+class Job:
+    def __init__(
+        self, command: Sequence[str], cwd: Path, variables: Mapping[str, str], output: Capture, *, tty: bool = False
+    ) -> None:
+        self.output = output
+        self.began = time.monotonic()
+        self.leftovers: list[str] = []  # what was still running when the command ended
+        self._is_tty = tty
+        self._mark = os.urandom(8).hex()
+        self._unsent = bytearray()
+        self._is_ending_input = False
+        reading, their_output, their_input, self._input = _terminal() if tty else _pipes()
+        try:
+            self._process = subprocess.Popen(
+                command,
+                cwd=cwd,
+                env={**variables, _MARK_VARIABLE: self._mark},
+                stdin=their_input,
+                stdout=their_output,
+                stderr=their_output,
+                start_new_session=True,
+                preexec_fn=_take_terminal if tty else make_expendable,
+            )
+        except (OSError, ValueError) as error:
+            os.close(reading)
+            os.close(self._input)
+            is_full = isinstance(error, BlockingIOError)
+            hint = " The workspace is at its cap of processes: end some jobs first." if is_full else ""
+            raise ToolError(f"The command could not be started: {error}.{hint}") from None
+        finally:
+            for descriptor in {their_input, their_output}:
+                os.close(descriptor)
+        os.set_blocking(self._input, False)
+        self._stream = TextStream(reading, output.add)
+        self.ended = asyncio.create_task(self._follow())
+
+    @property
+    def takes_input(self) -> bool:
+        return self._input >= 0 and not self._is_ending_input
+
+    def write(self, text: str, *, then_close: bool = False) -> None:
+        if len(self._unsent) > UNREAD_INPUT_BYTES:
+            raise ToolError("The job is not reading what it has been sent.")
+        self._unsent += text.encode(errors="replace")
+        if then_close and self._is_tty:
+            self._unsent += b"\x04" if text.endswith("\n") or not text else b"\x04\x04"
+        self._is_ending_input = then_close and not self._is_tty
+        self._send()
+
+    async def terminate(self) -> None:
+        if not self.ended.done():
+            signal_group(self._process, signal.SIGHUP if self._is_tty else signal.SIGTERM)
+            await asyncio.wait([self.ended], timeout=TERMINATED_SECONDS)
+            self.kill()
+            await asyncio.wait([self.ended])
+
+    def kill(self) -> None:
+        if self._process.returncode is None:
+            signal_group(self._process, signal.SIGKILL)
+
+    def _send(self) -> None:
+        if self._input < 0:
+            return
+        loop = asyncio.get_running_loop()
+        loop.remove_writer(self._input)
+        try:
+            del self._unsent[: os.write(self._input, self._unsent[: 2**16]) if self._unsent else 0]
+        except BlockingIOError:
+            pass
+        except OSError:  # it has closed its end
+            self._unsent.clear()
+            self._is_ending_input = True
+        if self._unsent:
+            loop.add_writer(self._input, self._send)
+        elif self._is_ending_input:
+            os.close(self._input)
+            self._input = -1
+
+    async def _follow(self) -> int:
+        status = await exit_of(self._process)
+        await asyncio.wait([self._stream.ended], timeout=FLUSH_SECONDS)
+        for attempt in range(100):  # again, for whatever was forked meanwhile
+            if not (found := self._family()):
+                break
+            self.leftovers = self.leftovers if attempt else list(found.values())
+            signal_group(self._process, signal.SIGKILL)
+            for process in found:
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+            await asyncio.sleep(0.01)
+        self._stream.drain()
+        self._stream.close()
+        self.output.close()
+        self._unsent.clear()
+        self._is_ending_input = True
+        self._send()
+        return status
+
+    def _family(self) -> dict[psutil.Process, str]:
+        names = {}
+        for process in reaping.find(self._mark, [self._process.pid], _MARK_VARIABLE):
+            with contextlib.suppress(psutil.Error):
+                if process.status() != psutil.STATUS_ZOMBIE:
+                    names[process] = process.name()
+        return names
+
+
+def _pipes() -> tuple[int, int, int, int]:
+    return *os.pipe(), *os.pipe()
+
+
+def _terminal() -> tuple[int, int, int, int]:
+    import fcntl
+    import termios
+
+    ours, theirs = os.openpty()
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 50, 200, 0, 0))
+    return ours, theirs, theirs, os.dup(ours)
+
+
+def _take_terminal() -> None:
+    import fcntl
+    import termios
+
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    make_expendable()

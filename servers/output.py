@@ -1,0 +1,119 @@
+"""What a cell or a command prints, bounded: the head and tail for the model, and the whole in a file."""
+
+import contextlib
+import os
+import re
+from pathlib import Path
+from typing import TextIO
+
+from toolscore.kit.workspace import OWN_FOLDER
+
+END_CHARS = 8000  # kept at each end
+FILE_CHARS = 64 * 2**20
+FILES_KEPT = 20
+
+_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def clean(text: str) -> str:
+    """As a terminal would leave it: no colour codes, and of a line that was redrawn, the last state."""
+    if text.replace("\n", "").isprintable():
+        return text
+    lines = (line.rstrip("\r").rpartition("\r")[2] for line in _ESCAPE.sub("", text).split("\n"))
+    return _SURROGATE.sub("\ufffd", _CONTROL.sub("", re.sub("[^\n\x08]\x08", "", "\n".join(lines))))
+
+
+def new_output_file(root: Path, label: str, suffix: str) -> Path:
+    folder = root / OWN_FOLDER / "output"
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder.parent / ".gitignore").write_text("*\n")
+    with contextlib.suppress(OSError):
+        for old in sorted(folder.iterdir(), key=lambda path: path.lstat().st_mtime)[:-FILES_KEPT]:
+            old.unlink()
+    return folder / f"{label}-{os.urandom(2).hex()}{suffix}"
+
+
+class _Ends:
+    def __init__(self) -> None:
+        self.head = self.tail = ""
+        self.size = 0
+
+    def add(self, text: str) -> None:
+        self.size += len(text)
+        room = END_CHARS - len(self.head)
+        self.head += text[:room]
+        self.tail = (self.tail + text[max(room, len(text) - END_CHARS) :])[-END_CHARS:]
+
+    def show(self, rest: str) -> str:
+        if self.size <= 2 * END_CHARS:
+            return clean(self.head + self.tail)
+        head = self.head[: self.head.rfind("\n", END_CHARS // 2) + 1] or self.head + "\n"
+        tail = self.tail[self.tail.find("\n", 0, END_CHARS // 2) + 1 :]
+        return (
+            f"{clean(head)}[... {self.size - len(head) - len(tail):,} characters left out. {rest} ...]\n{clean(tail)}"
+        )
+
+
+class Capture:
+    def __init__(self, root: Path, label: str) -> None:
+        self._root = root
+        self._label = label
+        self._whole, self._unread = _Ends(), _Ends()
+        self._file: TextIO | None = None
+        self._path: Path | None = None
+        self._trouble: str | None = None
+
+    @property
+    def has_unread(self) -> bool:
+        return self._unread.size > 0
+
+    @property
+    def size(self) -> int:
+        return self._whole.size
+
+    @property
+    def is_at_line_start(self) -> bool:
+        return (self._whole.tail or self._whole.head or "\n").endswith("\n")
+
+    @property
+    def last_line(self) -> str:
+        return clean((self._whole.head + self._whole.tail)[-400:]).rstrip().rpartition("\n")[2][-120:]
+
+    def add(self, text: str) -> None:
+        if self._whole.size + len(text) > 2 * END_CHARS and self._whole.size < FILE_CHARS and not self._trouble:
+            self._save(text[: FILE_CHARS - self._whole.size])
+        self._whole.add(text)
+        self._unread.add(text)
+
+    def take(self) -> str:
+        """What has come since the last time."""
+        unread, self._unread = self._unread, _Ends()
+        return unread.show(self._rest() if unread.size > 2 * END_CHARS else "")
+
+    def everything(self) -> str:
+        return self._whole.show(self._rest() if self._whole.size > 2 * END_CHARS else "")
+
+    def close(self) -> None:
+        if self._file:
+            with contextlib.suppress(OSError):
+                self._file.close()
+            self._file = None
+
+    def _rest(self) -> str:
+        if self._trouble or not self._path:
+            return f"They could not be saved ({self._trouble}); print less, or redirect it to a file."
+        extent = "All of it is" if self._whole.size <= FILE_CHARS else f"The first {FILE_CHARS // 2**20} MB are"
+        return f"{extent} in {self._path.relative_to(self._root).as_posix()}: read or grep that."
+
+    def _save(self, text: str) -> None:
+        try:
+            if self._path is None:
+                self._path = new_output_file(self._root, self._label, ".txt")
+                text = self._whole.head + self._whole.tail + text
+            self._file = self._file or self._path.open("a", encoding="utf-8", errors="replace", newline="")
+            self._file.write(_ESCAPE.sub("", text) if "\x1b" in text else text)
+            self._file.flush()
+        except OSError as error:
+            self._trouble = error.strerror or "an error"

@@ -1,0 +1,1 @@
+"""Commands, with background jobs, standard input and an optional terminal."""

@@ -1,0 +1,12 @@
+import sys
+
+from toolscore import serve
+from toolscore.kit.workspace import Surroundings
+
+from .tools import Shell
+
+shell = Shell(Surroundings.find(*sys.argv[1:2]))
+try:
+    serve(shell)
+finally:
+    shell.close()

@@ -1,0 +1,179 @@
+"""The tools of the `shell` server."""
+
+import asyncio
+import contextlib
+import itertools
+import shutil
+import tempfile
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from toolscore import Context, ToolError, tool
+from toolscore.kit.text import shorten
+from toolscore.kit.workspace import Surroundings
+
+from ..caps import Caps
+from ..environment import Environment
+from ..jobs import Job
+from ..output import Capture
+from ..waiting import describe_status, wait_reporting
+
+MOST_RUNNING = 32
+ENDED_KEPT = 100
+STARTING_SECONDS = 0.5  # a background job that fails at once says so at once
+QUIET_SECONDS = 0.3  # output that pauses this long after input is taken to be the reply
+_LONGEST_ARGUMENT = 100_000
+
+
+@dataclass
+class _Entry:
+    number: int
+    command: str
+    job: Job
+    notes: list[str] = field(default_factory=list)
+    was_killed: bool = False
+
+
+class Shell:
+    def __init__(self, surroundings: Surroundings) -> None:
+        self._root = Path(surroundings.root)
+        self._environment = Environment(surroundings)
+        self._caps = Caps(surroundings)
+        self._entries: dict[int, _Entry] = {}
+        self._numbers = itertools.count(1)
+
+    @tool
+    async def run(
+        self,
+        ctx: Context,
+        command: str,
+        cwd: str = ".",
+        timeout: float = 30,
+        tty: bool = False,
+        background: bool = False,
+        stdin: str = "",
+    ) -> str:
+        """Run a bash command in the workspace. Each is a new shell, and what it started ends with it.
+
+        Args:
+            timeout: Seconds to wait. It then goes on as a job.
+            tty: Give it a terminal, for interactive programs.
+            background: Return at once, as for a server. Use this instead of &.
+            stdin: Its input.
+        """
+        entry = self._start(command, cwd, tty)
+        entry.job.write(stdin, then_close=not (tty or background))
+        seconds = min(timeout, STARTING_SECONDS) if background else timeout
+        try:
+            await wait_reporting(entry.job.ended, seconds, ctx, lambda: entry.job.output.last_line)
+        except asyncio.CancelledError:
+            entry.job.kill()
+            raise
+        return self._report(entry, entry.job.output.take())
+
+    @tool(read_only=True)
+    async def read(self, ctx: Context, job: int, timeout: float = 10) -> str:
+        """Get a job's new output, waiting up to `timeout` seconds for it to end."""
+        entry = self._find(job)
+        output, was_read = entry.job.output, entry.job.ended.done() and not entry.job.output.has_unread
+        await wait_reporting(entry.job.ended, timeout, ctx, lambda: output.last_line)
+        return self._report(entry, output.everything() if was_read else output.take())
+
+    @tool
+    async def write(self, job: int, text: str, close: bool = False) -> str:
+        """Send input to a job started with `background` or `tty`, and get its reply.
+
+        Args:
+            text: End a line with \\n. With a terminal, \\u0003 is Ctrl-C.
+            close: Then end its input.
+        """
+        entry = self._find(job)
+        if entry.job.ended.done():
+            raise ToolError(
+                f"Job {job} has ended ({describe_status(entry.job.ended.result())}). Read it for its output."
+            )
+        if not entry.job.takes_input:
+            raise ToolError(f"Job {job}'s input is closed. Start it with background or tty to write to it.")
+        entry.job.write(text, then_close=close)
+        sizes = [entry.job.output.size]
+        while len(sizes) < 10 and not entry.job.ended.done() and (sizes[-1] == sizes[0] or sizes[-1] != sizes[-2]):
+            await asyncio.wait([entry.job.ended], timeout=QUIET_SECONDS)
+            sizes.append(entry.job.output.size)
+        return self._report(entry, entry.job.output.take())
+
+    @tool(idempotent=True)
+    async def kill(self, job: int) -> str:
+        """End a job and all that it started."""
+        entry = self._find(job)
+        entry.was_killed = True
+        await entry.job.terminate()
+        return self._report(entry, entry.job.output.take())
+
+    @tool(name="list", read_only=True)
+    async def list_jobs(self) -> str:
+        """List the running and recent jobs."""
+        recent = list(self._entries)[-20:]
+        shown = [each for each in self._entries.values() if each.number in recent or not each.job.ended.done()]
+        lines = [f"{each.number}\t{_state(each.job)}\t{shorten(' '.join(each.command.split()), 100)}" for each in shown]
+        return "\n".join(lines) or "No jobs."
+
+    def close(self) -> None:
+        for entry in self._entries.values():
+            entry.job.kill()
+
+    def _start(self, command: str, cwd: str, tty: bool) -> _Entry:
+        ended = [number for number, each in self._entries.items() if each.job.ended.done()]
+        if len(self._entries) - len(ended) >= MOST_RUNNING:
+            raise ToolError(f"{MOST_RUNNING} jobs are running. List them, and kill some first.")
+        for number in ended[:-ENDED_KEPT]:
+            del self._entries[number]
+        if not (folder := self._root / Path(cwd).expanduser()).is_dir():
+            raise ToolError(f"cwd: there is no folder {cwd}. Relative paths start at {self._root}.")
+        with contextlib.suppress(ToolError):  # the shell is the way to mend it
+            self._environment.python()
+        number, counts, shell = next(self._numbers), self._caps.counts(), shutil.which("bash") or "/bin/sh"
+        with contextlib.ExitStack() as stack:
+            arguments = ["-c", command]
+            if len(encoded := command.encode(errors="replace")) > _LONGEST_ARGUMENT:
+                script = stack.enter_context(tempfile.NamedTemporaryFile(prefix="command-", buffering=0))
+                script.write(encoded)
+                arguments = [script.name]
+            job = Job(
+                [shell, *arguments], folder, self._environment.variables, Capture(self._root, f"job-{number}"), tty=tty
+            )
+            entry = self._entries[number] = _Entry(number, command[:1000], job)
+            cleanup = stack.pop_all()
+
+        def conclude(_: object) -> None:
+            cleanup.close()
+            entry.notes += self._caps.hit_since(counts)
+
+        job.ended.add_done_callback(conclude)
+        return entry
+
+    def _find(self, number: int) -> _Entry:
+        if number not in self._entries:
+            raise ToolError(f"There is no job {number}. Jobs end when an idle workspace stops; list shows the others.")
+        return self._entries[number]
+
+    def _report(self, entry: _Entry, output: str) -> str:
+        job, lines = entry.job, [output.removesuffix("\n")] if output else []
+        if not job.ended.done():
+            verbs = "read, write to or kill" if job.takes_input else "read or kill"
+            return "\n".join([*lines, f"[job {entry.number} is {_state(job)}: {verbs} it]"])
+        lines += entry.notes
+        if job.leftovers and not (entry.was_killed or entry.notes):
+            names = ", ".join(name for name, _ in Counter(job.leftovers).most_common(5))
+            lines.append(f"What it left running was ended ({names}). To keep a program running, set background.")
+        text = "\n".join([*lines, f"[job {entry.number}: {_state(job)}]"])
+        if job.ended.result() and not entry.was_killed:
+            raise ToolError(text)
+        return text
+
+
+def _state(job: Job) -> str:
+    if job.ended.done():
+        return describe_status(job.ended.result())
+    return f"still running after {time.monotonic() - job.began:.0f} s"

@@ -1,0 +1,278 @@
+"""The `files` server, on each back end."""
+
+import base64
+import io
+import json
+import unicodedata
+
+import docx
+import openpyxl
+import pytest
+from PIL import Image
+
+from tests.support.wire import text_of
+
+TEXT = "first café\nsecond\nthird\n"
+SAVED_AS = {
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16-unmarked": lambda text: text.encode("utf-16-be"),
+    "utf-32": lambda text: text.encode("utf-32"),
+    "cp1252": lambda text: text.replace("\n", "\r\n").encode("cp1252"),
+}
+
+
+def test_what_is_written_is_read_with_line_numbers(agent):
+    assert agent.text("files_write", path="notes/a.txt", content=TEXT) == "Created notes/a.txt (25 bytes)."
+    assert agent.text("files_read", path="/workspace/notes/a.txt") == "1\tfirst café\n2\tsecond\n3\tthird"
+    assert (
+        agent.text("files_read", path="notes/a.txt", offset=2, limit=1)
+        == "2\tsecond\n[There is more: go on with offset=3]"
+    )
+    agent.text("files_write", path="notes/a.txt", content="fourth", append=True)
+    assert agent.text("files_read", path="notes/a.txt", offset=-2) == "3\tthird\n4\tfourth"
+    assert "fewer than 9 lines" in agent.failure("files_read", path="notes/a.txt", offset=9)
+    assert 'Did you mean "a.txt"?' in agent.failure("files_read", path="notes/b.txt")
+    assert "Use list" in agent.failure("files_read", path="notes")
+    assert agent.text("files_read", path=agent.put("nothing", b"")) == "[empty file]"
+    assert "binary" in agent.failure("files_read", path=agent.put("data.bin", bytes(range(256)) * 4))
+
+
+@pytest.mark.parametrize("way", SAVED_AS)
+def test_a_file_as_people_save_it_is_read_searched_and_edited_with_every_other_byte_kept(agent, way):
+    path = agent.put(f"saved/{way}.txt", SAVED_AS[way](TEXT))
+    assert agent.text("files_read", path=path).startswith("1\tfirst café\n2\tsecond\n3\tthird")
+    assert agent.text("files_grep", pattern="café$", path=path) == f"{path}:1:first café"
+    diff = agent.text("files_edit", path=path, old="café\nsecond", new="café\n2nd\nand more")
+    assert diff == f"Edited {path}.\n@@ -1,3 +1,4 @@\n first café\n-second\n+2nd\n+and more\n third"
+    assert agent.get(path) == SAVED_AS[way]("first café\n2nd\nand more\nthird\n")
+
+
+def test_mixed_line_ends_and_stray_bytes_survive_an_edit(agent):
+    agent.put("mixed", "é é é\r\nb\nc\r\nd\n".encode() + b"\xff")
+    agent.text("files_edit", path="mixed", old="é\r\nb\r\nc\r\nd", new="é\nB\nc\nd")
+    assert agent.get("mixed") == "é é é\r\nB\nc\r\nd\n".encode() + b"\xff"
+
+
+def test_new_text_is_never_encoded_from_a_guess(agent):
+    original = "Привет, как дела? Это обычный русский текст.\nname = old\n".encode("cp1251")
+    agent.put("legacy", original)
+    assert "Привет" in agent.text("files_read", path="legacy")
+    assert 'encoding="cp1251"' in agent.failure("files_edit", path="legacy", old="old", new="жук")
+    assert "not UTF-8" in agent.failure("files_write", path="legacy", content="жук", append=True)
+    assert "has no" in agent.failure("files_edit", path="legacy", old="old", new="日本", encoding="cp1251")
+    assert agent.get("legacy") == original
+    agent.text("files_edit", path="legacy", old="old", new="жук", encoding="cp1251")
+    assert agent.get("legacy") == original.replace(b"old", "жук".encode("cp1251"))
+
+
+def test_an_edit_is_literal_and_refuses_what_is_ambiguous_or_only_near(agent):
+    original = b"x = 1\ny = 2\n\tx = 1\ndef total(items):\n    return sum(items)\n"
+    agent.put("e.py", original)
+    assert "2 times, at lines 1, 3" in agent.failure("files_edit", path="e.py", old="x = 1", new="z")
+    near = agent.failure("files_edit", path="e.py", old="def total(item):\n    return sum(item)", new="z")
+    assert "4\tdef total(items):\n5\t    return sum(items)" in near
+    assert "white space" in agent.failure(
+        "files_edit", path="e.py", old="def total(items):\n\treturn sum(items)", new=""
+    )
+    assert "empty" in agent.failure("files_edit", path="e.py", old="", new="z")
+    assert agent.get("e.py") == original
+    assert "in 2 places" in agent.text("files_edit", path="e.py", old="x = 1", new=r"$& \1 \g<0> \n", all=True)
+    assert agent.get("e.py") == original.replace(b"x = 1", rb"$& \1 \g<0> \n")
+
+
+def test_parallel_edits_are_all_kept(agent):
+    agent.put("many", "".join(f"<{n}>\n" for n in range(30)).encode())
+    for request in [agent.mcp.start_call("files_edit", path="many", old=f"<{n}>", new=f"[{n}]") for n in range(30)]:
+        assert not agent.mcp.result_of(request).get("isError")
+    assert agent.get("many").decode() == "".join(f"[{n}]\n" for n in range(30))
+
+
+def test_modes_and_links_are_kept(agent):
+    agent.sh("mkdir kept; cd kept; echo a > run.sh; chmod 751 run.sh; ln -s run.sh soft; echo a > one; ln one two")
+    agent.text("files_edit", path="kept/soft", old="a", new="b")
+    agent.text("files_edit", path="kept/one", old="a", new="longer")
+    listing = agent.sh("cd kept; stat -c '%a %F' run.sh soft; cat run.sh two; ls -A; chmod 444 one")
+    assert listing.split("\n") == [
+        "751 regular file",
+        "777 symbolic link",
+        "b",
+        "longer",
+        "one",
+        "run.sh",
+        "soft",
+        "two",
+    ]
+    assert "read-only" in agent.failure("files_write", path="kept/one", content="")
+
+
+def test_a_kill_in_the_middle_of_a_write_leaves_the_old_content(agent):
+    agent.put("crash/whole", b"old")
+    agent.text("files_read", path="crash/whole")
+    killer = """
+import os, psutil
+[server] = [each for each in psutil.process_iter() if "toolscore_servers.files" in each.cmdline()]
+print("watching", flush=True)
+while len(os.listdir("crash")) < 2: pass
+server.kill()"""
+    agent.put("killer.py", killer.encode())
+    job = agent.job("python killer.py", until="watching")
+    result = agent.call("files_write", path="crash/whole", content="new" * 8_000_000)
+    agent.text("shell_read", job=job, timeout=60)
+    assert agent.get("crash/whole") in ([b"old"] if result.get("isError") else []) + [b"new" * 8_000_000]
+
+
+def test_nothing_is_moved_copied_or_deleted_over_unless_asked(agent):
+    agent.put("m/a", b"a"), agent.put("m/b", b"b"), agent.put("m/d/c", b"c")
+    for tool in ("files_move", "files_copy"):
+        assert "already exists" in agent.failure(tool, source="m/a", destination="m/b")
+        assert "inside the other" in agent.failure(tool, source="m/d", destination="m/d/e")
+        assert "inside the other" in agent.failure(tool, source="m/d", destination="m", overwrite=True)
+    assert agent.get("m/b") == b"b"
+    agent.text("files_copy", source="m/d", destination="m/new/e")
+    assert agent.text("files_copy", source="m/a", destination="m/d") == "Copied m/a to m/d/a."
+    agent.text("files_move", source="m/a", destination="m/b", overwrite=True)
+    assert "Set recursive" in agent.failure("files_delete", path="m/d")
+    assert agent.sh("cd m; grep -r . | sort") == "b:a\nd/a:a\nd/c:c\nnew/e/c:c"
+    agent.text("files_move", source="m/new", destination="m/d", overwrite=True)
+    assert agent.sh("cd m; find | sort | xargs") == ". ./b ./d ./d/e ./d/e/c"
+    agent.text("files_delete", path="m", recursive=True)
+    assert "There is no m." in agent.failure("files_list", path="m")
+    assert "itself" in agent.failure("files_delete", path=".", recursive=True)
+
+
+def test_huge_files_and_lines_are_streamed_in_whole_characters(agent):
+    agent.sh("seq 500000 > huge.log; truncate -s 2G huge.log; printf '\\nlast\\n' >> huge.log")
+    shown = agent.text("files_read", path="huge.log", offset=400_000, limit=20).split("\n")
+    assert shown[:20] == [f"{n}\t{n}" for n in range(400_000, 400_020)]
+    agent.sh("""rm huge.log; python -c 'print("x" + "é" * 25_000_000 + "END\\nnext")' > long""")
+    first, second = agent.text("files_read", path="long").split("\n")
+    assert first == "1\tx" + "é" * 1999 + " [cut at 2,000 of 25,000,004 characters: offset=1, limit=1, column=2001]"
+    assert second == "2\tnext"
+    assert agent.text("files_read", path="long", limit=1, column=524_280).startswith("1\t" + "é" * 30_000 + " [cut")
+    assert agent.text("files_read", path="long", limit=1, column=25_000_001).startswith("1\téEND\n")
+    assert agent.text("files_grep", pattern="END", path="long").endswith("éEND [cut]")
+    peak = agent.sh("rm long; grep VmHWM /proc/$(pgrep -f 'toolscore_servers[.]files')/status").split()[1]
+    assert int(peak) < 500_000
+
+
+def test_a_long_file_comes_in_pages_that_join_up(agent):
+    agent.put("pages", "".join(f"{'word ' * 20}{n}\n" for n in range(1, 801)).encode())
+    numbers, offset = [], 1
+    while offset:
+        *lines, last = (page := agent.text("files_read", path="pages", offset=offset)).split("\n")
+        offset = int(last.partition("offset=")[2][:-1] or 0)
+        numbers += [int(line.split()[-1]) for line in (lines if offset else [*lines, last])]
+        assert len(page) < 31_000
+    assert numbers == list(range(1, 801))
+
+
+def test_searches_respect_ignore_files_and_say_so(agent):
+    files = ["src/a.py", "src/deep/b.ts", "src/gen/c.py", "node_modules/x/d.py", "build/e.py", "f.log", "keep.log"]
+    for name in files:
+        agent.put(f"tree/{name}", b"1\nneedle\n3\n")
+    agent.put("tree/.gitignore", "\ufeffbuild/\r\n*.log\r\n!keep.log\r\n".encode())
+    agent.put("tree/src/.ignore", b"/gen")
+    found = agent.text("files_grep", pattern="(?i)NEEDLE", path="tree").split("\n")
+    assert found[:3] == ["tree/keep.log:2:needle", "tree/src/a.py:2:needle", "tree/src/deep/b.ts:2:needle"]
+    assert found[3:] == ["[Passed over 4 ignored paths: set ignored to include them]"]
+    assert agent.text("files_grep", pattern="needle", path="tree", ignored=True).count("needle") == len(files)
+    assert agent.text("files_grep", pattern="needle", path="tree/build", context=1).split("\n") == [
+        *("tree/build/e.py-1-1", "tree/build/e.py:2:needle", "tree/build/e.py-3-3")
+    ]
+    assert agent.text("files_glob", pattern="tree/src/**/*.{py,ts}").startswith("tree/src/a.py\ntree/src/deep/b.ts\n[")
+    assert agent.text("files_glob", pattern="*.py", path="tree").startswith("tree/src/a.py\n[")
+    assert "node_modules/ (ignored)\nsrc/\n  .ignore (4 bytes)\n  a.py (11 bytes)\n  deep/\n" in agent.text(
+        "files_list", path="tree"
+    )
+    assert "not a regular expression" in agent.failure("files_grep", pattern="total(")
+
+
+def test_many_results_are_capped_and_paged(agent):
+    agent.sh("mkdir lots; cd lots; seq -w 250 | xargs touch")
+    for tool, arguments in (("files_glob", {"pattern": "*"}), ("files_list", {})):
+        assert agent.text(tool, path="lots", **arguments).endswith("go on with offset=200, or narrow it]")
+        assert len(agent.text(tool, path="lots", offset=200, **arguments).split("\n")) == 50
+
+
+@pytest.mark.slow
+def test_a_pathological_pattern_meets_a_deadline_and_holds_up_nothing(agent):
+    agent.put("slow", b"a" * 2000 + b"b")
+    request = agent.mcp.start_call("files_grep", pattern=r"(a|aa)+$", path="slow")
+    assert agent.text("files_read", path="slow", column=2001) == "1\tb"
+    assert not [each for each in agent.mcp.inbox if each.get("id") == request]
+    assert "deadline of 10 s" in text_of(agent.mcp.result_of(request))
+
+
+def test_no_path_leads_out_and_nothing_hangs(agent):
+    agent.sh("ln -s /etc out; ln -s /tmp/planted dangling; ln -s loop loop; mkfifo pipe")
+    for path in ("../etc/passwd", "/etc/passwd", "out/passwd", "dangling"):
+        for tool, arguments in (("files_read", {}), ("files_write", {"content": ""}), ("files_grep", {"pattern": "."})):
+            assert "outside the workspace" in agent.failure(tool, path=path, **arguments)
+        assert "outside the workspace" in agent.failure("files_copy", source=path, destination="stolen")
+    assert "outside the workspace" in agent.failure("files_move", source="pipe", destination="out/x")
+    assert agent.text("files_grep", pattern="^(root|sandbox):").startswith("No line matches.")
+    for tool, arguments in (
+        ("files_read", {}),
+        ("files_edit", {"old": "a", "new": "b"}),
+        ("files_grep", {"pattern": "."}),
+    ):
+        assert "is a pipe" in agent.failure(tool, path="pipe", **arguments)
+    assert "not a regular file" in agent.failure("files_write", path="pipe", content="")
+    assert "is a pipe" in agent.failure("files_copy", source="pipe", destination="other")
+    assert "symbolic links" in agent.failure("files_read", path="loop")
+    assert "NUL" in agent.failure("files_read", path="a\0b")
+    assert agent.text("files_delete", path="out") == "Deleted out."
+
+
+def test_a_name_from_a_mac_is_found_as_it_is_typed(agent):
+    stored = agent.put(unicodedata.normalize("NFD", "résumés/café.txt"), b"found")
+    assert agent.text("files_read", path="résumés/café.txt") == "1\tfound"
+    assert agent.text("files_glob", pattern="café.*").startswith(stored)
+    agent.sh("printf x > $'bad\\xff'")
+    assert "bad?" in agent.text("files_list", depth=1)
+
+
+def test_pictures_are_shown_within_bounds(agent):
+    Image.effect_noise((3000, 2000), 90).convert("RGB").save(large := io.BytesIO(), "BMP")
+    result = agent.call("files_read", path=agent.put("large.bmp", large.getvalue()))
+    shown = Image.open(io.BytesIO(base64.b64decode(result["content"][1]["data"])))
+    assert text_of(result) == f"large.bmp: 3000x2000, shown at {shown.width}x{shown.height}"
+    assert len(result["content"][1]["data"]) < 1_000_000
+    Image.new("RGB", (4, 3)).save(small := io.BytesIO(), "PNG")
+    block = agent.call("files_read", path=agent.put("small.PNG", small.getvalue()))["content"][1]
+    assert (block["mimeType"], base64.b64decode(block["data"])) == ("image/png", small.getvalue())
+    assert "damaged" in agent.failure("files_read", path=agent.put("cut.png", small.getvalue()[:45]))
+
+
+def test_documents_are_read_as_text(agent):
+    word = docx.Document()
+    word.add_heading("Plan")
+    word.add_paragraph("Ship in März.")
+    word.save(saved := io.BytesIO())
+    assert agent.text("files_read", path=agent.put("a.docx", saved.getvalue())) == "1\t# Plan\n2\t\n3\tShip in März."
+
+    book = openpyxl.Workbook()
+    book.active.append(["city", "n"]), book.active.append(["Oslo", 3]), book.create_sheet("Empty")
+    book.save(saved := io.BytesIO())
+    sheets = agent.text("files_read", path=agent.put("a.xlsx", saved.getvalue()))
+    assert sheets.startswith("1\t## Sheet Sheet (2 rows, 2 columns)\n2\tcity\tn\n3\tOslo\t3\n4\t## Sheet Empty")
+
+    page = b"BT /F1 12 Tf 20 100 Td (Hello PDF) Tj ET"
+    pdf = (
+        b"%%PDF-1.4\n1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj\n2 0 obj<</Type/Pages/Kids[3 0 R]/Count 1>>endobj\n"
+        b"3 0 obj<</Type/Page/Parent 2 0 R/MediaBox[0 0 200 200]/Contents 4 0 R/Resources<</Font<</F1"
+        b"<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>>>endobj\n"
+        b"4 0 obj<</Length %d>>stream\n%b\nendstream endobj\ntrailer<</Root 1 0 R>>" % (len(page), page)
+    )
+    assert agent.text("files_read", path=agent.put("a.pdf", pdf)) == "1\t## Page 1 of 1\n2\tHello PDF"
+    assert agent.text("files_read", path="a.pdf", offset=-1) == "2\tHello PDF"
+
+    outputs = [{"output_type": "stream", "text": ["2\n"]}, {"data": {"image/png": "AAAA" * 9999}}]
+    notebook = {"cells": [{"cell_type": "code", "source": ["print(1 + 1)"], "outputs": outputs}]}
+    cells = agent.text("files_read", path=agent.put("a.ipynb", json.dumps(notebook).encode("utf-8-sig")))
+    assert cells == "1\t## Cell 1 (code)\n2\tprint(1 + 1)\n3\t### Output\n4\t2\n5\t### Output\n6\t[picture]"
+    for name in ("bad.pdf", "bad.docx", "bad.xlsx", "bad.ipynb"):
+        assert "damaged" in agent.failure("files_read", path=agent.put(name, b"not one"))

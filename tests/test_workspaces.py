@@ -1,0 +1,222 @@
+"""Workspaces: whose they are, their files over REST and the commands, and when their sandboxes run."""
+
+import io
+import os
+import socket
+import tarfile
+import zipfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support import externals, web
+from tests.support.sandboxes import BUILTINS, Agent
+from tests.support.site import ADMIN_TOKEN, KEY, eventually
+from tests.support.wire import text_of
+
+
+def tarred(*members):
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w:gz") as archive:
+        for name, content in members:
+            info = tarfile.TarInfo(name)
+            if isinstance(content, str):
+                info.type, info.linkname = tarfile.SYMTYPE, content
+            else:
+                info.size = len(content)
+            archive.addfile(info, None if isinstance(content, str) else io.BytesIO(content))
+    return data.getvalue()
+
+
+def state(agent):
+    return agent.rest("GET").json()["state"]
+
+
+def test_code_shell_files_and_rest_share_one_workspace(toolbox):
+    agent = Agent(toolbox)
+    assert agent.rest("GET").status_code == 404
+    agent.text("files_write", path="a", content="files ")
+    agent.sh("printf 'shell ' >> a")
+    agent.python("open('a', 'a').write('code')")
+    assert agent.get("a") == b"files shell code"
+    assert agent.rest("GET").json() == {
+        "name": agent.workspace,
+        "agent": "default",
+        "state": "running",
+        "project": False,
+    }
+
+
+def test_a_workspace_belongs_to_one_agent(toolbox):
+    mine = Agent(toolbox, "Shared")
+    theirs, near = Agent(toolbox, "Shared", toolbox.site.new_agent("Default")), Agent(toolbox, "shared")
+    mine.put("secret", b"mine")
+    for method, route in (("GET", "/files/secret"), ("GET", "/export"), ("DELETE", "")):
+        assert theirs.rest(method, route).status_code == 404
+    assert theirs.sh("ls") == near.sh("ls") == ""
+    assert [each["agent"] for each in theirs.rest("GET", "/../../workspaces").json()] == ["Default"]
+    for key in ("wrong", ADMIN_TOKEN):
+        assert mine.rest("GET", "/files/secret", authorization=f"Bearer {key}").status_code == 401
+    managed = "/api/v1/admin/agents/default/workspaces/Shared/files/secret"
+    assert toolbox.http.get(managed, headers={"authorization": f"Bearer {KEY}"}).status_code == 401
+    assert toolbox.http.get(managed, headers={"authorization": f"Bearer {ADMIN_TOKEN}"}).content == b"mine"
+
+
+def test_files_go_in_and_out_whole(toolbox):
+    agent, content = Agent(toolbox), os.urandom(30_000_000)
+    assert agent.rest("PUT", "/files/deep/ü %3F.html", content).status_code == 201
+    answer = agent.rest("GET", "/files/deep/ü %3F.html")
+    assert answer.content == content
+    assert (answer.headers["content-type"], answer.headers["x-content-type-options"]) == (
+        "application/octet-stream",
+        "nosniff",
+    )
+    assert agent.rest("GET", "/files/deep").json() == [{"name": "ü ?.html", "type": "file", "size": len(content)}]
+    assert agent.rest("PUT", "/files/deep", b"x").status_code == 400
+    assert agent.rest("DELETE", "/files/deep").status_code == 204
+    assert agent.rest("GET", "/files/deep").status_code == 404
+    assert agent.rest("GET", "/files").json() == []
+    assert agent.rest("DELETE", "/files/").status_code == 400
+
+
+def test_an_upload_that_is_cut_short_keeps_the_old_file(toolbox):
+    agent = Agent(toolbox)
+    agent.put("a", b"old")
+    with socket.create_connection(("127.0.0.1", toolbox.http.base_url.port)) as connection:
+        head = f"PUT /api/v1/workspaces/{agent.workspace}/files/a HTTP/1.1\r\nhost: localhost\r\ncontent-length: 99\r\n"
+        connection.sendall(f"{head}authorization: Bearer {KEY}\r\n\r\nnew".encode())
+        eventually(lambda: len(agent.rest("GET", "/files").json()) == 2)
+    eventually(lambda: len(agent.rest("GET", "/files").json()) == 1)
+    assert agent.get("a") == b"old"
+
+
+def test_a_planted_link_leads_the_gateway_nowhere(toolbox):
+    agent, secret = Agent(toolbox), toolbox.site.write("secret", "the host's")
+    agent.sh(f"ln -s {secret} file; ln -s {secret.parent} folder; mkfifo pipe")
+    for path in ("file", "folder/secret", "%2e%2e/etc/passwd", "%2fetc/passwd", "pipe"):
+        assert agent.rest("GET", f"/files/{path}").status_code == 400
+    for path in ("file", "folder/new"):
+        assert agent.rest("PUT", f"/files/{path}", b"planted").status_code == 400
+    with tarfile.open(fileobj=io.BytesIO(agent.rest("GET", "/export").content)) as archive:
+        assert {each.name: each.issym() for each in archive} == {"file": True, "folder": True}
+    agent.sh("mkdir -p $(yes d | head -1500 | tr '\\n' /); chmod 0 d/d")
+    assert agent.rest("DELETE").status_code == 204
+    assert secret.read_text() == "the host's"
+    assert not list(toolbox.site.home.glob(f"workspaces/*/{agent.workspace}"))
+    assert not list(toolbox.site.home.glob("workspaces/.passing/*"))
+
+
+def test_a_bad_archive_makes_no_workspace(toolbox):
+    agent = Agent(toolbox)
+    good = tarred(("a", os.urandom(100_000)))
+    for archive, reason in (
+        (b"plain text", "not a whole"),
+        (good[:50_000], "not a whole"),
+        (web.zipped({"../escape": "x"}), "outside"),
+        (tarred(("link", "/tmp"), ("link/escape", b"x")), "outside"),
+    ):
+        answer = agent.rest("PUT", content=archive)
+        assert (answer.status_code, reason in answer.text) == (400, True)
+        assert agent.rest("GET").status_code == 404
+    assert agent.rest("PUT", content=good).status_code == 201
+    assert agent.rest("PUT", content=good).status_code == 409
+
+
+def test_removing_a_workspace_ends_its_calls_and_frees_its_name(toolbox):
+    agent = Agent(toolbox)
+    request = agent.mcp.start_call("shell_run", command="touch begun; sleep 999", timeout=999)
+    eventually(lambda: agent.rest("GET", "/files/begun").is_success)
+    assert agent.rest("DELETE").status_code == 204
+    assert "removed with its workspace" in text_of(agent.mcp.result_of(request))
+    assert agent.rest("GET").status_code == 404
+    assert agent.sh("ls -A") == ""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("running", [False, True])
+def test_the_commands_create_list_export_and_remove(site, running):
+    externals.bubblewrap()
+    site.manifest(BUILTINS, sandbox={"spares": 0})
+    site.new_agent("other")
+    if running:
+        site.launch()
+    site.write("source/bin/run", "#!/bin/sh\n").chmod(0o755)
+    (site.folder / "source" / "link").symlink_to("bin/run")
+    site.run("workspaces", "create", "one", "source")
+    assert "already is" in site.run("workspaces", "create", "one", status=1).stderr
+    site.run("workspaces", "export", "one", "one.zip")
+    assert zipfile.ZipFile(site.folder / "one.zip").namelist() == ["bin/", "link", "bin/run"]
+    site.run("workspaces", "create", "two", "one.zip", "--agent", "other")
+    site.run("workspaces", "export", "two", "--agent", "other")
+    with tarfile.open(site.folder / "two.tar.gz") as archive:
+        assert (archive.getmember("bin/run").mode, archive.getmember("link").linkname) == (0o755, "bin/run")
+    assert 'Did you mean "one"?' in site.run("workspaces", "remove", "ones", status=1).stderr
+    assert "no agent" in site.run("workspaces", "create", "x", "--agent", "nobody", status=1).stderr
+    site.run("workspaces", "create", "../x", status=2)
+    site.run("workspaces", "remove", "one")
+    assert [(each["agent"], each["name"]) for each in site.json("workspaces", "list")] == [("other", "two")]
+
+
+@pytest.mark.slow
+def test_idle_processes_stop_and_the_files_stay(site, backend):
+    agent = Agent(gateway := backend.launch(site, idleTimeout=1))
+    agent.python("gone = open('kept', 'w').write('x')")
+    eventually(lambda: state(agent) == "stopped")
+    assert len(psutil.Process(gateway.process.pid).children(recursive=True)) == 1  # the reaper
+    assert (gateway.status("code")["state"], gateway.status("code")["error"]) == ("idle", None)
+    said = agent.python("import os; os.listdir(), 'gone' in dir()")
+    assert said.startswith("The kernel was restarted")
+    assert said.endswith("(['kept'], False)")
+
+
+@pytest.mark.slow
+def test_past_the_limit_idle_workspaces_stop_first_and_then_callers_queue(site, backend):
+    gateway = backend.launch(site, maxWorkspaces=2, servers={"hasty": {"builtin": "shell", "timeout": 0.5}})
+    old, recent, new, last = agents = [Agent(gateway) for _ in range(4)]
+    for agent in (old, recent, new):
+        agent.put("mark", b"")
+    assert [state(agent) for agent in agents[:3]] == ["stopped", "running", "running"]
+    hold = "touch held; until [ -e go ]; do sleep 0.02; done"
+    holding = [agent.mcp.start_call("shell_run", command=hold, timeout=99) for agent in (recent, new)]
+    eventually(lambda: all(agent.rest("GET", "/files/held").is_success for agent in (recent, new)))
+    queued = old.mcp.start_call("shell_run", command="ls")
+    assert "raise sandbox.maxWorkspaces" in last.failure("hasty_list")
+    assert not old.mcp.inbox
+    recent.put("go", b"")
+    assert text_of(old.mcp.result_of(queued)).startswith("mark")
+    assert not recent.mcp.result_of(holding[0]).get("isError")
+    assert [state(agent) for agent in agents[:3]] == ["running", "stopped", "running"]
+    new.put("go", b"")
+
+
+def test_a_new_workspace_takes_the_spare_which_is_never_used_again(site):
+    def kernels():
+        family = psutil.Process(gateway.process.pid).children(recursive=True)
+        return {
+            each.pid for each in psutil.process_iter(["cmdline"]) if each in family and "kernel_main" in str(each.info)
+        }
+
+    externals.bubblewrap()
+    gateway, seen = site.launch(), set()
+    for name in ("one", "two"):
+        [spare] = eventually(kernels)
+        assert spare not in seen
+        seen.add(spare)
+        agent = Agent(gateway, name)
+        assert agent.python("import os; print('mark' in dir(), os.listdir())") == "False []"
+        agent.python("mark = open('mark', 'w')")
+        assert "mark" in [each.readlink().name for each in Path(f"/proc/{spare}/fd").iterdir()]
+        assert agent.rest("DELETE").status_code == 204
+    gateway.stop()
+    assert [path.name for path in site.home.glob("workspaces/*/*")] == []
+
+
+def test_a_workspace_that_another_gateway_uses_is_not_removed(site):
+    externals.bubblewrap()
+    site.write("other.json", {"mcpServers": {}})
+    agent = Agent(site.launch("--builtins", "-c", "other.json"))
+    agent.text("files_write", path="a", content="kept")
+    assert (
+        "Another gateway" in site.run("workspaces", "remove", agent.workspace, "-c", site.manifest({}), status=1).stderr
+    )
+    assert agent.get("a") == b"kept"

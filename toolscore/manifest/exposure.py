@@ -1,0 +1,162 @@
+"""The folders that agents can write to, and what the user has accepted in them.
+
+A folder stays on record after its gateway has stopped, since what an agent left there is still there.
+Files in it that decide what runs are compared, as they are read, with the digest that was accepted.
+"""
+
+import hashlib
+import json
+import os
+import shlex
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+
+from toolscore.kit.errors import Failure
+from toolscore.kit.files import SavedText, decode_text, write_atomically
+from toolscore.kit.paths import Refused, is_within, open_regular, places_passed
+from toolscore.manifest.errors import NotAccepted
+
+FORMAT_VERSION = 1
+LARGEST_BYTES = 64 * 2**20
+
+
+class _Record(msgspec.Struct):
+    version: int = FORMAT_VERSION
+    folders: list[str] = []
+    digests: dict[str, str] = {}
+
+
+class Exposure:
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self.path = home / "accepted" / "record.json"
+        self.waiting: dict[Path, bytes | None] = {}  # what was found and is not accepted; None if it is gone
+        self._record = self._read_record()
+        self._new: list[Path] = []
+        self._read: dict[Path, bytes] = {}
+
+    @property
+    def recorded(self) -> list[Path]:
+        return [Path(each) for each in self._record.folders]
+
+    @property
+    def folders(self) -> list[Path]:
+        return [*self._earlier, *self._new]
+
+    @property
+    def _earlier(self) -> list[Path]:
+        return [(self.home / "workspaces").resolve(), *self.recorded]
+
+    def folder_of(self, path: Path) -> Path | None:
+        """The folder by which an agent could change what this path leads to."""
+        return _folder_of(path, self.folders)
+
+    def search_path(self, given: str) -> str:
+        """A PATH without the places where an agent could plant a program."""
+        places = [each for each in given.split(os.pathsep) if Path(each).is_absolute()]
+        return os.pathsep.join(each for each in places if not self.folder_of(Path(each)))
+
+    def accepted(self, path: Path) -> bool:
+        return str(path) in self._record.digests
+
+    def read_text(self, path: Path) -> SavedText:
+        if not (folder := _folder_of(path, self._earlier)):
+            data = self._read[path] = path.read_bytes()
+            return decode_text(data)
+        found = _read_planted(path)
+        if _digest(found) != self._record.digests.get(str(path)):
+            self.waiting[path] = found
+            change = "It has been deleted" if found is None else "You have not accepted this content"
+            raise NotAccepted(
+                f"{change}, and agents can write to {folder}. "
+                f"Review it with `toolscore accept {shlex.quote(str(path))}`."
+            )
+        if found is None:
+            raise FileNotFoundError(2, "No such file or directory", str(path))
+        return decode_text(found)
+
+    def widen(self, folders: Iterable[Path]) -> None:
+        """These are about to become writable. Until `save`, what is in them is still the user's own."""
+        self._new += [each for each in folders if not _folder_of(each, self.folders)]
+
+    def save(self, names: Iterable[str]) -> None:
+        """Put the new folders on record, accepting what was read from them and the files of these names."""
+        if self._new:
+            named = {folder / name: _read_planted(folder / name) for folder in self._new for name in names}
+            with self._changing() as record:
+                earlier = self._earlier  # as it is now: another gateway may have been quicker
+                for path, data in {**named, **self._read}.items():
+                    if _folder_of(path, self._new) and not _folder_of(path, earlier):
+                        self._note(path, data, keep_copy=path.name in names)
+                record.folders += [str(each) for each in self._new if each not in earlier]
+            self._new = []
+
+    def accept(self, path: Path, data: bytes | None, *, keep_copy: bool = True) -> None:
+        if _folder_of(path, self._earlier):
+            with self._changing():
+                self._note(path, data, keep_copy=keep_copy)
+
+    def release(self, folder: Path) -> None:
+        with self._changing() as record:
+            record.folders = [each for each in record.folders if Path(each) != folder]
+            for path in map(Path, list(record.digests)):
+                if not _folder_of(path, self._earlier):
+                    self._note(path, None, keep_copy=False)
+
+    def copy_of(self, path: Path) -> Path:
+        """Where a manifest's accepted content is kept, to show what has changed."""
+        return self.path.with_name(hashlib.sha256(os.fsencode(path)).hexdigest()[:32])
+
+    def _note(self, path: Path, data: bytes | None, *, keep_copy: bool) -> None:
+        self._record.digests.pop(str(path), None)
+        self.copy_of(path).unlink(missing_ok=True)
+        if data is not None:
+            self._record.digests[str(path)] = _digest(data) or ""
+            if keep_copy:
+                write_atomically(self.copy_of(path), data, private=True)
+
+    @contextmanager
+    def _changing(self) -> Iterator[_Record]:
+        from filelock import FileLock
+
+        self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        with FileLock(self.path.with_suffix(".lock")):
+            self._record = self._read_record()
+            yield self._record
+            write_atomically(self.path, json.dumps(msgspec.to_builtins(self._record)).encode(), private=True)
+
+    def _read_record(self) -> _Record:
+        try:
+            record = msgspec.convert(json.loads(self.path.read_bytes()), _Record)
+        except (FileNotFoundError, NotADirectoryError):
+            return _Record()
+        except (ValueError, msgspec.ValidationError):
+            raise Failure(f"{self.path} is damaged. Review the folders that agents have used, and delete it.") from None
+        if record.version > FORMAT_VERSION:
+            raise Failure(f"A newer ToolScore wrote {self.path}. Upgrade.")
+        return record
+
+
+def _folder_of(path: Path, folders: list[Path]) -> Path | None:
+    passed, real = list(places_passed(path)), Path(os.path.realpath(path))
+    for folder in folders:
+        if is_within(real, folder) or any(is_within(step.parent, folder) for step in passed):
+            return folder
+    return None
+
+
+def _read_planted(path: Path) -> bytes | None:
+    try:
+        with open_regular(path) as file:
+            return file.read(LARGEST_BYTES)
+    except FileNotFoundError:
+        return None
+    except Refused:
+        raise OSError(22, "it is not a regular file", str(path)) from None
+
+
+def _digest(data: bytes | None) -> str | None:
+    return None if data is None else hashlib.sha256(data).hexdigest()

@@ -1,0 +1,93 @@
+"""The manifest's `sandbox` section, and the rules about which folders agents may be given."""
+
+import os
+import shutil
+import site
+import sys
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from toolscore.kit.addresses import parse_host_pattern
+from toolscore.kit.paths import is_within
+from toolscore.kit.sources import builtins_folder
+from toolscore.manifest.checking import Complaint, validate
+from toolscore.manifest.entries import check_names, expand, missing
+from toolscore.manifest.exposure import Exposure
+from toolscore.manifest.settings import MountSettings, SandboxSettings
+from toolscore.manifest.variables import Variables
+
+_TAKEN = ("/", "/workspace", "/home", "/home/sandbox", "/tmp", "/proc", "/dev", "/usr", "/etc")
+
+
+def read_sandbox(
+    written: Any, earlier: SandboxSettings, variables: Variables, exposure: Exposure, mistakes: list[Complaint]
+) -> SandboxSettings:
+    """`earlier`, with the keys that this file gives replaced."""
+    complaints: list[Complaint] = []
+    own = validate(SandboxSettings, expand(written, (), variables, complaints), complaints)
+    if own and not complaints:
+        changes = {name: getattr(own, name) for name in own.model_fields_set}
+        if own.python:
+            changes["python"] = _find_python(own, changes.get("backend", earlier.backend), variables, complaints)
+        if own.mounts:
+            changes["mounts"] = [_anchor(*each, variables, exposure, complaints) for each in enumerate(own.mounts)]
+        complaints += check_names(own.env)
+        complaints += [
+            (("allowHosts", index), 'Expected a host and port, as in "db.internal:5432" or "*.example.com:443".')
+            for index, each in enumerate(own.allow_hosts)
+            if not parse_host_pattern(each)
+        ]
+        earlier = earlier if complaints else earlier.model_copy(update=changes)
+    mistakes += [(("sandbox", *key), text) for key, text in complaints]
+    return earlier
+
+
+def writable_folders(project: Path | None, settings: SandboxSettings) -> list[Path]:
+    return [*filter(None, [project]), *(Path(each.source) for each in settings.mounts if each.writable)]
+
+
+def objection_to_writing(folder: Path, home: Path) -> str | None:
+    """Why agents must not be able to write to this folder."""
+    if is_within(Path.home().resolve(), folder):
+        return "it holds your home folder"
+    if is_within(home.resolve(), folder) or is_within(folder, home.resolve()):
+        return f"it overlaps ToolScore's home ({home})"
+    code = [Path(__file__).parents[1], builtins_folder(), Path(sys.executable).parent, *site.getsitepackages()]
+    code += [Path(os.__file__).parent, *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    code += [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+    for part in (Path(each).resolve() for each in code):  # type: ignore[arg-type]
+        if is_within(part, folder) or is_within(folder, part):
+            return f"it overlaps the Python environment that ToolScore runs from ({part})"
+    return None
+
+
+def _find_python(own: SandboxSettings, backend: str, variables: Variables, complaints: list[Complaint]) -> str:
+    written = own.python or ""
+    if backend == "docker":
+        return written  # a place in the image
+    path = Path(shutil.which(written) or written) if Path(written).name == written else variables.path(written)
+    if not path.is_absolute() or os.path.isdir(path):  # noqa: PTH112
+        path = variables.path(written) / "bin" / "python"
+    if not os.path.isfile(path):  # noqa: PTH113
+        complaints.append((("python",), missing("Python", path)))
+    return str(path)
+
+
+def _anchor(
+    index: int, mount: MountSettings, variables: Variables, exposure: Exposure, complaints: list[Complaint]
+) -> MountSettings:
+    written = variables.path(mount.source)
+    source, target = Path(os.path.realpath(written)), PurePosixPath("/workspace", mount.target or written.as_posix())
+    problem = None
+    if not os.path.exists(source):  # noqa: PTH110
+        problem = missing("file or folder", written)
+    elif (folder := exposure.folder_of(written)) and not is_within(source, folder):
+        problem = f"Leads to {source} by a link in {folder}, where agents can write. If you mean it, write that path."
+    elif is_within(source, exposure.home.resolve()):
+        problem = "Is in ToolScore's home, which no sandbox may see."
+    elif mount.writable and (objection := objection_to_writing(source, exposure.home)):
+        problem = f"Cannot be writable: {objection}. Mount a narrower folder."
+    elif ".." in target.parts or str(target) in _TAKEN:
+        problem = f'Cannot be put at {target}. Give it a "target" of its own, such as "/data".'
+    complaints += [(("mounts", index), problem)] if problem else []
+    return MountSettings(source=str(source), target=str(target), writable=mount.writable)

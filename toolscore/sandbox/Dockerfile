@@ -1,0 +1,11 @@
+# The sandbox's image: BASE, with the libraries of the built-in servers. Their own code is mounted when it starts.
+ARG BASE
+FROM ${BASE}
+USER root
+RUN wanted=; for program in bash curl git ps unzip; do \
+      command -v $program > /dev/null || wanted="$wanted $(echo $program | sed s/^ps$/procps/)"; done; \
+    if [ -n "$wanted" ] && command -v apt-get > /dev/null; then \
+      apt-get update -qq && apt-get install -y -qq --no-install-recommends ca-certificates $wanted \
+      && rm -rf /var/lib/apt/lists/*; fi
+COPY libraries /opt/toolscore/libraries
+RUN chmod -R a+rX /opt/toolscore && (python3 -m compileall -qq -j0 /opt/toolscore || true)

@@ -1,0 +1,1 @@
+"""Where a process runs: sandboxes, the workspaces that they serve, and the egress guard."""

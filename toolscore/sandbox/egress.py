@@ -1,0 +1,112 @@
+"""The egress guard: an HTTP and CONNECT proxy, which is the only way out of a sandbox."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Awaitable, Callable, Iterable
+from urllib.parse import urlsplit
+
+import h11
+
+from toolscore.kit.addresses import normal_host
+from toolscore.sandbox.dialing import Connection, Denied, authority, dial
+from toolscore.sandbox.link import Channel, Message, splice
+from toolscore.sandbox.rules import Rules
+
+HEAD_SECONDS = 30.0
+_HOST = re.compile(r"[a-z0-9_.:-]{1,253}")
+_FOR_ONE_HOP = (b"host", b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization", b"te", b"upgrade")
+_CLOSE = (b"connection", b"close")
+
+
+async def guard(channel: Channel, request: Message, rules: Rules) -> None:
+    with channel, contextlib.suppress(OSError, h11.ProtocolError):
+        if request.get("host") is None:
+            await _proxy(channel, rules)
+        elif isinstance(port := request.get("port"), int) and (host := rules.forwarded.get(port)):
+            with contextlib.suppress(Denied):
+                connection = await dial(rules, host, port, tunnel=True)
+                await splice(channel, connection.reader, connection.writer)
+
+
+async def _proxy(channel: Channel, rules: Rules) -> None:
+    client = h11.Connection(h11.SERVER)
+    request = await asyncio.wait_for(_next_event(client, channel.read), HEAD_SECONDS)
+    if not isinstance(request, h11.Request):
+        return
+    try:
+        host, port, path = _destination(request)
+        connection = await dial(rules, host, port, tunnel=request.method == b"CONNECT")
+    except Denied as denial:
+        # Of a refused CONNECT, clients show only the status line.
+        reason = f"{'Refused by' if denial.status == 403 else 'From'} the sandbox's egress guard: {denial}".encode()
+        head = b"HTTP/1.1 %d %b\r\ncontent-type: text/plain\r\ncontent-length: %d\r\nconnection: close\r\n\r\n"
+        await channel.send(head % (denial.status, reason, len(reason) + 1) + reason + b"\n")
+        return
+    with contextlib.closing(connection.writer):
+        if request.method == b"CONNECT":
+            await channel.send(b"HTTP/1.1 200 Connected\r\n\r\n")
+            connection.writer.write(client.trailing_data[0])
+            await splice(channel, connection.reader, connection.writer)
+        else:
+            await _relay(channel, client, _onward(request, authority(host, port), path, connection), connection)
+
+
+def _destination(request: h11.Request) -> tuple[str, int, bytes]:
+    is_tunnel, target = request.method == b"CONNECT", request.target.decode("latin-1")
+    with contextlib.suppress(ValueError):
+        url = urlsplit(f"//{target}" if is_tunnel else target)
+        host, port = normal_host(url.hostname or ""), url.port or (0 if is_tunnel else 80)
+        if _HOST.fullmatch(host) and port and (is_tunnel or url.scheme == "http"):
+            return host, port, ((url.path or "/") + (f"?{url.query}" if url.query else "")).encode("latin-1")
+    raise Denied(400, "expected CONNECT host:port, or a request for a whole http:// URL")
+
+
+def _onward(request: h11.Request, place: bytes, path: bytes, connection: Connection) -> h11.Request:
+    """Written afresh from what was checked, so that no later hop can read another host out of it."""
+    place = place.removesuffix(b":80")
+    headers = [(b"host", place), *_end_to_end(request.headers), *(connection.proxy_headers or ())]
+    target = path if connection.proxy_headers is None else b"http://" + place + path
+    return h11.Request(method=request.method, target=target, headers=headers)
+
+
+def _end_to_end(headers: Iterable[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
+    kept = [each for each in headers if each[0] not in _FOR_ONE_HOP]
+    is_chunked = any(name == b"transfer-encoding" for name, _ in kept)
+    return [*(each for each in kept if not (is_chunked and each[0] == b"content-length")), _CLOSE]
+
+
+async def _relay(channel: Channel, client: h11.Connection, request: h11.Request, connection: Connection) -> None:
+    """One request to a connection: a second could name another host."""
+    server = h11.Connection(h11.CLIENT)
+
+    async def upload() -> None:
+        event: object = request
+        with contextlib.suppress(OSError, h11.ProtocolError, RuntimeError):  # the answer may say why
+            while isinstance(event, h11.Request | h11.Data):
+                connection.writer.write(server.send(event) or b"")
+                await connection.writer.drain()
+                event = await _next_event(client, channel.read)
+            connection.writer.write(server.send(h11.EndOfMessage()) or b"")
+
+    uploading = asyncio.create_task(upload())
+    channel.closed.add_done_callback(lambda _: connection.writer.close())
+    try:
+        while client.our_state in (h11.SEND_RESPONSE, h11.SEND_BODY):
+            event = await _next_event(server, lambda: connection.reader.read(64 * 1024))
+            if isinstance(event, h11.Response):
+                headers = _end_to_end(event.headers)
+                event = h11.Response(status_code=event.status_code, reason=event.reason, headers=headers)
+            elif isinstance(event, h11.InformationalResponse):
+                event = h11.InformationalResponse(status_code=event.status_code, headers=[])
+            elif not isinstance(event, h11.Data):
+                event = h11.EndOfMessage()
+            await channel.send(client.send(event) or b"")
+    finally:
+        uploading.cancel()
+
+
+async def _next_event(http: h11.Connection, read: Callable[[], Awaitable[bytes]]) -> object:
+    while (event := http.next_event()) is h11.NEED_DATA:
+        http.receive_data(await read())
+    return event

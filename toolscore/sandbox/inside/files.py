@@ -1,0 +1,106 @@
+"""A workspace's files on their way in and out."""
+
+import asyncio
+import contextlib
+import errno
+import json
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from toolscore.kit.paths import confine, open_regular, remove_tree
+from toolscore.sandbox.link import Channel, Closed, Message
+
+CHUNK_BYTES = 128 * 1024
+
+
+class Files:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    async def get(self, channel: Channel, request: Message) -> Message:
+        path = confine([self._root], request["path"])
+        if path.is_dir():
+            channel.answer({"type": "folder"})
+            await channel.send(json.dumps(list(_entries(path))).encode())
+            return {}
+        with open_regular(path) as file:
+            channel.answer({"type": "file", "size": (size := os.fstat(file.fileno()).st_size)})
+            await _send(file, size, channel)
+        return {}
+
+    async def put(self, channel: Channel, request: Message) -> Message:
+        """Until all of it has come, the old content stays."""
+        path = confine([self._root], request["path"])
+        if path.is_dir() or request["path"].endswith("/"):
+            raise OSError(errno.EISDIR, "This names a folder")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft, is_new = path.with_name(f".upload-{os.urandom(4).hex()}"), not path.exists()
+        try:
+            with draft.open("xb") as file:
+                size = await _receive(channel, file)
+                await asyncio.to_thread(os.fsync, file.fileno())
+            if not is_new:
+                shutil.copymode(path, draft)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+        return {"size": size, "created": is_new}
+
+    async def delete(self, channel: Channel, request: Message) -> Message:
+        if (path := confine([self._root], request["path"], follow=False)) == self._root:
+            raise OSError(errno.EISDIR, "This is the workspace itself")
+        if stat.S_ISDIR(path.lstat().st_mode):
+            await asyncio.to_thread(remove_tree, path)
+        else:
+            path.unlink()
+        return {}
+
+    async def pack(self, channel: Channel, request: Message) -> Message:
+        from tempfile import TemporaryFile
+
+        from toolscore.kit import archives
+
+        with TemporaryFile() as spool:
+            await asyncio.to_thread(archives.pack, self._root, spool, request["format"])
+            channel.answer({"type": "file", "size": (size := spool.tell())})
+            spool.seek(0)
+            await _send(spool, size, channel)
+        return {}
+
+    async def unpack(self, channel: Channel, request: Message) -> Message:
+        from tempfile import TemporaryFile
+
+        from toolscore.kit import archives
+
+        with TemporaryFile() as spool:
+            await _receive(channel, spool)
+            return {"skipped": (await asyncio.to_thread(archives.unpack, spool, self._root))[:100]}
+
+
+def _entries(folder: Path) -> Iterator[Message]:
+    for path in sorted(folder.iterdir()):
+        with contextlib.suppress(FileNotFoundError):
+            status = path.lstat()
+            kind = {stat.S_IFDIR: "folder", stat.S_IFREG: "file", stat.S_IFLNK: "link"}.get(stat.S_IFMT(status.st_mode))
+            yield {"name": path.name, "type": kind or "other", "size": status.st_size if kind == "file" else None}
+
+
+async def _send(file: IO[bytes], size: int, channel: Channel) -> None:
+    while size:
+        if not (data := file.read(min(size, CHUNK_BYTES))):
+            raise OSError(errno.EIO, "It shrank while it was being read")
+        size -= len(data)
+        await channel.send(data)
+
+
+async def _receive(channel: Channel, file: IO[bytes]) -> int:
+    async for data in channel:
+        file.write(data)
+    if not channel.has_ended:
+        raise Closed
+    file.flush()
+    return file.tell()

@@ -1,0 +1,36 @@
+"""Runs one of ToolScore's modules: `python -I -S start.py PLACES MODULE [ARGUMENT ...]`.
+
+PLACES says where our two packages and their libraries are. Nothing else is searched, so nothing in a
+workspace can stand in for them, however ToolScore was installed.
+"""
+
+import json
+import runpy
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from importlib.util import spec_from_file_location
+from types import ModuleType
+
+
+class Packages:
+    def __init__(self, folders: dict[str, str]) -> None:
+        self._folders = folders
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        return spec_from_file_location(name, f"{self._folders[name]}/__init__.py") if name in self._folders else None
+
+
+if __name__ == "__main__":
+    places, module = json.loads(sys.argv.pop(1)), sys.argv.pop(1)
+    sys.meta_path.insert(0, Packages(places["packages"]))
+    sys.path += places["libraries"]
+    if sys.platform == "linux":
+        try:
+            with open("/proc/self/comm", "w") as name:  # noqa: PTH123
+                name.write("toolscore")  # so that an agent's `pkill python` spares its tools
+        except OSError:
+            pass
+    runpy.run_module(module, run_name="__main__", alter_sys=True)

@@ -1,0 +1,94 @@
+"""The first process in a sandbox. It does what the gateway asks over the link, and ends when that does."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+
+from toolscore.kit.paths import Refused
+from toolscore.kit.tasks import Background
+from toolscore.protocol.stdio import StandardStreams
+from toolscore.sandbox.inside.children import Children
+from toolscore.sandbox.inside.files import Files
+from toolscore.sandbox.link import Channel, Link, Message, splice
+
+_PR_SET_DUMPABLE = 4
+
+
+class Supervisor:
+    def __init__(self, root: Path) -> None:
+        self.link = Link(self._accept, is_gateway=False)
+        self.children = Children()
+        self.background = Background()
+        self._listeners: dict[int, asyncio.Server] = {}
+        files = Files(root)
+        self._services: dict[str, Callable[[Channel, Message], Awaitable[Message]]] = {
+            "listen": self._listen,
+            "run": self.children.run,
+            "get": files.get,
+            "put": files.put,
+            "delete": files.delete,
+            "pack": files.pack,
+            "unpack": files.unpack,
+        }
+
+    def _accept(self, channel: Channel, request: Message) -> None:
+        self.background.spawn(self._serve(channel, request))
+
+    async def _serve(self, channel: Channel, request: Message) -> None:
+        try:
+            channel.close({**await self._services[request["do"]](channel, request), "done": True})
+        except Refused as error:
+            channel.close({"error": str(error), "refused": True})
+        except OSError as error:
+            channel.close({"error": error.strerror or str(error), "errno": error.errno})
+        except Exception as error:
+            channel.close({"error": f"{type(error).__name__}: {error}"})
+
+    async def _listen(self, channel: Channel, request: Message) -> Message:
+        """Each of these ports leads to the egress guard: as a proxy, or as the way to one address."""
+        wanted: dict[int, str | None] = dict(request["ports"])
+        for port in self._listeners.keys() - wanted.keys():
+            self._listeners.pop(port).close()
+        for port in wanted.keys() - self._listeners.keys():
+            with contextlib.suppress(OSError):  # the workspace has it for itself
+                self._listeners[port] = await asyncio.start_server(
+                    partial(self._carry, wanted[port], port), "127.0.0.1", port
+                )
+        return {}
+
+    def _carry(self, host: str | None, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.background.spawn(splice(self.link.open(do="egress", host=host, port=port), reader, writer))
+
+
+def _harden(max_processes: int) -> None:
+    import ctypes
+    import resource
+
+    ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)  # keeps others of its user from its memory and pipes
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # from inside, process 1 gets only the signals that it handles
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if max_processes:
+        with contextlib.suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_NPROC, (max_processes, max_processes))
+
+
+async def main(root: str, max_processes: int) -> None:
+    streams, supervisor = StandardStreams(), Supervisor(Path(root).resolve())
+    supervisor.link.write = streams.write
+    if is_first := os.getpid() == 1:
+        _harden(max_processes)
+        supervisor.children.adopt_orphans()
+    async for chunk in streams.chunks():
+        supervisor.link.feed(chunk)
+    supervisor.link.end({})
+    await supervisor.background.wait(0.5 if is_first else 2)
+    os._exit(0)  # waits for no thread
+
+
+if __name__ == "__main__":
+    asyncio.run(main(sys.argv[1], int(sys.argv[2])))

@@ -1,0 +1,77 @@
+"""The folders that a program on the host needs in order to run in a sandbox, and no others."""
+
+import contextlib
+import os
+import re
+import shutil
+import site
+import sys
+from functools import cache
+from pathlib import Path
+
+from toolscore.kit.files import read_text
+from toolscore.kit.paths import open_regular
+from toolscore.kit.sources import builtins_folder, folder_holding
+
+# Not the whole prefix: that may be ~/.local, or a project.
+_PARTS = ("bin", "lib", "lib64", "libexec", "include", "ssl", "pyvenv.cfg")
+_CONDA_PARTS = ("share", "etc", "conda-meta")
+
+
+def our_packages() -> dict[str, Path]:
+    return {"toolscore": Path(__file__).resolve().parents[1], "toolscore_servers": builtins_folder()}
+
+
+@cache
+def our_libraries() -> list[str]:
+    """The site-packages folders that the gateway's own dependencies come from."""
+    holders = map(folder_holding, ("pydantic", "msgspec", "psutil", "ipykernel", "pip"))
+    return list(dict.fromkeys([*holders, *filter(os.path.isdir, site.getsitepackages())]))
+
+
+def our_python() -> list[Path]:
+    prefixes = [part for prefix in {sys.prefix, sys.base_prefix} for part in _parts_of(Path(prefix))]
+    return [*prefixes, *installation_of(Path(sys.executable)), *map(Path, our_libraries()), *our_packages().values()]
+
+
+def installation_of(program: Path, search_path: str = "") -> list[Path]:
+    """Agents may have written the program's links, so only what is plainly an installation counts."""
+    found: list[Path] = []
+    for step in _links_from(program):
+        prefix = step.parents[1] if len(step.parents) > 1 else step.parent
+        if _is_installation(prefix):
+            found += _parts_of(prefix)
+            with contextlib.suppress(OSError, ValueError):
+                settings = read_text(prefix / "pyvenv.cfg").text if (prefix / "pyvenv.cfg").is_file() else ""
+                if (base := re.search(r"(?m)^home *= *(.+)$", settings)) and _is_installation(Path(base[1]).parent):
+                    found += _parts_of(Path(base[1]).parent)
+        elif modules := [each for each in step.parents if each.name == "node_modules"]:
+            found.append(modules[-1])
+    if search_path and (interpreter := _interpreter_of(program, search_path)):
+        found += installation_of(interpreter)
+    return found
+
+
+def _links_from(program: Path) -> list[Path]:
+    steps = [program]
+    while steps[-1].is_symlink() and len(steps) < 40:
+        steps.append(Path(os.path.normpath(steps[-1].parent / steps[-1].readlink())))
+    return [*steps, Path(os.path.realpath(program))]
+
+
+def _is_installation(prefix: Path) -> bool:
+    signs = ("pyvenv.cfg", "lib/python3*/os.py", "lib/node_modules/npm")
+    return prefix.is_absolute() and any(next(prefix.glob(sign), None) for sign in signs)
+
+
+def _parts_of(prefix: Path) -> list[Path]:
+    names = (*_PARTS, *(_CONDA_PARTS if (prefix / "conda-meta").is_dir() else ()))
+    return [prefix / name for name in names if (prefix / name).exists()]
+
+
+def _interpreter_of(script: Path, search_path: str) -> Path | None:
+    with contextlib.suppress(Exception), open_regular(script) as file:
+        if match := re.match(rb"#! *(?:\S*/env +(?:-S +)?)?(\S+)", file.read(512)):
+            found = shutil.which(os.fsdecode(match[1]), path=search_path)
+            return Path(found) if found else None
+    return None

@@ -1,0 +1,90 @@
+"""From a manifest to the plan for its sandboxes, and the rules of their network."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from toolscore.kit.addresses import parse_host_pattern
+from toolscore.kit.paths import is_within
+from toolscore.manifest.entries import Entry
+from toolscore.manifest.exposure import Exposure
+from toolscore.manifest.loading import Manifest
+from toolscore.manifest.placement import existing_path
+from toolscore.sandbox.indexes import Indexes
+from toolscore.sandbox.installations import installation_of
+from toolscore.sandbox.plan import Mount, Plan
+from toolscore.sandbox.rules import Rules
+
+
+def make_rules(manifest: Manifest, indexes: Indexes) -> Rules:
+    allowed = tuple(filter(None, map(parse_host_pattern, manifest.sandbox.allow_hosts)))
+    return Rules(manifest.sandbox.network, allowed, tuple(indexes.hosts))
+
+
+def make_plan(manifest: Manifest, indexes: Indexes, *, with_servers: bool = True) -> Plan:
+    settings, exposure = manifest.sandbox, manifest.exposure
+    plan = Plan(
+        settings.backend,
+        settings.image,
+        settings.python,
+        settings.memory_mb,
+        settings.max_processes,
+        data=tuple(Mount(Path(each.source), each.target or "", each.writable) for each in settings.mounts),
+        files=_read_only(indexes.paths, exposure),
+        programs=_read_only(installation_of(Path(settings.python)) if settings.python else [], exposure),
+        hidden=(exposure.home.resolve(),),
+        inherited={**indexes.environment, **{name: os.environ[name] for name in ("TZ",) if name in os.environ}},
+        environment=settings.env,
+    )
+    for entry in manifest.servers.values():
+        if with_servers and entry.in_workspace and not entry.settings.disabled:
+            plan = with_server(plan, entry, exposure)
+    return plan
+
+
+def with_server(plan: Plan, entry: Entry, exposure: Exposure) -> Plan:
+    """Add a server's program, the files that its entry names, and its `cwd`: all read-only."""
+    settings = entry.settings
+    if not (settings.command or settings.python):
+        return plan
+    named = [path for word in settings.args if (path := existing_path(entry, word)) and path.is_file()]
+    named += [Path(each) for each in (settings.python, settings.cwd) if each and Path(each).is_absolute()]
+    programs = []
+    if program := host_program(entry):
+        programs = installation_of(program, search_path(entry))
+        is_apart = not any(is_within(program, each) for each in programs)
+        (named if is_apart and Path(settings.command or "").is_absolute() else programs).append(program)
+    modules = [[each for each in path.parents if each.name == "node_modules"][-1:] for path in named]
+    files = _read_only([*named, *(each for found in modules for each in found)], exposure)
+    if entry.exposed and not entry.in_workspace:  # it has a sandbox to itself, and keeps the folder that it had
+        files = tuple(each for each in files if not is_within(each.source, entry.exposed))
+        files += (Mount.in_place(folder, writable=True),) if (folder := _own_folder(entry, exposure)) else ()
+    return replace(plan, files=plan.files + files, programs=plan.programs + _read_only(programs, exposure))
+
+
+def search_path(entry: Entry) -> str:
+    """Less the shims of version managers, which need the user's home."""
+    places = entry.settings.env.get("PATH", os.environ.get("PATH", os.defpath)).split(os.pathsep)
+    return os.pathsep.join(each for each in places if Path(each).name != "shims")
+
+
+def host_program(entry: Entry) -> Path | None:
+    name = entry.settings.command or entry.settings.interpreter
+    found = name and shutil.which(name, path=search_path(entry))
+    return Path(found).absolute() if found else None
+
+
+def _own_folder(entry: Entry, exposure: Exposure) -> Path | None:
+    return None if entry.exposed is None or is_within(entry.exposed, exposure.home.resolve()) else entry.exposed
+
+
+def _read_only(paths: Iterable[Path], exposure: Exposure) -> tuple[Mount, ...]:
+    """Less those that a planted link leads away from, and those that would show all of the user's home."""
+    mounts = []
+    for path in dict.fromkeys(paths):
+        mount, folder = Mount.in_place(path), exposure.folder_of(path)
+        if (folder is None or is_within(mount.source, folder)) and not is_within(Path.home().resolve(), mount.source):
+            mounts.append(mount)
+    return tuple(mounts)

@@ -1,0 +1,62 @@
+"""The state of the sandbox, in words for a person."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from toolscore.kit.errors import Failure
+from toolscore.sandbox.plan import NoSandbox
+from toolscore.sandbox.process import Program
+from toolscore.sandbox.provider import Provider
+
+
+@dataclass
+class Trial:
+    text: str
+    works: bool = False
+    is_safe: bool = False
+    warnings: list[str] = field(default_factory=list)
+
+
+async def describe_sandbox(provider: Provider) -> str:
+    try:
+        backend = await provider.backends.choose(provider.plan)
+    except NoSandbox as lack:
+        return f"code and shell will refuse to run. {lack}"
+    settings, project = provider.manifest.sandbox, provider.manifest.project
+    if backend.confines:
+        caps = f"{settings.memory_mb} MB and {settings.max_processes} processes a workspace, held by {backend.limiter}"
+        text = f"{backend.name}; network: {settings.network}; {caps}"
+    else:
+        text = (
+            "none, as chosen. Agents' code runs on this machine with your privileges, and no cap or network rule holds"
+        )
+    return f"{text}. The default workspace is {project}" if project else text
+
+
+async def try_sandbox(provider: Provider) -> Trial:
+    """Start one, and the Python that code would run on."""
+    said = bytearray()
+    try:
+        backend = await provider.backends.choose(provider.plan)
+        lease = await provider.lease(backend, provider.plan, None)
+    except Failure as error:
+        return Trial(str(error))
+    python = provider.plan.python or backend.runtime.python
+    try:
+        process = await lease.sandbox.run(Program([python, "-c", ""], lease.sandbox.root, {}), said.extend, said.extend)
+        status = await asyncio.wait_for(process.wait(), 60)
+    except OSError as error:
+        status, said = 1, bytearray(str(error).encode())
+    finally:
+        await provider.release(lease)
+    if status:
+        reason = said.decode(errors="replace").strip()[-500:]
+        return Trial(
+            f"{python} does not run in it ({reason}). Check sandbox.python, or add what it needs to sandbox.mounts."
+        )
+    warnings = [
+        f"the password in {name} is not given to sandboxes. If packages need it, set {name} in sandbox.env."
+        for name in sorted(provider.indexes.with_passwords)
+        if name not in provider.plan.environment
+    ]
+    return Trial(await describe_sandbox(provider), True, backend.confines, warnings)

@@ -1,0 +1,106 @@
+"""Listing and making workspaces, and moving their files. The sandbox does the opening: a path may be a planted link."""
+
+import asyncio
+import contextlib
+import errno
+from collections.abc import AsyncIterable, AsyncIterator
+from dataclasses import dataclass
+
+from toolscore.kit.errors import Failure
+from toolscore.kit.text import did_you_mean
+from toolscore.sandbox.link import Channel, Closed, Message
+from toolscore.sandbox.workspaces import InUse, Workspaces
+from toolscore.store.home import DEFAULT_AGENT, DEFAULT_WORKSPACE
+
+
+class NotFound(Failure):
+    pass
+
+
+class Unacceptable(Failure):
+    """The path or the archive is at fault."""
+
+
+@dataclass(frozen=True)
+class Download:
+    size: int | None  # None for a folder, whose content is its list as JSON
+    chunks: AsyncIterator[bytes]
+
+
+def list_workspaces(workspaces: Workspaces, agent: str | None = None) -> list[Message]:
+    default = f"{DEFAULT_AGENT}/{DEFAULT_WORKSPACE}"
+    owners = sorted({*workspaces.storage.owners(), *([default] if workspaces.exists(default) else [])})
+    return [describe(workspaces, each) for each in owners if agent in (None, each.rpartition("/")[0])]
+
+
+def describe(workspaces: Workspaces, owner: str) -> Message:
+    agent, _, name = owner.rpartition("/")
+    state = "running" if workspaces.is_live(owner) else "stopped"
+    return {"name": name, "agent": agent, "state": state, "project": bool(workspaces.project_of(owner))}
+
+
+def require(workspaces: Workspaces, owner: str) -> str:
+    if not workspaces.exists(owner):
+        agent, _, name = owner.rpartition("/")
+        hint = did_you_mean(name, [each["name"] for each in list_workspaces(workspaces, agent)])
+        raise NotFound(f'There is no workspace named "{name}".{hint}')
+    return owner
+
+
+async def create(workspaces: Workspaces, owner: str, archive: AsyncIterable[bytes] | None) -> list[str]:
+    """Returns what the archive held that was left out. If it fails, there is no workspace."""
+    if workspaces.exists(owner) or not workspaces.storage.create(owner):
+        raise InUse(f'There already is a workspace named "{owner.rpartition("/")[2]}". Remove it first.')
+    try:
+        outcome = await _send(workspaces, owner, archive, do="unpack") if archive else {}
+    except BaseException:
+        await asyncio.shield(workspaces.remove(owner))
+        raise
+    return [str(each) for each in outcome.get("skipped") or ()]
+
+
+async def upload(workspaces: Workspaces, owner: str, path: str, content: AsyncIterable[bytes]) -> Message:
+    return await _send(workspaces, owner, content, do="put", path=path)
+
+
+async def delete(workspaces: Workspaces, owner: str, path: str) -> None:
+    require(workspaces, owner)
+    await _send(workspaces, owner, None, do="delete", path=path)
+
+
+@contextlib.asynccontextmanager
+async def download(workspaces: Workspaces, owner: str, **request: str) -> AsyncIterator[Download]:
+    async def chunks(channel: Channel) -> AsyncIterator[bytes]:
+        async for data in channel:
+            yield data
+        _check(await asyncio.shield(channel.closed), request)
+
+    require(workspaces, owner)
+    async with workspaces.use(owner) as sandbox:
+        with sandbox.link.open(**request) as channel:
+            if "type" not in (reply := await asyncio.shield(channel.reply)):
+                _check(reply, request)
+            yield Download(size if isinstance(size := reply.get("size"), int) else None, chunks(channel))
+
+
+async def _send(workspaces: Workspaces, owner: str, content: AsyncIterable[bytes] | None, **request: str) -> Message:
+    async with workspaces.use(owner) as sandbox:
+        with sandbox.link.open(**request) as channel:
+            with contextlib.suppress(Closed):  # its outcome says why
+                if content:
+                    async for data in content:
+                        await channel.send(data)
+                channel.end()
+            return _check(await asyncio.shield(channel.closed), request)
+
+
+def _check(outcome: Message, request: dict[str, str]) -> Message:
+    if outcome.get("done"):
+        return outcome
+    reason, number = str(outcome.get("error"))[:1000].rstrip("."), outcome.get("errno")
+    if outcome.get("refused"):
+        raise Unacceptable(f"{reason}.")
+    if number is None or number in (errno.ENOSPC, errno.EDQUOT, errno.EIO):
+        raise Failure(f"The transfer failed: {reason}.")
+    is_missing = number in (errno.ENOENT, errno.ENOTDIR) and request["do"] in ("get", "delete")
+    raise (NotFound if is_missing else Unacceptable)(f"{request.get('path') or 'The workspace'}: {reason}.")

@@ -1,0 +1,199 @@
+"""Which workspaces have a sandbox running: started on first use, stopped when idle or to make room."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+
+from toolscore.kit.errors import Failure
+from toolscore.kit.tasks import Background, mark_seen
+from toolscore.manifest.loading import Manifest
+from toolscore.sandbox.provider import Lease, Provider
+from toolscore.sandbox.sandbox import Sandbox
+from toolscore.store.home import DEFAULT_AGENT, DEFAULT_WORKSPACE
+
+QUEUE_SECONDS = 300.0
+
+
+class Crowded(Failure):
+    pass
+
+
+class InUse(Failure):
+    pass
+
+
+class _Live:
+    def __init__(self, owner: str, project: Path | None, starting: asyncio.Task[Lease]) -> None:
+        self.owner = owner
+        self.project = project
+        self.starting = starting
+        self.stopping: asyncio.Task[None] | None = None
+        self.sandbox: Sandbox | None = None
+        self.holds = 0
+        self.last_used = time.monotonic()
+        self.timer: asyncio.TimerHandle | None = None
+
+
+class Workspaces:
+    """Each is known by its owner, `AGENT/NAME`."""
+
+    def __init__(self, provider: Provider) -> None:
+        self.provider = provider
+        self.storage = provider.storage
+        self._live: dict[str, _Live] = {}
+        self._removing: dict[str, asyncio.Task[None]] = {}
+        self._queue = asyncio.Lock()
+        self._changed = asyncio.Event()
+        self._background = Background()
+        self._is_closed = False
+
+    def configure(self, manifest: Manifest, warm_up: Callable[[Sandbox], None] | None) -> None:
+        self.provider.configure(manifest, warm_up)
+        for live in list(self._live.values()):
+            self._review(live)
+        self._changed.set()
+
+    def project_of(self, owner: str) -> Path | None:
+        return self.provider.manifest.project if owner == f"{DEFAULT_AGENT}/{DEFAULT_WORKSPACE}" else None
+
+    def is_live(self, owner: str) -> bool:
+        return owner in self._live
+
+    def exists(self, owner: str) -> bool:
+        return self.is_live(owner) or bool(self.project_of(owner)) or self.storage.folder(owner).exists()
+
+    @contextlib.asynccontextmanager
+    async def use(
+        self, owner: str, patience: float = QUEUE_SECONDS, *, runs_code: bool = False
+    ) -> AsyncIterator[Sandbox]:
+        live = self._live.get(owner)
+        if live and live.sandbox and live.sandbox.lack and runs_code:
+            await self.provider.backends.choose(self.provider.plan)  # raises, unless there is one by now
+            self._stop(live, "was replaced")
+        if live is None or live.stopping or (live.sandbox and not live.sandbox.is_running):
+            live = await self._admit(owner, patience)
+        live.holds += 1
+        try:
+            if live.sandbox is None:
+                await asyncio.wait([live.starting])
+                if live.starting.cancelled():
+                    raise Failure("The workspace was stopped while it was starting.")
+                live.sandbox = live.starting.result().sandbox
+            if runs_code and live.sandbox.lack:
+                raise type(live.sandbox.lack)(str(live.sandbox.lack))
+            yield live.sandbox
+        finally:
+            live.holds -= 1
+            live.last_used = time.monotonic()
+            if not live.holds:
+                self._review(live)
+                self._changed.set()
+
+    async def remove(self, owner: str) -> None:
+        async def stop_and_delete() -> None:
+            try:
+                if live := self._live.get(owner):
+                    await asyncio.wait([self._stop(live, "was removed with its workspace")])
+                with contextlib.suppress(FileNotFoundError):
+                    if not await asyncio.to_thread(self.storage.remove, owner):
+                        raise InUse("Another gateway on this home is using that workspace. Stop it, and try again.")
+            finally:
+                del self._removing[owner]
+
+        if owner not in self._removing:
+            self._removing[owner] = asyncio.create_task(stop_and_delete())
+            self._removing[owner].add_done_callback(mark_seen)
+        await asyncio.shield(self._removing[owner])
+
+    async def close(self) -> None:
+        self._is_closed = True
+        for live in list(self._live.values()):
+            self._stop(live, "was stopped with the gateway")
+        await self._background.wait()
+        await self.provider.close()
+
+    async def _admit(self, owner: str, patience: float) -> _Live:
+        try:
+            async with asyncio.timeout(patience):
+                while True:
+                    if (live := self._live.get(owner)) and live.sandbox and not live.sandbox.is_running:
+                        self._stop(live, "had ended")
+                    if ending := self._removing.get(owner) or (live and live.stopping):
+                        await asyncio.wait([ending])
+                    elif live:
+                        return live
+                    else:
+                        async with self._queue:
+                            await self._make_room(owner)
+                            if owner not in self._live and owner not in self._removing:
+                                return self._start(owner)
+        except TimeoutError:
+            limit = self.provider.manifest.sandbox.max_workspaces
+            raise Crowded(
+                f"All {limit} workspaces that may run at once stayed busy for {patience:g} s. "
+                "Try again, or raise sandbox.maxWorkspaces."
+            ) from None
+
+    async def _make_room(self, owner: str) -> None:
+        while owner not in self._live and len(self._live) >= self.provider.manifest.sandbox.max_workspaces:
+            idle = [each for each in self._live.values() if not each.holds]
+            if idle and not any(each.stopping for each in self._live.values()):
+                self._stop(min(idle, key=lambda each: each.last_used), "was stopped to make room for another")
+            self._changed.clear()
+            await self._changed.wait()
+
+    def _start(self, owner: str) -> _Live:
+        async def start() -> Lease:
+            try:
+                lease = await self.provider.for_workspace(self.storage.folder(owner), project)
+            except Exception:
+                self._stop(live, "did not start")
+                raise
+            live.sandbox = lease.sandbox
+            lease.sandbox.on_deserted = lambda: None if live.holds else self._stop(live, "was idle")
+            self._review(live)
+            return lease
+
+        if self._is_closed:
+            raise Failure("The gateway is stopping.")
+        project = self.project_of(owner)
+        live = self._live[owner] = _Live(owner, project, asyncio.create_task(start()))
+        live.starting.add_done_callback(mark_seen)
+        return live
+
+    def _review(self, live: _Live) -> None:
+        """Stop it if it is due, or else see that this is asked again when it may be."""
+        if live.holds or live.stopping or live.sandbox is None:
+            return
+        allowed = self.provider.manifest.sandbox.idle_timeout
+        left = live.last_used + allowed - time.monotonic()
+        if live.sandbox.plan is not self.provider.plan and live.sandbox.plan != self.provider.plan:
+            self._stop(live, "was restarted for an edit to the manifest")
+        elif not live.sandbox.is_running or (allowed and left <= 0):
+            self._stop(live, "was idle")
+        elif allowed and (live.timer is None or live.timer.when() > asyncio.get_running_loop().time() + left + 1):
+            if live.timer:
+                live.timer.cancel()
+            live.timer = asyncio.get_running_loop().call_later(left, self._on_timer, live)
+
+    def _on_timer(self, live: _Live) -> None:
+        live.timer = None
+        self._review(live)
+
+    def _stop(self, live: _Live, cause: str) -> asyncio.Task[None]:
+        async def stop() -> None:
+            try:
+                live.starting.cancel()
+                [lease] = await asyncio.gather(live.starting, return_exceptions=True)
+                if isinstance(lease, Lease):
+                    await self.provider.release(lease, cause)
+            finally:
+                del self._live[live.owner]
+                self._changed.set()
+
+        if live.timer:
+            live.timer.cancel()
+        live.stopping = live.stopping or self._background.spawn(stop())
+        return live.stopping

@@ -1,0 +1,79 @@
+"""An `image` server: a container that speaks MCP on its standard streams."""
+
+import asyncio
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from typing import Any
+
+from toolscore.kit.errors import Failure
+from toolscore.kit.tasks import Background
+from toolscore.manifest.entries import Entry
+from toolscore.sandbox import containers
+from toolscore.sandbox.plan import NoSandbox, arrange, masks
+from toolscore.sandbox.planning import make_plan
+from toolscore.sandbox.process import Process, Reaper, Sink
+from toolscore.sandbox.workspaces import Workspaces
+from toolscore.upstream.faults import CannotStart
+from toolscore.upstream.starters import Starter
+
+
+async def as_container(entry: Entry, owner: str, workspaces: Workspaces, reaper: Reaper) -> Starter:
+    image = entry.settings.image or ""
+
+    def pull() -> None:
+        with containers.connect() as engine:
+            containers.pull_if_missing(engine, image)
+
+    async def start(stack: AsyncExitStack, on_stdout: Sink, on_stderr: Sink) -> Process:
+        engine = stack.enter_context(await asyncio.to_thread(containers.connect))
+        container = containers.Container(engine, reaper, on_stdout, on_stderr)
+        host: dict[str, Any] = {"security_opt": ["no-new-privileges"]}
+        settings: dict[str, Any] = {"command": entry.settings.args or None, "environment": entry.settings.env}
+        if entry.settings.sandbox:
+            host = await _confine(container, settings, owner, workspaces, stack)
+        await container.start(image, host, **settings)
+        return container
+
+    try:
+        await asyncio.to_thread(pull)  # here, since it may take longer than a start is given
+    except NoSandbox as lack:
+        raise CannotStart(f'cannot start: "image" servers run in Docker, and {lack}. Install or start it.') from None
+    except Failure as error:
+        raise CannotStart(f"cannot start: {error}") from None
+    return start
+
+
+async def _confine(
+    container: containers.Container, settings: dict[str, Any], owner: str, workspaces: Workspaces, stack: AsyncExitStack
+) -> dict[str, Any]:
+    """It joins the network of a Docker sandbox made for it, and so has the egress guard as its only way out."""
+    provider = workspaces.provider
+    plan = replace(make_plan(provider.manifest, provider.indexes, with_servers=False), backend="docker")
+    backend = await provider.backends.choose(plan)
+    lease = await provider.lease(backend, plan, None)
+    stack.push_async_callback(provider.release, lease)
+    folders = lease.tenancy.folders
+    if owner:
+        async with workspaces.use(owner) as sandbox:
+            folders = replace(folders, files=sandbox.folders.files, is_project=sandbox.folders.is_project)
+            _stop_with(sandbox.process, container, stack)
+    mounts = arrange(folders, [*plan.files, *plan.data])
+    settings.update(
+        environment={**lease.sandbox.environment, **settings["environment"]}, user=getattr(backend, "user", None)
+    )
+    network = f"container:{getattr(lease.sandbox.process, 'id', '')}"
+    return {
+        **containers.restrictions(plan, mounts),
+        "network_mode": network,
+        "tmpfs": dict.fromkeys(masks(plan, mounts), "ro"),
+    }
+
+
+def _stop_with(leader: Process, container: containers.Container, stack: AsyncExitStack) -> None:
+    async def follow() -> None:
+        await leader.wait()
+        container.cause = "ended, because its workspace was stopped"
+        await container.stop()
+
+    stack.push_async_callback((background := Background()).close)
+    background.spawn(follow())

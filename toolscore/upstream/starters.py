@@ -1,0 +1,118 @@
+"""Where a server's process is started: on the host, in a sandbox, or as a container."""
+
+import asyncio
+import hashlib
+import json
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import TypeAlias
+
+from toolscore.kit import environment
+from toolscore.manifest.entries import Entry
+from toolscore.manifest.placement import existing_path
+from toolscore.protocol import stamps
+from toolscore.sandbox.planning import host_program, make_plan, search_path, with_server
+from toolscore.sandbox.process import Child, Process, Program, Reaper, Sink
+from toolscore.sandbox.provider import Provider
+from toolscore.sandbox.sandbox import Sandbox
+from toolscore.sandbox.unconfined import host_runtime
+from toolscore.sandbox.workspaces import Workspaces
+from toolscore.upstream.faults import CannotStart
+from toolscore.upstream.programs import find_program
+
+# Starts a process whose stdout and stderr go to the two sinks. The stack is closed after it has been stopped.
+Starter: TypeAlias = Callable[[AsyncExitStack, Sink, Sink], Awaitable[Process]]
+
+_SYSTEM_PATH = ["/usr/local/bin", "/usr/bin", "/bin"]
+
+
+def on_host(program: Program, reaper: Reaper) -> Starter:
+    async def start(stack: AsyncExitStack, on_stdout: Sink, on_stderr: Sink) -> Process:
+        child = Child(reaper, on_stdout, on_stderr)
+        try:
+            await child.start(program.command, program.cwd, program.environment)
+        except (OSError, ValueError) as error:
+            raise _not_run(program, error, "If it is a script, check its first line (#!).") from None
+        except asyncio.CancelledError:
+            await child.stop()
+            raise
+        return child
+
+    return start
+
+
+def for_listing(entry: Entry, reaper: Reaper) -> Starter:
+    """A built-in says what it offers on the host, where no agent can have touched it. It gets no call there."""
+    command = host_runtime().command(f"toolscore_servers.{entry.settings.builtin}")
+    return on_host(Program(command, os.sep, environment.for_command({})), reaper)
+
+
+def in_sandbox(entry: Entry, owner: str, workspaces: Workspaces) -> Starter:
+    """In the sandbox of the workspace `owner`, or with none, in one of its own."""
+
+    async def start(stack: AsyncExitStack, on_stdout: Sink, on_stderr: Sink) -> Process:
+        async with AsyncExitStack() as starting:
+            if owner:
+                sandbox = await starting.enter_async_context(workspaces.use(owner, runs_code=runs_code(entry)))
+            else:
+                sandbox = await _own_sandbox(entry, workspaces.provider, stack)
+            program = program_in(sandbox, entry)
+            try:
+                return await sandbox.run(program, on_stdout, on_stderr)
+            except OSError as error:
+                place = "sandbox.image" if sandbox.backend.name == "docker" else "the system or in sandbox.mounts"
+                raise _not_run(
+                    program, error, f"It runs in the sandbox, so what it needs must be in {place}."
+                ) from None
+
+    return start
+
+
+def runs_code(entry: Entry) -> bool:
+    return entry.settings.builtin != "files"
+
+
+def program_in(sandbox: Sandbox, entry: Entry) -> Program:
+    settings, variables = entry.settings, {**sandbox.environment, **entry.settings.env}
+    if entry.is_ours:
+        variables |= {stamps.OPTIONS_VARIABLE: json.dumps(settings.options), "PYTHONIOENCODING": "utf-8"}
+    if settings.builtin:
+        command = sandbox.backend.runtime.command(f"toolscore_servers.{settings.builtin}")
+        return Program(command, sandbox.root, {**variables, **sandbox.surroundings.encode()})
+    program = settings.command or settings.interpreter or ""
+    if program and sandbox.backend.name != "docker":
+        program = str(host_program(entry) or find_program(program, {"PATH": search_path(entry)}))
+        own = [each.target for each in sandbox.plan.programs if each.target.endswith("/bin")]
+        inside = os.pathsep.join([str(Path(program).parent), *own, *_SYSTEM_PATH])
+        variables["PATH"] = inside if sandbox.backend.confines else search_path(entry)
+    # One that was moved here keeps its folder, and its arguments mean what they did.
+    keeps_folder = bool(
+        settings.cwd or (entry.exposed and not entry.in_workspace and entry.cwd.is_relative_to(entry.exposed))
+    )
+    if settings.python:
+        from toolscore.upstream.python_environments import sandbox_request
+
+        command = sandbox.backend.runtime.command(
+            "toolscore.sandbox.inside.python_host", sandbox_request(entry, program)
+        )
+    else:
+        files = {word: path for word in settings.args if (path := existing_path(entry, word)) and path.is_file()}
+        command = [program, *(str(files.get(word, word)) for word in settings.args)]
+    return Program(command, entry.cwd if keeps_folder else sandbox.root, variables)
+
+
+async def _own_sandbox(entry: Entry, provider: Provider, stack: AsyncExitStack) -> Sandbox:
+    manifest = provider.manifest
+    plan = with_server(make_plan(manifest, provider.indexes, with_servers=False), entry, manifest.exposure)
+    place = hashlib.sha256(os.fsencode(entry.folder)).hexdigest()[:8]
+    folder = None if entry.in_workspace else provider.storage.server_folder(place, entry.name)
+    lease = await provider.lease(await provider.backends.choose(plan), plan, folder)
+    stack.push_async_callback(provider.release, lease)
+    return lease.sandbox
+
+
+def _not_run(program: Program, error: Exception, advice: str) -> CannotStart:
+    reason = getattr(error, "strerror", None) or error
+    return CannotStart(f"cannot start: {program.command[0]} could not be run in {program.cwd} ({reason}). {advice}")

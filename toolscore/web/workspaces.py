@@ -1,0 +1,113 @@
+"""The routes for one agent's workspaces and their files."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack
+from pathlib import PurePosixPath
+from typing import Annotated, Literal
+from urllib.parse import quote
+
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi.responses import JSONResponse, StreamingResponse
+from starlette.requests import ClientDisconnect
+
+from toolscore.gateway.call import Identity
+from toolscore.kit.text import printable
+from toolscore.protocol.messages import JsonObject
+from toolscore.sandbox import transfers
+from toolscore.sandbox.workspaces import Crowded, InUse, Workspaces
+from toolscore.store.agents import UnknownAgent
+
+_STATUSES = {UnknownAgent: 404, transfers.NotFound: 404, transfers.Unacceptable: 400, InUse: 409, Crowded: 429}
+# What an agent wrote must never run as a page of the gateway's.
+_INERT = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandbox; default-src 'none'"}
+
+
+async def answer_failure(request: Request, error: Exception) -> Response:
+    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 503)
+    return JSONResponse({"detail": printable(str(error))}, status)
+
+
+def workspace_routes(workspaces: Workspaces, whose: Callable[..., Awaitable[str]]) -> APIRouter:
+    async def owner_of(name: str, agent: Annotated[str, Depends(whose)]) -> str:
+        try:
+            return Identity(agent, name).checked().owner
+        except ValueError as error:
+            raise HTTPException(400, str(error)) from None
+
+    routes = APIRouter(prefix="/workspaces")
+    an_owner, a_stack = Depends(owner_of), Depends(_until_answered)
+
+    @routes.get("")
+    async def list_workspaces(agent: Annotated[str, Depends(whose)]) -> list[JsonObject]:
+        return transfers.list_workspaces(workspaces, agent)
+
+    @routes.get("/{name}")
+    async def describe_workspace(owner: Annotated[str, an_owner]) -> JsonObject:
+        return transfers.describe(workspaces, transfers.require(workspaces, owner))
+
+    @routes.put("/{name}", status_code=201)
+    @routes.post("/{name}", status_code=201, include_in_schema=False)
+    async def create_workspace(owner: Annotated[str, an_owner], request: Request) -> JsonObject:
+        """The body, if there is one, is a zip or tar archive of its files."""
+        has_body = request.headers.get("content-length", "0") != "0" or "transfer-encoding" in request.headers
+        skipped = await transfers.create(workspaces, owner, _body(request) if has_body else None)
+        return {**transfers.describe(workspaces, owner), "skipped": skipped}
+
+    @routes.delete("/{name}", status_code=204)
+    async def remove_workspace(owner: Annotated[str, an_owner]) -> None:
+        await workspaces.remove(transfers.require(workspaces, owner))
+
+    @routes.get("/{name}/export")
+    async def export_workspace(
+        name: str,
+        owner: Annotated[str, an_owner],
+        stack: Annotated[AsyncExitStack, a_stack],
+        format: Literal["tar.gz", "zip"] = "tar.gz",
+    ) -> Response:
+        return await _send(workspaces, stack, owner, f"{name}.{format}", do="pack", format=format)
+
+    @routes.get("/{name}/files", include_in_schema=False)
+    @routes.get("/{name}/files/{path:path}")
+    async def get_file(
+        owner: Annotated[str, an_owner], stack: Annotated[AsyncExitStack, a_stack], request: Request
+    ) -> Response:
+        """A file's bytes, or a folder's entries."""
+        path = request.path_params.get("path", "")
+        return await _send(workspaces, stack, owner, PurePosixPath(path).name, do="get", path=path)
+
+    @routes.put("/{name}/files/{path:path}")
+    async def put_file(owner: Annotated[str, an_owner], path: str, request: Request) -> Response:
+        outcome = await transfers.upload(workspaces, owner, path, _body(request))
+        return JSONResponse({"path": path, "size": outcome.get("size")}, 201 if outcome.get("created") else 200)
+
+    @routes.delete("/{name}/files/{path:path}", status_code=204)
+    async def delete_file(owner: Annotated[str, an_owner], path: str) -> None:
+        await transfers.delete(workspaces, owner, path)
+
+    return routes
+
+
+async def _until_answered() -> AsyncIterator[AsyncExitStack]:
+    async with AsyncExitStack() as stack:
+        yield stack
+
+
+async def _send(workspaces: Workspaces, stack: AsyncExitStack, owner: str, filename: str, **request: str) -> Response:
+    download = await stack.enter_async_context(transfers.download(workspaces, owner, **request))
+    if download.size is None:
+        return StreamingResponse(download.chunks, headers=_INERT, media_type="application/json")
+    headers = {
+        "Content-Length": str(download.size),
+        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(filename)}",
+    }
+    return StreamingResponse(download.chunks, headers={**headers, **_INERT}, media_type="application/octet-stream")
+
+
+async def _body(request: Request) -> AsyncIterator[bytes]:
+    if request.headers.get("content-type", "").startswith("multipart/form-data"):
+        raise transfers.Unacceptable("The body is the file itself, not a form. With curl: -T FILE.")
+    try:
+        async for data in request.stream():
+            yield data
+    except ClientDisconnect:
+        raise transfers.Unacceptable("The upload was cut short, and nothing was kept.") from None
