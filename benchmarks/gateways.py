@@ -87,12 +87,12 @@ class Running:
 
 
 @contextlib.contextmanager
-def started(name: str) -> Iterator[Running]:
+def started(name: str, command_for=None) -> Iterator[Running]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as log:
         variables = {"TOOLSCORE_HOME": scratch, "TOOLSCORE_KEY": KEY, "FASTMCP_CHECK_FOR_UPDATES": "off"}
-        command = [str(word) for word in COMMANDS[name](port, Path(scratch))]
+        command = [str(word) for word in (command_for or COMMANDS[name])(port, Path(scratch))]
         process = psutil.Popen(
             command, env={**os.environ, **variables}, stdin=subprocess.DEVNULL, stdout=log, stderr=log
         )

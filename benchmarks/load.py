@@ -51,12 +51,12 @@ class Connection(asyncio.Protocol):
 
 
 class Client:
-    def __init__(self, era: str, port: int, key: str | None) -> None:
+    def __init__(self, era: str, port: int, key: str | None, route: str = "/mcp") -> None:
         self._is_stateless = era == "stateless"
         self._port = port
         self._connection: Connection | None = None
         self._head = (
-            f"POST /mcp HTTP/1.1\r\nhost: 127.0.0.1:{port}\r\ncontent-type: application/json\r\n"
+            f"POST {route} HTTP/1.1\r\nhost: 127.0.0.1:{port}\r\ncontent-type: application/json\r\n"
             "accept: application/json, text/event-stream\r\n" + (f"authorization: Bearer {key}\r\n" if key else "")
         )
 
@@ -76,9 +76,12 @@ class Client:
 
     async def reconnect(self) -> None:
         """For each turn, since gateways close connections that wait, each after its own time."""
+        self.close()
+        _, self._connection = await asyncio.get_running_loop().create_connection(Connection, "127.0.0.1", self._port)
+
+    def close(self) -> None:
         if self._connection:
             self._connection.transport.close()
-        _, self._connection = await asyncio.get_running_loop().create_connection(Connection, "127.0.0.1", self._port)
 
     async def request(self, method: str, params: dict) -> dict:
         head, request_id = self._head, next(_ids)

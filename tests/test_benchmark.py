@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from benchmarks.load import Client, WrongAnswer, apply_load
-from tests.support.externals import ROOT
+from tests.support.externals import ROOT, bubblewrap
 from tests.support.site import KEY, puppet
 
 
@@ -29,3 +29,15 @@ async def test_it_refuses_a_wrong_answer(site):
     await client.open()
     with pytest.raises(WrongAnswer, match=r"\+ 7 gave"):
         await apply_load([client], 60)
+
+
+@pytest.mark.slow
+def test_the_sandbox_benchmark_reports_its_figures_and_finds_nothing_left():
+    bubblewrap()
+    options = ["--turns", "1", "--workspaces", "2", "--rounds", "5"]
+    done = subprocess.run(
+        [sys.executable, "-m", "benchmarks.sandbox", *options], cwd=ROOT, capture_output=True, check=True
+    )
+    figures = json.loads(done.stdout)
+    assert min(figures["warm"]["ratio"], figures["first"]["ratio"], figures["live"]["pss_mb"]) > 0
+    assert [figures["churn"][name] for name in ("processes", "files", "cgroups")] == [0, 0, 0]

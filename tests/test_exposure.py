@@ -59,6 +59,8 @@ def test_a_folder_that_holds_a_home_or_toolscores_own_code_is_refused(site):
         assert reason in site.run("launch", "--workspace-dir", folder, status=2).stderr
     inside = {"TOOLSCORE_HOME": site.folder / "state"}
     assert "ToolScore's home" in site.run("launch", "--workspace-dir", ".", env=inside, status=2).stderr
+    imported = {"PYTHONPATH": site.folder / "src"}
+    assert "Python environment" in site.run("launch", "--workspace-dir", ".", env=imported, status=2).stderr
     site.manifest({}, sandbox={"mounts": ["~:/given:rw", "../home"]})
     mistakes = site.run("launch", status=2).stderr
     assert "mounts[0]: Cannot be writable: it holds your home folder" in mistakes
@@ -131,6 +133,15 @@ def test_a_manifest_that_an_agent_makes_is_not_taken_up(site):
     [stored] = site.home.glob("workspaces/default/own/files/mcp_servers.json")
     site.run("tools", "-c", stored, status=2)
     assert "toolscore accept" in site.run("import", ".cursor/mcp.json", "-c", "../elsewhere.json", status=2).stderr
+    assert not (site.user_home / "escaped").exists()
+
+
+def test_our_commands_write_through_no_planted_link(site):
+    _, agent = open_project(site, command=[sys.executable, "-m", "toolscore"])
+    agent.sh(f"ln -s {site.user_home}/escaped mcp_tools.json; ln -s {site.user_home}/escaped other.json")
+    site.run("sync", status=1)
+    site.run("add", "x", "http://127.0.0.1:1", "-c", "other.json", status=2)
+    site.run("init", "-c", "other.json")
     assert not (site.user_home / "escaped").exists()
 
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support.sandboxes import BUILTINS
 from tests.support.site import puppet
 
 MISTAKES = [
@@ -38,7 +39,7 @@ MISTAKES = [
     ('{"mcpServers": {"a": {"command": "x",\n"cwd": "nowhere"}}}', 2, "There is no folder"),
     ('{"mcpServers": {"a": {"command": "x",\n"envFile": ".env"}}}', 2, "cannot be read"),
     ('{"mcpServers": {"a_b": {"command": "x"},\n"a b": {"command": "x"}}}', 2, "both name their tools a-b_*"),
-    ('{"mcpServers": {"a": {"command": "x",\n"sandbox": true}}}', 2, "does not support"),
+    ('{"mcpServers": {"a": {"command": "x",\n"maxResultChars": 9}}}', 2, "does not support"),
 ]
 
 
@@ -105,7 +106,7 @@ def test_the_manifest_is_the_one_named_else_this_folders_else_the_homes(site):
     def names(*arguments):
         return [(each["name"], each["state"]) for each in site.json("status", *arguments)]
 
-    assert names() == []
+    assert names() == [(name, "idle") for name in BUILTINS]
     (site.home / "mcp_servers.json").write_text(json.dumps({"mcpServers": {"home": puppet()}}))
     assert names() == [("home", "idle")]
     site.manifest({"here": puppet(), "both": puppet()})

@@ -1,19 +1,27 @@
 """Framing, names and manifests, for any input. Seeded in conftest.py."""
 
+import asyncio
+import contextlib
+import io
 import itertools
 import json
 import re
+import struct
+from unittest import mock
 
 from hypothesis import given
 from hypothesis import strategies as st
+from toolscore_servers.files import reading
+from toolscore_servers.files.editing import apply_edit
 
 from toolscore.manifest import jsonc
 from toolscore.manifest.editing import JsonFile
 from toolscore.manifest.loading import load
-from toolscore.manifest.settings import ServerSettings, server_prefix
+from toolscore.manifest.settings import SandboxSettings, ServerSettings, server_prefix
 from toolscore.manifest.sources import Sources
 from toolscore.protocol import framing, headers, messages
 from toolscore.registry.names import exposed_names
+from toolscore.sandbox.link import WINDOW_BYTES, Broken, Link
 
 scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()
 values = st.recursive(
@@ -132,6 +140,53 @@ entries = st.dictionaries(keys, values | st.text("${}:-/.a\0"), max_size=4)
     st.sampled_from(["command", "url", "python"]),
     entries,
 )
-def test_any_entry_is_run_skipped_or_refused_and_never_a_crash(section, kind, entry):
-    manifest = load(Sources(inline={section: {"a": {kind: "http://a", **entry}}}), lambda _: None)
+def test_any_entry_is_run_skipped_or_refused_and_never_a_crash(tmp_path_factory, section, kind, entry):
+    sources = Sources(inline={section: {"a": {kind: "http://a", **entry}}})
+    manifest = load(sources, tmp_path_factory.getbasetemp(), lambda _: None)
     assert bool(manifest.servers) != bool(manifest.problems) or manifest.notes
+
+
+texts = st.text("${}:-/.a*~\0", max_size=8)
+
+
+@given(
+    st.dictionaries(st.sampled_from(SandboxSettings.keys()), values | texts | st.lists(texts, max_size=2), max_size=2)
+)
+def test_any_sandbox_section_is_taken_whole_or_not_at_all(tmp_path_factory, section):
+    sources = Sources(inline={"mcpServers": {}, "sandbox": section})
+    manifest = load(sources, tmp_path_factory.getbasetemp(), lambda _: None)
+    assert len(manifest.sandbox.model_fields_set) == (0 if manifest.problems else len(section))
+
+
+lines = st.lists(st.tuples(st.text("abé日 ", max_size=5), st.sampled_from(["\n", "\r\n"])), min_size=1, max_size=8)
+
+
+@given(lines, lines, st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]), st.text("ab$\\1é", max_size=5))
+def test_an_edit_to_a_file_changes_only_what_it_names(before, after, encoding, new):
+    head, tail = ("".join(map("".join, each)) for each in (before, after))
+    edited, _ = apply_edit(f"{head}<old>{tail}".encode(encoding), "<old>", new, everywhere=False, encoding="")
+    assert edited == f"{head}{new}{tail}".encode(encoding)
+
+
+@given(lines, st.sampled_from(["utf-8", "utf-16"]), st.integers(0, 8), st.integers(0, 3), st.integers(1, 7))
+def test_lines_are_read_alike_wherever_the_chunks_fall(content, encoding, skip, column, chunk):
+    with mock.patch.object(reading, "_CHUNK", chunk):
+        text = reading.Text.of(io.BytesIO("".join(map("".join, content)).encode(encoding)))
+        assert [(each.text, each.length) for each in text.lines(skip, column, 3)] == [
+            (line[column : column + 3], len(line)) for line, _ in content[skip:]
+        ]
+        assert text.count_lines() == len(content)
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 7), st.sampled_from([b"{}", b"[", b"", b"x" * 300_000]))))
+def test_whatever_a_sandbox_sends_is_bounded_or_breaks_the_link(frames):
+    async def feed():
+        link = Link(lambda *_: None, is_gateway=True)
+        ours = link.open(do="run")
+        with contextlib.suppress(Broken):
+            for number, kind, payload in frames:
+                link.feed(struct.pack("!IBI", number, kind, len(payload)) + payload)
+        link.end({})
+        assert len(await ours.read()) <= WINDOW_BYTES + 300_000
+
+    asyncio.run(feed())

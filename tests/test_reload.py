@@ -71,7 +71,7 @@ def test_a_gateway_launched_without_a_manifest_takes_up_the_first_one_made(site)
     client = gateway.connect()
     site.run("add", "p", "--", puppet()["command"], *puppet()["args"])
     client.expect(CHANGED)
-    assert site.json("status")[0]["pids"] == [client.value("p_whoami")["pid"]]
+    assert site.json("status")[-1]["pids"] == [client.value("p_whoami")["pid"]]
 
 
 def test_an_env_file_and_a_linked_manifest_are_watched_too(site):

@@ -1,3 +1,8 @@
+import sys
+
+if not sys.flags.safe_path:
+    del sys.path[0]  # the current folder, which agents may be about to get
+
 from toolscore.cli.main import main
 
 main()

@@ -11,10 +11,8 @@ import typer
 
 from toolscore.cli.output import warn
 from toolscore.kit.errors import UsageError
-from toolscore.kit.files import read_text
 from toolscore.kit.text import printable
 from toolscore.manifest.editing import JsonFile
-from toolscore.manifest.errors import NotAccepted
 from toolscore.manifest.exposure import Exposure
 from toolscore.manifest.sources import MANIFEST_NAME, PACKAGED, Sources, absolute, find_manifest
 from toolscore.store.home import Home
@@ -50,7 +48,8 @@ def checked_project(given: Path, home: Home) -> Path:
         raise UsageError(f"--workspace-dir: there is no folder {written}. Make it first.")
     if objection := objection_to_writing(folder, home.path):
         raise UsageError(
-            f"--workspace-dir: agents must not write to {folder}, because {objection}. Choose another folder."
+            f"--workspace-dir: agents must not write to {folder}, because {objection}. "
+            "Choose another folder, or install ToolScore apart from this one."
         )
     if (outer := Exposure(home.path).folder_of(written)) and not folder.is_relative_to(outer):
         raise UsageError(
@@ -76,14 +75,7 @@ def editing(path: Path, if_missing: str = "{}\n", *, is_manifest: bool = True) -
     from filelock import FileLock
 
     with FileLock((home := Home.locate()).folder("locks") / "editing"):
-        exposure = Exposure(home.path)
-        try:
-            file = JsonFile(path, if_missing, exposure.read_text if is_manifest else read_text)
-        except NotAccepted as error:
-            raise UsageError(f"{path}: {error}") from None
-        yield file
-        if is_manifest and file.written is not None:
-            exposure.accept(path, file.written)
+        yield JsonFile(path, if_missing, Exposure(home.path) if is_manifest else None)
 
 
 def open_store() -> "Store":

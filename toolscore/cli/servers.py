@@ -11,7 +11,6 @@ import typer
 from toolscore.cli.options import Manifests, editing, manifest_to_edit, pairs, starting_text
 from toolscore.cli.output import say
 from toolscore.kit.errors import Failure, UsageError
-from toolscore.kit.files import write_atomically
 from toolscore.kit.text import did_you_mean
 from toolscore.manifest.exposure import Exposure
 from toolscore.manifest.sources import MANIFEST_NAME, absolute
@@ -25,8 +24,7 @@ def init(manifests: Manifests = None) -> None:
     path = absolute(manifests[-1] if manifests else MANIFEST_NAME)
     if path.exists():
         raise Failure(f"{path} already exists, and was left as it is. `toolscore add` puts a server in it.")
-    write_atomically(path, text := starting_text().encode())
-    Exposure(Home.locate().path).accept(path, text)
+    Exposure(Home.locate().path).write(path, starting_text().encode())
     say(f"Wrote {path}. Next: `toolscore add FILE.py` or `toolscore add NAME -- COMMAND`, then `toolscore launch`.")
 
 

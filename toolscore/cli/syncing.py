@@ -8,7 +8,6 @@ from toolscore.cli.options import Manifests, run, sources_of
 from toolscore.cli.output import hush_servers, say, warn
 from toolscore.cli.tools import troubles
 from toolscore.kit.errors import Failure, UsageError
-from toolscore.kit.files import write_atomically
 from toolscore.kit.text import count
 from toolscore.manifest.errors import ManifestError
 from toolscore.store.home import Home
@@ -35,7 +34,7 @@ def sync(
     try:
         locked, is_usable = manifest.read_lock(path), path.exists()
     except ManifestError as error:
-        if check or path in manifest.exposure.waiting:  # which may be a link to a file of the user's
+        if check or path in manifest.exposure.waiting:
             raise Failure(str(error)) from None
         locked, is_usable = {}, False
     # A server that is down or disabled today keeps what was known of it.
@@ -49,8 +48,7 @@ def sync(
     if changes or not is_usable:
         if check:
             raise Failure(f"{path} is {'out of date' if path.exists() else 'missing'}. Run `toolscore sync`.")
-        write_atomically(path, data := render_lock(offers).encode())
-        manifest.exposure.accept(path, data)
+        manifest.exposure.write(path, render_lock(offers).encode())
         say(f"Wrote {path}: {size}.")
     elif not found.unreachable:
         say(f"{path} is up to date: {size}.")

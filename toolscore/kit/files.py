@@ -2,7 +2,6 @@
 
 import codecs
 import os
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,9 +46,9 @@ def decode_text(data: bytes) -> SavedText:
     return SavedText(data.decode("latin-1"), "latin-1")
 
 
-def write_atomically(path: Path, data: bytes, *, private: bool = False) -> None:
-    """A reader, or a crash, finds the old content or the new. Links and permissions are kept."""
-    path = path.resolve()
+def write_atomically(path: Path, data: bytes, *, private: bool = False, follow: bool = True) -> None:
+    """A reader, or a crash, finds the old content or the new. Permissions are kept, and with `follow`, links."""
+    path = path.resolve() if follow else path
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name[:50]}.{os.urandom(4).hex()}.tmp")
     replacing = path.exists()
@@ -59,8 +58,8 @@ def write_atomically(path: Path, data: bytes, *, private: bool = False) -> None:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        if replacing and not private:
-            shutil.copymode(path, draft)
+            if replacing and not private:
+                os.chmod(file.fileno() if os.chmod in os.supports_fd else draft, path.stat().st_mode & 0o7777)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -2,29 +2,31 @@
 
 import json
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from toolscore.kit.errors import UsageError
 from toolscore.kit.files import SavedText, read_text, write_atomically
 from toolscore.manifest import jsonc
-from toolscore.manifest.errors import KeyPath, ManifestError, Problem
+from toolscore.manifest.errors import KeyPath, ManifestError, NotAccepted, Problem
+from toolscore.manifest.exposure import Exposure
 
 _REST_OF_LINE = re.compile(r"[ \t]*(?:(?://|#)[^\r\n]*)?(?=[\r\n])")
 _WIDEST_LINE = 100
 
 
 class JsonFile:
-    def __init__(
-        self, path: Path, if_missing: str = "{}\n", read_text: Callable[[Path], SavedText] = read_text
-    ) -> None:
+    def __init__(self, path: Path, if_missing: str = "{}\n", exposure: Exposure | None = None) -> None:
         if path.suffix.lower() in (".toml", ".yaml", ".yml", ".py"):
             raise UsageError(f"Only JSON files can be edited, and {path} is not one. Edit it by hand.")
         self.path = path
-        self.written: bytes | None = None
+        self._write = exposure.write if exposure else write_atomically
         try:
-            self._saved = read_text(path) if path.exists() else SavedText(if_missing)
+            self._saved = (exposure.read_text if exposure else read_text)(path)
+        except FileNotFoundError:
+            self._saved = SavedText(if_missing)
+        except NotAccepted as error:
+            raise UsageError(f"{path}: {error}") from None
         except UnicodeDecodeError as error:
             raise UsageError(f"{path} is not valid {error.encoding} text. Save it as UTF-8.") from None
         self.text = self._saved.text
@@ -75,8 +77,7 @@ class JsonFile:
             if self.text == self._saved.text:
                 return None
             kept = back_up(self.path) if backup else None
-        write_atomically(self.path, data := self._saved.encode(self.text), private=private)
-        self.written = data
+        self._write(self.path, self._saved.encode(self.text), private=private)
         return kept
 
     def _root(self) -> jsonc.Node:

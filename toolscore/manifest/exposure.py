@@ -94,6 +94,11 @@ class Exposure:
                 record.folders += [str(each) for each in self._new if each not in earlier]
             self._new = []
 
+    def write(self, path: Path, data: bytes, *, private: bool = False) -> None:
+        """What the user's own command writes needs no accepting. It never goes through a link that an agent planted."""
+        write_atomically(path, data, private=private, follow=not _folder_of(path.parent, self._earlier))
+        self.accept(path, data)
+
     def accept(self, path: Path, data: bytes | None, *, keep_copy: bool = True) -> None:
         if _folder_of(path, self._earlier):
             with self._changing():
@@ -153,7 +158,7 @@ def _read_planted(path: Path) -> bytes | None:
         with open_regular(path) as file:
             return file.read(LARGEST_BYTES)
     except FileNotFoundError:
-        return None
+        return b"(a link to nothing)" if path.is_symlink() else None
     except Refused:
         raise OSError(22, "it is not a regular file", str(path)) from None
 

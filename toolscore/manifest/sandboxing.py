@@ -52,12 +52,13 @@ def objection_to_writing(folder: Path, home: Path) -> str | None:
         return "it holds your home folder"
     if is_within(home.resolve(), folder) or is_within(folder, home.resolve()):
         return f"it overlaps ToolScore's home ({home})"
-    code = [Path(__file__).parents[1], builtins_folder(), Path(sys.executable).parent, *site.getsitepackages()]
-    code += [Path(os.__file__).parent, *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
-    code += [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
-    for part in (Path(each).resolve() for each in code):  # type: ignore[arg-type]
-        if is_within(part, folder) or is_within(folder, part):
-            return f"it overlaps the Python environment that ToolScore runs from ({part})"
+    installed: list[str | Path] = [Path(__file__).parents[1], builtins_folder(), Path(sys.executable).parent]
+    installed += [Path(os.__file__).parent, *site.getsitepackages()]
+    installed += [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+    # Also what PYTHONPATH or an editable install adds: any optional import would find a module planted there.
+    for part in (*installed, *sys.path):
+        if is_within(real := Path(part).resolve(), folder) or (part in installed and is_within(folder, real)):
+            return f"it overlaps the Python environment that ToolScore runs from ({real})"
     return None
 
 

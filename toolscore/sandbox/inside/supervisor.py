@@ -17,6 +17,7 @@ from toolscore.sandbox.inside.files import Files
 from toolscore.sandbox.link import Channel, Link, Message, splice
 
 _PR_SET_DUMPABLE = 4
+_KEYCTL, _JOIN_SESSION_KEYRING = {"x86_64": 250, "aarch64": 219}, 1
 
 
 class Supervisor:
@@ -69,7 +70,10 @@ def _harden(max_processes: int) -> None:
     import ctypes
     import resource
 
-    ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)  # keeps others of its user from its memory and pipes
+    libc = ctypes.CDLL(None)
+    if keyctl := _KEYCTL.get(os.uname().machine):
+        libc.syscall(keyctl, _JOIN_SESSION_KEYRING, None)  # no namespace hides the one that the user logged in with
+    libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)  # keeps others of its user from its memory and pipes
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # from inside, process 1 gets only the signals that it handles
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if max_processes:
