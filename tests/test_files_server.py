@@ -83,6 +83,13 @@ def test_an_edit_is_literal_and_refuses_what_is_ambiguous_or_only_near(agent):
     assert agent.get("e.py") == original.replace(b"x = 1", rb"$& \1 \g<0> \n")
 
 
+def test_differences_that_do_not_show_are_bridged_or_named(agent):
+    agent.put("unseen", "cafe\u0301 one\nprice\u00a0two\0\n".encode())
+    agent.text("files_edit", path="unseen", old="café one", new="tea")
+    assert "do not show: U+0000, U+00A0" in agent.failure("files_edit", path="unseen", old="price two", new="")
+    assert agent.get("unseen") == "tea\nprice\u00a0two\0\n".encode()
+
+
 def test_parallel_edits_are_all_kept(agent):
     agent.put("many", "".join(f"<{n}>\n" for n in range(30)).encode())
     for request in [agent.mcp.start_call("files_edit", path="many", old=f"<{n}>", new=f"[{n}]") for n in range(30)]:

@@ -4,6 +4,7 @@ import codecs
 import difflib
 import os
 import re
+import unicodedata
 
 from toolscore import ToolError
 from toolscore.kit.encodings import SAMPLE_BYTES, Encoding, detect
@@ -22,7 +23,9 @@ def apply_edit(data: bytes, old: str, new: str, *, everywhere: bool, encoding: s
         raise ToolError("`old` is empty. To replace or add to the whole file, use write.")
     found = _encoding_of(data, encoding)
     text, found = _decode_losslessly(data, found)
-    pattern = re.compile(r"(?:\r\n|(?<!\r)\n|\r(?!\n))".join(map(re.escape, _BREAK.split(old))))
+    pattern = _pattern(old)
+    if not pattern.search(text):  # as a Mac may save accents: the same text, which nobody could type differently
+        pattern = _pattern(unicodedata.normalize("NFD", old))
     matches = list(pattern.finditer(text))
     if not matches:
         raise ToolError(f"`old` was not found, so nothing was changed. {_nearest(text, old)}")
@@ -48,6 +51,10 @@ def apply_edit(data: bytes, old: str, new: str, *, everywhere: bool, encoding: s
         raise ToolError("`old` and `new` are the same, so nothing was changed.")
     places = f" in {len(matches):,} places" if len(matches) > 1 else ""
     return result, f"{places}.\n{_diff(text, changed)}"
+
+
+def _pattern(old: str) -> re.Pattern[str]:
+    return re.compile(r"(?:\r\n|(?<!\r)\n|\r(?!\n))".join(map(re.escape, _BREAK.split(old))))
 
 
 def _encoding_of(data: bytes, named: str) -> Encoding:
@@ -114,6 +121,8 @@ def _nearest(text: str, old: str) -> str:
     best = max(starts, key=likeness)
     there = lines[best : best + len(wanted)]
     hint = " It differs only in white space." if "".join("".join(there).split()) == "".join(old.split()) else ""
+    if unseen := sorted({each for each in "".join(there)[:9000] if not each.isprintable() and each not in f"\t{old}"}):
+        hint += f" It has characters that do not show: {', '.join(f'U+{ord(each):04X}' for each in unseen[:5])}."
     shown = "\n".join(f"{number}\t{shorten(line, 300)}" for number, line in enumerate(there[:30], best + 1))
     return f"The nearest text is below.{hint}\n{shown}"
 

@@ -26,7 +26,7 @@ def detect(sample: bytes) -> Encoding | None:
             return Encoding(name, mark)
     if (zeros := sample.count(0)) and (wide := _unmarked_utf16(sample, zeros)):
         return wide
-    if zeros * 100 > len(sample) or len(re.findall(rb"[\x01-\x06\x0e-\x19]", sample)) * 20 > len(sample):
+    if zeros > max(len(sample) // 100, 2) or len(re.findall(rb"[\x01-\x06\x0e-\x19]", sample)) * 20 > len(sample):
         return None
     text = codecs.getincrementaldecoder("utf-8")("replace").decode(sample, len(sample) < SAMPLE_BYTES)
     broken = text.count("\ufffd") - sample.count("\ufffd".encode())

@@ -59,7 +59,8 @@ def write_atomically(path: Path, data: bytes, *, private: bool = False, follow: 
             file.flush()
             os.fsync(file.fileno())
             if replacing and not private:
-                os.chmod(file.fileno() if os.chmod in os.supports_fd else draft, path.stat().st_mode & 0o7777)
+                # By descriptor: an agent that can write to the folder may have put a link in the draft's place.
+                os.chmod(file.fileno() if os.chmod in os.supports_fd else draft, path.stat().st_mode & 0o7777)  # noqa: PTH101
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
