@@ -1,7 +1,6 @@
 """One server of the manifest, as the rest of the gateway uses it."""
 
 import asyncio
-import json
 import logging
 import time
 from contextlib import suppress
@@ -12,28 +11,28 @@ from typing import Protocol
 from toolscore.kit.errors import Failure
 from toolscore.kit.tasks import Background
 from toolscore.manifest.entries import Entry
-from toolscore.protocol import eras, stamps
 from toolscore.protocol.calling.client import Client
 from toolscore.protocol.calling.lists import read_list
 from toolscore.protocol.calling.transport import NotSent, ServerFault, TimedOut
 from toolscore.protocol.calls import Caller, Request
 from toolscore.protocol.headers import Mirrors
-from toolscore.protocol.messages import JsonObject, Result, field
+from toolscore.protocol.messages import JsonObject, Result
 from toolscore.sandbox.process import Reaper
 from toolscore.sandbox.workspaces import Workspaces
 from toolscore.store.store import Store
 from toolscore.upstream.connecting import Connector, Wish
 from toolscore.upstream.faults import CannotStart
+from toolscore.upstream.health import is_stuck
 from toolscore.upstream.instance import Instance
 from toolscore.upstream.listing import Listing
 from toolscore.upstream.log import ServerLog, log_path
+from toolscore.upstream.observer import InstanceObserver
 from toolscore.upstream.offers import OfferCache
 from toolscore.upstream.pool import Pool
 from toolscore.upstream.starters import runs_code
 from toolscore.upstream.subscriptions import Subscription, Subscriptions
 
 logger = logging.getLogger("toolscore")
-HEALTH_SECONDS = 5.0
 
 
 class Events(Protocol):
@@ -184,7 +183,7 @@ class Server:
     async def open(self, instance: Instance) -> Client:
         if self.predecessor:
             await asyncio.wait([self.predecessor])
-        observer = _Observer(self, instance)
+        observer = InstanceObserver(self, instance)
         client = observer.client = await self.connector.connect(Wish(observer, instance.era, instance.resident))
         try:
             if self.is_believed(instance):
@@ -220,50 +219,12 @@ class Server:
         raise instance.error or ServerFault("keeps stopping.")
 
     async def _examine(self, instance: Instance, client: Client) -> None:
-        """After a timeout: is it only that call which hangs, or the whole process?"""
         if self.is_remote or client in self._examining:
             return
         self._examining.add(client)
         try:
-            answer = await client.ping(HEALTH_SECONDS)
-            if answer is not None and _has_stuck_threads(answer):
-                await asyncio.sleep(HEALTH_SECONDS)
-                answer = await client.ping(HEALTH_SECONDS)
-            if answer is None or _has_stuck_threads(answer):
+            if await is_stuck(client):
                 self.report("is stuck in a call that timed out; new calls go to a new process", trouble=True)
                 instance.replace(client)
         finally:
             self._examining.discard(client)
-
-
-def _has_stuck_threads(description: Result) -> bool:
-    meta = field(description, "_meta")
-    report = meta.get(stamps.HOST) if isinstance(meta, dict) else None
-    return isinstance(report, dict) and bool(report.get("stuck"))
-
-
-class _Observer:
-    def __init__(self, server: Server, instance: Instance) -> None:
-        self.client: Client | None = None  # until it has opened; the lists are read after that anyway
-        self._server = server
-        self._instance = instance
-
-    def on_change(self, method: str, params: JsonObject) -> None:
-        if method == eras.RESOURCE_UPDATED:
-            self._server.subscriptions.deliver(self._instance, params)
-        elif self.client and self._server.is_believed(self._instance):
-            self._server.listing.note_change(self.client, method)
-
-    def on_log(self, params: JsonObject, owner: str | None) -> None:
-        data = params.get("data")
-        text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
-        self._server.log.write(f"[{params.get('level')}] {text[:8000]}".splitlines())
-        if owner:
-            self._server.facilities.events.logged(self._server, params, owner)
-
-    def on_note(self, text: str) -> None:
-        self._server.log.note(text)
-
-    def on_lost(self, reason: str) -> None:
-        if self.client:
-            self._instance.lost(self.client, reason)
