@@ -14,6 +14,7 @@ import psutil
 
 from toolscore import ToolError
 from toolscore.kit import reaping
+from toolscore.kit.workspace import WorkSign
 
 from .caps import make_expendable
 from .output import Capture
@@ -61,6 +62,8 @@ class Job:
         os.set_blocking(self._input, False)
         self._stream = TextStream(reading, output.add)
         self.ended = asyncio.create_task(self._follow())
+        sign = WorkSign()
+        self.ended.add_done_callback(lambda _: sign.take_down())
 
     @property
     def takes_input(self) -> bool:

@@ -7,12 +7,16 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from toolscore import Context
 
 REPORT_SECONDS = 1.0
 LONGEST_SECONDS = 1800.0
+
+Seconds = Annotated[float, Field(ge=0)]
 
 
 async def wait_reporting(work: asyncio.Future[Any], seconds: float, ctx: Context, latest: Callable[[], str]) -> bool:

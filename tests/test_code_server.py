@@ -49,6 +49,7 @@ def test_a_traceback_is_plain_and_keeps_what_came_before(agent):
     assert "SyntaxError" in agent.failure("code_run", code="def (")
     assert "not found" in agent.failure("code_run", code="%no_such_magic")
     assert "install" in agent.failure("code_run", code="import no_such_package")
+    assert "SystemExit" in agent.failure("code_run", code="exit()\nkept = 2")
     assert agent.python("kept") == "1"
 
 

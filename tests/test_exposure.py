@@ -45,6 +45,15 @@ def test_the_default_workspace_is_the_users_project_and_no_other_is(site, backen
     assert (site.folder / "app.py").stat().st_uid == os.getuid()
 
 
+def test_a_project_shares_nothing_with_the_ordinary_default_workspace(site):
+    site.run("call", "shell_run", "command=echo kept > a; touch ~/b")
+    gateway, agent = open_project(site)
+    assert "No such file" in agent.attempt("ls ~/b")
+    assert agent.rest("DELETE").status_code == 204
+    gateway.stop()
+    assert site.run("call", "shell_run", "command=cat a ~/b").stdout == "kept\n[job 2: exit status 0]\n"
+
+
 def test_a_folder_that_holds_a_home_or_toolscores_own_code_is_refused(site):
     (site.folder / "link").symlink_to(site.user_home)
     (site.home / "inner").mkdir()

@@ -143,8 +143,9 @@ def test_nothing_is_moved_copied_or_deleted_over_unless_asked(agent):
     agent.text("files_move", source="m/a", destination="m/b", overwrite=True)
     assert "Set recursive" in agent.failure("files_delete", path="m/d")
     assert agent.sh("cd m; grep -r . | sort") == "b:a\nd/a:a\nd/c:c\nnew/e/c:c"
-    agent.text("files_move", source="m/new", destination="m/d", overwrite=True)
-    assert agent.sh("cd m; find | sort | xargs") == ". ./b ./d ./d/e ./d/e/c"
+    assert "delete it first" in agent.failure("files_move", source="m/new", destination="m/d", overwrite=True)
+    agent.text("files_move", source="m/new", destination="m/d/")
+    assert agent.sh("cd m; find -type f | sort | xargs") == "./b ./d/a ./d/c ./d/new/e/c"
     agent.text("files_delete", path="m", recursive=True)
     assert "There is no m." in agent.failure("files_list", path="m")
     assert "itself" in agent.failure("files_delete", path=".", recursive=True)
@@ -215,7 +216,7 @@ def test_a_pathological_pattern_meets_a_deadline_and_holds_up_nothing(agent):
 
 def test_no_path_leads_out_and_nothing_hangs(agent):
     agent.sh("ln -s /etc out; ln -s /tmp/planted dangling; ln -s loop loop; mkfifo pipe")
-    for path in ("../etc/passwd", "/etc/passwd", "out/passwd", "dangling"):
+    for path in ("../etc/passwd", "/etc/passwd", "out/passwd", "dangling", "~/notes"):
         for tool, arguments in (("files_read", {}), ("files_write", {"content": ""}), ("files_grep", {"pattern": "."})):
             assert "outside the workspace" in agent.failure(tool, path=path, **arguments)
         assert "outside the workspace" in agent.failure("files_copy", source=path, destination="stolen")

@@ -91,7 +91,7 @@ def hit_both_caps(gateway):
 @pytest.mark.slow
 def test_hitting_a_cap_gives_a_clear_result_and_harms_no_other_workspace(site, backend):
     hit_both_caps(backend.launch(site, memoryMb=400, maxProcesses=100))
-    [finding] = [each for each in site.json("doctor") if each["subject"] == "sandbox"]
+    finding = next(each for each in site.json("doctor") if each["subject"] == "sandbox")
     assert finding["level"] == "ok"
     assert "400 MB and 100 processes a workspace, held by" in finding["text"]
     if os.geteuid() == 0:

@@ -77,7 +77,8 @@ def test_real_servers_run_in_the_sandbox_from_where_they_are_installed(site):
 def test_a_sandboxed_python_server_gets_its_declared_packages_inside(site, backend):
     web.package_index(site, web.wheel("tiny", "ANSWER = 42"))
     source = '# /// script\n# dependencies = ["tiny"]\n# ///\nimport tiny\nfrom toolscore import tool\n'
-    site.write("mine.py", source + "@tool\ndef where() -> str: return tiny.__file__\n")
+    site.write("helper.py", "from deeper import VALUE\n"), site.write("deeper/__init__.py", "VALUE = 1\n")
+    site.write("mine.py", source + "import os, helper\n@tool\ndef where() -> str: return tiny.__file__\n")
     site.write("broken.py", source.replace('"tiny"', '"absent"'))
     gateway = backend.launch(
         site, servers={name: {"python": f"{name}.py", "sandbox": True} for name in ("mine", "broken")}

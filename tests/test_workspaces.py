@@ -189,6 +189,23 @@ def test_past_the_limit_idle_workspaces_stop_first_and_then_callers_queue(site, 
     new.put("go", b"")
 
 
+@pytest.mark.slow
+def test_a_workspace_with_work_that_nobody_waits_for_is_not_idle(site, backend):
+    gateway = backend.launch(
+        site, maxWorkspaces=1, idleTimeout=0.5, servers={"hasty": {"builtin": "shell", "timeout": 2}}
+    )
+    busy, other = Agent(gateway), Agent(gateway)
+    busy.python("import os, time\nwhile not os.path.exists('go'): time.sleep(0.02)\nopen('done', 'w')", timeout=0)
+    assert "raise sandbox.maxWorkspaces" in other.failure("hasty_list")
+    busy.put("go", b"")
+    job = other.job("echo up; sleep 999", until="up")
+    assert "raise sandbox.maxWorkspaces" in busy.failure("hasty_list")
+    backend.manifest(site, maxWorkspaces=1, workTimeout=0.5)
+    assert busy.get("done") == b""
+    other.sh("true")
+    assert f"no job {job}" in other.failure("shell_read", job=job)
+
+
 def test_a_new_workspace_takes_the_spare_which_is_never_used_again(site):
     def kernels():
         family = psutil.Process(gateway.process.pid).children(recursive=True)

@@ -33,6 +33,8 @@ def main(connection_file: str) -> None:
     app.initialize(["-f", connection_file])
     # The usual packer fails at a lone surrogate, and the result around it is lost.
     app.session.pack = lambda message: json.dumps(message, default=json_default).encode()
+    assert app.shell
+    app.shell.ask_exit = sys.exit  # `exit()` ends the cell. As it is, it would end the kernel some cells later
     send, pipe = app.session.send, os.dup(1)
 
     def send_marked(socket: Any, message: Any, *arguments: Any, **options: Any) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from toolscore.kit.workspace import Surroundings
+from toolscore.kit.workspace import Surroundings, WorkSign
 
 from ..caps import Caps
 from ..environment import Environment
@@ -57,6 +57,8 @@ class Session:
         cell, self._next = self._upcoming(), None
         self._counts, self._began, self.latest, self._has_run = self._caps.counts(), file_time(), cell, True
         cell.begin(code, kernel.execute(code))
+        sign = WorkSign()
+        cell.ended.add_done_callback(lambda _: sign.take_down())
         cell.ended.add_done_callback(lambda _: self.conclude(cell))
         return cell
 

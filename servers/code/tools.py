@@ -17,7 +17,7 @@ from ..caps import Caps
 from ..environment import Environment
 from ..jobs import Job
 from ..output import Capture
-from ..waiting import LONGEST_SECONDS, wait_reporting
+from ..waiting import LONGEST_SECONDS, Seconds, wait_reporting
 from .cell import Cell
 from .kernel import NoIpykernel
 from .session import STATE_LOST, Session
@@ -40,7 +40,7 @@ class Code:
         self._background = Background()
 
     @tool
-    async def run(self, ctx: Context, code: str, timeout: float = 30) -> list[str | Image]:
+    async def run(self, ctx: Context, code: str, timeout: Seconds = 30) -> list[str | Image]:
         """Run Python in the workspace's IPython kernel. Variables persist. Returns output, plots and new files.
 
         Args:
@@ -63,7 +63,7 @@ class Code:
             return self._report(cell)
 
     @tool(read_only=True)
-    async def wait(self, ctx: Context, timeout: float = 30) -> list[str | Image]:
+    async def wait(self, ctx: Context, timeout: Seconds = 30) -> list[str | Image]:
         """Wait up to `timeout` seconds for the running cell, and get its new output."""
         if (cell := self._session.latest) is None:
             raise ToolError("No cell is running. If one was, the workspace has been restarted since: run it again.")

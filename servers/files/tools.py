@@ -154,6 +154,7 @@ class Files:
     def _at(self, path: str, *, follow: bool = True) -> Iterator[Path]:
         """The real path, with whatever goes wrong there put into words."""
         real = None
+        path = os.path.expanduser(path) if path.partition("/")[0] == "~" else path  # noqa: PTH111
         try:
             yield (real := confine(self._roots, path, follow=follow))
         except Refused as error:
@@ -182,6 +183,11 @@ class Files:
                 target = confine(self._roots, str(target / origin.name), follow=False)
             if target.is_relative_to(origin) or origin.is_relative_to(target):
                 raise ToolError(f"{source} and {self._shown(target)} are the same, or one is inside the other.")
+            if not target.is_symlink() and target.is_dir() and any(target.iterdir()):
+                raise ToolError(
+                    f"{self._shown(target)} is a folder with files in it. "
+                    f"To put {source} inside, end the destination with /. To replace it, delete it first."
+                )
             if os.path.lexists(target) and not overwrite:
                 raise ToolError(f"{self._shown(target)} already exists. Choose another name, or set overwrite.")
             saving.transfer(origin, target, keep_source=keep_source)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 import shutil
 import tempfile
 import time
@@ -18,7 +17,7 @@ from ..caps import Caps
 from ..environment import Environment
 from ..jobs import Job
 from ..output import Capture
-from ..waiting import describe_status, wait_reporting
+from ..waiting import Seconds, describe_status, wait_reporting
 
 MOST_RUNNING = 32
 ENDED_KEPT = 100
@@ -42,7 +41,8 @@ class Shell:
         self._environment = Environment(surroundings)
         self._caps = Caps(surroundings)
         self._entries: dict[int, _Entry] = {}
-        self._numbers = itertools.count(1)
+        self._counter = Path(surroundings.home, "last-job")
+        self._last_number = 0
 
     @tool
     async def run(
@@ -50,7 +50,7 @@ class Shell:
         ctx: Context,
         command: str,
         cwd: str = ".",
-        timeout: float = 30,
+        timeout: Seconds = 30,
         tty: bool = False,
         background: bool = False,
         stdin: str = "",
@@ -74,7 +74,7 @@ class Shell:
         return self._report(entry, entry.job.output.take())
 
     @tool(read_only=True)
-    async def read(self, ctx: Context, job: int, timeout: float = 10) -> str:
+    async def read(self, ctx: Context, job: int, timeout: Seconds = 10) -> str:
         """Get a job's new output, waiting up to `timeout` seconds for it to end."""
         entry = self._find(job)
         output, was_read = entry.job.output, entry.job.ended.done() and not entry.job.output.has_unread
@@ -133,7 +133,7 @@ class Shell:
             raise ToolError(f"cwd: there is no folder {cwd}. Relative paths start at {self._root}.")
         with contextlib.suppress(ToolError):  # the shell is the way to mend it
             self._environment.python()
-        number, counts, shell = next(self._numbers), self._caps.counts(), shutil.which("bash") or "/bin/sh"
+        number, counts, shell = self._next_number(), self._caps.counts(), shutil.which("bash") or "/bin/sh"
         with contextlib.ExitStack() as stack:
             arguments = ["-c", command]
             if len(encoded := command.encode(errors="replace")) > _LONGEST_ARGUMENT:
@@ -153,9 +153,20 @@ class Shell:
         job.ended.add_done_callback(conclude)
         return entry
 
+    def _next_number(self) -> int:
+        """Counted on across restarts, or a lost job's number would lead to another job."""
+        with contextlib.suppress(OSError, ValueError):
+            self._last_number = self._last_number or int(self._counter.read_text())
+        self._last_number += 1
+        with contextlib.suppress(OSError):
+            self._counter.write_text(str(self._last_number))
+        return self._last_number
+
     def _find(self, number: int) -> _Entry:
         if number not in self._entries:
-            raise ToolError(f"There is no job {number}. Jobs end when an idle workspace stops; list shows the others.")
+            raise ToolError(
+                f"There is no job {number}. Jobs are lost when their workspace stops; list shows the others."
+            )
         return self._entries[number]
 
     def _report(self, entry: _Entry, output: str) -> str:

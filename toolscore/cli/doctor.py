@@ -38,7 +38,8 @@ def doctor(manifests: Manifests = None, as_json: AsJson = False) -> None:
     sources = sources_of(manifests, home)
     with Store(home) as store:
         manifest = load(sources, home.path, store.secrets.get)
-        found = run(survey(sources, store, manifest, with_sandbox=True))  # even if some servers have mistakes
+        is_set_up = not any(problem.key[:1] == ("sandbox",) for problem in manifest.problems)
+        found = run(survey(sources, store, manifest, with_sandbox=is_set_up))  # even if some servers have mistakes
     mistakes = [str(problem) for problem in manifest.problems]
     try:
         locked = manifest.read_lock(sources.lock_path)

@@ -1,6 +1,8 @@
 """The Python files behind a `python` server."""
 
+import contextlib
 import importlib.util
+import re
 from pathlib import Path
 
 from toolscore.kit.files import read_text
@@ -28,6 +30,26 @@ def python_files(path: Path) -> list[Path]:
         for each in sorted(path.glob("*.py"))
         if each.name == "__init__.py" or not (each.name.startswith(("_", ".", "test_")) or each.name in _NOT_TOOLS)
     ]
+
+
+def neighbours_imported(script: Path) -> list[Path]:
+    """The modules and packages beside it that it imports by name, itself or through them."""
+    found, pending = [script], [script]
+    while pending:
+        with contextlib.suppress(OSError, ValueError):
+            text = source_text(path) if (path := pending.pop()).is_file() else ""
+            lists = re.findall(r"(?m)^[ \t]*(?:from \.?(\w+)|(?:from \. )?import ([\w., ]+))", text)
+            names = {name for each in lists for name in re.findall(r"(?:^|, *)(\w+)", "".join(each))}
+            for name in sorted(names):
+                module, package = script.with_name(f"{name}.py"), script.with_name(name)
+                if (each := module if module.exists() else package) not in found and (inside := _modules_in(each)):
+                    found.append(each)
+                    pending += inside
+    return found[1:]
+
+
+def _modules_in(path: Path) -> list[Path]:
+    return [path] if path.suffix == ".py" else list(path.glob("*.py"))
 
 
 def source_text(path: Path) -> str:

@@ -1,5 +1,6 @@
-"""What a server is told about the workspace that it runs in."""
+"""What passes between a workspace and the servers in it."""
 
+import contextlib
 import json
 import os
 from dataclasses import asdict, dataclass, field
@@ -7,6 +8,7 @@ from pathlib import Path
 
 VARIABLE = "TOOLSCORE_WORKSPACE"
 OWN_FOLDER = ".toolscore"  # in a workspace: output that was too long for a result
+_SIGNPOST = os.environ.get("TMPDIR") or "/tmp"
 
 
 @dataclass(frozen=True)
@@ -37,3 +39,36 @@ class Surroundings:
     @property
     def roots(self) -> list[Path]:
         return [Path(os.path.realpath(each)) for each in (self.root, *self.mounts)]
+
+
+class WorkSign:
+    """Shows that a cell or a job is running, so that its workspace is not taken for idle. A lock: it dies with us."""
+
+    def __init__(self) -> None:
+        self._descriptor = _lock(shared=True)
+
+    def take_down(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
+    @staticmethod
+    def is_shown() -> bool:
+        if (descriptor := _lock(shared=False)) is not None:
+            os.close(descriptor)
+        return descriptor is None and os.name == "posix"
+
+
+def _lock(*, shared: bool) -> int | None:
+    """On the sandbox's temporary folder, which is its own for as long as it runs."""
+    with contextlib.suppress(OSError, ImportError):
+        import fcntl
+
+        descriptor = os.open(_SIGNPOST, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        except OSError:
+            os.close(descriptor)
+            raise
+        return descriptor
+    return None

@@ -17,6 +17,7 @@ from toolscore.manifest.settings import MountSettings, SandboxSettings
 from toolscore.manifest.variables import Variables
 
 _TAKEN = ("/", "/workspace", "/home", "/home/sandbox", "/tmp", "/proc", "/dev", "/usr", "/etc")
+_SYSTEM = ("usr", "etc", "bin", "sbin", "lib", "proc", "sys", "dev")  # where no new entry can be made
 
 
 def read_sandbox(
@@ -88,7 +89,7 @@ def _anchor(
         problem = "Is in ToolScore's home, which no sandbox may see."
     elif mount.writable and (objection := objection_to_writing(source, exposure.home)):
         problem = f"Cannot be writable: {objection}. Mount a narrower folder."
-    elif ".." in target.parts or str(target) in _TAKEN:
+    elif ".." in target.parts or str(target) in _TAKEN or (target.parts[1] in _SYSTEM and not os.path.exists(target)):  # noqa: PTH110
         problem = f'Cannot be put at {target}. Give it a "target" of its own, such as "/data".'
     complaints += [(("mounts", index), problem)] if problem else []
     return MountSettings(source=str(source), target=str(target), writable=mount.writable)

@@ -123,6 +123,7 @@ class SandboxSettings(Section):
     max_workspaces: Annotated[int, Field(ge=1)] = 64
     spares: Annotated[int, Field(ge=0, le=64)] = 1
     idle_timeout: Annotated[float, Field(ge=0, le=10**7)] = 900
+    work_timeout: Annotated[float, Field(ge=0, le=10**7)] = 3600
     python: Filled | None = None
     image: Filled = "python:3.13-slim"
     mounts: list[Annotated[MountSettings, BeforeValidator(_as_mount)]] = []
@@ -130,7 +131,7 @@ class SandboxSettings(Section):
 
 
 # The others take a new sandbox.
-APPLIED_AT_ONCE = frozenset({"network", "allow_hosts", "max_workspaces", "spares", "idle_timeout"})
+APPLIED_AT_ONCE = frozenset({"network", "allow_hosts", "max_workspaces", "spares", "idle_timeout", "work_timeout"})
 
 
 class GatewaySettings(Section):

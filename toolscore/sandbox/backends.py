@@ -38,7 +38,8 @@ def explain_lack(causes: dict[str, Failure]) -> NoSandbox:
     ways = [_WAYS_OUT.get(type(cause), _WAYS_OUT[name]) for name, cause in causes.items()]
     ways += [f"launch with `--sandbox {name}`" for name in candidates("auto") if name not in causes]
     return NoSandbox(
-        f"There is no sandbox: {'; '.join(map(str, causes.values()))}. The user can {', or '.join(ways)}, "
+        f"There is no sandbox: {'; '.join(map(str, causes.values()))}. Ways out, for whoever runs the gateway: "
+        f"{', or '.join(ways)}, "
         "or launch with `--sandbox none` to run code on this machine unprotected."
     )
 

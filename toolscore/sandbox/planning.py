@@ -8,6 +8,7 @@ from pathlib import Path
 
 from toolscore.kit.addresses import parse_host_pattern
 from toolscore.kit.paths import is_within
+from toolscore.kit.sources import neighbours_imported
 from toolscore.manifest.entries import Entry
 from toolscore.manifest.exposure import Exposure
 from toolscore.manifest.loading import Manifest
@@ -51,6 +52,7 @@ def with_server(plan: Plan, entry: Entry, exposure: Exposure) -> Plan:
         return plan
     named = [path for word in settings.args if (path := existing_path(entry, word)) and path.is_file()]
     named += [Path(each) for each in (settings.python, settings.cwd) if each and Path(each).is_absolute()]
+    named += [each for path in named if path.suffix == ".py" for each in neighbours_imported(path)]
     programs = []
     if program := host_program(entry):
         programs = installation_of(program, search_path(entry))

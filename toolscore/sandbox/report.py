@@ -1,6 +1,8 @@
 """The state of the sandbox, in words for a person."""
 
 import asyncio
+import os
+import sys
 from dataclasses import dataclass, field
 
 from toolscore.kit.errors import Failure
@@ -59,4 +61,6 @@ async def try_sandbox(provider: Provider) -> Trial:
         for name in sorted(provider.indexes.with_passwords)
         if name not in provider.plan.environment
     ]
+    if sys.platform == "linux" and os.geteuid() == 0:
+        warnings.append("the gateway runs as root, so what agents write is root's. Run it as an ordinary user.")
     return Trial(await describe_sandbox(provider), True, backend.confines, warnings)

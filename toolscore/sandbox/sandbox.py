@@ -79,6 +79,12 @@ class Sandbox:
         ports = {**self._rules().forwarded, PROXY_PORT: None} if self.backend.confines else {}
         return self.link.open(do="listen", ports=list(ports.items()))
 
+    async def is_working(self) -> bool:
+        """Whether a cell or a job is running."""
+        with self.link.open(do="working") as channel:
+            await asyncio.wait([channel.closed], timeout=LEAVING_SECONDS)
+            return not channel.closed.done() or channel.closed.result().get("working") is True
+
     def prepare(self, program: Program) -> None:
         """Start it now, for a later `run` of the same program to take over."""
         self._ready.append((program, self._open(program)))

@@ -5,6 +5,7 @@ locked exclusively is nobody's, and may be renamed or removed.
 """
 
 import contextlib
+import hashlib
 import os
 import re
 import sys
@@ -94,6 +95,10 @@ class Storage:
     def folder(self, owner: str) -> Path:
         return self._root.joinpath(*map(_folder_name, owner.rsplit("/", 1)))
 
+    def project_folder(self, project: Path) -> Path:
+        """For the packages and history of a workspace whose files are the user's own."""
+        return self._root / ".projects" / hashlib.sha256(os.fsencode(project)).hexdigest()[:16]
+
     def server_folder(self, manifest: str, server: str) -> Path:
         return self._root / ".servers" / f"{manifest}-{_folder_name(server)[:100]}"
 
@@ -125,9 +130,9 @@ class Storage:
             each.mkdir(parents=True, exist_ok=True)
         return tenancy
 
-    def remove(self, owner: str) -> bool:
+    def remove(self, folder: Path) -> bool:
         """False if another gateway is using it."""
-        with _alone_in(folder := self.folder(owner)) as alone:
+        with _alone_in(folder) as alone:
             if alone:
                 with self._passing_folder() as doomed:  # gone at once, even if deleting is cut short
                     folder.replace(doomed) if sys.platform != "win32" else folder.rename(doomed / "workspace")

@@ -14,6 +14,7 @@ from toolscore.sandbox.sandbox import Sandbox
 from toolscore.store.home import DEFAULT_AGENT, DEFAULT_WORKSPACE
 
 QUEUE_SECONDS = 300.0
+LOOK_SECONDS = 1.0
 
 
 class Crowded(Failure):
@@ -25,9 +26,8 @@ class InUse(Failure):
 
 
 class _Live:
-    def __init__(self, owner: str, project: Path | None, starting: asyncio.Task[Lease]) -> None:
+    def __init__(self, owner: str, starting: asyncio.Task[Lease]) -> None:
         self.owner = owner
-        self.project = project
         self.starting = starting
         self.stopping: asyncio.Task[None] | None = None
         self.sandbox: Sandbox | None = None
@@ -97,7 +97,7 @@ class Workspaces:
                 if live := self._live.get(owner):
                     await asyncio.wait([self._stop(live, "was removed with its workspace")])
                 with contextlib.suppress(FileNotFoundError):
-                    if not await asyncio.to_thread(self.storage.remove, owner):
+                    if not await asyncio.to_thread(self.storage.remove, self._folder(owner)):
                         raise InUse("Another gateway on this home is using that workspace. Stop it, and try again.")
             finally:
                 del self._removing[owner]
@@ -113,6 +113,10 @@ class Workspaces:
             self._stop(live, "was stopped with the gateway")
         await self._background.wait()
         await self.provider.close()
+
+    def _folder(self, owner: str) -> Path:
+        project = self.project_of(owner)
+        return self.storage.project_folder(project) if project else self.storage.folder(owner)
 
     async def _admit(self, owner: str, patience: float) -> _Live:
         try:
@@ -138,16 +142,26 @@ class Workspaces:
 
     async def _make_room(self, owner: str) -> None:
         while owner not in self._live and len(self._live) >= self.provider.manifest.sandbox.max_workspaces:
-            idle = [each for each in self._live.values() if not each.holds]
-            if idle and not any(each.stopping for each in self._live.values()):
-                self._stop(min(idle, key=lambda each: each.last_used), "was stopped to make room for another")
             self._changed.clear()
-            await self._changed.wait()
+            for live in sorted(self._live.values(), key=lambda each: each.last_used):
+                if any(each.stopping for each in self._live.values()):
+                    break
+                if await self._is_idle(live):
+                    self._stop(live, "was stopped to make room for another")
+            with contextlib.suppress(TimeoutError):  # work that nobody waits for ends unannounced
+                await asyncio.wait_for(self._changed.wait(), LOOK_SECONDS)
+
+    async def _is_idle(self, live: _Live) -> bool:
+        if live.holds or live.sandbox is None:
+            return False
+        last_used, allowed = live.last_used, self.provider.manifest.sandbox.work_timeout
+        is_working = time.monotonic() < last_used + allowed and await live.sandbox.is_working()
+        return not (is_working or live.holds or live.last_used != last_used)
 
     def _start(self, owner: str) -> _Live:
         async def start() -> Lease:
             try:
-                lease = await self.provider.for_workspace(self.storage.folder(owner), project)
+                lease = await self.provider.for_workspace(self._folder(owner), self.project_of(owner))
             except Exception:
                 self._stop(live, "did not start")
                 raise
@@ -158,8 +172,7 @@ class Workspaces:
 
         if self._is_closed:
             raise Failure("The gateway is stopping.")
-        project = self.project_of(owner)
-        live = self._live[owner] = _Live(owner, project, asyncio.create_task(start()))
+        live = self._live[owner] = _Live(owner, asyncio.create_task(start()))
         live.starting.add_done_callback(mark_seen)
         return live
 
@@ -171,16 +184,26 @@ class Workspaces:
         left = live.last_used + allowed - time.monotonic()
         if live.sandbox.plan is not self.provider.plan and live.sandbox.plan != self.provider.plan:
             self._stop(live, "was restarted for an edit to the manifest")
-        elif not live.sandbox.is_running or (allowed and left <= 0):
-            self._stop(live, "was idle")
+        elif not live.sandbox.is_running:
+            self._stop(live, "had ended")
         elif allowed and (live.timer is None or live.timer.when() > asyncio.get_running_loop().time() + left + 1):
             if live.timer:
                 live.timer.cancel()
-            live.timer = asyncio.get_running_loop().call_later(left, self._on_timer, live)
+            live.timer = asyncio.get_running_loop().call_later(max(left, 0), self._on_timer, live)
 
     def _on_timer(self, live: _Live) -> None:
-        live.timer = None
-        self._review(live)
+        async def look() -> None:
+            allowed = self.provider.manifest.sandbox.idle_timeout
+            if allowed and not live.holds and time.monotonic() >= live.last_used + allowed:
+                if await self._is_idle(live):
+                    self._stop(live, "was idle")
+                elif not live.stopping:
+                    live.timer = asyncio.get_running_loop().call_later(allowed, self._on_timer, live)
+                    return
+            live.timer = None
+            self._review(live)
+
+        self._background.spawn(look())
 
     def _stop(self, live: _Live, cause: str) -> asyncio.Task[None]:
         async def stop() -> None:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from toolscore.kit.paths import confine, open_regular, remove_tree
+from toolscore.kit.paths import Refused, confine, open_regular, remove_tree
 from toolscore.sandbox.link import Channel, Closed, Message
 
 CHUNK_BYTES = 128 * 1024
@@ -37,6 +37,8 @@ class Files:
         path = confine([self._root], request["path"])
         if path.is_dir() or request["path"].endswith("/"):
             raise OSError(errno.EISDIR, "This names a folder")
+        if blocking := next((each for each in path.parents if each.exists() and not each.is_dir()), None):
+            raise Refused(f"{blocking.relative_to(self._root)} is a file, so nothing can be put in it.")
         path.parent.mkdir(parents=True, exist_ok=True)
         draft, is_new = path.with_name(f".upload-{os.urandom(4).hex()}"), not path.exists()
         try:
@@ -52,7 +54,7 @@ class Files:
 
     async def delete(self, channel: Channel, request: Message) -> Message:
         if (path := confine([self._root], request["path"], follow=False)) == self._root:
-            raise OSError(errno.EISDIR, "This is the workspace itself")
+            raise Refused("Name a file or folder. To delete the workspace itself, leave out /files.")
         if stat.S_ISDIR(path.lstat().st_mode):
             await asyncio.to_thread(remove_tree, path)
         else:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from toolscore.kit.paths import Refused
 from toolscore.kit.tasks import Background
+from toolscore.kit.workspace import WorkSign
 from toolscore.protocol.stdio import StandardStreams
 from toolscore.sandbox.inside.children import Children
 from toolscore.sandbox.inside.files import Files
@@ -29,6 +30,7 @@ class Supervisor:
         files = Files(root)
         self._services: dict[str, Callable[[Channel, Message], Awaitable[Message]]] = {
             "listen": self._listen,
+            "working": self._look_for_work,
             "run": self.children.run,
             "get": files.get,
             "put": files.put,
@@ -61,6 +63,9 @@ class Supervisor:
                     partial(self._carry, wanted[port], port), "127.0.0.1", port
                 )
         return {}
+
+    async def _look_for_work(self, channel: Channel, request: Message) -> Message:
+        return {"working": WorkSign.is_shown()}
 
     def _carry(self, host: str | None, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.background.spawn(splice(self.link.open(do="egress", host=host, port=port), reader, writer))
