@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.sandboxes import BUILTINS
+from tests.support.sandboxes import DEFAULT_SERVERS
 from tests.support.site import SERVERS, TOOLSCORE, eventually, is_alive, puppet
 
 pytestmark = pytest.mark.slow
@@ -36,7 +36,7 @@ def test_init_add_and_remove_build_a_manifest_that_launches(site):
     assert "no file" in site.run("add", "absent.py", status=2).stderr
     assert 'Did you mean "web"' in site.run("remove", "webb", status=1).stderr
     site.run("remove", "web")
-    assert [each["name"] for each in site.json("status")] == [*BUILTINS, "my_tools", "local"]
+    assert [each["name"] for each in site.json("status")] == [*DEFAULT_SERVERS, "my_tools", "local"]
 
 
 def test_editing_keeps_comments_encoding_and_line_ends(site):
@@ -55,7 +55,7 @@ def test_editing_keeps_comments_encoding_and_line_ends(site):
 def test_edits_made_side_by_side_are_all_kept(site):
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda name: site.run("add", name, "--", "x"), "abcd"))
-    assert sorted(each["name"] for each in site.json("status")) == sorted([*BUILTINS, *"abcd"])
+    assert sorted(each["name"] for each in site.json("status")) == sorted([*DEFAULT_SERVERS, *"abcd"])
 
 
 def test_sync_writes_a_stable_lock_and_check_sees_what_changed(site):

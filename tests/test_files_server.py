@@ -10,6 +10,7 @@ import openpyxl
 import pytest
 from PIL import Image
 
+from tests.support import web
 from tests.support.wire import text_of
 
 TEXT = "first café\nsecond\nthird\n"
@@ -268,13 +269,7 @@ def test_documents_are_read_as_text(agent):
     sheets = agent.text("files_read", path=agent.put("a.xlsx", saved.getvalue()))
     assert sheets.startswith("1\t## Sheet Sheet (2 rows, 2 columns)\n2\tcity\tn\n3\tOslo\t3\n4\t## Sheet Empty")
 
-    page = b"BT /F1 12 Tf 20 100 Td (Hello PDF) Tj ET"
-    pdf = (
-        b"%%PDF-1.4\n1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj\n2 0 obj<</Type/Pages/Kids[3 0 R]/Count 1>>endobj\n"
-        b"3 0 obj<</Type/Page/Parent 2 0 R/MediaBox[0 0 200 200]/Contents 4 0 R/Resources<</Font<</F1"
-        b"<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>>>endobj\n"
-        b"4 0 obj<</Length %d>>stream\n%b\nendstream endobj\ntrailer<</Root 1 0 R>>" % (len(page), page)
-    )
+    pdf = web.pdf("Hello PDF")
     assert agent.text("files_read", path=agent.put("a.pdf", pdf)) == "1\t## Page 1 of 1\n2\tHello PDF"
     assert agent.text("files_read", path="a.pdf", offset=-1) == "2\tHello PDF"
 

@@ -54,6 +54,8 @@ def test_an_installed_copy_launches_a_file_of_tools(site, tmp_path, checkout, so
 
 def test_the_run_script_sets_up_a_fresh_checkout_and_serves_its_example(site, checkout):
     run(checkout / "scripts" / "setup")  # by itself first, since it may take longer than a launch is given
+    externals.chromium()
+    site.env["TOOLSCORE_MODEL_DIR"] = str(externals.model())
     gateway = Launched(site, [checkout / "scripts" / "run", "--port", 0], env=site.env, cwd=checkout)
     client = gateway.connect()
     assert client.text("files_list") == "[empty folder]"

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support.sandboxes import BUILTINS
+from tests.support.sandboxes import DEFAULT_SERVERS
 from tests.support.site import puppet
 from tests.support.wire import StdioWire
 
@@ -126,7 +126,7 @@ def machine(site):
 
 def assert_everything_is_served(site, gateway):
     client = gateway.connect()
-    states = {each["name"]: each["state"] for each in site.json("status") if each["name"] not in BUILTINS}
+    states = {each["name"]: each["state"] for each in site.json("status") if each["name"] not in DEFAULT_SERVERS}
     assert states.pop("cline off") == "disabled"
     assert len(states) == 19
     for name in states:
@@ -185,7 +185,7 @@ def test_what_else_lies_in_a_clients_files_is_no_obstacle(site):
     save(site, f"{CODE}/settings.json", '{"a": 1, "a": 2, "mcp": {"servers": {"p": {"command": "x"}}}}')
     save(site, ".claude.json", '{"history": ["cut \\ud83d"], "mcpServers": {"q": {"command": "y"}}}')
     site.run("import")
-    assert list(load(site.folder / "mcp_servers.json")["mcpServers"]) == [*BUILTINS, "q", "p"]
+    assert list(load(site.folder / "mcp_servers.json")["mcpServers"]) == [*DEFAULT_SERVERS, "q", "p"]
 
 
 def test_a_projects_paths_still_mean_the_same_after_an_import(site):

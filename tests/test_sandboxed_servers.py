@@ -147,14 +147,20 @@ def test_mistakes_in_the_sandbox_keys_are_named_together(site):
         ("code", "run", {"code": "print(open('a').read())"}),
         ("shell", "run", {"command": "cat a"}),
         ("files", "read", {"path": "a"}),
+        ("browser", "navigate", {"url": "a.html"}),
+        ("search", "documents", {"query": "own"}),
+        ("memory", "get", {"contains": "own"}),
     ],
 )
 async def test_each_built_in_runs_alone_under_the_official_client(site, server, tool, arguments):
-    site.write("a", "on its own")
-    command = StdioServerParameters(
-        command=sys.executable, args=["-m", f"toolscore_servers.{server}", str(site.folder)]
-    )
-    async with Client(command) as client:
+    externals.chromium()
+    site.write("a", "on its own"), site.write("a.html", "on its own")
+    # With no sandbox there is no guard, so Chromium's own traffic is given a proxy that is not there.
+    nowhere = {"all_proxy": f"http://127.0.0.1:{web.free_port()}", "HOME": str(site.user_home)}
+    command = [f"toolscore_servers.{server}", str(site.folder)]
+    async with Client(StdioServerParameters(command=sys.executable, args=["-m", *command], env=nowhere)) as client:
+        if server == "memory":
+            await client.call_tool("add", {"text": "on its own"})
         assert "on its own" in (await client.call_tool(tool, arguments)).content[0].text
 
 
@@ -167,6 +173,7 @@ def without_bubblewrap(site):
         0o755
     )
     site.write("bin/sudo", '#!/bin/sh\n[ "$1" = -n ] && shift\nexec "$@"\n').chmod(0o755)
+    site.manifest({"code": {"builtin": "code"}})
     site.env["PATH"] = str(site.folder / "bin")
     return site.folder / "bin" / "bwrap"
 

@@ -16,7 +16,7 @@ from toolscore.kit.encodings import SAMPLE_BYTES, detect
 from toolscore.kit.paths import Refused, open_regular
 from toolscore.kit.text import count, file_size
 
-from .walking import DEADLINE_SECONDS, Deadline, Item, Walk
+from ..walking import DEADLINE_SECONDS, Deadline, Item, Walk
 
 MOST_RESULTS = 200
 RESULT_CHARS = 20_000

@@ -6,7 +6,9 @@ import os
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, Annotated, BinaryIO
+
+from pydantic import Field
 
 from toolscore import Image, ToolError, tool
 from toolscore.kit.documents import Unreadable, document_lines, is_document
@@ -15,9 +17,12 @@ from toolscore.kit.text import count, did_you_mean, file_size
 from toolscore.kit.workspace import Surroundings
 
 from ..pictures import bounded
+from ..walking import Deadline, Walk
 from . import reading, saving, searching
 from .editing import apply_edit
-from .walking import Deadline, Walk
+
+if TYPE_CHECKING:
+    from ..library import Library
 
 LARGEST_EDIT = 32 * 2**20
 LARGEST_DOCUMENT = 200 * 2**20
@@ -29,7 +34,8 @@ class Files:
     def __init__(self, surroundings: Surroundings) -> None:
         self._roots = surroundings.roots
         self._changing = threading.Lock()  # so that no edit is made from content that another is replacing
-        self._converting = threading.Lock()  # the PDF library takes one thread at a time
+        self._surroundings = surroundings
+        self._library: Library | None = None
 
     @tool(read_only=True)
     def read(self, path: str, offset: int = 1, limit: int = 1000, column: int = 1) -> list[str | Image]:
@@ -48,8 +54,7 @@ class Files:
             if limit < 1 or column < 1:
                 raise ToolError("limit and column start at 1.")
             if is_document(suffix):
-                with self._converting:
-                    return [self._read_document(file, path, suffix, offset, limit, column - 1)]
+                return [self._read_document(file, path, suffix, offset, limit, column - 1)]
             return [self._read_text(file, path, offset, limit, column - 1)]
 
     @tool(destructive=True)
@@ -126,6 +131,21 @@ class Files:
                 for line in searching.grep_file(each, self._shown(each), compiled, context, deadline)
             )
             return searching.page(lines, offset, "No line matches.", walk)
+
+    @tool(read_only=True)
+    def search(self, query: str, path: str = ".", limit: Annotated[int, Field(ge=1, le=20)] = 5) -> str:
+        """Find passages by meaning and words, in text, HTML, PDF and docx files."""
+        from ..library import Library
+
+        with self._at(path) as real, self._changing:
+            real.stat()
+            if not (query.strip() and real.is_relative_to(self._roots[0])):
+                raise ToolError("Give a query, and a path in the workspace. For a mount, use grep.")
+            cache, model = Path(self._surroundings.home, ".cache", "passages.db"), self._surroundings.model_folder
+            self._library = self._library or Library(self._roots[:1], cache, model)
+        hits, notes = self._library.search(query, limit, None if real == self._roots[0] else real)
+        found = [f"{self._shown(path)}, {each.unit} {each.number}:\n{each.text}" for path, each in hits]
+        return "\n\n".join([*(found or ["Nothing matches."]), *(f"[{each}]" for each in notes)])
 
     @tool(destructive=True)
     def move(self, source: str, destination: str, overwrite: bool = False) -> str:

@@ -138,6 +138,35 @@ def bubblewrap():
     _run(system_program("bwrap", "bubblewrap"), "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true")
 
 
+def chromium():
+    return system_program("chromium", "chromium")
+
+
+@cache
+def model():
+    """As a user gets it."""
+
+    def install(folder):
+        (home := folder.with_name("model-home")).mkdir(exist_ok=True)
+        (home / "mcp_servers.json").write_text('{"mcpServers": {"memory": {"builtin": "memory"}}}')
+        variables = {**os.environ, "TOOLSCORE_HOME": str(home), "TOOLSCORE_MODEL_DIR": str(folder)}
+        _run(sys.executable, "-m", "toolscore", "setup", "--sandbox=none", "--yes", cwd=home, env=variables)
+
+    return _once("model", "all-MiniLM-L6-v2", install)
+
+
+@cache
+def python_manual():
+    """The folder of its HTML pages: real prose, for benchmarks."""
+
+    def install(folder):
+        folder.mkdir()
+        _run("apt-get", "download", "python3.11-doc", cwd=folder)
+        _run("dpkg-deb", "--extract", next(folder.glob("*.deb")), folder)
+
+    return _once("python-manual", "3.11", install) / "usr/share/doc/python3.11/html"
+
+
 @cache
 def debian_root():
     """A small system with Python, as a tar file. It stands in for an image from a registry."""
@@ -170,7 +199,7 @@ def main():
         with docker_engine():
             pass
 
-    steps = [bubblewrap, sandbox_image, node_modules, conformance_server, lambda: wheels("analysis")]
+    steps = [bubblewrap, chromium, model, sandbox_image, node_modules, conformance_server, lambda: wheels("analysis")]
     steps += [lambda name=name: python_environment(name) for name in ("sdk1", "git", "frameworks")]
     for step in steps:
         try:

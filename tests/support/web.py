@@ -5,7 +5,10 @@ import datetime
 import http.server
 import io
 import ipaddress
+import json
+import select
 import socket
+import socketserver
 import ssl
 import threading
 import zipfile
@@ -21,12 +24,16 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append((self.command, self.path, dict(self.headers.items())))
         received = self.rfile.read(int(self.headers.get("content-length", 0)))
-        body = received or self.server.pages.get(self.path)
-        self.send_response(404 if body is None else 200)
-        self.send_header("content-type", "text/html")
-        self.send_header("content-length", len(body or b""))
+        page = self.server.pages.get(self.path, self.server.pages.get(self.path.partition("?")[0]))
+        page = page(self, received) if callable(page) else received or page
+        status, headers, body = page if isinstance(page, tuple) else (404 if page is None else 200, {}, page or b"")
+        body = json.dumps(body) if isinstance(body, dict) else body
+        body = body.encode() if isinstance(body, str) else body
+        self.send_response(status)
+        for name, value in {"content-type": "text/html", **headers, "content-length": len(body)}.items():
+            self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body or b"")
+        self.wfile.write(body)
 
     do_POST = do_CONNECT = do_GET
 
@@ -35,6 +42,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
 
 def serve(site, pages, certificate=None):
+    """A page is a body; or status, headers and body; or a function of the request that returns either."""
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
     server.pages, server.requests, server.port = pages, [], server.server_address[1]
     server.handle_error = lambda *_: None
@@ -44,6 +52,10 @@ def serve(site, pages, certificate=None):
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(certificate, certificate.with_suffix(".key"))
         server.socket = context.wrap_socket(server.socket, server_side=True)
+    return _run(site, server)
+
+
+def _run(site, server):
     threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.05}, daemon=True).start()
     site.cleanup.callback(server.server_close)
     site.cleanup.callback(server.shutdown)
@@ -55,23 +67,51 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def make_certificate(folder):
-    """Self-signed, for 127.0.0.1."""
+def tunnel_to(site, server):
+    """The address of a proxy that takes every CONNECT to this server."""
+
+    class Tunnel(socketserver.StreamRequestHandler):
+        def handle(self):
+            while self.rfile.readline().strip():
+                pass
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            with socket.create_connection(server.server_address) as onward, contextlib.suppress(OSError):
+                other = {self.connection: onward, onward: self.connection}
+                while data := (ready := select.select(other, [], [])[0][0]).recv(65536):
+                    other[ready].sendall(data)
+
+    proxy = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel)
+    proxy.daemon_threads = True
+    _run(site, proxy)
+    return f"http://127.0.0.1:{proxy.server_address[1]}"
+
+
+def make_certificate(folder, host=None):
+    """Self-signed, for that name or else for 127.0.0.1."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "test")])
-    certificate = (
-        x509.CertificateBuilder(
-            name, name, key.public_key(), 1, now - datetime.timedelta(1), now + datetime.timedelta(1)
-        )
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False)
-        .sign(key, hashes.SHA256())
-    )
+    name, day = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "test")]), datetime.timedelta(1)
+    subject = x509.DNSName(host) if host else x509.IPAddress(ipaddress.ip_address("127.0.0.1"))
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    certificate = builder.add_extension(x509.SubjectAlternativeName([subject]), False).sign(key, hashes.SHA256())
     pem = serialization.Encoding.PEM
     (path := folder / "authority.pem").write_bytes(certificate.public_bytes(pem))
     path.with_suffix(".key").write_bytes(
         key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     )
     return path
+
+
+def pdf(*pages):
+    """With one line of text on each page."""
+    font = "/Resources<</Font<</F1<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>"
+    kids = " ".join(f"{3 + 2 * index} 0 R" for index in range(len(pages)))
+    objects = ["<</Type/Catalog/Pages 2 0 R>>", f"<</Type/Pages/Kids[{kids}]/Count {len(pages)}>>"]
+    for text in pages:
+        drawing = f"BT /F1 12 Tf 20 100 Td ({text}) Tj ET"
+        objects.append(f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 600 200]/Contents {len(objects) + 2} 0 R{font}>>")
+        objects.append(f"<</Length {len(drawing)}>>stream\n{drawing}\nendstream ")
+    body = "".join(f"{number} 0 obj{each}endobj\n" for number, each in enumerate(objects, 1))
+    return f"%PDF-1.4\n{body}trailer<</Root 1 0 R>>".encode()
 
 
 def zipped(files):

@@ -90,7 +90,10 @@ class ToolService:
         stamp = request.meta.get(stamps.CALLER)
         who = stamp if isinstance(stamp, dict) else {}
         agent, workspace, run = (str(who.get(name, "default")) for name in ("agent", "workspace", "run"))
-        return Context(line, agent=agent, workspace=workspace, run=run, options=self._options)
+        options = (
+            {**self._options, **more} if isinstance(more := request.meta.get(stamps.OPTIONS), dict) else self._options
+        )
+        return Context(line, agent=agent, workspace=workspace, run=run, options=options)
 
     def mirrors(self, tool: str) -> Mirrors:
         return ()

@@ -9,6 +9,7 @@ import typer
 from toolscore.cli.options import AsJson, Manifests, run, sources_of
 from toolscore.cli.output import hush_servers, print_json, say
 from toolscore.kit.errors import UsageError
+from toolscore.kit.ranking import model_files
 from toolscore.kit.text import count
 from toolscore.store.home import Home
 
@@ -48,6 +49,9 @@ def doctor(manifests: Manifests = None, as_json: AsJson = False) -> None:
     findings = [Finding(ERROR, "manifest", text) for text in mistakes] or [Finding(OK, "manifest", str(sources))]
     findings += [Finding(WARNING, "manifest", str(note)) for note in manifest.notes]
     findings += [*_about_servers(found), *_about_sandbox(found), *_about_tools(found)]
+    if manifest.builtins & {"files", "search", "memory"} and model_files.lacking(model_files.model_folder()):
+        text = "the embedding model is not installed, so searches rank by words alone"
+        findings.append(Finding(WARNING, "model", text, "Run `toolscore setup`"))
     if locked and (
         changes := differences({name: locked[name] for name in found.offers if name in locked}, found.offers)
     ):

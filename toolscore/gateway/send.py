@@ -17,6 +17,8 @@ async def send(call: Call) -> Result:
     meta = _without_stamps(request.meta)
     if tool.server.entry.is_ours:
         meta = {**meta, stamps.CALLER: {"agent": call.agent, "workspace": call.workspace, "run": call.run}}
+        if tool.server.entry.settings.builtin == "search":
+            meta[stamps.OPTIONS] = {"egress": tool.server.facilities.workspaces.provider.rules().encode()}
     try:
         return await tool.server.request(
             Request("tools/call", params, request.caller, meta), tool.timeout, tool.mirrors

@@ -3,11 +3,15 @@
 import datetime
 import json
 import re
+import threading
 from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from typing import Any, BinaryIO
 
 from toolscore.kit.files import decode_text
 from toolscore.kit.text import printable
+
+_pdfium = threading.RLock()  # it takes one thread at a time
 
 
 class Unreadable(Exception):
@@ -30,22 +34,29 @@ def document_lines(file: BinaryIO, suffix: str) -> Generator[str, None, None]:
 
 
 def html_as_markdown(html: str) -> str:
-    from html_to_markdown import convert
+    from html_to_markdown import ConversionOptions, PreprocessingOptions, convert
 
-    markdown = convert(html.encode(errors="replace").decode()).content or ""
+    options = ConversionOptions(
+        extract_metadata=False, compact_tables=True, preprocessing=PreprocessingOptions(enabled=False)
+    )
+    markdown = convert(html.encode(errors="replace").decode(), options).content or ""
     return re.sub(r"\(data:[^)\s]*\)", "()", markdown).strip()
 
 
 def _pdf(file: BinaryIO) -> Iterator[str]:
     import pypdfium2
 
-    document = pypdfium2.PdfDocument(file)
+    with _pdfium:
+        pages = len(document := pypdfium2.PdfDocument(file))
     try:
-        for number, page in enumerate(document, 1):
-            yield f"## Page {number} of {len(document)}"
-            yield page.get_textpage().get_text_bounded().strip() or "[no text: the page may be a scan]"
+        for index in range(pages):
+            with _pdfium, closing(document[index]) as page, closing(page.get_textpage()) as words:
+                text = words.get_text_bounded().strip()
+            yield f"## Page {index + 1} of {pages}"
+            yield text or "[no text: the page may be a scan]"
     finally:
-        document.close()
+        with _pdfium:
+            document.close()
 
 
 def _word(file: BinaryIO) -> Iterator[str]:

@@ -20,6 +20,8 @@ class Surroundings:
     libraries: list[str] = field(default_factory=list)  # ToolScore's own site-packages
     memory_mb: int | None = None
     max_processes: int | None = None
+    model: str | None = None  # the embedding model's folder
+    chromium: str | None = None
     is_given: bool = True  # by a gateway
 
     def encode(self) -> dict[str, str]:
@@ -35,6 +37,12 @@ class Surroundings:
         root = Path(folder).expanduser().resolve()
         libraries = [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
         return cls(str(root), str(root / OWN_FOLDER), libraries=libraries, is_given=False)
+
+    @property
+    def model_folder(self) -> Path:
+        from toolscore.kit.ranking.model_files import model_folder
+
+        return Path(self.model) if self.model else model_folder()
 
     @property
     def roots(self) -> list[Path]:

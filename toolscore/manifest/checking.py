@@ -7,7 +7,15 @@ from pydantic_core import ErrorDetails
 
 from toolscore.kit.text import nearest
 from toolscore.manifest.errors import KeyPath
-from toolscore.manifest.settings import KINDS, MountSettings, OAuthSettings, Section, ServerSettings, ToolSettings
+from toolscore.manifest.settings import (
+    KINDS,
+    TRUSTED_BUILTINS,
+    MountSettings,
+    OAuthSettings,
+    Section,
+    ServerSettings,
+    ToolSettings,
+)
 
 S = TypeVar("S", bound=Section)
 Complaint = tuple[KeyPath, str]
@@ -85,6 +93,9 @@ def check_kind(settings: ServerSettings) -> list[Complaint]:
 
 def _check_builtin(settings: ServerSettings) -> list[Complaint]:
     complaints: list[Complaint] = []
+    if settings.builtin in TRUSTED_BUILTINS:
+        reason = "This built-in is one process on the host, which runs no code of an agent's. Remove it."
+        return [((key,), reason) for key in ("sandbox", "cwd") if getattr(settings, key)]
     if settings.sandbox is False:
         complaints.append(
             (("sandbox",), "Built-ins always use the sandbox. To do without, launch with --sandbox none.")

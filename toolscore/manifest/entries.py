@@ -11,11 +11,11 @@ from urllib.parse import urlsplit
 
 from toolscore.kit.redaction import Redactor, names_a_secret
 from toolscore.kit.sources import builtins_folder, python_files, source_text
-from toolscore.kit.text import did_you_mean
+from toolscore.manifest.builtins import read_options
 from toolscore.manifest.checking import Complaint
 from toolscore.manifest.errors import KeyPath
-from toolscore.manifest.settings import IDENTIFYING, KINDS, RESTARTING, OAuthSettings, ServerSettings
-from toolscore.manifest.variables import Unresolved, Variables
+from toolscore.manifest.settings import IDENTIFYING, KINDS, RESTARTING, TRUSTED_BUILTINS, OAuthSettings, ServerSettings
+from toolscore.manifest.variables import Unresolved, Variables, missing
 from toolscore.protocol.headers import is_header_name
 
 _EXPANDED = ("command", "args", "url", "headers", "python", "interpreter", "options", "image", "cwd")
@@ -81,6 +81,8 @@ def resolve(name: str, written: ServerSettings, variables: Variables, complaints
     if not complaints and not unresolved:
         _anchor_paths(values, variables, complaints)
         _check_values(values, complaints)
+        if written.builtin:
+            values["options"] = read_options(written, values["options"], variables, complaints)
     named = {**values["env"], **values["headers"], **values["options"]}
     literal = [value for key, value in named.items() if names_a_secret(key) and isinstance(value, str)]
     secrets = [*variables.secrets, *literal, *(value.rpartition(" ")[2] for value in literal)]
@@ -91,7 +93,8 @@ def resolve(name: str, written: ServerSettings, variables: Variables, complaints
         identity["source"] = [_source_or_nothing(path) for path in files]
     if written.builtin:
         identity["source"] = _source_or_nothing(builtins_folder() / written.builtin / "tools.py")
-        values.update(sandbox=True, scope="workspace")
+        is_trusted = written.builtin in TRUSTED_BUILTINS
+        values.update(sandbox=not is_trusted, scope="shared" if is_trusted else "workspace")
     return Entry(
         name,
         written.model_copy(update=values),
@@ -158,15 +161,6 @@ def _anchor_paths(values: dict[str, Any], variables: Variables, complaints: list
         elif target.endswith(".py") or not all(map(str.isidentifier, target.split("."))):
             variables.files.add(path)
             complaints.append((("python",), missing("file or folder", path)))
-
-
-def missing(noun: str, path: Path) -> str:
-    try:
-        neighbours = [each.name for each in path.parent.iterdir() if path.suffix in ("", each.suffix)]
-    except OSError:
-        neighbours = []
-    hint = did_you_mean(path.name, neighbours) or " Relative paths start at the manifest's folder."
-    return f"There is no {noun} {path}.{hint}"
 
 
 def _check_values(values: dict[str, Any], complaints: list[Complaint]) -> None:

@@ -36,6 +36,11 @@ class Manifest:
     notes: list[Problem] = field(default_factory=list)
     files: set[Path] = field(default_factory=set)
 
+    @property
+    def builtins(self) -> set[str]:
+        enabled = (entry.settings for entry in self.servers.values() if not entry.settings.disabled)
+        return {settings.builtin for settings in enabled if settings.builtin}
+
     def checked(self) -> "Manifest":
         if self.problems:
             raise ManifestError(*self.problems)

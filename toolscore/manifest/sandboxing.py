@@ -11,10 +11,10 @@ from toolscore.kit.addresses import parse_host_pattern
 from toolscore.kit.paths import is_within
 from toolscore.kit.sources import builtins_folder
 from toolscore.manifest.checking import Complaint, validate
-from toolscore.manifest.entries import check_names, expand, missing
+from toolscore.manifest.entries import check_names, expand
 from toolscore.manifest.exposure import Exposure
 from toolscore.manifest.settings import MountSettings, SandboxSettings
-from toolscore.manifest.variables import Variables
+from toolscore.manifest.variables import Variables, missing
 
 _TAKEN = ("/", "/workspace", "/home", "/home/sandbox", "/tmp", "/proc", "/dev", "/usr", "/etc")
 _SYSTEM = ("usr", "etc", "bin", "sbin", "lib", "proc", "sys", "dev")  # where no new entry can be made

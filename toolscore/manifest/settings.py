@@ -7,6 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 KINDS = ("command", "url", "python", "builtin", "image")
+TRUSTED_BUILTINS = ("search", "memory")  # one process each, on the host. The others run in each workspace
 
 
 def _as_text(value: Any) -> Any:
@@ -56,7 +57,7 @@ class ServerSettings(Section):
     interpreter: Filled | None = None
     options: dict[str, Any] = {}
 
-    builtin: Literal["code", "shell", "files"] | None = None
+    builtin: Literal["code", "shell", "files", "browser", "search", "memory"] | None = None
     image: Filled | None = None
 
     sandbox: bool | None = None

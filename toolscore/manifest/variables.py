@@ -86,6 +86,15 @@ class Variables:
         return value
 
 
+def missing(noun: str, path: Path) -> str:
+    try:
+        neighbours = [each.name for each in path.parent.iterdir() if path.suffix in ("", each.suffix)]
+    except OSError:
+        neighbours = []
+    hint = did_you_mean(path.name, neighbours) or " Relative paths start at the manifest's folder."
+    return f"There is no {noun} {path}.{hint}"
+
+
 def editor_variables(project: Path) -> dict[str, str]:
     """What VS Code and Cursor define."""
     return {

@@ -4,6 +4,8 @@ PREFIX = "toolscore/"
 
 # In a request's `_meta`: {agent, workspace, run}. The gateway strips a caller's own copy.
 CALLER = "toolscore/caller"
+# In a request's `_meta`: options that may differ from call to call. Stripped likewise.
+OPTIONS = "toolscore/options"
 # In a tool's `_meta`: the seconds given to `@tool(timeout=...)`.
 TIMEOUT = "toolscore/timeout"
 # In a server's description: {sources, problems, stuck}.

@@ -2,10 +2,10 @@
 ARG BASE
 FROM ${BASE}
 USER root
-RUN wanted=; for program in bash curl git ps unzip; do \
+RUN wanted=; for program in bash chromium curl git ps unzip; do \
       command -v $program > /dev/null || wanted="$wanted $(echo $program | sed s/^ps$/procps/)"; done; \
     if [ -n "$wanted" ] && command -v apt-get > /dev/null; then \
-      apt-get update -qq && apt-get install -y -qq --no-install-recommends ca-certificates $wanted \
+      apt-get update -qq && apt-get install -y -qq --no-install-recommends ca-certificates fonts-dejavu-core $wanted \
       && rm -rf /var/lib/apt/lists/*; fi
 COPY libraries /opt/toolscore/libraries
 RUN chmod -R a+rX /opt/toolscore && (python3 -m compileall -qq -j0 /opt/toolscore || true)

@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 import h11
 
 from toolscore.kit.addresses import normal_host
-from toolscore.sandbox.dialing import Connection, Denied, authority, dial
+from toolscore.kit.egress.dialing import Connection, Denied, authority, dial
+from toolscore.kit.egress.rules import Rules
 from toolscore.sandbox.link import Channel, Message, splice
-from toolscore.sandbox.rules import Rules
 
 HEAD_SECONDS = 30.0
 _HOST = re.compile(r"[a-z0-9_.:-]{1,253}")

@@ -27,6 +27,7 @@ _DOCKERFILE = Path(__file__).with_name("Dockerfile")
 _LIBRARIES = (
     *("charset-normalizer", "docstring-parser", "html-to-markdown", "ipykernel", "jupyter-client", "mammoth"),
     *("msgspec", "pathspec", "pillow", "pip", "psutil", "pydantic", "pypdfium2", "python-calamine", "regex", "wcmatch"),
+    *("lxml", "numpy", "onnxruntime", "playwright", "pystemmer", "tokenizers"),
     "ptyprocess",  # needed by pexpect, which a Windows host does not have to ask
 )
 _LINUX = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix", "extra": ""}

@@ -11,7 +11,7 @@ from toolscore.kit.errors import Failure
 from toolscore.kit.paths import is_within
 from toolscore.sandbox.process import Process, Sink
 
-WORKSPACE, HOME = "/workspace", "/home/sandbox"
+WORKSPACE, HOME, MODEL = "/workspace", "/home/sandbox", "/opt/toolscore/model"
 SUPERVISOR = "toolscore.sandbox.inside.supervisor"
 
 
@@ -52,6 +52,8 @@ class Plan:
     data: tuple[Mount, ...] = ()  # the user's own mounts
     files: tuple[Mount, ...] = ()  # what servers and package managers need
     programs: tuple[Mount, ...] = ()  # of use only where the sandbox shares the host's system
+    model: Path | None = None
+    chromium: str | None = None  # the host's
     hidden: tuple[Path, ...] = ()
     inherited: Mapping[str, str] = field(default_factory=dict)
     environment: Mapping[str, str] = field(default_factory=dict)

@@ -7,7 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from toolscore.kit.addresses import parse_host_pattern
+from toolscore.kit.chromium import find_chromium
+from toolscore.kit.egress.rules import Rules
 from toolscore.kit.paths import is_within
+from toolscore.kit.ranking.model_files import model_folder
 from toolscore.kit.sources import neighbours_imported
 from toolscore.manifest.entries import Entry
 from toolscore.manifest.exposure import Exposure
@@ -15,8 +18,7 @@ from toolscore.manifest.loading import Manifest
 from toolscore.manifest.placement import existing_path
 from toolscore.sandbox.indexes import Indexes
 from toolscore.sandbox.installations import installation_of
-from toolscore.sandbox.plan import Mount, Plan
-from toolscore.sandbox.rules import Rules
+from toolscore.sandbox.plan import MODEL, Mount, Plan
 
 
 def make_rules(manifest: Manifest, indexes: Indexes) -> Rules:
@@ -39,9 +41,24 @@ def make_plan(manifest: Manifest, indexes: Indexes, *, with_servers: bool = True
         inherited={**indexes.environment, **{name: os.environ[name] for name in ("TZ",) if name in os.environ}},
         environment=settings.env,
     )
+    if with_servers:
+        plan = _with_builtins(plan, manifest)
     for entry in manifest.servers.values():
         if with_servers and entry.in_workspace and not entry.settings.disabled:
             plan = with_server(plan, entry, exposure)
+    return plan
+
+
+def _with_builtins(plan: Plan, manifest: Manifest) -> Plan:
+    if "files" in manifest.builtins:
+        model = model_folder()
+        mounts = [each._replace(target=MODEL) for each in _read_only([model], manifest.exposure)]
+        plan = replace(plan, model=model, files=(*plan.files, *mounts))
+    search_path = manifest.exposure.search_path(os.environ.get("PATH", os.defpath))
+    if "browser" in manifest.builtins and (chromium := find_chromium(search_path)):
+        folder = Path(chromium).parent
+        own = [folder if (folder / "resources.pak").exists() else Path(chromium)]
+        plan = replace(plan, chromium=chromium, programs=plan.programs + _read_only(own, manifest.exposure))
     return plan
 
 

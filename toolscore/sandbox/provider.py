@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from toolscore.kit.egress.rules import Rules
 from toolscore.kit.errors import Failure
 from toolscore.kit.tasks import Background
 from toolscore.manifest.loading import Manifest
@@ -16,7 +17,6 @@ from toolscore.sandbox.indexes import Indexes, read_indexes
 from toolscore.sandbox.plan import Backend, Plan
 from toolscore.sandbox.planning import make_plan, make_rules
 from toolscore.sandbox.process import Reaper
-from toolscore.sandbox.rules import Rules
 from toolscore.sandbox.sandbox import Sandbox
 from toolscore.sandbox.storage import Storage, Tenancy
 from toolscore.store.home import Home

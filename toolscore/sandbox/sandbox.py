@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
+from toolscore.kit.egress.rules import Rules
 from toolscore.kit.errors import Failure
 from toolscore.kit.tasks import Background
 from toolscore.kit.workspace import Surroundings
 from toolscore.sandbox.link import Broken, Channel, Link, Message
-from toolscore.sandbox.plan import HOME, WORKSPACE, Backend, Folders, NoSandbox, Plan
+from toolscore.sandbox.plan import HOME, MODEL, WORKSPACE, Backend, Folders, NoSandbox, Plan
 from toolscore.sandbox.process import Process, Program, Sink, describe_exit
-from toolscore.sandbox.rules import Rules
 from toolscore.sandbox.unconfined import Unconfined
 
 PROXY_PORT = 3128
@@ -49,8 +49,12 @@ class Sandbox:
         plan, confines = self.plan, self.backend.confines
         mounts = [each.target if confines else str(each.source) for each in plan.data if confines or each.writable]
         mounts += [self.folders.files.as_posix()] if self.folders.is_project and confines else []
-        caps = (plan.memory_mb, plan.max_processes) if confines else (None, None)
-        return Surroundings(self.root, self.home, mounts, plan.python, self.backend.runtime.libraries, *caps)
+        memory, processes = (plan.memory_mb, plan.max_processes) if confines else (None, None)
+        model = MODEL if confines else str(plan.model) if plan.model else None
+        libraries = self.backend.runtime.libraries
+        return Surroundings(
+            self.root, self.home, mounts, plan.python, libraries, memory, processes, model, plan.chromium
+        )
 
     @property
     def environment(self) -> dict[str, str]:

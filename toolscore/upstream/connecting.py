@@ -65,7 +65,7 @@ class Connector:
 
             return await as_container(entry, owner, self._workspaces, self._reaper)
         if settings.builtin and not owner:
-            return starters.for_listing(entry, self._reaper)
+            return starters.builtin_on_host(entry, self._store.home.path, self._reaper)
         if settings.sandbox:
             return starters.in_sandbox(entry, owner, self._workspaces)
         if settings.python:

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import TypeAlias
 
 from toolscore.kit import environment
+from toolscore.kit.ranking.model_files import model_folder
+from toolscore.kit.workspace import Surroundings
 from toolscore.manifest.entries import Entry
 from toolscore.manifest.placement import existing_path
 from toolscore.protocol import stamps
@@ -43,10 +45,14 @@ def on_host(program: Program, reaper: Reaper) -> Starter:
     return start
 
 
-def for_listing(entry: Entry, reaper: Reaper) -> Starter:
-    """A built-in says what it offers on the host, where no agent can have touched it. It gets no call there."""
-    command = host_runtime().command(f"toolscore_servers.{entry.settings.builtin}")
-    return on_host(Program(command, os.sep, environment.for_command({})), reaper)
+def builtin_on_host(entry: Entry, home: Path, reaper: Reaper) -> Starter:
+    """A trusted built-in; or another, only to say what it offers where no agent can have touched it."""
+    settings, variables = entry.settings, {}
+    if not settings.sandbox:
+        surroundings = Surroundings(str(home), str(home), model=str(model_folder()))
+        variables = {**settings.env, **surroundings.encode(), stamps.OPTIONS_VARIABLE: json.dumps(settings.options)}
+    command = host_runtime().command(f"toolscore_servers.{settings.builtin}")
+    return on_host(Program(command, os.sep, environment.for_command(variables)), reaper)
 
 
 def in_sandbox(entry: Entry, owner: str, workspaces: Workspaces) -> Starter:

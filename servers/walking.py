@@ -22,8 +22,8 @@ _IGNORE_FILES = (".gitignore", ".ignore")
 class Deadline:
     """Every match goes through here, since one pattern can take years over one short text."""
 
-    def __init__(self) -> None:
-        self._end = time.monotonic() + DEADLINE_SECONDS
+    def __init__(self, seconds: float = DEADLINE_SECONDS) -> None:
+        self._end = time.monotonic() + seconds
 
     def left(self) -> float:
         if (left := self._end - time.monotonic()) <= 0:

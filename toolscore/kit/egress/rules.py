@@ -1,6 +1,7 @@
 """Which connections may leave a sandbox. Nothing here looks anything up."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from toolscore.kit.addresses import Address, HostPattern, is_loopback, is_public, parse_address, unwrapped
 
@@ -12,6 +13,17 @@ class Rules:
     indexes: tuple[HostPattern, ...] = ()  # where the host gets its packages
     own_addresses: frozenset[Address] = frozenset()  # this machine's
     gateway_ports: frozenset[int] = frozenset()
+
+    def encode(self) -> dict[str, Any]:
+        """For a process of ours that connects by itself. It finds this machine's addresses for itself."""
+        return {"network": self.network, "allowed": self.allowed, "gatewayPorts": sorted(self.gateway_ports)}
+
+    @classmethod
+    def decode(cls, given: dict[str, Any] | None) -> "Rules":
+        if given is None:
+            return cls()
+        allowed = tuple(HostPattern(host, ports and tuple(ports)) for host, ports in given["allowed"])
+        return cls(given["network"], allowed, gateway_ports=frozenset(given["gatewayPorts"]))
 
     def refusal(self, host: str, port: int, address: Address | None = None) -> str | None:
         """Asked twice: before `host` is looked up, which could itself carry data out, and of each address."""

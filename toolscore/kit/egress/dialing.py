@@ -10,7 +10,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 import psutil
 
 from toolscore.kit.addresses import Address, is_loopback, parse_address, unwrapped
-from toolscore.sandbox.rules import Rules
+from toolscore.kit.egress.rules import Rules
 
 CONNECT_SECONDS = 10.0  # for each address
 MOST_ADDRESSES = 4
@@ -29,7 +29,13 @@ class Connection:
     proxy_headers: list[tuple[bytes, bytes]] | None = None  # set if the other end is a proxy that awaits a request
 
 
-async def dial(rules: Rules, host: str, port: int, *, tunnel: bool) -> Connection:
+@dataclass(frozen=True)
+class Route:
+    addresses: list[Address]  # checked, and to be used as they are
+    proxy: SplitResult | None
+
+
+async def find_route(rules: Rules, host: str, port: int, *, tunnel: bool) -> Route:
     if reason := rules.refusal(host, port):
         raise Denied(403, reason)
     addresses, proxy = await _look_up(host, port), _proxy_for(host, port, tunnel)
@@ -41,10 +47,15 @@ async def dial(rules: Rules, host: str, port: int, *, tunnel: bool) -> Connectio
         raise Denied(403, reason)
     if not addresses and not (proxy and rules.may_leave_to_proxy(host, port)):
         raise Denied(502, f"{host} could not be found")
+    return Route(permitted[:MOST_ADDRESSES], proxy)
+
+
+async def dial(rules: Rules, host: str, port: int, *, tunnel: bool) -> Connection:
+    route = await find_route(rules, host, port, tunnel=tunnel)
     try:
-        return await (_through(proxy, host, port, tunnel) if proxy else _directly(permitted, port))
+        return await (_through(route.proxy, host, port, tunnel) if route.proxy else _directly(route.addresses, port))
     except (OSError, EOFError, ValueError, asyncio.LimitOverrunError) as error:
-        whom = "the host's proxy" if proxy else f"{host}:{port}"
+        whom = "the host's proxy" if route.proxy else f"{host}:{port}"
         raise Denied(502, f"{whom} could not be reached ({type(error).__name__})") from None
 
 
@@ -75,7 +86,7 @@ def _proxy_for(host: str, port: int, tunnel: bool) -> SplitResult | None:
 
 
 async def _directly(addresses: list[Address], port: int) -> Connection:
-    *others, last = addresses[:MOST_ADDRESSES]
+    *others, last = addresses
     for address in others:
         try:
             return await _directly([address], port)

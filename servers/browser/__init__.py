@@ -1,0 +1,1 @@
+"""Chromium, seen as an accessibility tree and driven by refs."""

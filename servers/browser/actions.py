@@ -1,0 +1,206 @@
+"""What the tools do in a tab."""
+
+import asyncio
+import json
+import re
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from playwright.async_api import Error, Locator, TimeoutError
+
+from toolscore import ToolError
+from toolscore.kit.addresses import is_loopback
+from toolscore.kit.paths import Refused, confine
+from toolscore.kit.text import shorten
+
+from ..pages import part_of
+from ..pictures import bounded
+from .profile import VIEWPORT
+from .session import Outcome, Session
+from .tab import Tab
+
+READY_MILLISECONDS = 2000  # for an element to stand still, be enabled and be uncovered
+TALLEST_SCREENSHOT = 4000
+_OBSTACLES = re.compile(
+    r"- (<.*intercepts pointer events|element is (?:not \w+|outside of the viewport)|did not find some options)"
+)
+_SCROLL = """(element, [x, y]) => {
+  const scrolls = each => /auto|scroll/.test(getComputedStyle(each).overflow)
+    && (y ? each.scrollHeight > each.clientHeight : each.scrollWidth > each.clientWidth);
+  const page = document.scrollingElement;
+  if (element === document.documentElement && page.scrollHeight <= page.clientHeight)
+    element = document.elementFromPoint(innerWidth / 2, innerHeight / 2);
+  while (element && !scrolls(element)) element = element.parentElement ?? element.getRootNode().host;
+  element = element && element !== document.body ? element : page;
+  element.scrollBy({left: x * element.clientWidth, top: y * element.clientHeight, behavior: "instant"});
+}"""
+DIRECTIONS = {
+    "down": (0, 0.9),
+    "up": (0, -0.9),
+    "right": (0.9, 0),
+    "left": (-0.9, 0),
+    "bottom": (0, 10**4),
+    "top": (0, -(10**4)),
+}
+
+
+async def navigate(session: Session, tab: Tab, given: str) -> Outcome:
+    page, began = tab.page, time.monotonic()
+    moves = {"back": page.go_back, "forward": page.go_forward, "reload": page.reload}
+    url = given if (given := given.strip()) in moves else _as_url(session, given)
+    try:
+        await (
+            moves[url](wait_until="domcontentloaded")
+            if url in moves
+            else page.goto(url, wait_until="domcontentloaded", timeout=30_000)
+        )
+    except Error as error:
+        code = match[0] if (match := re.search(r"ERR_\w+", error.message)) else None
+        if code and code != "ERR_ABORTED":  # which is a download, or a page that was not left
+            await tab.settle(began)
+            is_refusal = code == "ERR_TUNNEL_CONNECTION_FAILED"
+            hint = " The sandbox's egress guard refused that address, or could not reach it." * is_refusal
+            hint += " localhost is the workspace's own: start the server with the shell, in the background." * (
+                code == "ERR_CONNECTION_REFUSED"
+            )
+            raise ToolError(f"{shorten(url, 200)} did not open ({code}).{hint}") from None
+        if isinstance(error, TimeoutError):
+            await (await page.context.new_cdp_session(page)).send("Page.stopLoading")
+            raise ToolError(
+                f"{shorten(url, 200)} did not load in 30 s. Take a snapshot to see what there is."
+            ) from None
+        if not code and "Download is starting" not in error.message and "interrupted" not in error.message:
+            raise
+    return await session.observe(tab, began)
+
+
+def _as_url(session: Session, given: str) -> str:
+    if not (scheme := re.match(r"([a-zA-Z][\w+.-]*):(?!\d+(?:[/?#]|$))", given)):
+        if given.startswith(("/", ".")) or (session.roots[0] / given).is_file():
+            given = (session.roots[0] / given).as_uri()
+        else:
+            return f"{'http' if is_loopback(urlsplit(f'//{given}').hostname or '') else 'https'}://{given}"
+    elif scheme[1].lower() not in ("http", "https", "file", "data") and given != "about:blank":
+        raise ToolError(f"{scheme[1]}: addresses cannot be opened. Use http, https, or file for the workspace.")
+    if given.lower().startswith("file:"):
+        session.local_path(given)
+    return given
+
+
+async def act(session: Session, tab: Tab, ref: str, action: Callable[[Locator], Awaitable[object]]) -> Outcome:
+    element, began = await tab.element(ref), time.monotonic()
+    try:
+        await action(element)
+    except TimeoutError as error:
+        # A slow handler or navigation holds up an action that has already happened.
+        if not re.search(r"performing \w+ action|action done|navigat", error.message.strip().rpartition("\n")[2]):
+            obstacles = _OBSTACLES.findall(error.message) or ["it did not become ready"]
+            reason = re.sub(r"(.*) intercepts pointer events", r"it is covered by \1", obstacles[-1])
+            await tab.look()
+            raise ToolError(f"Nothing was done to {ref}: {shorten(reason, 300)}. The page:\n{tab.tell()}") from None
+    return await session.observe(tab, began)
+
+
+async def click(element: Locator, double: bool) -> None:
+    await element.click(timeout=READY_MILLISECONDS, click_count=1 + double)
+
+
+async def type_into(element: Locator, text: str, submit: bool) -> None:
+    await element.fill(text, timeout=READY_MILLISECONDS)
+    if submit:
+        await element.page.keyboard.press("Enter")
+
+
+async def select(element: Locator, values: list[str]) -> None:
+    options = await element.evaluate("each => each.options && Array.from(each.options, one => [one.label, one.value])")
+    if options is None:
+        raise ToolError("That is not a <select>. Click it, and then click the option.")
+    if absent := [each for each in values if not any(each in pair for pair in options)]:
+        names = shorten(" | ".join(label for label, _ in options), 2000)
+        raise ToolError(f'It has no option "{absent[0]}". It has: {names}')
+    await element.select_option(values, timeout=READY_MILLISECONDS)
+
+
+async def scroll(element: Locator, direction: str) -> None:
+    await element.evaluate(_SCROLL, DIRECTIONS[direction])
+
+
+async def upload(session: Session, element: Locator, names: list[str]) -> None:
+    try:
+        paths: list[Path] = [confine(session.roots, each) for each in names]
+    except Refused as error:
+        raise ToolError(str(error)) from None
+    if absent := [name for name, path in zip(names, paths, strict=True) if not path.is_file()]:
+        raise ToolError(f"There is no file {absent[0]} in the workspace.")
+    if await element.evaluate("each => (each.control ?? each).type === 'file'"):
+        await element.set_input_files(paths)
+        return
+    try:
+        async with element.page.expect_file_chooser(timeout=2 * READY_MILLISECONDS) as opened:
+            await click(element, False)
+    except TimeoutError:
+        raise ToolError("Clicking that opened no file chooser. Use the ref of the file field or its button.") from None
+    await (await opened.value).set_files(paths)
+
+
+async def wait(session: Session, tab: Tab, text: str, gone: bool, seconds: float) -> Outcome:
+    began = time.monotonic()
+    await asyncio.sleep(0 if text else seconds)
+    while text:
+        await (tab := await session.front()).look()
+        if (text.casefold() in " ".join(each.strip() for each in tab.lines).casefold()) != gone:
+            break
+        if time.monotonic() > began + seconds:
+            raise ToolError(
+                f'"{shorten(text, 100)}" is {"still" if gone else "not"} there after {seconds:g} s.\n'
+                + tab.tell_changes()
+            )
+        await asyncio.sleep(0.2)
+    return await session.observe(tab, began)
+
+
+async def screenshot(tab: Tab, ref: str, full: bool, path: Path | None) -> Outcome:
+    if ref:
+        data = await (await tab.element(ref)).screenshot()
+    elif full:
+        data = await tab.page.screenshot(
+            full_page=True, clip={"x": 0, "y": 0, "width": VIEWPORT[0], "height": TALLEST_SCREENSHOT}
+        )
+    else:
+        data = await tab.page.screenshot()
+    if path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+    picture, size = bounded(data)
+    return [f"{size}{f', saved as {path}' if path else ''}", picture]
+
+
+async def evaluate(session: Session, tab: Tab, script: str, ref: str) -> Outcome:
+    began = time.monotonic()
+    value = await (await tab.element(ref) if ref else tab.page).evaluate(script)
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    shown = part_of(text, 0).replace("go on with offset=", "return less, or slice from ") or '""'
+    [changes] = await session.observe(tab, began)
+    return [shown if changes == "Nothing changed." else f"{shown}\n{changes}"]
+
+
+async def manage_tabs(session: Session, tab: Tab, action: str, number: int, url: str) -> Outcome:
+    if number and number not in session.tabs:
+        raise ToolError(f"There is no tab {number}. Open: {', '.join(map(str, session.tabs))}.")
+    chosen = session.tabs.get(number, tab)
+    if action == "new":
+        return await navigate(session, await session.new_tab(), url or "about:blank")
+    if action == "select":
+        session.current = chosen
+        await chosen.page.bring_to_front()
+        await chosen.look()
+        return [chosen.tell()]
+    if action == "close":
+        if len(session.tabs) == 1:
+            await session.new_tab()
+        await chosen.page.close()
+    return [
+        "\n".join(f"{each.number}{'*' * (each is session.current)} {each.heading}" for each in session.tabs.values())
+    ]

@@ -1,0 +1,150 @@
+"""Playwright's accessibility tree as few, short lines: what can be read, and refs on what can be acted on."""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+Node: TypeAlias = dict[str, Any]
+
+LONGEST_LINE = 600
+MOST_OPTIONS = 25
+_CONTROLS = frozenset(
+    "button checkbox combobox link listbox menuitem menuitemcheckbox menuitemradio option radio searchbox slider "  # noqa: SIM905
+    "spinbutton switch tab textbox treeitem".split()
+)
+_INLINE = frozenset("code deletion emphasis insertion mark strong subscript superscript text time".split())  # noqa: SIM905
+# These say nothing that their content does not.
+_PLAIN = _INLINE | frozenset(
+    "blockquote caption cell columnheader definition generic gridcell group list listitem none paragraph "  # noqa: SIM905
+    "presentation row rowgroup rowheader separator term".split()
+)
+_STATES = ("checked", "pressed", "selected", "expanded", "disabled", "invalid")
+
+
+class Outline:
+    def __init__(self, name_ref: Callable[[str], str]) -> None:
+        self._name_ref = name_ref
+
+    def lines(self, nodes: list[Node | str], depth: int = 0) -> list[str]:
+        lines: list[str] = []
+        run: list[str] = []  # text and controls that stand side by side
+
+        def flush() -> None:
+            lines.extend(" " * depth + each for each in _wrapped(run))
+            run.clear()
+
+        for node in nodes:
+            if isinstance(node, str):
+                run.append(node)
+            elif not _is_block(node):
+                if run and run[-1] == node.get("name"):  # its label
+                    run.pop()
+                run.append(self._inline(node))
+            else:
+                flush()
+                lines += self._block(node, depth)
+        flush()
+        return lines
+
+    def _block(self, node: Node, depth: int) -> list[str]:
+        role, children = node["role"], _children(node)
+        if role == "row" and node.get("cursor") != "pointer":
+            cells = [self.lines([each]) for each in children]
+            if all(len(each) <= 3 for each in cells):  # else the table is the page's layout
+                return [" " * depth + line for line in _wrapped([" | ".join(" ".join(each) for each in cells)])]
+        if role == "heading":
+            return [
+                " " * depth + line
+                for line in _wrapped(["#" * node.get("level", 1), *(self.lines(children) or [node.get("name", "")])])
+            ]
+        if _is_actionable(node) or role not in _PLAIN or (node.get("name") and role in ("group", "list", "generic")):
+            head, inside = " " * depth + self._head(node), self.lines(children, depth + 1)
+            if len(inside) == 1:
+                return [f"{head}: {inside[0].lstrip()}"]
+            return [f"{head}:", *inside] if inside else [head] if node.get("name") or _is_actionable(node) else []
+        inside = self.lines(children or [node.get("name", "")], depth)
+        # A div may have a handler and no sign of it.
+        return (
+            [f"{inside[0]} [{self._name_ref(node['ref'])}]"]
+            if role == "generic" and "text" in node and "ref" in node and len(inside) == 1
+            else inside
+        )
+
+    def _inline(self, node: Node) -> str:
+        role, children = node["role"], _children(node)
+        if role in _INLINE and not _is_actionable(node):
+            return " ".join(self.lines(children))
+        if options := [
+            each for each in children if isinstance(each, dict) and each["role"] == "option" and "ref" not in each
+        ]:
+            chosen = ", ".join(_quoted(each.get("name", "")) for each in options if each.get("selected"))
+            names = " | ".join(each.get("name", "") for each in options[:MOST_OPTIONS])
+            more = f" | and {len(options) - MOST_OPTIONS} more" if len(options) > MOST_OPTIONS else ""
+            return f"{self._head(node)} = {chosen or 'none'} of ({names}{more})"
+        if role in ("textbox", "searchbox", "spinbutton", "slider", "combobox"):
+            value = " ".join(self.lines(children))
+            return self._head(node) + (f" = {_quoted(value[:300])}" if value else "")
+        return self._head({**node, "name": node.get("name") or _text_of(children)})
+
+    def _head(self, node: Node) -> str:
+        role, name = node["role"], node.get("name") or node.get("placeholder")
+        words = [
+            "clickable" if role == "generic" and _is_actionable(node) else role,
+            *([_quoted(name[:300])] if name else []),
+        ]
+        words += [each if node[each] is True else f"{each}={node[each]}" for each in _STATES if node.get(each)]
+        if "ref" in node and (_is_actionable(node) or role == "img"):
+            words.append(f"[{self._name_ref(node['ref'])}]")
+        return " ".join(words)
+
+
+def refs_in(nodes: list[Node | str]) -> Iterator[str]:
+    pending = nodes[::-1]
+    while pending:
+        if isinstance(node := pending.pop(), dict):
+            yield from [node["ref"]] if "ref" in node else []
+            pending += node.get("children", [])[::-1]
+
+
+def _children(node: Node) -> list[Node | str]:
+    return [node["text"]] if "text" in node else list(node.get("children", ()))
+
+
+def _is_actionable(node: Node) -> bool:
+    return node["role"] in _CONTROLS or node.get("cursor") == "pointer"
+
+
+def _is_block(node: Node) -> bool:
+    if _is_actionable(node) or node["role"] == "img":
+        inner = [each for each in _children(node) if isinstance(each, dict)]
+        return len(_text_of(_children(node))) > 300 or any(map(_holds_control, inner))
+    return node["role"] not in _INLINE
+
+
+def _holds_control(node: Node) -> bool:
+    is_control = node["role"] in _CONTROLS and "ref" in node
+    return is_control or any(_holds_control(each) for each in _children(node) if isinstance(each, dict))
+
+
+def _text_of(nodes: list[Node | str]) -> str:
+    return " ".join(
+        filter(
+            None, (each if isinstance(each, str) else each.get("name") or _text_of(_children(each)) for each in nodes)
+        )
+    )
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _wrapped(parts: list[str]) -> list[str]:
+    lines = [""]
+    for part in filter(None, (" ".join(each.split()) for each in parts)):
+        if lines[-1] and len(lines[-1]) + len(part) > LONGEST_LINE:
+            lines.append("")
+        lines[-1] += part if not lines[-1] or part[0] in ".,;:)" else f" {part}"
+        while len(lines[-1]) > 2 * LONGEST_LINE:
+            end = lines[-1].rfind(" ", LONGEST_LINE // 2, LONGEST_LINE) + 1 or LONGEST_LINE
+            lines[-1:] = [lines[-1][:end].rstrip(), lines[-1][end:]]
+    return lines if lines[0] else []

@@ -1,0 +1,73 @@
+"""Starting Chromium on the workspace's own profile, which keeps its logins."""
+
+import contextlib
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from playwright.async_api import BrowserContext, Error, Playwright
+
+from toolscore import ToolError
+from toolscore.kit.chromium import find_chromium
+from toolscore.kit.files import write_atomically
+from toolscore.kit.workspace import Surroundings
+
+VIEWPORT = 1280, 800
+_PREFERENCES = {"plugins": {"always_open_pdf_externally": True}}  # so a PDF is saved, and can be read as text
+
+
+class Profile:
+    def __init__(self, surroundings: Surroundings) -> None:
+        self._surroundings = surroundings
+        self._cookies_file = Path(surroundings.home, "browser", "cookies.json")
+        self._cookies: list[Any] = []
+        self._folder: Path | None = None
+
+    async def launch(self, playwright: Playwright) -> BrowserContext:
+        given = self._surroundings.chromium
+        if not (program := given if given and Path(given).exists() else find_chromium(os.environ.get("PATH", ""))):
+            raise ToolError("Chromium is not installed. The user can run `toolscore setup`, and launch again.")
+        arguments = ["--disable-background-networking", "--disable-gpu", "--disable-quic", "--disk-cache-size=50000000"]
+        if self._surroundings.memory_mb and (proxy := os.environ.get("https_proxy")):
+            arguments += [f"--proxy-server={proxy}", "--proxy-bypass-list=sandbox;0.0.0.0"]
+        folder = self._folder = self._folder or self._claim()
+        for stale in folder.glob("Singleton*"):
+            stale.unlink()
+        if not (preferences := folder / "Default" / "Preferences").exists():
+            write_atomically(preferences, json.dumps(_PREFERENCES).encode())
+        context = await playwright.chromium.launch_persistent_context(
+            folder,
+            executable_path=program,
+            args=arguments,
+            viewport={"width": VIEWPORT[0], "height": VIEWPORT[1]},
+            timeout=90_000,
+        )
+        with contextlib.suppress(OSError, ValueError):
+            self._cookies = json.loads(self._cookies_file.read_bytes())
+            await context.clear_cookies()
+            for cookie in self._cookies:
+                with contextlib.suppress(Error):  # one that has expired must not cost the others
+                    await context.add_cookies([cookie])
+        return context
+
+    async def save_cookies(self, context: BrowserContext) -> None:
+        """Chromium drops session cookies when it ends, and writes the others only twice a minute."""
+        with contextlib.suppress(Error, OSError):
+            if (cookies := await context.cookies()) != self._cookies:
+                write_atomically(self._cookies_file, json.dumps(cookies).encode(), private=True)
+                self._cookies = cookies
+
+    def _claim(self) -> Path:
+        """Two gateways may have the workspace open, and only one Chromium can use a profile."""
+        (folder := self._cookies_file.with_name("profile")).mkdir(parents=True, exist_ok=True)
+        try:
+            import fcntl
+
+            fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except ImportError:
+            pass
+        except OSError:
+            return Path(tempfile.mkdtemp())
+        return folder

@@ -1,0 +1,238 @@
+"""The workspace's browser over time: its tabs, and what interrupts a step, be it a dialog or a crash."""
+
+import asyncio
+import contextlib
+import itertools
+import re
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeAlias
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from playwright.async_api import BrowserContext, Dialog, Error, Page, Playwright, Route, async_playwright
+
+from toolscore import Image, ToolError
+from toolscore.kit.paths import Refused, confine
+from toolscore.kit.tasks import Background, mark_seen
+from toolscore.kit.text import shorten
+from toolscore.kit.workspace import Surroundings
+
+from ..caps import Caps
+from .downloads import Downloads
+from .profile import Profile
+from .tab import Tab
+
+STEP_SECONDS = 60.0
+POP_UP_SECONDS = 10.0
+MOST_TABS = 20
+_REFS_AT_A_TIME = 1000
+
+Outcome: TypeAlias = list[str | Image]
+Step: TypeAlias = Callable[[Tab], Awaitable[Outcome]]
+
+
+class Session:
+    def __init__(self, surroundings: Surroundings) -> None:
+        self.roots = surroundings.roots
+        self.tabs: dict[int, Tab] = {}
+        self.current: Tab | None = None
+        self._news: list[str] = []
+        self._profile = Profile(surroundings)
+        self._downloads = Downloads(Path(surroundings.root), self._news.append)
+        self._caps = Caps(surroundings)
+        self._counts = self._caps.counts()
+        self._playwright: Playwright | None = None
+        self._context: BrowserContext | None = None
+        self._dialogs: list[Dialog] = []
+        self._dialog_opened = asyncio.Event()
+        self._turn = asyncio.Lock()
+        self._background = Background()
+        self._tab_numbers = itertools.count(1)
+        self._ref_numbers = _ref_numbers(Path(surroundings.home, "browser", "next-ref"))
+
+    async def do(self, step: Step, seconds: float = 0) -> Outcome:
+        async with self._turn:
+            if self._dialogs:
+                raise ToolError(self._with_news(f"Nothing was done. {self._describe_dialog()}"))
+            return await self._follow(asyncio.create_task(self._run(step)), STEP_SECONDS + seconds)
+
+    async def answer_dialog(self, accept: bool, text: str) -> Outcome:
+        async with self._turn:
+            if not self._dialogs:
+                raise ToolError("No dialog is open.")
+            dialog, began = self._dialogs.pop(0), time.monotonic()
+            with contextlib.suppress(Error):  # its page has gone
+                await (dialog.accept(text or dialog.default_value) if accept else dialog.dismiss())
+            return await self._follow(
+                asyncio.create_task(self._run(lambda tab: self.observe(tab, began))), STEP_SECONDS
+            )
+
+    async def observe(self, tab: Tab, since: float) -> Outcome:
+        """What an action led to, in whichever tab that now is."""
+        await tab.settle(since)
+        deadline = time.monotonic() + (POP_UP_SECONDS if tab.opened_window_at >= since else 0)
+        while self.current is tab and self._downloads.begun_at < since and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+        await self._downloads.wait()
+        if (current := await self.front()) is not tab:
+            with contextlib.suppress(Error):
+                await current.page.wait_for_load_state("domcontentloaded", timeout=10_000)
+            await current.settle(since)
+            await self._downloads.wait()
+            current = await self.front()
+        await current.look()
+        return [current.tell_changes() if current is tab else current.tell()]
+
+    async def front(self) -> Tab:
+        """The current tab, of a browser that is running."""
+        if self._context is None:
+            if earlier := self._playwright:  # it may be what crashed
+                with contextlib.suppress(Exception):
+                    await asyncio.wait_for(earlier.stop(), 5)
+            self._playwright = await async_playwright().start()
+            await self._attend(await self._profile.launch(self._playwright))
+        return self.current or await self.new_tab()
+
+    async def new_tab(self) -> Tab:
+        assert self._context
+        if len(self.tabs) >= MOST_TABS:
+            raise ToolError(f"{MOST_TABS} tabs are open. Close some first.")
+        return self._adopt(await self._context.new_page())
+
+    def local_path(self, url: str) -> Path:
+        try:
+            return confine(self.roots, url2pathname(urlsplit(url).path))
+        except Refused:
+            raise ToolError(
+                f"file: reaches only the workspace, as in file://{self.roots[0].as_posix()}/page.html."
+            ) from None
+
+    async def _run(self, step: Step) -> Outcome:
+        try:
+            return await step(await self.front())
+        finally:
+            if self._context:
+                await self._profile.save_cookies(self._context)
+
+    async def _follow(self, work: asyncio.Task[Outcome], seconds: float) -> Outcome:
+        work.add_done_callback(mark_seen)
+        self._dialog_opened.set() if self._dialogs else self._dialog_opened.clear()
+        endings: list[asyncio.Task[Any]] = [work, opened := asyncio.create_task(self._dialog_opened.wait())]
+        try:
+            await asyncio.wait(endings, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            opened.cancel()
+            work.cancel()
+        if not work.done():
+            if self._dialogs:
+                return [self._with_news(self._describe_dialog())]
+            raise ToolError(self._with_news(f"The page did not respond in {seconds:g} s. Close its tab with tabs."))
+        try:
+            text, *pictures = work.result()
+        except ToolError as error:
+            raise ToolError(self._with_news(str(error))) from None
+        except Exception as error:
+            raise ToolError(self._with_news(await self._explain(error))) from None
+        return [
+            self._with_news("\n".join([str(text), *([self._describe_dialog()] if self._dialogs else [])])),
+            *pictures,
+        ]
+
+    async def _explain(self, error: Exception) -> str:
+        if re.search("closed|crashed", str(error)):
+            await asyncio.sleep(0.2)  # for the event that says which
+            try:
+                await (context.cookies() if (context := self._context) else asyncio.sleep(0))
+            except Exception:  # there is no event when Playwright's own process ends
+                self._on_crash(context)
+            return "This step was not finished."
+        reason = re.sub(r"^\w+\.\w+: ", "", str(error).partition("\nCall log")[0].partition("\n    at ")[0]).strip()
+        is_slow = reason.startswith("Timeout")
+        return f"{shorten(reason, 1000)}{' The page may be stuck: try again, or close its tab with tabs.' * is_slow}"
+
+    def _with_news(self, text: str) -> str:
+        news, self._counts = [*self._caps.hit_since(self._counts), *self._news], self._caps.counts()
+        self._news.clear()
+        return "\n".join([*news[-20:], *([] if news and text == "Nothing changed." else [text])])
+
+    def _describe_dialog(self) -> str:
+        dialog = self._dialogs[0]
+        message = (
+            "Leave this page? Changes may be lost." if dialog.type == "beforeunload" else shorten(dialog.message, 1000)
+        )
+        return f"A dialog ({dialog.type}) is open: {message}\nAnswer it with dialog."
+
+    async def _attend(self, context: BrowserContext) -> None:
+        async def guard_file(route: Route) -> None:
+            with contextlib.suppress(Error):
+                try:
+                    self.local_path(route.request.url)
+                except ToolError:
+                    await route.abort("accessdenied")
+                else:
+                    await route.continue_()
+
+        self._context = context
+        context.set_default_timeout(15_000)
+        context.on("close", self._on_crash)
+        context.on("dialog", self._on_dialog)
+        context.on("page", self._on_page)
+        await context.route(re.compile("^file:", re.IGNORECASE), guard_file)
+        for page in context.pages:
+            self._adopt(page)
+
+    def _adopt(self, page: Page) -> Tab:
+        if (tab := next((each for each in self.tabs.values() if each.page is page), None)) is None:
+            number = next(self._tab_numbers)
+            tab = self.current = self.tabs[number] = Tab(page, number, self._ref_numbers)
+            self._background.spawn(tab.watch_windows())
+            page.on("download", self._downloads.take)
+            page.on("close", lambda _: self._forget(number))
+            page.on("crash", lambda _: self._on_tab_crash(number))
+            page.on("filechooser", lambda _: self._news.append("A file chooser opened: use upload on that ref."))
+        return tab
+
+    async def _on_page(self, page: Page) -> None:
+        if len(self.tabs) >= MOST_TABS and not any(each.page is page for each in self.tabs.values()):
+            await page.close()
+        elif (tab := self._adopt(page)) and await page.opener():
+            self._news.append(f"A new tab opened, and is now the current one: tab {tab.number}.")
+
+    def _on_dialog(self, dialog: Dialog) -> None:
+        self._dialogs.append(dialog)
+        self._dialog_opened.set()
+
+    def _forget(self, number: int) -> None:
+        if tab := self.tabs.pop(number, None):
+            self._dialogs = [each for each in self._dialogs if each.page is not tab.page]
+            if tab is self.current:
+                self.current = next(reversed(self.tabs.values()), None)
+
+    def _on_tab_crash(self, number: int) -> None:
+        if tab := self.tabs.get(number):
+            self._news.append(
+                f"The page in tab {number} crashed, and was closed. It was at {shorten(tab.page.url, 200)}."
+            )
+            self._forget(number)
+            self._background.spawn(tab.page.close())
+
+    def _on_crash(self, context: BrowserContext | None) -> None:
+        if context and context is self._context:
+            self._news.append(
+                "The browser crashed, and was restarted. Its tabs are gone; logins are kept. Navigate again."
+            )
+            self._context, self.current, self.tabs, self._dialogs = None, None, {}, []
+
+
+def _ref_numbers(counter: Path) -> Iterator[int]:
+    """Counted on across restarts, so that a ref from before one finds nothing."""
+    number = 1
+    with contextlib.suppress(OSError, ValueError):
+        number = int(counter.read_text())
+    while True:
+        with contextlib.suppress(OSError):
+            counter.write_text(str(number + _REFS_AT_A_TIME))
+        yield from range(number, number + _REFS_AT_A_TIME)
+        number += _REFS_AT_A_TIME

@@ -1,0 +1,87 @@
+"""How much of a page's outline the model is given: a part, the lines that match, or what has changed."""
+
+import difflib
+from collections.abc import Iterable
+
+from toolscore import ToolError
+from toolscore.kit.text import count, shorten
+
+SNAPSHOT_CHARS = 8000
+ACTION_CHARS = 3000
+MOST_REMOVED = 5
+_LINES_COMPARED = 3000
+
+
+def part(lines: list[str], offset: int, budget: int) -> str:
+    if offset and not 0 < offset < len(lines):
+        raise ToolError(f"offset: the page has {count(len(lines), 'line')}. Start from 0.")
+    shown = _within(lines[offset:], budget)
+    end = offset + len(shown)
+    more = (
+        [f"[{count(len(lines) - end, 'more line')}: snapshot with offset={end} or find, or read]"]
+        if end < len(lines)
+        else []
+    )
+    return "\n".join([*shown, *more]) or "[empty page]"
+
+
+def found(lines: list[str], wanted: str, offset: int) -> str:
+    """Each match with its neighbours, since a label and its field are often on lines of their own."""
+    matches = [index for index, line in enumerate(lines) if index >= offset and wanted.casefold() in line.casefold()]
+    matched = set(matches)
+
+    def block(index: int) -> str:
+        before, after = (
+            [shorten(lines[near].strip(), 200)] if 0 <= near < len(lines) and near not in matched else []
+            for near in (index - 1, index + 1)
+        )
+        return "\n".join([*before, f"{index}: {lines[index].strip()}", *after])
+
+    blocks = _within(map(block, matches), SNAPSHOT_CHARS)
+    if len(blocks) < len(matches):
+        blocks.append(f"[{len(matches) - len(blocks):,} more: go on with offset={matches[len(blocks)]}]")
+    return "\n".join(blocks) or f'Nothing on the page has "{shorten(wanted, 100)}".'
+
+
+def changes(before: list[str], after: list[str]) -> str:
+    if before == after:
+        return "Nothing changed."
+    start = next(
+        (index for index, pair in enumerate(zip(before, after, strict=False)) if pair[0] != pair[1]),
+        min(len(before), len(after)),
+    )
+    old, new = before[start:], after[start:]
+    while old and new and old[-1] == new[-1]:
+        old.pop(), new.pop()
+    steps = [("replace", 0, len(old), 0, len(new))]
+    if max(len(old), len(new)) <= _LINES_COMPARED:
+        steps = [each for each in difflib.SequenceMatcher(None, old, new).get_opcodes() if each[0] != "equal"]
+    else:
+        was, stays = set(old), set(new)
+        old, new = [each for each in old if each not in stays], [each for each in new if each not in was]
+    added = [f"+ {line.strip()}" for *_, first, last in steps for line in new[first:last]]
+    gone = [line.strip() for _, first, last, *_ in steps for line in old[first:last]]
+    # A line whose refs are all in a new line has only changed, and the new one says it all.
+    gone = [line for line in gone if not _is_restated(line, "\n".join(added[:200]))] if len(gone) <= 200 else gone
+    removed = [f"- {shorten(line, 80)}" for line in gone] if len(gone) <= MOST_REMOVED else [f"- {len(gone):,} lines"]
+    shown = _within(added, ACTION_CHARS)
+    more = (
+        [f"[{count(len(added) - len(shown), 'more new line')}: snapshot with offset={start}]"]
+        if len(shown) < len(added)
+        else []
+    )
+    return "\n".join([*removed, *shown, *more]) or "Lines only moved."
+
+
+def _is_restated(line: str, added: str) -> bool:
+    refs = [f"[e{each.partition(']')[0]}]" for each in line.split("[e")[1:]]
+    return bool(refs) and all(each in added for each in refs)
+
+
+def _within(lines: Iterable[str], budget: int) -> list[str]:
+    shown: list[str] = []
+    for line in lines:
+        if (budget := budget - len(line) - 1) < 0 and shown:
+            break
+        shown.append(line)
+    return shown

@@ -1,0 +1,148 @@
+"""One tab: its outline, its refs, its logs, and whether it has come to rest."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections import deque
+from collections.abc import Iterator
+
+from playwright.async_api import ConsoleMessage, Error, Locator, Page, Request, Response
+
+from toolscore import ToolError
+from toolscore.kit.text import shorten
+
+from . import showing
+from .outline import Outline, refs_in
+
+QUIET_SECONDS = 0.15
+SETTLE_SECONDS = 3.0  # for the requests that an action set off
+LOAD_SECONDS = 20.0  # if one of them is the page itself
+LOG_LINES = 500
+_WAITED_FOR = ("document", "fetch", "xhr", "script", "stylesheet")
+
+
+class Tab:
+    def __init__(self, page: Page, number: int, ref_numbers: Iterator[int]) -> None:
+        self.page = page
+        self.number = number
+        self.console: deque[str] = deque(maxlen=LOG_LINES)
+        self.network: deque[str] = deque(maxlen=LOG_LINES)
+        self.lines: list[str] = []
+        self.title = ""
+        self.status = 200
+        self.opened_window_at = 0.0
+        self._ref_numbers = ref_numbers
+        # Playwright counts from 1 in each document, so an old ref would come to mean another element. Ours never do.
+        self._refs: dict[tuple[object, str], str] = {}
+        self._present: dict[str, str] = {}
+        self._document: object = None
+        self._told: tuple[object, str, list[str]] = (False, "", [])
+        self._loading: dict[Request, float] = {}
+        self._stirred = 0.0
+        page.on("console", self._on_console)
+        page.on("pageerror", lambda error: self.console.append(f"error: uncaught {shorten(str(error), 500)}"))
+        page.on("request", self._on_request)
+        page.on("response", self._on_response)
+        page.on("requestfinished", self._on_end)
+        page.on("requestfailed", self._on_end)
+
+    @property
+    def heading(self) -> str:
+        status = f" (HTTP {self.status})" if self.status >= 400 else ""
+        return f"{shorten(self.title, 200)} <{shorten(self.page.url, 300)}>{status}".lstrip()
+
+    async def watch_windows(self) -> None:
+        """Playwright tells of a pop-up only once it has begun to load, which may be after the click has settled."""
+
+        def note(event: object) -> None:
+            self.opened_window_at = time.monotonic()
+
+        with contextlib.suppress(Error):
+            (devtools := await self.page.context.new_cdp_session(self.page)).on("Page.windowOpen", note)
+            await devtools.send("Page.enable")
+
+    async def look(self) -> None:
+        for is_last in (False, False, True):
+            try:
+                await self._look()
+            except Error as error:
+                if is_last or "navigat" not in error.message:
+                    raise
+            else:
+                return
+
+    def tell(self, offset: int = 0, budget: int = showing.ACTION_CHARS) -> str:
+        self._told = self._document, self.heading, self.lines
+        return f"{self.heading}\n{showing.part(self.lines, offset, budget)}"
+
+    def tell_changes(self) -> str:
+        document, heading, lines = self._told
+        if document != self._document:
+            return self.tell()
+        self._told = self._document, self.heading, self.lines
+        return "\n".join([*([self.heading] if heading != self.heading else []), showing.changes(lines, self.lines)])
+
+    async def element(self, ref: str) -> Locator:
+        """Looks first: the page may have given that element to something else since."""
+        await self.look()
+        if (theirs := self._present.get(ref.strip("[] ").removeprefix("ref="))) is None:
+            raise ToolError(f"{shorten(ref, 40)} is not on the page now, so nothing was done. The page:\n{self.tell()}")
+        return self.page.get_by_ref(theirs)
+
+    async def settle(self, since: float) -> None:
+        self._stirred = ended = time.monotonic()
+        while True:
+            await asyncio.sleep(QUIET_SECONDS / 5)
+            waiting, now = [each for each, began in self._loading.items() if began >= since], time.monotonic()
+            is_leaving = any(map(self._is_the_page, waiting))
+            if now > ended + (LOAD_SECONDS if is_leaving else SETTLE_SECONDS) or self.page.is_closed():
+                return
+            if not waiting and now > self._stirred + QUIET_SECONDS:
+                return
+
+    async def _look(self) -> None:
+        tree = await self.page.aria_snapshot_json(mode="ai")
+        self._document, self.title = await self.page.evaluate("[performance.timeOrigin, document.title]")
+        documents: dict[str, object] = {}
+        for theirs in refs_in(tree):
+            if (frame := theirs.rpartition("e")[0]) not in documents:
+                documents[frame] = await self._document_holding(theirs)
+        earlier, self._refs, self._present = self._refs, {}, {}
+
+        def name_ref(theirs: str) -> str:
+            key = documents[theirs.rpartition("e")[0]], theirs
+            ours = self._refs[key] = self._refs.get(key) or earlier.get(key) or f"e{next(self._ref_numbers)}"
+            self._present[ours] = theirs
+            return ours
+
+        self.lines = Outline(name_ref).lines(tree)
+
+    async def _document_holding(self, ref: str) -> object:
+        try:
+            return await self.page.get_by_ref(ref).evaluate("() => performance.timeOrigin", timeout=2000)
+        except Error:  # it has just gone, and nothing will be taken for it
+            return os.urandom(8)
+
+    def _is_the_page(self, request: Request) -> bool:
+        with contextlib.suppress(Error):  # a worker's request has no frame
+            return request.is_navigation_request() and request.frame is self.page.main_frame
+        return False
+
+    def _on_console(self, message: ConsoleMessage) -> None:
+        self.console.append(f"{message.type}: {shorten(message.text, 500)}")
+
+    def _on_request(self, request: Request) -> None:
+        if request.resource_type in _WAITED_FOR:
+            self._loading[request] = self._stirred = time.monotonic()
+
+    def _on_response(self, response: Response) -> None:
+        self.network.append(f"{response.status} {response.request.method} {shorten(response.url, 200)}")
+        if self._is_the_page(response.request):
+            self.status = response.status
+
+    def _on_end(self, request: Request) -> None:
+        if request.failure not in (None, "net::ERR_ABORTED"):
+            self.network.append(f"{request.failure} {request.method} {shorten(request.url, 200)}")
+        if self._loading.pop(request, None):
+            self._stirred = time.monotonic()

@@ -1,0 +1,183 @@
+"""Ranked search over the files in some folders. Each search first looks for what has changed."""
+
+import contextlib
+import hashlib
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from toolscore.kit.documents import Unreadable, is_document
+from toolscore.kit.encodings import detect
+from toolscore.kit.paths import Refused, open_regular
+from toolscore.kit.ranking.index import Floats, Index
+from toolscore.kit.ranking.model import Model
+from toolscore.kit.text import count
+
+from .passages import Passage, largest, read_passages
+from .walking import Deadline, Walk
+
+MOST_PASSAGES = 100_000
+WAIT_SECONDS = 10.0  # for the index, before a search makes do with what there is
+_NOT_PROSE = (".min.js", ".min.css", ".map", ".lock", "-lock.json", ".svg", ".pem", ".key")
+
+
+class Hit(NamedTuple):
+    path: Path
+    passage: Passage
+
+
+class _File(NamedTuple):
+    stamp: tuple[int, int, int]
+    rows: list[int]
+    trouble: str | None
+
+
+class Library:
+    def __init__(self, folders: Sequence[Path], cache: Path, model_folder: Path) -> None:
+        self._folders = folders
+        self._cache = cache
+        self._model = Model(model_folder)
+        self._index = Index()
+        self._hits: list[Hit] = []  # by row
+        self._files: dict[Path, _File] = {}
+        self._changed = threading.Condition()  # guards all of this
+        self._asked = self._scanned = 0
+        self._worker: threading.Thread | None = None
+
+    def search(self, query: str, limit: int, under: Path | None = None) -> tuple[list[Hit], list[str]]:
+        """The best passages, and whatever a reader should know about how they were found."""
+        has_model, began = self._model.is_ready(), time.monotonic()
+        vector = self._model.embed(query) if has_model else None
+        with self._changed:
+            self._asked = asked = self._asked + 1
+            was_busy = self._worker is not None
+            if not was_busy:
+                self._worker = threading.Thread(target=self._work, name="indexing", daemon=True)
+                self._worker.start()
+            is_current = self._changed.wait_for(lambda: self._scanned >= asked or not self._worker, WAIT_SECONDS)
+            if not was_busy:  # or every search would wait, for as long as a large folder takes
+                self._changed.wait_for(lambda: not self._worker, began + WAIT_SECONDS - time.monotonic())
+            prefix = f"{under}{os.sep}"
+            among = (
+                np.array([f"{each.path}{os.sep}".startswith(prefix) for each in self._hits], np.bool_)
+                if under
+                else None
+            )
+            hits = [self._hits[row] for row, _ in self._index.search(query, vector, limit, among)]
+            notes = [self._model.caveat(len(self._index.lacking_vectors())), *self._troubles()]
+            notes += [] if is_current else [f"Still reading the files: {len(self._files):,} so far. Ask again soon."]
+        return hits, list(filter(None, notes))
+
+    def _troubles(self) -> Iterator[str]:
+        yield from (f"{folder} is not there." for folder in self._folders if not folder.is_dir())
+        if skipped := [f"{path.name} ({each.trouble})" for path, each in self._files.items() if each.trouble]:
+            yield f"Not searched: {count(len(skipped), 'file')}, such as {', '.join(skipped[:3])}."
+
+    def _work(self) -> None:
+        try:
+            with contextlib.closing(_Vectors(self._cache, self._model)) as vectors:
+                pending: list[int] = []
+                while True:
+                    with self._changed:
+                        if (asked := self._asked) == self._scanned and not pending:
+                            self._worker = None
+                            return
+                    if asked != self._scanned:
+                        self._scan()
+                        with self._changed:
+                            self._scanned = asked
+                            pending = self._index.lacking_vectors() if self._model.is_ready(0) else []
+                            self._changed.notify_all()
+                    else:
+                        vector = vectors.of(self._hits[row := pending.pop()].passage.text)
+                        with self._changed:
+                            self._index.set_vector(row, vector)
+        finally:
+            with self._changed:
+                self._worker = None if self._worker is threading.current_thread() else self._worker
+                self._changed.notify_all()
+
+    def _scan(self) -> None:
+        found = dict(self._stamps())
+        with self._changed:
+            if self._index.is_mostly_removed:
+                self._index, self._hits, self._files = Index(), [], {}
+            for path in [path for path, known in self._files.items() if found.get(path) != known.stamp]:
+                for row in self._files.pop(path).rows:
+                    self._index.remove(row)
+        for path, stamp in found.items():
+            if path not in self._files:
+                passages, trouble = self._read(path, stamp[0])
+                with self._changed:
+                    rows = [self._index.add((each.text, 1), (path.stem, 0.5)) for each in passages]
+                    self._hits += [Hit(path, each) for each in passages]
+                    self._files[path] = _File(stamp, rows, trouble)
+
+    def _stamps(self) -> Iterator[tuple[Path, tuple[int, int, int]]]:
+        for folder in (Path(os.path.realpath(each)) for each in self._folders):
+            for item in Walk(folder, folder, Deadline(600)).items():
+                is_hidden = item.relative.startswith(".") or "/." in item.relative  # as .env is
+                if not (item.is_ignored or is_hidden or item.relative.endswith(_NOT_PROSE)):
+                    with contextlib.suppress(OSError):
+                        if item.entry.is_file(follow_symlinks=False):
+                            status = item.entry.stat(follow_symlinks=False)
+                            yield Path(item.entry.path), (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+    def _read(self, path: Path, size: int) -> tuple[list[Passage], str | None]:
+        if self._index.count >= MOST_PASSAGES:
+            return [], f"past {MOST_PASSAGES:,} passages"
+        try:
+            with open_regular(path) as file:
+                opened = f"/proc/self/fd/{file.fileno()}"
+                # Whoever can write there may have put a link in its place since the walk.
+                if os.path.realpath(opened if os.path.exists(opened) else path) != str(path):  # noqa: PTH110
+                    return [], None
+                if size > largest(path.suffix):
+                    return [], "too large" if is_document(path.suffix) or detect(file.read(4096)) else None
+                return read_passages(file, path.suffix), None
+        except (OSError, Refused, Unreadable):
+            return [], "unreadable"
+
+
+class _Vectors:
+    """Embedding is the slow part, so vectors are kept by the digest of their text. Losing them costs only time."""
+
+    def __init__(self, path: Path, model: Model) -> None:
+        self._model = model
+        try:
+            path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            self._database = _open(str(path))
+        except (OSError, sqlite3.Error):
+            self._database = _open(":memory:")
+
+    def of(self, text: str) -> Floats:
+        key = hashlib.sha256(text.encode(errors="replace")).digest()[:16]
+        with contextlib.suppress(sqlite3.Error):
+            if row := self._database.execute("SELECT vector FROM vectors WHERE key = ?", [key]).fetchone():
+                return np.frombuffer(row[0], np.float32)
+        vector = self._model.embed(text)
+        with contextlib.suppress(sqlite3.Error):
+            self._database.execute("INSERT OR IGNORE INTO vectors VALUES (?, ?)", [key, vector.tobytes()])
+        return vector
+
+    def close(self) -> None:
+        with contextlib.suppress(sqlite3.Error):
+            self._database.execute(
+                "DELETE FROM vectors WHERE rowid <= (SELECT max(rowid) FROM vectors) - ?", [2 * MOST_PASSAGES]
+            )
+        self._database.close()
+
+
+def _open(path: str) -> sqlite3.Connection:
+    database = sqlite3.connect(path, isolation_level=None)
+    database.executescript(
+        "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;"
+        "CREATE TABLE IF NOT EXISTS vectors (key BLOB UNIQUE, vector BLOB)"
+    )
+    return database

@@ -1,0 +1,104 @@
+"""One owner's memories, held in memory to be searched, and kept up with the store."""
+
+import json
+import threading
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from toolscore.kit.ranking.index import Floats, Index, Mask
+from toolscore.kit.ranking.model import Model
+
+from .filters import Column, matching
+from .store import Store
+
+BATCH = 32  # vectors in one transaction
+
+
+class Entry(NamedTuple):
+    id: str
+    collection: str
+    text: str
+    metadata: str
+
+    def shown(self, longest: int | None = None) -> dict[str, Any]:
+        cut = {"text": self.text[:longest], "cut": True} if longest and len(self.text) > longest else {}
+        return {**self._asdict(), "metadata": json.loads(self.metadata), **cut}
+
+
+def as_bytes(vector: Floats) -> bytes:
+    return vector.astype("<f4").tobytes()
+
+
+class Shelf:
+    """Hold `lock` around `catch_up` and whatever is then read."""
+
+    def __init__(self, store: Store, owner: str) -> None:
+        self.lock = threading.Lock()
+        self.filling: threading.Thread | None = None
+        self._store = store
+        self._owner = owner
+        self._change = 0
+        self._clear()
+
+    def catch_up(self) -> None:
+        if self.index.is_mostly_removed:
+            self._clear()
+        for stored in self._store.changes(self._owner, self._change):
+            id, text, vector = stored.id, stored.text, stored.vector
+            entry, row = Entry(id, stored.collection, text, stored.metadata), self._rows.get(id)
+            if row is not None and self.entries[row] != entry:
+                self.index.remove(self._rows.pop(id))
+            if text is not None:
+                row = self._rows[id] if id in self._rows else self._add(entry)
+                if vector:
+                    self.index.set_vector(row, np.frombuffer(vector, "<f4"))
+            self._change = stored.change
+
+    def among(self, collection: str, where: dict[str, Any] | None, contains: str) -> Mask:
+        mask, size = self.index.alive.copy(), self.index.size
+        if collection:
+            mask &= self._collections.holding([collection], size)
+        if where:
+            mask &= matching(where, self._columns, size)
+        if contains:
+            mask &= np.array([contains in text for text in self._texts], np.bool_)
+        return mask
+
+    def fill_in(self, model: Model) -> None:
+        """Give vectors to the memories that were added while there was no model."""
+        if not (self.filling and self.filling.is_alive()) and self.index.lacking_vectors():
+            self.filling = threading.Thread(target=self._fill, args=(model,), name="vectors", daemon=True)
+            self.filling.start()
+
+    def _fill(self, model: Model) -> None:
+        while True:
+            with self.lock:
+                self.catch_up()
+                batch = [self.entries[row] for row in self.index.lacking_vectors()[-BATCH:]]
+            if not batch:
+                return
+            vectors = {each.id: as_bytes(model.embed(each.text)) for each in batch}
+            with self._store.writing(self._owner) as transaction:
+                for id, vector in vectors.items():
+                    if (row := transaction.row(id)) and row.text is not None:
+                        transaction.set(id, vector=vector)
+
+    def _add(self, entry: Entry) -> int:
+        row = self._rows[entry.id] = self.index.add((entry.text, 1))
+        self.entries.append(entry)
+        self._texts.append(entry.text)
+        self._collections.add(row, entry.collection)
+        for key, value in json.loads(entry.metadata).items():
+            self._columns[key].add(row, value)
+        return row
+
+    def _clear(self) -> None:
+        self.index = Index()
+        self.entries: list[Entry] = []
+        self._texts: list[str] = []
+        self._rows: dict[str, int] = {}
+        self._collections = Column()
+        self._columns: dict[str, Column] = defaultdict(Column)
+        self._change = 0

@@ -1,0 +1,95 @@
+"""Memories in the database. Every change gets the next number of its owner, so other processes can catch up."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from toolscore import ToolError
+
+FORMAT_VERSION = 1
+BUSY_SECONDS = 30
+
+_tables = sa.MetaData()
+_format = sa.Table("memory_format", _tables, sa.Column("version", sa.Integer, nullable=False))
+memories = sa.Table(
+    "memories",
+    _tables,
+    sa.Column("owner", sa.Text, primary_key=True),  # an agent, or AGENT/WORKSPACE
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("change", sa.BigInteger, nullable=False),
+    sa.Column("collection", sa.Text),
+    sa.Column("text", sa.Text),  # null once it is deleted or rewritten
+    sa.Column("metadata", sa.Text),  # JSON
+    sa.Column("vector", sa.LargeBinary),  # 384 little-endian float32; null until the model has seen the text
+    sa.Column("successor", sa.Text),  # the id that it has had since its text was rewritten
+    sa.Index("memories_by_change", "owner", "change", unique=True),
+)
+GONE: dict[str, Any] = dict.fromkeys(("collection", "text", "metadata", "vector", "successor"))
+
+
+class Transaction:
+    def __init__(self, connection: sa.Connection, owner: str) -> None:
+        self._connection = connection
+        self._owner = owner
+        self._own = memories.c.owner == owner
+        self._change: int = connection.scalar(sa.select(sa.func.max(memories.c.change)).where(self._own)) or 0
+
+    def row(self, id: str) -> sa.Row[Any] | None:
+        return self._connection.execute(memories.select().where(self._own, memories.c.id == id)).first()
+
+    def set(self, id: str, **values: Any) -> None:
+        self._change += 1
+        update = memories.update().where(self._own, memories.c.id == id).values(change=self._change, **values)
+        if not self._connection.execute(update).rowcount:
+            self._connection.execute(memories.insert().values(owner=self._owner, id=id, change=self._change, **values))
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        if not path.exists():  # only then: closing any descriptor of an open database drops our locks on it
+            path.touch(0o600)
+        url, settings = sa.URL.create("sqlite", database=str(path)), {"timeout": BUSY_SECONDS, "isolation_level": None}
+        self._engine = sa.create_engine(url, connect_args=settings, max_overflow=-1)
+        sa.event.listen(self._engine, "connect", _set_up)
+        with self._connected() as connection:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            _format.create(connection, checkfirst=True)
+            if (version := connection.scalar(_format.select())) is None:
+                _tables.create_all(connection)
+                connection.execute(_format.insert().values(version=FORMAT_VERSION))
+            elif version > FORMAT_VERSION:
+                raise ToolError(f"A newer ToolScore wrote {path} (format {version}). The user has to upgrade.")
+            connection.commit()
+
+    def changes(self, owner: str, since: int) -> Iterator[sa.Row[Any]]:
+        with self._connected() as connection:
+            newer = memories.select().where(memories.c.owner == owner, memories.c.change > since)
+            yield from connection.execute(newer.order_by(memories.c.change))
+
+    @contextmanager
+    def writing(self, owner: str) -> Iterator[Transaction]:
+        """On the disk when this returns."""
+        with self._connected() as connection:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield Transaction(connection, owner)
+            connection.commit()
+
+    @contextmanager
+    def _connected(self) -> Iterator[sa.Connection]:
+        try:
+            with self._engine.connect() as connection:
+                yield connection
+        except (sa.exc.DBAPIError, sqlite3.Error) as error:
+            reason = getattr(error, "orig", error)
+            raise ToolError(f"Nothing was changed: {self._path} cannot be used ({reason}). Tell the user.") from None
+
+
+def _set_up(connection: sqlite3.Connection, record: object) -> None:
+    for setting in ("journal_mode=WAL", "synchronous=FULL", "secure_delete=ON"):
+        connection.execute(f"PRAGMA {setting}")

@@ -1,0 +1,98 @@
+"""The tools of the `memory` server."""
+
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import Field
+
+from toolscore import Context, ToolError, tool
+from toolscore.kit.workspace import Surroundings
+
+if TYPE_CHECKING:
+    from .bank import Bank
+
+Limit = Annotated[int, Field(ge=1, le=100)]
+NOTHING: dict[str, Any] = {}  # a default that keeps "or null" out of the schemas
+
+
+class Memory:
+    def __init__(self, surroundings: Surroundings) -> None:
+        self._surroundings = surroundings
+        self._opened: Bank | None = None
+        self._opening = threading.Lock()
+
+    @tool(idempotent=True)
+    def add(
+        self, ctx: Context, text: str, collection: str = "default", metadata: dict[str, Any] = NOTHING
+    ) -> dict[str, Any]:
+        """Remember a text for later conversations. The same text is kept once.
+
+        Args:
+            metadata: Flat values to filter by, as in {"topic": "travel", "year": 2026}.
+        """
+        return self._bank().add(_owner(ctx), text, collection or "default", metadata)
+
+    @tool(read_only=True)
+    def query(
+        self,
+        ctx: Context,
+        query: str,
+        collection: str = "",
+        where: dict[str, Any] = NOTHING,
+        contains: str = "",
+        limit: Limit = 5,
+    ) -> dict[str, Any]:
+        """Find memories by meaning and words, best first, in one collection or in all.
+
+        Args:
+            where: Metadata filter, as in {"year": {"$gte": 2020}}: $eq $ne $gt $gte $lt $lte $in $nin $and $or.
+            contains: Exact text that they must have.
+        """
+        if not query.strip():
+            raise ToolError("The query is empty. To list memories, use get.")
+        return self._bank().query(_owner(ctx), query, limit, collection, where, contains)
+
+    @tool(read_only=True)
+    def get(
+        self,
+        ctx: Context,
+        id: str = "",
+        collection: str = "",
+        where: dict[str, Any] = NOTHING,
+        contains: str = "",
+        limit: Limit = 20,
+        offset: Annotated[int, Field(ge=0)] = 0,
+    ) -> dict[str, Any]:
+        """Get one memory whole by its id; or list them, newest first, with the filters of query."""
+        if id:
+            return self._bank().get(_owner(ctx), id)
+        return self._bank().listed(_owner(ctx), limit, offset, collection, where, contains)
+
+    @tool(idempotent=True)
+    def update(self, ctx: Context, id: str, text: str = "", metadata: dict[str, Any] = NOTHING) -> dict[str, Any]:
+        """Replace a memory's text, or merge in metadata; null removes a key."""
+        if not (text or metadata):
+            raise ToolError("Give the new text, metadata, or both.")
+        return self._bank().update(_owner(ctx), id, text, metadata)
+
+    @tool(destructive=True, idempotent=True)
+    def delete(
+        self, ctx: Context, id: str = "", collection: str = "", where: dict[str, Any] = NOTHING
+    ) -> dict[str, Any]:
+        """Forget one memory by its id; or all in a collection, or all that match a filter."""
+        if not (id or collection or where):
+            raise ToolError("Say what to forget: an id, a collection or a where filter.")
+        return self._bank().delete(_owner(ctx), id, collection, where, "")
+
+    def _bank(self) -> "Bank":
+        with self._opening:
+            if self._opened is None:
+                from .bank import Bank
+
+                self._opened = Bank(Path(self._surroundings.home, "memory.db"), self._surroundings.model_folder)
+            return self._opened
+
+
+def _owner(ctx: Context) -> str:
+    return f"{ctx.agent}/{ctx.workspace}" if ctx.options.get("scope") == "workspace" else ctx.agent

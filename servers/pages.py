@@ -1,0 +1,140 @@
+"""Web pages as text: their encoding, their main content, and long texts a part at a time."""
+
+import codecs
+import contextlib
+import re
+from collections.abc import Iterator
+from html.parser import HTMLParser
+from typing import Any, NamedTuple
+
+from toolscore import ToolError
+from toolscore.kit.documents import html_as_markdown
+from toolscore.kit.encodings import SAMPLE_BYTES, detect
+
+PART_CHARS = 16_000
+ALMOST_NOTHING = 200  # characters
+_META = re.compile(rb"""<meta[^>]+charset\s*=\s*["']?\s*([\w:.-]+)|^<\?xml[^>]+encoding=["']([\w.-]+)""", re.IGNORECASE)
+# As browsers read these labels.
+_SUPERSETS = {
+    "iso8859-1": "cp1252",
+    "ascii": "cp1252",
+    "gb2312": "gb18030",
+    "gbk": "gb18030",
+    "shift_jis": "cp932",
+    "euc_kr": "cp949",
+}
+_UNSEEN = ("script", "style", "template", "noscript", "svg", "title")  # not "head": lxml may put the content in it
+_AROUND = (
+    ".//nav | .//aside | .//footer[not(ancestor::article)] | .//header[not(ancestor::article | ancestor::main)]"
+    " | .//*[@role='navigation' or @role='banner' or @role='contentinfo' or @role='complementary']"
+)
+_BLOCKS = ("p", "div", "li", "tr", "br", "h1", "h2", "h3", "h4", "h5", "h6", "pre", "section", "dd", "dt", "title")
+
+
+class Article(NamedTuple):
+    title: str
+    markdown: str
+    needs_scripts: bool
+
+
+def decode_page(data: bytes, declared: str | None, *, is_html: bool) -> str:
+    """By its byte order mark, else the header, else its own declaration, else by detection."""
+    start = first.start() if (first := re.search(rb"[\x80-\xff]", data)) and first.start() >= SAMPLE_BYTES else 0
+    found = detect(data[start : start + SAMPLE_BYTES])
+    if found and found.mark and not start:
+        return data[len(found.mark) :].decode(found.name, "replace")
+    meta = _META.search(data[:8192]) if is_html else None
+    own = (meta[1] or meta[2]).decode() if meta else ""
+    for label in filter(None, (declared, "" if own.lower().startswith("utf-16") else own)):
+        with contextlib.suppress(LookupError, ValueError):
+            name = codecs.lookup(label).name
+            return data.decode(_SUPERSETS.get(name, name), "replace")
+    return data.decode(found.name if found else "utf-8", "replace")
+
+
+def read_article(html: str, url: str, *, links: bool, whole: bool = False) -> Article:
+    from lxml import etree
+    from lxml import html as lxml
+
+    try:
+        parser = lxml.HTMLParser(encoding="utf-8", remove_comments=True, huge_tree=True)
+        root = lxml.document_fromstring(html.encode(errors="replace"), parser)
+    except etree.ParserError:
+        return Article("", "", False)
+    title, has_scripts = " ".join((root.findtext(".//title") or "").split())[:300], root.find(".//script") is not None
+    if links:
+        with contextlib.suppress(ValueError):
+            root.make_links_absolute(url, handle_failures="discard")
+    _drop(
+        root, " | ".join([*(f"//{tag}" for tag in _UNSEEN), "//body//*[@hidden]", "//img[not(normalize-space(@alt))]"])
+    )
+    for link in root.xpath("//a"):
+        if not links or link.get("href", "").startswith((f"{url.partition('#')[0]}#", "javascript:")):
+            link.tag = "span"
+    for picture in [] if links else root.xpath("//img"):
+        picture.tag, picture.text = "span", f"[{picture.get('alt')}]"
+    everything = lxml.tostring(root, encoding="unicode")
+    size, main = _size(root), None if whole else _main_content(root)
+    is_enough = main is not None and _size(main) >= max(min(ALMOST_NOTHING, size // 2), size // 10)
+    markdown = html_as_markdown(lxml.tostring(main, encoding="unicode", with_tail=False) if is_enough else everything)
+    return Article(title, markdown, has_scripts and size < ALMOST_NOTHING)
+
+
+def _main_content(root: Any) -> Any:
+    marked = root.xpath("//main | //*[@role='main']") or (
+        articles if len(articles := root.xpath("//article")) == 1 else []
+    )
+    main = max(marked, key=_size) if marked else root
+    _drop(main, ".//nav | .//*[@role='navigation']" if marked else _AROUND)
+    return main
+
+
+def _drop(root: Any, path: str) -> None:
+    for element in root.xpath(path):
+        if element.getparent() is not None:
+            element.drop_tree()
+
+
+def _size(element: Any) -> int:
+    return len("".join(element.text_content().split()))
+
+
+def part_of(text: str, offset: int, budget: int = PART_CHARS) -> str:
+    if offset < 0 or (offset and offset >= len(text)):
+        raise ToolError(f"offset: the text has {len(text):,} characters. Start from 0.")
+    if len(text) <= (end := offset + budget):
+        return text[offset:]
+    end = text.rfind("\n", offset + budget // 2, end) + 1 or end
+    return f"{text[offset:end].rstrip()}\n[{len(text) - end:,} more characters: go on with offset={end}]"
+
+
+def text_by_line(html: str) -> Iterator[tuple[int, str]]:
+    """Each block's text, with the line of the source at which it starts."""
+    reader = _TextReader(convert_charrefs=True)
+    with contextlib.suppress(AssertionError):  # how it refuses some malformed declarations
+        reader.feed(html)
+        reader.close()
+    return ((line, text) for line, parts in reader.blocks if (text := " ".join("".join(parts).split())))
+
+
+class _TextReader(HTMLParser):
+    def reset(self) -> None:
+        super().reset()
+        self.blocks: list[tuple[int, list[str]]] = []
+        self._is_open = self._is_unseen = False
+
+    def handle_starttag(self, tag: str, attrs: object) -> None:
+        self._is_unseen = tag in ("script", "style")
+        self._is_open = self._is_open and tag not in _BLOCKS
+        if self._is_open and tag in ("td", "th"):
+            self.handle_data(" ")
+
+    def handle_endtag(self, tag: str) -> None:
+        self._is_unseen, self._is_open = False, self._is_open and tag not in _BLOCKS
+
+    def handle_data(self, data: str) -> None:
+        if not self._is_unseen and (self._is_open or data.strip()):
+            if not self._is_open:
+                self.blocks.append((self.getpos()[0] + data[: -len(data.lstrip())].count("\n"), []))
+            self._is_open = True
+            self.blocks[-1][1].append(data)

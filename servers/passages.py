@@ -1,0 +1,69 @@
+"""A file as passages small enough to embed, each with its line or page."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO, NamedTuple
+
+from toolscore.kit.documents import document_lines, is_document
+from toolscore.kit.encodings import SAMPLE_BYTES, detect
+
+LONGEST = 800
+SHORTEST = 300  # before a blank line may end one
+LARGEST_TEXT = 4 * 2**20
+LARGEST_DOCUMENT = 100 * 2**20
+_PAGE = re.compile(r"## Page (\d+) of \d+")
+_ENDS_SECTION = re.compile(r"(?m)^[^#\n].*\n\n\Z")
+
+
+class Passage(NamedTuple):
+    unit: str  # "line" or "page"
+    number: int
+    text: str
+
+
+def largest(suffix: str) -> int:
+    return LARGEST_DOCUMENT if is_document(suffix) else LARGEST_TEXT
+
+
+def read_passages(file: BinaryIO, suffix: str) -> list[Passage]:
+    """Empty for a binary file. A document's lines are those that `files_read` shows."""
+    if suffix.lower() == ".pdf":
+        return list(_gather("page", _by_page(document_lines(file, suffix))))
+    if is_document(suffix):
+        return list(_gather("line", enumerate(document_lines(file, suffix), 1)))
+    if (encoding := detect(data := file.read(SAMPLE_BYTES))) is None:
+        return []
+    data += file.read(LARGEST_TEXT)
+    if suffix.lower() in (".html", ".htm", ".xhtml"):
+        from .pages import decode_page, text_by_line
+
+        return list(_gather("line", text_by_line(decode_page(data, None, is_html=True))))
+    text = data[len(encoding.mark) :].decode(encoding.name, "replace")
+    return list(_gather("line", enumerate(re.split(r"\r?\n" if "\n" in text else "\r", text), 1)))
+
+
+def _by_page(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    page = 0
+    for line in lines:
+        if (heading := _PAGE.fullmatch(line)) and int(heading[1]) == page + 1:
+            page += 1
+        elif not line.startswith("[no text:"):
+            yield page, line
+
+
+def _gather(unit: str, lines: Iterable[tuple[int, str]]) -> Iterator[Passage]:
+    first, held = 0, ""
+    for number, line in lines:
+        for piece in (
+            re.findall(rf"(?s).{{1,{LONGEST}}}(?:\s|$)|.{{{LONGEST}}}", line) if len(line) > LONGEST else [line]
+        ):
+            is_new_part = (unit == "page" and number != first) or (piece.startswith("#") and _ENDS_SECTION.search(held))
+            if held and (
+                is_new_part or len(held) + len(piece) > LONGEST or (len(held) >= SHORTEST and not piece.strip())
+            ):
+                yield Passage(unit, first, held.rstrip())
+                held = ""
+            if held or piece.strip():
+                first, held = first if held else number, f"{held}{piece.rstrip()}\n"
+    if held:
+        yield Passage(unit, first, held.rstrip())

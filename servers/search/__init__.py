@@ -1,0 +1,1 @@
+"""The web, and the user's documents."""

@@ -1,0 +1,101 @@
+"""Getting a URL. Each hop is checked by the egress guard's rules, and goes to the address that was checked."""
+
+import asyncio
+import contextlib
+import ssl
+import zlib
+from functools import cache
+from typing import NamedTuple
+
+import httpx2
+
+from toolscore import ToolError, __version__
+from toolscore.kit.addresses import normal_host
+from toolscore.kit.egress.dialing import Denied, find_route
+from toolscore.kit.egress.rules import Rules
+
+LARGEST_BYTES = 20 * 2**20
+SECONDS = 30.0
+MOST_REDIRECTS = 10
+_HEADERS = {
+    "user-agent": f"Mozilla/5.0 (compatible; ToolScore/{__version__})",
+    "accept": "text/markdown, text/html;q=0.9, */*;q=0.8",
+    "accept-encoding": "gzip",
+}
+
+
+class Download(NamedTuple):
+    url: str
+    status: int
+    media_type: str
+    charset: str | None
+    body: bytes
+    is_whole: bool
+    retry_after: str | None
+
+
+@cache
+def _certificates() -> ssl.SSLContext:
+    return httpx2.create_ssl_context()
+
+
+async def download(given: str, rules: Rules, seconds: float = SECONDS) -> Download:
+    place, cookies = given.strip(), httpx2.Cookies()
+    try:
+        async with asyncio.timeout(seconds):
+            url = httpx2.URL(place if "://" in place else f"https://{place}")
+            for hop in range(MOST_REDIRECTS + 1):
+                place = f"{given}, which redirects to {url}," if hop else given
+                if url.scheme not in ("http", "https") or not url.host:
+                    raise ToolError(f"{place} is not an http:// or https:// address.")
+                if isinstance(outcome := await _get(url, rules, cookies), Download):
+                    return outcome
+                url = url.join(outcome)
+    except Denied as denial:
+        raise ToolError(
+            f"{place} {'is refused by the egress guard' if denial.status == 403 else 'failed'}: {denial}."
+        ) from None
+    except TimeoutError:
+        raise ToolError(f"{place} took more than {seconds:g} s. Try again, or download it in the shell.") from None
+    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, OverflowError, zlib.error) as error:
+        raise ToolError(f"{place} could not be fetched: {str(error) or type(error).__name__}.") from None
+    raise ToolError(f"{given} redirects more than {MOST_REDIRECTS} times. Try the browser.")
+
+
+async def _get(url: httpx2.URL, rules: Rules, cookies: httpx2.Cookies) -> Download | str:
+    """What is there, or where it redirects to."""
+    host, is_secure = url.raw_host.decode(), url.scheme == "https"
+    route = await find_route(rules, normal_host(host), url.port or (443 if is_secure else 80), tunnel=is_secure)
+    named = httpx2.Request("GET", url, headers=_HEADERS, cookies=cookies)
+    targets = [url] if route.proxy else [url.copy_with(host=str(each)) for each in route.addresses]
+    timeout, proxy = httpx2.Timeout(None, connect=10), route.proxy.geturl() if route.proxy else None
+    async with httpx2.AsyncClient(verify=_certificates(), proxy=proxy, trust_env=False, timeout=timeout) as client:
+        for target in targets:
+            request = client.build_request(
+                "GET", target, headers=named.headers, extensions={} if proxy else {"sni_hostname": host}
+            )
+            with contextlib.suppress(*() if target is targets[-1] else (httpx2.ConnectError, httpx2.ConnectTimeout)):
+                response = await client.send(request, stream=True)
+                break
+        async with contextlib.aclosing(response):
+            response.request = named
+            cookies.extract_cookies(response)
+            if response.has_redirect_location:
+                return response.headers["location"]
+            body = await _read(response)
+    media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+    about = str(url), response.status_code, media_type, response.charset_encoding
+    return Download(*about, body[:LARGEST_BYTES], len(body) <= LARGEST_BYTES, response.headers.get("retry-after"))
+
+
+async def _read(response: httpx2.Response) -> bytes:
+    """Unpacked here, since a small answer can unpack to any size."""
+    coding, body = response.headers.get("content-encoding", "identity").lower(), bytearray()
+    if coding in ("br", "zstd"):
+        raise ValueError(f"it is compressed with {coding}, which was not asked for")
+    unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32) if coding in ("gzip", "x-gzip", "deflate") else None
+    async for data in response.aiter_raw():
+        body += unpacker.decompress(data, LARGEST_BYTES + 1 - len(body)) if unpacker else data
+        if len(body) > LARGEST_BYTES:
+            break
+    return bytes(body)

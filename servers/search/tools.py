@@ -1,0 +1,84 @@
+"""The tools of the `search` server."""
+
+import asyncio
+import threading
+from collections.abc import Hashable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import Field
+
+from toolscore import Context, ToolError, tool
+from toolscore.kit.workspace import Surroundings
+
+if TYPE_CHECKING:
+    from ..library import Library
+    from .web import Web
+
+PAGES_HELD = 16
+Limit = Annotated[int, Field(ge=1, le=20)]
+
+
+class Search:
+    def __init__(self, surroundings: Surroundings) -> None:
+        self._surroundings = surroundings
+        self._web: Web | None = None
+        self._library: Library | None = None
+        self._opening = threading.Lock()
+        self._pages: dict[Hashable, tuple[str, str]] = {}  # so that a page's later parts are of the same download
+
+    @tool(read_only=True)
+    async def web(self, ctx: Context, query: str, limit: Limit = 8) -> dict[str, Any]:
+        """Search the web. Returns titles, URLs and snippets."""
+        from .web import Web
+
+        self._web = self._web or Web(ctx.options.get("providers") or [{"provider": "ddgs"}])
+        return await self._web.search(_asked(query), limit)
+
+    @tool(read_only=True)
+    async def fetch(self, ctx: Context, url: str, offset: int = 0, links: bool = True, whole: bool = False) -> str:
+        """Read a web page, PDF, JSON or text URL as Markdown. It runs no scripts.
+
+        Args:
+            links: Keep link addresses.
+            whole: Include navigation and footers.
+        """
+        from toolscore.kit.egress.rules import Rules
+
+        from ..pages import part_of
+        from .download import SECONDS, download
+        from .rendering import render
+
+        key = ctx.agent, url, links, whole
+        if (page := self._pages.pop(key, None)) is None or not offset:
+            got = await download(
+                url, Rules.decode(ctx.options.get("egress")), ctx.options.get("fetchTimeout") or SECONDS
+            )
+            page = await asyncio.to_thread(render, got, links=links, whole=whole)
+        self._pages[key] = heading, text = page
+        if len(self._pages) > PAGES_HELD:
+            del self._pages[next(iter(self._pages))]
+        return part_of(text, offset) if offset else f"{heading}\n\n{part_of(text, 0)}"
+
+    @tool(read_only=True)
+    def documents(self, ctx: Context, query: str, limit: Limit = 5) -> dict[str, Any]:
+        """Search the user's own documents by meaning and words. Returns passages, with path and line or page."""
+        from ..library import Library
+
+        here = self._surroundings
+        if not (folders := ctx.options.get("folders") or ([] if here.is_given else [here.root])):
+            raise ToolError(
+                'No folders are set up. The user can name them in the manifest: "options": {"folders": [...]}.'
+            )
+        with self._opening:
+            cache = Path(here.home, "cache", "passages.db")
+            self._library = self._library or Library([Path(each) for each in folders], cache, here.model_folder)
+        hits, notes = self._library.search(_asked(query), limit)
+        found = [{"path": str(path), each.unit: each.number, "passage": each.text} for path, each in hits]
+        return {"results": found, **({"note": " ".join(notes)} if notes else {})}
+
+
+def _asked(query: str) -> str:
+    if not query.strip():
+        raise ToolError("The query is empty. Say what to look for.")
+    return query.strip()

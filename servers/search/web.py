@@ -1,0 +1,55 @@
+"""Asking the providers in their order, and leaving alone one that has asked us to wait."""
+
+import asyncio
+import math
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from toolscore import ToolError
+
+from .providers import PROVIDERS, Found, ProviderFailed, Settings
+
+LONGEST_WAIT_SECONDS = 5.0  # in all, for one provider; past that the next is asked
+ANSWER_SECONDS = 45.0
+
+
+class Web:
+    def __init__(self, providers: Sequence[Settings]) -> None:
+        self._providers = providers
+        self._resting_until = [0.0] * len(providers)
+
+    async def search(self, query: str, limit: int) -> dict[str, Any]:
+        failures = []
+        for index, settings in enumerate(self._providers):
+            try:
+                found = await self._ask(index, query, limit)
+            except ProviderFailed as failure:
+                left = math.ceil(self._resting_until[index] - time.monotonic())
+                failures.append(
+                    f"{settings['provider']} {failure}" + (f", and asks us to wait {left:,} s." if left > 0 else ".")
+                )
+            else:
+                return {
+                    "results": found[:limit],
+                    "provider": settings["provider"],
+                    **({"note": " ".join(failures)} if failures else {}),
+                }
+        raise ToolError(f"The search failed: {' '.join(failures)} Try again later, or fetch a page that you know.")
+
+    async def _ask(self, index: int, query: str, limit: int) -> Found:
+        settings, deadline = self._providers[index], time.monotonic() + LONGEST_WAIT_SECONDS
+        failure = ProviderFailed("is throttling us")
+        for _ in range(6):
+            if self._resting_until[index] > deadline:
+                break
+            await asyncio.sleep(max(self._resting_until[index] - time.monotonic(), 0))
+            try:
+                return await asyncio.wait_for(PROVIDERS[settings["provider"]](settings, query, limit), ANSWER_SECONDS)
+            except TimeoutError:
+                raise ProviderFailed(f"did not answer in {ANSWER_SECONDS:g} s") from None
+            except ProviderFailed as error:
+                if (failure := error).retry_after is None:
+                    raise
+                self._resting_until[index] = time.monotonic() + (error.retry_after or 0.1)
+        raise failure

@@ -1,0 +1,184 @@
+"""The `memory` server."""
+
+import contextlib
+import os
+import signal
+import sqlite3
+
+import pytest
+
+from tests.support import externals
+from tests.support.sandboxes import Agent
+from tests.support.site import eventually
+
+FACTS = ["The user's dog is called Biscuit.", "Invoices are paid on the first Monday.", "Deploys need two approvals."]
+BOOKS = {
+    "alpha": {"year": 1990, "kind": "novel", "read": True, "on": "2026-01-05"},
+    "beta": {"year": 2005.5, "kind": "poem", "read": False, "tags": ["old", "short"]},
+    "gamma": {"year": 2020, "kind": "novel", "read": 1, "on": "2026-03-01"},
+    "delta": {},
+}
+
+
+def launch(site, *, model=True, **entry):
+    site.manifest({"memory": {"builtin": "memory", **entry}})
+    return site.launch(env={"TOOLSCORE_MODEL_DIR": externals.model()} if model else None)
+
+
+def use(agent, tool, **arguments):
+    return agent.mcp.value(f"memory_{tool}", **arguments)
+
+
+def texts(agent, tool="query", **arguments):
+    return [each["text"] for each in use(agent, tool, **arguments)["results"]]
+
+
+@pytest.fixture(scope="module")
+def gateway(shared_site):
+    return launch(shared_site)
+
+
+@pytest.fixture(scope="module")
+def keeper(gateway):
+    agent = Agent(gateway)
+    for name, metadata in BOOKS.items():
+        use(agent, "add", text=f"book {name}", collection="books", metadata=metadata)
+    return agent
+
+
+def test_memories_are_found_by_meaning_across_workspaces_and_by_nobody_else(gateway, keeper):
+    for fact in FACTS:
+        use(keeper, "add", text=fact)
+    found = eventually(
+        lambda: "note" not in (result := use(Agent(gateway), "query", query="name of my pet")) and result
+    )
+    [best, *_] = found["results"]
+    assert (best["text"], best["collection"], best["metadata"]) == (FACTS[0], "default", {})
+    assert (
+        texts(keeper, query="volcanic eruptions", collection="default")
+        == texts(keeper, query="my pet", collection="elsewhere")
+        == []
+    )
+    other = Agent(gateway, key=gateway.site.new_agent("other"))
+    assert texts(other, query="dog") == texts(other, "get") == []
+    for tool, arguments in (("get", {}), ("delete", {}), ("update", {"text": "x"})):
+        assert "no memory" in other.failure(f"memory_{tool}", id=best["id"], **arguments)
+    forged = {"name": "memory_get", "arguments": {}, "_meta": {"toolscore/caller": {"agent": "default"}}}
+    assert other.mcp.request("tools/call", forged)["structuredContent"]["total"] == 0
+
+
+@pytest.mark.parametrize(
+    ("where", "expected"),
+    [
+        ({"kind": "novel"}, "alpha gamma"),
+        ({"kind": {"$eq": "poem"}}, "beta"),
+        ({"kind": {"$ne": "novel"}}, "beta delta"),
+        ({"year": {"$gt": 1990}}, "beta gamma"),
+        ({"year": {"$gte": 1990.0, "$lt": 2020}}, "alpha beta"),
+        ({"year": {"$lte": 2005.5}}, "alpha beta"),
+        ({"year": {"$in": [1990.0, 2020, "x"]}}, "alpha gamma"),
+        ({"kind": {"$nin": ["novel", "poem"]}}, "delta"),
+        ({"read": True}, "alpha"),
+        ({"tags": "old"}, "beta"),
+        ({"on": {"$gt": "2026-02"}}, "gamma"),
+        ({"absent": {"$lt": 1}}, ""),
+        ({"$and": [{"kind": "novel"}, {"$or": [{"year": 2020}, {"read": False}]}]}, "gamma"),
+    ],
+)
+def test_filters_in_chromas_syntax(keeper, where, expected):
+    found = texts(keeper, query="book", collection="books", where=where)
+    assert (
+        sorted(found)
+        == sorted(texts(keeper, "get", collection="books", where=where))
+        == [f"book {each}" for each in expected.split()]
+    )
+
+
+def test_mistakes_are_named(keeper):
+    assert texts(keeper, query="book", contains="k ga") == ["book gamma"]
+    for where, words in (
+        ({"a": {"$gtt": 1}}, 'Did you mean "$gt"'),
+        ({"a": {"$in": 1}}, "a list"),
+        ({"$or": {}}, "a list"),
+        ({"a": [1]}, "use $in"),
+    ):
+        assert words in keeper.failure("memory_query", query="book", where=where)
+    assert "metadata: a must be" in keeper.failure("memory_add", text="x", metadata={"a": {"b": 1}})
+    assert "from 1 to" in keeper.failure("memory_add", text=" ")
+    assert "Say what" in keeper.failure("memory_delete")
+
+
+def test_the_same_text_is_one_entry_which_can_be_updated_and_deleted(keeper):
+    requests = [
+        keeper.mcp.start_call("memory_add", text=f"note {n % 20}", collection="notes", metadata={f"k{n}": n})
+        for n in range(40)
+    ]
+    results = [keeper.mcp.result_of(each)["structuredContent"] for each in requests]
+    assert sum(each["added"] for each in results) == use(keeper, "get", collection="notes")["total"] == 20
+    first = results[0]["id"]
+    assert use(keeper, "get", id=first)["metadata"] == {"k0": 0, "k20": 20}
+    updated = use(keeper, "update", id=first, text="zebra crossing", metadata={"k0": None, "new": "yes"})
+    assert (
+        use(keeper, "get", id=first)
+        == updated
+        == {**updated, "text": "zebra crossing", "metadata": {"k20": 20, "new": "yes"}}
+    )
+    assert use(keeper, "add", text="zebra crossing\r\n", collection="notes") == {"id": updated["id"], "added": False}
+    assert texts(keeper, query="note", contains="note 0") == []
+    assert use(keeper, "delete", id=updated["id"]) == {"deleted": 1}
+    assert texts(keeper, query="zebra", contains="zebra") == []
+    assert use(keeper, "delete", collection="notes") == {"deleted": 19}
+    assert use(keeper, "get", collection="books")["total"] == 4
+
+
+def test_without_the_model_words_answer_and_it_is_taken_up_once_it_is_there(site):
+    site.manifest({"memory": {"builtin": "memory"}})
+    agent = Agent(site.launch(env={"TOOLSCORE_MODEL_DIR": site.folder / "model"}))
+    stored = [
+        "I like c++ templates",
+        "c is older",
+        "the foo-bar flag",
+        'he said "hello" AND left',
+        "我们明天去北京开会",
+        "Café parseHttpHeaders",
+    ]
+    for text in (*stored, *FACTS):
+        use(agent, "add", text=text)
+    queries = {"c++": 0, "foo-bar": 2, '"hello': 3, "AND": 3, "北京": 4, "cafe": 5, "parsing http header": 5}
+    for query, index in queries.items():
+        assert texts(agent, query=query) == [stored[index]], query
+    assert use(agent, "query", query="pet name") == {
+        "results": [],
+        "note": "Ranked by words alone: the embedding model is not installed (the user can run `toolscore setup`).",
+    }
+    (site.folder / "model").symlink_to(externals.model())
+    assert eventually(lambda: texts(agent, query="pet name"))[0] == FACTS[0]
+
+
+def test_an_acknowledged_add_survives_a_kill_and_gateways_see_each_others(site):
+    agent, kept = Agent(gateway := launch(site, model=False)), []
+    site.write("second.json", {"mcpServers": {"memory": {"builtin": "memory"}}})
+    watcher = Agent(site.launch("-c", "second.json"))
+    for turn in range(3):
+        kept.append(use(agent, "add", text=f"first of {turn}")["id"])
+        requests = [agent.mcp.start_call("memory_add", text=f"turn {turn} note {n}") for n in range(20)]
+        kept.append(agent.mcp.result_of(requests.pop(0))["structuredContent"]["id"])
+        os.kill(gateway.status("memory")["pids"][0], signal.SIGKILL)
+        kept += [
+            result["structuredContent"]["id"]
+            for result in map(agent.mcp.result_of, requests)
+            if not result.get("isError")
+        ]
+        assert set(kept) <= {each["id"] for each in use(watcher, "get", limit=100)["results"]}
+        eventually(lambda: not agent.call("memory_get").get("isError"))
+
+
+def test_memory_can_be_for_each_workspace_and_a_newer_format_is_left_alone(site):
+    gateway = launch(site, model=False, options={"scope": "workspace"})
+    first, second = Agent(gateway), Agent(gateway)
+    use(first, "add", text="only here")
+    assert (texts(first, query="here"), texts(second, query="here")) == (["only here"], [])
+    gateway.stop()
+    with contextlib.closing(sqlite3.connect(site.home / "memory.db")) as database, database:
+        assert database.execute("UPDATE memory_format SET version = 2 WHERE version = 1").rowcount == 1
+    assert "A newer ToolScore" in site.run("call", "memory_add", "text=x", status=1).stderr

@@ -1,0 +1,26 @@
+"""Finding a Chromium that can run in a sandbox."""
+
+import os
+import shutil
+from pathlib import Path
+
+_NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
+
+
+def find_chromium(search_path: str) -> str | None:
+    """The system's, or else one that Playwright has downloaded."""
+    for name in _NAMES:
+        if (found := shutil.which(name, path=search_path)) and not _is_snap(Path(found)):
+            return os.path.realpath(found)
+    caches = [os.environ.get("PLAYWRIGHT_BROWSERS_PATH"), "~/.cache/ms-playwright", "~/Library/Caches/ms-playwright"]
+    patterns = ("chromium-*/chrome-linux*/chrome", "chromium-*/chrome-mac*/*.app/Contents/MacOS/*")
+    downloaded = [
+        path for each in caches if each for pattern in patterns for path in Path(each).expanduser().glob(pattern)
+    ]
+    return str(max(downloaded)) if downloaded else None
+
+
+def _is_snap(program: Path) -> bool:
+    """Ubuntu's is, and a snap cannot start inside another sandbox."""
+    with program.open("rb") as file:
+        return program.resolve().name == "snap" or b"/snap/bin/" in file.read(4096)

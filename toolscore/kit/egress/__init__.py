@@ -1,0 +1,1 @@
+"""What may leave a sandbox: the rules, and connecting by them."""

@@ -1,0 +1,1 @@
+"""Ranking texts for a query, by their words (BM25) and by their meaning (MiniLM)."""

@@ -1,0 +1,45 @@
+"""From text to the terms that it is found by."""
+
+import re
+import threading
+import unicodedata
+from functools import lru_cache
+
+import Stemmer
+
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"  # Thai, Lao, Japanese, Chinese, Korean
+_LETTER = rf"(?:[^\W_{_UNSPACED}]|[\u0900-\u0dff])"  # Indic vowel signs are no letters to `re`
+_WORD = re.compile(rf"[{_UNSPACED}]+|{_LETTER}+(?:[-_.']{_LETTER}+)*(?:\+\+|#(?!\w))?")
+_IS_UNSPACED = re.compile(f"[{_UNSPACED}]")
+_BOUNDARY = re.compile(r"[-_.']|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_ACCENT = re.compile("[\u0300-\u036f]")
+_COMMON = frozenset(
+    "a an and are as at be by can do does for from how i in is it me my of on or s that the this to was what "  # noqa: SIM905
+    "when where which who with you".split()
+)
+_stemmer, _stemming = Stemmer.Stemmer("english"), threading.Lock()
+
+
+def terms(text: str) -> list[str]:
+    text = text if text.isascii() else unicodedata.normalize("NFKC", text).replace("\u2019", "'")
+    return [term for word in _WORD.findall(text) for term in _terms_of(word[:200])]
+
+
+def query_terms(query: str) -> list[str]:
+    """A query is only words: quotes and operators mean nothing. Common words count if it has no others."""
+    found = dict.fromkeys(terms(query))
+    return [each for each in found if each not in _COMMON] or list(found)
+
+
+@lru_cache(maxsize=100_000)
+def _terms_of(word: str) -> tuple[str, ...]:
+    if _IS_UNSPACED.match(word):  # nothing shows where its words end
+        return (*word, *(word[index : index + 2] for index in range(len(word) - 1)))
+    parts = [_fold(part) for part in _BOUNDARY.split(word) if part]
+    with _stemming:
+        stems = [part if part in _COMMON else _stemmer.stemWord(part) for part in parts]
+    return (*stems, "".join(parts)) if len(parts) > 1 else tuple(stems)
+
+
+def _fold(word: str) -> str:
+    return word.lower() if word.isascii() else _ACCENT.sub("", unicodedata.normalize("NFD", word.casefold()))
