@@ -40,7 +40,7 @@ def sentences(count: int) -> list[str]:
 
 
 def vectors_for(texts: list[str], model: Model) -> np.ndarray:
-    """Embedding all would take a quarter of an hour, and a scan takes as long whatever the numbers: the rest are blends."""
+    """Embedding all would be slow, and a scan takes as long whatever the numbers: the rest are blends."""
     real, chance = np.array([model.embed(each) for each in texts[:REALLY_EMBEDDED]]), np.random.default_rng(1)
     blends = sum(real[chance.integers(len(real), size=len(texts) - len(real))] for _ in range(3))
     return np.concatenate([real, blends / np.linalg.norm(blends, axis=1, keepdims=True)])

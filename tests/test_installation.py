@@ -31,15 +31,24 @@ def checkout(tmp_path):
     return copy
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_launches_a_file_of_tools(site, tmp_path, checkout, source):
-    wanted, environment = f"git+file://{checkout}", site.user_home / "environment"
-    if source == "wheel":
-        run(sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path, cwd=checkout)
-        [wanted] = tmp_path.glob("*.whl")
+def test_a_copy_installed_from_a_wheel_or_from_git_launches_tools(site, tmp_path, checkout):
+    environment = site.user_home / "environment"
+    run(sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path, cwd=checkout)
     run(sys.executable, "-m", "venv", "--without-pip", environment)
-    pip = [sys.executable, "-m", "pip", "--python", environment / "bin" / "python"]
-    run(*pip, "install", "--quiet", "--no-compile", "--constraint", ROOT / "constraints.txt", wanted)
+    pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        environment / "bin" / "python",
+        "install",
+        "--quiet",
+        "--no-compile",
+    ]
+    run(*pip, "--constraint", ROOT / "constraints.txt", *tmp_path.glob("*.whl"))
+    from_wheel = sorted(environment.glob("lib/*/site-packages/toolscore*/**/*.py"))
+    run(*pip, "--no-deps", "--force-reinstall", f"git+file://{checkout}")
+    assert sorted(environment.glob("lib/*/site-packages/toolscore*/**/*.py")) == from_wheel
     shutil.rmtree(checkout)
 
     site.write("my_tools.py", "import toolscore\n@toolscore.tool\ndef where() -> str: return toolscore.__file__\n")

@@ -9,7 +9,8 @@ import shutil
 import subprocess
 import sys
 import tarfile
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 
 from filelock import FileLock
@@ -199,13 +200,16 @@ def main():
         with docker_engine():
             pass
 
-    steps = [bubblewrap, chromium, model, sandbox_image, node_modules, conformance_server, lambda: wheels("analysis")]
-    steps += [lambda name=name: python_environment(name) for name in ("sdk1", "git", "frameworks")]
-    for step in steps:
+    def install(step):
         try:
             step()
         except Unavailable as error:  # the tests that need it say so again, and in CI they fail
             print(error, file=sys.stderr)
+
+    steps = [sandbox_image, bubblewrap, chromium, model, node_modules, conformance_server, partial(wheels, "analysis")]
+    steps += [partial(python_environment, name) for name in ("sdk1", "git", "frameworks")]
+    with ThreadPoolExecutor(2) as pool:  # the image takes as long as all the rest
+        list(pool.map(install, steps))
 
 
 if __name__ == "__main__":

@@ -98,6 +98,7 @@ async def listen(sources: Sources, home: Home, binding: Binding) -> AsyncIterato
             server = _Uvicorn(_configuration(_with_cors(service.front, guard)))
             serving = asyncio.create_task(server.serve([listening]))
             gc.freeze()  # what start-up made lives for good, so collections need not visit it
+            gc.set_threshold(700)
             try:
                 with announced(home, url, keys.local_key, keys.local_admin_token) as announce:
                     announce(service.core.sources)

@@ -1,5 +1,7 @@
 """The command tree, and the one place where errors become messages and exit statuses."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -65,6 +67,9 @@ def _global_options(
 
 
 def main() -> None:
+    # Imports make little garbage, so collecting during them, and at the exit, only slows a command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     arguments = sys.argv[1:]
     end = arguments.index("--") if "--" in arguments else len(arguments)
     debug = "--debug" in arguments[:end]

@@ -4,6 +4,7 @@ PLACES says where our two packages and their libraries are. Nothing else is sear
 workspace can stand in for them, however ToolScore was installed.
 """
 
+import gc
 import json
 import runpy
 import sys
@@ -25,6 +26,7 @@ class Packages:
 
 if __name__ == "__main__":
     places, module = json.loads(sys.argv.pop(1)), sys.argv.pop(1)
+    gc.set_threshold(20_000)  # imports make little garbage
     sys.meta_path.insert(0, Packages(places["packages"]))
     sys.path += places["libraries"]
     if sys.platform == "linux":
