@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from html.parser import HTMLParser
 from typing import Any, NamedTuple
+from urllib.parse import urljoin
 
 from toolscore import ToolError
 from toolscore.kit.documents import html_as_markdown
@@ -28,7 +29,9 @@ _AROUND = (
     ".//nav | .//aside | .//footer[not(ancestor::article)] | .//header[not(ancestor::article | ancestor::main)]"
     " | .//*[@role='navigation' or @role='banner' or @role='contentinfo' or @role='complementary']"
 )
+_REFRESH = "//meta[translate(@http-equiv, 'REFSH', 'refsh') = 'refresh'][not(ancestor::noscript)]/@content"
 _BLOCKS = ("p", "div", "li", "tr", "br", "h1", "h2", "h3", "h4", "h5", "h6", "pre", "section", "dd", "dt", "title")
+_SEPARATORS = {"sup": "^", **dict.fromkeys(("td", "th", "label", "button", "option", "summary", "details"), " ")}
 
 
 class Article(NamedTuple):
@@ -62,6 +65,7 @@ def read_article(html: str, url: str, *, links: bool, whole: bool = False) -> Ar
     except etree.ParserError:
         return Article("", "", False)
     title, has_scripts = " ".join((root.findtext(".//title") or "").split())[:300], root.find(".//script") is not None
+    onward = re.search(r"(?i)url *= *['\"]?([^'\"]+)", " ".join(root.xpath(_REFRESH)))
     if links:
         with contextlib.suppress(ValueError):
             root.make_links_absolute(url, handle_failures="discard")
@@ -77,6 +81,7 @@ def read_article(html: str, url: str, *, links: bool, whole: bool = False) -> Ar
     size, main = _size(root), None if whole else _main_content(root)
     is_enough = main is not None and _size(main) >= max(min(ALMOST_NOTHING, size // 2), size // 10)
     markdown = html_as_markdown(lxml.tostring(main, encoding="unicode", with_tail=False) if is_enough else everything)
+    markdown += f"\n\n[This page goes on to {urljoin(url, onward[1][:2000])}]" if onward else ""
     return Article(title, markdown, has_scripts and size < ALMOST_NOTHING)
 
 
@@ -126,8 +131,8 @@ class _TextReader(HTMLParser):
     def handle_starttag(self, tag: str, attrs: object) -> None:
         self._is_unseen = tag in ("script", "style")
         self._is_open = self._is_open and tag not in _BLOCKS
-        if self._is_open and tag in ("td", "th"):
-            self.handle_data(" ")
+        if self._is_open and tag in _SEPARATORS:
+            self.handle_data(_SEPARATORS[tag])
 
     def handle_endtag(self, tag: str) -> None:
         self._is_unseen, self._is_open = False, self._is_open and tag not in _BLOCKS

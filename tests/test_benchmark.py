@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from benchmarks.browser import definition_bytes
 from benchmarks.load import Client, WrongAnswer, apply_load
 from tests.support.externals import ROOT, bubblewrap
 from tests.support.site import KEY, puppet
@@ -41,3 +42,10 @@ def test_the_sandbox_benchmark_reports_its_figures_and_finds_nothing_left():
     figures = json.loads(done.stdout)
     assert min(figures["warm"]["ratio"], figures["first"]["ratio"], figures["live"]["pss_mb"]) > 0
     assert [figures["churn"][name] for name in ("processes", "files", "cgroups")] == [0, 0, 0]
+
+
+def test_our_definitions_are_at_most_half_the_size_of_the_peers(site):
+    site.manifest({name: {"builtin": name} for name in ("browser", "files")}, sandbox={"spares": 0})
+    client = site.launch().connect()
+    assert 0 < definition_bytes(client, "browser_") <= 18_504 / 2
+    assert 0 < definition_bytes(client, "files_") <= 7_987 / 2

@@ -134,6 +134,26 @@ def test_a_stale_or_covered_ref_fails_with_fresh_refs_and_never_hits_another_ele
     assert "pressed" not in visitor.text("browser_logs")
 
 
+def test_styled_controls_formats_and_refused_forms_are_made_plain(visitor):
+    shown = visitor.open("""<details><summary>More</summary>Inside</details>
+        <div contenteditable aria-label=Editor><br></div>
+        <label><input type=checkbox hidden>Agree</label><p>10<sup>3</sup></p>
+        <input type=date aria-label=Day value=2020-01-01>
+        <input aria-label=City onkeyup="this.after('Suggesting ' + this.value)">
+        <form><label>Mail <input required></label><button>Send</button></form>""")
+    assert "Inside" in visitor.click(shown, "More")
+    assert "typed" in visitor.text("browser_type", ref=ref(shown, "Editor"), text="typed")
+    assert '"Agree" checked' in visitor.click(shown, "Agree")
+    assert "such as 2026-12-31" in visitor.failure("browser_type", ref=ref(shown, "Day"), text="12/25/2026")
+    assert "Suggesting Ber" in visitor.text("browser_type", ref=ref(shown, "City"), text="Ber")
+    assert visitor.click(shown, "Send").startswith("The form was not sent. Mail: ")
+    assert "10^3" in visitor.text("browser_read")
+    hang = "const call = new XMLHttpRequest(); call.open('GET', '/hanging', false); call.send(); while (true);"
+    visitor.call("browser_evaluate", script=f"setTimeout(() => {{ {hang} }}, 2000)")
+    eventually(lambda: visitor.server.requests[-1][1] == "/hanging")
+    assert "Free" in visitor.open("Free")
+
+
 def test_dialogs_are_reported_at_once_and_never_freeze_it(visitor):
     shown = visitor.open("""<button onclick="this.after(prompt('Name?'))">Ask</button><a href=/login>Leave</a>
         <button onclick="setTimeout(() => document.title = confirm('Late?'), 1500)">Later</button>

@@ -97,7 +97,7 @@ def test_filters_in_chromas_syntax(keeper, where, expected):
 def test_mistakes_are_named(keeper):
     assert texts(keeper, query="book", contains="k ga") == ["book gamma"]
     for where, words in (
-        ({"a": {"$gtt": 1}}, 'Did you mean "$gt"'),
+        ({"a": {"$gtt": 1}}, "Known: $eq"),
         ({"a": {"$in": 1}}, "a list"),
         ({"$or": {}}, "a list"),
         ({"a": [1]}, "use $in"),
@@ -106,6 +106,8 @@ def test_mistakes_are_named(keeper):
     assert "metadata: a must be" in keeper.failure("memory_add", text="x", metadata={"a": {"b": 1}})
     assert "from 1 to" in keeper.failure("memory_add", text=" ")
     assert "Say what" in keeper.failure("memory_delete")
+    assert "either an id" in keeper.failure("memory_delete", id="any", collection="books")
+    assert "no memories" in use(keeper, "query", query="book", collection="boks")["note"]
 
 
 def test_the_same_text_is_one_entry_which_can_be_updated_and_deleted(keeper):

@@ -188,6 +188,7 @@ def test_a_page_comes_as_its_main_content_or_else_whole(fetching):
     assert not re.search("Home|hidden|Small", shown)
     assert fetching.fetch(url, whole=True, links=False).startswith("Home\n\n# Moon\n\nMore")
     assert "twice a day" in fetching.fetch(fetching.serve(around.format(f"<main>Hi</main><aside>{PROSE}</aside>")))
+    assert "goes on to http" in fetching.fetch(fetching.serve('<meta http-equiv=Refresh content="0; URL=/next">'))
     assert "Open it in the browser" in fetching.fetch(fetching.serve("<div id=app></div><script src=app.js></script>"))
 
 

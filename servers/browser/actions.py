@@ -1,6 +1,7 @@
 """What the tools do in a tab."""
 
 import asyncio
+import contextlib
 import json
 import re
 import time
@@ -36,6 +37,15 @@ _SCROLL = """(element, [x, y]) => {
   element = element && element !== document.body ? element : page;
   element.scrollBy({left: x * element.clientWidth, top: y * element.clientHeight, behavior: "instant"});
 }"""
+_REFUSING_TYPE = """({type}, value) => /^(date|time|month|week|number)/.test(type) && value
+  && !Object.assign(document.createElement("input"), {type, value}).value && type"""
+_EXAMPLES = {
+    "date": "2026-12-31",
+    "time": "15:30",
+    "datetime-local": "2026-12-31T15:30",
+    "month": "2026-12",
+    "week": "2026-W52",
+}
 DIRECTIONS = {
     "down": (0, 0.9),
     "up": (0, -0.9),
@@ -47,6 +57,9 @@ DIRECTIONS = {
 
 
 async def navigate(session: Session, tab: Tab, given: str) -> Outcome:
+    if await tab.is_stuck():
+        stuck, tab = tab, await session.new_tab()
+        await stuck.page.close()
     page, began = tab.page, time.monotonic()
     moves = {"back": page.go_back, "forward": page.go_forward, "reload": page.reload}
     url = given if (given := given.strip()) in moves else _as_url(session, given)
@@ -67,7 +80,8 @@ async def navigate(session: Session, tab: Tab, given: str) -> Outcome:
             )
             raise ToolError(f"{shorten(url, 200)} did not open ({code}).{hint}") from None
         if isinstance(error, TimeoutError):
-            await (await page.context.new_cdp_session(page)).send("Page.stopLoading")
+            with contextlib.suppress(Error):
+                await (await page.context.new_cdp_session(page)).send("Page.stopLoading")
             raise ToolError(
                 f"{shorten(url, 200)} did not load in 30 s. Take a snapshot to see what there is."
             ) from None
@@ -108,18 +122,24 @@ async def click(element: Locator, double: bool) -> None:
 
 
 async def type_into(element: Locator, text: str, submit: bool) -> None:
+    if kind := await element.evaluate(_REFUSING_TYPE, text):
+        raise ToolError(f"Nothing was typed: a {kind} field takes text such as {_EXAMPLES.get(kind, '42.5')}.")
     await element.fill(text, timeout=READY_MILLISECONDS)
     if submit:
         await element.page.keyboard.press("Enter")
+    else:  # suggestions often wait for a key
+        await element.page.keyboard.press("Shift")
 
 
 async def select(element: Locator, values: list[str]) -> None:
-    options = await element.evaluate("each => each.options && Array.from(each.options, one => [one.label, one.value])")
+    options = await element.evaluate(
+        "each => each.options && [...each.options].filter(o => !o.disabled).map(o => [o.label, o.value])"
+    )
     if options is None:
         raise ToolError("That is not a <select>. Click it, and then click the option.")
     if absent := [each for each in values if not any(each in pair for pair in options)]:
         names = shorten(" | ".join(label for label, _ in options), 2000)
-        raise ToolError(f'It has no option "{absent[0]}". It has: {names}')
+        raise ToolError(f'It has no option "{absent[0]}" that can be chosen. It has: {names}')
     await element.select_option(values, timeout=READY_MILLISECONDS)
 
 

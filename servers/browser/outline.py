@@ -73,7 +73,7 @@ class Outline:
     def _inline(self, node: Node) -> str:
         role, children = node["role"], _children(node)
         if role in _INLINE and not _is_actionable(node):
-            return " ".join(self.lines(children))
+            return {"superscript": "^{}", "deletion": "~~{}~~"}.get(role, "{}").format(" ".join(self.lines(children)))
         if options := [
             each for each in children if isinstance(each, dict) and each["role"] == "option" and "ref" not in each
         ]:
@@ -93,16 +93,16 @@ class Outline:
             *([_quoted(name[:300])] if name else []),
         ]
         words += [each if node[each] is True else f"{each}={node[each]}" for each in _STATES if node.get(each)]
-        if "ref" in node and (_is_actionable(node) or role == "img"):
+        if "ref" in node and (_is_actionable(node) or role in ("img", "generic")):
             words.append(f"[{self._name_ref(node['ref'])}]")
         return " ".join(words)
 
 
-def refs_in(nodes: list[Node | str]) -> Iterator[str]:
+def nodes_with_refs(nodes: list[Node | str]) -> Iterator[Node]:
     pending = nodes[::-1]
     while pending:
         if isinstance(node := pending.pop(), dict):
-            yield from [node["ref"]] if "ref" in node else []
+            yield from [node] if "ref" in node else []
             pending += node.get("children", [])[::-1]
 
 
@@ -143,7 +143,7 @@ def _wrapped(parts: list[str]) -> list[str]:
     for part in filter(None, (" ".join(each.split()) for each in parts)):
         if lines[-1] and len(lines[-1]) + len(part) > LONGEST_LINE:
             lines.append("")
-        lines[-1] += part if not lines[-1] or part[0] in ".,;:)" else f" {part}"
+        lines[-1] += part if not lines[-1] or part[0] in ".,;:)^" else f" {part}"
         while len(lines[-1]) > 2 * LONGEST_LINE:
             end = lines[-1].rfind(" ", LONGEST_LINE // 2, LONGEST_LINE) + 1 or LONGEST_LINE
             lines[-1:] = [lines[-1][:end].rstrip(), lines[-1][end:]]

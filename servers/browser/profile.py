@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -37,13 +38,19 @@ class Profile:
             stale.unlink()
         if not (preferences := folder / "Default" / "Preferences").exists():
             write_atomically(preferences, json.dumps(_PREFERENCES).encode())
-        context = await playwright.chromium.launch_persistent_context(
-            folder,
-            executable_path=program,
-            args=arguments,
-            viewport={"width": VIEWPORT[0], "height": VIEWPORT[1]},
-            timeout=90_000,
-        )
+        try:
+            context = await playwright.chromium.launch_persistent_context(
+                folder,
+                executable_path=program,
+                args=arguments,
+                viewport={"width": VIEWPORT[0], "height": VIEWPORT[1]},
+                timeout=50_000,
+            )
+        except Error as error:
+            said = list(dict.fromkeys(re.findall(r"\[err] (.*)", error.message)))[-5:] or error.message.splitlines()[:1]
+            raise ToolError(
+                "\n".join(["Chromium did not start. Tell the user:", *(each[:300] for each in said)])
+            ) from None
         with contextlib.suppress(OSError, ValueError):
             self._cookies = json.loads(self._cookies_file.read_bytes())
             await context.clear_cookies()

@@ -83,7 +83,10 @@ class Session:
             await self._downloads.wait()
             current = await self.front()
         await current.look()
-        return [current.tell_changes() if current is tab else current.tell()]
+        if current is not tab:
+            return [f"Tab {tab.number} has closed.\n" * tab.page.is_closed() + current.tell()]
+        changes = tab.tell_changes()
+        return [(changes == "Nothing changed." and await tab.objection()) or changes]
 
     async def front(self) -> Tab:
         """The current tab, of a browser that is running."""
@@ -91,7 +94,10 @@ class Session:
             if earlier := self._playwright:  # it may be what crashed
                 with contextlib.suppress(Exception):
                     await asyncio.wait_for(earlier.stop(), 5)
-            self._playwright = await async_playwright().start()
+            try:
+                self._playwright = await async_playwright().start()
+            except Exception:
+                raise ToolError("Playwright did not start. The user can see why in `toolscore logs browser`.") from None
             await self._attend(await self._profile.launch(self._playwright))
         return self.current or await self.new_tab()
 

@@ -13,13 +13,37 @@ from toolscore import ToolError
 from toolscore.kit.text import shorten
 
 from . import showing
-from .outline import Outline, refs_in
+from .outline import Outline, nodes_with_refs
 
 QUIET_SECONDS = 0.15
 SETTLE_SECONDS = 3.0  # for the requests that an action set off
 LOAD_SECONDS = 20.0  # if one of them is the page itself
+STUCK_SECONDS = 5.0
 LOG_LINES = 500
 _WAITED_FOR = ("document", "fetch", "xhr", "script", "stylesheet")
+# Controls that the accessibility tree would show as plain text, or not at all. Returns whether there is an editor.
+_NAME_CONTROLS = """() => {
+  const set = (each, name, value) => each.getAttribute(name) === `${value}` || each.setAttribute(name, value);
+  for (const each of document.querySelectorAll("[contenteditable]:not([role])"))
+    if (each.isContentEditable && each !== document.body) set(each, "role", "textbox");
+  for (const each of document.querySelectorAll("details > summary")) {
+    set(each, "role", "button");
+    set(each, "aria-expanded", each.parentElement.open);
+  }
+  for (const each of document.querySelectorAll("label")) {
+    const {control} = each;
+    if (/^(checkbox|radio)$/.test(control?.type) && control.offsetWidth <= 1) {
+      set(each, "role", control.type);
+      set(each, "aria-checked", control.checked);
+    }
+  }
+  return Boolean(document.querySelector("[contenteditable]"));
+}"""
+_OBJECTION = """() => {
+  const field = document.activeElement;
+  const name = field?.labels?.[0]?.innerText.trim() || field?.name;
+  return field?.matches(":user-invalid") && `${name}: ${field.validationMessage}`;
+}"""
 
 
 class Tab:
@@ -101,11 +125,33 @@ class Tab:
             if not waiting and now > self._stirred + QUIET_SECONDS:
                 return
 
+    async def objection(self) -> str | None:
+        """Why the browser has refused to send a form, which it shows only in a bubble."""
+        return next((f"The form was not sent. {each}" for each in await self._in_each_frame(_OBJECTION) if each), None)
+
+    async def is_stuck(self) -> bool:
+        try:
+            await asyncio.wait_for(self.page.evaluate("0"), STUCK_SECONDS)
+        except (TimeoutError, Error) as error:
+            return isinstance(error, TimeoutError)
+        return False
+
+    async def _in_each_frame(self, script: str) -> list[object]:
+        asked = (asyncio.wait_for(frame.evaluate(script), STUCK_SECONDS) for frame in self.page.frames if frame.url)
+        return [
+            each for each in await asyncio.gather(*asked, return_exceptions=True) if not isinstance(each, BaseException)
+        ]
+
     async def _look(self) -> None:
+        has_editor = any(await self._in_each_frame(_NAME_CONTROLS))
         tree = await self.page.aria_snapshot_json(mode="ai")
         self._document, self.title = await self.page.evaluate("[performance.timeOrigin, document.title]")
         documents: dict[str, object] = {}
-        for theirs in refs_in(tree):
+        for node in nodes_with_refs(tree):
+            theirs = node["ref"]
+            if has_editor and node["role"] == "textbox" and "text" not in node:  # the tree has only inputs' values
+                with contextlib.suppress(Error):
+                    node["text"] = await self.page.get_by_ref(theirs).inner_text(timeout=1000)
             if (frame := theirs.rpartition("e")[0]) not in documents:
                 documents[frame] = await self._document_holding(theirs)
         earlier, self._refs, self._present = self._refs, {}, {}

@@ -63,11 +63,13 @@ class Bank:
         with shelf.lock:
             if shelf.filling:
                 shelf.catch_up()
-            hits = shelf.index.search(query, vector, limit, shelf.among(*filters))
+            hits = shelf.index.search(query, vector, limit, among := shelf.among(*filters))
             found = [
                 {**shelf.entries[row].shown(RESULT_CHARS // len(hits)), "score": round(score, 3)} for row, score in hits
             ]
             note = self._model.caveat(len(shelf.index.lacking_vectors()))
+            if shelf.index.count and not among.any():
+                note = "There are no memories with that collection and those filters. get lists the collections."
         return {"results": found, **({"note": note} if note else {})}
 
     def listed(self, owner: str, limit: int, offset: int, *filters: Any) -> dict[str, Any]:

@@ -10,7 +10,6 @@ import numpy as np
 
 from toolscore import ToolError
 from toolscore.kit.ranking.index import Mask
-from toolscore.kit.text import did_you_mean
 
 _ORDERS: dict[str, Callable[[Any, Any], Any]] = {
     "$gt": operator.gt,
@@ -84,9 +83,7 @@ def matching(where: Any, columns: dict[str, Column], size: int) -> Mask:
 
 def _test(column: Column, name: str, value: Any, size: int) -> Mask:
     if name not in _OPERATORS:
-        raise ToolError(
-            f"where: there is no operator {name}.{did_you_mean(name, _OPERATORS)} Known: {', '.join(_OPERATORS)}."
-        )
+        raise ToolError(f"where: there is no operator {name}. Known: {', '.join(_OPERATORS)}.")
     takes_list = name in ("$in", "$nin")
     if isinstance(value, list) != takes_list or not all(map(is_scalar, value if takes_list else [value])):
         raise ToolError(

@@ -81,8 +81,10 @@ class Memory:
         self, ctx: Context, id: str = "", collection: str = "", where: dict[str, Any] = NOTHING
     ) -> dict[str, Any]:
         """Forget one memory by its id; or all in a collection, or all that match a filter."""
-        if not (id or collection or where):
-            raise ToolError("Say what to forget: an id, a collection or a where filter.")
+        if bool(id) == bool(collection or where):
+            raise ToolError(
+                "Say what to forget: either an id, or a collection and a where filter, or one of those two."
+            )
         return self._bank().delete(_owner(ctx), id, collection, where, "")
 
     def _bank(self) -> "Bank":

@@ -1,6 +1,7 @@
 """What was downloaded, as text for a model."""
 
 import io
+import re
 
 from toolscore import ToolError
 from toolscore.kit.documents import Unreadable, document_lines
@@ -27,7 +28,7 @@ def render(got: Download, *, links: bool, whole: bool) -> tuple[str, str]:
         heading, text = "\n".join(filter(None, [article.title, got.url])), article.markdown
         if article.needs_scripts:
             text += "\n\n[There is almost no text without running the page's scripts. Open it in the browser.]"
-    elif got.charset or detect(got.body[:SAMPLE_BYTES]):
+    elif got.charset or (detect(got.body[:SAMPLE_BYTES]) and not re.match("image/(?!svg)|audio|video", got.media_type)):
         text = decode_page(got.body, got.charset, is_html="xml" in got.media_type)
     elif got.status < 400:
         raise ToolError(

@@ -87,7 +87,9 @@ def _set_up_chromium(search_path: str, yes: bool) -> None:
     if not find_chromium(search_path) and (
         is_debian or not shutil.which("apt-get", path=search_path)
     ):  # Ubuntu's is a snap
-        reason = _install("Chromium", ["chromium", *(["fonts-dejavu-core"] if is_debian else [])], search_path, yes)
+        reason = _install(
+            "Chromium", ["chromium", *(["fonts-dejavu-core", "libatomic1"] if is_debian else [])], search_path, yes
+        )
     if not find_chromium(search_path) and reason != "Chromium is not installed":
         download = [sys.executable, "-P", "-m", "playwright", "install", "--with-deps", "--no-shell", "chromium"]
         if _may(f"Download Playwright's Chromium, with `{shlex.join(download)}`?", yes):

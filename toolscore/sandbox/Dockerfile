@@ -2,8 +2,10 @@
 ARG BASE
 FROM ${BASE}
 USER root
+# libatomic is for the Node.js inside Playwright.
 RUN wanted=; for program in bash chromium curl git ps unzip; do \
       command -v $program > /dev/null || wanted="$wanted $(echo $program | sed s/^ps$/procps/)"; done; \
+    ldconfig -p | grep -q libatomic || wanted="$wanted libatomic1"; \
     if [ -n "$wanted" ] && command -v apt-get > /dev/null; then \
       apt-get update -qq && apt-get install -y -qq --no-install-recommends ca-certificates fonts-dejavu-core $wanted \
       && rm -rf /var/lib/apt/lists/*; fi

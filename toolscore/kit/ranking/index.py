@@ -15,7 +15,7 @@ Mask: TypeAlias = NDArray[np.bool_]
 
 DIMENSIONS = 384
 WORDS_WEIGHT = 0.3
-UNRELATED = 0.2  # a text with no word in common and a smaller cosine is no answer
+UNRELATED = 0.1  # a text with no word in common and a smaller cosine is no answer
 _K1, _B = 1.2, 0.75
 
 

@@ -1,5 +1,6 @@
 """From text to the terms that it is found by."""
 
+import itertools
 import re
 import threading
 import unicodedata
@@ -10,6 +11,7 @@ import Stemmer
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"  # Thai, Lao, Japanese, Chinese, Korean
 _LETTER = rf"(?:[^\W_{_UNSPACED}]|[\u0900-\u0dff])"  # Indic vowel signs are no letters to `re`
 _WORD = re.compile(rf"[{_UNSPACED}]+|{_LETTER}+(?:[-_.']{_LETTER}+)*(?:\+\+|#(?!\w))?")
+_ASCII_WORD = re.compile(r"[A-Za-z0-9]+(?:[-_.'][A-Za-z0-9]+)*(?:\+\+|#(?!\w))?")  # the same, and quicker
 _IS_UNSPACED = re.compile(f"[{_UNSPACED}]")
 _BOUNDARY = re.compile(r"[-_.']|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _ACCENT = re.compile("[\u0300-\u036f]")
@@ -21,8 +23,11 @@ _stemmer, _stemming = Stemmer.Stemmer("english"), threading.Lock()
 
 
 def terms(text: str) -> list[str]:
-    text = text if text.isascii() else unicodedata.normalize("NFKC", text).replace("\u2019", "'")
-    return [term for word in _WORD.findall(text) for term in _terms_of(word[:200])]
+    if text.isascii():
+        words = _ASCII_WORD.findall(text)
+    else:
+        words = _WORD.findall(unicodedata.normalize("NFKC", text).replace("\u2019", "'"))
+    return list(itertools.chain.from_iterable(map(_terms_of, words)))
 
 
 def query_terms(query: str) -> list[str]:
@@ -35,7 +40,7 @@ def query_terms(query: str) -> list[str]:
 def _terms_of(word: str) -> tuple[str, ...]:
     if _IS_UNSPACED.match(word):  # nothing shows where its words end
         return (*word, *(word[index : index + 2] for index in range(len(word) - 1)))
-    parts = [_fold(part) for part in _BOUNDARY.split(word) if part]
+    parts = [_fold(part) for part in _BOUNDARY.split(word[:200]) if part]
     with _stemming:
         stems = [part if part in _COMMON else _stemmer.stemWord(part) for part in parts]
     return (*stems, "".join(parts)) if len(parts) > 1 else tuple(stems)
