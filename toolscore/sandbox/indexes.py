@@ -4,6 +4,7 @@ import configparser
 import contextlib
 import os
 import re
+import shutil
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -50,8 +51,8 @@ class Indexes:
         return word
 
 
-def read_indexes() -> Indexes:
-    settings = {**_pip_settings(), "NPM_CONFIG_REGISTRY": _npm_registry()}
+def read_indexes(search_path: str) -> Indexes:
+    settings = {**_pip_settings(), "NPM_CONFIG_REGISTRY": _npm_registry() or _npm_default(search_path)}
     settings |= {name: os.environ.get(name, "") for name in (*_PASSED, *_CERTIFICATES)}
     indexes = Indexes()
     for name, value in settings.items():
@@ -106,3 +107,13 @@ def _npm_registry() -> str:
     except (OSError, ValueError):
         return ""
     return found[1] if found else ""
+
+
+def _npm_default(search_path: str) -> str:
+    """From npm's own table of defaults, since running it takes as long as a kernel's start."""
+    if npm := shutil.which("npm", path=search_path):
+        table = Path(npm).resolve().parent / "../node_modules/@npmcli/config/lib/definitions/definitions.js"
+        with contextlib.suppress(OSError, ValueError):
+            if found := re.search(r"Definition\('registry', {\s*default: '(https://[^']+)'", read_text(table).text):
+                return found[1]
+    return ""

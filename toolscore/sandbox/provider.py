@@ -59,7 +59,7 @@ class Provider:
 
     @cached_property
     def indexes(self) -> Indexes:
-        return read_indexes()
+        return read_indexes(self.backends.search_path)
 
     @cached_property
     def plan(self) -> Plan:
