@@ -52,9 +52,10 @@ class Indexes:
 
 
 def read_indexes(search_path: str) -> Indexes:
-    settings = {**_pip_settings(), "NPM_CONFIG_REGISTRY": _npm_registry() or _npm_default(search_path)}
+    settings = {**_pip_settings(), "NPM_CONFIG_REGISTRY": _npm_registry()}
     settings |= {name: os.environ.get(name, "") for name in (*_PASSED, *_CERTIFICATES)}
     indexes = Indexes()
+    indexes.hosts += [HostPattern(host, (443,))] if (host := _npm_default_host(search_path)) else []
     for name, value in settings.items():
         if value.strip():
             indexes.add(name, value.strip())
@@ -109,11 +110,11 @@ def _npm_registry() -> str:
     return found[1] if found else ""
 
 
-def _npm_default(search_path: str) -> str:
+def _npm_default_host(search_path: str) -> str:
     """From npm's own table of defaults, since running it takes as long as a kernel's start."""
     if npm := shutil.which("npm", path=search_path):
         table = Path(npm).resolve().parent / "../node_modules/@npmcli/config/lib/definitions/definitions.js"
         with contextlib.suppress(OSError, ValueError):
-            if found := re.search(r"Definition\('registry', {\s*default: '(https://[^']+)'", read_text(table).text):
+            if found := re.search(r"Definition\('registry', {\s*default: 'https://([^/']+)", read_text(table).text):
                 return found[1]
     return ""
