@@ -17,6 +17,7 @@ from toolscore.kit import reaping
 from toolscore.kit.workspace import WorkSign
 
 from .caps import make_expendable
+from .mistakes import Mistake
 from .output import Capture
 from .streams import TextStream
 from .waiting import exit_of, signal_group
@@ -71,7 +72,7 @@ class Job:
 
     def write(self, text: str, *, then_close: bool = False) -> None:
         if len(self._unsent) > UNREAD_INPUT_BYTES:
-            raise ToolError("The job is not reading what it has been sent.")
+            raise Mistake("The job is not reading what it has been sent.")
         self._unsent += text.encode(errors="replace")
         if then_close and self._is_tty:
             self._unsent += b"\x04" if text.endswith("\n") or not text else b"\x04\x04"

@@ -8,9 +8,10 @@ from html.parser import HTMLParser
 from typing import Any, NamedTuple
 from urllib.parse import urljoin
 
-from toolscore import ToolError
 from toolscore.kit.documents import html_as_markdown
 from toolscore.kit.encodings import SAMPLE_BYTES, detect
+
+from .mistakes import Mistake
 
 PART_CHARS = 16_000
 ALMOST_NOTHING = 200  # characters
@@ -106,7 +107,7 @@ def _size(element: Any) -> int:
 
 def part_of(text: str, offset: int, budget: int = PART_CHARS) -> str:
     if offset < 0 or (offset and offset >= len(text)):
-        raise ToolError(f"offset: the text has {len(text):,} characters. Start from 0.")
+        raise Mistake(f"offset: the text has {len(text):,} characters. Start from 0.")
     if len(text) <= (end := offset + budget):
         return text[offset:]
     end = text.rfind("\n", offset + budget // 2, end) + 1 or end

@@ -2,7 +2,9 @@
 
 import io
 
-from toolscore import Image, ToolError
+from toolscore import Image
+
+from .mistakes import Mistake
 
 LONGEST_SIDE = 1568  # model APIs scale anything larger down
 LARGEST_BYTES = 700_000  # under 1 MB as base64
@@ -19,7 +21,7 @@ def bounded(data: bytes) -> tuple[Image, str]:
         with Pillow.open(io.BytesIO(data)) as opened:
             size = f"{opened.width}x{opened.height}"
             if opened.width * opened.height > MOST_PIXELS:
-                raise ToolError(f"The picture is {size}, too large to show. Make a smaller one.")
+                raise Mistake(f"The picture is {size}, too large to show. Make a smaller one.")
             fits = max(opened.size) <= LONGEST_SIDE and len(data) <= LARGEST_BYTES
             if fits and opened.format in ("PNG", "JPEG", "GIF", "WEBP"):
                 opened.load()  # a model's API refuses the whole request over one broken picture
@@ -27,9 +29,7 @@ def bounded(data: bytes) -> tuple[Image, str]:
             picture = ImageOps.exif_transpose(opened)
             picture = picture if picture.mode in ("RGB", "RGBA", "L") else picture.convert("RGBA")
     except (OSError, ValueError, SyntaxError) as error:
-        raise ToolError(
-            f"The picture is damaged, or of a kind that cannot be shown ({type(error).__name__})."
-        ) from None
+        raise Mistake(f"The picture is damaged, or of a kind that cannot be shown ({type(error).__name__}).") from None
     picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
     picture.save(smaller := io.BytesIO(), "PNG")
     if smaller.tell() > LARGEST_BYTES:

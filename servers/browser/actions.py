@@ -16,6 +16,7 @@ from toolscore.kit.addresses import is_loopback
 from toolscore.kit.paths import Refused, confine
 from toolscore.kit.text import shorten
 
+from ..mistakes import Mistake
 from ..pages import part_of
 from ..pictures import bounded
 from .profile import VIEWPORT
@@ -78,7 +79,7 @@ async def navigate(session: Session, tab: Tab, given: str) -> Outcome:
             hint += " localhost is the workspace's own: start the server with the shell, in the background." * (
                 code == "ERR_CONNECTION_REFUSED"
             )
-            raise ToolError(f"{shorten(url, 200)} did not open ({code}).{hint}") from None
+            raise ToolError(f"{shorten(url, 200)} did not open ({code}).{hint}", callers_fault=bool(hint)) from None
         if isinstance(error, TimeoutError):
             with contextlib.suppress(Error):
                 await (await page.context.new_cdp_session(page)).send("Page.stopLoading")
@@ -97,7 +98,7 @@ def _as_url(session: Session, given: str) -> str:
         else:
             return f"{'http' if is_loopback(urlsplit(f'//{given}').hostname or '') else 'https'}://{given}"
     elif scheme[1].lower() not in ("http", "https", "file", "data") and given != "about:blank":
-        raise ToolError(f"{scheme[1]}: addresses cannot be opened. Use http, https, or file for the workspace.")
+        raise Mistake(f"{scheme[1]}: addresses cannot be opened. Use http, https, or file for the workspace.")
     if given.lower().startswith("file:"):
         session.local_path(given)
     return given
@@ -113,7 +114,7 @@ async def act(session: Session, tab: Tab, ref: str, action: Callable[[Locator], 
             obstacles = _OBSTACLES.findall(error.message) or ["it did not become ready"]
             reason = re.sub(r"(.*) intercepts pointer events", r"it is covered by \1", obstacles[-1])
             await tab.look()
-            raise ToolError(f"Nothing was done to {ref}: {shorten(reason, 300)}. The page:\n{tab.tell()}") from None
+            raise Mistake(f"Nothing was done to {ref}: {shorten(reason, 300)}. The page:\n{tab.tell()}") from None
     return await session.observe(tab, began)
 
 
@@ -123,7 +124,7 @@ async def click(element: Locator, double: bool) -> None:
 
 async def type_into(element: Locator, text: str, submit: bool) -> None:
     if kind := await element.evaluate(_REFUSING_TYPE, text):
-        raise ToolError(f"Nothing was typed: a {kind} field takes text such as {_EXAMPLES.get(kind, '42.5')}.")
+        raise Mistake(f"Nothing was typed: a {kind} field takes text such as {_EXAMPLES.get(kind, '42.5')}.")
     await element.fill(text, timeout=READY_MILLISECONDS)
     if submit:
         await element.page.keyboard.press("Enter")
@@ -136,10 +137,10 @@ async def select(element: Locator, values: list[str]) -> None:
         "each => each.options && [...each.options].filter(o => !o.disabled).map(o => [o.label, o.value])"
     )
     if options is None:
-        raise ToolError("That is not a <select>. Click it, and then click the option.")
+        raise Mistake("That is not a <select>. Click it, and then click the option.")
     if absent := [each for each in values if not any(each in pair for pair in options)]:
         names = shorten(" | ".join(label for label, _ in options), 2000)
-        raise ToolError(f'It has no option "{absent[0]}" that can be chosen. It has: {names}')
+        raise Mistake(f'It has no option "{absent[0]}" that can be chosen. It has: {names}')
     await element.select_option(values, timeout=READY_MILLISECONDS)
 
 
@@ -151,9 +152,9 @@ async def upload(session: Session, element: Locator, names: list[str]) -> None:
     try:
         paths: list[Path] = [confine(session.roots, each) for each in names]
     except Refused as error:
-        raise ToolError(str(error)) from None
+        raise Mistake(str(error)) from None
     if absent := [name for name, path in zip(names, paths, strict=True) if not path.is_file()]:
-        raise ToolError(f"There is no file {absent[0]} in the workspace.")
+        raise Mistake(f"There is no file {absent[0]} in the workspace.")
     if await element.evaluate("each => (each.control ?? each).type === 'file'"):
         await element.set_input_files(paths)
         return
@@ -161,7 +162,7 @@ async def upload(session: Session, element: Locator, names: list[str]) -> None:
         async with element.page.expect_file_chooser(timeout=2 * READY_MILLISECONDS) as opened:
             await click(element, False)
     except TimeoutError:
-        raise ToolError("Clicking that opened no file chooser. Use the ref of the file field or its button.") from None
+        raise Mistake("Clicking that opened no file chooser. Use the ref of the file field or its button.") from None
     await (await opened.value).set_files(paths)
 
 
@@ -173,7 +174,7 @@ async def wait(session: Session, tab: Tab, text: str, gone: bool, seconds: float
         if (text.casefold() in " ".join(each.strip() for each in tab.lines).casefold()) != gone:
             break
         if time.monotonic() > began + seconds:
-            raise ToolError(
+            raise Mistake(
                 f'"{shorten(text, 100)}" is {"still" if gone else "not"} there after {seconds:g} s.\n'
                 + tab.tell_changes()
             )
@@ -208,7 +209,7 @@ async def evaluate(session: Session, tab: Tab, script: str, ref: str) -> Outcome
 
 async def manage_tabs(session: Session, tab: Tab, action: str, number: int, url: str) -> Outcome:
     if number and number not in session.tabs:
-        raise ToolError(f"There is no tab {number}. Open: {', '.join(map(str, session.tabs))}.")
+        raise Mistake(f"There is no tab {number}. Open: {', '.join(map(str, session.tabs))}.")
     chosen = session.tabs.get(number, tab)
     if action == "new":
         return await navigate(session, await session.new_tab(), url or "about:blank")

@@ -20,6 +20,7 @@ from toolscore.kit.text import shorten
 from toolscore.kit.workspace import Surroundings
 
 from ..caps import Caps
+from ..mistakes import Mistake
 from .downloads import Downloads
 from .profile import Profile
 from .tab import Tab
@@ -55,13 +56,13 @@ class Session:
     async def do(self, step: Step, seconds: float = 0) -> Outcome:
         async with self._turn:
             if self._dialogs:
-                raise ToolError(self._with_news(f"Nothing was done. {self._describe_dialog()}"))
+                raise Mistake(self._with_news(f"Nothing was done. {self._describe_dialog()}"))
             return await self._follow(asyncio.create_task(self._run(step)), STEP_SECONDS + seconds)
 
     async def answer_dialog(self, accept: bool, text: str) -> Outcome:
         async with self._turn:
             if not self._dialogs:
-                raise ToolError("No dialog is open.")
+                raise Mistake("No dialog is open.")
             dialog, began = self._dialogs.pop(0), time.monotonic()
             with contextlib.suppress(Error):  # its page has gone
                 await (dialog.accept(text or dialog.default_value) if accept else dialog.dismiss())
@@ -104,14 +105,14 @@ class Session:
     async def new_tab(self) -> Tab:
         assert self._context
         if len(self.tabs) >= MOST_TABS:
-            raise ToolError(f"{MOST_TABS} tabs are open. Close some first.")
+            raise Mistake(f"{MOST_TABS} tabs are open. Close some first.")
         return self._adopt(await self._context.new_page())
 
     def local_path(self, url: str) -> Path:
         try:
             return confine(self.roots, url2pathname(urlsplit(url).path))
         except Refused:
-            raise ToolError(
+            raise Mistake(
                 f"file: reaches only the workspace, as in file://{self.roots[0].as_posix()}/page.html."
             ) from None
 
@@ -138,9 +139,10 @@ class Session:
         try:
             text, *pictures = work.result()
         except ToolError as error:
-            raise ToolError(self._with_news(str(error))) from None
+            raise ToolError(self._with_news(str(error)), callers_fault=error.callers_fault) from None
         except Exception as error:
-            raise ToolError(self._with_news(await self._explain(error))) from None
+            is_script = bool(re.match(r"\w+\.evaluate: \w*Error", str(error)))  # the caller's own raised
+            raise ToolError(self._with_news(await self._explain(error)), callers_fault=is_script) from None
         return [
             self._with_news("\n".join([str(text), *([self._describe_dialog()] if self._dialogs else [])])),
             *pictures,

@@ -3,8 +3,9 @@
 import difflib
 from collections.abc import Iterable
 
-from toolscore import ToolError
 from toolscore.kit.text import count, shorten
+
+from ..mistakes import Mistake
 
 SNAPSHOT_CHARS = 8000
 ACTION_CHARS = 3000
@@ -14,7 +15,7 @@ _LINES_COMPARED = 3000
 
 def part(lines: list[str], offset: int, budget: int) -> str:
     if offset and not 0 < offset < len(lines):
-        raise ToolError(f"offset: the page has {count(len(lines), 'line')}. Start from 0.")
+        raise Mistake(f"offset: the page has {count(len(lines), 'line')}. Start from 0.")
     shown = _within(lines[offset:], budget)
     end = offset + len(shown)
     more = (

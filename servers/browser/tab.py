@@ -9,9 +9,9 @@ from collections.abc import Iterator
 
 from playwright.async_api import ConsoleMessage, Error, Locator, Page, Request, Response
 
-from toolscore import ToolError
 from toolscore.kit.text import shorten
 
+from ..mistakes import Mistake
 from . import showing
 from .outline import Outline, nodes_with_refs
 
@@ -111,7 +111,7 @@ class Tab:
         """Looks first: the page may have given that element to something else since."""
         await self.look()
         if (theirs := self._present.get(ref.strip("[] ").removeprefix("ref="))) is None:
-            raise ToolError(f"{shorten(ref, 40)} is not on the page now, so nothing was done. The page:\n{self.tell()}")
+            raise Mistake(f"{shorten(ref, 40)} is not on the page now, so nothing was done. The page:\n{self.tell()}")
         return self.page.get_by_ref(theirs)
 
     async def settle(self, since: float) -> None:

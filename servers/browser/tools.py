@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field
 
-from toolscore import Image, ToolError, tool
+from toolscore import Image, tool
 from toolscore.kit.paths import Refused, confine
 from toolscore.kit.workspace import Surroundings
 
+from ..mistakes import Mistake
 from ..pages import part_of
 from . import showing
 
@@ -140,7 +141,7 @@ class Browser:
         try:
             target = confine(self._surroundings.roots, path) if path else None
         except Refused as error:
-            raise ToolError(str(error)) from None
+            raise Mistake(str(error)) from None
         return await self._session().do(lambda tab: screenshot(tab, ref, full, target))
 
     @tool

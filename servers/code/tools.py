@@ -16,6 +16,7 @@ from toolscore.kit.workspace import Surroundings
 from ..caps import Caps
 from ..environment import Environment
 from ..jobs import Job
+from ..mistakes import Mistake
 from ..output import Capture
 from ..waiting import LONGEST_SECONDS, Seconds, wait_reporting
 from .cell import Cell
@@ -49,7 +50,7 @@ class Code:
         async with self._turn:
             await self._background.wait()
             if (earlier := self._session.running) and not await self._await(earlier, GRACE_SECONDS, ctx):
-                raise ToolError(f"This was not run: {_still_running(earlier)}")
+                raise Mistake(f"This was not run: {_still_running(earlier)}")
             unread = self._session.latest if self._session.latest and not self._session.latest.was_reported else None
             cell = await self._begin(code.encode(errors="replace").decode(), ctx)
             if unread:
@@ -66,7 +67,7 @@ class Code:
     async def wait(self, ctx: Context, timeout: Seconds = 30) -> list[str | Image]:
         """Wait up to `timeout` seconds for the running cell, and get its new output."""
         if (cell := self._session.latest) is None:
-            raise ToolError("No cell is running. If one was, the workspace has been restarted since: run it again.")
+            raise Mistake("No cell is running. If one was, the workspace has been restarted since: run it again.")
         await self._await(cell, timeout, ctx)
         return self._report(cell)
 
@@ -92,7 +93,7 @@ class Code:
     async def install(self, ctx: Context, packages: list[str]) -> str:
         """Install Python packages into the workspace with pip, as in ["pandas", "numpy>=2"]."""
         if not packages or any(each.lstrip().startswith("-") or not each.strip() for each in packages):
-            raise ToolError('Name packages, as in ["pandas", "numpy>=2"]. For pip\'s options, use the shell.')
+            raise Mistake('Name packages, as in ["pandas", "numpy>=2"]. For pip\'s options, use the shell.')
         said = await self._pip(packages, ctx)
         self._session.run_aside(_SEE_NEW_PACKAGES)
         self._session.history.add_command(f"%pip install {shlex.join(packages)}")
@@ -108,10 +109,10 @@ class Code:
         try:
             target = confine(self._surroundings.roots, path)
         except Refused as error:
-            raise ToolError(str(error)) from None
+            raise Mistake(str(error)) from None
         notebook = self._session.history.notebook()
         if target.exists() and not (overwrite or _is_earlier_export(target, notebook["cells"])):
-            raise ToolError(f"{path} exists and has other content. Choose another path, or set overwrite.")
+            raise Mistake(f"{path} exists and has other content. Choose another path, or set overwrite.")
         write_atomically(target, json.dumps(notebook, indent=1).encode() + b"\n")
         return f"Wrote {path}: {count(len(notebook['cells']), 'cell')}."
 
@@ -148,7 +149,7 @@ class Code:
                 job.kill()
             if await job.ended:
                 lines = [line for line in output.everything().splitlines() if "is ignored: it is" not in line]
-                raise ToolError("\n".join(["pip failed:", *lines[-15:], *self._caps.hit_since(counts)]))
+                raise Mistake("\n".join(["pip failed:", *lines[-15:], *self._caps.hit_since(counts)]))
             return output.everything()
 
     async def _await(self, cell: Cell, seconds: float, ctx: Context) -> bool:
@@ -162,7 +163,7 @@ class Code:
         closing = cell.notes if has_ended else [f"[{_still_running(cell)}]"]
         text, images = "\n".join(filter(None, [*news, output.removesuffix("\n"), *closing])), cell.take_images()
         if has_ended and cell.has_failed and is_failure:
-            raise ToolError(text, images=images)
+            raise Mistake(text, images=images)
         return [text or ("[picture]" if images else "[no output]"), *images]
 
 

@@ -6,9 +6,10 @@ import os
 import re
 import unicodedata
 
-from toolscore import ToolError
 from toolscore.kit.encodings import SAMPLE_BYTES, Encoding, detect
 from toolscore.kit.text import shorten
+
+from ..mistakes import Mistake
 
 DIFF_CHARS = 6000
 _BREAK = re.compile(r"\r\n|\n|\r")
@@ -20,7 +21,7 @@ _LINES_COMPARED = 20_000
 def apply_edit(data: bytes, old: str, new: str, *, everywhere: bool, encoding: str) -> tuple[bytes, str]:
     """The new content, and what changed in words and as a diff."""
     if not old:
-        raise ToolError("`old` is empty. To replace or add to the whole file, use write.")
+        raise Mistake("`old` is empty. To replace or add to the whole file, use write.")
     found = _encoding_of(data, encoding)
     text, found = _decode_losslessly(data, found)
     pattern = _pattern(old)
@@ -28,16 +29,16 @@ def apply_edit(data: bytes, old: str, new: str, *, everywhere: bool, encoding: s
         pattern = _pattern(unicodedata.normalize("NFD", old))
     matches = list(pattern.finditer(text))
     if not matches:
-        raise ToolError(f"`old` was not found, so nothing was changed. {_nearest(text, old)}")
+        raise Mistake(f"`old` was not found, so nothing was changed. {_nearest(text, old)}")
     if not everywhere and (second := pattern.search(text, matches[0].start() + 1)):
         starts = sorted({second.start(), *(match.start() for match in matches)})
         lines = ", ".join(str(_line_at(text, start)) for start in starts[:20])
-        raise ToolError(
+        raise Mistake(
             f"`old` is there {len(starts):,} times, at lines {lines}, so nothing was changed. "
             "Include more of the text around it, or set all."
         )
     if found.is_guess and (foreign := {each for each in new if not each.isascii() and each not in text}):
-        raise ToolError(
+        raise Mistake(
             f"The file is not UTF-8, and how it would spell {''.join(sorted(foreign))[:20]} is unknown. "
             f'It looks like {found.name}: if so, pass encoding="{found.name}".'
         )
@@ -46,9 +47,9 @@ def apply_edit(data: bytes, old: str, new: str, *, everywhere: bool, encoding: s
     try:
         result = found.mark + changed.encode(found.name, _errors(found))
     except UnicodeEncodeError as error:
-        raise ToolError(f"The file's encoding, {found.name}, has no {error.object[error.start]!a}.") from None
+        raise Mistake(f"The file's encoding, {found.name}, has no {error.object[error.start]!a}.") from None
     if result == data:
-        raise ToolError("`old` and `new` are the same, so nothing was changed.")
+        raise Mistake("`old` and `new` are the same, so nothing was changed.")
     places = f" in {len(matches):,} places" if len(matches) > 1 else ""
     return result, f"{places}.\n{_diff(text, changed)}"
 
@@ -66,9 +67,9 @@ def _encoding_of(data: bytes, named: str) -> Encoding:
             "".encode(named)
             return Encoding(codecs.lookup(named).name)
         except LookupError:
-            raise ToolError(f'There is no encoding named "{named}". Use a name such as cp1252 or shift_jis.') from None
+            raise Mistake(f'There is no encoding named "{named}". Use a name such as cp1252 or shift_jis.') from None
     if found is None:
-        raise ToolError("This is not a text file. Change it with code.")
+        raise Mistake("This is not a text file. Change it with code.")
     return found
 
 
@@ -84,7 +85,7 @@ def _decode_losslessly(data: bytes, encoding: Encoding) -> tuple[str, Encoding]:
     except UnicodeError:
         pass
     if not encoding.is_guess:
-        raise ToolError(f"The file is not whole {encoding.name}, so an edit could damage it. Change it with code.")
+        raise Mistake(f"The file is not whole {encoding.name}, so an edit could damage it. Change it with code.")
     return body.decode("ascii", "surrogateescape"), Encoding("ascii", is_guess=True)
 
 

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from toolscore import ToolError
 from toolscore.kit.encodings import SAMPLE_BYTES, Encoding, detect
+
+from ..mistakes import Mistake
 
 RESULT_CHARS = 30_000
 LINE_CHARS = 2000  # of each line, unless only one is asked for
@@ -95,5 +96,5 @@ def numbered(lines: Iterator[Line], first: int, limit: int, column: int) -> str:
         shown.append(f"{number}\t{line.text}{more if end < line.length else ''}")
         size += len(shown[-1]) + 1
     if not shown and first > 1:
-        raise ToolError(f"The file has fewer than {first:,} lines. A negative offset counts from its end.")
+        raise Mistake(f"The file has fewer than {first:,} lines. A negative offset counts from its end.")
     return "\n".join(shown) or "[empty file]"

@@ -6,10 +6,11 @@ import shutil
 import stat
 from pathlib import Path
 
-from toolscore import ToolError
 from toolscore.kit.encodings import SAMPLE_BYTES, Encoding, detect
 from toolscore.kit.files import write_atomically
 from toolscore.kit.paths import open_regular, remove_tree
+
+from ..mistakes import Mistake
 
 
 def save(path: Path, data: bytes) -> None:
@@ -17,9 +18,9 @@ def save(path: Path, data: bytes) -> None:
         write_atomically(path, data)
         return
     if not stat.S_ISREG((status := path.stat()).st_mode):
-        raise ToolError(f"{path.name} is not a regular file. Choose another path.")
+        raise Mistake(f"{path.name} is not a regular file. Choose another path.")
     if not status.st_mode & 0o222:
-        raise ToolError(f"{path.name} is marked read-only. If you mean to change it, chmod it first.")
+        raise Mistake(f"{path.name} is marked read-only. If you mean to change it, chmod it first.")
     if status.st_nlink == 1:
         write_atomically(path, data)
         return
@@ -40,7 +41,7 @@ def append(path: Path, text: str) -> None:
     with open_regular(path) as file:
         encoding = detect(file.read(SAMPLE_BYTES)) or Encoding("utf-8")
     if encoding.is_guess and not text.isascii():
-        raise ToolError(f"{path.name} is not UTF-8, so only ASCII can be appended. Use edit, with an encoding.")
+        raise Mistake(f"{path.name} is not UTF-8, so only ASCII can be appended. Use edit, with an encoding.")
     with path.open("ab") as file:
         file.write(text.encode(encoding.name, "replace"))
 
@@ -87,5 +88,5 @@ def _is_folder(path: Path) -> bool:
 
 def _copy_file(source: str | Path, destination: str | Path) -> None:
     if not (Path(source).is_symlink() or Path(source).is_file()):
-        raise ToolError(f"{Path(source).name} is a pipe, a socket or a device, and cannot be copied.")
+        raise Mistake(f"{Path(source).name} is a pipe, a socket or a device, and cannot be copied.")
     shutil.copy2(source, destination, follow_symlinks=False)

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import regex
 
-from toolscore import ToolError
 from toolscore.kit.encodings import SAMPLE_BYTES, detect
 from toolscore.kit.paths import Refused, open_regular
 from toolscore.kit.text import count, file_size
 
+from ..mistakes import Mistake
 from ..walking import DEADLINE_SECONDS, Deadline, Item, Walk
 
 MOST_RESULTS = 200
@@ -65,7 +65,7 @@ def glob_test(pattern: str, deadline: Deadline) -> Callable[[Item], bool]:
         translated, _ = glob.translate(unicodedata.normalize("NFC", pattern).removeprefix("./"), flags=flags)
         compiled = regex.compile("|".join(translated))
     except Exception as error:  # too many braces, for one
-        raise ToolError(f"The glob cannot be used ({error}). Write it as in src/**/*.{{py,md}}.") from None
+        raise Mistake(f"The glob cannot be used ({error}). Write it as in src/**/*.{{py,md}}.") from None
     return lambda item: bool(
         deadline.search(compiled, unicodedata.normalize("NFC", item.relative) + "/" * item.is_folder)
     )
@@ -75,7 +75,7 @@ def compile_pattern(pattern: str) -> regex.Pattern[str]:
     try:
         return regex.compile(pattern, regex.MULTILINE)
     except (regex.error, RecursionError, OverflowError) as error:
-        raise ToolError(
+        raise Mistake(
             f"The pattern is not a regular expression ({error}). Put \\ before ( [ * + ? to match them."
         ) from None
 

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Annotated, BinaryIO
 
 from pydantic import Field
 
-from toolscore import Image, ToolError, tool
+from toolscore import Image, tool
 from toolscore.kit.documents import Unreadable, document_lines, is_document
 from toolscore.kit.paths import Refused, confine, open_regular
 from toolscore.kit.text import count, did_you_mean, file_size
 from toolscore.kit.workspace import Surroundings
 
+from ..mistakes import Mistake
 from ..pictures import bounded
 from ..walking import Deadline, Walk
 from . import reading, saving, searching
@@ -47,12 +48,12 @@ class Files:
         with self._at(path) as real, open_regular(real) as file:
             size, suffix = os.fstat(file.fileno()).st_size, real.suffix.lower()
             if (suffix in _PICTURES or is_document(suffix)) and size > LARGEST_DOCUMENT:
-                raise ToolError(f"{path} is {file_size(size)}, too large to open here. Use code.")
+                raise Mistake(f"{path} is {file_size(size)}, too large to open here. Use code.")
             if suffix in _PICTURES:
                 image, dimensions = bounded(file.read())
                 return [f"{path}: {dimensions}", image]
             if limit < 1 or column < 1:
-                raise ToolError("limit and column start at 1.")
+                raise Mistake("limit and column start at 1.")
             if is_document(suffix):
                 return [self._read_document(file, path, suffix, offset, limit, column - 1)]
             return [self._read_text(file, path, offset, limit, column - 1)]
@@ -62,7 +63,7 @@ class Files:
         """Create or replace a text file, making its folders."""
         with self._at(path) as real, self._changing:
             if path.endswith("/"):
-                raise ToolError(f"{path} names a folder. Write a file in it, and it is made.")
+                raise Mistake(f"{path} names a folder. Write a file in it, and it is made.")
             existed, data = real.exists(), content.encode(errors="replace")
             if append and existed:
                 saving.append(real, content)
@@ -80,7 +81,7 @@ class Files:
         with self._at(path) as real, self._changing:
             with open_regular(real) as file:
                 if len(data := file.read(LARGEST_EDIT + 1)) > LARGEST_EDIT:
-                    raise ToolError(f"{path} is larger than {file_size(LARGEST_EDIT)}. Change it with the shell.")
+                    raise Mistake(f"{path} is larger than {file_size(LARGEST_EDIT)}. Change it with the shell.")
             changed, report = apply_edit(data, old, new, everywhere=all, encoding=encoding)
             saving.save(real, changed)
         return f"Edited {path}{report}"
@@ -140,7 +141,7 @@ class Files:
         with self._at(path) as real, self._changing:
             real.stat()
             if not (query.strip() and real.is_relative_to(self._roots[0])):
-                raise ToolError("Give a query, and a path in the workspace. For a mount, use grep.")
+                raise Mistake("Give a query, and a path in the workspace. For a mount, use grep.")
             cache, model = Path(self._surroundings.home, ".cache", "passages.db"), self._surroundings.model_folder
             self._library = self._library or Library(self._roots[:1], cache, model)
         hits, notes = self._library.search(query, limit, None if real == self._roots[0] else real)
@@ -162,11 +163,9 @@ class Files:
         """Delete a file, or with `recursive` a folder and all in it."""
         with self._at(path, follow=False) as real, self._changing:
             if real in self._roots:
-                raise ToolError("The workspace itself cannot be deleted. Name something in it.")
+                raise Mistake("The workspace itself cannot be deleted. Name something in it.")
             if not recursive and not real.is_symlink() and real.is_dir() and (inside := len(os.listdir(real))):  # noqa: PTH208
-                raise ToolError(
-                    f"{path} is a folder that holds {count(inside, 'item')}. Set recursive to delete it all."
-                )
+                raise Mistake(f"{path} is a folder that holds {count(inside, 'item')}. Set recursive to delete it all.")
             saving.remove(real)
         return f"Deleted {path}."
 
@@ -178,13 +177,13 @@ class Files:
         try:
             yield (real := confine(self._roots, path, follow=follow))
         except Refused as error:
-            raise ToolError(str(error)) from None
+            raise Mistake(str(error)) from None
         except FileNotFoundError:
             near = [each.name for each in real.parent.iterdir()] if real and real.parent.is_dir() else []
             hint = did_you_mean(Path(path).name, near[:2000]) or " Use list or glob to see what there is."
-            raise ToolError(f"There is no {path}.{hint}") from None
+            raise Mistake(f"There is no {path}.{hint}") from None
         except OSError as error:
-            raise ToolError(f"{path}: {error.strerror or error}.{_ADVICE.get(error.errno or 0, '')}") from None
+            raise Mistake(f"{path}: {error.strerror or error}.{_ADVICE.get(error.errno or 0, '')}") from None
 
     def _shown(self, path: Path) -> str:
         return (path.relative_to(self._roots[0]) if path.is_relative_to(self._roots[0]) else path).as_posix()
@@ -202,21 +201,21 @@ class Files:
             if destination.endswith("/") or (target.is_dir() and not origin.is_dir()) or target in self._roots:
                 target = confine(self._roots, str(target / origin.name), follow=False)
             if target.is_relative_to(origin) or origin.is_relative_to(target):
-                raise ToolError(f"{source} and {self._shown(target)} are the same, or one is inside the other.")
+                raise Mistake(f"{source} and {self._shown(target)} are the same, or one is inside the other.")
             if not target.is_symlink() and target.is_dir() and any(target.iterdir()):
-                raise ToolError(
+                raise Mistake(
                     f"{self._shown(target)} is a folder with files in it. "
                     f"To put {source} inside, end the destination with /. To replace it, delete it first."
                 )
             if os.path.lexists(target) and not overwrite:
-                raise ToolError(f"{self._shown(target)} already exists. Choose another name, or set overwrite.")
+                raise Mistake(f"{self._shown(target)} already exists. Choose another name, or set overwrite.")
             saving.transfer(origin, target, keep_source=keep_source)
         return self._shown(target)
 
     def _read_text(self, file: BinaryIO, path: str, offset: int, limit: int, column: int) -> str:
         if (text := reading.Text.of(file)) is None:
             size = file_size(os.fstat(file.fileno()).st_size)
-            raise ToolError(f"{path} is a binary file ({size}). Open it with code or the shell.")
+            raise Mistake(f"{path} is a binary file ({size}). Open it with code or the shell.")
         first = max(text.count_lines() + offset + 1 if offset < 0 else offset, 1)
         shown = reading.numbered(text.lines(first - 1, column, reading.width(limit)), first, limit, column)
         return (
@@ -234,4 +233,4 @@ class Files:
                     reading.window(lines, first - 1, column, reading.width(limit)), first, limit, column
                 )
         except Unreadable as error:
-            raise ToolError(f"{path} cannot be read: {error}. Look at it with code or the shell.") from None
+            raise Mistake(f"{path} cannot be read: {error}. Look at it with code or the shell.") from None

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from toolscore import ToolError
 from toolscore.kit.ranking.model import Model
 
+from ..mistakes import Mistake
 from .filters import is_scalar
 from .shelf import Entry, Shelf, as_bytes
 from .store import GONE, Store, Transaction
@@ -109,9 +109,9 @@ class Bank:
 
 def _id_of(collection: str, text: str) -> str:
     if not text.strip() or len(text) > LONGEST_TEXT:
-        raise ToolError(f"A memory has from 1 to {LONGEST_TEXT:,} characters. Store a long text in parts.")
+        raise Mistake(f"A memory has from 1 to {LONGEST_TEXT:,} characters. Store a long text in parts.")
     if len(collection) > 100:
-        raise ToolError("A collection's name has up to 100 characters.")
+        raise Mistake("A collection's name has up to 100 characters.")
     content = unicodedata.normalize("NFC", text.replace("\r\n", "\n").strip())
     return hashlib.sha256(json.dumps([collection, content]).encode()).hexdigest()[:16]
 
@@ -125,11 +125,11 @@ def _put(
     merged = {key: value for key, value in merged.items() if value is not None}
     for key, value in merged.items():
         if key.startswith("$") or not all(map(is_scalar, value if isinstance(value, list) else [value])):
-            raise ToolError(
+            raise Mistake(
                 f"metadata: {key} must be a text, a number, a boolean or a list of those, under a key without $."
             )
     if len(encoded := json.dumps(merged)) > LARGEST_METADATA:
-        raise ToolError(f"metadata: more than {LARGEST_METADATA:,} characters. Put long values in the text.")
+        raise Mistake(f"metadata: more than {LARGEST_METADATA:,} characters. Put long values in the text.")
     vector = vector or (earlier.vector if earlier else None)
     transaction.set(id, collection=collection, text=text, metadata=encoded, vector=vector, successor=None)
     return earlier is None
@@ -141,5 +141,5 @@ def _find(transaction: Transaction, id: str) -> Entry:
     while row and row.successor:
         row = transaction.row(row.successor)
     if row is None or row.text is None:
-        raise ToolError(f"There is no memory with the id {id[:40]}. Find it with query, or list them with get.")
+        raise Mistake(f"There is no memory with the id {id[:40]}. Find it with query, or list them with get.")
     return Entry(row.id, row.collection, row.text, row.metadata)

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from toolscore import ToolError
 from toolscore.kit.ranking.index import Mask
+
+from ..mistakes import Mistake
 
 _ORDERS: dict[str, Callable[[Any, Any], Any]] = {
     "$gt": operator.gt,
@@ -63,17 +64,17 @@ class Column:
 
 def matching(where: Any, columns: dict[str, Column], size: int) -> Mask:
     if not isinstance(where, dict) or not where:
-        raise ToolError('where: expected a condition, as in {"year": {"$gte": 2020}}.')
+        raise Mistake('where: expected a condition, as in {"year": {"$gte": 2020}}.')
     masks = []
     for key, wanted in where.items():
         if key in ("$and", "$or"):
             if not isinstance(wanted, list) or not wanted:
-                raise ToolError(f'where: {key} takes a list of conditions, as in [{{"a": 1}}, {{"b": 2}}].')
+                raise Mistake(f'where: {key} takes a list of conditions, as in [{{"a": 1}}, {{"b": 2}}].')
             masks.append(
                 (np.all if key == "$and" else np.any)([matching(each, columns, size) for each in wanted], axis=0)
             )
         elif key.startswith("$"):
-            raise ToolError(f'where: expected a key, $and or $or, not {key}. Write {{"key": {{"$gt": 1}}}}.')
+            raise Mistake(f'where: expected a key, $and or $or, not {key}. Write {{"key": {{"$gt": 1}}}}.')
         else:
             tests = wanted if isinstance(wanted, dict) and wanted else {"$eq": wanted}
             masks += [_test(columns.get(key) or Column(), name, value, size) for name, value in tests.items()]
@@ -83,10 +84,10 @@ def matching(where: Any, columns: dict[str, Column], size: int) -> Mask:
 
 def _test(column: Column, name: str, value: Any, size: int) -> Mask:
     if name not in _OPERATORS:
-        raise ToolError(f"where: there is no operator {name}. Known: {', '.join(_OPERATORS)}.")
+        raise Mistake(f"where: there is no operator {name}. Known: {', '.join(_OPERATORS)}.")
     takes_list = name in ("$in", "$nin")
     if isinstance(value, list) != takes_list or not all(map(is_scalar, value if takes_list else [value])):
-        raise ToolError(
+        raise Mistake(
             f"where: {name} takes {'a list' if takes_list else 'one text, number or boolean; for a list use $in'}."
         )
     if name in _ORDERS:

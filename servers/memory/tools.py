@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
-from toolscore import Context, ToolError, tool
+from toolscore import Context, tool
 from toolscore.kit.workspace import Surroundings
+
+from ..mistakes import Mistake
 
 if TYPE_CHECKING:
     from .bank import Bank
@@ -50,7 +52,7 @@ class Memory:
             contains: Exact text that they must have.
         """
         if not query.strip():
-            raise ToolError("The query is empty. To list memories, use get.")
+            raise Mistake("The query is empty. To list memories, use get.")
         return self._bank().query(_owner(ctx), query, limit, collection, where, contains)
 
     @tool(read_only=True)
@@ -73,7 +75,7 @@ class Memory:
     def update(self, ctx: Context, id: str, text: str = "", metadata: dict[str, Any] = NOTHING) -> dict[str, Any]:
         """Replace a memory's text, or merge in metadata; null removes a key."""
         if not (text or metadata):
-            raise ToolError("Give the new text, metadata, or both.")
+            raise Mistake("Give the new text, metadata, or both.")
         return self._bank().update(_owner(ctx), id, text, metadata)
 
     @tool(destructive=True, idempotent=True)
@@ -82,9 +84,7 @@ class Memory:
     ) -> dict[str, Any]:
         """Forget one memory by its id; or all in a collection, or all that match a filter."""
         if bool(id) == bool(collection or where):
-            raise ToolError(
-                "Say what to forget: either an id, or a collection and a where filter, or one of those two."
-            )
+            raise Mistake("Say what to forget: either an id, or a collection and a where filter, or one of those two.")
         return self._bank().delete(_owner(ctx), id, collection, where, "")
 
     def _bank(self) -> "Bank":

@@ -14,6 +14,8 @@ from toolscore.kit.addresses import normal_host
 from toolscore.kit.egress.dialing import Denied, find_route
 from toolscore.kit.egress.rules import Rules
 
+from ..mistakes import Mistake
+
 LARGEST_BYTES = 20 * 2**20
 SECONDS = 30.0
 MOST_REDIRECTS = 10
@@ -47,19 +49,19 @@ async def download(given: str, rules: Rules, seconds: float = SECONDS) -> Downlo
             for hop in range(MOST_REDIRECTS + 1):
                 place = f"{given}, which redirects to {url}," if hop else given
                 if url.scheme not in ("http", "https") or not url.host:
-                    raise ToolError(f"{place} is not an http:// or https:// address.")
+                    raise Mistake(f"{place} is not an http:// or https:// address.")
                 if isinstance(outcome := await _get(url, rules, cookies), Download):
                     return outcome
                 url = url.join(outcome)
     except Denied as denial:
-        raise ToolError(
+        raise Mistake(
             f"{place} {'is refused by the egress guard' if denial.status == 403 else 'failed'}: {denial}."
         ) from None
     except TimeoutError:
         raise ToolError(f"{place} took more than {seconds:g} s. Try again, or download it in the shell.") from None
     except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, OverflowError, zlib.error) as error:
         raise ToolError(f"{place} could not be fetched: {str(error) or type(error).__name__}.") from None
-    raise ToolError(f"{given} redirects more than {MOST_REDIRECTS} times. Try the browser.")
+    raise Mistake(f"{given} redirects more than {MOST_REDIRECTS} times. Try the browser.")
 
 
 async def _get(url: httpx2.URL, rules: Rules, cookies: httpx2.Cookies) -> Download | str:

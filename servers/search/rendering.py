@@ -3,11 +3,11 @@
 import io
 import re
 
-from toolscore import ToolError
 from toolscore.kit.documents import Unreadable, document_lines
 from toolscore.kit.encodings import SAMPLE_BYTES, detect
 from toolscore.kit.text import file_size, shorten
 
+from ..mistakes import Mistake
 from ..pages import decode_page, read_article
 from .download import LARGEST_BYTES, Download
 
@@ -31,21 +31,21 @@ def render(got: Download, *, links: bool, whole: bool) -> tuple[str, str]:
     elif got.charset or (detect(got.body[:SAMPLE_BYTES]) and not re.match("image/(?!svg)|audio|video", got.media_type)):
         text = decode_page(got.body, got.charset, is_html="xml" in got.media_type)
     elif got.status < 400:
-        raise ToolError(
+        raise Mistake(
             f"{got.url} is not text ({got.media_type or 'of no stated type'}, {file_size(len(got.body))}). {_ELSEWHERE}"
         )
     if got.status >= 400:
         advice = f" It asks to wait: Retry-After {got.retry_after[:40]}." if got.retry_after else ""
         advice += " The browser may get further." if got.status in (401, 403) else ""
-        raise ToolError(f"{got.url} answered HTTP {got.status}.{advice}\n{shorten(text.strip(), 500)}".rstrip())
+        raise Mistake(f"{got.url} answered HTTP {got.status}.{advice}\n{shorten(text.strip(), 500)}".rstrip())
     cut = "" if got.is_whole else f"\n[Only its first {file_size(LARGEST_BYTES)} were read. {_ELSEWHERE}]"
     return heading + cut, text.strip() or "[empty]"
 
 
 def _document(got: Download, suffix: str) -> str:
     if not got.is_whole:
-        raise ToolError(f"{got.url} is larger than {file_size(LARGEST_BYTES)}. {_ELSEWHERE}")
+        raise Mistake(f"{got.url} is larger than {file_size(LARGEST_BYTES)}. {_ELSEWHERE}")
     try:
         return "\n".join(document_lines(io.BytesIO(got.body), suffix))
     except Unreadable as error:
-        raise ToolError(f"{got.url} cannot be read: {error}.") from None
+        raise Mistake(f"{got.url} cannot be read: {error}.") from None

@@ -11,6 +11,8 @@ from pydantic import Field
 from toolscore import Context, ToolError, tool
 from toolscore.kit.workspace import Surroundings
 
+from ..mistakes import Mistake
+
 if TYPE_CHECKING:
     from ..library import Library
     from .web import Web
@@ -80,5 +82,5 @@ class Search:
 
 def _asked(query: str) -> str:
     if not query.strip():
-        raise ToolError("The query is empty. Say what to look for.")
+        raise Mistake("The query is empty. Say what to look for.")
     return query.strip()

@@ -16,6 +16,7 @@ from toolscore.kit.workspace import Surroundings
 from ..caps import Caps
 from ..environment import Environment
 from ..jobs import Job
+from ..mistakes import Mistake
 from ..output import Capture
 from ..waiting import Seconds, describe_status, wait_reporting
 
@@ -91,11 +92,9 @@ class Shell:
         """
         entry = self._find(job)
         if entry.job.ended.done():
-            raise ToolError(
-                f"Job {job} has ended ({describe_status(entry.job.ended.result())}). Read it for its output."
-            )
+            raise Mistake(f"Job {job} has ended ({describe_status(entry.job.ended.result())}). Read it for its output.")
         if not entry.job.takes_input:
-            raise ToolError(f"Job {job}'s input is closed. Start it with background or tty to write to it.")
+            raise Mistake(f"Job {job}'s input is closed. Start it with background or tty to write to it.")
         entry.job.write(text, then_close=close)
         sizes = [entry.job.output.size]
         while len(sizes) < 10 and not entry.job.ended.done() and (sizes[-1] == sizes[0] or sizes[-1] != sizes[-2]):
@@ -126,11 +125,11 @@ class Shell:
     def _start(self, command: str, cwd: str, tty: bool) -> _Entry:
         ended = [number for number, each in self._entries.items() if each.job.ended.done()]
         if len(self._entries) - len(ended) >= MOST_RUNNING:
-            raise ToolError(f"{MOST_RUNNING} jobs are running. List them, and kill some first.")
+            raise Mistake(f"{MOST_RUNNING} jobs are running. List them, and kill some first.")
         for number in ended[:-ENDED_KEPT]:
             del self._entries[number]
         if not (folder := self._root / Path(cwd).expanduser()).is_dir():
-            raise ToolError(f"cwd: there is no folder {cwd}. Relative paths start at {self._root}.")
+            raise Mistake(f"cwd: there is no folder {cwd}. Relative paths start at {self._root}.")
         with contextlib.suppress(ToolError):  # the shell is the way to mend it
             self._environment.python()
         number, counts, shell = self._next_number(), self._caps.counts(), shutil.which("bash") or "/bin/sh"
@@ -164,9 +163,7 @@ class Shell:
 
     def _find(self, number: int) -> _Entry:
         if number not in self._entries:
-            raise ToolError(
-                f"There is no job {number}. Jobs are lost when their workspace stops; list shows the others."
-            )
+            raise Mistake(f"There is no job {number}. Jobs are lost when their workspace stops; list shows the others.")
         return self._entries[number]
 
     def _report(self, entry: _Entry, output: str) -> str:
@@ -180,7 +177,7 @@ class Shell:
             lines.append(f"What it left running was ended ({names}). To keep a program running, set background.")
         text = "\n".join([*lines, f"[job {entry.number}: {_state(job)}]"])
         if job.ended.result() and not entry.was_killed:
-            raise ToolError(text)
+            raise Mistake(text)
         return text
 
 

@@ -14,10 +14,10 @@ from pathlib import Path
 import httpx2
 import psutil
 
+from tests.support.forking import TOOLSCORE, start
 from tests.support.wire import PATIENCE, HttpWire, StdioWire
 
 SERVERS = Path(__file__).parents[1] / "servers"
-TOOLSCORE = [sys.executable, "-P", "-m", "toolscore"]
 KEY, ADMIN_TOKEN = "the-default-agents-key", "the-admin-token"
 
 
@@ -73,13 +73,7 @@ class Program:
     """A process whose output can be waited for."""
 
     def __init__(self, command, **options):
-        self.process = subprocess.Popen(
-            list(map(str, command)),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            **options,
-        )
+        self.process = start(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options)
         self.output, self._ended, self._grown = "", False, threading.Condition()
         threading.Thread(target=self._read, daemon=True).start()
 
@@ -165,16 +159,13 @@ class Site:
         return Journal(self.folder.parent / name)
 
     def run(self, *arguments, status=0, input=b"", env=None, cwd=None):
-        done = subprocess.run(
-            [*TOOLSCORE, *map(str, arguments)],
-            input=input,
-            capture_output=True,
-            env=self._environment(env),
-            cwd=cwd or self.folder,
-            timeout=2 * PATIENCE,
-            check=False,
-        )
-        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        with start([*TOOLSCORE, *arguments], self._environment(env), cwd or self.folder, **pipes) as process:
+            try:
+                said = process.communicate(input, 2 * PATIENCE)
+            finally:
+                process.kill()
+        done = subprocess.CompletedProcess(arguments, process.returncode, *(each.decode() for each in said))
         assert done.returncode == status, f"{done.stdout}\n{done.stderr}"
         assert "Traceback" not in done.stderr or "--debug" in arguments
         return done

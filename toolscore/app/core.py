@@ -1,16 +1,24 @@
 """A running gateway's parts, and the order in which they start and stop."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
+from toolscore.app.registry_server import implied_registry, registry_server
+from toolscore.gateway.call import Identity
 from toolscore.gateway.hub import Hub
+from toolscore.gateway.path import build_call_path
+from toolscore.gateway.runs import IDLE_SECONDS
+from toolscore.manifest.entries import Entry
 from toolscore.manifest.errors import ManifestError
 from toolscore.manifest.exposure import Exposure
 from toolscore.manifest.loading import Manifest, load
 from toolscore.manifest.lock import Offer
 from toolscore.manifest.sources import LOCK_NAME, MANIFEST_NAME, Sources
+from toolscore.records.recorder import Recorder
 from toolscore.registry.catalog import Catalog
 from toolscore.sandbox.process import Reaper
 from toolscore.sandbox.provider import Provider
@@ -19,8 +27,11 @@ from toolscore.sandbox.workspaces import Workspaces
 from toolscore.store.store import Store
 from toolscore.upstream.fleet import Fleet
 from toolscore.upstream.offers import OfferCache
-from toolscore.upstream.server import Facilities
+from toolscore.upstream.server import Facilities, Server
 from toolscore.upstream.starters import program_in
+
+if TYPE_CHECKING:
+    from toolscore.app.replay import Replayer
 
 
 @dataclass
@@ -31,6 +42,7 @@ class Core:
     manifest: Manifest
     lenient: bool = False
     keeps_spares: bool = False
+    replayer: "Replayer | None" = None
     on_new_sources: Callable[[Sources], None] = lambda _: None
 
     def follow_sources(self) -> None:
@@ -40,6 +52,8 @@ class Core:
 
     def read(self) -> tuple[Manifest, dict[str, Offer]]:
         """This blocks. Whatever is wrong is in the manifest's `problems`."""
+        if self.replayer:
+            return self.replayer.manifest(self.store.home.path), {}
         manifest = load(self.sources, self.store.home.path, self.store.secrets.get, lenient=self.lenient)
         try:
             return manifest, manifest.read_lock(self.sources.lock_path)
@@ -57,7 +71,9 @@ class Core:
             spare.prepare(program_in(spare, slow[0]))
 
         self.hub.workspaces.configure(manifest, warm_up if slow and self.keeps_spares else None)
-        done = self.hub.fleet.apply(manifest.servers, locked)
+        if not self.replayer:
+            self.hub.recorder.configure(self.sources, manifest)
+        done = self.hub.fleet.apply(manifest.servers | ({} if self.replayer else implied_registry(manifest)), locked)
         self.hub.catalog.rebuild(self.hub.fleet.servers.values(), manifest.settings.max_name_length)
         return done
 
@@ -67,13 +83,32 @@ async def open_core(
     sources: Sources, store: Store, *, remember: bool = True, eager: bool = True
 ) -> AsyncIterator[Core]:
     """With no servers as yet: `read` and `apply` bring them in."""
-    catalog, reaper = Catalog(), Reaper()
+    catalog, reaper, replayer = Catalog(), Reaper(), _replayer(sources)
     logs = store.home.folder("logs", sources.identity)
     workspaces = Workspaces(Provider(store.home, reaper))
     facilities = Facilities(store, reaper, workspaces, OfferCache(store.home), logs, catalog)
-    fleet = Fleet(facilities, remember=remember, eager=eager)
+    fleet = Fleet(facilities, replayer.server if replayer else _make_server, remember=remember, eager=eager)
+    recorder = Recorder(store, sources)
+    handlers = (replayer.answer, replayer.refuse) if replayer else (build_call_path(), recorder.add)
+    hub = Hub(store, fleet, catalog, workspaces, recorder, *handlers)
     async with AsyncExitStack() as stack:
+        stack.push_async_callback(recorder.close)
         stack.push_async_callback(asyncio.to_thread, reaper.close)
         stack.push_async_callback(workspaces.close)
         stack.push_async_callback(fleet.close)
-        yield Core(sources, store, Hub(fleet, catalog, workspaces), Manifest(Exposure(store.home.path)))
+        stack.push_async_callback(hub.close)
+        for run in await asyncio.to_thread(store.history.automatic_runs, sources.identity, time.time() - IDLE_SECONDS):
+            hub.runs.resume(Identity(run.agent, run.automatic_in).owner, run.label, run.last_used)
+        yield Core(sources, store, hub, Manifest(Exposure(store.home.path)), replayer=replayer)
+
+
+def _make_server(entry: Entry, facilities: Facilities) -> Server:
+    return (registry_server if entry.settings.builtin == "registry" else Server)(entry, facilities)
+
+
+def _replayer(sources: Sources) -> "Replayer | None":
+    if sources.flags.replay is None:
+        return None
+    from toolscore.app.replay import Replayer
+
+    return Replayer(sources.flags.replay)

@@ -26,6 +26,10 @@ class Running:
     started: float
     flags: list[str] = field(default_factory=list)
 
+    @property
+    def is_replay(self) -> bool:
+        return "--replay" in self.flags
+
 
 @contextlib.contextmanager
 def announced(home: Home, url: str, key: str, admin_token: str) -> Iterator[Callable[[Sources], None]]:
@@ -67,7 +71,8 @@ def running_gateways(home: Home) -> list[Running]:
 
 
 def find_gateway(home: Home, sources: Sources) -> Running | None:
-    """One launched with the same flags; or if `sources` has none, with any."""
+    """One launched with the same flags; or if `sources` has none, with any but --replay."""
     flags = sources.flags.arguments
     serving = [each for each in running_gateways(home) if each.identity == sources.identity]
-    return next((each for each in serving if each.flags == flags), None if flags else next(iter(serving), None))
+    live = [] if flags else [each for each in serving if not each.is_replay]
+    return next((each for each in serving if each.flags == flags), next(iter(live), None))

@@ -10,6 +10,7 @@ from toolscore.app.reload import Reloader
 from toolscore.gateway.keys import Keys
 from toolscore.kit.tasks import Background
 from toolscore.manifest.sources import Sources
+from toolscore.protocol.eras import TOOLS_CHANGED
 from toolscore.protocol.serving.edge import Edge
 from toolscore.protocol.serving.http import HttpEndpoint
 from toolscore.store.home import Home
@@ -19,6 +20,8 @@ from toolscore.web.front import Front
 from toolscore.web.guard import Guard
 
 SWEEP_SECONDS = 60.0
+INDEX_DELAY_SECONDS = 1.0
+LARGE_CATALOG = 200
 
 
 @dataclass(frozen=True)
@@ -42,12 +45,26 @@ async def open_service(
             endpoint = HttpEndpoint(edge)
             background.spawn(reloader.run())
             background.spawn(_expire_sessions(endpoint))
+            background.spawn(_index_ahead(core))
+            core.hub.recorder.tidy_soon()
             try:
                 yield Service(core, keys, edge, Front(core.hub, keys, endpoint, guard, auth=auth))
             finally:
                 edge.close()
                 reloader.stop()
                 await background.close()
+
+
+async def _index_ahead(core: Core) -> None:
+    """A first search indexes a small catalog by itself, so the model takes no memory until it is wanted."""
+    hub, changed = core.hub, asyncio.Event()
+    hub.catalog.watch(lambda _, method, *__: changed.set() if method == TOOLS_CHANGED else None)
+    while True:
+        await asyncio.sleep(INDEX_DELAY_SECONDS)
+        changed.clear()
+        if "registry" in core.manifest.builtins and len(hub.catalog.tools) > LARGE_CATALOG:
+            await (await hub.finder()).catch_up()
+        await changed.wait()
 
 
 async def _expire_sessions(endpoint: HttpEndpoint) -> None:

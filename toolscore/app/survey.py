@@ -39,9 +39,9 @@ async def survey(sources: Sources, store: Store, manifest: Manifest, *, with_san
             return status
 
         core.apply(manifest, {})
-        servers = list(core.hub.fleet.servers.values())
+        servers = [server for server in core.hub.fleet.servers.values() if server.entry.implied is None]
         found.statuses = list(await asyncio.gather(*map(visit, servers)))
-        found.shelves = core.hub.catalog.shelves
+        found.shelves = {server.name: core.hub.catalog.shelves[server.name] for server in servers}
         if with_sandbox and any(server.entry.settings.sandbox for server in servers):
             found.sandbox = await try_sandbox(core.hub.workspaces.provider)
     for server in servers:

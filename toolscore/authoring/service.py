@@ -60,7 +60,9 @@ class ToolService:
         try:
             return await self._call(tools[name], request)
         except ToolError as error:
-            return {"content": [block(each) for each in (str(error), *error.images)], "isError": True}
+            failure = {"content": [block(each) for each in (str(error), *error.images)], "isError": True}
+            is_marked = error.callers_fault and stamps.CALLER in request.meta  # only a gateway has a use for it
+            return {**failure, "_meta": {stamps.CALLERS_FAULT: True}} if is_marked else failure
         except (Exception, SystemExit, KeyboardInterrupt) as error:
             traceback.print_exception(error, file=sys.stderr)
             return tool_failure(jsonable(f"{name} failed: {type(error).__name__}: {error}"))

@@ -65,7 +65,7 @@ class FunctionTool:
             checked = self._arguments.validate_python(arguments)
         except pydantic.ValidationError as error:
             reasons = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
-            raise ToolError(f"Invalid arguments for {self.name}: {'; '.join(reasons)}.") from None
+            raise ToolError(f"Invalid arguments for {self.name}: {'; '.join(reasons)}.", callers_fault=True) from None
         values = {**(checked.__pydantic_extra__ or {}), **dict.fromkeys(self._context_names, context)}
         for key, name in self._fields.items():
             values[name] = getattr(checked, key)

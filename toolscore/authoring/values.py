@@ -13,13 +13,18 @@ _SIGNATURES = {
 
 
 class ToolError(Exception):
-    """A failure whose message is meant for the model: what went wrong, and what to try next."""
+    """A failure whose message is meant for the model: what went wrong, and what to try next.
+
+    With `callers_fault`, it does not count against the tool's score.
+    """
 
     images: "Sequence[Image]" = ()
+    callers_fault = False
 
-    def __init__(self, *args: object, images: "Sequence[Image]" = ()) -> None:
+    def __init__(self, *args: object, images: "Sequence[Image]" = (), callers_fault: bool = False) -> None:
         super().__init__(*args)
         self.images = images
+        self.callers_fault = callers_fault or self.callers_fault
 
 
 class Image:

@@ -23,6 +23,15 @@ class Access(Protocol):
 
     async def call(self, tool: JsonObject, arguments: JsonObject, caller: Caller) -> Result: ...
 
+    def within(self, workspace: str, run: str | None) -> "Access": ...
+
+    async def search(self, query: str, limit: int, *, use_scores: bool) -> JsonObject: ...
+
+    async def scores(self, agent: str | None) -> list[JsonObject]: ...
+
+    async def recording(self) -> JsonObject:
+        """How many calls are `unsaved` or `lost`, and the `trouble` with the store, if any."""
+
     async def statuses(self) -> list[JsonObject]: ...
 
     async def rejected_edit(self) -> list[str]: ...
@@ -32,12 +41,12 @@ class Access(Protocol):
 
 @asynccontextmanager
 async def open_access(
-    manifests: list[Path] | None, workspace: str = "default", run: str | None = None
+    manifests: list[Path] | None, workspace: str = "default", run: str | None = None, *, live: bool = False
 ) -> AsyncIterator[Access]:
     home = Home.locate()
     hush_servers()
     try:
-        if address := find_address(manifests, home):
+        if address := find_address(manifests, home, live=live):
             from toolscore.cli.remote import open_remote
 
             async with open_remote(address, workspace, run) as remote:

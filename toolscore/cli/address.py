@@ -26,16 +26,22 @@ def configured_address(home: Home) -> Address | None:
     return Address(url, home.key(AGENT_KEY), home.key(ADMIN_TOKEN)) if url else None
 
 
-def find_address(manifests: list[Path] | None, home: Home) -> Address | None:
+def find_address(manifests: list[Path] | None, home: Home, *, live: bool = False) -> Address | None:
+    """With `live`, never a gateway that only replays."""
     if configured := configured_address(home):
         return configured
-    record = find_gateway(home, sources_of(manifests, home))
+    sources = sources_of(manifests, home)
+    record = find_gateway(home, sources)
+    others = [] if record else [each for each in running_gateways(home) if not (live and each.is_replay)]
+    record = record or next((each for each in others if each.identity == sources.identity), None)
     if record is None and not manifests:
         # After `toolscore launch my_tools.py`, a bare `toolscore tools` in that folder means that gateway.
         has_manifest = Path(MANIFEST_NAME).exists()
-        for each in running_gateways(home):
+        for each in others:
             if each.cwd == str(Path.cwd()) and (not has_manifest or any(path.endswith(".py") for path in each.paths)):
                 record = each
         if record and has_manifest:
             warn(f"Using the gateway that serves {', '.join(record.paths)}. For {MANIFEST_NAME}, name it with -c.")
+    if record and record.is_replay:
+        warn(f"Using the gateway that replays {record.flags[-1]}.")
     return address_of(record) if record else None

@@ -7,10 +7,11 @@ here reads MCP. httpx cannot send a request while it receives the response; h11 
 import asyncio
 import contextlib
 import json
+import os
 import select
 import subprocess
 import sys
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 import h11
 from filelock import FileLock
@@ -35,8 +36,10 @@ async def attach(sources: Sources, home: Home, flags: list[str], server: str | N
     if sys.stdin.isatty():
         print("Waiting for MCP messages on standard input. This command is for a client to run.", file=sys.stderr)
     streams, route = StandardStreams(), f"/mcp/{quote(server, safe='')}" if server else "/mcp"
-    route += f"?workspace={quote(workspace, safe='')}" if workspace else ""
-    if configured := configured_address(home):
+    # Under a label of its own, each client hears a recording from its start.
+    chosen = {"workspace": workspace, "run": sources.flags.replay and f"replay-{os.urandom(4).hex()}"}
+    route += f"?{query}" if (query := urlencode({name: each for name, each in chosen.items() if each})) else ""
+    if not sources.flags.replay and (configured := configured_address(home)):
         await _converse(configured, route, streams)
         return
     for patience in (0.2, 0.5, 1.0):  # a gateway may be on its way out just as we find it

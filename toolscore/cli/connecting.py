@@ -79,6 +79,7 @@ def _shell_path() -> str:
 
 def _check(sources: Sources, home: Home, *, compact: bool) -> bool:
     """Whether the client will be able to connect."""
+    from toolscore.app.registry_server import implied_registry
     from toolscore.manifest.loading import load
     from toolscore.store.store import Store
 
@@ -91,8 +92,13 @@ def _check(sources: Sources, home: Home, *, compact: bool) -> bool:
         )
     if os.environ.get(SECRET_KEY) or remote_url():
         warn(f'{SECRET_KEY} and TOOLSCORE_URL are not written to the client. If it needs one, add it to its "env".')
-    if compact and COMPACT_SERVER not in manifest.servers:
-        warn(f'The manifest has no server named "{COMPACT_SERVER}", so the client cannot connect until it has one.')
+    entry = manifest.servers.get(COMPACT_SERVER)
+    if (
+        compact
+        and not implied_registry(manifest)
+        and (entry is None or entry.settings.disabled or entry.settings.builtin != COMPACT_SERVER)
+    ):
+        warn(f'The manifest does not serve the built-in "{COMPACT_SERVER}" under that name, which --compact needs.')
         return False
     return True
 

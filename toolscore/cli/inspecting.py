@@ -7,6 +7,7 @@ import typer
 from toolscore.cli.options import AsJson, Manifests, run
 from toolscore.cli.output import indented, print_json, print_table, say, warn
 from toolscore.cli.tools import troubles
+from toolscore.kit.text import count
 
 FOLLOW_SECONDS = 0.5
 FOLLOWED_LINES = 2000
@@ -21,11 +22,11 @@ def status(manifests: Manifests = None, as_json: AsJson = False) -> None:
     """Show each server's state, and why one is failing."""
     from toolscore.cli.access import open_access
 
-    async def fetch() -> tuple[str | None, list[dict[str, Any]], list[str]]:
+    async def fetch() -> tuple[str | None, list[dict[str, Any]], list[str], dict[str, Any]]:
         async with open_access(manifests) as access:
-            return access.url, await access.statuses(), await access.rejected_edit()
+            return access.url, await access.statuses(), await access.rejected_edit(), await access.recording()
 
-    url, statuses, rejected = run(fetch())
+    url, statuses, rejected, recording = run(fetch())
     if as_json:
         print_json(statuses)
     else:
@@ -38,6 +39,10 @@ def status(manifests: Manifests = None, as_json: AsJson = False) -> None:
             say(f"\n{trouble}")
     if rejected:
         warn(indented("\n".join(["The last edit was not applied; the manifest before it is serving.", *rejected])))
+    if recording["trouble"]:
+        warn(f"The records of {count(recording['unsaved'], 'call')} wait in memory. {recording['trouble']}")
+    if recording["lost"]:
+        warn(f"The records of {count(recording['lost'], 'call')} were dropped while the store could not be used.")
 
 
 def logs(

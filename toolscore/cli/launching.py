@@ -16,7 +16,7 @@ from toolscore.cli.output import say
 from toolscore.kit.addresses import is_loopback
 from toolscore.kit.errors import UsageError
 from toolscore.kit.text import count
-from toolscore.manifest.sources import Flags, Sources
+from toolscore.manifest.sources import Flags, Sources, absolute
 from toolscore.store.home import AGENT_KEY, Home
 
 if TYPE_CHECKING:
@@ -53,6 +53,10 @@ def launch(
         Path | None,
         typer.Option(metavar="DIR", help="Your own folder, as the default workspace. Agents can change it."),
     ] = None,
+    replay: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Serve an exported run in place of the manifest. No server is started."),
+    ] = None,
     no_auth: Annotated[
         bool,
         typer.Option("--no-auth", help="Take callers without a key as the default agent. Loopback only."),
@@ -73,7 +77,8 @@ def launch(
         raise UsageError("--server and --workspace go with --stdio. Over HTTP, connect to /mcp/SERVER?workspace=NAME.")
     home = Home.locate()
     sources = Sources.choose([*(manifests or ()), *(files or ())], home.path)
-    sources = replace(sources, flags=Flags(builtins, sandbox, workspace_dir and checked_project(workspace_dir, home)))
+    project = workspace_dir and checked_project(workspace_dir, home)
+    sources = replace(sources, flags=Flags(builtins, sandbox, project, replay and absolute(replay)))
     if stdio:
         from toolscore.cli.attach import attach
 

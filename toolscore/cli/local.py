@@ -4,7 +4,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from toolscore.app.core import Core, open_core
+from toolscore.cli.output import warn
 from toolscore.gateway.call import Identity
+from toolscore.gateway.scoring import explain_scores
+from toolscore.gateway.searching import search_tools
 from toolscore.gateway.status import server_statuses
 from toolscore.gateway.view import View
 from toolscore.kit.errors import Failure, UsageError
@@ -16,12 +19,14 @@ from toolscore.store.home import DEFAULT_AGENT, Home
 from toolscore.store.store import Store
 from toolscore.upstream.log import read_log
 
+SLOW_TO_INDEX = 300
+
 
 class LocalAccess:
     url: str | None = None
 
     def __init__(self, core: Core, identity: Identity) -> None:
-        self._hub = core.hub
+        self._core, self._hub = core, core.hub
         self._view = View(core.hub, identity)
 
     async def tools(self) -> list[JsonObject]:
@@ -33,6 +38,24 @@ class LocalAccess:
     async def call(self, tool: JsonObject, arguments: JsonObject, caller: Caller) -> Result:
         caller.owner = self._view.owner
         return await self._view.handle(Request("tools/call", {"name": tool["name"], "arguments": arguments}, caller))
+
+    def within(self, workspace: str, run: str | None) -> "LocalAccess":
+        return LocalAccess(self._core, _identity(workspace, run))
+
+    async def search(self, query: str, limit: int, *, use_scores: bool) -> JsonObject:
+        def announce(left: int) -> None:
+            if left > SLOW_TO_INDEX:
+                warn(f"Indexing the meaning of {left:,} tools. It is kept for the next time.")
+            finder.on_progress = lambda _: None
+
+        (finder := await self._hub.finder()).on_progress = announce
+        return await search_tools(self._view, query, limit, use_scores=use_scores, patient=True)
+
+    async def scores(self, agent: str | None) -> list[JsonObject]:
+        return await explain_scores(self._hub, agent and self._hub.store.agents.named(agent), patient=True)
+
+    async def recording(self) -> JsonObject:
+        return self._hub.recorder.state
 
     async def statuses(self) -> list[JsonObject]:
         return server_statuses(self._hub)
@@ -47,12 +70,16 @@ class LocalAccess:
         return read_log(servers[name].log.path, lines)
 
 
-@asynccontextmanager
-async def open_local(sources: Sources, home: Home, workspace: str, run: str | None) -> AsyncIterator[LocalAccess]:
+def _identity(workspace: str, run: str | None) -> Identity:
     try:
-        identity = Identity(DEFAULT_AGENT, workspace, run).checked()
+        return Identity(DEFAULT_AGENT, workspace, run).checked()
     except ValueError as error:
         raise UsageError(str(error)) from None
+
+
+@asynccontextmanager
+async def open_local(sources: Sources, home: Home, workspace: str, run: str | None) -> AsyncIterator[LocalAccess]:
+    identity = _identity(workspace, run)
     async with own_core(sources, home) as core:
         yield LocalAccess(core, identity)
 

@@ -14,16 +14,20 @@ from toolscore.cli import (
     accepting,
     agents,
     connecting,
+    demo,
     doctor,
     importing,
     inspecting,
     launching,
     logging_in,
+    ranking,
+    records,
     secrets,
     servers,
     setting_up,
     syncing,
     tools,
+    verifying,
     workspaces,
 )
 from toolscore.cli.output import Notices, warn
@@ -39,7 +43,8 @@ app = typer.Typer(
 )
 for command in (
     *(launching.launch, servers.init, servers.add, servers.remove, syncing.sync),
-    *(inspecting.status, inspecting.logs, tools.tools, tools.call),
+    *(inspecting.status, inspecting.logs, tools.tools, tools.call, ranking.search, ranking.scores),
+    *(records.calls, records.runs, records.export, verifying.verify, demo.demo),
     *(connecting.connect, setting_up.setup, doctor.doctor, logging_in.login, accepting.accept),
 ):
     # So that `add` can point out a forgotten `--` itself.

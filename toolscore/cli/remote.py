@@ -1,9 +1,10 @@
 """A running gateway, as a command reaches it: its tools over MCP, its state over the management routes."""
 
+import asyncio
 import json
 from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import IO, Any
 from urllib.parse import quote, urlencode
 
 import httpx2
@@ -38,9 +39,12 @@ class RemoteAccess:
         self.url: str | None = address.url
         query = urlencode({"workspace": workspace, "run": run or ""})
         self._admin = Remote(address.url, {"authorization": f"Bearer {address.admin_token}"}, None)
+        self._own = Remote(address.url, {"authorization": f"Bearer {address.key}"}, None)
         mcp = Remote(f"{address.url}/mcp?{query}", {"authorization": f"Bearer {address.key}"}, None)
         self._client = Client(StreamableTransport(mcp), _Uninterested())
         self._is_open = False
+        self._address = address
+        self._others: dict[tuple[str, str | None], RemoteAccess] = {}
 
     async def tools(self) -> list[JsonObject]:
         return await read_list(await self._mcp(), "tools/list", None)
@@ -53,18 +57,34 @@ class RemoteAccess:
         request = Request("tools/call", {"name": tool["name"], "arguments": arguments}, caller)
         return await (await self._mcp()).request(request, None, find_mirrors(tool["inputSchema"]))
 
+    def within(self, workspace: str, run: str | None) -> "RemoteAccess":
+        if (workspace, run) not in self._others:
+            self._others[workspace, run] = RemoteAccess(self._address, workspace, run)
+        return self._others[workspace, run]
+
+    async def search(self, query: str, limit: int, *, use_scores: bool) -> JsonObject:
+        route = f"search?{urlencode({'query': query, 'limit': limit, 'scores': use_scores}, errors='replace')}"
+        async with rest(self._own, "GET", route) as response:
+            return dict(await body_of(response))
+
+    async def scores(self, agent: str | None) -> list[JsonObject]:
+        return list(await self.manage(f"scores?{urlencode({'agent': agent} if agent else {})}"))
+
+    async def recording(self) -> JsonObject:
+        return dict(await self.manage("records/flush", "POST"))
+
     async def statuses(self) -> list[JsonObject]:
-        return list(await self._manage("servers"))
+        return list(await self.manage("servers"))
 
     async def rejected_edit(self) -> list[str]:
-        return list((await self._manage("manifest"))["rejectedEdit"])
+        return list((await self.manage("manifest"))["rejectedEdit"])
 
     async def log(self, server: str, lines: int) -> list[str]:
-        return list(await self._manage(f"servers/{quote(server, safe='')}/logs?lines={lines}"))
+        return list(await self.manage(f"servers/{quote(server, safe='')}/logs?lines={lines}"))
 
     async def close(self) -> None:
-        await self._client.close()
-        await self._admin.close()
+        await asyncio.gather(self._client.close(), self._admin.close(), self._own.close())
+        await asyncio.gather(*(other.close() for other in self._others.values()))
 
     async def _mcp(self) -> Client:
         if not self._is_open:
@@ -77,9 +97,14 @@ class RemoteAccess:
             self._is_open = True
         return self._client
 
-    async def _manage(self, route: str) -> Any:
-        async with rest(self._admin, "GET", f"admin/{route}") as response:
+    async def manage(self, route: str, method: str = "GET") -> Any:
+        async with rest(self._admin, method, f"admin/{route}") as response:
             return await body_of(response)
+
+    async def download(self, route: str, file: IO[bytes]) -> None:
+        async with rest(self._admin, "GET", f"admin/{route}") as response:
+            async for data in response.aiter_bytes():
+                file.write(data)
 
 
 @asynccontextmanager
@@ -107,7 +132,9 @@ async def body_of(response: httpx2.Response) -> Any:
 
 
 @asynccontextmanager
-async def open_remote(address: Address, workspace: str, run: str | None) -> AsyncIterator[RemoteAccess]:
+async def open_remote(
+    address: Address, workspace: str = "default", run: str | None = None
+) -> AsyncIterator[RemoteAccess]:
     access = RemoteAccess(address, workspace, run)
     try:
         yield access

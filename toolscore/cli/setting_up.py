@@ -44,7 +44,7 @@ def setup(
         failures.append(str(failure))
     parts = {
         partial(_set_up_chromium, search_path, yes): "browser" in manifest.builtins and backend not in (None, "docker"),
-        partial(_set_up_model, yes): bool(manifest.builtins & {"files", "search", "memory"}),
+        partial(_set_up_model, yes): bool(manifest.builtins & {"files", "search", "memory", "registry"}),
     }
     for part in filter(parts.get, parts):
         try:

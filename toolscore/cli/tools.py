@@ -29,7 +29,7 @@ def tools(manifests: Manifests = None, as_json: AsJson = False) -> None:
     if as_json:
         print_json(listed)
     elif listed:
-        print_table(("tool", "description"), [(each["name"], _summary(each)) for each in listed])
+        print_table(("tool", "description"), [(each["name"], summary(each)) for each in listed])
     elif not statuses:
         say("There are no servers yet. Add one with `toolscore add`.")
     for trouble in troubles(statuses):
@@ -49,7 +49,7 @@ def troubles(statuses: list[JsonObject]) -> list[str]:
     ]
 
 
-def _summary(tool: JsonObject) -> str:
+def summary(tool: JsonObject) -> str:
     return str(tool.get("description", "")).strip().partition("\n\n")[0][:300]
 
 

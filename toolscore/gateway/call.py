@@ -3,15 +3,21 @@
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+from toolscore.protocol.calling.transport import ServerFault
 from toolscore.protocol.calls import Request
 from toolscore.protocol.messages import Result
 from toolscore.registry.shelf import Tool
 from toolscore.store.home import DEFAULT_WORKSPACE
+from toolscore.store.record import Record
+
+if TYPE_CHECKING:
+    from toolscore.gateway.hub import Hub
+    from toolscore.gateway.view import View
 
 _WORKSPACE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
-_RUN = re.compile(r"[^\x00-\x1f\x7f/]{1,128}")
+_RUN = re.compile(r"[^\x00-\x1f\x7f/\ud800-\udfff]{1,128}")
 
 
 class Identity(NamedTuple):
@@ -33,13 +39,21 @@ class Identity(NamedTuple):
 
 @dataclass(slots=True)
 class Call:
+    hub: "Hub"
+    view: "View"  # the way that it came in
     tool: Tool
     name: str  # as the caller wrote it
     arguments: Any  # an object, once it has been validated
-    agent: str
-    workspace: str
-    run: str
     request: Request
+    record: Record  # the layer that decides how the call ends sets its outcome
+    parent: "Call | None" = None
+    child: Record | None = None  # of the last call that this one made
+    fault: ServerFault | None = None  # why the server gave no answer
+
+    @property
+    def tried(self) -> list[str]:
+        """The tools of this call and of those that led to it."""
+        return [self.tool.name, *(self.parent.tried if self.parent else ())]
 
 
 Handler: TypeAlias = Callable[[Call], Awaitable[Result]]

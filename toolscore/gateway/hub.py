@@ -1,26 +1,67 @@
 """What all callers' views of the gateway share."""
 
+import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
+from importlib import import_module
+from typing import TYPE_CHECKING, TypeAlias
 
 from toolscore.gateway.call import Handler
-from toolscore.gateway.path import build_call_path
+from toolscore.gateway.circuits import Circuit
 from toolscore.gateway.resources import Resources
 from toolscore.gateway.runs import Runs
 from toolscore.manifest.settings import server_prefix
+from toolscore.records.oversized import Oversized
+from toolscore.records.recorder import Recorder
+from toolscore.registry.alternatives import Alternatives
 from toolscore.registry.catalog import Catalog
 from toolscore.sandbox.workspaces import Workspaces
+from toolscore.store.record import Record
+from toolscore.store.store import Store
 from toolscore.upstream.fleet import Fleet
+from toolscore.upstream.server import Server
+
+if TYPE_CHECKING:
+    from toolscore.registry.finder import Finder
+
+CircuitKey: TypeAlias = tuple[Server, str]
 
 
 @dataclass
 class Hub:
+    store: Store
     fleet: Fleet
     catalog: Catalog
     workspaces: Workspaces
-    call_path: Handler = field(default_factory=build_call_path)
+    recorder: Recorder
+    call_path: Handler
+    on_refusal: Callable[[Record], None]  # for a call that never gets onto that path
     rejected_edit: list[str] = field(default_factory=list)  # why the manifest on disk is not the one serving
     runs: Runs = field(default_factory=Runs)
     resources: Resources = field(default_factory=Resources)
+    circuits: dict[CircuitKey, Circuit] = field(default_factory=dict)  # only while there are faults
+    alternatives: Alternatives = field(default_factory=Alternatives)
+    _finder: "Finder | None" = None
+
+    @cached_property
+    def oversized(self) -> Oversized:
+        return Oversized(self.recorder, self.store.history)
+
+    async def finder(self) -> "Finder":
+        if self._finder is None:
+            module = await asyncio.to_thread(import_module, "toolscore.registry.finder")  # numpy is slow to load
+            self._finder = self._finder or module.Finder(self.catalog, self.store.home.folder("cache"))
+        return self._finder
+
+    @property
+    def uses_scores(self) -> bool:
+        registries = (server for server in self.fleet.servers.values() if server.is_registry)
+        return all(server.entry.settings.options.get("use_scores", True) for server in registries)
+
+    async def close(self) -> None:
+        if self._finder:
+            await self._finder.close()
 
     def server_named(self, spelling: str) -> str | None:
         if spelling in self.fleet.servers:

@@ -11,6 +11,9 @@ class Runs:
     def __init__(self) -> None:
         self._current: dict[str, tuple[str, float]] = {}
 
+    def resume(self, owner: str, label: str, last_call: float) -> None:
+        self._current[owner] = label, last_call
+
     def label(self, owner: str, now: float) -> str:
         label, last_call = self._current.get(owner) or ("", now)
         if not label or now - last_call > IDLE_SECONDS:

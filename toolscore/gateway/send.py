@@ -3,28 +3,47 @@
 import shlex
 
 from toolscore.gateway.call import Call
+from toolscore.gateway.inner import InnerServer
+from toolscore.gateway.outcomes import outcome_of, outcome_of_error
 from toolscore.protocol import stamps
-from toolscore.protocol.calling.transport import ServerFault
+from toolscore.protocol.calling.transport import ServerFault, TimedOut
 from toolscore.protocol.calls import Request
 from toolscore.protocol.messages import SERVER_UNAVAILABLE, JsonObject, Result, RpcError, tool_failure
+from toolscore.store.record import Outcome
+from toolscore.upstream.faults import HeldBack
 from toolscore.upstream.server import Server
 
 
 async def send(call: Call) -> Result:
-    tool, request = call.tool, call.request
+    tool, request, record = call.tool, call.request, call.record
+    if isinstance(tool.server, InnerServer):
+        return await tool.server.answer(call)
     params = {**request.params, "name": tool.original, "arguments": call.arguments}
     params.pop("task", None)  # tasks are not advertised, and then a call that asks for one runs as usual
     meta = _without_stamps(request.meta)
     if tool.server.entry.is_ours:
-        meta = {**meta, stamps.CALLER: {"agent": call.agent, "workspace": call.workspace, "run": call.run}}
+        meta = {**meta, stamps.CALLER: {"agent": record.agent, "workspace": record.workspace, "run": record.run}}
         if tool.server.entry.settings.builtin == "search":
             meta[stamps.OPTIONS] = {"egress": tool.server.facilities.workspaces.provider.rules().encode()}
+    call.fault = None
     try:
-        return await tool.server.request(
+        result = await tool.server.request(
             Request("tools/call", params, request.caller, meta), tool.timeout, tool.mirrors
         )
     except ServerFault as fault:
-        return tool_failure(explain(tool.server, fault))
+        return fail(call, fault)
+    except RpcError as error:
+        record.outcome = outcome_of_error(error)
+        raise
+    record.outcome = outcome_of(result, tool)
+    return result
+
+
+def fail(call: Call, fault: ServerFault) -> Result:
+    server, call.fault = call.tool.server, fault
+    is_our_doing = isinstance(fault, HeldBack) or (server.retired and not isinstance(fault, TimedOut))
+    call.record.outcome = Outcome.UNAVAILABLE if is_our_doing else Outcome.SERVER_FAULT
+    return tool_failure(explain(server, fault))
 
 
 async def relay(server: Server, request: Request, **changes: object) -> Result:

@@ -1,14 +1,16 @@
 """How each server is doing, as `toolscore status` and the management route report it."""
 
 from toolscore.gateway.hub import Hub
+from toolscore.kit.text import did_you_mean
 from toolscore.protocol.messages import JsonObject
+from toolscore.registry.names import may_be_of
 from toolscore.registry.shelf import Shelf
 from toolscore.upstream.instance import State
 from toolscore.upstream.stdio import StdioTransport
 
 
 def server_statuses(hub: Hub) -> list[JsonObject]:
-    enabled = [_status(shelf) for shelf in hub.catalog.shelves.values()]
+    enabled = [_status(shelf, hub) for shelf in hub.catalog.shelves.values() if shelf.server.entry.implied is None]
     return enabled + [_row(name, entry.kind, State.DISABLED) for name, entry in hub.fleet.disabled.items()]
 
 
@@ -17,12 +19,14 @@ def _row(name: str, kind: str, state: State) -> JsonObject:
     return {"name": name, "kind": kind, "state": state.value, **blank, "warnings": []}
 
 
-def _status(shelf: Shelf) -> JsonObject:
+def _status(shelf: Shelf, hub: Hub) -> JsonObject:
     server = shelf.server
     instances, known = list(server.pool), server.listing.offer is not None
     clients = [each.client for each in instances if each.client]
     transports = [client.channel.transport for client in clients]
     states = {each.state for each in instances} | {State.STARTING if server.is_changing and not clients else State.IDLE}
+    warnings = [*server.listing.problems, *shelf.warnings, *_missing_fallbacks(shelf, hub), *_open_circuits(shelf, hub)]
+    states |= {State.RUNNING} if server.is_inner else set()
     return {
         **_row(server.name, server.entry.kind, next(state for state in State if state in states)),
         "tools": sum(not tool.withheld for tool in shelf.tools.values()) if known else None,
@@ -31,5 +35,24 @@ def _status(shelf: Shelf) -> JsonObject:
         "pids": [each.child.pid for each in transports if isinstance(each, StdioTransport) and each.child.pid],
         "restarts": sum(each.restart_count for each in instances),
         "error": server.entry.redact(str(fault)) if (fault := server.fault) else None,
-        "warnings": [server.entry.redact(each) for each in (*server.listing.problems, *shelf.warnings)],
+        "warnings": [server.entry.redact(each) for each in warnings],
     }
+
+
+def _missing_fallbacks(shelf: Shelf, hub: Hub) -> list[str]:
+    known = hub.catalog.tools
+    return [
+        f'the fallback of "{own}" is "{name}", and there is no such tool.{did_you_mean(name, known)}'
+        for own, tool in shelf.tools.items()
+        for name in tool.fallbacks
+        if name not in known and name not in shelf.tools
+        if not any(may_be_of(each.name, name) and each.listing.offer is None for each in hub.fleet.servers.values())
+    ]
+
+
+def _open_circuits(shelf: Shelf, hub: Hub) -> list[str]:
+    return [
+        f"its circuit is open for {caller}, after faults in {', '.join(circuit.faults)}."
+        for (server, caller), circuit in hub.circuits.items()
+        if server is shelf.server and circuit.rest
+    ]

@@ -10,6 +10,7 @@ from jsonschema_rs import ValidationError, Validator
 from toolscore.gateway.call import Call, Handler
 from toolscore.kit.text import did_you_mean, shorten
 from toolscore.protocol.messages import Result, nests_too_deep, tool_failure
+from toolscore.store.record import Outcome
 
 MENDING_ROUNDS = 4
 MOST_ERRORS = 200
@@ -20,14 +21,19 @@ async def validate(forward: Handler, call: Call) -> Result:
     if not isinstance(call.arguments, dict):
         call.arguments = _parsed(call.arguments) if isinstance(call.arguments, str) else call.arguments
         if not isinstance(call.arguments, dict):
-            return tool_failure(f"Invalid arguments for {call.name}: they must be a JSON object.")
+            return _refuse(call, f"Invalid arguments for {call.name}: they must be a JSON object.")
     validator = call.tool.validator
     if validator is not None and not validator.is_valid(call.arguments):
         mended = _mend(call.arguments, validator)
         if not validator.is_valid(mended):
-            return tool_failure(_explain(call, mended, validator))
+            return _refuse(call, _explain(call, mended, validator))
         call.arguments = mended
     return await forward(call)
+
+
+def _refuse(call: Call, text: str) -> Result:
+    call.record.outcome = Outcome.BAD_ARGUMENTS
+    return tool_failure(text)
 
 
 def _mend(arguments: dict[str, Any], validator: Validator) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The gateway as one caller sees it: every server under exposed names, or one under its own."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -16,25 +17,47 @@ from toolscore.protocol.headers import Mirrors
 from toolscore.protocol.messages import INVALID_PARAMS, JsonObject, Result, RpcError, unknown_method
 from toolscore.registry.names import may_be_of
 from toolscore.registry.shelf import Prompt, Shelf, Tool
+from toolscore.store.record import Outcome, Record
 
 T = TypeVar("T", Tool, Prompt)
 
 PAGE_SIZE = 1000  # some clients read only the first page
 
 
+class Refusal(RpcError):
+    """A request that ends before the call path, for want of a tool to take down it."""
+
+    def __init__(self, outcome: Outcome, message: str) -> None:
+        super().__init__(INVALID_PARAMS, message)
+        self.outcome = outcome
+
+
 class View:
-    __slots__ = ("_hub", "_identity", "_only", "address", "owner", "principal")
+    __slots__ = ("_identity", "_only", "address", "hub", "owner", "principal")
 
     def __init__(self, hub: Hub, identity: Identity, only: str | None = None) -> None:
         self.principal = identity.agent
         self.owner = identity.owner
         self.address = (self.owner, only)
-        self._hub = hub
+        self.hub = hub
         self._identity = identity
         self._only = only
 
+    @property
+    def table(self) -> dict[str, Tool]:
+        """The tools, by the names that they have here. It is replaced when they change, and never edited."""
+        if self._only is None:
+            return self.hub.catalog.tools
+        shelf = self.hub.catalog.shelves.get(self._only)
+        return shelf.tools if shelf else {}
+
+    @property
+    def whole(self) -> "View":
+        """As the same caller sees /mcp."""
+        return View(self.hub, self._identity)
+
     async def describe(self) -> Description:
-        if self._only is not None and (shelves := await self._settled(patient=True)):
+        if self._only is not None and (shelves := await self.settled(patient=True)):
             return describe_one(shelves[0])
         return describe_all(self._shelves())
 
@@ -44,7 +67,7 @@ class View:
         return await handler(self, request)
 
     def mirrors(self, tool: str) -> Mirrors:
-        found = self._tools().get(tool)
+        found = self.table.get(tool)
         return found.mirrors if found else ()
 
     def watch(self, listener: Listener) -> Release:
@@ -52,35 +75,48 @@ class View:
             if self._only in (None, server) and owner in (None, self.owner):
                 listener(method, params)
 
-        return self._hub.catalog.watch(pass_on)
+        return self.hub.catalog.watch(pass_on)
 
     async def subscribe(self, uri: str, listener: Listener, caller: Caller) -> Release:
-        return await self._hub.resources.subscribe(await self._with("resources"), uri, listener, caller)
+        return await self.hub.resources.subscribe(await self._with("resources"), uri, listener, caller)
 
     def roots_changed(self) -> None:
         for shelf in self._shelves():
             shelf.server.roots_changed(self.owner)
 
     async def tool_definitions(self, *, patient: bool = False) -> list[JsonObject]:
-        await self._hub.fleet.recheck(shelf.server for shelf in await self._settled(patient=patient))
-        return [{**tool.definition, "name": name} for name, tool in self._tools().items() if not tool.withheld]
+        await self.hub.fleet.recheck(shelf.server for shelf in await self.settled(patient=patient))
+        return [{**tool.definition, "name": name} for name, tool in self.table.items() if not tool.withheld]
 
     async def tool_definition(self, name: str) -> JsonObject:
         """Starts no server but the one that may have it."""
-        return (await self._find("tool", name, self._tools)).definition
+        return (await self._find("tool", name, lambda: self.table)).definition
 
-    async def _call_tool(self, request: Request) -> Result:
-        name, arguments = request.text("name"), request.params.get("arguments")
-        tool = self._tools().get(name)
-        if tool is None or tool.server.is_changing or tool.server.listing.is_doubtful:
-            tool = await self._find("tool", name, self._tools)
-        if tool.withheld:
-            raise RpcError(INVALID_PARAMS, f'The tool "{name}" is withheld: {tool.withheld}.')
-        if not isinstance(arguments, dict | str | None):
-            raise RpcError(INVALID_PARAMS, '"arguments" must be an object.')
-        agent, workspace, run = self._identity
-        run = run or self._hub.runs.label(self.owner, time.monotonic())
-        return await self._hub.call_path(Call(tool, name, arguments or {}, agent, workspace, run, request))
+    async def call_tool(self, request: Request, parent: Call | None = None) -> Result:
+        name, given = request.text("name"), request.params.get("arguments")
+        arguments, hub, now = {} if given is None or given == "" else given, self.hub, time.time()
+        agent, workspace, label = self._identity
+        run = parent.record.run if parent else label or hub.runs.label(self.owner, now)
+        origin = self._only, parent.record.id if parent else None
+        record = Record(hub.recorder.new_id(now), now, agent, workspace, run, not label, *origin, name, arguments, {})
+        if parent:
+            parent.child = record
+        tool = self.table.get(name)
+        try:
+            if tool is None or tool.server.is_changing or tool.server.listing.is_doubtful:
+                tool = await self._find("tool", name, lambda: self.table)
+            record.tool, record.server, record.toolset = tool.name, tool.server.name, self.table
+            if tool.withheld:
+                raise Refusal(Outcome.DENIED, f'The tool "{name}" is withheld: {tool.withheld}.')
+            if not isinstance(arguments, dict | str):
+                raise Refusal(Outcome.BAD_ARGUMENTS, '"arguments" must be an object.')
+        except Refusal as refusal:
+            record.outcome, record.result, record.raised = refusal.outcome, refusal.to_wire(), True
+            record.toolset, record.seconds = self.table, time.time() - now
+            hub.on_refusal(record)
+            raise
+        record.version = tool.version
+        return await hub.call_path(Call(hub, self, tool, name, arguments, request, record, parent))
 
     async def _list_tools(self, request: Request) -> Result:
         return _page(request, await self.tool_definitions(patient=self._only is not None))
@@ -95,45 +131,39 @@ class View:
 
     async def _list_resources(self, request: Request) -> Result:
         shelves, strict = await self._with("resources", request), self._only is not None
-        return _page(request, await self._hub.resources.listed(shelves, request.caller, strict=strict))
+        return _page(request, await self.hub.resources.listed(shelves, request.caller, strict=strict))
 
     async def _list_templates(self, request: Request) -> Result:
-        return _page(request, self._hub.resources.templates(await self._with("resources", request)))
+        return _page(request, self.hub.resources.templates(await self._with("resources", request)))
 
     async def _read_resource(self, request: Request) -> Result:
-        return await self._hub.resources.read(await self._with("resources", request), request)
+        return await self.hub.resources.read(await self._with("resources", request), request)
 
     async def _complete(self, request: Request) -> Result:
         reference = request.params.get("ref")
         if not isinstance(reference, dict):
             raise RpcError(INVALID_PARAMS, 'completion/complete needs "ref", as an object.')
-        if self._only is not None and (shelves := await self._settled()):
+        if self._only is not None and (shelves := await self.settled()):
             return await relay(shelves[0].server, request)
         if reference.get("type") != "ref/prompt":
-            return await self._hub.resources.complete(await self._with("resources"), request, reference)
+            return await self.hub.resources.complete(await self._with("resources"), request, reference)
         prompt = await self._find("prompt", str(reference.get("name")), self._prompts)
         return await complete(prompt.server, request, {**reference, "name": prompt.definition["name"]})
 
     def _shelves(self) -> list[Shelf]:
-        return [shelf for name, shelf in self._hub.catalog.shelves.items() if self._only in (None, name)]
-
-    def _tools(self) -> dict[str, Tool]:
-        if self._only is None:
-            return self._hub.catalog.tools
-        shelf = self._hub.catalog.shelves.get(self._only)
-        return shelf.tools if shelf else {}
+        return [shelf for name, shelf in self.hub.catalog.shelves.items() if self._only in (None, name)]
 
     def _prompts(self) -> dict[str, Prompt]:
         if self._only is None:
-            return self._hub.catalog.prompts
+            return self.hub.catalog.prompts
         return next((shelf.prompts for shelf in self._shelves()), {})
 
-    async def _settled(self, *, patient: bool = False) -> list[Shelf]:
-        await self._hub.fleet.settle((shelf.server for shelf in self._shelves()), patient=patient)
+    async def settled(self, *, patient: bool = False) -> list[Shelf]:
+        await self.hub.fleet.settle((shelf.server for shelf in self._shelves()), patient=patient)
         return self._shelves()
 
     async def _with(self, capability: str, request: Request | None = None) -> list[Shelf]:
-        shelves = await self._settled()
+        shelves = await self.settled()
         capable = [shelf for shelf in shelves if capability in shelf.offer.capabilities]
         if request and self._only is not None and not capable and any(each.server.listing.offer for each in shelves):
             raise unknown_method(request.method)
@@ -145,21 +175,28 @@ class View:
         for server in likely:
             if server.listing.offer is None or server.listing.is_doubtful:
                 server.discover()
-        await self._hub.fleet.settle(likely, patient=True)
+        await self.hub.fleet.settle(likely, patient=True)
         if name not in table():
-            await self._hub.fleet.recheck(likely, older_than=0)
+            await self.hub.fleet.recheck(likely, older_than=0)
         if found := table().get(name):
             return found
         for server in likely:
             if server.listing.offer is None and (fault := server.fault):
-                raise RpcError(INVALID_PARAMS, f'The {noun} "{name}" is not available. {explain(server, fault)}')
-        offered = [key for key, each in table().items() if not getattr(each, "withheld", None)]
-        hint = did_you_mean(name, offered) or f" List the {noun}s to see what there is."
-        raise RpcError(INVALID_PARAMS, f'Unknown {noun} "{shorten(name, 200)}".{hint}')
+                raise Refusal(Outcome.UNAVAILABLE, f'The {noun} "{name}" is not available. {explain(server, fault)}')
+        offered = {key: each.definition["name"] for key, each in table().items() if not getattr(each, "withheld", None)}
+        hint = await asyncio.to_thread(_nearest, name, offered) or f" List the {noun}s to see what there is."
+        raise Refusal(Outcome.UNKNOWN_TOOL, f'Unknown {noun} "{shorten(name, 200)}".{hint}')
+
+
+def _nearest(name: str, own_names: dict[str, str]) -> str:
+    """A model often leaves out the server's part."""
+    if whole := [f'"{exposed}"' for exposed, own in own_names.items() if own == name]:
+        return f" Did you mean {' or '.join(whole[:3])}?"
+    return did_you_mean(name, own_names)
 
 
 _HANDLERS: dict[str, Callable[[View, Request], Awaitable[Result]]] = {
-    "tools/call": View._call_tool,
+    "tools/call": View.call_tool,
     "tools/list": View._list_tools,
     "prompts/list": View._list_prompts,
     "prompts/get": View._get_prompt,

@@ -17,15 +17,16 @@ def names_a_secret(name: str) -> bool:
 
 class Redactor:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
+        self.secrets = frozenset(secrets)
         spellings = {
             spelling
-            for secret in secrets
+            for secret in self.secrets
             for spelling in (secret, json.dumps(secret)[1:-1], quote(secret, safe=""), *secret.splitlines())
             if len(spelling) >= SHORTEST_SECRET
         }
-        self._longest_first = sorted(spellings, key=len, reverse=True)
+        self.spellings = sorted(spellings, key=len, reverse=True)
 
     def __call__(self, text: str) -> str:
-        for secret in self._longest_first:
+        for secret in self.spellings:
             text = text.replace(secret, MASK)
         return text

@@ -29,6 +29,10 @@ class MemoryOptions(Section):
     scope: Literal["agent", "workspace"] = "agent"
 
 
+class RegistryOptions(Section):
+    use_scores: bool = True
+
+
 def read_options(
     written: ServerSettings, given: Any, variables: Variables, mistakes: list[Complaint]
 ) -> dict[str, Any]:
@@ -40,6 +44,8 @@ def read_options(
     elif written.builtin == "memory":
         scope = {"scope": "workspace"} if written.scope == "workspace" else {}
         options = chosen.model_dump() if (chosen := validate(MemoryOptions, {**scope, **given}, complaints)) else {}
+    elif written.builtin == "registry":
+        options = own.model_dump() if (own := validate(RegistryOptions, given, complaints)) else {}
     elif given:
         complaints.append(((), 'This built-in has none. Its settings are in the top-level "sandbox".'))
     mistakes += [(("options", *key), text) for key, text in complaints]

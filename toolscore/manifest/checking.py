@@ -8,10 +8,12 @@ from pydantic_core import ErrorDetails
 from toolscore.kit.text import nearest
 from toolscore.manifest.errors import KeyPath
 from toolscore.manifest.settings import (
+    INNER_BUILTINS,
     KINDS,
     TRUSTED_BUILTINS,
     MountSettings,
     OAuthSettings,
+    RecordSettings,
     Section,
     ServerSettings,
     ToolSettings,
@@ -29,11 +31,16 @@ _EXPECTED = {
     "bool_type": "Expected true or false.",
     "bool_parsing": "Expected true or false.",
     "int_parsing": "Expected a whole number, without a unit.",
-    "float_type": "Expected a number of seconds.",
-    "float_parsing": "Expected a number of seconds, without a unit.",
+    "float_type": "Expected a number.",
+    "float_parsing": "Expected a number, without a unit.",
 }
 _SYNONYMS = {"cmd": "command", "arguments": "args", "environment": "env", "uri": "url", "file": "python"}
-_NESTED: dict[str | int, type[Section]] = {"tools": ToolSettings, "oauth": OAuthSettings, "mounts": MountSettings}
+_NESTED: dict[str | int, type[Section]] = {
+    "tools": ToolSettings,
+    "oauth": OAuthSettings,
+    "mounts": MountSettings,
+    "records": RecordSettings,
+}
 _ONLY_FOR = {
     "args": ("command", "image"),
     "headers": ("url",),
@@ -62,6 +69,8 @@ def _complain(error: ErrorDetails, section: type[Section]) -> str:
         known = _NESTED.get(key[0], section).keys()
         meant = likely_meant(str(key[-1]), known)
         return f'Unknown key. Did you mean "{meant}"?' if meant else f"Unknown key. Known: {', '.join(known)}."
+    if kind.startswith("float_") and str(key[-1]).lower().endswith("timeout"):
+        return _EXPECTED[kind].replace("a number", "a number of seconds")
     if kind == "literal_error":
         return f"Expected {error['ctx']['expected']}.".replace("'", '"')
     return _EXPECTED.get(kind) or error["msg"].replace("Input should be", "Expected") + "."
@@ -93,6 +102,9 @@ def check_kind(settings: ServerSettings) -> list[Complaint]:
 
 def _check_builtin(settings: ServerSettings) -> list[Complaint]:
     complaints: list[Complaint] = []
+    if settings.builtin in INNER_BUILTINS:
+        reason = "This built-in is part of the gateway, and has no process. Remove it."
+        return [((key,), reason) for key in ("sandbox", "cwd", "env") if getattr(settings, key)]
     if settings.builtin in TRUSTED_BUILTINS:
         reason = "This built-in is one process on the host, which runs no code of an agent's. Remove it."
         return [((key,), reason) for key in ("sandbox", "cwd") if getattr(settings, key)]

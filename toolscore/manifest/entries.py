@@ -14,7 +14,15 @@ from toolscore.kit.sources import builtins_folder, python_files, source_text
 from toolscore.manifest.builtins import read_options
 from toolscore.manifest.checking import Complaint
 from toolscore.manifest.errors import KeyPath
-from toolscore.manifest.settings import IDENTIFYING, KINDS, RESTARTING, TRUSTED_BUILTINS, OAuthSettings, ServerSettings
+from toolscore.manifest.settings import (
+    IDENTIFYING,
+    INNER_BUILTINS,
+    KINDS,
+    RESTARTING,
+    TRUSTED_BUILTINS,
+    OAuthSettings,
+    ServerSettings,
+)
 from toolscore.manifest.variables import Unresolved, Variables, missing
 from toolscore.protocol.headers import is_header_name
 
@@ -33,10 +41,11 @@ class Entry:
     redact: Redactor = field(default_factory=Redactor)
     exposed: Path | None = None  # the folder, writable by agents, that it takes code from
     confinement: str = ""  # describes the sandbox, for a server that has one to itself
+    implied: tuple[str, ...] | None = None  # for a server that the manifest does not name: its only tools on /mcp
 
     @property
     def kind(self) -> str:
-        return next(kind for kind in KINDS if getattr(self.settings, kind) is not None)
+        return next((kind for kind in KINDS if getattr(self.settings, kind) is not None), "replay")
 
     @property
     def is_ours(self) -> bool:
@@ -93,7 +102,7 @@ def resolve(name: str, written: ServerSettings, variables: Variables, complaints
         identity["source"] = [_source_or_nothing(path) for path in files]
     if written.builtin:
         identity["source"] = _source_or_nothing(builtins_folder() / written.builtin / "tools.py")
-        is_trusted = written.builtin in TRUSTED_BUILTINS
+        is_trusted = written.builtin in TRUSTED_BUILTINS + INNER_BUILTINS
         values.update(sandbox=not is_trusted, scope="shared" if is_trusted else "workspace")
     return Entry(
         name,

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from toolscore.kit.redaction import names_a_secret
 from toolscore.manifest import dialects
 from toolscore.manifest.checking import Complaint, check_kind, likely_meant, validate
 from toolscore.manifest.document import Document, read_document
@@ -35,6 +36,7 @@ class Manifest:
     problems: list[Problem] = field(default_factory=list)
     notes: list[Problem] = field(default_factory=list)
     files: set[Path] = field(default_factory=set)
+    secrets: set[str] = field(default_factory=set)
 
     @property
     def builtins(self) -> set[str]:
@@ -115,8 +117,12 @@ def _read_top_level(document: Document, manifest: Manifest, variables: Variables
     if data.get("sandbox") is not None and not dialects.is_another_clients(document):
         manifest.sandbox = read_sandbox(data["sandbox"], manifest.sandbox, variables, manifest.exposure, mistakes)
         manifest.files |= variables.files
+        named = {value for name, value in manifest.sandbox.env.items() if names_a_secret(name)}
+        manifest.secrets |= variables.secrets | named
     ours = {key: data[key] for key in GatewaySettings.keys() if key in data}  # noqa: SIM118
     earlier = manifest.settings.model_dump(by_alias=True)
+    if isinstance(ours.get("records"), dict):
+        ours["records"] = earlier["records"] | ours["records"]
     manifest.settings = validate(GatewaySettings, {**earlier, **ours}, mistakes) or manifest.settings
     manifest.problems += [document.problem(*mistake) for mistake in mistakes]
 
@@ -148,6 +154,7 @@ def _add_server(document: Document, written: Written, manifest: Manifest, variab
             mistakes += [] if lenient else entry.unresolved
             mistakes += _name_clashes(written.name, manifest)
         manifest.files |= entry.files
+        manifest.secrets |= entry.redact.secrets
         if not mistakes:
             manifest.servers[written.name] = entry
     manifest.problems += [document.problem(written.place(key), text) for key, text in mistakes]

@@ -8,6 +8,7 @@ from pydantic.alias_generators import to_camel
 
 KINDS = ("command", "url", "python", "builtin", "image")
 TRUSTED_BUILTINS = ("search", "memory")  # one process each, on the host. The others run in each workspace
+INNER_BUILTINS = ("registry",)  # but these are part of the gateway
 
 
 def _as_text(value: Any) -> Any:
@@ -15,6 +16,10 @@ def _as_text(value: Any) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
     return str(value) if isinstance(value, int | float) else value
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else [] if value is None else value
 
 
 Text = Annotated[str, BeforeValidator(_as_text)]
@@ -35,6 +40,7 @@ class ToolSettings(Section):
     name: Filled | None = None
     description: str | None = None
     timeout: Seconds | None = None
+    fallback: Annotated[list[Filled], BeforeValidator(_as_list)] = []
 
 
 class OAuthSettings(Section):
@@ -57,7 +63,7 @@ class ServerSettings(Section):
     interpreter: Filled | None = None
     options: dict[str, Any] = {}
 
-    builtin: Literal["code", "shell", "files", "browser", "search", "memory"] | None = None
+    builtin: Literal["code", "shell", "files", "browser", "search", "memory", "registry"] | None = None
     image: Filled | None = None
 
     sandbox: bool | None = None
@@ -72,7 +78,8 @@ class ServerSettings(Section):
     start_timeout: Seconds = 60
     idle_timeout: Annotated[float, Field(ge=0, le=10**7)] = 900
     max_processes: Annotated[int, Field(ge=1)] = 32
-    validate_arguments: bool = Field(True, alias="validate")
+    validate_arguments: bool = Field(default=True, alias="validate")
+    max_result_chars: Annotated[int, Field(ge=1)] | None = None
     tools: dict[str, ToolSettings] = {}
     only_tools: list[str] | None = None
 
@@ -135,7 +142,14 @@ class SandboxSettings(Section):
 APPLIED_AT_ONCE = frozenset({"network", "allow_hosts", "max_workspaces", "spares", "idle_timeout", "work_timeout"})
 
 
+class RecordSettings(Section):
+    payloads: bool = True
+    max_age_days: Annotated[float, Field(gt=0, le=10**6)] = 30
+    max_size_mb: Annotated[float, Field(gt=0, le=10**9)] = 1024
+
+
 class GatewaySettings(Section):
+    records: RecordSettings = RecordSettings()
     max_name_length: Annotated[int, Field(ge=16, le=128)] = 48
 
 

@@ -34,10 +34,11 @@ class Flags:
     builtins: bool = False
     backend: str | None = None
     workspace_dir: Path | None = None
+    replay: Path | None = None
 
     @property
     def arguments(self) -> list[str]:
-        valued = {"--sandbox": self.backend, "--workspace-dir": self.workspace_dir}
+        valued = {"--sandbox": self.backend, "--workspace-dir": self.workspace_dir, "--replay": self.replay}
         words = [word for flag, value in valued.items() if value for word in (flag, str(value))]
         return ["--builtins", *words] if self.builtins else words
 
@@ -84,5 +85,7 @@ class Sources:
         return own[-1].with_name(LOCK_NAME) if own else None
 
     def __str__(self) -> str:
+        if self.flags.replay:
+            return f"the recording {self.flags.replay}"
         names = ["the default manifest" if path == PACKAGED else str(path) for path in self.paths]
         return ", ".join(names) or "the given manifest"

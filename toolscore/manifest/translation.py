@@ -31,7 +31,7 @@ _CURSOR_AUTH = {"CLIENT_ID": "clientId", "CLIENT_SECRET": "clientSecret", "scope
 _PERMISSIONS = ("alwaysAllow", "autoApprove", "trust")
 _PASSED_OVER = ("description", "source", "settings", "gallery", "version", "dev", "watchPaths", "required")
 # Ignoring one of these would run a server with less protection than its entry asks for.
-_UNSUPPORTED = ("openapi", "baseUrl", "maxResultChars")
+_UNSUPPORTED = ("openapi", "baseUrl")
 
 
 @dataclass

@@ -191,6 +191,21 @@ def plain(result: Result) -> JsonObject:
     return {name: field(result, name) for name in result}
 
 
+def texts_of(result: Result) -> list[str]:
+    """Of a tool's result, whatever shape its server gave it."""
+    try:
+        blocks = field(result, "content")
+    except (ValueError, RecursionError):
+        return []
+    return [text for block in blocks if (text := text_in(block)) is not None] if isinstance(blocks, list) else []
+
+
+def text_in(block: object) -> str | None:
+    inner = block.get("resource", block) if isinstance(block, dict) else None
+    text = inner.get("text") if isinstance(inner, dict) else None
+    return text if isinstance(text, str) else None
+
+
 def encode_request(request_id: RequestId, method: str, params: JsonObject) -> bytes:
     return _encode({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params})
 

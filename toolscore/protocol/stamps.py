@@ -8,6 +8,12 @@ CALLER = "toolscore/caller"
 OPTIONS = "toolscore/options"
 # In a tool's `_meta`: the seconds given to `@tool(timeout=...)`.
 TIMEOUT = "toolscore/timeout"
+# In a failed result's `_meta`: true if the caller was at fault. The gateway takes it out.
+CALLERS_FAULT = "toolscore/callersFault"
+# In a result's `_meta`: the tool that answered in place of the one called.
+FALLBACK = "toolscore/fallback"
+# In the `_meta` of a content block that the gateway added to a failure.
+ADVICE = "toolscore/advice"
 # In a server's description: {sources, problems, stuck}.
 HOST = "toolscore/host"
 

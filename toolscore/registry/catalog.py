@@ -32,7 +32,7 @@ class Catalog:
         if before == self.shelves:
             return {}
         shelves = self.shelves.values()
-        self.tools = {tool.name: tool for shelf in shelves for tool in shelf.tools.values()}
+        self.tools = {tool.name: tool for shelf in shelves for tool in shelf.listed}
         self.prompts = {prompt.name: prompt for shelf in shelves for prompt in shelf.prompts.values()}
         changes = {name: _changes(before.get(name), self.shelves.get(name)) for name in before | self.shelves}
         for name, methods in changes.items():

@@ -1,9 +1,11 @@
 """One server's part of the catalog: its offer, with the manifest's changes and our names."""
 
+import hashlib
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import jsonschema_rs
+import msgspec
 
 from toolscore.kit.text import did_you_mean
 from toolscore.manifest.lock import Offer
@@ -28,10 +30,22 @@ class Tool:
     mirrors: Mirrors = ()
     repairs: list[str] = field(default_factory=list)
     withheld: str | None = None  # the reason, if it is
+    fallbacks: list[str] = field(default_factory=list)
+
+    @cached_property
+    def version(self) -> str:
+        """What its score is kept under. Secrets are masked, as they are when it comes from the lock."""
+        text = msgspec.json.encode([self.server.name, self.definition], order="sorted").decode()
+        return hashlib.sha256(self.server.entry.redact(text).encode()).hexdigest()[:32]
+
+    @property
+    def is_repeatable(self) -> bool:
+        hints = self.definition.get("annotations", {})
+        return hints.get("readOnlyHint") is True or hints.get("idempotentHint") is True
 
     @cached_property
     def validator(self) -> "jsonschema_rs.Validator | None":
-        wanted = self.server.entry.settings.validate_arguments
+        wanted = self.server.entry.settings.validate_arguments or self.server.is_inner
         return compile_validator(self.definition["inputSchema"]) if wanted else None
 
 
@@ -51,12 +65,18 @@ class Shelf:
         self.tools: dict[str, Tool] = {}  # by their names on /mcp/<server>, as are the prompts
         wanted = self._wanted_tools()
         for own_name, name in exposed_names(server.name, list(wanted), longest_name).items():
-            self.tools[own_name] = self._tool(wanted[own_name], own_name, name)
+            self.tools[own_name] = self._tool(wanted[own_name], own_name, server.fixed_names.get(own_name, name))
         prompts = {each["name"]: each for each in self.offer.prompts if isinstance(each.get("name"), str)}
         self.prompts = {
             own_name: Prompt(server, name, prompts[own_name])
             for own_name, name in exposed_names(server.name, list(prompts), longest_name).items()
         }
+
+    @property
+    def listed(self) -> list[Tool]:
+        """Those that /mcp has."""
+        implied = self.server.entry.implied
+        return [tool for tool in self.tools.values() if implied is None or tool.original in implied]
 
     @property
     def warnings(self) -> list[str]:
@@ -91,7 +111,9 @@ class Shelf:
         definition = {**{key: value for key, value in offered.items() if value is not None}, "name": own_name}
         if changes.description is not None:
             definition["description"] = changes.description
-        tool = Tool(self.server, offered["name"], name, definition, changes.timeout)
+        tool = Tool(self.server, offered["name"], name, definition, changes.timeout, fallbacks=changes.fallback)
+        if self.server.entry.settings.max_result_chars:
+            definition.pop("outputSchema", None)  # clients would refuse a shortened result, which cannot meet it
         if self.server.entry.is_ours:
             tool.timeout = tool.timeout or definition.get("_meta", {}).get(stamps.TIMEOUT)
         try:

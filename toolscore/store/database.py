@@ -42,14 +42,18 @@ class Database:
             with self._engine.connect() as connection:
                 yield connection
         except (sa.exc.DBAPIError, sqlite3.Error) as error:
-            raise Failure(
-                f"The store {self.path} cannot be used: {getattr(error, 'orig', error)}. "
-                "Check the disk, restore the file from a backup, or set TOOLSCORE_HOME to another folder."
-            ) from error
+            reason = str(getattr(error, "orig", error))
+            advice = (
+                "Close the program that holds it."
+                if "locked" in reason
+                else "Check the disk, restore the file from a backup, or set TOOLSCORE_HOME to another folder."
+            )
+            raise Failure(f"The store {self.path} cannot be used: {reason}. {advice}") from error
 
     @contextmanager
-    def writing(self) -> Iterator[sa.Connection]:
+    def writing(self, patience: float = BUSY_SECONDS) -> Iterator[sa.Connection]:
         with self.reading() as connection:
+            connection.exec_driver_sql(f"PRAGMA busy_timeout = {int(patience * 1000)}")
             connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
             connection.commit()

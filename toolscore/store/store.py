@@ -3,8 +3,11 @@
 from types import TracebackType
 
 from toolscore.store.agents import Agents
+from toolscore.store.batches import Batches
 from toolscore.store.database import Database
+from toolscore.store.history import History
 from toolscore.store.home import Home
+from toolscore.store.retention import Retention
 from toolscore.store.secrets import Secrets
 
 
@@ -14,6 +17,9 @@ class Store:
         self._database = Database(home)
         self.agents = Agents(self._database)
         self.secrets = Secrets(self._database, home)
+        self.batches = Batches(self._database)
+        self.history = History(self._database)
+        self.retention = Retention(self._database)
 
     def close(self) -> None:
         self._database.close()

@@ -1,8 +1,8 @@
 """The tables as they are now. `migrations/` is how a database gets there."""
 
-from sqlalchemy import Column, Double, LargeBinary, MetaData, String, Table
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, String, Table, Text
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData()
 
@@ -21,4 +21,95 @@ secrets = Table(
     Column("name", String(255), primary_key=True),
     Column("sealed", LargeBinary, nullable=False),
     Column("updated_at", Double, nullable=False),
+)
+
+# A manifest that has recorded calls. Its limits are here, so that whichever gateway trims them goes by those.
+sources = Table(
+    "sources",
+    metadata,
+    Column("id", String(16), primary_key=True),
+    Column("paths", Text, nullable=False),
+    Column("max_age", Double, nullable=False),
+    Column("max_size", BigInteger, nullable=False),
+    Column("size", BigInteger, nullable=False),
+)
+
+calls = Table(
+    "calls",
+    metadata,
+    Column("position", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),  # in the order of storing
+    Column("id", String(24), nullable=False),
+    Column("source", String(16), nullable=False),
+    Column("started", Double, nullable=False),
+    Column("agent", Text, nullable=False),
+    Column("workspace", Text, nullable=False),
+    Column("run", Text, nullable=False),
+    Column("route", Text),
+    Column("parent", String(24)),
+    Column("server", Text),
+    Column("tool", Text, nullable=False),
+    Column("outcome", String(16), nullable=False),
+    Column("seconds", Double, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("fallback", Text),
+    Column("error", Text),
+    Column("raised", Boolean, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("arguments", LargeBinary),  # this and the result are in `payloads` if they are large
+    Column("result", LargeBinary),
+    Index("calls_of_a_run", "run", "agent", "id"),
+    Index("calls_by_age", "source", "started"),
+    sqlite_autoincrement=True,
+)
+
+payloads = Table(
+    "payloads",
+    metadata,
+    Column("call", String(24), primary_key=True),
+    Column("agent", Text, nullable=False),
+    Column("arguments", LargeBinary),
+    Column("result", LargeBinary),
+    Column("whole", LargeBinary),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("agent", Text, primary_key=True),
+    Column("label", Text, primary_key=True),
+    Column("source", String(16), nullable=False),
+    Column("automatic_in", Text),  # the workspace, if the gateway chose the label
+    Column("started", Double, nullable=False),
+    Column("last_used", Double, nullable=False),
+    Column("calls", BigInteger, nullable=False),
+    Column("trimmed", BigInteger, nullable=False),
+    Column("details", LargeBinary),
+    Index("runs_by_use", "last_used"),
+)
+
+toolsets = Table(
+    "toolsets",
+    metadata,
+    Column("digest", String(32), primary_key=True),
+    Column("compressed", LargeBinary, nullable=False),
+)
+
+run_toolsets = Table(
+    "run_toolsets",
+    metadata,
+    Column("agent", Text, primary_key=True),
+    Column("run", Text, primary_key=True),
+    Column("toolset", String(32), primary_key=True),
+    Column("is_direct", Boolean, primary_key=True),  # false if only a call made by another call used it
+    Column("first_used", Double, nullable=False),
+)
+
+evidence = Table(
+    "evidence",
+    metadata,
+    Column("version", String(32), primary_key=True),
+    Column("agent", Text, primary_key=True),
+    Column("updated", Double, nullable=False),
+    Column("content", LargeBinary, nullable=False),
+    Index("evidence_by_age", "updated"),
 )

@@ -6,6 +6,14 @@ from toolscore.protocol.calling.transport import ServerFault
 class CannotStart(ServerFault):
     """Starting it again would end the same way, until a person changes something."""
 
+    was_sent = False
+
+
+class HeldBack(ServerFault):
+    """By the gateway's own limits or doing, so it says nothing about the server."""
+
+    was_sent = False
+
 
 class NeedsLogin(CannotStart):
     pass

@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from typing import TypeAlias
 
 from toolscore.kit.tasks import Background
 from toolscore.manifest.entries import Entry
@@ -19,13 +20,16 @@ LIST_PATIENCE_SECONDS = 10.0
 # How often a list asks a running server that cannot announce changes, and how long it waits for any running one.
 RECHECK_SECONDS = 2.0
 
+ServerMaker: TypeAlias = Callable[[Entry, Facilities], Server]
+
 
 class Fleet:
-    def __init__(self, facilities: Facilities, *, remember: bool = True, eager: bool = True) -> None:
+    def __init__(self, facilities: Facilities, make: ServerMaker, *, remember: bool = True, eager: bool = True) -> None:
         """Without `remember`, every server is asked anew. Without `eager`, none is until a request needs it."""
         self.servers: dict[str, Server] = {}
         self.disabled: dict[str, Entry] = {}
         self._facilities = facilities
+        self._make = make
         self._remember = remember
         self._eager = eager
         self._unasked: set[Server] = set()
@@ -42,7 +46,7 @@ class Fleet:
             if old and old.entry.launch == entry.launch and not old.listing.sources_changed:
                 self.servers[name] = old
                 done += self._adjust(old, entry)
-                if not any(instance.is_active for instance in old.pool):
+                if not (old.is_inner or any(instance.is_active for instance in old.pool)):
                     old.listing.take_from_lock(locked.get(name))
             elif name not in self.disabled:
                 self.servers[name] = self._bring_in(entry, locked.get(name), old)
@@ -95,8 +99,8 @@ class Fleet:
         return [f"{entry.name} adjusted"]
 
     def _bring_in(self, entry: Entry, locked: Offer | None, old: Server | None) -> Server:
-        server = Server(entry, self._facilities)
-        known = self._remember and server.listing.recall(locked)
+        server = self._make(entry, self._facilities)
+        known = server.is_inner or (self._remember and server.listing.recall(locked))
         if old:
             was_idle = not old.has_calls
             was_active = any(instance.is_active or instance.error for instance in old.pool)

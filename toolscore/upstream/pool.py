@@ -17,6 +17,7 @@ from toolscore.protocol.calling.transport import ServerFault
 from toolscore.protocol.calls import Caller
 from toolscore.protocol.eras import Era
 from toolscore.upstream.connecting import Connector
+from toolscore.upstream.faults import HeldBack
 from toolscore.upstream.instance import Instance, Keeper
 
 RETRY_HANDSHAKE_SECONDS = 60.0
@@ -100,5 +101,5 @@ class Pool:
             return None
         idle = [key for key, each in active.items() if not (each.holds or each.subscriptions)]
         if not idle:
-            raise ServerFault(f'has all {limit} of its processes in use. Retry shortly, or raise "maxProcesses".')
+            raise HeldBack(f'has all {limit} of its processes in use. Retry shortly, or raise "maxProcesses".')
         return self._instances.pop(min(idle, key=lambda key: active[key].last_used))

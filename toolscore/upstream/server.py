@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,10 +19,10 @@ from toolscore.protocol.calls import Caller, Request
 from toolscore.protocol.headers import Mirrors
 from toolscore.protocol.messages import JsonObject, Result
 from toolscore.sandbox.process import Reaper
-from toolscore.sandbox.workspaces import Workspaces
+from toolscore.sandbox.workspaces import Crowded, Workspaces
 from toolscore.store.store import Store
 from toolscore.upstream.connecting import Connector, Wish
-from toolscore.upstream.faults import CannotStart
+from toolscore.upstream.faults import CannotStart, HeldBack
 from toolscore.upstream.health import is_stuck
 from toolscore.upstream.instance import Instance
 from toolscore.upstream.listing import Listing
@@ -54,6 +55,9 @@ class Facilities:
 
 
 class Server:
+    is_inner = False  # part of the gateway, with no process or connection
+    fixed_names: Mapping[str, str] = {}  # exposed names that are not ours to choose
+
     def __init__(self, entry: Entry, facilities: Facilities) -> None:
         self.name = entry.name
         self.is_remote = entry.kind == "url"
@@ -79,6 +83,10 @@ class Server:
     @property
     def entry(self) -> Entry:
         return self.connector.entry
+
+    @property
+    def is_registry(self) -> bool:
+        return self.entry.settings.builtin == "registry"
 
     @property
     def idle_timeout(self) -> float:
@@ -126,10 +134,14 @@ class Server:
             async with self.facilities.workspaces.use(request.caller.owner, timeout, runs_code=needs_sandbox):
                 return await self._send(request, timeout, mirrors)
         except Failure as error:
-            raise CannotStart(f"cannot run. {error}") from None
+            raise (HeldBack if isinstance(error, Crowded) else CannotStart)(f"cannot run. {error}") from None
 
     async def _send(self, request: Request, timeout: float, mirrors: Mirrors, *, resend: bool = True) -> Result:
-        instance, client = await self._take(request.caller)
+        try:
+            instance, client = await self._take(request.caller)
+        except ServerFault as fault:
+            fault.was_sent = False
+            raise
         instance.used = True
         try:
             return await client.request(request, timeout, mirrors)
@@ -211,7 +223,7 @@ class Server:
     async def _take(self, caller: Caller) -> tuple[Instance, Client]:
         for _ in range(3):
             if self.retired:
-                raise ServerFault("was just changed or removed in the manifest. Call again.")
+                raise HeldBack("was just changed or removed in the manifest. Call again.")
             instance = await self.pool.take(caller)
             if instance.client:
                 return instance, instance.client

@@ -11,20 +11,12 @@ from fastapi.responses import JSONResponse, StreamingResponse
 from starlette.requests import ClientDisconnect
 
 from toolscore.gateway.call import Identity
-from toolscore.kit.text import printable
 from toolscore.protocol.messages import JsonObject
 from toolscore.sandbox import transfers
-from toolscore.sandbox.workspaces import Crowded, InUse, Workspaces
-from toolscore.store.agents import UnknownAgent
+from toolscore.sandbox.workspaces import Workspaces
 
-_STATUSES = {UnknownAgent: 404, transfers.NotFound: 404, transfers.Unacceptable: 400, InUse: 409, Crowded: 429}
 # What an agent wrote must never run as a page of the gateway's.
 _INERT = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandbox; default-src 'none'"}
-
-
-async def answer_failure(request: Request, error: Exception) -> Response:
-    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 503)
-    return JSONResponse({"detail": printable(str(error))}, status)
 
 
 def workspace_routes(workspaces: Workspaces, whose: Callable[..., Awaitable[str]]) -> APIRouter:

@@ -20,7 +20,8 @@ _K1, _B = 1.2, 0.75
 
 
 class Index:
-    def __init__(self) -> None:
+    def __init__(self, words_weight: float = WORDS_WEIGHT) -> None:
+        self._words_weight = words_weight
         self.size = 0  # removed rows included
         self.count = 0
         self._postings: dict[str, tuple[array[int], array[float]]] = {}
@@ -64,14 +65,21 @@ class Index:
     def set_vector(self, row: int, vector: Floats) -> None:
         self._vectors[row], self._embedded[row] = vector, True
 
+    def vector(self, row: int) -> Floats:
+        vector: Floats = self._vectors[row]
+        return vector
+
     def remove(self, row: int) -> None:
         self._alive[row] = False
         self.count, self._total_length = self.count - 1, self._total_length - float(self._lengths[row])
 
     def search(
-        self, query: str, vector: Floats | None, limit: int, among: Mask | None = None
+        self, query: str, vector: Floats | None, limit: int, among: Mask | None = None, *, keep_ties: bool = False
     ) -> list[tuple[int, float]]:
-        """Rows and their scores from 0 to 1, best first. Without the query's `vector`, words alone decide."""
+        """Rows and their scores from 0 to 1, best first. Without the query's `vector`, words alone decide.
+
+        With `keep_ties`, rows that are as good as the last one come too, for the caller to choose among.
+        """
         allowed = self.alive if among is None else self.alive & among
         scores = self._by_words(query) * allowed
         is_answer = scores > 0
@@ -83,9 +91,11 @@ class Index:
             known = cosines[compared]
             lowest = min(float(known.min()), 0.0)
             meaning = (cosines - lowest) / (max(float(known.max()), UNRELATED) - lowest)
-            scores = np.where(compared, WORDS_WEIGHT * scores + (1 - WORDS_WEIGHT) * meaning, scores)
+            scores = np.where(compared, self._words_weight * scores + (1 - self._words_weight) * meaning, scores)
         rows = np.flatnonzero(is_answer)
-        if len(rows) > limit:
+        if len(rows) > limit and keep_ties:
+            rows = rows[scores[rows] >= np.partition(scores[rows], -limit)[-limit] - 1e-5]
+        elif len(rows) > limit:
             rows = rows[np.argpartition(-scores[rows], limit)[:limit]]
         return sorted(((int(row), float(scores[row])) for row in rows), key=lambda hit: (-hit[1], hit[0]))
 

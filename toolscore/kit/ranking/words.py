@@ -36,6 +36,15 @@ def query_terms(query: str) -> list[str]:
     return [each for each in found if each not in _COMMON] or list(found)
 
 
+def meaningful_terms(text: str) -> list[str]:
+    """In order, without common words, and with an identifier only as its parts."""
+    return [each for each in terms(spelled_out(text)) if each not in _COMMON]
+
+
+def spelled_out(identifier: str) -> str:
+    return " ".join(_BOUNDARY.sub(" ", identifier).split())
+
+
 @lru_cache(maxsize=100_000)
 def _terms_of(word: str) -> tuple[str, ...]:
     if _IS_UNSPACED.match(word):  # nothing shows where its words end

@@ -9,9 +9,13 @@ from toolscore.protocol.framing import Oversized
 class ServerFault(Exception):
     """No answer came. The message continues a sentence that begins with the server's name."""
 
+    was_sent = True  # or may have been, so that the request may have had effects
+
 
 class NotSent(ServerFault):
     """The server never saw the request, so sending it again is safe."""
+
+    was_sent = False
 
 
 class SessionLost(NotSent):

@@ -1,0 +1,129 @@
+"""The demo's steps. Each figure that it prints comes from a real gateway, launched in a temporary home."""
+
+import asyncio
+import json
+import os
+import sys
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from toolscore.app.running import running_gateways
+from toolscore.cli.address import address_of
+from toolscore.cli.output import say
+from toolscore.cli.ranking import print_found, print_scores
+from toolscore.cli.remote import RemoteAccess, open_remote
+from toolscore.kit.errors import Failure
+from toolscore.kit.ranking import model_files
+from toolscore.kit.text import count
+from toolscore.protocol.calls import Caller
+from toolscore.protocol.messages import JsonObject, plain, texts_of
+from toolscore.store.home import Home
+
+QUERY, RUN, SERVERS = "convert celsius to fahrenheit", "demo", ("north", "south")
+LOOK_SECONDS = 0.05
+
+
+class _Agent:
+    """It reaches everything through the registry, and remembers what it was answered."""
+
+    def __init__(self, gateway: RemoteAccess) -> None:
+        self.heard: list[tuple[str, JsonObject, JsonObject]] = []
+        self._gateway = gateway
+
+    async def ask(self, tool: str, arguments: JsonObject) -> JsonObject:
+        result = plain(await self._gateway.call({"name": tool, "inputSchema": {}}, arguments, Caller()))
+        self.heard.append((tool, arguments, result))
+        return result
+
+    async def ranking(self) -> list[JsonObject]:
+        return list((await self.ask("registry_search", {"query": QUERY}))["structuredContent"]["tools"])
+
+    async def convert(self, tool: str, celsius: int) -> JsonObject:
+        return await self.ask("registry_call", {"name": tool, "arguments": {"celsius": celsius}})
+
+    async def call_and_watch(self, tool: str, times: int, expected_first: str) -> None:
+        changed_at = None
+        for number in range(1, times + 1):
+            answer = " ".join(texts_of(await self.convert(tool, number)))
+            if number <= 2:
+                say(f"{tool}(celsius={number}): {answer}")
+            if (ranking := await self.ranking())[0]["name"] == expected_first:
+                changed_at = changed_at or number
+        if changed_at is None:
+            raise Failure(f"{expected_first} did not come first within {times} calls.")
+        say(f"{expected_first} came first after {count(changed_at, 'call')}. After {times}, the same search gives:")
+        print_found(ranking)
+
+
+async def show() -> None:
+    with tempfile.TemporaryDirectory(prefix="toolscore-demo-") as scratch:
+        folder = Path(scratch)
+        tools = str(Path(__file__).with_name("demo_tools.py"))
+        servers = {name: {"python": tools, "options": {"brokenBy": str(folder / name)}} for name in SERVERS}
+        manifest = {"mcpServers": {**servers, "registry": {"builtin": "registry"}}}
+        (folder / "mcp_servers.json").write_text(json.dumps(manifest))
+        _step("1. Launch a gateway with two servers that do the same job")
+        async with _launched(folder) as gateway:
+            await _break_and_heal(agent := _Agent(gateway), gateway, folder)
+            with (folder / "run.jsonl").open("wb") as file:
+                await gateway.download(f"runs/{RUN}", file)
+        _step("5. Export the run, stop every server, and replay it (`toolscore export`, `toolscore launch --replay`)")
+        async with _launched(folder, "--replay", "run.jsonl") as gateway:
+            await _replay(agent, _Agent(gateway))
+    say("\nFor your own tools: `toolscore launch`, then `toolscore scores`, `toolscore search` and `toolscore calls`.")
+
+
+async def _break_and_heal(agent: _Agent, gateway: RemoteAccess, folder: Path) -> None:
+    for celsius in range(10):
+        for server in SERVERS:
+            await agent.convert(f"{server}_convert", celsius)
+    say(f'An agent calls each ten times, and searches for "{QUERY}":')
+    print_found(ranking := await agent.ranking())
+    first, second = ranking[:2]
+    _step(f"2. Break {first['server']}, so that every other call fails")
+    (folder / first["server"]).touch()
+    await agent.call_and_watch(first["name"], 20, second["name"])
+    _step("3. Ask why (`toolscore scores`)")
+    print_scores([each for each in await gateway.scores(None) if each["server"] in SERVERS])
+    _step(f"4. Mend {first['server']}")
+    (folder / first["server"]).unlink()
+    await agent.call_and_watch(first["name"], 40, first["name"])
+
+
+async def _replay(live: _Agent, again: _Agent) -> None:
+    for tool, arguments, _ in live.heard:
+        await again.ask(tool, arguments)
+    same = sum(before == now for before, now in zip(live.heard, again.heard, strict=True))
+    say(f"{same} of {len(live.heard)} answers are identical, the failures among them. A call that was never made gets:")
+    say("\n".join(texts_of(await again.convert(f"{SERVERS[0]}_convert", 451))))
+    if same != len(live.heard):
+        raise Failure("The replay differs from the run.")
+
+
+def _step(title: str) -> None:
+    say(f"\n{title}\n")
+
+
+@asynccontextmanager
+async def _launched(folder: Path, *flags: str) -> AsyncIterator[RemoteAccess]:
+    home, log = Home(folder / "home"), folder / "gateway.log"
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("TOOLSCORE_")}
+    variables = {**inherited, "TOOLSCORE_HOME": str(home.path), model_files.VARIABLE: str(model_files.model_folder())}
+    with log.open("wb") as output:
+        command = [sys.executable, "-P", "-m", "toolscore", "launch", "--port", "0", *flags]
+        process = await asyncio.create_subprocess_exec(
+            *command, cwd=folder, env=variables, stdin=asyncio.subprocess.DEVNULL, stdout=output, stderr=output
+        )
+    try:
+        while not (running := running_gateways(home)):
+            if process.returncode is not None:
+                raise Failure(f"The demo's gateway did not start:\n{log.read_text(errors='replace')}")
+            await asyncio.sleep(LOOK_SECONDS)
+        async with open_remote(address_of(running[0]), run=RUN) as gateway:
+            yield gateway
+    finally:
+        with suppress(ProcessLookupError):
+            process.terminate()
+        await process.wait()

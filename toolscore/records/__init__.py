@@ -1,0 +1,1 @@
+"""What is kept of calls: recording them, exporting runs, and reading exports back."""

@@ -1,0 +1,81 @@
+"""A run as chat messages with tool calls, in the shape that OpenAI's API and most trainers take."""
+
+import json
+from collections.abc import Iterator
+from datetime import timedelta
+
+import msgspec
+
+from toolscore.protocol.messages import JsonObject, field, text_in
+from toolscore.records.recording import PastCall, PastRun
+
+
+def as_chat(run: PastRun) -> JsonObject:
+    """Each tool has the name under which the agent saw it."""
+    calls, listed = run.top_level, {each.name: each for each in run.tools}
+    routes = {call.route for call in calls}
+
+    def name_of(call: PastCall) -> str:
+        return str(listed[call.tool].definition["name"]) if call.route and call.tool in listed else call.tool
+
+    messages = [*_said(run, "system", "system"), *_said(run, "prompt", "user")]
+    for turn in _turns(calls):
+        messages.append({"role": "assistant", "content": None, "tool_calls": [_asked(c, name_of(c)) for c in turn]})
+        messages += [{"role": "tool", "tool_call_id": f"call_{each.id}", "content": _answered(each)} for each in turn]
+    messages += _said(run, "answer", "assistant")
+    seen = {each.name: each for each in run.tools if None in routes}
+    seen |= {each.definition["name"]: each for each in run.tools if each.server in routes}
+    return {
+        "messages": messages,
+        "tools": [_function(name, each.definition) for name, each in seen.items()],
+        "metadata": {**run.metadata, "run": run.label, "agent": run.agent, "trimmed": run.trimmed},
+    }
+
+
+def _said(run: PastRun, key: str, role: str) -> list[JsonObject]:
+    if (said := run.metadata.get(key)) is None:
+        return []
+    return [{"role": role, "content": said if isinstance(said, str) else json.dumps(said, ensure_ascii=False)}]
+
+
+def _turns(calls: list[PastCall]) -> Iterator[list[PastCall]]:
+    """Calls that began before any of them had ended were made together."""
+    turn: list[PastCall] = []
+    for call in calls:
+        if not all(_began_during(call, earlier) for earlier in turn):
+            yield turn
+            turn = []
+        turn.append(call)
+    if turn:
+        yield turn
+
+
+def _began_during(call: PastCall, earlier: PastCall) -> bool:
+    if call.started_at is None or earlier.started_at is None:
+        return False
+    return call.started_at < earlier.started_at + timedelta(milliseconds=earlier.duration_ms)
+
+
+def _asked(call: PastCall, name: str) -> JsonObject:
+    arguments = call.arguments if isinstance(call.arguments, str) else msgspec.json.encode(call.arguments).decode()
+    return {"id": f"call_{call.id}", "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def _answered(call: PastCall) -> str:
+    if call.protocol_error is not None:
+        return str(call.protocol_error.get("message"))
+    blocks = field(result := call.answer(), "content")
+    lines = [_as_text(block) for block in blocks if isinstance(block, dict)] if isinstance(blocks, list) else []
+    return "\n".join(lines) if lines else bytes(result.get("structuredContent", b"")).decode()
+
+
+def _as_text(block: JsonObject) -> str:
+    if (text := text_in(block)) is not None:
+        return text
+    inner = block["resource"] if isinstance(block.get("resource"), dict) else block
+    return f"[{block.get('type')}: {inner.get('uri') or inner.get('mimeType')}]"
+
+
+def _function(name: str, definition: JsonObject) -> JsonObject:
+    described = {"description": definition.get("description", ""), "parameters": definition.get("inputSchema", {})}
+    return {"type": "function", "function": {"name": name, **described}}

@@ -1,0 +1,54 @@
+"""JSON with the manifest's secrets, and anything that looks like one of our keys, taken out."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from toolscore.kit.redaction import MASK, Redactor
+
+_KEY = re.compile(r"(?<![A-Za-z])ts_[A-Za-z0-9_-]{43}(?![A-Za-z0-9_-])|(?<=\\n)ts_[A-Za-z0-9_-]{43}")
+_MAY_BE_KEY = re.compile(rb"ts_[A-Za-z0-9_-]{43}")
+_decode = msgspec.json.Decoder(float_hook=lambda text: msgspec.Raw(text.encode())).decode  # numbers as written
+_encode = msgspec.json.Encoder().encode
+
+
+class Scrubber:
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        self._redact = Redactor(secrets)
+        self._needles = [_encoded(spelling)[1:-1] for spelling in self._redact.spellings]
+
+    def text(self, text: str) -> str:
+        return _KEY.sub(MASK, self._redact(text))
+
+    def json(self, value: Any) -> bytes:
+        """On one line. Unless it holds a secret, it is otherwise the bytes that a server sent."""
+        data = _encoded(value).replace(b"\n", b" ").replace(b"\r", b" ")
+        try:
+            # Another program's escapes may spell a secret in a way that ours would not.
+            plain = _encode(_decode(data)) if b"\\u" in data or b"\\/" in data else data
+            if any(needle in plain for needle in self._needles) or _MAY_BE_KEY.search(plain):
+                return _encode(self._scrubbed(_decode(data)))
+        except (ValueError, RecursionError):
+            return self.text(data.decode(errors="replace")).encode()
+        return data
+
+    def _scrubbed(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, dict):
+            return {self.text(key): self._scrubbed(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [self._scrubbed(each) for each in value]
+        return MASK if isinstance(value, int) and str(value) in self._redact.spellings else value
+
+
+def _encoded(value: Any) -> bytes:
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:  # half a character, which only a caller inside this process can pass
+        return json.dumps(value, ensure_ascii=False, default=lambda raw: json.loads(bytes(raw))).encode(
+            errors="replace"
+        )

@@ -1,0 +1,94 @@
+"""Making records fit to store. This runs in a thread, off the call path."""
+
+import hashlib
+import zlib
+from collections.abc import Mapping
+
+import msgspec
+
+from toolscore.kit.text import printable, shorten
+from toolscore.protocol.messages import JsonObject, texts_of
+from toolscore.records.scrubbing import Scrubber
+from toolscore.registry.shelf import Tool
+from toolscore.store.record import NOT_FAILED, Record
+
+ROW_BYTES = 300  # about what a call takes in the store beside its payloads, indexes included
+LONGEST_ERROR = 300
+_TABLES_KEPT = 256
+
+
+class Listed(msgspec.Struct, rename="camel", omit_defaults=True):
+    name: str  # on /mcp
+    server: str
+    definition: JsonObject  # as /mcp/<server> lists it
+    is_registry: bool = False
+
+
+class Toolset(msgspec.Struct):
+    tools: list[Listed] = []
+    instructions: dict[str, str] = {}  # by server
+
+
+class Sealer:
+    def __init__(self, scrubber: Scrubber, *, keeps_payloads: bool) -> None:
+        self.scrubber = scrubber
+        self.keeps_payloads = keeps_payloads
+        # By a table's identity, which is safe while it is held here: the catalog replaces tables and edits none.
+        self._tables: dict[int, tuple[Mapping[str, Tool], str, bytes]] = {}
+
+    def seal(self, record: Record, toolsets: dict[str, bytes]) -> None:
+        _, digest, toolsets[digest] = self._tables.get(id(record.toolset)) or self._describe(record.toolset)
+        record.toolset, size = digest, ROW_BYTES
+        if record.server is None:  # a name that the caller made up
+            record.tool = shorten(printable(self.scrubber.text(record.tool)), 200)
+        if self.keeps_payloads:
+            if record.outcome not in NOT_FAILED and record.result is not None:
+                said = record.error or (
+                    record.result["message"] if record.raised else "\n".join(texts_of(record.result))
+                )
+                record.error = _gist(self.scrubber.text(said))
+            scrubbed = self.scrubber.json
+            record.arguments = scrubbed(record.arguments)
+            record.result = None if record.result is None else scrubbed(record.result)
+            record.whole = None if record.whole is None else scrubbed(record.whole)
+            size += len(record.arguments) + len(record.result or b"") + len(record.whole or b"")
+        else:
+            record.arguments = record.result = record.whole = record.error = None
+        record.size = size
+
+    def _describe(self, table: Mapping[str, Tool]) -> tuple[Mapping[str, Tool], str, bytes]:
+        tools = [tool for tool in table.values() if not tool.withheld]
+        definitions = msgspec.json.decode(self.scrubber.json([tool.definition for tool in tools]))
+        offers = {tool.server.name: tool.server.listing.offer for tool in tools}
+        toolset = Toolset(
+            [
+                Listed(
+                    tool.name,
+                    tool.server.name,
+                    {**definition, "name": tool.definition["name"]},
+                    tool.server.is_registry,
+                )
+                for tool, definition in zip(tools, definitions, strict=True)
+            ],
+            {
+                name: self.scrubber.text(each.instructions)
+                for name, each in offers.items()
+                if each and each.instructions
+            },
+        )
+        data = msgspec.json.encode(toolset)
+        if len(self._tables) >= _TABLES_KEPT:
+            self._tables.clear()
+        self._tables[id(table)] = described = table, hashlib.sha256(data).hexdigest()[:32], zlib.compress(data)
+        return described
+
+
+def read_toolset(compressed: bytes) -> Toolset:
+    return msgspec.json.decode(zlib.decompress(compressed), type=Toolset)
+
+
+def _gist(text: str) -> str | None:
+    """The line that says most: the first, or of a traceback the last."""
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    is_traceback = any("Traceback (most recent call last)" in line for line in lines)
+    return shorten(printable(lines[-1 if is_traceback else 0][: 2 * LONGEST_ERROR]), LONGEST_ERROR) if lines else None

@@ -1,0 +1,53 @@
+"""Relevance decides. The score only orders tools that fit about equally."""
+
+from typing import Any, NamedTuple
+
+from toolscore.kit.ranking.words import meaningful_terms
+from toolscore.registry.likeness import act_differently, likeness
+from toolscore.registry.shelf import Tool
+
+NEAR_TIE = 0.97  # of the other's relevance
+STAND_IN = 0.7  # enough for a tool that does the same as one which is failing
+SAME_MEANING = 0.65  # the cosine of two tools' vectors
+FAILING = 70
+CLEARLY_BETTER = 3  # points; so that a tool which has healed gets its place back
+
+
+class Hit(NamedTuple):
+    tool: Tool
+    relevance: float
+    vector: Any  # None while ranking goes by words alone
+    score: int | None = None
+
+
+def ordered(hits: list[Hit], query: str, limit: int) -> list[Hit]:
+    """`hits` come most relevant first. Each place goes to the most relevant one left, or to a rival of it."""
+    asked, left, placed = set(meaningful_terms(query)), list(hits), list[Hit]()
+    while left and len(placed) < limit:
+        best = left[0]
+        for rival in left[1:]:
+            if (rival.score or 0) >= (best.score or 0) + CLEARLY_BETTER and _fits_as_well(rival, left[0], asked):
+                best = rival
+        left = [each for each in left if each is not best]
+        placed.append(best)
+    return placed
+
+
+def _fits_as_well(rival: Hit, leader: Hit, asked: set[str]) -> bool:
+    share = STAND_IN if (leader.score or 0) < FAILING else NEAR_TIE
+    if rival.relevance < share * leader.relevance or act_differently(leader.tool, rival.tool):
+        return False
+    return _do_the_same(leader, rival) and not _names(asked, leader.tool, and_not=rival.tool)
+
+
+def _do_the_same(one: Hit, other: Hit) -> bool:
+    if likeness(one.tool, other.tool):
+        return True
+    is_comparable = one.vector is not None and other.vector is not None and one.tool.server is not other.tool.server
+    return is_comparable and float(one.vector @ other.vector) >= SAME_MEANING
+
+
+def _names(asked: set[str], tool: Tool, and_not: Tool) -> bool:
+    """A query for a GitLab issue is not about GitHub, however alike the two tools are."""
+    others = meaningful_terms(f"{and_not.name} {and_not.definition.get('description', '')}")
+    return bool(asked.intersection(meaningful_terms(tool.server.name)).difference(others))

@@ -1,0 +1,95 @@
+"""The catalog's tools, indexed by words and by meaning. It blocks, and is for one thread at a time."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from toolscore.kit.ranking.index import Floats, Index, Mask
+from toolscore.kit.ranking.words import spelled_out
+from toolscore.registry.likeness import summary_of
+from toolscore.registry.ordering import Hit
+from toolscore.registry.shelf import Tool
+
+WORDS_WEIGHT = 0.4
+LONGEST_FIELD = 4000
+
+
+class ToolIndex:
+    def __init__(self) -> None:
+        self._index = Index(WORDS_WEIGHT)
+        self._table: Mapping[str, Tool] = {}
+        self._rows: dict[Tool, int] = {}
+        self._tools: dict[int, Tool] = {}
+        self._waiting: dict[str, list[int]] = {}
+
+    @property
+    def lacking(self) -> list[str]:
+        """The texts that have no vector yet."""
+        return list(self._waiting)
+
+    def follow(self, tools: Mapping[str, Tool]) -> None:
+        if tools is self._table:
+            return
+        wanted = {tool for tool in tools.values() if not (tool.withheld or tool.server.is_registry)}
+        if self._index.is_mostly_removed:
+            self._index, self._rows, self._tools = Index(WORDS_WEIGHT), {}, {}
+        for tool in self._rows.keys() - wanted:
+            self._index.remove(row := self._rows.pop(tool))
+            del self._tools[row]
+        for tool in wanted - self._rows.keys():
+            row = self._rows[tool] = self._index.add(*_fields(tool))
+            self._tools[row] = tool
+        self._table, self._waiting = tools, {}
+        for row in self._index.lacking_vectors():
+            self._waiting.setdefault(_meaning(self._tools[row]), []).append(row)
+
+    def take(self, vectors: Mapping[str, Floats]) -> None:
+        for text, vector in vectors.items():
+            for row in self._waiting.pop(text, ()):
+                self._index.set_vector(row, vector)
+
+    def search(self, query: str, vector: Floats | None, limit: int, among: Mapping[str, Tool]) -> list[Hit]:
+        found = self._index.search(query, vector, limit, self._mask(among), keep_ties=True)
+        hits = [
+            Hit(self._tools[row], round(relevance, 5), None if vector is None else self._index.vector(row))
+            for row, relevance in found
+        ]
+        return sorted(hits, key=lambda hit: (-hit.relevance, hit.tool.name))[:limit]
+
+    def _mask(self, among: Mapping[str, Tool]) -> Mask | None:
+        if among is self._table:
+            return None
+        mask = np.zeros(self._index.size, np.bool_)
+        mask[[self._rows[tool] for tool in among.values() if tool in self._rows]] = True
+        return mask
+
+
+def _meaning(tool: Tool) -> str:
+    """The first sentence says what a tool does. The rest, and its arguments, blur that."""
+    return f"{spelled_out(tool.server.name)} {spelled_out(tool.definition['name'])}: {summary_of(tool)}"
+
+
+def _fields(tool: Tool) -> list[tuple[str, float]]:
+    definition = tool.definition
+    arguments = _properties(definition["inputSchema"])
+    weighted = [
+        (tool.server.name, 1),
+        (definition["name"], 4),
+        (f"{definition.get('title', '')} {definition.get('description', '')}", 1),
+        (" ".join(arguments), 0.5),
+        (" ".join(text for schema in arguments.values() for text in _prose(schema)), 0.3),
+    ]
+    return [(text[:LONGEST_FIELD], weight) for text, weight in weighted]
+
+
+def _properties(schema: Mapping[str, Any]) -> dict[str, Any]:
+    return found if isinstance(found := schema.get("properties"), dict) else {}
+
+
+def _prose(schema: object) -> Iterator[str]:
+    if isinstance(schema, dict):
+        choices = schema.get("enum")
+        for text in (schema.get("description"), *(choices if isinstance(choices, list) else ())):
+            if isinstance(text, str):
+                yield text

@@ -1,0 +1,146 @@
+"""Writing a batch of sealed records, with all that follows from them, in one transaction."""
+
+import json
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any, TypeAlias
+
+import msgspec
+import sqlalchemy as sa
+
+from toolscore.store import tables
+from toolscore.store.database import Database
+from toolscore.store.record import Record
+
+# By a tool's version and an agent. What the bytes mean is the scores' business.
+EvidenceRows: TypeAlias = dict[tuple[str, str], bytes]
+Fold: TypeAlias = Callable[[EvidenceRows, Sequence[Record]], EvidenceRows]
+
+LARGEST_IN_ROW = 4096
+_ROWS_AT_ONCE = 512
+_PLAIN = (
+    *("id", "started", "agent", "workspace", "run", "route", "parent", "server", "tool"),
+    *("seconds", "attempts", "fallback", "error", "raised", "size"),
+)
+_CALL_COLUMNS = (*_PLAIN, "source", "outcome", "arguments", "result")
+_plain_values = attrgetter(*_PLAIN)
+
+_RUN_COLUMNS = ("agent", "label", "source", "automatic_in", "started", "last_used", "calls", "trimmed")
+_ADD_TO_RUN = (
+    "ON CONFLICT (agent, label) DO UPDATE SET calls = runs.calls + excluded.calls, last_used = excluded.last_used, "
+    "source = excluded.source"
+)
+_ADD_TO_SOURCE = (
+    "ON CONFLICT (id) DO UPDATE SET size = sources.size + excluded.size, max_age = excluded.max_age, "
+    "max_size = excluded.max_size"
+)
+_REPLACE_EVIDENCE = "ON CONFLICT (version, agent) DO UPDATE SET updated = excluded.updated, content = excluded.content"
+
+
+class Source(msgspec.Struct, frozen=True):
+    """A manifest, and how much of its calls is kept."""
+
+    id: str
+    paths: list[str]
+    max_age: float
+    max_size: int
+
+
+class Batch(msgspec.Struct):
+    source: Source
+    records: list[Record]
+    toolsets: dict[str, bytes]
+
+
+class Batches:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def save(self, batch: Batch, fold: Fold, patience: float) -> EvidenceRows:
+        """Returns the evidence that changed."""
+        source, records = batch.source, batch.records
+        with self._database.writing(patience) as connection:
+            _add_calls(connection, source.id, records)
+            _add_to_runs(connection, source.id, records)
+            _add_toolsets(connection, batch)
+            row = (source.id, json.dumps(source.paths), source.max_age, source.max_size, sum(r.size for r in records))
+            _insert(connection, "sources", ("id", "paths", "max_age", "max_size", "size"), [row], _ADD_TO_SOURCE)
+            return _fold_evidence(connection, [each for each in records if each.version], fold)
+
+    def evidence_since(self, moment: float) -> EvidenceRows:
+        with self._database.reading() as connection:
+            rows = connection.execute(tables.evidence.select().where(tables.evidence.c.updated >= moment))
+            return {(row.version, row.agent): row.content for row in rows}
+
+
+def _add_calls(connection: sa.Connection, source: str, records: list[Record]) -> None:
+    rows, large = [], []
+    for each in records:
+        arguments, result = each.arguments, each.result
+        if each.size > LARGEST_IN_ROW or each.whole:
+            large.append((each.id, each.agent, arguments, result, each.whole))
+            arguments = result = None
+        rows.append((*_plain_values(each), source, str(each.outcome), arguments, result))
+    _insert(connection, "calls", _CALL_COLUMNS, rows)
+    _insert(connection, "payloads", ("call", "agent", "arguments", "result", "whole"), large)
+
+
+def _add_to_runs(connection: sa.Connection, source: str, records: list[Record]) -> None:
+    by_run: dict[tuple[str, str], list[Record]] = {}
+    for each in records:
+        by_run.setdefault((each.agent, each.run), []).append(each)
+    rows = []
+    for key, own in by_run.items():
+        first, last = own[0], own[-1]
+        workspace = first.workspace if first.run_is_automatic else None
+        rows.append((*key, source, workspace, first.started, last.started + last.seconds, len(own), 0))
+    _insert(connection, "runs", _RUN_COLUMNS, rows, _ADD_TO_RUN)
+
+
+def _add_toolsets(connection: sa.Connection, batch: Batch) -> None:
+    uses = {(r.agent, r.run, r.toolset, r.parent is None): r.started for r in reversed(batch.records)}
+    columns = ("agent", "run", "toolset", "is_direct", "first_used")
+    _insert(connection, "run_toolsets", columns, [(*key, at) for key, at in uses.items()], "ON CONFLICT DO NOTHING")
+    known = _select_in(connection, "SELECT digest FROM toolsets WHERE digest", batch.toolsets)
+    new = batch.toolsets.keys() - {digest for (digest,) in known}
+    _insert(connection, "toolsets", ("digest", "compressed"), [(digest, batch.toolsets[digest]) for digest in new])
+
+
+def _fold_evidence(connection: sa.Connection, records: list[Record], fold: Fold) -> EvidenceRows:
+    """Read and written inside the transaction, so that gateways which share the store add to each other's."""
+    versions = {each.version or "" for each in records}
+    rows = _select_in(connection, "SELECT version, agent, content FROM evidence WHERE version", versions)
+    changed, now = fold({(version, agent): content for version, agent, content in rows}, records), time.time()
+    written = [(*key, now, content) for key, content in changed.items()]
+    _insert(connection, "evidence", ("version", "agent", "updated", "content"), written, _REPLACE_EVIDENCE)
+    return changed
+
+
+def _insert(
+    connection: sa.Connection, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], on_conflict: str = ""
+) -> None:
+    """Many rows to a statement: the driver gives up the GIL at each, and would then wait for a busy event loop."""
+    start = 0
+    while start < len(rows):
+        size = min(1 << (len(rows) - start).bit_length() - 1, _ROWS_AT_ONCE)  # few sizes, so each is compiled once
+        values = tuple(value for row in rows[start : start + size] for value in row)
+        connection.exec_driver_sql(_insertion(table, tuple(columns), size, on_conflict), values)
+        start += size
+
+
+@lru_cache(maxsize=128)
+def _insertion(table: str, columns: tuple[str, ...], rows: int, on_conflict: str) -> str:
+    values = ", ".join([_places(len(columns))] * rows)
+    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES {values} {on_conflict}"
+
+
+def _select_in(connection: sa.Connection, query: str, wanted: Iterable[str]) -> list[Any]:
+    keys = tuple(wanted)
+    parts = (keys[start : start + _ROWS_AT_ONCE] for start in range(0, len(keys), _ROWS_AT_ONCE))
+    return [row for part in parts for row in connection.exec_driver_sql(f"{query} IN {_places(len(part))}", part)]
+
+
+def _places(number: int) -> str:
+    return f"({', '.join('?' * number)})"

@@ -1,0 +1,135 @@
+"""Reading stored calls and runs."""
+
+import json
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import sqlalchemy as sa
+
+from toolscore.store.database import Database
+from toolscore.store.record import NOT_FAILED
+from toolscore.store.tables import calls, payloads, run_toolsets, runs, sources, toolsets
+
+Row: TypeAlias = Any
+
+_PAGE = 200
+_FACTS = [column for column in calls.c if column.name not in ("arguments", "result")]
+_BARE = sa.select(*_FACTS, sa.null().label("arguments"), sa.null().label("result"))
+_WITH_PAYLOADS = sa.select(
+    *_FACTS,
+    sa.func.coalesce(calls.c.arguments, payloads.c.arguments).label("arguments"),
+    sa.func.coalesce(calls.c.result, payloads.c.result).label("result"),
+).outerjoin_from(calls, payloads, calls.c.id == payloads.c.call)
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Each text is a name, or a pattern with * and ?."""
+
+    agent: str | None = None
+    workspace: str | None = None
+    run: str | None = None
+    server: str | None = None
+    tool: str | None = None
+    outcome: str | None = None
+    failed: bool = False
+    since: float | None = None
+    after: int | None = None  # a position; the calls that follow it are wanted, and not the latest
+    limit: int = 100
+    payloads: bool = True
+
+
+class History:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def calls(self, wanted: Filter, manifests: Sequence[str] = ()) -> list[Row]:
+        """In the order of storing."""
+        query = (_WITH_PAYLOADS if wanted.payloads else _BARE).where(self._through(calls.c.source, manifests))
+        for name in ("agent", "workspace", "run", "server", "tool", "outcome"):
+            if (pattern := getattr(wanted, name)) is not None:
+                query = query.where(_matches(calls.c[name], pattern))
+        if wanted.failed:
+            query = query.where(calls.c.outcome.not_in(list(map(str, NOT_FAILED))))
+        if wanted.since is not None:
+            query = query.where(calls.c.started >= wanted.since)
+        if wanted.after is not None:
+            return self._all(query.where(calls.c.position > wanted.after).order_by("position").limit(wanted.limit))
+        return self._all(query.order_by(calls.c.position.desc()).limit(wanted.limit))[::-1]
+
+    def runs(self, pattern: str, agent: str | None = None, manifests: Sequence[str] = ()) -> list[Row]:
+        """Oldest first. A run whose very label this is keeps it from being read as a pattern."""
+        query = runs.select().where(sa.true() if agent is None else runs.c.agent == agent).order_by("started")
+        query = query.where(self._through(runs.c.source, manifests))
+        return self._all(query.where(runs.c.label == pattern)) or self._all(
+            query.where(_matches(runs.c.label, pattern))
+        )
+
+    def calls_of(self, run: Row, last_position: int) -> Iterator[Row]:
+        """In the order in which they began."""
+        query, last = (
+            _WITH_PAYLOADS.add_columns(payloads.c.whole).where(_is_of(run) & (calls.c.position <= last_position)),
+            "",
+        )
+        while True:
+            listed = sa.select(calls.c.id, calls.c.size).where(_is_of(run) & (calls.c.id > last))
+            if not (page := self._all(listed.order_by("id").limit(_PAGE))):
+                return
+            end = next((row for row in page if row.size > 100_000), page[-1]).id  # few large ones at a time
+            yield from self._all(query.where((calls.c.id > last) & (calls.c.id <= end)).order_by(calls.c.id))
+            last = end
+
+    def tally(self, run: Row) -> list[Row]:
+        """For each tool that the run called: `tool`, `calls`, and the `last` position."""
+        numbers = sa.func.count().label("calls"), sa.func.max(calls.c.position).label("last")
+        return self._all(sa.select(calls.c.tool, *numbers).where(_is_of(run)).group_by(calls.c.tool))
+
+    def toolsets_of(self, run: Row) -> list[Row]:
+        """Oldest first: `compressed`, and `is_direct`."""
+        query = sa.select(toolsets.c.compressed, run_toolsets.c.is_direct)
+        query = query.join_from(run_toolsets, toolsets, run_toolsets.c.toolset == toolsets.c.digest)
+        its_own = (run_toolsets.c.agent == run.agent) & (run_toolsets.c.run == run.label)
+        return self._all(query.where(its_own).order_by(run_toolsets.c.first_used))
+
+    def whole_result(self, agent: str, call: str) -> bytes | None:
+        found = self._all(sa.select(payloads.c.whole).where((payloads.c.call == call) & (payloads.c.agent == agent)))
+        return found[0].whole if found else None
+
+    def automatic_runs(self, source: str, since: float) -> list[Row]:
+        recent = (runs.c.last_used > since) & (runs.c.source == source) & runs.c.automatic_in.is_not(None)
+        return self._all(runs.select().where(recent).order_by("last_used"))
+
+    def lacks_payloads(self, run: Row) -> bool:
+        bare = _is_of(run) & calls.c.arguments.is_(None) & payloads.c.call.is_(None)
+        return bool(self._all(_WITH_PAYLOADS.where(bare).limit(1)))
+
+    def describe_run(self, source: str, agent: str, label: str, change: Callable[[bytes | None], bytes]) -> bytes:
+        """Set its metadata, before its first call or after."""
+        this_run, now = (runs.c.agent == agent) & (runs.c.label == label), time.time()
+        with self._database.writing() as connection:
+            details = change(connection.execute(sa.select(runs.c.details).where(this_run)).scalar())
+            if not connection.execute(runs.update().where(this_run).values(details=details)).rowcount:
+                new = {"source": source, "started": now, "last_used": now, "calls": 0, "trimmed": 0}
+                connection.execute(runs.insert().values(agent=agent, label=label, details=details, **new))
+        return details
+
+    def _through(self, source: sa.ColumnElement[str], manifests: Sequence[str]) -> sa.ColumnElement[bool]:
+        if not manifests:
+            return sa.true()
+        return source.in_([row.id for row in self._all(sources.select()) if {*manifests} <= {*json.loads(row.paths)}])
+
+    def _all(self, query: sa.Executable) -> list[Row]:
+        with self._database.reading() as connection:
+            return list(connection.execute(query))
+
+
+def _is_of(run: Row) -> sa.ColumnElement[bool]:
+    return sa.and_(calls.c.run == run.label, calls.c.agent == run.agent)
+
+
+def _matches(column: sa.ColumnElement[str], pattern: str) -> sa.ColumnElement[bool]:
+    if not {"*", "?"} & set(pattern):
+        return column == pattern
+    return column.op("GLOB", is_comparison=True)(pattern.replace("[", "[[]"))

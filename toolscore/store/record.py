@@ -1,0 +1,50 @@
+"""What is kept of one call."""
+
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+
+
+class Outcome(StrEnum):
+    OK = "ok"
+    TOOL_ERROR = "tool_error"
+    SERVER_FAULT = "server_fault"
+    BAD_ARGUMENTS = "bad_arguments"
+    UNKNOWN_TOOL = "unknown_tool"
+    CALLER_ERROR = "caller_error"
+    DENIED = "denied"
+    CANCELLED = "cancelled"
+    UNAVAILABLE = "unavailable"  # the gateway itself held the call back, or ended it
+    ASKED = "asked"  # answered with a question; the caller's repeat is a call of its own
+
+
+FAILURES = frozenset({Outcome.TOOL_ERROR, Outcome.SERVER_FAULT})
+NOT_FAILED = frozenset({Outcome.OK, Outcome.ASKED})
+
+
+class Record(msgspec.Struct):
+    """The call path fills it with live values. Sealing it, off that path, turns the payloads into JSON bytes."""
+
+    id: str  # sorts by start
+    started: float
+    agent: str
+    workspace: str
+    run: str
+    run_is_automatic: bool
+    route: str | None  # the server, for a call on /mcp/<server>
+    parent: str | None
+    tool: str  # its name on /mcp
+    arguments: Any  # as the caller sent them
+    toolset: Any  # the tools that the caller could see; once sealed, their digest
+    server: str | None = None
+    version: str | None = None  # of the tool's definition, if the call is evidence about it
+    outcome: Outcome = Outcome.OK
+    seconds: float = 0
+    attempts: int = 1
+    fallback: str | None = None  # the tool that answered instead
+    error: str | None = None
+    result: Any = None  # as the caller got it
+    raised: bool = False  # `result` is a JSON-RPC error
+    whole: Any = None  # the result before it was shortened
+    size: int = 0  # in the store; 0 until it is sealed

@@ -1,0 +1,61 @@
+"""Deleting the oldest calls of each manifest, by its own limits."""
+
+import time
+from collections import Counter
+from typing import Any
+
+import sqlalchemy as sa
+
+from toolscore.store.batches import Source
+from toolscore.store.database import Database
+from toolscore.store.tables import calls, evidence, payloads, run_toolsets, runs, sources, toolsets
+
+CALLS_AT_ONCE = 2000  # so that no other writer waits long
+EMPTIED_RUN_SECONDS = 30 * 86400  # that an export can still say what became of a run
+EVIDENCE_SECONDS = 90 * 86400  # by when it has faded to nothing
+
+
+class Retention:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def trim(self, own: Source, patience: float) -> bool:
+        """Whether there is more to do. The limits of the caller's `own` manifest may have just been edited."""
+        now = time.time()
+        with self._database.writing(patience) as connection:
+            limits = {"max_age": own.max_age, "max_size": own.max_size}
+            connection.execute(sources.update().where(sources.c.id == own.id).values(limits))
+            more = [_trim_source(connection, source, now) for source in connection.execute(sources.select()).all()]
+            connection.execute(evidence.delete().where(evidence.c.updated < now - EVIDENCE_SECONDS))
+        return any(more)
+
+
+def _trim_source(connection: sa.Connection, source: Any, now: float) -> bool:
+    excess, earliest = source.size - source.max_size, now - source.max_age
+    oldest = sa.select(calls.c.position, calls.c.id, calls.c.agent, calls.c.run, calls.c.size, calls.c.started)
+    oldest = oldest.where(calls.c.source == source.id).order_by(calls.c.started).limit(CALLS_AT_ONCE)
+    doomed, freed = [], 0
+    for call in connection.execute(oldest if excess > 0 else oldest.where(calls.c.started < earliest)).all():
+        if freed >= excess and call.started >= earliest:
+            break
+        doomed.append(call)
+        freed += call.size
+    if doomed:
+        connection.execute(calls.delete().where(calls.c.position.in_([each.position for each in doomed])))
+        connection.execute(payloads.delete().where(payloads.c.call.in_([each.id for each in doomed])))
+        connection.execute(sources.update().where(sources.c.id == source.id).values(size=sources.c.size - freed))
+        _note_in_runs(connection, Counter((each.agent, each.run) for each in doomed))
+    forgotten = (runs.c.last_used < earliest - EMPTIED_RUN_SECONDS) & (runs.c.trimmed == runs.c.calls)
+    connection.execute(runs.delete().where((runs.c.source == source.id) & forgotten))
+    return len(doomed) == CALLS_AT_ONCE
+
+
+def _note_in_runs(connection: sa.Connection, losses: Counter[tuple[str, str]]) -> None:
+    given = [{"whose": agent, "which": label, "lost": lost} for (agent, label), lost in losses.items()]
+    agent, label = sa.bindparam("whose", type_=sa.Text), sa.bindparam("which", type_=sa.Text)
+    this_run = (runs.c.agent == agent) & (runs.c.label == label)
+    connection.execute(runs.update().where(this_run).values(trimmed=runs.c.trimmed + sa.bindparam("lost")), given)
+    is_empty = sa.exists().where(this_run & (runs.c.trimmed == runs.c.calls))
+    its_toolsets = (run_toolsets.c.agent == agent) & (run_toolsets.c.run == label)
+    if connection.execute(run_toolsets.delete().where(its_toolsets & is_empty), given).rowcount:
+        connection.execute(toolsets.delete().where(toolsets.c.digest.not_in(sa.select(run_toolsets.c.toolset))))
