@@ -231,7 +231,11 @@ def test_replace_removes_only_what_was_imported(site):
     site.manifest({"same": RUN, "edited": {"command": "a", "env": {"KEY": "${FROM_SHELL}"}}})
     save(site, DESKTOP, {"mcpServers": {**load(path)["mcpServers"], "newer": {"command": "b"}}})
     site.env["FROM_SHELL"] = "k"
-    assert "none of the client's own" in site.run("connect", "claude-desktop", "--replace", "--compact").stderr
+    site.write("off.json", {"mcpServers": {"registry": {"builtin": "registry", "disabled": True}}})
+    refused = site.run(
+        "connect", "claude-desktop", "--replace", "--compact", "-c", "mcp_servers.json", "-c", "off.json"
+    )
+    assert "none of the client's own" in refused.stderr
     assert load(path)["mcpServers"]["toolscore"]["args"][-2:] == ["--server", "registry"]
     assert len(load(path)["mcpServers"]) == 4
 

@@ -26,40 +26,64 @@ _ACTIONS = {
     )
     for term in meaningful_terms(verbs)
 }
+_VAGUE = {*_ACTIONS, *meaningful_terms("up all any given specified specific current existing details information")}
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s|\n\s*\n")
+
+
+_PREPOSITION = re.compile(r"[,:;(]|\s(?:for|in|on|of|to|from|with|by|at|using|via|that|which)\s", re.IGNORECASE)
 
 
 class _Gist(NamedTuple):
     action: int | None
     name: frozenset[str]
     summary: frozenset[str]
+    subject: frozenset[str]  # "label", in "Create a label for the issues"
 
 
 def summary_of(tool: Tool) -> str:
-    return " ".join(_SENTENCE_END.split(tool.definition.get("description", "").strip()[:2000], 1)[0].split())
+    return _first_sentence(tool.definition.get("description", ""))
 
 
 def act_differently(one: Tool, other: Tool) -> bool:
-    first, second = (_gist(tool.definition["name"], summary_of(tool)).action for tool in (one, other))
+    first, second = _gist_of(one).action, _gist_of(other).action
     return None not in (first, second) and first != second
+
+
+def share_a_subject(one: Tool, other: Tool) -> bool:
+    first, second = _gist_of(one).subject, _gist_of(other).subject
+    return bool(first & second) or not (first and second)
+
+
+def name_terms(tool: Tool) -> frozenset[str]:
+    return _gist_of(tool).name
 
 
 def likeness(one: Tool, other: Tool) -> float:
     """From 0 to 1, and 0 unless they are alike enough."""
-    first, second = (_gist(tool.definition["name"], summary_of(tool)) for tool in (one, other))
-    if act_differently(one, other):
-        return 0
+    first, second = _gist_of(one), _gist_of(other)
     shared = _overlap(first.name | first.summary, second.name | second.summary)
     if len(first.summary) > 1:  # names often only tell two makes of one thing apart
         shared = max(shared, _overlap(first.summary, second.summary))
-    return shared if shared >= (ALIKE_ON_ONE_SERVER if one.server is other.server else ALIKE) else 0
+    is_alike = shared >= (ALIKE_ON_ONE_SERVER if one.server is other.server else ALIKE)
+    return shared if is_alike and share_a_subject(one, other) and not act_differently(one, other) else 0
+
+
+def _gist_of(tool: Tool) -> _Gist:
+    return _gist(tool.definition["name"], tool.definition.get("description", ""))
 
 
 @lru_cache(maxsize=50_000)
-def _gist(name: str, summary: str) -> _Gist:
+def _gist(name: str, description: str) -> _Gist:
+    summary = _first_sentence(description)
     in_name, in_summary = meaningful_terms(name), meaningful_terms(summary)
     action = next((_ACTIONS[term] for term in (*in_name, *in_summary[:1]) if term in _ACTIONS), None)
-    return _Gist(action, *(frozenset(terms).difference(_ACTIONS) for terms in (in_name, in_summary)))
+    phrases = (meaningful_terms(each) for each in _PREPOSITION.split(summary.partition(" ")[2]))
+    subject = next((terms for terms in phrases if set(terms) - _VAGUE), [])
+    return _Gist(action, *(frozenset(terms) - _VAGUE for terms in (in_name, in_summary, subject)))
+
+
+def _first_sentence(text: str) -> str:
+    return " ".join(_SENTENCE_END.split(text.strip()[:2000], 1)[0].split())
 
 
 def _overlap(one: frozenset[str], other: frozenset[str]) -> float:

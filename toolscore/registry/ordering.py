@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from toolscore.kit.ranking.words import meaningful_terms
-from toolscore.registry.likeness import act_differently, likeness
+from toolscore.registry.likeness import act_differently, likeness, name_terms, share_a_subject
 from toolscore.registry.shelf import Tool
 
 NEAR_TIE = 0.97  # of the other's relevance
@@ -34,20 +34,23 @@ def ordered(hits: list[Hit], query: str, limit: int) -> list[Hit]:
 
 
 def _fits_as_well(rival: Hit, leader: Hit, asked: set[str]) -> bool:
-    share = STAND_IN if (leader.score or 0) < FAILING else NEAR_TIE
-    if rival.relevance < share * leader.relevance or act_differently(leader.tool, rival.tool):
+    is_near_tie, is_failing = rival.relevance >= NEAR_TIE * leader.relevance, (leader.score or 0) < FAILING
+    if not (is_near_tie or (is_failing and rival.relevance >= STAND_IN * leader.relevance)):
         return False
-    return _do_the_same(leader, rival) and not _names(asked, leader.tool, and_not=rival.tool)
-
-
-def _do_the_same(one: Hit, other: Hit) -> bool:
-    if likeness(one.tool, other.tool):
+    # A query for a GitLab issue is not about GitHub, however alike the two tools are.
+    distinctive = {*meaningful_terms(leader.tool.server.name), *(() if is_near_tie else name_terms(leader.tool))}
+    if (asked & distinctive).difference(meaningful_terms(_own_words(rival.tool))):
+        return False
+    if likeness(leader.tool, rival.tool):
         return True
+    is_plausible = share_a_subject(leader.tool, rival.tool) or (is_near_tie and is_failing)
+    return is_plausible and _mean_the_same(leader, rival) and not act_differently(leader.tool, rival.tool)
+
+
+def _own_words(tool: Tool) -> str:
+    return f"{tool.name} {tool.definition.get('description', '')[:2000]}"
+
+
+def _mean_the_same(one: Hit, other: Hit) -> bool:
     is_comparable = one.vector is not None and other.vector is not None and one.tool.server is not other.tool.server
     return is_comparable and float(one.vector @ other.vector) >= SAME_MEANING
-
-
-def _names(asked: set[str], tool: Tool, and_not: Tool) -> bool:
-    """A query for a GitLab issue is not about GitHub, however alike the two tools are."""
-    others = meaningful_terms(f"{and_not.name} {and_not.definition.get('description', '')}")
-    return bool(asked.intersection(meaningful_terms(tool.server.name)).difference(others))

@@ -11,6 +11,7 @@ from toolscore.kit.ranking.index import Floats
 
 MOST_TOKENS = 256
 LOADING_SECONDS = 5.0  # that a first caller waits
+_NOT_INSTALLED = "is not installed (the user can run `toolscore setup`)"
 
 
 class Model:
@@ -34,7 +35,8 @@ class Model:
     def caveat(self, pending: int = 0) -> str | None:
         """Why a ranking is not wholly by meaning too, if it is not."""
         if self._parts is None:
-            return f"Ranked by words alone: the embedding model {self._trouble or 'is still loading'}."
+            so_far = "is still loading" if (self._folder / model_files.WEIGHTS).exists() else _NOT_INSTALLED
+            return f"Ranked by words alone: the embedding model {self._trouble or so_far}."
         return (
             f"{pending:,} texts are ranked by words alone: their meaning is still being indexed." if pending else None
         )
@@ -53,7 +55,7 @@ class Model:
     def _load(self) -> None:
         try:
             if model_files.lacking(self._folder):
-                self._trouble = "is not installed (the user can run `toolscore setup`)"
+                self._trouble = _NOT_INSTALLED
                 return
             self._trouble = ""
             import onnxruntime
