@@ -43,7 +43,9 @@ def test_search_finds_by_words_and_by_meaning_and_never_a_withheld_tool(gateway)
     assert json.loads(text_of(result)) == result["structuredContent"]
     assert result["structuredContent"]["tools"][0] == {
         **definitions(DESCRIBED)[2],
-        "name": "office_exchange", "server": "office", "score": 80,
+        "name": "office_exchange",
+        "server": "office",
+        "score": 80,
     }
     assert (
         found(registry, "send mail")[0] == gateway.site.json("search", "send", "mail")[0]["name"] == "office_sendMail"

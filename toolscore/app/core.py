@@ -65,6 +65,8 @@ class Core:
         self.manifest = manifest
         manifest.exposure.save((MANIFEST_NAME, LOCK_NAME))  # before any agent can write
         enabled = [entry for entry in manifest.servers.values() if not entry.settings.disabled]
+        registries = [entry.settings for entry in enabled if entry.settings.builtin == "registry"]
+        self.hub.uses_scores = all(each.options.get("use_scores", True) for each in registries)
         slow = [entry for entry in enabled if entry.settings.builtin == "code" and not entry.unresolved]
 
         def warm_up(spare: Sandbox) -> None:

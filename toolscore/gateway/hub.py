@@ -38,6 +38,7 @@ class Hub:
     call_path: Handler
     on_refusal: Callable[[Record], None]  # for a call that never gets onto that path
     rejected_edit: list[str] = field(default_factory=list)  # why the manifest on disk is not the one serving
+    uses_scores: bool = True  # in searches
     runs: Runs = field(default_factory=Runs)
     resources: Resources = field(default_factory=Resources)
     circuits: dict[CircuitKey, Circuit] = field(default_factory=dict)  # only while there are faults
@@ -53,11 +54,6 @@ class Hub:
             module = await asyncio.to_thread(import_module, "toolscore.registry.finder")  # numpy is slow to load
             self._finder = self._finder or module.Finder(self.catalog, self.store.home.folder("cache"))
         return self._finder
-
-    @property
-    def uses_scores(self) -> bool:
-        registries = (server for server in self.fleet.servers.values() if server.is_registry)
-        return all(server.entry.settings.options.get("use_scores", True) for server in registries)
 
     async def close(self) -> None:
         if self._finder:

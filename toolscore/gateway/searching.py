@@ -14,7 +14,7 @@ async def search_tools(
     """`{"tools": [...]}`, best first, with a `note` if meaning could not be used."""
     hub = view.hub
     finder = await hub.finder()
-    await view.settled(patient=patient)
+    await hub.fleet.settle(hub.fleet.servers.values(), patient=patient)
     hits, caveat = await finder.search(query[:2000], limit + RIVALS, view.table, patient=patient)
     if use_scores and hub.uses_scores:
         await hub.recorder.scores.refresh()

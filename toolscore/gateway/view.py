@@ -57,7 +57,7 @@ class View:
         return View(self.hub, self._identity)
 
     async def describe(self) -> Description:
-        if self._only is not None and (shelves := await self.settled(patient=True)):
+        if self._only is not None and (shelves := await self._settled(patient=True)):
             return describe_one(shelves[0])
         return describe_all(self._shelves())
 
@@ -85,7 +85,7 @@ class View:
             shelf.server.roots_changed(self.owner)
 
     async def tool_definitions(self, *, patient: bool = False) -> list[JsonObject]:
-        await self.hub.fleet.recheck(shelf.server for shelf in await self.settled(patient=patient))
+        await self.hub.fleet.recheck(shelf.server for shelf in await self._settled(patient=patient))
         return [{**tool.definition, "name": name} for name, tool in self.table.items() if not tool.withheld]
 
     async def tool_definition(self, name: str) -> JsonObject:
@@ -143,7 +143,7 @@ class View:
         reference = request.params.get("ref")
         if not isinstance(reference, dict):
             raise RpcError(INVALID_PARAMS, 'completion/complete needs "ref", as an object.')
-        if self._only is not None and (shelves := await self.settled()):
+        if self._only is not None and (shelves := await self._settled()):
             return await relay(shelves[0].server, request)
         if reference.get("type") != "ref/prompt":
             return await self.hub.resources.complete(await self._with("resources"), request, reference)
@@ -158,12 +158,12 @@ class View:
             return self.hub.catalog.prompts
         return next((shelf.prompts for shelf in self._shelves()), {})
 
-    async def settled(self, *, patient: bool = False) -> list[Shelf]:
+    async def _settled(self, *, patient: bool = False) -> list[Shelf]:
         await self.hub.fleet.settle((shelf.server for shelf in self._shelves()), patient=patient)
         return self._shelves()
 
     async def _with(self, capability: str, request: Request | None = None) -> list[Shelf]:
-        shelves = await self.settled()
+        shelves = await self._settled()
         capable = [shelf for shelf in shelves if capability in shelf.offer.capabilities]
         if request and self._only is not None and not capable and any(each.server.listing.offer for each in shelves):
             raise unknown_method(request.method)

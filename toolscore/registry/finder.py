@@ -1,6 +1,7 @@
 """Searching the catalog. All the work is in threads of its own, so that calls never wait for it."""
 
 import asyncio
+import re
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,9 +20,11 @@ from toolscore.registry.vectors import VectorCache
 T = TypeVar("T")
 
 TEXTS_AT_ONCE = 32
+QUERY_TOKENS = 24  # the model's time grows with them; ranking by words reads the rest
 # A search waits for so few vectors, and so long at most. With more to come, it goes by words at once.
 FEW_TEXTS = 300
 PATIENCE_SECONDS = 10.0
+_VALUE = re.compile(r"^\d+$|\d.*\d.*\d")
 
 
 class Found(NamedTuple):
@@ -39,6 +42,7 @@ class Finder:
         self._index_thread = ThreadPoolExecutor(1, "search")
         self._background = Background()
         self._followed: Mapping[str, Tool] = {}
+        self._complete: Mapping[str, Tool] = {}  # the same, once every tool has its vector
 
     async def search(self, query: str, limit: int, among: Mapping[str, Tool], *, patient: bool = False) -> Found:
         if lacking := await self.catch_up():
@@ -47,7 +51,11 @@ class Finder:
         def rank() -> Found:
             # Ranks by meaning and by words alone cannot be compared, so it is all tools or none.
             left = len(self._index.lacking)
-            vector = self._model.embed(query) if not left and self._model.is_ready(PATIENCE_SECONDS) else None
+            vector = (
+                None
+                if left or not self._model.is_ready(PATIENCE_SECONDS)
+                else self._model.embed(_wording(query), QUERY_TOKENS)
+            )
             unfinished = f"Ranked by words alone for now: the meaning of {left:,} tools is still being indexed."
             caveat = self._model.caveat() or (unfinished if left else None)
             return Found(self._index.search(query, vector, limit, among), caveat)
@@ -56,13 +64,15 @@ class Finder:
 
     async def catch_up(self) -> int:
         """Index the catalog as it is now. Returns how many texts are left for the background to embed."""
-        tools = self._catalog.tools
+        if (tools := self._catalog.tools) is self._complete:
+            return 0
 
         def follow() -> int:
             self._index.follow(tools)
             if tools is not self._followed:
                 self._followed = tools
-                self._index.take(self._cache.read(self._index.lacking))
+                self._index.take(self._cache.read(list(self._index.lacking)))
+            self._complete = {} if self._index.lacking else tools
             return len(self._index.lacking)
 
         if (lacking := await self._in_index_thread(follow)) and not self._background.tasks:
@@ -76,7 +86,7 @@ class Finder:
     async def _embed_all(self) -> None:
         if not await asyncio.to_thread(self._model.is_ready, 10 * PATIENCE_SECONDS):
             return
-        while lacking := await self._in_index_thread(lambda: self._index.lacking):
+        while lacking := await self._in_index_thread(lambda: list(self._index.lacking)):
             self.on_progress(len(lacking))
             vectors = await asyncio.to_thread(self._embed, lacking[:TEXTS_AT_ONCE])
             await self._in_index_thread(self._index.take, vectors)
@@ -87,3 +97,8 @@ class Finder:
 
     async def _in_index_thread(self, work: Callable[..., T], *arguments: object) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._index_thread, work, *arguments)
+
+
+def _wording(query: str) -> str:
+    """Without punctuation, dates and ids, which take many tokens and say nothing of the tool that is wanted."""
+    return " ".join(word for word in re.findall(r"[^\W_]+(?:'\w+)?", query) if not _VALUE.search(word)) or query

@@ -1,6 +1,6 @@
 """The catalog's tools, indexed by words and by meaning. It blocks, and is for one thread at a time."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -24,9 +24,9 @@ class ToolIndex:
         self._waiting: dict[str, list[int]] = {}
 
     @property
-    def lacking(self) -> list[str]:
+    def lacking(self) -> Collection[str]:
         """The texts that have no vector yet."""
-        return list(self._waiting)
+        return self._waiting.keys()
 
     def follow(self, tools: Mapping[str, Tool]) -> None:
         if tools is self._table:

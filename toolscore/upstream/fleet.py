@@ -70,7 +70,7 @@ class Fleet:
 
     async def settle(self, servers: Iterable[Server], *, patient: bool = False) -> None:
         """Wait until these servers' lists are current, or as current as is worth waiting for."""
-        servers = list(servers)
+        servers = [each for each in servers if each.discovery or each.listing.refreshed or each in self._unasked]
         for server in self._unasked.intersection(servers):
             self._unasked.discard(server)
             server.discover()

@@ -16,6 +16,7 @@ Mask: TypeAlias = NDArray[np.bool_]
 DIMENSIONS = 384
 WORDS_WEIGHT = 0.3
 UNRELATED = 0.1  # a text with no word in common and a smaller cosine is no answer
+_ROWS_FOR_BLAS = 20_000
 _K1, _B = 1.2, 0.75
 
 
@@ -85,7 +86,7 @@ class Index:
         is_answer = scores > 0
         scores /= scores.max(initial=0) or 1
         if vector is not None and (compared := allowed & self._embedded[: self.size]).any():
-            cosines = self._vectors[: self.size] @ vector
+            cosines = _products(self._vectors[: self.size], vector)
             is_answer |= compared & (cosines >= UNRELATED)
             # From zero at the least, or among a few texts the smallest difference would count as the whole range.
             known = cosines[compared]
@@ -116,3 +117,9 @@ class Index:
             old = getattr(self, name)
             (new := np.zeros((capacity, *old.shape[1:]), old.dtype))[: len(old)] = old
             setattr(self, name, new)
+
+
+def _products(rows: Floats, vector: Floats) -> Floats:
+    """For few rows, the threads that BLAS wakes, and leaves spinning, cost far more than they save."""
+    products: Floats = rows @ vector if len(rows) > _ROWS_FOR_BLAS else np.einsum("ij,j->i", rows, vector)
+    return products

@@ -41,12 +41,12 @@ class Model:
             f"{pending:,} texts are ranked by words alone: their meaning is still being indexed." if pending else None
         )
 
-    def embed(self, text: str) -> Floats:
+    def embed(self, text: str, most: int = MOST_TOKENS) -> Floats:
         """One at a time: this model scales its numbers for a whole batch, so a vector would depend on its company."""
         assert self._parts
         tokenizer, session = self._parts
-        ids = list(tokenizer.encode(text[: MOST_TOKENS * 20].encode(errors="replace").decode()).ids)
-        tokens = np.array([ids[: MOST_TOKENS - 1] + ids[-1:] if len(ids) > MOST_TOKENS else ids], np.int64)
+        ids = list(tokenizer.encode(text[: most * 20].encode(errors="replace").decode()).ids)
+        tokens = np.array([ids[: most - 1] + ids[-1:] if len(ids) > most else ids], np.int64)
         inputs = {"input_ids": tokens, "attention_mask": np.ones_like(tokens), "token_type_ids": np.zeros_like(tokens)}
         mean = session.run(None, inputs)[0][0].mean(axis=0)
         vector: Floats = mean / np.linalg.norm(mean)
