@@ -87,14 +87,14 @@ class Running:
 
 
 @contextlib.contextmanager
-def started(name: str, command_for=None) -> Iterator[Running]:
+def started(name: str, command_for=None, **more: str) -> Iterator[Running]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as log:
         variables = {"TOOLSCORE_HOME": scratch, "TOOLSCORE_KEY": KEY, "FASTMCP_CHECK_FOR_UPDATES": "off"}
         command = [str(word) for word in (command_for or COMMANDS[name])(port, Path(scratch))]
         process = psutil.Popen(
-            command, env={**os.environ, **variables}, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            command, env={**os.environ, **variables, **more}, stdin=subprocess.DEVNULL, stdout=log, stderr=log
         )
         try:
             if not _listens(port, process):

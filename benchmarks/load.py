@@ -53,6 +53,7 @@ class Connection(asyncio.Protocol):
 class Client:
     def __init__(self, era: str, port: int, key: str | None, route: str = "/mcp") -> None:
         self._is_stateless = era == "stateless"
+        self.answered = 0  # tool calls
         self._port = port
         self._connection: Connection | None = None
         self._head = (
@@ -100,6 +101,7 @@ class Client:
         answer = json.loads(body) if status == 200 else {}
         if answer.get("id") != request_id or "result" not in answer:
             raise WrongAnswer(f"{method} got HTTP {status}: {body[:200].decode(errors='replace')}")
+        self.answered += method == "tools/call"
         return answer["result"]
 
     async def call_until(self, deadline: float, latencies: list[float]) -> None:

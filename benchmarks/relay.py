@@ -10,6 +10,7 @@ import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import httpx2
 import uvloop
 
 from benchmarks import gateways
@@ -64,6 +65,8 @@ async def compare(names: list[str], era: str, options: argparse.Namespace) -> di
             for name in rounds:
                 figures = await measure(running[name], clients[name], options.seconds)
                 rounds[name] += [figures] if number else []
+        if "toolscore" in rounds:
+            prove_all_were_recorded(running["toolscore"], sum(client.answered for client in clients["toolscore"]))
     return rounds
 
 
@@ -74,6 +77,13 @@ async def prove_checks_are_on(client: Client, era: str, port: int) -> None:
     with contextlib.suppress(WrongAnswer):
         await Client(era, port, "a-wrong-key").open()
         sys.exit("A wrong key was accepted.")
+
+
+def prove_all_were_recorded(gateway: gateways.Running, answered: int) -> None:
+    url = f"http://127.0.0.1:{gateway.port}/api/v1/runs"
+    runs = httpx2.get(url, headers={"authorization": f"Bearer {gateway.key}"}, trust_env=False, timeout=60).json()
+    if (recorded := sum(run["calls"] + run["trimmed"] for run in runs)) != answered:
+        sys.exit(f"{answered:,} calls were answered, and {recorded:,} recorded.")
 
 
 def median_of(rounds: list[Figures]) -> Figures:

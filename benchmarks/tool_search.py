@@ -6,7 +6,6 @@ queries.jsonl has {query, relevant: ["server/name", ...]}.
 
 import argparse
 import json
-import os
 import statistics
 import sys
 import time
@@ -105,9 +104,8 @@ def run_set(folder: Path, only: list[str]) -> list[dict]:
     rows = []
     for name in only:
         kind, command, route, search, model = contenders[name]
-        os.environ["TOOLSCORE_MODEL_DIR"] = str(model())
         labels = names if kind == "toolscore" else {label: label.replace("/", "_", 1) for label in names}
-        with gateways.started(kind, command) as gateway:
+        with gateways.started(kind, command, TOOLSCORE_MODEL_DIR=str(model())) as gateway:
             figures = uvloop.run(measure(gateway, route, search, queries, labels))
         rows.append({"set": folder.name, "tools": len(flat), "queries": len(queries), "search": name, **figures})
     return rows

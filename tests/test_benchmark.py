@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks.browser import definition_bytes
 from benchmarks.load import Client, WrongAnswer, apply_load
+from benchmarks.tool_search import run_set
 from tests.support.externals import ROOT, bubblewrap
 from tests.support.site import KEY, puppet
 
@@ -42,6 +43,16 @@ def test_the_sandbox_benchmark_reports_its_figures_and_finds_nothing_left():
     figures = json.loads(done.stdout)
     assert min(figures["warm"]["ratio"], figures["first"]["ratio"], figures["live"]["pss_mb"]) > 0
     assert [figures["churn"][name] for name in ("processes", "files", "cgroups")] == [0, 0, 0]
+
+
+def test_the_search_benchmark_counts_hits_and_misses(tmp_path):
+    tools = [{"server": "s", "name": name, "inputSchema": {"type": "object"}} for name in ("red.fox", "red_red", "owl")]
+    wanted = [("owl", "s/owl"), ("red", "s/red.fox"), ("fox", "s/red.fox"), ("fox", "s/owl")]
+    queries = [{"query": query, "relevant": [label]} for query, label in wanted]
+    for name, rows in (("tools", tools), ("queries", queries)):
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    (row,) = run_set(tmp_path, ["toolscore, words alone"])
+    assert (row["hit@1"], row["hit@5"], row["p95_ms"] > 0) == (50, 75, True)
 
 
 def test_our_definitions_are_at_most_half_the_size_of_the_peers(site):

@@ -31,25 +31,18 @@ def checkout(tmp_path):
     return copy
 
 
-def test_a_copy_installed_from_a_wheel_or_from_git_launches_tools(site, tmp_path, checkout):
-    environment = site.user_home / "environment"
+def test_a_fresh_checkout_runs_by_its_script_and_installs_from_a_wheel_or_from_git(site, tmp_path, checkout):
+    """One test, because installing the dependencies takes a minute."""
+    check_the_run_script(site, checkout)
+    environment = checkout / ".venv"
     run(sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path, cwd=checkout)
-    run(sys.executable, "-m", "venv", "--without-pip", environment)
-    pip = [
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        environment / "bin" / "python",
-        "install",
-        "--quiet",
-        "--no-compile",
-    ]
-    run(*pip, "--constraint", ROOT / "constraints.txt", *tmp_path.glob("*.whl"))
+    pip = [environment / "bin" / "python", "-m", "pip", "install", "--quiet", "--no-deps", "--force-reinstall"]
+    run(*pip, *tmp_path.glob("*.whl"))
     from_wheel = sorted(environment.glob("lib/*/site-packages/toolscore*/**/*.py"))
-    run(*pip, "--no-deps", "--force-reinstall", f"git+file://{checkout}")
+    run(*pip, f"git+file://{checkout}")
     assert sorted(environment.glob("lib/*/site-packages/toolscore*/**/*.py")) == from_wheel
-    shutil.rmtree(checkout)
+    for folder in ("toolscore", "servers", "scripts"):
+        shutil.rmtree(checkout / folder)
 
     site.write("my_tools.py", "import toolscore\n@toolscore.tool\ndef where() -> str: return toolscore.__file__\n")
     new_home = {"TOOLSCORE_HOME": tmp_path / "new home"}
@@ -61,7 +54,7 @@ def test_a_copy_installed_from_a_wheel_or_from_git_launches_tools(site, tmp_path
     assert gateway.connect().text("code_run", code="6 * 7") == "42"
 
 
-def test_the_run_script_sets_up_a_fresh_checkout_and_serves_its_example(site, checkout):
+def check_the_run_script(site, checkout):
     run(checkout / "scripts" / "setup")  # by itself first, since it may take longer than a launch is given
     externals.chromium()
     site.env["TOOLSCORE_MODEL_DIR"] = str(externals.model())
@@ -74,3 +67,4 @@ def test_the_run_script_sets_up_a_fresh_checkout_and_serves_its_example(site, ch
     assert "+b" in client.text("everyday_compare_texts", old="a", new="b")
     assert client.text("everyday_now").endswith("+00:00")
     assert "not arithmetic" in client.failure("everyday_calculate", expression="__import__('os')")
+    gateway.stop()

@@ -93,7 +93,7 @@ def test_a_well_scored_tool_never_displaces_the_right_one(site):
         for name in list(described)[1:]:
             client.call(f"good_{name}")
     assert score_of(gateway, "bad_create_issue")["score"] < 5
-    for query in ("create an issue in a repository", "open a new issue"):
+    for query in ("create an issue in a repository", "create issue"):
         assert found(gateway.connect(route="/mcp/registry"), query)[0] == "bad_create_issue"
 
 

@@ -51,11 +51,12 @@ def act_differently(one: Tool, other: Tool) -> bool:
 
 def share_a_subject(one: Tool, other: Tool) -> bool:
     first, second = _gist_of(one).subject, _gist_of(other).subject
-    return bool(first & second) or not (first and second)
+    return first == second or (one.server is not other.server and (bool(first & second) or not (first and second)))
 
 
-def name_terms(tool: Tool) -> frozenset[str]:
-    return _gist_of(tool).name
+def key_terms(tool: Tool) -> frozenset[str]:
+    gist = _gist_of(tool)
+    return gist.name | gist.summary
 
 
 def likeness(one: Tool, other: Tool) -> float:

@@ -3,11 +3,13 @@
 from typing import Any, NamedTuple
 
 from toolscore.kit.ranking.words import meaningful_terms
-from toolscore.registry.likeness import act_differently, likeness, name_terms, share_a_subject
+from toolscore.registry.likeness import act_differently, key_terms, likeness, share_a_subject
 from toolscore.registry.shelf import Tool
 
-NEAR_TIE = 0.97  # of the other's relevance
-STAND_IN = 0.7  # enough for a tool that does the same as one which is failing
+# How much of the leader's relevance a rival needs. All of them must do the same job as the leader.
+NEAR_TIE = 0.97
+CLOSE = 0.9  # if the leader is failing
+TWIN, TWINS_LIKENESS = 0.7, 0.8  # if it is failing, and the rival is described in nearly the same words
 SAME_MEANING = 0.65  # the cosine of two tools' vectors
 FAILING = 70
 CLEARLY_BETTER = 3  # points; so that a tool which has healed gets its place back
@@ -34,17 +36,20 @@ def ordered(hits: list[Hit], query: str, limit: int) -> list[Hit]:
 
 
 def _fits_as_well(rival: Hit, leader: Hit, asked: set[str]) -> bool:
-    is_near_tie, is_failing = rival.relevance >= NEAR_TIE * leader.relevance, (leader.score or 0) < FAILING
-    if not (is_near_tie or (is_failing and rival.relevance >= STAND_IN * leader.relevance)):
+    share, is_failing = rival.relevance / (leader.relevance or 1), (leader.score or 0) < FAILING
+    if share < (TWIN if is_failing else NEAR_TIE) or act_differently(leader.tool, rival.tool):
         return False
     # A query for a GitLab issue is not about GitHub, however alike the two tools are.
-    distinctive = {*meaningful_terms(leader.tool.server.name), *(() if is_near_tie else name_terms(leader.tool))}
+    distinctive = {*meaningful_terms(leader.tool.server.name), *(() if share >= NEAR_TIE else key_terms(leader.tool))}
     if (asked & distinctive).difference(meaningful_terms(_own_words(rival.tool))):
         return False
-    if likeness(leader.tool, rival.tool):
-        return True
-    is_plausible = share_a_subject(leader.tool, rival.tool) or (is_near_tie and is_failing)
-    return is_plausible and _mean_the_same(leader, rival) and not act_differently(leader.tool, rival.tool)
+    degree = likeness(leader.tool, rival.tool)
+    if share < NEAR_TIE and leader.tool.server is rival.tool.server:
+        return degree == 1  # one server's tools mostly do different things, in nearly the same words
+    if share < CLOSE:
+        return degree >= TWINS_LIKENESS
+    is_plausible = share_a_subject(leader.tool, rival.tool) or (share >= NEAR_TIE and is_failing)
+    return degree > 0 or (is_plausible and _mean_the_same(leader, rival))
 
 
 def _own_words(tool: Tool) -> str:
