@@ -10,7 +10,7 @@ from tests.support.site import KEY, eventually
 from tests.support.wire import PATIENCE, text_of
 
 BUILTINS = {name: {"builtin": name} for name in ("code", "shell", "files")}
-DEFAULT_SERVERS = [*BUILTINS, "browser", "search", "memory", "registry"]
+DEFAULT_SERVERS = [*BUILTINS, "browser", "search", "memory", "registry", "human"]
 _numbers = itertools.count()
 
 

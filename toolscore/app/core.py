@@ -7,10 +7,13 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from toolscore.app.human_server import human_server
 from toolscore.app.registry_server import implied_registry, registry_server
+from toolscore.app.tracing import tracing
 from toolscore.gateway.call import Identity
 from toolscore.gateway.hub import Hub
 from toolscore.gateway.path import build_call_path
+from toolscore.gateway.policy import Policies
 from toolscore.gateway.runs import IDLE_SECONDS
 from toolscore.manifest.entries import Entry
 from toolscore.manifest.errors import ManifestError
@@ -44,6 +47,7 @@ class Core:
     keeps_spares: bool = False
     replayer: "Replayer | None" = None
     on_new_sources: Callable[[Sources], None] = lambda _: None
+    on_applied: Callable[[Manifest], None] = lambda _: None
 
     def follow_sources(self) -> None:
         if (sources := self.sources.current()) != self.sources:
@@ -56,7 +60,7 @@ class Core:
             return self.replayer.manifest(self.store.home.path), {}
         manifest = load(self.sources, self.store.home.path, self.store.secrets.get, lenient=self.lenient)
         try:
-            return manifest, manifest.read_lock(self.sources.lock_path)
+            return manifest, manifest.read_lock(self.sources.lock_path) | manifest.shipped_offers()
         except ManifestError as error:
             manifest.problems += error.problems
             return manifest, {}
@@ -77,6 +81,12 @@ class Core:
             self.hub.recorder.configure(self.sources, manifest)
         done = self.hub.fleet.apply(manifest.servers | ({} if self.replayer else implied_registry(manifest)), locked)
         self.hub.catalog.rebuild(self.hub.fleet.servers.values(), manifest.settings.max_name_length)
+        self.hub.desk.settings = manifest.settings.approvals
+        if manifest.settings.agents != self.hub.policies.written:
+            self.hub.policies = Policies(manifest.settings.agents)
+            self.hub.catalog.announce_all()
+            done.append("the agents' policies changed")
+        self.on_applied(manifest)
         return done
 
 
@@ -91,9 +101,10 @@ async def open_core(
     facilities = Facilities(store, reaper, workspaces, OfferCache(store.home), logs, catalog)
     fleet = Fleet(facilities, replayer.server if replayer else _make_server, remember=remember, eager=eager)
     recorder = Recorder(store, sources)
-    handlers = (replayer.answer, replayer.refuse) if replayer else (build_call_path(), recorder.add)
-    hub = Hub(store, fleet, catalog, workspaces, recorder, *handlers)
     async with AsyncExitStack() as stack:
+        path = build_call_path(traced=await stack.enter_async_context(tracing()))
+        handlers = (replayer.answer, replayer.refuse) if replayer else (path, recorder.add)
+        hub = Hub(store, fleet, catalog, workspaces, recorder, *handlers)
         stack.push_async_callback(recorder.close)
         stack.push_async_callback(asyncio.to_thread, reaper.close)
         stack.push_async_callback(workspaces.close)
@@ -105,7 +116,8 @@ async def open_core(
 
 
 def _make_server(entry: Entry, facilities: Facilities) -> Server:
-    return (registry_server if entry.settings.builtin == "registry" else Server)(entry, facilities)
+    inner = {"registry": registry_server, "human": human_server}.get(entry.settings.builtin or "")
+    return inner(entry, facilities) if inner else Server(entry, facilities)
 
 
 def _replayer(sources: Sources) -> "Replayer | None":

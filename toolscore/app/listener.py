@@ -106,7 +106,7 @@ async def listen(sources: Sources, home: Home, binding: Binding) -> AsyncIterato
                     yield Listener(service, url, stopping)
             finally:
                 stopping.set()
-                service.edge.close()
+                service.end_waiting()
                 server.should_exit = True
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(first_of(asyncio.wait([serving]), impatient.wait()), DRAIN_SECONDS)

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from toolscore.gateway.call import Call
 from toolscore.gateway.inner import InnerServer
+from toolscore.manifest.agents import AgentSettings
 from toolscore.manifest.entries import Entry
 from toolscore.manifest.errors import Problem
 from toolscore.manifest.exposure import Exposure
 from toolscore.manifest.loading import Manifest
 from toolscore.manifest.lock import Offer
-from toolscore.manifest.settings import ServerSettings
+from toolscore.manifest.settings import GatewaySettings, ServerSettings
 from toolscore.protocol.messages import Result, tool_failure
 from toolscore.records.exporting import trimming_note
 from toolscore.records.recording import read_recording
@@ -32,7 +33,9 @@ class Replayer:
     def manifest(self, home: Path) -> Manifest:
         servers = {name: Entry(name, ServerSettings(), self._path.parent) for name in self._tools}
         trimmed = [trimming_note(run.label, run.trimmed) for run in self._replay.runs if run.trimmed]
-        return Manifest(Exposure(home), servers, notes=[Problem(str(self._path), None, (), each) for each in trimmed])
+        notes = [Problem(str(self._path), None, (), each) for each in trimmed]
+        for_all = GatewaySettings(agents={"*": AgentSettings(allow=["*"])})  # a recording has no effects
+        return Manifest(Exposure(home), servers, for_all, notes=notes)
 
     def server(self, entry: Entry, facilities: Facilities) -> InnerServer:
         tools = self._tools[entry.name]

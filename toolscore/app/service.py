@@ -31,6 +31,11 @@ class Service:
     edge: Edge
     front: Front
 
+    def end_waiting(self) -> None:
+        """End what would never end by itself. Running calls go on."""
+        self.edge.close()
+        self.core.hub.desk.close()
+
 
 @asynccontextmanager
 async def open_service(
@@ -40,17 +45,20 @@ async def open_service(
         async with open_core(sources, store) as core:
             core.lenient, core.keeps_spares = lenient, True
             reloader, background = Reloader(core), Background()
-            await reloader.load()
             keys, edge = Keys(store), Edge(derive_key(home, "protocol state"))
+            core.on_applied = lambda manifest: setattr(keys, "jwt", manifest.settings.jwt)
+            await reloader.load()
             endpoint = HttpEndpoint(edge)
             background.spawn(reloader.run())
             background.spawn(_expire_sessions(endpoint))
             background.spawn(_index_ahead(core))
             core.hub.recorder.tidy_soon()
+            service = Service(core, keys, edge, Front(core.hub, keys, endpoint, guard, auth=auth))
             try:
-                yield Service(core, keys, edge, Front(core.hub, keys, endpoint, guard, auth=auth))
+                yield service
             finally:
-                edge.close()
+                service.end_waiting()
+                service.front.revocations.close()
                 reloader.stop()
                 await background.close()
 

@@ -34,7 +34,8 @@ class Access(Protocol):
 
     async def statuses(self) -> list[JsonObject]: ...
 
-    async def rejected_edit(self) -> list[str]: ...
+    async def manifest_state(self) -> JsonObject:
+        """Why an edit was not applied, in `rejectedEdit`; and `warnings`."""
 
     async def log(self, server: str, lines: int) -> list[str]: ...
 

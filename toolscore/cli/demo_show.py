@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from toolscore.app.running import running_gateways
+from toolscore.authoring.workers import Workers
 from toolscore.cli.address import address_of
 from toolscore.cli.output import say
 from toolscore.cli.ranking import print_found, print_scores
@@ -57,7 +58,7 @@ class _Agent:
         print_found(ranking)
 
 
-async def show() -> None:
+async def show(*, stays: bool) -> None:
     with tempfile.TemporaryDirectory(prefix="toolscore-demo-") as scratch:
         folder = Path(scratch)
         tools = str(Path(__file__).with_name("demo_tools.py"))
@@ -66,13 +67,19 @@ async def show() -> None:
         (folder / "mcp_servers.json").write_text(json.dumps(manifest))
         _step("1. Launch a gateway with two servers that do the same job")
         async with _launched(folder) as gateway:
+            say(f"Its dashboard, for as long as the demo runs: {(link := await gateway.login_link())}\n")
             await _break_and_heal(agent := _Agent(gateway), gateway, folder)
-            with (folder / "run.jsonl").open("wb") as file:
+            _step("5. Export the run, and replay it with no server (`toolscore export`, `toolscore launch --replay`)")
+            (elsewhere := folder / "elsewhere").mkdir()
+            with (elsewhere / "run.jsonl").open("wb") as file:
                 await gateway.download(f"runs/{RUN}", file)
-        _step("5. Export the run, stop every server, and replay it (`toolscore export`, `toolscore launch --replay`)")
-        async with _launched(folder, "--replay", "run.jsonl") as gateway:
-            await _replay(agent, _Agent(gateway))
-    say("\nFor your own tools: `toolscore launch`, then `toolscore scores`, `toolscore search` and `toolscore calls`.")
+            async with _launched(elsewhere, "--replay", "run.jsonl") as replay:
+                await _replay(agent, _Agent(replay))
+            say("\nFor your own tools: `toolscore launch`, then `toolscore scores`, `search` and `calls`.")
+            if stays:
+                say(f"\nAll of this is in the dashboard: {link}\nPress Enter or Ctrl-C to end the demo.")
+                if not await Workers().run(sys.stdin.readline):
+                    await asyncio.Event().wait()  # there is no keyboard
 
 
 async def _break_and_heal(agent: _Agent, gateway: RemoteAccess, folder: Path) -> None:

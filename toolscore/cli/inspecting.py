@@ -22,11 +22,11 @@ def status(manifests: Manifests = None, as_json: AsJson = False) -> None:
     """Show each server's state, and why one is failing."""
     from toolscore.cli.access import open_access
 
-    async def fetch() -> tuple[str | None, list[dict[str, Any]], list[str], dict[str, Any]]:
+    async def fetch() -> tuple[str | None, list[dict[str, Any]], dict[str, Any], dict[str, Any]]:
         async with open_access(manifests) as access:
-            return access.url, await access.statuses(), await access.rejected_edit(), await access.recording()
+            return access.url, await access.statuses(), await access.manifest_state(), await access.recording()
 
-    url, statuses, rejected, recording = run(fetch())
+    url, statuses, manifest, recording = run(fetch())
     if as_json:
         print_json(statuses)
     else:
@@ -37,7 +37,12 @@ def status(manifests: Manifests = None, as_json: AsJson = False) -> None:
             print_servers(statuses)
         for trouble in troubles(statuses):
             say(f"\n{trouble}")
-    if rejected:
+        for each in statuses:
+            for tool, lines in each["changes"].items():
+                say("\n" + indented("\n".join([f"{each['name']}: {tool} (- pinned, + offered now)", *lines])))
+    for warning in manifest["warnings"]:
+        warn(warning)
+    if rejected := manifest["rejectedEdit"]:
         warn(indented("\n".join(["The last edit was not applied; the manifest before it is serving.", *rejected])))
     if recording["trouble"]:
         warn(f"The records of {count(recording['unsaved'], 'call')} wait in memory. {recording['trouble']}")

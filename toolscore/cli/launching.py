@@ -1,16 +1,19 @@
 """`launch`."""
 
+import asyncio
+import logging
 import os
 import shlex
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from toolscore import __version__
 from toolscore.cli.inspecting import print_servers
+from toolscore.cli.json_logs import JsonLines, log_calls
 from toolscore.cli.options import Backend, Manifests, checked_project, run
 from toolscore.cli.output import say
 from toolscore.kit.addresses import is_loopback
@@ -21,6 +24,8 @@ from toolscore.store.home import AGENT_KEY, Home
 
 if TYPE_CHECKING:
     from toolscore.app.listener import Binding, Listener
+
+logger = logging.getLogger("toolscore")
 
 DEFAULT_PORT = 8765
 
@@ -68,6 +73,9 @@ def launch(
     allow_origin: Annotated[
         list[str] | None, typer.Option(metavar="URL", help="A web origin whose pages may call the gateway.")
     ] = None,
+    log_format: Annotated[
+        Literal["text", "json"], typer.Option(help="With json: an object a line on stderr, and one for each call.")
+    ] = "text",
     for_stdio: Annotated[bool, typer.Option("--for-stdio", hidden=True)] = False,
 ) -> None:
     """Run the manifest's servers behind one MCP endpoint."""
@@ -85,6 +93,7 @@ def launch(
         flags = [f"--host={host}", f"--port={port or 0}", *(["--no-auth"] if no_auth else [])]
         flags += [f"--allow-host={each}" for each in allow_host or ()]
         flags += [f"--allow-origin={each}" for each in allow_origin or ()]
+        flags += [f"--log-format={log_format}"]
         run(attach(sources, home, flags, server, workspace))
         return
 
@@ -92,17 +101,23 @@ def launch(
 
     port = DEFAULT_PORT if port is None else port
     binding = Binding(host, port, not no_auth, tuple(allow_host or ()), tuple(allow_origin or ()), for_stdio)
-    run(_serve(sources, home, binding))
+    run(_serve(sources, home, binding, as_json=log_format == "json"))
 
 
-async def _serve(sources: Sources, home: Home, binding: "Binding") -> None:
+async def _serve(sources: Sources, home: Home, binding: "Binding", *, as_json: bool) -> None:
     from toolscore.app.listener import listen
     from toolscore.kit.tasks import Background
 
+    if as_json:
+        logging.getLogger().handlers = [JsonLines()]
     async with listen(sources, home, binding) as listener:
-        say(f"ToolScore {__version__} is listening on {listener.url}/mcp")
-        background = Background()
-        background.spawn(_introduce(listener, sources, home, binding))
+        hub, background = listener.service.core.hub, Background()
+        hub.stdio_command = [*own_command(), "launch", "--stdio", *sources.arguments]
+        (logger.info if as_json else say)(f"ToolScore {__version__} is listening on {listener.url}/mcp")
+        if as_json:
+            hub.recorder.listeners.append(log_calls)
+        else:
+            background.spawn(_introduce(listener, sources, home, binding))
         await listener.until_stopped(with_last_client=binding.for_stdio)
         await background.close()
 
@@ -127,8 +142,12 @@ async def _introduce(listener: "Listener", sources: Sources, home: Home, binding
     else:
         place = AGENT_KEY if os.environ.get(AGENT_KEY) else home.key_file(AGENT_KEY)
         key = f"with the header  Authorization: Bearer KEY  (the key is in {place})"
-    command = shlex.join([*own_command(), "launch", "--stdio", *sources.arguments])
-    say(f"\nConnect over HTTP   {listener.url}/mcp\n                    {key}\nConnect over stdio  {command}\n")
+    link = listener.url + listener.service.front.logins.link()
+    page = link if sys.stdout.isatty() else f"{listener.url}/  (`toolscore dashboard` prints a link that logs in)"
+    say(f"\nConnect over HTTP   {listener.url}/mcp\n                    {key}")
+    say(f"Connect over stdio  {shlex.join(hub.stdio_command)}\nDashboard           {page}\n")
+    for warning in await asyncio.to_thread(hub.policies.warnings, hub.catalog):
+        logger.warning("%s", warning)
 
 
 def own_command() -> list[str]:

@@ -60,8 +60,8 @@ class LocalAccess:
     async def statuses(self) -> list[JsonObject]:
         return server_statuses(self._hub)
 
-    async def rejected_edit(self) -> list[str]:
-        return []
+    async def manifest_state(self) -> JsonObject:
+        return {"rejectedEdit": [], "warnings": self._hub.policies.warnings(self._hub.catalog)}
 
     async def log(self, server: str, lines: int) -> list[str]:
         servers = self._hub.fleet.servers

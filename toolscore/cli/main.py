@@ -13,7 +13,9 @@ from toolscore import __version__
 from toolscore.cli import (
     accepting,
     agents,
+    approvals,
     connecting,
+    dashboard,
     demo,
     doctor,
     importing,
@@ -44,13 +46,14 @@ app = typer.Typer(
 for command in (
     *(launching.launch, servers.init, servers.add, servers.remove, syncing.sync),
     *(inspecting.status, inspecting.logs, tools.tools, tools.call, ranking.search, ranking.scores),
-    *(records.calls, records.runs, records.export, verifying.verify, demo.demo),
+    *(records.calls, records.runs, records.export, verifying.verify, demo.demo, dashboard.dashboard),
     *(connecting.connect, setting_up.setup, doctor.doctor, logging_in.login, accepting.accept),
 ):
     # So that `add` can point out a forgotten `--` itself.
     app.command(context_settings={"ignore_unknown_options": command is servers.add})(command)
 app.command("import")(importing.import_servers)
 app.add_typer(agents.app, name="agents")
+app.add_typer(approvals.app, name="approvals")
 app.add_typer(secrets.app, name="secrets")
 app.add_typer(workspaces.app, name="workspaces")
 

@@ -71,13 +71,16 @@ class RemoteAccess:
         return list(await self.manage(f"scores?{urlencode({'agent': agent} if agent else {})}"))
 
     async def recording(self) -> JsonObject:
-        return dict(await self.manage("records/flush", "POST"))
+        return dict(await self.manage("records"))
 
     async def statuses(self) -> list[JsonObject]:
         return list(await self.manage("servers"))
 
-    async def rejected_edit(self) -> list[str]:
-        return list((await self.manage("manifest"))["rejectedEdit"])
+    async def manifest_state(self) -> JsonObject:
+        return dict(await self.manage("manifest"))
+
+    async def login_link(self) -> str:
+        return f"{self.url}{(await self.manage('login-link', 'POST'))['path']}"
 
     async def log(self, server: str, lines: int) -> list[str]:
         return list(await self.manage(f"servers/{quote(server, safe='')}/logs?lines={lines}"))
@@ -97,8 +100,8 @@ class RemoteAccess:
             self._is_open = True
         return self._client
 
-    async def manage(self, route: str, method: str = "GET") -> Any:
-        async with rest(self._admin, method, f"admin/{route}") as response:
+    async def manage(self, route: str, method: str = "GET", body: JsonObject | None = None) -> Any:
+        async with rest(self._admin, method, f"admin/{route}", body) as response:
             return await body_of(response)
 
     async def download(self, route: str, file: IO[bytes]) -> None:
@@ -109,11 +112,13 @@ class RemoteAccess:
 
 @asynccontextmanager
 async def rest(
-    gateway: Remote, method: str, route: str, content: AsyncIterable[bytes] | None = None
+    gateway: Remote, method: str, route: str, content: AsyncIterable[bytes] | JsonObject | None = None
 ) -> AsyncIterator[httpx2.Response]:
     url = gateway.url.join(f"{str(gateway.url).rstrip('/')}/api/v1/{route}")
+    headers = {b"content-type": b"application/json"} if isinstance(content, dict) else {}
+    sent = json.dumps(content).encode() if isinstance(content, dict) else content
     try:
-        async with gateway.exchange(method, {}, content, url) as response:
+        async with gateway.exchange(method, headers, sent, url) as response:
             if not response.is_success:
                 body = await body_of(response)
                 raise Failure(str(body.get("detail") or body.get("error", {}).get("message")))

@@ -58,9 +58,9 @@ def verify(
 
 
 async def _check(step: "Step", live: JsonObject | None, access: "Access", everything: bool) -> JsonObject:
+    from toolscore.kit.comparing import agrees, difference
     from toolscore.protocol.calls import Caller
     from toolscore.protocol.messages import RpcError
-    from toolscore.records.comparing import agrees, difference
     from toolscore.records.verifying import NOT_READ_ONLY, comparable, comparable_error, is_read_only
 
     finding = {"tool": step.tool, "arguments": step.arguments}
@@ -79,7 +79,7 @@ async def _check(step: "Step", live: JsonObject | None, access: "Access", everyt
 
 
 def _changed_definitions(sent: dict[str, "Step"], live: list[JsonObject]) -> list[JsonObject]:
-    from toolscore.records.comparing import agrees, difference
+    from toolscore.kit.comparing import agrees, difference
 
     pairs = [(sent[now["name"]].recorded_definition, now) for now in live if now["name"] in sent]
     return [
@@ -90,7 +90,7 @@ def _changed_definitions(sent: dict[str, "Step"], live: list[JsonObject]) -> lis
 
 
 def _report(findings: list[JsonObject]) -> None:
-    from toolscore.records.comparing import canonical
+    from toolscore.kit.comparing import canonical
     from toolscore.records.verifying import NOT_READ_ONLY
 
     for each in findings:

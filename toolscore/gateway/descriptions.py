@@ -16,9 +16,9 @@ _ALL_CAPABILITIES: JsonObject = {
 
 def describe_all(shelves: list[Shelf]) -> Description:
     notes = [
-        f"## The {server_prefix(each.server.name)}_* tools\n\n{each.offer.instructions}"
+        f"## The {server_prefix(each.server.name)}_* tools\n\n{each.instructions}"
         for each in shelves
-        if each.offer.instructions
+        if each.instructions
     ]
     return Description(_advertised(_ALL_CAPABILITIES, shelves), eras.OUR_INFO, "\n\n".join(notes) or None)
 
@@ -28,7 +28,7 @@ def describe_one(shelf: Shelf) -> Description:
         return describe_all([])
     info = {**eras.OUR_INFO, "name": shelf.server.name, **offer.server_info}
     capabilities = {"tools": {}, **offer.capabilities} if offer.tools else offer.capabilities
-    return Description(_advertised(capabilities, [shelf]), info, offer.instructions)
+    return Description(_advertised(capabilities, [shelf]), info, shelf.instructions)
 
 
 def _advertised(capabilities: JsonObject, shelves: list[Shelf]) -> JsonObject:

@@ -6,11 +6,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, TypeAlias
+from weakref import WeakKeyDictionary
 
 from toolscore.gateway.call import Handler
 from toolscore.gateway.circuits import Circuit
+from toolscore.gateway.desk import Desk
+from toolscore.gateway.limit import Usage
+from toolscore.gateway.policy import Policies
 from toolscore.gateway.resources import Resources
 from toolscore.gateway.runs import Runs
+from toolscore.gateway.turns import Turns
 from toolscore.manifest.settings import server_prefix
 from toolscore.records.oversized import Oversized
 from toolscore.records.recorder import Recorder
@@ -38,12 +43,21 @@ class Hub:
     call_path: Handler
     on_refusal: Callable[[Record], None]  # for a call that never gets onto that path
     rejected_edit: list[str] = field(default_factory=list)  # why the manifest on disk is not the one serving
+    policies: Policies = field(default_factory=lambda: Policies({}))
+    stdio_command: list[str] = field(default_factory=list)  # by which a client attaches to this gateway
+    running: dict[str, Record] = field(default_factory=dict)
+    usage: dict[str, Usage] = field(default_factory=dict)  # of the agents that have limits
+    turns: WeakKeyDictionary[Server, Turns] = field(default_factory=WeakKeyDictionary)
     uses_scores: bool = True  # in searches
     runs: Runs = field(default_factory=Runs)
     resources: Resources = field(default_factory=Resources)
     circuits: dict[CircuitKey, Circuit] = field(default_factory=dict)  # only while there are faults
     alternatives: Alternatives = field(default_factory=Alternatives)
     _finder: "Finder | None" = None
+
+    @cached_property
+    def desk(self) -> Desk:
+        return Desk(self.store.approvals)
 
     @cached_property
     def oversized(self) -> Oversized:
@@ -56,6 +70,7 @@ class Hub:
         return self._finder
 
     async def close(self) -> None:
+        self.desk.close()
         if self._finder:
             await self._finder.close()
 

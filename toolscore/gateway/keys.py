@@ -3,17 +3,34 @@
 import asyncio
 import hmac
 import time
+from typing import TYPE_CHECKING
 
 from toolscore.kit.tasks import mark_seen
+from toolscore.manifest.agents import JwtSettings
+from toolscore.store.agents import hash_key
 from toolscore.store.home import ADMIN_TOKEN, AGENT_KEY, DEFAULT_AGENT, new_key
 from toolscore.store.store import Store
 
+if TYPE_CHECKING:
+    from toolscore.gateway.tokens import Tokens
+
 TRUSTED_SECONDS = 0.5  # and so the longest that a revoked key goes on working
+_REMEMBERED = 10_000
+
+
+class BadToken(Exception):
+    """The message says what is wrong with it."""
+
+
+class LacksScope(BadToken):
+    pass
 
 
 class Keys:
     def __init__(self, store: Store) -> None:
+        self.jwt: JwtSettings | None = None
         self._store = store
+        self._tokens: Tokens | None = None
         self._admin_token = store.home.key(ADMIN_TOKEN).encode()
         store.home.key(AGENT_KEY)
         # For this user's own commands, whose environment may lack the keys that the gateway was given.
@@ -42,14 +59,45 @@ class Keys:
             agent = await asyncio.to_thread(self._holder, key)
         finally:
             del self._looking_up[key]
+        if len(self._known) > _REMEMBERED:  # tokens come and go
+            self._known.clear()
         if agent:
             self._known[key] = agent, began + TRUSTED_SECONDS
         else:
             self._known.pop(key, None)
         return agent
 
+    async def revoked_among(self, holders: set[tuple[bytes, str]]) -> set[tuple[bytes, str]]:
+        """Of keys that were good, with their agents. A token that has only expired may finish what it began."""
+
+        def check() -> set[tuple[bytes, str]]:
+            others = {agent for _, agent in holders} - {DEFAULT_AGENT}
+            hashes = self._store.agents.key_hashes(others) if others else {}
+            return {(key, agent) for key, agent in holders if not self._still_holds(key, agent, hashes)}
+
+        return await asyncio.to_thread(check)
+
+    def _still_holds(self, key: bytes, agent: str, hashes: dict[str, str]) -> bool:
+        if agent == DEFAULT_AGENT:
+            return self._is_default(key)
+        return agent in hashes and (self._is_token(key) or hashes[agent] == hash_key(key))
+
     def _holder(self, key: bytes) -> str | None:
-        defaults = (self.local_key, self._store.home.key(AGENT_KEY))
-        if any(hmac.compare_digest(key, each.encode()) for each in defaults):
+        if self._is_default(key):
             return DEFAULT_AGENT
-        return self._store.agents.holder_of(key)
+        if not (self._is_token(key) and (settings := self.jwt)):
+            return self._store.agents.holder_of(key)
+        if self._tokens is None or self._tokens.settings != settings:
+            from toolscore.gateway.tokens import Tokens
+
+            self._tokens = Tokens(settings)
+        agent = self._tokens.holder(key)
+        return agent if self._store.agents.admit(agent) else None
+
+    def _is_default(self, key: bytes) -> bool:
+        return any(
+            hmac.compare_digest(key, each.encode()) for each in (self.local_key, self._store.home.key(AGENT_KEY))
+        )
+
+    def _is_token(self, key: bytes) -> bool:
+        return self.jwt is not None and key.count(b".") == 2

@@ -10,6 +10,7 @@ from toolscore.store.record import Outcome
 
 async def record(forward: Handler, call: Call) -> Result:
     entry, began = call.record, time.perf_counter()
+    call.hub.running[entry.id] = entry
     try:
         result = await forward(call)
         entry.result = result.copy()  # the edge fits the original to its client
@@ -25,4 +26,5 @@ async def record(forward: Handler, call: Call) -> Result:
         raise
     finally:
         entry.seconds = entry.seconds or time.perf_counter() - began
+        del call.hub.running[entry.id]
         call.hub.recorder.add(entry)

@@ -15,17 +15,17 @@ _UNTRIED_SCORE = round(100 * UNTRIED)
 
 
 async def recover(forward: Handler, call: Call) -> Result:
-    began, record = time.perf_counter(), call.record
+    record = call.record
     try:
         result = await forward(call)
     except RpcError as error:
-        if record.outcome in _RECOVERABLE and (instead := await _fall_back(call, began, error.message, [])):
+        if record.outcome in _RECOVERABLE and (instead := await _fall_back(call, error.message, [])):
             return instead
         raise
     if record.outcome not in _RECOVERABLE or call.tool.server.is_inner:
         return result
     notes: list[str] = []
-    if instead := await _fall_back(call, began, "\n".join(texts_of(result)), notes):
+    if instead := await _fall_back(call, "\n".join(texts_of(result)), notes):
         return instead
     if alternatives := await _working_alternatives(call):
         notes.append(f"These tools look like alternatives, and are not failing: {', '.join(alternatives)}.")
@@ -34,7 +34,7 @@ async def recover(forward: Handler, call: Call) -> Result:
     return result
 
 
-async def _fall_back(call: Call, began: float, error: str, notes: list[str]) -> Result | None:
+async def _fall_back(call: Call, error: str, notes: list[str]) -> Result | None:
     """Each is a call of its own, under every rule. `notes` gets why none answered."""
     tool, record, view = call.tool, call.record, call.view.whole
     if not tool.fallbacks:
@@ -44,7 +44,7 @@ async def _fall_back(call: Call, began: float, error: str, notes: list[str]) -> 
             "Its fallback was not tried, because this call may have had its effect. Check before repeating it."
         )
         return None
-    record.seconds, record.error = time.perf_counter() - began, error
+    record.seconds, record.error = time.time() - record.started, error
     for written in tool.fallbacks:
         sibling = view.hub.catalog.shelves[tool.server.name].tools.get(written) if not tool.server.retired else None
         name = sibling.name if sibling and written not in view.table else written

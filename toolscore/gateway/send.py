@@ -9,8 +9,8 @@ from toolscore.protocol import stamps
 from toolscore.protocol.calling.transport import ServerFault, TimedOut
 from toolscore.protocol.calls import Request
 from toolscore.protocol.messages import SERVER_UNAVAILABLE, JsonObject, Result, RpcError, tool_failure
-from toolscore.store.record import Outcome
-from toolscore.upstream.faults import HeldBack
+from toolscore.store.record import NOT_FAILED, Outcome
+from toolscore.upstream.faults import HeldBack, Withheld
 from toolscore.upstream.server import Server
 
 
@@ -28,21 +28,26 @@ async def send(call: Call) -> Result:
     call.fault = None
     try:
         result = await tool.server.request(
-            Request("tools/call", params, request.caller, meta), tool.timeout, tool.mirrors
+            Request("tools/call", params, request.caller, meta, request.in_one_piece), tool.timeout, tool.mirrors
         )
     except ServerFault as fault:
         return fail(call, fault)
     except RpcError as error:
         record.outcome = outcome_of_error(error)
-        raise
+        raise RpcError.from_wire(call.hub.recorder.sealer.scrubber.masked(error.to_wire())) from None
     record.outcome = outcome_of(result, tool)
-    return result
+    if record.outcome in NOT_FAILED:
+        return result
+    masked: Result = call.hub.recorder.sealer.scrubber.masked(result)  # servers quote their keys when those fail
+    return masked
 
 
 def fail(call: Call, fault: ServerFault) -> Result:
     server, call.fault = call.tool.server, fault
     is_our_doing = isinstance(fault, HeldBack) or (server.retired and not isinstance(fault, TimedOut))
     call.record.outcome = Outcome.UNAVAILABLE if is_our_doing else Outcome.SERVER_FAULT
+    if isinstance(fault, Withheld):
+        call.record.outcome = Outcome.DENIED
     return tool_failure(explain(server, fault))
 
 
@@ -53,6 +58,8 @@ async def relay(server: Server, request: Request, **changes: object) -> Result:
         return await server.request(onward)
     except ServerFault as fault:
         raise unavailable(server, fault) from None
+    except RpcError as error:
+        raise RpcError(error.code, server.entry.redact(error.message), error.data) from None
 
 
 def unavailable(server: Server, fault: ServerFault) -> RpcError:

@@ -16,7 +16,7 @@ def server_statuses(hub: Hub) -> list[JsonObject]:
 
 def _row(name: str, kind: str, state: State) -> JsonObject:
     blank: JsonObject = {"tools": None, "prompts": None, "eras": [], "pids": [], "restarts": 0, "error": None}
-    return {"name": name, "kind": kind, "state": state.value, **blank, "warnings": []}
+    return {"name": name, "kind": kind, "state": state.value, **blank, "warnings": [], "changes": {}}
 
 
 def _status(shelf: Shelf, hub: Hub) -> JsonObject:
@@ -36,6 +36,7 @@ def _status(shelf: Shelf, hub: Hub) -> JsonObject:
         "restarts": sum(each.restart_count for each in instances),
         "error": server.entry.redact(str(fault)) if (fault := server.fault) else None,
         "warnings": [server.entry.redact(each) for each in warnings],
+        "changes": server.listing.changes,
     }
 
 

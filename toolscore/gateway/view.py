@@ -1,60 +1,56 @@
 """The gateway as one caller sees it: every server under exposed names, or one under its own."""
 
-import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Mapping
 
 from toolscore.gateway.call import Call, Identity
 from toolscore.gateway.descriptions import describe_all, describe_one
+from toolscore.gateway.finding import Refusal, T, find
 from toolscore.gateway.hub import Hub
+from toolscore.gateway.policy import Policy
 from toolscore.gateway.resources import complete
-from toolscore.gateway.send import explain, relay
-from toolscore.kit.text import did_you_mean, shorten
+from toolscore.gateway.send import relay
 from toolscore.protocol.calling.lists import LISTS
 from toolscore.protocol.calls import Caller, Description, Listener, Release, Request
+from toolscore.protocol.eras import LIST_CHANGES
 from toolscore.protocol.headers import Mirrors
 from toolscore.protocol.messages import INVALID_PARAMS, JsonObject, Result, RpcError, unknown_method
 from toolscore.registry.names import may_be_of
 from toolscore.registry.shelf import Prompt, Shelf, Tool
 from toolscore.store.record import Outcome, Record
 
-T = TypeVar("T", Tool, Prompt)
-
 PAGE_SIZE = 1000  # some clients read only the first page
-
-
-class Refusal(RpcError):
-    """A request that ends before the call path, for want of a tool to take down it."""
-
-    def __init__(self, outcome: Outcome, message: str) -> None:
-        super().__init__(INVALID_PARAMS, message)
-        self.outcome = outcome
+_NO_TOOLS: dict[str, Tool] = {}
 
 
 class View:
-    __slots__ = ("_identity", "_only", "address", "hub", "owner", "principal")
+    __slots__ = ("_identity", "_only", "address", "hub", "owner", "principal", "trace_headers")
 
-    def __init__(self, hub: Hub, identity: Identity, only: str | None = None) -> None:
+    def __init__(
+        self, hub: Hub, identity: Identity, only: str | None = None, trace_headers: Mapping[str, str] = {}
+    ) -> None:
         self.principal = identity.agent
         self.owner = identity.owner
         self.address = (self.owner, only)
         self.hub = hub
+        self.trace_headers = trace_headers
         self._identity = identity
         self._only = only
 
     @property
+    def policy(self) -> Policy:
+        """Looked up each time, since a view may outlast an edit."""
+        return self.hub.policies.of(self.principal)
+
+    @property
     def table(self) -> dict[str, Tool]:
-        """The tools, by the names that they have here. It is replaced when they change, and never edited."""
-        if self._only is None:
-            return self.hub.catalog.tools
-        shelf = self.hub.catalog.shelves.get(self._only)
-        return shelf.tools if shelf else {}
+        """The tools that it may use, by their names here. It is replaced when they change, and never edited."""
+        return self.policy.table(self._every_tool(), on_own_route=self._only is not None)
 
     @property
     def whole(self) -> "View":
         """As the same caller sees /mcp."""
-        return View(self.hub, self._identity)
+        return View(self.hub, self._identity, None, self.trace_headers)
 
     async def describe(self) -> Description:
         if self._only is not None and (shelves := await self._settled(patient=True)):
@@ -72,13 +68,23 @@ class View:
 
     def watch(self, listener: Listener) -> Release:
         def pass_on(server: str, method: str, params: JsonObject, owner: str | None) -> None:
-            if self._only in (None, server) and owner in (None, self.owner):
+            shelf = self.hub.catalog.shelves.get(server)
+            if shelf and method not in LIST_CHANGES and not self.policy.sees(shelf):
+                return
+            if (not server or self._only in (None, server)) and owner in (None, self.owner):
                 listener(method, params)
 
         return self.hub.catalog.watch(pass_on)
 
     async def subscribe(self, uri: str, listener: Listener, caller: Caller) -> Release:
-        return await self.hub.resources.subscribe(await self._with("resources"), uri, listener, caller)
+        shelves = await self._with("resources")
+        names = {shelf.server.name for shelf in shelves}
+
+        def while_allowed(method: str, params: JsonObject) -> None:
+            if all(self.policy.sees(shelf) for name, shelf in self.hub.catalog.shelves.items() if name in names):
+                listener(method, params)
+
+        return await self.hub.resources.subscribe(shelves, uri, while_allowed, caller)
 
     def roots_changed(self) -> None:
         for shelf in self._shelves():
@@ -93,6 +99,9 @@ class View:
         return (await self._find("tool", name, lambda: self.table)).definition
 
     async def call_tool(self, request: Request, parent: Call | None = None) -> Result:
+        return await self.hub.call_path(await self.begin_call(request, parent))
+
+    async def begin_call(self, request: Request, parent: Call | None = None) -> Call:
         name, given = request.text("name"), request.params.get("arguments")
         arguments, hub, now = {} if given is None or given == "" else given, self.hub, time.time()
         agent, workspace, label = self._identity
@@ -103,7 +112,7 @@ class View:
             parent.child = record
         tool = self.table.get(name)
         try:
-            if tool is None or tool.server.is_changing or tool.server.listing.is_doubtful:
+            if tool is None or tool.withheld or tool.server.is_changing or tool.server.listing.is_doubtful:
                 tool = await self._find("tool", name, lambda: self.table)
             record.tool, record.server, record.toolset = tool.name, tool.server.name, self.table
             if tool.withheld:
@@ -113,10 +122,12 @@ class View:
         except Refusal as refusal:
             record.outcome, record.result, record.raised = refusal.outcome, refusal.to_wire(), True
             record.toolset, record.seconds = self.table, time.time() - now
+            if record.server is None and (denied := self._every_tool().get(name)):
+                record.tool, record.server, record.outcome = denied.name, denied.server.name, Outcome.DENIED
             hub.on_refusal(record)
             raise
         record.version = tool.version
-        return await hub.call_path(Call(hub, self, tool, name, arguments, request, record, parent))
+        return Call(hub, self, tool, name, arguments, request, record, parent)
 
     async def _list_tools(self, request: Request) -> Result:
         return _page(request, await self.tool_definitions(patient=self._only is not None))
@@ -150,12 +161,19 @@ class View:
         prompt = await self._find("prompt", str(reference.get("name")), self._prompts)
         return await complete(prompt.server, request, {**reference, "name": prompt.definition["name"]})
 
+    def _every_tool(self) -> dict[str, Tool]:
+        if self._only is None:
+            return self.hub.catalog.tools
+        shelf = self.hub.catalog.shelves.get(self._only)
+        return shelf.tools if shelf else _NO_TOOLS
+
     def _shelves(self) -> list[Shelf]:
-        return [shelf for name, shelf in self.hub.catalog.shelves.items() if self._only in (None, name)]
+        policy, shelves = self.policy, self.hub.catalog.shelves
+        return [shelf for name, shelf in shelves.items() if self._only in (None, name) and policy.sees(shelf)]
 
     def _prompts(self) -> dict[str, Prompt]:
         if self._only is None:
-            return self.hub.catalog.prompts
+            return {prompt.name: prompt for shelf in self._shelves() for prompt in shelf.prompts.values()}
         return next((shelf.prompts for shelf in self._shelves()), {})
 
     async def _settled(self, *, patient: bool = False) -> list[Shelf]:
@@ -170,29 +188,10 @@ class View:
         return capable
 
     async def _find(self, noun: str, name: str, table: Callable[[], dict[str, T]]) -> T:
-        """Look again, once the servers that could have this name have said what they offer."""
-        likely = [shelf.server for shelf in self._shelves() if self._only or may_be_of(shelf.server.name, name)]
-        for server in likely:
-            if server.listing.offer is None or server.listing.is_doubtful:
-                server.discover()
-        await self.hub.fleet.settle(likely, patient=True)
-        if name not in table():
-            await self.hub.fleet.recheck(likely, older_than=0)
-        if found := table().get(name):
-            return found
-        for server in likely:
-            if server.listing.offer is None and (fault := server.fault):
-                raise Refusal(Outcome.UNAVAILABLE, f'The {noun} "{name}" is not available. {explain(server, fault)}')
-        offered = {key: each.definition["name"] for key, each in table().items() if not getattr(each, "withheld", None)}
-        hint = await asyncio.to_thread(_nearest, name, offered) or f" List the {noun}s to see what there is."
-        raise Refusal(Outcome.UNKNOWN_TOOL, f'Unknown {noun} "{shorten(name, 200)}".{hint}')
-
-
-def _nearest(name: str, own_names: dict[str, str]) -> str:
-    """A model often leaves out the server's part."""
-    if whole := [f'"{exposed}"' for exposed, own in own_names.items() if own == name]:
-        return f" Did you mean {' or '.join(whole[:3])}?"
-    return did_you_mean(name, own_names)
+        fleet, policy, only = self.hub.fleet, self.policy, self._only
+        named = (each for each in fleet.servers.values() if (each.name == only if only else may_be_of(each.name, name)))
+        likely = list(filter(policy.may_reach, named))
+        return await find(fleet, likely, noun, name, table, is_partial=not policy.is_unrestricted)
 
 
 _HANDLERS: dict[str, Callable[[View, Request], Awaitable[Result]]] = {

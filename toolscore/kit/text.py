@@ -40,3 +40,8 @@ def printable(text: str) -> str:
     """Spell out the characters that a terminal would obey."""
     plain = _COLOUR.sub("", text).replace("\r\n", "\n")
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), plain)
+
+
+def visible(text: str) -> str:
+    """For text that a person approves: nothing in it may hide, such as a zero-width space or a tag character."""
+    return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)

@@ -6,7 +6,8 @@ from pydantic import AliasChoices, Field
 
 from toolscore.manifest.checking import Complaint, validate
 from toolscore.manifest.errors import KeyPath
-from toolscore.manifest.settings import Filled, Seconds, Section, ServerSettings
+from toolscore.manifest.sections import Filled, Seconds, Section
+from toolscore.manifest.settings import ServerSettings
 from toolscore.manifest.variables import Variables, missing
 
 _NEEDS = {"searxng": "url", "brave": "key", "tavily": "key"}
@@ -46,6 +47,8 @@ def read_options(
         options = chosen.model_dump() if (chosen := validate(MemoryOptions, {**scope, **given}, complaints)) else {}
     elif written.builtin == "registry":
         options = own.model_dump() if (own := validate(RegistryOptions, given, complaints)) else {}
+    elif given and written.builtin == "human":
+        complaints.append(((), 'This built-in has none. Its settings are in the top-level "approvals".'))
     elif given:
         complaints.append(((), 'This built-in has none. Its settings are in the top-level "sandbox".'))
     mistakes += [(("options", *key), text) for key, text in complaints]

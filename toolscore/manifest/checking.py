@@ -6,7 +6,9 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from toolscore.kit.text import nearest
+from toolscore.manifest.agents import AgentSettings, ApprovalSettings, JwtSettings
 from toolscore.manifest.errors import KeyPath
+from toolscore.manifest.sections import Section
 from toolscore.manifest.settings import (
     INNER_BUILTINS,
     KINDS,
@@ -14,7 +16,6 @@ from toolscore.manifest.settings import (
     MountSettings,
     OAuthSettings,
     RecordSettings,
-    Section,
     ServerSettings,
     ToolSettings,
 )
@@ -27,6 +28,8 @@ _EXPECTED = {
     "string_too_short": "Cannot be empty.",
     "list_type": 'Expected a list, as in ["-y", "some-server"].',
     "dict_type": 'Expected an object, as in {"NAME": "value"}.',
+    "missing": "This key is needed.",
+    "string_pattern_mismatch": "Expected an address that starts with http:// or https://.",
     "model_type": "Expected an object.",
     "bool_type": "Expected true or false.",
     "bool_parsing": "Expected true or false.",
@@ -40,6 +43,9 @@ _NESTED: dict[str | int, type[Section]] = {
     "oauth": OAuthSettings,
     "mounts": MountSettings,
     "records": RecordSettings,
+    "agents": AgentSettings,
+    "approvals": ApprovalSettings,
+    "jwt": JwtSettings,
 }
 _ONLY_FOR = {
     "args": ("command", "image"),

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from toolscore.kit.files import read_text
 from toolscore.kit.redaction import names_a_secret
 from toolscore.manifest import dialects
 from toolscore.manifest.checking import Complaint, check_kind, likely_meant, validate
 from toolscore.manifest.document import Document, read_document
-from toolscore.manifest.entries import Entry, resolve
+from toolscore.manifest.entries import Entry, expand, resolve
 from toolscore.manifest.errors import ManifestError, Problem
 from toolscore.manifest.exposure import Exposure
 from toolscore.manifest.jsonc import SECTIONS
@@ -18,12 +19,11 @@ from toolscore.manifest.lock import Offer, read_lock
 from toolscore.manifest.placement import place
 from toolscore.manifest.sandboxing import read_sandbox, writable_folders
 from toolscore.manifest.settings import APPLIED_AT_ONCE, GatewaySettings, SandboxSettings, ServerSettings, server_prefix
-from toolscore.manifest.sources import PACKAGED, Sources
+from toolscore.manifest.sources import PACKAGED, SHIPPED_LOCK, Sources
 from toolscore.manifest.translation import Written
 from toolscore.manifest.variables import Variables
 
-_UNSUPPORTED = ("agents",)  # ignoring it would leave callers less confined than was asked
-_OUR_TOP_LEVEL = {"mcpServers", "sandbox", "$schema", "//", *GatewaySettings.keys(), *_UNSUPPORTED}
+_OUR_TOP_LEVEL = {"mcpServers", "sandbox", "$schema", "//", *GatewaySettings.keys()}
 
 
 @dataclass
@@ -50,6 +50,13 @@ class Manifest:
 
     def read_lock(self, path: Path | None) -> dict[str, Offer]:
         return read_lock(path, self.exposure.read_text) if path else {}
+
+    def shipped_offers(self) -> dict[str, Offer]:
+        """What the built-ins offer comes with the package, so that not even a first launch starts them to ask."""
+        shipped = read_lock(SHIPPED_LOCK, read_text).values() if self.builtins else ()
+        by_fingerprint = {offer.fingerprint: offer for offer in shipped}
+        builtins = {name: entry.fingerprint for name, entry in self.servers.items() if entry.settings.builtin}
+        return {name: by_fingerprint[mark] for name, mark in builtins.items() if mark in by_fingerprint}
 
 
 def load(sources: Sources, home: Path, read_secret: Callable[[str], str | None], *, lenient: bool = False) -> Manifest:
@@ -107,8 +114,6 @@ def _read_top_level(document: Document, manifest: Manifest, variables: Variables
         if misspelt := dialects.misspelt_section(document):
             mistakes.append(misspelt)
     elif not dialects.is_another_clients(document):  # whose other settings are its own business
-        unsupported = "This version of ToolScore does not support this key."
-        mistakes += [((key,), unsupported) for key in _UNSUPPORTED if isinstance(data.get(key), dict)]
         for key in sorted(data.keys() - _OUR_TOP_LEVEL - set(SECTIONS)):
             if meant := likely_meant(key, sorted(_OUR_TOP_LEVEL)):
                 mistakes.append(((key,), f'Unknown key. Did you mean "{meant}"?'))
@@ -121,8 +126,11 @@ def _read_top_level(document: Document, manifest: Manifest, variables: Variables
         manifest.secrets |= variables.secrets | named
     ours = {key: data[key] for key in GatewaySettings.keys() if key in data}  # noqa: SIM118
     earlier = manifest.settings.model_dump(by_alias=True)
-    if isinstance(ours.get("records"), dict):
-        ours["records"] = earlier["records"] | ours["records"]
+    if "jwt" in ours:
+        ours["jwt"] = expand(ours["jwt"], ("jwt",), variables, mistakes)
+    for key in ("records", "approvals", "agents"):  # a later file changes only what it names
+        if isinstance(ours.get(key), dict):
+            ours[key] = earlier[key] | ours[key]
     manifest.settings = validate(GatewaySettings, {**earlier, **ours}, mistakes) or manifest.settings
     manifest.problems += [document.problem(*mistake) for mistake in mistakes]
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from toolscore.kit.comparing import difference
 from toolscore.kit.files import SavedText
 from toolscore.manifest.errors import ManifestError, NotAccepted, Problem
 from toolscore.protocol.messages import JsonObject
@@ -59,10 +60,18 @@ def differences(old: Mapping[str, Offer], new: Mapping[str, Offer]) -> list[str]
         elif offer != old[name]:
             before, after = ({tool["name"]: tool for tool in each.tools} for each in (old[name], offer))
             changes = [
-                *(f"tool {tool} added" for tool in after if tool not in before),
+                *(f"tool {tool} added" + _shown(None, after[tool]) for tool in after if tool not in before),
                 *(f"tool {tool} removed" for tool in before if tool not in after),
-                *(f"tool {tool} changed" for tool in after if before.get(tool, after[tool]) != after[tool]),
+                *(
+                    f"tool {tool} changed" + _shown(before[tool], after[tool])
+                    for tool in after
+                    if before.get(tool, after[tool]) != after[tool]
+                ),
             ]
             other = "its entry or source changed" if offer.fingerprint != old[name].fingerprint else "changed"
             lines += [f"{name}: {change}" for change in changes or [other]]
     return lines
+
+
+def _shown(before: JsonObject | None, after: JsonObject) -> str:
+    return "".join(f"\n    {line}" for line in difference(before, after, most=None))

@@ -3,36 +3,14 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
-from pydantic.alias_generators import to_camel
+from pydantic import BeforeValidator, Field
+
+from toolscore.manifest.agents import AgentSettings, ApprovalSettings, JwtSettings
+from toolscore.manifest.sections import Filled, Names, Seconds, Section, Text
 
 KINDS = ("command", "url", "python", "builtin", "image")
 TRUSTED_BUILTINS = ("search", "memory")  # one process each, on the host. The others run in each workspace
-INNER_BUILTINS = ("registry",)  # but these are part of the gateway
-
-
-def _as_text(value: Any) -> Any:
-    """People write `"PORT": 8080` and `"DEBUG": true`."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    return str(value) if isinstance(value, int | float) else value
-
-
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else [] if value is None else value
-
-
-Text = Annotated[str, BeforeValidator(_as_text)]
-Filled = Annotated[str, Field(min_length=1)]
-Seconds = Annotated[float, Field(gt=0, le=10**7)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True)
-
-    @classmethod
-    def keys(cls) -> list[str]:
-        return [field.alias or name for name, field in cls.model_fields.items()]
+INNER_BUILTINS = ("registry", "human")  # but these are part of the gateway
 
 
 class ToolSettings(Section):
@@ -40,7 +18,7 @@ class ToolSettings(Section):
     name: Filled | None = None
     description: str | None = None
     timeout: Seconds | None = None
-    fallback: Annotated[list[Filled], BeforeValidator(_as_list)] = []
+    fallback: Names = []
 
 
 class OAuthSettings(Section):
@@ -63,7 +41,7 @@ class ServerSettings(Section):
     interpreter: Filled | None = None
     options: dict[str, Any] = {}
 
-    builtin: Literal["code", "shell", "files", "browser", "search", "memory", "registry"] | None = None
+    builtin: Literal["code", "shell", "files", "browser", "search", "memory", "registry", "human"] | None = None
     image: Filled | None = None
 
     sandbox: bool | None = None
@@ -79,6 +57,7 @@ class ServerSettings(Section):
     idle_timeout: Annotated[float, Field(ge=0, le=10**7)] = 900
     max_processes: Annotated[int, Field(ge=1)] = 32
     validate_arguments: bool = Field(default=True, alias="validate")
+    max_concurrent_calls: Annotated[int, Field(ge=1)] | None = None
     max_result_chars: Annotated[int, Field(ge=1)] | None = None
     tools: dict[str, ToolSettings] = {}
     only_tools: list[str] | None = None
@@ -149,6 +128,9 @@ class RecordSettings(Section):
 
 
 class GatewaySettings(Section):
+    agents: dict[str, AgentSettings] = {}
+    approvals: ApprovalSettings = ApprovalSettings()
+    jwt: JwtSettings | None = None
     records: RecordSettings = RecordSettings()
     max_name_length: Annotated[int, Field(ge=16, le=128)] = 48
 

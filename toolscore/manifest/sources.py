@@ -13,6 +13,7 @@ from toolscore.manifest.exposure import Exposure
 MANIFEST_NAME = "mcp_servers.json"
 LOCK_NAME = "mcp_tools.json"
 PACKAGED = Path(__file__).with_name("default.json")
+SHIPPED_LOCK = Path(__file__).with_name("builtin_tools.json")
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:

@@ -62,6 +62,8 @@ class Request:
     params: JsonObject = field(default_factory=dict)  # without `_meta`; never changed in place
     caller: Caller = field(default_factory=Caller)
     meta: JsonObject = field(default_factory=dict)  # `_meta`, less what belongs to one hop
+    # The server's questions are put to the caller meanwhile, even to one that could repeat its request for them.
+    in_one_piece: bool = False
 
     def text(self, name: str) -> str:
         value = self.params.get(name)

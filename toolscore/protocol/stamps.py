@@ -12,6 +12,10 @@ TIMEOUT = "toolscore/timeout"
 CALLERS_FAULT = "toolscore/callersFault"
 # In a result's `_meta`: the tool that answered in place of the one called.
 FALLBACK = "toolscore/fallback"
+# In a refusal's `_meta`: the seconds after which to retry; the id of the request that waits for a person.
+RETRY_AFTER, PENDING = "toolscore/retryAfter", "toolscore/pending"
+# In a failure's `_meta`, over REST: the JSON-RPC error that the server gave.
+ERROR = "toolscore/error"
 # In the `_meta` of a content block that the gateway added to a failure.
 ADVICE = "toolscore/advice"
 # In a server's description: {sources, problems, stuck}.

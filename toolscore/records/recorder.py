@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from toolscore.kit.errors import Failure
@@ -14,6 +15,7 @@ from toolscore.protocol.messages import JsonObject
 from toolscore.records import spool
 from toolscore.records.scrubbing import Scrubber
 from toolscore.records.sealing import Sealer
+from toolscore.records.tally import Tally
 from toolscore.registry.scores import Scores, fold
 from toolscore.store.batches import Batch, EvidenceRows, Source
 from toolscore.store.home import ADMIN_TOKEN, AGENT_KEY, SECRET_KEY
@@ -34,6 +36,8 @@ class Recorder:
         self.scores = Scores(store.batches.evidence_since)
         self.source = Source(sources.identity, list(map(str, sources.paths)), 0, 0)
         self.sealer = Sealer(Scrubber(), keeps_payloads=False)
+        self.tally = Tally()
+        self.listeners: list[Callable[[list[Record]], None]] = [self.tally.add]  # told of sealed records, in a thread
         self._store = store
         self._unsaved = self.scores.unsaved
         self._toolsets: dict[str, bytes] = {}  # of the sealed records among those
@@ -118,11 +122,12 @@ class Recorder:
                     await asyncio.to_thread(self._tidy)
 
     def _save(self, records: list[Record], patience: float) -> EvidenceRows:
-        sealer = self.sealer
-        for record in records:
-            if not record.size:
-                sealer.seal(record, self._toolsets)
-                self._grown += record.size
+        sealer, new = self.sealer, [record for record in records if not record.size]
+        for record in new:
+            sealer.seal(record, self._toolsets)
+            self._grown += record.size
+        for listener in self.listeners:
+            listener(new)
         return self._store.batches.save(Batch(self.source, records, self._toolsets), fold, patience)
 
     def _tidy(self) -> None:

@@ -4,10 +4,10 @@ import difflib
 from collections import Counter
 from typing import Any
 
+from toolscore.kit.comparing import agrees, canonical, difference
 from toolscore.kit.redaction import MASK
 from toolscore.kit.text import count, shorten
 from toolscore.protocol.messages import Result, RpcError, tool_failure
-from toolscore.records.comparing import agrees, canonical, difference
 from toolscore.records.recording import PastCall, PastRun
 
 _COMPARED_CHARACTERS = 2000

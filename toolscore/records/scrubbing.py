@@ -9,6 +9,7 @@ import msgspec
 
 from toolscore.kit.redaction import MASK, Redactor
 
+_MASK = MASK.encode()
 _KEY = re.compile(r"(?<![A-Za-z])ts_[A-Za-z0-9_-]{43}(?![A-Za-z0-9_-])|(?<=\\n)ts_[A-Za-z0-9_-]{43}")
 _MAY_BE_KEY = re.compile(rb"ts_[A-Za-z0-9_-]{43}")
 _decode = msgspec.json.Decoder(float_hook=lambda text: msgspec.Raw(text.encode())).decode  # numbers as written
@@ -34,6 +35,11 @@ class Scrubber:
         except (ValueError, RecursionError):
             return self.text(data.decode(errors="replace")).encode()
         return data
+
+    def masked(self, value: Any) -> Any:
+        """The value itself, unless it holds a secret."""
+        data = self.json(value)
+        return value if data.count(_MASK) == _encoded(value).count(_MASK) else msgspec.json.decode(data)
 
     def _scrubbed(self, value: Any) -> Any:
         if isinstance(value, str):

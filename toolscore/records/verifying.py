@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from toolscore.kit.comparing import canonical
 from toolscore.kit.redaction import MASK
 from toolscore.protocol import stamps
 from toolscore.protocol.messages import JsonObject, Result, plain
 from toolscore.protocol.serving.fitting import without_stateless_fields
-from toolscore.records.comparing import canonical
 from toolscore.records.recording import PastCall, PastRun
 
 NOT_READ_ONLY = "not marked read-only"

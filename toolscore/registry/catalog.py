@@ -6,10 +6,10 @@ from typing import TypeAlias
 from toolscore.protocol import eras
 from toolscore.protocol.calls import Release
 from toolscore.protocol.messages import JsonObject
-from toolscore.registry.shelf import Prompt, Shelf, Tool
+from toolscore.registry.shelf import Shelf, Tool, basis_of
 from toolscore.upstream.server import Server
 
-# Called with a server's name, a notification, its parameters, and its owner if it is not for everyone.
+# Called with a server's name (empty for all), a notification, its parameters, and its owner if it is not for everyone.
 Watcher: TypeAlias = Callable[[str, str, JsonObject, str | None], None]
 
 
@@ -17,7 +17,6 @@ class Catalog:
     def __init__(self) -> None:
         self.shelves: dict[str, Shelf] = {}
         self.tools: dict[str, Tool] = {}
-        self.prompts: dict[str, Prompt] = {}
         self._longest_name = 0
         self._watchers: set[Watcher] = set()
 
@@ -33,7 +32,6 @@ class Catalog:
             return {}
         shelves = self.shelves.values()
         self.tools = {tool.name: tool for shelf in shelves for tool in shelf.listed}
-        self.prompts = {prompt.name: prompt for shelf in shelves for prompt in shelf.prompts.values()}
         changes = {name: _changes(before.get(name), self.shelves.get(name)) for name in before | self.shelves}
         for name, methods in changes.items():
             self._announce(name, methods)
@@ -45,13 +43,16 @@ class Catalog:
             # What a server announces is passed on even if we see no difference: resources are not kept here.
             self._announce(server.name, announced - sent.get(server.name, set()))
 
+    def announce_all(self) -> None:
+        """For a change in what callers may see."""
+        self._announce("", set(eras.LIST_CHANGES))
+
     def logged(self, server: Server, params: JsonObject, owner: str) -> None:
         for watcher in list(self._watchers):
             watcher(server.name, eras.LOG, params, owner)
 
     def _shelf(self, server: Server, old: Shelf | None) -> Shelf:
-        basis = (server.listing.offer, server.entry.settings, self._longest_name)
-        if old and old.server is server and old.built_from == basis:
+        if old and old.server is server and old.built_from == basis_of(server, self._longest_name):
             return old
         shelf = Shelf(server, self._longest_name)
         for warning in shelf.warnings:

@@ -14,6 +14,7 @@ UNTRIED = 0.8
 PRIOR_WEIGHT = 2
 
 DURATIONS_KEPT = 200
+TREND_CALLS = 40
 ERRORS_KEPT = 8
 _NUMBERS = re.compile(r"\b[0-9a-f-]*\d[0-9a-f-]*")
 
@@ -26,6 +27,7 @@ class Evidence(msgspec.Struct):
     at: float = 0  # when the weights were as they are here
     outcomes: dict[str, int] = {}
     microseconds: list[int] = []
+    recent: list[tuple[int, bool]] = []  # when each of the last calls began, in milliseconds, and whether it worked
     errors: dict[str, tuple[int, str]] = {}  # by their text without its numbers: how often, and the latest
 
     def weights(self, now: float) -> Weights:
@@ -48,10 +50,11 @@ class Evidence(msgspec.Struct):
             outcome = record.outcome
             self.outcomes[outcome] = self.outcomes.get(outcome, 0) + 1
             if outcome is Outcome.OK or outcome in FAILURES:
-                self.microseconds.append(int(record.seconds * 1e6))
+                self.microseconds.append(int(max(record.seconds - record.waited, 0) * 1e6))
+                self.recent.append((int(record.started * 1000), outcome is Outcome.OK))
             if outcome in FAILURES:
                 self._count_error(record.error or outcome.replace("_", " "))
-        del self.microseconds[:-DURATIONS_KEPT]
+        del self.microseconds[:-DURATIONS_KEPT], self.recent[:-TREND_CALLS]
 
     def _count_error(self, text: str) -> None:
         kind = _NUMBERS.sub("#", text)
@@ -80,3 +83,14 @@ def pooled(weights: Sequence[Weights]) -> float:
     """Bad news takes two agents to tell it: the one that lowers the estimate most is left out."""
     good, bad = total(weights)
     return max(estimate((good - own_good, bad - own_bad)) for own_good, own_bad in [(0.0, 0.0), *weights])
+
+
+def trend(evidence: Iterable[Evidence]) -> list[int]:
+    """The score after each of the last calls, had one agent made those and no others."""
+    good, bad, scores = 0.0, 0.0, []
+    for _, worked in sorted((call for each in evidence for call in each.recent), key=lambda call: call[0])[
+        -TREND_CALLS:
+    ]:
+        good, bad = good * FADE_PER_CALL + worked, bad * FADE_PER_CALL + (not worked)
+        scores.append(round(100 * estimate((good, bad))))
+    return scores

@@ -12,15 +12,15 @@ _HASH_LENGTH = 8
 
 def exposed_names(server: str, names: Sequence[str], longest: int) -> dict[str, str]:
     prefix = server_prefix(server)
-    cleaned = {name: re.sub(r"[^A-Za-z0-9_-]", "_", name) for name in names}
-    uses = Counter(cleaned.values())
+    clean_names = {name: cleaned(name) for name in names}
+    uses = Counter(clean_names.values())
     exposed: dict[str, str] = {}
     # A name that is fine as it stands keeps its spelling, whatever else comes to look like it.
-    for name, clean in cleaned.items():
+    for name, clean in clean_names.items():
         if len(prefix) + 1 + len(clean) <= longest and (clean == name or uses[clean] == 1):
             exposed[name] = f"{prefix}_{clean}"
     taken = set(exposed.values())
-    for name, clean in cleaned.items():
+    for name, clean in clean_names.items():
         salt = 0
         while name not in exposed:
             digest = hashlib.sha256(f"{server}\0{name}\0{salt}".encode(errors="replace")).hexdigest()
@@ -28,6 +28,10 @@ def exposed_names(server: str, names: Sequence[str], longest: int) -> dict[str, 
                 taken.add(exposed.setdefault(name, candidate))
             salt += 1
     return {name: exposed[name] for name in names}
+
+
+def cleaned(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)
 
 
 def may_be_of(server: str, exposed: str) -> bool:

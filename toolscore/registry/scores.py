@@ -12,14 +12,14 @@ import msgspec
 
 from toolscore.kit.errors import Failure
 from toolscore.protocol.messages import JsonObject
-from toolscore.registry.evidence import Evidence, certainty, estimate, pooled, total
+from toolscore.registry.evidence import Evidence, certainty, estimate, pooled, total, trend
 from toolscore.registry.shelf import Tool
 from toolscore.store.batches import EvidenceRows
 from toolscore.store.record import Outcome, Record
 
 FRESH_SECONDS = 1.0  # after which other gateways' evidence is looked for again
 _CLOCK_SLACK_SECONDS = 10.0
-_CALLERS_FAULTS = (Outcome.BAD_ARGUMENTS, Outcome.CALLER_ERROR, Outcome.DENIED, Outcome.CANCELLED)
+_CALLERS_FAULTS = (Outcome.BAD_ARGUMENTS, Outcome.CALLER_ERROR, Outcome.DENIED, Outcome.LIMITED, Outcome.CANCELLED)
 _decode = msgspec.json.Decoder(Evidence).decode
 
 ByAgent = dict[str, Evidence]
@@ -63,6 +63,9 @@ class Scores:
             with suppress(Failure):  # the recorder reports the store's trouble
                 self.take(await asyncio.to_thread(self._read_since, self._read_at - _CLOCK_SLACK_SECONDS))
             self._read_at = self._read_at if now < self._read_at else now
+
+    def has_evidence(self, tool: Tool) -> bool:
+        return tool.version in self._stored
 
     def of(self, tools: Sequence[Tool], agent: str) -> list[int]:
         now = time.time()
@@ -125,4 +128,5 @@ def _reasons(evidence: list[Evidence]) -> JsonObject:
         "toolErrors": outcomes[Outcome.TOOL_ERROR],
         "serverFaults": outcomes[Outcome.SERVER_FAULT],
         "callerFaults": sum(outcomes[each] for each in _CALLERS_FAULTS),
+        "trend": trend(evidence),
     }

@@ -9,12 +9,13 @@ import msgspec
 
 from toolscore.kit.text import did_you_mean
 from toolscore.manifest.lock import Offer
-from toolscore.manifest.settings import ToolSettings
+from toolscore.manifest.settings import ToolSettings, server_prefix
 from toolscore.protocol import stamps
 from toolscore.protocol.headers import Mirrors, find_mirrors
 from toolscore.protocol.messages import JsonObject
-from toolscore.registry.names import exposed_names
+from toolscore.registry.names import cleaned, exposed_names
 from toolscore.registry.schemas import Unusable, check_references, compile_validator, mend_input
+from toolscore.upstream.pinning import WITHHELD
 from toolscore.upstream.server import Server
 
 _AS_OFFERED = ToolSettings()
@@ -38,6 +39,12 @@ class Tool:
         text = msgspec.json.encode([self.server.name, self.definition], order="sorted").decode()
         return hashlib.sha256(self.server.entry.redact(text).encode()).hexdigest()[:32]
 
+    @cached_property
+    def spellings(self) -> frozenset[str]:
+        """Its name, and what that would be if it were neither renamed nor shortened."""
+        prefix, own_names = server_prefix(self.server.name), (self.original, self.definition["name"])
+        return frozenset({self.name, *(f"{prefix}_{each}" for own in own_names for each in (own, cleaned(own)))})
+
     @property
     def is_repeatable(self) -> bool:
         hints = self.definition.get("annotations", {})
@@ -56,11 +63,19 @@ class Prompt:
     definition: JsonObject
 
 
+def basis_of(server: Server, longest_name: int) -> tuple[object, ...]:
+    return server.listing.offer, server.listing.pinned, server.entry.settings, longest_name
+
+
 class Shelf:
     def __init__(self, server: Server, longest_name: int) -> None:
         self.server = server
         self.offer = server.listing.offer or Offer("")
-        self.built_from = (server.listing.offer, server.entry.settings, longest_name)
+        self.built_from = basis_of(server, longest_name)
+        pinned = server.listing.pinned  # a server's instructions reach the model too
+        self.instructions = (
+            pinned if pinned and pinned.fingerprint == server.entry.fingerprint else self.offer
+        ).instructions
         self.misfits: list[str] = []  # where the manifest and the offer disagree
         self.tools: dict[str, Tool] = {}  # by their names on /mcp/<server>, as are the prompts
         wanted = self._wanted_tools()
@@ -121,6 +136,8 @@ class Shelf:
             tool.mirrors = find_mirrors(definition["inputSchema"])
         except (Unusable, RecursionError) as error:
             tool.withheld = str(error) if isinstance(error, Unusable) else "its schema nests too deeply"
+        if offered["name"] in self.server.listing.changes:
+            tool.withheld = WITHHELD
         _drop_unusable_parts(tool)
         return tool
 

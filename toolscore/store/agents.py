@@ -1,12 +1,15 @@
 """Agents and their keys. Only a key's hash is stored."""
 
 import hashlib
-import re
 import time
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 
 from toolscore.kit.errors import Failure, UsageError
 from toolscore.kit.text import did_you_mean
+from toolscore.manifest.agents import AGENT_NAME
+from toolscore.store.approvals import withdraw_all
 from toolscore.store.database import Database
 from toolscore.store.home import DEFAULT_AGENT, new_key
 from toolscore.store.tables import agents
@@ -18,6 +21,10 @@ def hash_key(key: bytes) -> str:
 
 
 class UnknownAgent(Failure):
+    pass
+
+
+class AgentExists(Failure):
     pass
 
 
@@ -36,13 +43,13 @@ class Agents:
 
     def add(self, name: str) -> str:
         """Returns the new key. A revoked agent gets its name back, with a new key."""
-        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name):
+        if not AGENT_NAME.fullmatch(name):
             raise UsageError("An agent's name has up to 64 letters, digits, dots, hyphens and underscores.")
         key = new_key()
         with self._database.writing() as connection:
             known = connection.execute(agents.select().where(agents.c.name == name)).first()
             if name == DEFAULT_AGENT or (known and known.revoked_at is None):
-                raise Failure(
+                raise AgentExists(
                     f'The agent "{name}" already exists. For a new key, first `toolscore agents revoke {name}`.'
                 )
             values = {"key_hash": hash_key(key.encode()), "revoked_at": None}
@@ -65,6 +72,22 @@ class Agents:
         active = (agents.c.name == name) & agents.c.revoked_at.is_(None)
         with self._database.writing() as connection:
             connection.execute(agents.update().where(active).values(revoked_at=time.time()))
+            withdraw_all(connection, name)
+
+    def admit(self, name: str) -> bool:
+        """A token's holder: false if it was revoked. The first time, it is added with a key that nobody has."""
+        with self._database.reading() as connection:
+            known = connection.execute(agents.select().where(agents.c.name == name)).first()
+        if known is None:
+            with suppress(AgentExists):
+                self.add(name)
+        return known is None or known.revoked_at is None
+
+    def key_hashes(self, names: Collection[str]) -> dict[str, str]:
+        """Of those that are not revoked."""
+        with self._database.reading() as connection:
+            rows = connection.execute(agents.select().where(agents.c.name.in_(names) & agents.c.revoked_at.is_(None)))
+            return {row.name: row.key_hash for row in rows}
 
     def list(self) -> list[Agent]:
         with self._database.reading() as connection:

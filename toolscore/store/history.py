@@ -39,6 +39,7 @@ class Filter:
     after: int | None = None  # a position; the calls that follow it are wanted, and not the latest
     limit: int = 100
     payloads: bool = True
+    before: int | None = None
 
 
 class History:
@@ -55,17 +56,22 @@ class History:
             query = query.where(calls.c.outcome.not_in(list(map(str, NOT_FAILED))))
         if wanted.since is not None:
             query = query.where(calls.c.started >= wanted.since)
+        if wanted.before is not None:
+            query = query.where(calls.c.position < wanted.before)
         if wanted.after is not None:
             return self._all(query.where(calls.c.position > wanted.after).order_by("position").limit(wanted.limit))
         return self._all(query.order_by(calls.c.position.desc()).limit(wanted.limit))[::-1]
 
-    def runs(self, pattern: str, agent: str | None = None, manifests: Sequence[str] = ()) -> list[Row]:
+    def runs(
+        self, pattern: str, agent: str | None = None, manifests: Sequence[str] = (), latest: int | None = None
+    ) -> list[Row]:
         """Oldest first. A run whose very label this is keeps it from being read as a pattern."""
-        query = runs.select().where(sa.true() if agent is None else runs.c.agent == agent).order_by("started")
-        query = query.where(self._through(runs.c.source, manifests))
-        return self._all(query.where(runs.c.label == pattern)) or self._all(
+        query = runs.select().where(sa.true() if agent is None else runs.c.agent == agent)
+        query = query.where(self._through(runs.c.source, manifests)).order_by(runs.c.last_used.desc()).limit(latest)
+        found = self._all(query.where(runs.c.label == pattern)) or self._all(
             query.where(_matches(runs.c.label, pattern))
         )
+        return sorted(found, key=lambda run: run.started)
 
     def calls_of(self, run: Row, last_position: int) -> Iterator[Row]:
         """In the order in which they began."""

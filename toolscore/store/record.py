@@ -14,6 +14,8 @@ class Outcome(StrEnum):
     UNKNOWN_TOOL = "unknown_tool"
     CALLER_ERROR = "caller_error"
     DENIED = "denied"
+    LIMITED = "limited"
+    PENDING = "pending"  # it waits for a person, and the caller is to repeat it
     CANCELLED = "cancelled"
     UNAVAILABLE = "unavailable"  # the gateway itself held the call back, or ended it
     ASKED = "asked"  # answered with a question; the caller's repeat is a call of its own
@@ -41,6 +43,7 @@ class Record(msgspec.Struct):
     version: str | None = None  # of the tool's definition, if the call is evidence about it
     outcome: Outcome = Outcome.OK
     seconds: float = 0
+    waited: float = 0  # of those, for a person or for a turn
     attempts: int = 1
     fallback: str | None = None  # the tool that answered instead
     error: str | None = None

@@ -3,6 +3,7 @@
 from types import TracebackType
 
 from toolscore.store.agents import Agents
+from toolscore.store.approvals import Approvals
 from toolscore.store.batches import Batches
 from toolscore.store.database import Database
 from toolscore.store.history import History
@@ -17,6 +18,7 @@ class Store:
         self._database = Database(home)
         self.agents = Agents(self._database)
         self.secrets = Secrets(self._database, home)
+        self.approvals = Approvals(self._database)
         self.batches = Batches(self._database)
         self.history = History(self._database)
         self.retention = Retention(self._database)

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, String, Table, Text
 
-REVISION = "0002"
+REVISION = "0003"
 
 metadata = MetaData()
 
@@ -112,4 +112,23 @@ evidence = Table(
     Column("updated", Double, nullable=False),
     Column("content", LargeBinary, nullable=False),
     Index("evidence_by_age", "updated"),
+)
+
+approvals = Table(
+    "approvals",
+    metadata,
+    Column("id", String(16), primary_key=True),
+    Column("kind", String(16), nullable=False),  # approval or question
+    Column("agent", Text, nullable=False),
+    Column("workspace", Text, nullable=False),
+    Column("run", Text, nullable=False),
+    Column("tool", Text, nullable=False),
+    Column("digest", String(64), nullable=False),  # of exactly what was asked for
+    Column("arguments", LargeBinary, nullable=False),  # to show, so with secrets masked
+    Column("state", String(16), nullable=False),
+    Column("reply", Text),
+    Column("is_used", Boolean, nullable=False),
+    Column("created", Double, nullable=False),
+    Column("expires", Double, nullable=False),
+    Index("approvals_by_expiry", "expires"),
 )

@@ -21,3 +21,7 @@ class NeedsLogin(CannotStart):
 
 class StartTimedOut(ServerFault):
     pass
+
+
+class Withheld(HeldBack):
+    pass

@@ -43,7 +43,9 @@ class Fleet:
         done = []
         for name, entry in entries.items():
             old = None if name in self.disabled else before.pop(name, None)
-            if old and old.entry.launch == entry.launch and not old.listing.sources_changed:
+            # A process that is older than a new lock file may only need a restart to agree with it.
+            is_outdated = old and old.listing.pin(locked.get(name)) and old.listing.changes
+            if old and old.entry.launch == entry.launch and not (old.listing.sources_changed or is_outdated):
                 self.servers[name] = old
                 done += self._adjust(old, entry)
                 if not (old.is_inner or any(instance.is_active for instance in old.pool)):
@@ -100,6 +102,7 @@ class Fleet:
 
     def _bring_in(self, entry: Entry, locked: Offer | None, old: Server | None) -> Server:
         server = self._make(entry, self._facilities)
+        server.listing.pin(locked)
         known = server.is_inner or (self._remember and server.listing.recall(locked))
         if old:
             was_idle = not old.has_calls

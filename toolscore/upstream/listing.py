@@ -15,6 +15,7 @@ from toolscore.protocol.calling.client import Client
 from toolscore.protocol.calling.transport import ServerFault
 from toolscore.upstream.connecting import Connector
 from toolscore.upstream.offers import OfferCache, Remembered, change_times, read_offer, survives_masking
+from toolscore.upstream.pinning import deviations
 
 REFRESH_PAUSE_SECONDS = 0.05  # a server that announces changes without end is not asked without end
 
@@ -31,6 +32,8 @@ class Listing:
         self.offer: Offer | None = None
         # Python code may have changed in ways that no fingerprint shows, such as a module that it imports.
         self.is_doubtful = connector.entry.kind == "python"
+        self.pinned: Offer | None = None
+        self._changes: tuple[Offer | None, Offer | None, dict[str, list[str]]] = None, None, {}
         self.sources: dict[str, int] = {}
         self.problems: list[str] = []
         self.refreshed: asyncio.Future[None] | None = None  # set while an announced change is being read
@@ -49,6 +52,21 @@ class Listing:
     def sources_changed(self) -> bool:
         return change_times(list(self.sources)) != self.sources
 
+    @property
+    def changes(self) -> dict[str, list[str]]:
+        """The tools that differ from their pinned definitions, and how."""
+        if self.pinned is None or self.offer is None:
+            return {}
+        if self._changes[0] is not self.offer or self._changes[1] is not self.pinned:
+            self._changes = self.offer, self.pinned, deviations(self.offer, self.pinned, self._connector.entry)
+        return self._changes[2]
+
+    def pin(self, locked: Offer | None) -> bool:
+        """Whether that is news. The user's own code is not pinned."""
+        if is_new := locked != self.pinned and not self._connector.entry.is_ours:
+            self.pinned = locked
+        return is_new
+
     def recall(self, locked: Offer | None) -> bool:
         """Whether the offer is known without asking."""
         entry = self._connector.entry
@@ -58,6 +76,9 @@ class Listing:
                 return False
             self._remembered, self.sources = remembered, remembered.sources
             self.offer = remembered.offer if survives_masking(remembered.offer) else None
+        if self.changes:  # it was last seen to differ, or the lock is newer: only the server can tell which
+            self._locked = locked
+            return False
         self.take_from_lock(locked)
         return self.offer is not None
 

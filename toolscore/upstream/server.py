@@ -22,13 +22,14 @@ from toolscore.sandbox.process import Reaper
 from toolscore.sandbox.workspaces import Crowded, Workspaces
 from toolscore.store.store import Store
 from toolscore.upstream.connecting import Connector, Wish
-from toolscore.upstream.faults import CannotStart, HeldBack
+from toolscore.upstream.faults import CannotStart, HeldBack, Withheld
 from toolscore.upstream.health import is_stuck
 from toolscore.upstream.instance import Instance
 from toolscore.upstream.listing import Listing
 from toolscore.upstream.log import ServerLog, log_path
 from toolscore.upstream.observer import InstanceObserver
 from toolscore.upstream.offers import OfferCache
+from toolscore.upstream.pinning import WITHHELD
 from toolscore.upstream.pool import Pool
 from toolscore.upstream.starters import runs_code
 from toolscore.upstream.subscriptions import Subscription, Subscriptions
@@ -144,6 +145,13 @@ class Server:
             raise
         instance.used = True
         try:
+            # Starting it for this very call may have shown that the tool is no longer what the caller was told.
+            if (
+                self.listing.pinned
+                and request.method == "tools/call"
+                and request.params["name"] in self.listing.changes
+            ):
+                raise Withheld(f"has changed this tool, so it is withheld: {WITHHELD}.")
             return await client.request(request, timeout, mirrors)
         except NotSent:
             if not resend:
@@ -183,6 +191,16 @@ class Server:
         for instance in self.pool:
             if instance.owner == owner and instance.client:
                 instance.client.roots_changed()
+
+    async def restart(self) -> None:
+        self.report("is being restarted by hand")
+        if self.discovery:
+            self.discovery.cancel()
+            await asyncio.wait([self.discovery])
+        for instance in self.pool:
+            await instance.stop()
+            instance.forgive()
+        await asyncio.wait([self.discover()])
 
     async def stop(self, *, drain: bool = False) -> None:
         self.retired = True

@@ -1,83 +1,114 @@
-"""The REST routes."""
+"""The REST routes, put together."""
 
 import asyncio
-from typing import Annotated
+from importlib import import_module
 
-from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+import msgspec
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, Response
 
 from toolscore import __version__
 from toolscore.gateway.call import Identity
 from toolscore.gateway.hub import Hub
-from toolscore.gateway.keys import Keys
-from toolscore.gateway.searching import MOST_RESULTS, USUAL_LIMIT, search_tools
-from toolscore.gateway.status import server_statuses
 from toolscore.gateway.view import View
-from toolscore.kit.errors import Failure
-from toolscore.kit.text import did_you_mean
 from toolscore.protocol.messages import JsonObject
-from toolscore.protocol.serving.http import Refusal
 from toolscore.sandbox.transfers import list_workspaces
-from toolscore.upstream.log import read_log
-from toolscore.web.callers import identify
-from toolscore.web.failures import answer_failure
+from toolscore.web import openapi
+from toolscore.web.access import Access, key_of
+from toolscore.web.bodies import as_json
+from toolscore.web.callers import METADATA_PATH, resource_metadata
+from toolscore.web.catalog import catalog_routes
+from toolscore.web.dashboard import dashboard_routes
+from toolscore.web.failures import HANDLERS
+from toolscore.web.people import people_routes
 from toolscore.web.records import admin_record_routes, own_run_routes
+from toolscore.web.revocations import Revocations
+from toolscore.web.servers import server_routes
+from toolscore.web.tools import tool_routes
 from toolscore.web.workspaces import workspace_routes
 
-Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+
+def build_api(hub: Hub, access: Access, revocations: Revocations) -> FastAPI:
+    api = FastAPI(title="ToolScore", version=__version__, openapi_url=None, exception_handlers=HANDLERS)
+    own = APIRouter(prefix="/api/v1", tags=["agent"])
+    own.include_router(tool_routes(hub, access.calling_agent, revocations))
+    own.include_router(workspace_routes(hub.workspaces, access.calling_agent))
+    own.include_router(own_run_routes(hub, access.calling_agent))
+    for routes in (own, _admin_routes(api, hub, access), _site_routes(api, hub, access), dashboard_routes(access)):
+        api.include_router(routes)
+    return api
 
 
-def build_api(hub: Hub, keys: Keys, *, auth: bool) -> FastAPI:
-    async def calling_agent(request: Request) -> str:
-        try:
-            return await identify(dict(request.headers.raw).get(b"authorization"), keys, auth=auth)
-        except Refusal as refusal:
-            challenge = {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else None
-            raise HTTPException(refusal.status, refusal.error.message, challenge) from None
-
-    async def named_agent(agent: str) -> str:
-        return await keys.agent_named(agent)
-
-    async def require_admin(credentials: Credentials) -> None:
-        if credentials is None or not keys.is_admin(credentials.credentials.encode()):
-            reason = "This needs the admin token: TOOLSCORE_ADMIN_TOKEN, or the file admin-token in the home."
-            raise HTTPException(401, reason, {"WWW-Authenticate": "Bearer"})
-
-    admin = APIRouter(prefix="/api/v1/admin", dependencies=[Depends(require_admin)])
-
-    @admin.get("/servers")
-    async def list_servers() -> list[JsonObject]:
-        return server_statuses(hub)
+def _admin_routes(api: FastAPI, hub: Hub, access: Access) -> APIRouter:
+    admin = APIRouter(prefix=openapi.ADMIN_PREFIX, tags=["admin"], dependencies=[Depends(access.require_admin)])
 
     @admin.get("/manifest")
     async def read_manifest_state() -> JsonObject:
-        return {"rejectedEdit": hub.rejected_edit}
-
-    @admin.get("/servers/{name:path}/logs")
-    async def read_server_log(name: str, lines: Annotated[int, Query(ge=0)] = 100) -> list[str]:
-        if (found := hub.server_named(name)) is None:
-            raise HTTPException(404, f'There is no server named "{name}".{did_you_mean(name, hub.fleet.servers)}')
-        return await asyncio.to_thread(read_log, hub.fleet.servers[found].log.path, lines)
+        """What is being served, and what is wrong with it."""
+        warnings = await asyncio.to_thread(hub.policies.warnings, hub.catalog)
+        return {
+            "version": __version__,
+            "stdio": hub.stdio_command,
+            "jwt": access.keys.jwt is not None,
+            "rejectedEdit": hub.rejected_edit,
+            "warnings": warnings,
+        }
 
     @admin.get("/workspaces")
     async def list_all_workspaces() -> list[JsonObject]:
         return list_workspaces(hub.workspaces)
 
-    admin.include_router(admin_record_routes(hub, keys))
-    admin.include_router(workspace_routes(hub.workspaces, named_agent), prefix="/agents/{agent}")
-    api = FastAPI(title="ToolScore", version=__version__, docs_url=None, redoc_url=None, openapi_url=None)
-    api.include_router(admin)
-    api.include_router(workspace_routes(hub.workspaces, calling_agent), prefix="/api/v1")
-    api.include_router(own_run_routes(hub, calling_agent), prefix="/api/v1")
+    @admin.post("/login-link")
+    async def make_login_link() -> JsonObject:
+        """A path that logs a browser in to the dashboard, for an hour."""
+        return {"path": access.logins.link()}
 
-    @api.get("/api/v1/search")
-    async def search(
-        agent: Annotated[str, Depends(calling_agent)],
-        query: Annotated[str, Query(min_length=1)],
-        limit: Annotated[int, Query(ge=1, le=MOST_RESULTS)] = USUAL_LIMIT,
-        scores: bool = True,
-    ) -> JsonObject:
-        return await search_tools(View(hub, Identity(agent)), query, limit, use_scores=scores)
+    @admin.get("/openapi.json", include_in_schema=False)
+    async def read_whole_document() -> Response:
+        return await _document(api, hub, _every_tool(hub), for_admin=True)
 
-    api.add_exception_handler(Failure, answer_failure)
-    return api
+    for routes in (server_routes(hub), catalog_routes(hub), people_routes(hub), admin_record_routes(hub, access.keys)):
+        admin.include_router(routes)
+    admin.include_router(workspace_routes(hub.workspaces, access.named_agent), prefix="/agents/{agent}")
+    admin.include_router(tool_routes(hub, access.named_agent, None), prefix="/agents/{agent}")
+    return admin
+
+
+def _site_routes(api: FastAPI, hub: Hub, access: Access) -> APIRouter:
+    routes = APIRouter(include_in_schema=False)
+
+    @routes.get("/openapi.json")
+    async def read_document(request: Request) -> Response:
+        """It names no tool to a caller without a key."""
+        if (key := key_of(request)) is not None and access.keys.is_admin(key):
+            return await _document(api, hub, _every_tool(hub), for_admin=True)
+        if key is None and access.needs_keys:
+            return await _document(api, hub, [], for_admin=True)
+        view = View(hub, Identity(await access.calling_agent(request, None)))
+        return await _document(api, hub, await view.tool_definitions(), for_admin=False)
+
+    @routes.get("/metrics", dependencies=[Depends(access.require_admin)])
+    async def read_metrics() -> Response:
+        metrics = await asyncio.to_thread(import_module, "toolscore.web.metrics")
+        await hub.recorder.flush()
+        await hub.recorder.scores.refresh()
+        snapshot = metrics.Snapshot(hub, await asyncio.to_thread(hub.store.approvals.count_pending))
+        return Response(await asyncio.to_thread(snapshot.text), media_type=metrics.MEDIA_TYPE)
+
+    @routes.get(METADATA_PATH + "{path:path}")
+    async def read_resource_metadata(request: Request, path: str) -> JsonObject:
+        if access.keys.jwt is None:
+            raise HTTPException(404, 'This gateway takes only its own keys. For tokens, set "jwt" in its manifest.')
+        return resource_metadata(request.scope, access.keys.jwt, path)
+
+    return routes
+
+
+def _every_tool(hub: Hub) -> list[JsonObject]:
+    return [{**tool.definition, "name": name} for name, tool in hub.catalog.tools.items() if not tool.withheld]
+
+
+async def _document(api: FastAPI, hub: Hub, tools: list[JsonObject], *, for_admin: bool) -> Response:
+    def build() -> bytes:
+        return hub.recorder.sealer.scrubber.json(openapi.document(api.openapi(), tools, for_admin=for_admin))
+
+    return as_json(msgspec.Raw(await asyncio.to_thread(build)))

@@ -1,11 +1,18 @@
-"""Which agent a request comes from."""
+"""Which agent a request comes from, and how a client learns where to get a token."""
 
-from toolscore.gateway.keys import Keys
+from urllib.parse import parse_qsl, quote, urlsplit
+
+from toolscore.gateway.call import Identity
+from toolscore.gateway.keys import BadToken, Keys, LacksScope
 from toolscore.kit.errors import Failure
+from toolscore.manifest.agents import JwtSettings
+from toolscore.protocol.headers import Headers
+from toolscore.protocol.messages import JsonObject
 from toolscore.protocol.serving.http import Refusal
-from toolscore.store.home import DEFAULT_AGENT
+from toolscore.protocol.serving.reply import Scope
+from toolscore.store.home import DEFAULT_AGENT, DEFAULT_WORKSPACE
 
-_CHALLENGE = [(b"www-authenticate", b'Bearer realm="toolscore"')]
+METADATA_PATH = "/.well-known/oauth-protected-resource"
 
 
 def bearer(header: bytes | None) -> bytes | None:
@@ -15,16 +22,73 @@ def bearer(header: bytes | None) -> bytes | None:
     return key.strip() if scheme.lower() == b"bearer" else b""
 
 
-async def identify(authorization: bytes | None, keys: Keys, *, auth: bool) -> str:
-    if (key := bearer(authorization)) is None:
+async def identify(key: bytes | None, scope: Scope, keys: Keys, *, auth: bool) -> str:
+    if key is None:
         if not auth:
             return DEFAULT_AGENT
         reason = "A key is needed: send Authorization: Bearer KEY. `toolscore agents add NAME` makes one."
-        raise Refusal(401, reason, _CHALLENGE)
+        raise _challenge(401, reason, scope, keys.jwt)
     try:
         agent = await keys.agent_holding(key)
+    except BadToken as bad:
+        status, error = (403, "insufficient_scope") if isinstance(bad, LacksScope) else (401, "invalid_token")
+        raise _challenge(status, f"This token is refused: {bad}. Get a new one.", scope, keys.jwt, error) from None
     except Failure:
-        raise Refusal(503, "Keys cannot be checked just now: the gateway's store is unavailable.") from None
+        reason = "Keys cannot be checked just now: the gateway's store or identity provider is unavailable."
+        raise Refusal(503, reason) from None
     if agent is None:
-        raise Refusal(401, "This key is unknown or revoked. `toolscore agents add NAME` makes a new one.", _CHALLENGE)
+        reason = "This key is unknown or revoked. `toolscore agents add NAME` makes a new one."
+        raise _challenge(401, reason, scope, keys.jwt, "invalid_token")
     return agent
+
+
+def identity_of(agent: str, query: bytes, http: Headers) -> Identity:
+    workspace, run = http.get(b"toolscore-workspace"), http.get(b"toolscore-run")
+    if not (query or workspace or run):
+        return Identity(agent)
+    asked = dict(parse_qsl(query.decode(errors="replace")))
+    workspace_name = asked.get("workspace") or (workspace or b"").decode(errors="replace") or DEFAULT_WORKSPACE
+    label = asked.get("run") or (run or b"").decode(errors="replace") or None
+    try:
+        return Identity(agent, workspace_name, label).checked()
+    except ValueError as error:
+        raise Refusal(400, str(error)) from None
+
+
+def trace_headers(http: Headers) -> dict[str, str]:
+    if b"traceparent" not in http:
+        return {}
+    return {name.decode(): http[name].decode("latin-1") for name in (b"traceparent", b"tracestate") if name in http}
+
+
+def resource_metadata(scope: Scope, settings: JwtSettings, path: str) -> JsonObject:
+    """RFC 9728, for the resource at `path`."""
+    scopes = {"scopes_supported": settings.scopes} if settings.scopes else {}
+    return {
+        "resource": _resource(settings) or f"{_origin(scope, settings)}{quote(path)}",
+        "resource_name": "ToolScore",
+        "authorization_servers": [settings.issuer],
+        "bearer_methods_supported": ["header"],
+        **scopes,
+    }
+
+
+def _resource(settings: JwtSettings) -> str | None:
+    return settings.resource or (settings.audience if settings.audience.startswith(("http://", "https://")) else None)
+
+
+def _origin(scope: Scope, settings: JwtSettings) -> str:
+    if settings.resource:  # behind a proxy, only the manifest knows
+        parts = urlsplit(settings.resource)
+        return f"{parts.scheme}://{parts.netloc}"
+    host = dict(scope["headers"]).get(b"host", b"")
+    return f"{scope.get('scheme', 'http')}://{quote(host, safe=':[]')}{scope.get('root_path', '')}"
+
+
+def _challenge(status: int, reason: str, scope: Scope, settings: JwtSettings | None, error: str = "") -> Refusal:
+    fields = {"realm": "toolscore", "error": error}
+    if settings:
+        fields["resource_metadata"] = f"{_origin(scope, settings)}{METADATA_PATH}/mcp"
+        fields["scope"] = quote(" ".join(settings.scopes), safe=" :/.")
+    value = ", ".join(f'{name}="{text}"' for name, text in fields.items() if text)
+    return Refusal(status, reason, [(b"www-authenticate", f"Bearer {value}".encode(errors="replace"))])

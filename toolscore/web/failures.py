@@ -1,18 +1,45 @@
-"""The HTTP status of each kind of failure."""
+"""The HTTP answer to each kind of failure."""
+
+from typing import Any
 
 from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
+from toolscore.kit.errors import Failure, UsageError
 from toolscore.kit.text import printable
+from toolscore.protocol.serving.http import Refusal
 from toolscore.records.exporting import UnknownRun
 from toolscore.records.formats import NoPayloads
 from toolscore.sandbox.transfers import NotFound, Unacceptable
 from toolscore.sandbox.workspaces import Crowded, InUse
-from toolscore.store.agents import UnknownAgent
+from toolscore.store.agents import AgentExists, UnknownAgent
+from toolscore.store.approvals import AlreadyDecided, UnknownRequest
 
-_STATUSES = {Unacceptable: 400, UnknownAgent | UnknownRun | NotFound: 404, InUse | NoPayloads: 409, Crowded: 429}
+_STATUSES = {
+    400: (Unacceptable, UsageError),
+    404: (UnknownAgent, UnknownRun, UnknownRequest, NotFound),
+    409: (InUse, NoPayloads, AgentExists, AlreadyDecided),
+    429: (Crowded,),
+}
 
 
-async def answer_failure(request: Request, error: Exception) -> Response:
-    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 503)
+async def _answer_failure(request: Request, error: Failure) -> Response:
+    status = next((status for status, kinds in _STATUSES.items() if isinstance(error, kinds)), 503)
     return JSONResponse({"detail": printable(str(error))}, status)
+
+
+async def _answer_refusal(request: Request, refusal: Refusal) -> Response:
+    headers = {name.decode(): value.decode("latin-1") for name, value in refusal.headers}
+    return JSONResponse({"detail": refusal.error.message}, refusal.status, headers)
+
+
+async def _answer_invalid(request: Request, error: RequestValidationError) -> Response:
+    """Without the input, which FastAPI would quote and may not be able to encode."""
+    problems = [
+        {"loc": list(map(str, each["loc"])), "msg": each["msg"], "type": each["type"]} for each in error.errors()
+    ]
+    return JSONResponse({"detail": problems}, 422)
+
+
+HANDLERS: dict[Any, Any] = {Failure: _answer_failure, Refusal: _answer_refusal, RequestValidationError: _answer_invalid}

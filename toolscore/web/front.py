@@ -2,10 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TypeAlias
-from urllib.parse import parse_qsl
 
-from toolscore.gateway.call import Identity
 from toolscore.gateway.hub import Hub
 from toolscore.gateway.keys import Keys
 from toolscore.gateway.view import View
@@ -14,9 +13,10 @@ from toolscore.protocol.headers import Headers
 from toolscore.protocol.messages import HEADER_MISMATCH, RpcError
 from toolscore.protocol.serving.http import HttpEndpoint, Refusal
 from toolscore.protocol.serving.reply import LINE_STREAM, Receive, Scope, Send, respond
-from toolscore.store.home import DEFAULT_WORKSPACE
-from toolscore.web.callers import bearer, identify
+from toolscore.web.callers import bearer, identify, identity_of, trace_headers
 from toolscore.web.guard import Guard
+from toolscore.web.logins import Logins
+from toolscore.web.revocations import Revocations
 
 App: TypeAlias = Callable[[Scope, Receive, Send], Awaitable[None]]
 
@@ -27,12 +27,15 @@ class Front:
     def __init__(self, hub: Hub, keys: Keys, endpoint: HttpEndpoint, guard: Guard, *, auth: bool) -> None:
         self.attached = 0  # clients that came by `launch --stdio`
         self.on_attachment: Callable[[], None] = lambda: None
+        self.logins = Logins(hub.store.home)
+        self.revocations = Revocations(keys)
         self._hub = hub
         self._keys = keys
         self._endpoint = endpoint
         self._guard = guard
         self._auth = auth
         self._api: App | None = None
+        self._loading = asyncio.Lock()
         self._verbs = {"POST": endpoint.post, "GET": endpoint.get, "DELETE": endpoint.delete}
         self._was_ready = False
 
@@ -53,35 +56,42 @@ class Front:
             else:
                 await (self._api or await self._load_api())(scope, receive, send)
         except Refusal as refusal:
-            await refusal.send(send)
+            try:
+                await refusal.send(send)
+            except RuntimeError:  # its stream had begun when its key was revoked
+                with suppress(RuntimeError):
+                    await send({"type": "http.response.body"})
 
     async def _serve_mcp(self, scope: Scope, receive: Receive, send: Send, http: Headers, server: str) -> None:
-        agent = await identify(http.get(b"authorization"), self._keys, auth=self._auth)
-        view = View(self._hub, _identity(agent, scope["query_string"], http), self._server(server) if server else None)
-        if http.get(b"content-type") == LINE_STREAM and scope["method"] == "POST":
-            await self._attach(receive, send, http, view)
-        elif verb := self._verbs.get(scope["method"]):
-            await verb(http, receive, send, view)
-        else:
-            raise Refusal(405, "POST JSON-RPC messages here.", [(b"allow", b"GET, POST, DELETE")])
+        key = bearer(http.get(b"authorization"))
+        agent = await identify(key, scope, self._keys, auth=self._auth)
+        identity = identity_of(agent, scope["query_string"], http)
+        view = View(self._hub, identity, self._server(server, agent) if server else None, trace_headers(http))
+        watched = self.revocations.enter(key, agent)
+        try:
+            if http.get(b"content-type") == LINE_STREAM and scope["method"] == "POST":
+                await self._attach(receive, send, view)
+            elif verb := self._verbs.get(scope["method"]):
+                await verb(http, receive, send, view)
+            else:
+                raise Refusal(405, "POST JSON-RPC messages here.", [(b"allow", b"GET, POST, DELETE")])
+        finally:
+            self.revocations.leave(watched)
 
-    async def _attach(self, receive: Receive, send: Send, http: Headers, view: View) -> None:
-        async def still_allowed() -> bool:
-            key = bearer(http.get(b"authorization"))
-            return key is None or await self._keys.agent_holding(key) is not None
-
+    async def _attach(self, receive: Receive, send: Send, view: View) -> None:
         self.attached += 1
         try:
             self.on_attachment()
-            await self._endpoint.lines(receive, send, view, still_allowed)
+            await self._endpoint.lines(receive, send, view)
         finally:
             self.attached -= 1
             self.on_attachment()
 
-    def _server(self, spelling: str) -> str:
+    def _server(self, spelling: str, agent: str) -> str:
         if name := self._hub.server_named(spelling):
             return name
-        hint = did_you_mean(spelling, self._hub.fleet.servers) or " /mcp has the tools of all servers."
+        seen = [name for name, shelf in self._hub.catalog.shelves.items() if self._hub.policies.of(agent).sees(shelf)]
+        hint = did_you_mean(spelling, seen) or " /mcp has the tools of all servers."
         raise Refusal(404, f'No server named "{shorten(spelling, 100)}" is being served.{hint}')
 
     async def _probe(self, path: str, send: Send) -> None:
@@ -97,25 +107,14 @@ class Front:
 
     async def _load_api(self) -> App:
         def load() -> App:
+            from toolscore.web.access import Access
             from toolscore.web.api import build_api
 
-            return build_api(self._hub, self._keys, auth=self._auth)
+            return build_api(self._hub, Access(self._keys, self.logins, auth=self._auth), self.revocations)
 
-        self._api = await asyncio.to_thread(load)  # FastAPI is slow to import, and most launches never need it
+        async with self._loading:
+            self._api = self._api or await asyncio.to_thread(load)  # FastAPI is slow to import, and often not needed
         return self._api
-
-
-def _identity(agent: str, query: bytes, http: Headers) -> Identity:
-    workspace, run = http.get(b"toolscore-workspace"), http.get(b"toolscore-run")
-    if not (query or workspace or run):
-        return Identity(agent)
-    asked = dict(parse_qsl(query.decode(errors="replace")))
-    workspace_name = asked.get("workspace") or (workspace or b"").decode(errors="replace") or DEFAULT_WORKSPACE
-    label = asked.get("run") or (run or b"").decode(errors="replace") or None
-    try:
-        return Identity(agent, workspace_name, label).checked()
-    except ValueError as error:
-        raise Refusal(400, str(error)) from None
 
 
 def _refuse_repeats(pairs: list[tuple[bytes, bytes]]) -> None:

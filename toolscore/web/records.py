@@ -1,6 +1,8 @@
 """The routes for calls, runs and scores."""
 
 import asyncio
+import itertools
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Annotated
 
@@ -12,11 +14,11 @@ from toolscore.gateway.call import Identity
 from toolscore.gateway.hub import Hub
 from toolscore.gateway.keys import Keys
 from toolscore.gateway.scoring import explain_scores
-from toolscore.kit.files import decode_text
-from toolscore.protocol.messages import JsonObject, nests_too_deep
+from toolscore.protocol.messages import JsonObject
 from toolscore.records.exporting import describe_run, find_runs, list_call
 from toolscore.records.formats import Format, export
 from toolscore.store.history import Filter
+from toolscore.web.bodies import read_object
 
 LARGEST_METADATA = 2**20
 MOST_CALLS = 100_000
@@ -41,7 +43,7 @@ def own_run_routes(hub: Hub, calling_agent: Callable[..., Awaitable[str]]) -> AP
             Identity(agent, run=label).checked()
         except ValueError as error:
             raise HTTPException(400, str(error)) from None
-        changes, recorder = await _metadata(request), hub.recorder
+        changes, recorder = await read_object(request, LARGEST_METADATA, '{"reward": 1}'), hub.recorder
 
         def merge(stored: bytes | None) -> bytes:
             merged = {**msgspec.json.decode(stored or b"{}"), **changes}
@@ -72,18 +74,29 @@ def admin_record_routes(hub: Hub, keys: Keys) -> APIRouter:
         failed: bool = False,
         since: Annotated[float | None, Query(allow_inf_nan=False)] = None,
         after: Annotated[int | None, Query(ge=0, lt=2**63)] = None,
+        before: Annotated[int | None, Query(ge=0, lt=2**63)] = None,
         limit: Annotated[int, Query(ge=0, le=MOST_CALLS)] = 1000,
         payloads: bool = True,
     ) -> Response:
         """The latest, oldest first; or with `after`, those that follow that position."""
         await hub.recorder.flush()
-        wanted = Filter(agent, workspace, run, server, tool, outcome, failed, since, after, limit, payloads)
+        wanted = Filter(agent, workspace, run, server, tool, outcome, failed, since, after, limit, payloads, before)
         data = await asyncio.to_thread(lambda: msgspec.json.encode([*map(list_call, hub.store.history.calls(wanted))]))
         return Response(data, media_type="application/json")
 
+    @routes.get("/calls/running")
+    async def list_running_calls() -> list[JsonObject]:
+        names, now = ("id", "parent", "agent", "workspace", "run", "tool"), time.time()
+        return [
+            {**{name: getattr(each, name) for name in names}, "durationMs": round((now - each.started) * 1000)}
+            for each in itertools.islice(hub.running.values(), 1000)
+        ]
+
     @routes.get("/runs")
-    async def list_runs(pattern: str = "*", agent: str | None = None) -> list[JsonObject]:
-        return await _list_runs(hub, pattern, agent)
+    async def list_runs(
+        pattern: str = "*", agent: str | None = None, latest: Annotated[int | None, Query(ge=1, le=10**9)] = None
+    ) -> list[JsonObject]:
+        return await _list_runs(hub, pattern, agent, latest)
 
     @routes.get("/runs/{label}")
     async def export_run(label: str, agent: str | None = None, format: Format = "jsonl") -> Response:
@@ -93,18 +106,18 @@ def admin_record_routes(hub: Hub, keys: Keys) -> APIRouter:
     async def list_scores(agent: str | None = None) -> list[JsonObject]:
         return await explain_scores(hub, agent and await keys.agent_named(agent))
 
-    @routes.post("/records/flush")
-    async def flush_records() -> JsonObject:
-        """Store the calls that have ended, and say what could not be stored."""
+    @routes.get("/records")
+    async def read_recording_state() -> JsonObject:
+        """What could not be stored, after a try at storing the calls that have ended."""
         await hub.recorder.flush()
         return hub.recorder.state
 
     return routes
 
 
-async def _list_runs(hub: Hub, pattern: str, agent: str | None) -> list[JsonObject]:
+async def _list_runs(hub: Hub, pattern: str, agent: str | None, latest: int | None = None) -> list[JsonObject]:
     await hub.recorder.flush()
-    return [describe_run(each) for each in await asyncio.to_thread(hub.store.history.runs, pattern, agent)]
+    return [describe_run(each) for each in await asyncio.to_thread(hub.store.history.runs, pattern, agent, (), latest)]
 
 
 async def _export(hub: Hub, pattern: str, agent: str | None, kind: Format) -> Response:
@@ -127,20 +140,6 @@ def _in_chunks(lines: Iterator[bytes]) -> Iterator[bytes]:
             yield bytes(chunk)
             chunk = bytearray()
     yield bytes(chunk)
-
-
-async def _metadata(request: Request) -> JsonObject:
-    body = b""
-    async for data in request.stream():
-        if len(body := body + data) > LARGEST_METADATA:
-            raise _too_large()
-    try:
-        given = msgspec.json.decode(decode_text(body).text, type=JsonObject)
-    except (ValueError, RecursionError) as error:
-        raise HTTPException(400, f'Send a JSON object, as in {{"prompt": "...", "reward": 1}}: {error}') from None
-    if nests_too_deep(given):
-        raise HTTPException(400, "The metadata nests too deeply. Send a flatter value.")
-    return given
 
 
 def _too_large() -> HTTPException:

@@ -48,14 +48,14 @@ class Client:
     async def request(self, request: Request, timeout: float | None, mirrors: Mirrors = ()) -> Result:
         if self.era is Era.HANDSHAKE:
             return await self._request_in_session(request, timeout)
-        params = request.params
+        params, repeats_itself = request.params, request.caller.era is Era.STATELESS and not request.in_one_piece
         for _ in range(limits.QUESTION_ROUNDS):
             try:
                 result = await self.channel.send(self.prepare(request, params, timeout, mirrors))
             except NotSent as fault:
                 # Once a round has run, the request as a whole can no longer be called unsent.
                 raise fault if params is request.params else ServerFault(str(fault)) from None
-            if request.caller.era is Era.STATELESS or field(result, "resultType") != "input_required":
+            if repeats_itself or field(result, "resultType") != "input_required":
                 return result
             params = {**_first_round(request.params), **await _next_round(result, request.caller)}
         raise ServerFault(f"was still asking questions after {limits.QUESTION_ROUNDS} rounds.")

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 
 from toolscore.kit.tasks import first_of
@@ -111,14 +111,12 @@ class HttpEndpoint:
         self.sessions.remove(service, http[headers.SESSION])
         await respond(send, 200)
 
-    async def lines(
-        self, receive: Receive, send: Send, service: Service, still_allowed: Callable[[], Awaitable[bool]]
-    ) -> None:
+    async def lines(self, receive: Receive, send: Send, service: Service) -> None:
         """The stdio transport inside one request and its response, for `launch --stdio` to attach by."""
         reply, gone, input_ended = Reply(send, LINE_STREAM), asyncio.Event(), asyncio.Event()
 
         async def chunks() -> AsyncIterator[bytes]:
-            while (event := await receive())["type"] == "http.request" and await still_allowed():
+            while (event := await receive())["type"] == "http.request":
                 yield event.get("body", b"")
                 if not event.get("more_body"):
                     input_ended.set()

@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from toolscore.kit.redaction import MASK
-from toolscore.kit.text import shorten
+from toolscore.kit.text import visible
 
 LINES_SHOWN = 40
 
@@ -43,11 +43,11 @@ def _fills_in(known: list[str], text: str) -> bool:
     return text.startswith(first) and text.endswith(last) and position < len(text) - len(last)
 
 
-def difference(recorded: Any, live: Any) -> list[str]:
-    """Lines marked - and +, with a little around them."""
-    changed = difflib.unified_diff(_lines(recorded), _lines(live), n=1, lineterm="")
-    lines = [shorten(line, 300) for line in list(changed)[2:] if not line.startswith("@@")]
-    return lines if len(lines) <= LINES_SHOWN else [*lines[:LINES_SHOWN], f"... and {len(lines) - LINES_SHOWN} more"]
+def difference(recorded: Any, live: Any, most: int | None = LINES_SHOWN) -> list[str]:
+    """Lines marked - and +, with a little around them. Characters that would not show are spelled out."""
+    changed = difflib.unified_diff([] if recorded is None else _lines(recorded), _lines(live), n=1, lineterm="")
+    lines = [visible(line) for line in list(changed)[2:] if not line.startswith("@@")]
+    return lines if most is None or len(lines) <= most else [*lines[:most], f"... and {len(lines) - most} more"]
 
 
 def _lines(value: Any, path: str = "") -> list[str]:

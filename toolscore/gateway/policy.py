@@ -1,0 +1,120 @@
+"""What an agent may use. Deny wins over ask, and ask over allow."""
+
+import fnmatch
+import re
+from collections.abc import Iterable, Mapping
+
+from toolscore.kit.text import did_you_mean
+from toolscore.manifest.agents import AgentSettings, agent_name
+from toolscore.manifest.settings import server_prefix
+from toolscore.registry.catalog import Catalog
+from toolscore.registry.shelf import Shelf, Tool
+from toolscore.store.home import DEFAULT_AGENT
+from toolscore.upstream.server import Server
+
+# The registry's tools that only lead to others. Its remaining ones change what the gateway runs.
+WAYS_IN = ("search", "call", "read_result")
+_ANY_TOOL = "\0"  # only a pattern that ends in * matches a name that ends in this
+_TABLES_KEPT = 2000
+
+Table = dict[str, Tool]
+
+
+class _Patterns:
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self.written = list(patterns)
+        self._regex = re.compile("|".join(map(fnmatch.translate, self.written)) or "(?!)")
+
+    def match(self, names: Iterable[str]) -> bool:
+        return any(map(self._regex.match, names))
+
+    def could_match(self, start: str) -> bool:
+        stems = (re.split(r"[*?\[]", each)[0] for each in self.written)
+        return any(stem.startswith(start) or start.startswith(stem) for stem in stems)
+
+
+class Policy:
+    def __init__(self, settings: AgentSettings, *, is_default: bool = False) -> None:
+        self.settings = settings
+        allow = ["*"] if settings.allow is None and is_default else settings.allow
+        self.is_unrestricted = "*" in (allow or ()) and not settings.deny
+        self._has_builtins = allow is None
+        self._grants = _Patterns([*(allow or ()), *settings.ask])
+        self._deny, self._ask = _Patterns(settings.deny), _Patterns(settings.ask)
+        # By the identity of the whole table, which is safe while it is held here.
+        self._tables: dict[int, tuple[Table, Table]] = {}
+
+    def table(self, whole: Table, *, on_own_route: bool = False) -> Table:
+        """The part of a table that may be used."""
+        if self.is_unrestricted:
+            return whole
+        if id(whole) not in self._tables:
+            if len(self._tables) >= _TABLES_KEPT:
+                self._tables.clear()
+            self._tables[id(whole)] = (
+                whole,
+                {name: each for name, each in whole.items() if self._permits(each, on_own_route)},
+            )
+        return self._tables[id(whole)][1]
+
+    def asks(self, tool: Tool) -> bool:
+        if tool.server.is_inner and (tool.original in WAYS_IN or not tool.server.is_registry):
+            return tool.name in self._ask.written  # "*" should not have a person approve one thing twice
+        return self._ask.match(_every_name(tool))
+
+    def sees(self, shelf: Shelf) -> bool:
+        """Whether it gets the server's resources, prompts and instructions."""
+        if self.is_unrestricted or shelf.tools:
+            return self.is_unrestricted or bool(self.table(shelf.tools, on_own_route=True))
+        server, prefix = shelf.server, f"{server_prefix(shelf.server.name)}_"
+        if self._deny.match([prefix + _ANY_TOOL, f"{server.name}_{_ANY_TOOL}"]):
+            return False
+        if self._has_builtins and server.entry.settings.builtin:
+            return True
+        is_known = server.listing.offer is not None
+        return self._grants.match([prefix + _ANY_TOOL]) if is_known else self._grants.could_match(prefix)
+
+    def may_reach(self, server: Server) -> bool:
+        """Whether a tool of this server, if it came to have one, could be used."""
+        is_builtin = self._has_builtins and server.entry.settings.builtin is not None
+        return is_builtin or server.is_registry or self._grants.could_match(f"{server_prefix(server.name)}_")
+
+    def _permits(self, tool: Tool, on_own_route: bool) -> bool:
+        server = tool.server
+        if self._deny.match(_every_name(tool)):
+            return False
+        if server.is_registry and tool.original in WAYS_IN:
+            return (
+                self._has_builtins or on_own_route or bool(server.entry.implied) or self._grants.match(tool.spellings)
+            )
+        is_builtin = server.entry.settings.builtin is not None and not server.is_registry
+        return (self._has_builtins and is_builtin) or self._grants.match(tool.spellings)
+
+
+def _every_name(tool: Tool) -> list[str]:
+    """A server's own spelling only ever restricts: `files_*` must not grant the tools of a server `files_old`."""
+    return [*tool.spellings, f"{tool.server.name}_{tool.original}", f"{tool.server.name}_{tool.definition['name']}"]
+
+
+class Policies:
+    def __init__(self, written: Mapping[str, AgentSettings]) -> None:
+        self.written = written
+        self._named = {agent_name(name): Policy(each) for name, each in written.items() if name != "*"}
+        self._named[DEFAULT_AGENT] = Policy(written.get(DEFAULT_AGENT, AgentSettings()), is_default=True)
+        self._others = Policy(written.get("*", AgentSettings()))
+
+    def of(self, agent: str) -> Policy:
+        return self._named.get(agent, self._others)
+
+    def warnings(self, catalog: Catalog) -> list[str]:
+        """A misspelt pattern under "deny" would otherwise be a hole that nobody sees."""
+        tools = [tool for shelf in catalog.shelves.values() for tool in shelf.tools.values()]
+        names = {name for tool in tools for name in _every_name(tool)}
+        unlisted = [f"{server_prefix(name)}_" for name, shelf in catalog.shelves.items() if not shelf.tools]
+        return [
+            f'agents.{agent}.{key}: "{pattern}" matches no tool.{did_you_mean(pattern, catalog.tools)}'
+            for agent, settings in self.written.items()
+            for key in ("allow", "deny", "ask")
+            for pattern in getattr(settings, key) or ()
+            if not ((one := _Patterns([pattern])).match(names) or any(map(one.could_match, unlisted)))
+        ]

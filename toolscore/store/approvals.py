@@ -1,0 +1,141 @@
+"""What waits for a person: calls to approve, and questions to answer."""
+
+import os
+import time
+from collections.abc import Collection
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+import sqlalchemy as sa
+
+from toolscore.kit.errors import Failure, UsageError
+from toolscore.kit.text import shorten, visible
+from toolscore.store.database import Database
+from toolscore.store.tables import approvals
+
+Row: TypeAlias = Any
+Decision: TypeAlias = Literal["approved", "denied", "answered"]
+
+MOST_PENDING = 100  # for each agent, so that one cannot bury the others' requests
+KEPT_SECONDS = 86400  # after a request has expired
+_PATIENCE_SECONDS = 2.0
+
+
+class UnknownRequest(Failure):
+    pass
+
+
+class AlreadyDecided(Failure):
+    pass
+
+
+class TooManyPending(Failure):
+    pass
+
+
+def _is_open(now: float) -> sa.ColumnElement[bool]:
+    return sa.and_(approvals.c.expires > now, sa.not_(approvals.c.is_used))
+
+
+class Approvals:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def open(self, values: dict[str, Any], seconds: float, attended: Collection[str]) -> tuple[Row, bool]:
+        """The open request with this digest that no other call is waiting on, or else a new one, and which."""
+        now = time.time()
+        its_own = _is_open(now) & (approvals.c.agent == values["agent"])
+        same = approvals.select().where(its_own & (approvals.c.digest == values["digest"]))
+        with self._database.writing(_PATIENCE_SECONDS) as connection:
+            rows = connection.execute(same.order_by(approvals.c.state == "pending", approvals.c.created)).all()
+            if found := next((row for row in rows if row.id not in attended), None):
+                return found, False
+            pending = sa.select(sa.func.count()).where(its_own & (approvals.c.state == "pending"))
+            if connection.execute(pending).scalar_one() >= MOST_PENDING:
+                raise TooManyPending(f"{MOST_PENDING} of your requests are waiting for a person already.")
+            connection.execute(approvals.delete().where(approvals.c.expires < now - KEPT_SECONDS))
+            new = {"id": os.urandom(5).hex(), "state": "pending", "created": now, "expires": now + seconds}
+            inserting = approvals.insert().values(**values, **new, is_used=False).returning(approvals)
+            return connection.execute(inserting).one(), True
+
+    def decide(self, request: str, decision: Decision, reply: str | None = None) -> dict[str, Any]:
+        """A decision is good for as long again as the request was, so that the agent's repeat finds it."""
+        now, this = time.time(), approvals.c.id == request
+        with self._database.writing(_PATIENCE_SECONDS) as connection:
+            if (row := connection.execute(approvals.select().where(this)).first()) is None:
+                raise UnknownRequest(
+                    f'No request has the id "{shorten(request, 40)}". `toolscore approvals list` has them.'
+                )
+            if (state := describe(row)["state"]) != "pending":
+                raise AlreadyDecided(f"The request {request} is {state}, so it cannot be decided now.")
+            decision, reply = _fitted(row, decision, reply)
+            changes = {"state": decision, "reply": reply, "expires": now + row.expires - row.created}
+            return describe(
+                connection.execute(approvals.update().where(this).values(changes).returning(approvals)).one()
+            )
+
+    def use(self, request: str) -> Row | None:
+        """A decided request, to the one caller that gets it."""
+        decided = (approvals.c.id == request) & (approvals.c.state != "pending") & _is_open(time.time())
+        with self._database.writing(_PATIENCE_SECONDS) as connection:
+            return connection.execute(
+                approvals.update().where(decided).values(is_used=True).returning(approvals)
+            ).first()
+
+    def decided_among(self, requests: Collection[str]) -> list[str]:
+        query = sa.select(approvals.c.id).where(approvals.c.id.in_(requests) & (approvals.c.state != "pending"))
+        with self._database.reading() as connection:
+            return list(connection.execute(query).scalars())
+
+    def count_pending(self) -> int:
+        query = sa.select(sa.func.count()).where(_is_open(time.time()) & (approvals.c.state == "pending"))
+        with self._database.reading() as connection:
+            return connection.execute(query).scalar_one()
+
+    def listed(self, *, everything: bool = False) -> list[dict[str, Any]]:
+        """Oldest first."""
+        wanted = sa.true() if everything else _is_open(time.time()) & (approvals.c.state == "pending")
+        with self._database.reading() as connection:
+            return [*map(describe, connection.execute(approvals.select().where(wanted).order_by("created")))]
+
+
+def withdraw_all(connection: sa.Connection, agent: str) -> None:
+    unused = (approvals.c.agent == agent) & _is_open(time.time())
+    connection.execute(approvals.update().where(unused).values(state="denied", reply="The agent was revoked."))
+
+
+def describe(row: Row) -> dict[str, Any]:
+    has_expired = row.expires <= time.time() and not row.is_used
+    return {
+        **{name: getattr(row, name) for name in ("id", "kind", "agent", "workspace", "run", "tool")},
+        "arguments": msgspec.json.decode(row.arguments),
+        "shown": shown(row.arguments),
+        "state": "expired" if has_expired else row.state,
+        "used": row.is_used,
+        "reply": row.reply,
+        "created": row.created,
+        "expires": row.expires,
+    }
+
+
+def shown(arguments: bytes) -> str:
+    """As text for a person: every digit as it was sent, and no character that could hide."""
+    return visible(msgspec.json.format(arguments).decode())
+
+
+def _fitted(row: Row, decision: Decision, reply: str | None) -> tuple[Decision, str | None]:
+    reply = reply and reply.encode(errors="replace").decode().replace("\0", "")
+    if decision == "denied":
+        return decision, reply
+    if row.kind == "approval":
+        if decision == "answered":
+            raise UsageError(f"The request {row.id} is a call, not a question. Approve it or deny it.")
+        return decision, reply
+    choices = msgspec.json.decode(row.arguments).get("choices")
+    if not reply or not reply.strip():
+        raise UsageError(
+            f"The request {row.id} is a question. Give an answer: `toolscore approvals answer {row.id} TEXT`."
+        )
+    if choices and reply not in choices:
+        raise UsageError(f"The answer must be one of: {shorten(', '.join(choices), 500)}.")
+    return "answered", reply

@@ -1,0 +1,26 @@
+"""Where what a server offers differs from what the lock file pins."""
+
+from toolscore.kit.comparing import canonical, difference
+from toolscore.manifest.entries import Entry
+from toolscore.manifest.lock import Offer
+from toolscore.upstream.offers import without_secrets
+
+WITHHELD = (
+    "its definition is not the one in mcp_tools.json. "
+    "The user can see the difference with `toolscore status`, and accept it with `toolscore sync`"
+)
+
+
+def deviations(offer: Offer, pinned: Offer, entry: Entry) -> dict[str, list[str]]:
+    """By tool. A new one counts too, unless the user has edited the entry, which may be what brought it."""
+    if offer.tools is pinned.tools:
+        return {}
+    known = {str(tool.get("name")): tool for tool in pinned.tools}
+    is_same_entry = pinned.fingerprint == entry.fingerprint
+    found = {}
+    for offered, masked in zip(offer.tools, without_secrets(offer, entry).tools, strict=True):
+        before = known.get(str(masked.get("name"))) or known.get(str(offered.get("name")))
+        is_same = canonical(before) in (canonical(masked), canonical(offered))
+        if not is_same and (before or is_same_entry):
+            found[str(offered.get("name"))] = difference(before, masked, most=None)
+    return found

@@ -1,0 +1,34 @@
+"""JSON in and out, with numbers and unknown fields kept as they are."""
+
+import msgspec
+from fastapi import HTTPException, Request, Response
+from starlette.requests import ClientDisconnect
+
+from toolscore.gateway.hub import Hub
+from toolscore.kit.files import decode_text
+from toolscore.kit.text import file_size
+from toolscore.protocol.messages import JsonObject, nests_too_deep
+
+
+def as_json(value: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(msgspec.json.encode(value), status, headers, "application/json")
+
+
+def without_secrets(hub: Hub, value: object) -> Response:
+    return Response(hub.recorder.sealer.scrubber.json(value), media_type="application/json")
+
+
+async def read_object(request: Request, most_bytes: int, example: str) -> JsonObject:
+    """An empty body is an empty object."""
+    body = bytearray()
+    try:
+        async for data in request.stream():
+            body += data
+            if len(body) > most_bytes:
+                raise HTTPException(413, f"The body is larger than {file_size(most_bytes)}. Send less.")
+        given = msgspec.json.decode(decode_text(bytes(body)).text.strip() or "{}", type=JsonObject)
+    except (ValueError, RecursionError, ClientDisconnect) as error:
+        raise HTTPException(400, f"The body must be a JSON object, as in {example}: {error}") from None
+    if nests_too_deep(given):
+        raise HTTPException(400, "The body nests too deeply. Send a flatter value.")
+    return given

@@ -1,0 +1,44 @@
+// The management routes. A login is a cookie, and a proof that only this origin can read.
+
+import { h } from "./dom.js";
+
+const PROOF = `toolscore-proof ${location.pathname.replace(/docs$/, "")}`;
+
+export const setProof = (proof) => (proof ? localStorage.setItem(PROOF, proof) : localStorage.removeItem(PROOF));
+export const hasProof = () => Boolean(localStorage.getItem(PROOF));
+export const path = (...parts) => parts.map(encodeURIComponent).join("/");
+
+export async function send(address, { method = "GET", body, signal, headers, accept = [] } = {}) {
+  const own = { "x-toolscore-proof": localStorage.getItem(PROOF) ?? "", "content-type": "application/json" };
+  const response = await fetch(address, { method, body, signal, cache: "no-store", headers: { ...own, ...headers } }).catch((error) => {
+    throw signal?.aborted ? error : new Error("The gateway does not answer. Is it still running?");
+  });
+  if (response.ok) return response;
+  const said = await response.clone().json().catch(() => ({}));
+  if (said.content && accept.includes(response.status)) return response;
+  if (response.headers.has("www-authenticate") && !headers) dispatchEvent(new Event("loggedout"));
+  throw new Error(said.detail?.[0]?.msg ?? said.detail ?? said.error?.message ?? `HTTP ${response.status}`);
+}
+
+export function admin(route, query = {}, options = {}) {
+  const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
+  return send(`api/v1/admin/${route}?${new URLSearchParams(given)}`, options);
+}
+
+/** An integer too large for a double is kept as it was written, where the browser can. */
+export function parse(text) {
+  const isRounded = (value) => Number.isInteger(value) && !Number.isSafeInteger(value) && JSON.rawJSON;
+  const keep = (_, value, context) => (isRounded(value) ? JSON.rawJSON(context.source) : value);
+  return JSON.parse(text, /\d{16}/.test(text) ? keep : undefined);
+}
+
+export const get = async (route, query) => parse(await (await admin(route, query)).text());
+export const post = (route, body) => admin(route, {}, { method: "POST", body: body && JSON.stringify(body) });
+
+export async function download(name, route, query) {
+  // Whatever it holds, it has no type that a browser would run.
+  const content = new Blob([await (await admin(route, query)).blob()], { type: "application/octet-stream" });
+  const href = URL.createObjectURL(content);
+  h("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}

@@ -1,0 +1,78 @@
+// The frame around the pages, and choosing one by the address.
+
+import { get, hasProof, send, setProof } from "./api.js";
+import { callsPage } from "./calls.js";
+import { connectPage } from "./connect.js";
+import { action, badge, empty, fill, h, notice } from "./dom.js";
+import { loginPage } from "./login.js";
+import { runsPage } from "./runs.js";
+import { serversPage } from "./servers.js";
+import { brand, themeButton } from "./theme.js";
+import { toolsPage } from "./tools.js";
+import { Visit } from "./visit.js";
+import { waitingPage } from "./waiting.js";
+import { workspacesPage } from "./workspaces.js";
+
+const PAGES = new Map([
+  ["tools", ["Tools", toolsPage]],
+  ["servers", ["Servers", serversPage]],
+  ["calls", ["Calls", callsPage]],
+  ["runs", ["Runs", runsPage]],
+  ["waiting", ["Waiting", waitingPage]],
+  ["workspaces", ["Workspaces", workspacesPage]],
+  ["connect", ["Connect", connectPage]],
+]);
+
+const trouble = h(".stack");
+const content = h(".stack");
+const main = h("main.stack", { tabindex: -1 }, trouble, content);
+const waiting = h("span");
+const links = [...PAGES].map(([name, [title]]) => h("a", { href: `#/${name}` }, title, name === "waiting" && waiting));
+let session, visit;
+
+function showFrame() {
+  session = new Visit(() => {});
+  const logOut = action("Log out", async () => showLogin(await send("logout", { method: "POST" }) && null), "small");
+  const pages = h("nav.pages", { "aria-label": "Pages" }, links, h("a", { href: "docs" }, "API"));
+  const skip = h("button.skip", { onclick: () => main.focus() }, "Skip to the page");
+  fill(document.body, skip, h(".frame", h("header", brand(), pages, h(".row", themeButton(), logOut)), main));
+  session.watch(2000, () => get("approvals"), (pending) => fill(waiting, pending.length > 0 && badge(pending.length, "warn")));
+  showPage();
+}
+
+function showLogin(reason) {
+  [session, visit].forEach((each) => each?.end());
+  session = null;
+  setProof(null);
+  fill(document.body, loginPage(reason, showFrame));
+  document.querySelector("input").focus();
+}
+
+async function showPage() {
+  const [name, ...rest] = location.hash.slice(2).split("/");
+  const [title, draw] = PAGES.get(name || "tools") ?? ["Not found", () => empty("There is no such page.")];
+  visit?.end();
+  const own = (visit = new Visit((error) => fill(trouble, error && notice(error.message))));
+  document.title = `${title} · ToolScore`;
+  links.forEach((each) => (each.ariaCurrent = each.hash === `#/${name || "tools"}` ? "page" : null));
+  fill(trouble);
+  const drawn = await (async () => draw(own, ...rest.map(decodeURIComponent)))().catch((error) => notice(error.message));
+  if (own === visit) fill(content, drawn);
+}
+
+function start() {
+  const [given, proof] = location.hash.slice(1).split("=");
+  if (given === "proof") setProof(proof);
+  if (given === "proof" || given === "expired") history.replaceState(null, "", location.pathname);
+  if (hasProof()) showFrame();
+  else showLogin(given === "expired" && "That link has expired.");
+}
+
+addEventListener("loggedout", () => session && showLogin("The login has ended."));
+addEventListener("hashchange", async () => {
+  if (!session) return;
+  await showPage();
+  main.focus({ preventScroll: true });
+  scrollTo(0, 0);
+});
+start();

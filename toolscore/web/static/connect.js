@@ -1,0 +1,50 @@
+import { get } from "./api.js";
+import { action, card, h, heading, table } from "./dom.js";
+import { pretty, state } from "./format.js";
+
+const describePolicy = (policy) => Object.entries(policy).map(([key, value]) => `${key}: ${[value].flat().join(", ")}`).join("; ");
+
+const AGENTS = [
+  ["Agent", "name", (each) => each.name],
+  ["State", "", (each) => state(each.state)],
+  ["Tools", "number", (each) => each.tools.toLocaleString()],
+  ["Policy", "muted.name", (each) => describePolicy(each.policy) || (each.name === "default" ? "everything" : "the built-ins")],
+];
+
+function snippet(text) {
+  const copy = navigator.clipboard && h(".row", action("Copy", () => navigator.clipboard.writeText(text), "small"));
+  return h(".stack.tight", h("pre", text), copy);
+}
+
+export async function connectPage() {
+  const [manifest, agents] = await Promise.all([get("manifest"), get("agents")]);
+  const base = new URL(".", location.href).href;
+  const [command, ...args] = manifest.stdio;
+  const byUrl = { mcpServers: { toolscore: { url: `${base}mcp`, headers: { Authorization: "Bearer KEY" } } } };
+  const code = (text) => h("code", text);
+  return [
+    heading("Connect", h("span.muted", `ToolScore ${manifest.version}`)),
+    h(
+      ".columns",
+      card(
+        "A client that takes a URL",
+        snippet(pretty(byUrl)),
+        h("p.muted", code("toolscore agents add NAME"), " prints a new KEY", manifest.jwt && "; a token from your identity provider works too", ". "),
+        h("p.muted", code("/mcp/registry"), " offers three tools that find and call all the others. ", code("?workspace=NAME"), " and ", code("?run=LABEL"), " work on either."),
+      ),
+      command &&
+        card(
+          "A client on the gateway's machine",
+          h("p", code("toolscore connect claude-desktop"), " sets it up; so do claude-code, cursor and vscode. Others take this:"),
+          snippet(pretty({ mcpServers: { toolscore: { command, args } } })),
+        ),
+    ),
+    card(
+      "Over REST",
+      snippet(`curl -H "Authorization: Bearer $KEY" -d '{"name": "value"}' ${base}api/v1/tools/TOOL`),
+      h("p.muted", "The ", h("a", { href: "docs" }, "API reference"), " has every route and tool."),
+    ),
+    h("h2", "Agents"),
+    table(AGENTS, agents),
+  ];
+}

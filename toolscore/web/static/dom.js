@@ -1,0 +1,67 @@
+// Building the page. Every string becomes a text node or an attribute, never markup.
+
+/** `h("a.name", {href}, "text")`. Null and false children are left out. */
+export function h(selector, ...rest) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag || "div");
+  const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
+  element.classList.add(...classes.filter(Boolean));
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (value != null && value !== false) element.setAttribute(name, value === true ? "" : value);
+  }
+  element.append(...present(rest));
+  return element;
+}
+
+const present = (children) => children.flat(Infinity).filter((each) => each != null && each !== false && each !== "");
+
+/** Replaces the children, and keeps the keyboard's place if what had the focus is drawn again. */
+export function fill(element, ...children) {
+  const placeOf = (each) => each.dataset.key ?? each.getAttribute("href");
+  const place = element.contains(document.activeElement) && placeOf(document.activeElement);
+  element.replaceChildren(...present(children));
+  if (place) [...element.querySelectorAll("a, [data-key]")].find((each) => placeOf(each) === place)?.focus();
+}
+
+export const link = (text, ...path) => h("a", { href: `#/${path.map(encodeURIComponent).join("/")}` }, text);
+export const empty = (...words) => h("p.empty", words);
+export const badge = (text, tone = "muted") => h(`span.badge.${tone}`, text);
+export const notice = (text, tone = "bad") => h(`.notice.${tone}`, { role: tone === "bad" ? "alert" : null }, text);
+export const card = (title, ...children) => h("section.card.stack", title && h("h2", title), children);
+export const heading = (title, ...beside) => h(".row", h("h1.grow", title), beside);
+
+/** Each column is `[title, classes, row => cell]`. */
+export function table(columns, rows) {
+  const headings = columns.map(([title, classes]) => h(`th.${classes.replace("name", "")}`, { scope: "col" }, title));
+  const body = rows.map((row) => h("tr", columns.map(([, classes, cell]) => h(`td.${classes}`, cell(row)))));
+  return h(".table", h("table", h("thead", h("tr", headings)), h("tbody", body)));
+}
+
+/** A button that shows a failure of its work beside itself, and takes no second press meanwhile. */
+export function action(label, work, classes = "", key = label) {
+  const trouble = h("span.bad", { role: "alert" });
+  const button = h(`button.${classes}`, { type: classes.includes("submit") ? "submit" : "button", "data-key": key }, label);
+  button.addEventListener("click", async (event) => {
+    event.preventDefault();
+    if (button.ariaDisabled === "true" || (button.type === "submit" && !button.form.reportValidity())) return;
+    button.ariaDisabled = "true";
+    trouble.remove();
+    try {
+      await work();
+    } catch (error) {
+      trouble.textContent = ` ${error.message}`;
+      button.after(trouble);
+    } finally {
+      button.ariaDisabled = "false";
+    }
+  });
+  return button;
+}
+
+export function disclosure(summary, draw, open = false) {
+  const details = h("details", { open }, h("summary", summary));
+  // Drawn when it is first opened, since there may be thousands.
+  details.addEventListener("toggle", async () => details.append(h(".stack", await draw())), { once: true });
+  return details;
+}

@@ -1,0 +1,57 @@
+// Numbers, times and states, as the pages show them.
+
+import { badge, h } from "./dom.js";
+
+export const count = (number, noun) => `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
+export const percent = (share) => (share == null ? "–" : `${Math.round(share * 100)}%`);
+export const pretty = (value) => JSON.stringify(value, null, 2);
+
+export function duration(milliseconds) {
+  if (milliseconds == null) return "–";
+  if (milliseconds < 1000) return `${milliseconds.toFixed(milliseconds < 10 ? 1 : 0)} ms`;
+  return milliseconds < 120_000 ? `${(milliseconds / 1000).toFixed(1)} s` : `${Math.round(milliseconds / 60_000)} min`;
+}
+
+export function fileSize(bytes) {
+  const power = Math.min(Math.floor(Math.log2(bytes || 1) / 10), 3);
+  return power ? `${(bytes / 1024 ** power).toFixed(1)} ${" KMG"[power]}B` : count(bytes, "byte");
+}
+
+export function moment(text) {
+  const date = new Date(text);
+  const isToday = date.toDateString() === new Date().toDateString();
+  return h("time", { datetime: text, title: date.toString() }, isToday ? date.toLocaleTimeString() : date.toLocaleString());
+}
+
+const TONES = {
+  good: ["ok", "running", "active"],
+  bad: ["tool_error", "server_fault", "failed", "revoked", "withheld"],
+  muted: ["idle", "disabled", "stopped", "cancelled", "asked"],
+};
+export const toneOf = (word) => Object.keys(TONES).find((tone) => TONES[tone].includes(word)) ?? "warn";
+export const state = (word) => badge(word.replace("_", " "), toneOf(word));
+
+const scoreTone = (points) => (points >= 80 ? "good" : points >= 50 ? "warn" : "bad");
+
+export function score({ score, calls, certainty }) {
+  if (!calls) return h("span.muted", "untried");
+  const doubt = certainty < 0.5 && "It rests on few calls, or on old ones.";
+  return h(`span.score.${scoreTone(score)}`, { title: doubt }, `${score}${doubt ? "?" : ""}`);
+}
+
+export function trend(scores, width = 90, height = 22) {
+  if (scores.length < 2) return null;
+  const [picture, line] = ["svg", "polyline"].map((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));
+  const point = (value, index) => `${1 + (index * (width - 2)) / (scores.length - 1)},${1 + ((100 - value) * (height - 2)) / 100}`;
+  const label = `From ${scores[0]} to ${scores.at(-1)} over the last ${scores.length} calls`;
+  const attributes = { width, height, role: "img", "aria-label": label, class: `trend ${scoreTone(scores.at(-1))}` };
+  for (const [name, value] of Object.entries(attributes)) picture.setAttribute(name, value);
+  line.setAttribute("points", scores.map(point).join(" "));
+  picture.append(line);
+  return picture;
+}
+
+export function difference(lines) {
+  const tones = { "+": "good", "-": "bad" };
+  return h("pre.whole", lines.map((line) => h(`span.${tones[line[0]] ?? "muted"}`, `${line}\n`)));
+}
