@@ -16,7 +16,7 @@ from pathlib import Path
 from filelock import FileLock
 
 ROOT = Path(__file__).parents[2]
-CACHE = ROOT / ".cache"
+CACHE = (ROOT / ".cache").resolve()
 RECIPES = ROOT / "tests" / "environments"
 OLDEST_NODE = 22  # the conformance suite crashes on Node 20
 SDK_VERSION = "2.4.1"
@@ -207,7 +207,7 @@ def main():
             print(error, file=sys.stderr)
 
     steps = [sandbox_image, bubblewrap, chromium, model, node_modules, conformance_server, partial(wheels, "analysis")]
-    steps += [partial(python_environment, name) for name in ("sdk1", "git", "frameworks")]
+    steps += [partial(python_environment, name) for name in ("sdk1", "git", "frameworks", "schemathesis")]
     with ThreadPoolExecutor(2) as pool:  # the image takes as long as all the rest
         list(pool.map(install, steps))
 

@@ -84,6 +84,12 @@ class Program:
             assert match, f"{pattern!r} was not said:\n{self.output}"
         return match
 
+    def finish(self):
+        """Its exit status, once all of its output is in."""
+        with self._grown:
+            self._grown.wait_for(lambda: self._ended, PATIENCE)
+        return self.process.wait(PATIENCE)
+
     def stop(self):
         self.process.terminate()
         try:

@@ -16,7 +16,7 @@ def server_statuses(hub: Hub) -> list[JsonObject]:
 
 def _row(name: str, kind: str, state: State) -> JsonObject:
     blank: JsonObject = {"tools": None, "prompts": None, "eras": [], "pids": [], "restarts": 0, "error": None}
-    return {"name": name, "kind": kind, "state": state.value, **blank, "warnings": [], "changes": {}}
+    return {"name": name, "kind": kind, "state": state.value, **blank, "warnings": [], "changes": {}, "inner": False}
 
 
 def _status(shelf: Shelf, hub: Hub) -> JsonObject:
@@ -37,6 +37,7 @@ def _status(shelf: Shelf, hub: Hub) -> JsonObject:
         "error": server.entry.redact(str(fault)) if (fault := server.fault) else None,
         "warnings": [server.entry.redact(each) for each in warnings],
         "changes": server.listing.changes,
+        "inner": server.is_inner,
     }
 
 

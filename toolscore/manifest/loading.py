@@ -53,7 +53,10 @@ class Manifest:
 
     def shipped_offers(self) -> dict[str, Offer]:
         """What the built-ins offer comes with the package, so that not even a first launch starts them to ask."""
-        shipped = read_lock(SHIPPED_LOCK, read_text).values() if self.builtins else ()
+        try:
+            shipped = read_lock(SHIPPED_LOCK, read_text).values() if self.builtins else ()
+        except ManifestError:  # it is a link, which a checkout on Windows may not have kept
+            return {}
         by_fingerprint = {offer.fingerprint: offer for offer in shipped}
         builtins = {name: entry.fingerprint for name, entry in self.servers.items() if entry.settings.builtin}
         return {name: by_fingerprint[mark] for name, mark in builtins.items() if mark in by_fingerprint}

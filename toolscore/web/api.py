@@ -2,6 +2,7 @@
 
 import asyncio
 from importlib import import_module
+from typing import Any
 
 import msgspec
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, Response
@@ -28,7 +29,11 @@ from toolscore.web.workspaces import workspace_routes
 
 
 def build_api(hub: Hub, access: Access, revocations: Revocations) -> FastAPI:
-    api = FastAPI(title="ToolScore", version=__version__, openapi_url=None, exception_handlers=HANDLERS)
+    # Its own telemetry would send addresses, a login link among them, and the text of exceptions.
+    quiet: Any = dict.fromkeys(("tracing", "metrics", "logs", "operation_spans", "auto_configure"), False)
+    api = FastAPI(
+        title="ToolScore", version=__version__, openapi_url=None, exception_handlers=HANDLERS, telemetry=quiet
+    )
     own = APIRouter(prefix="/api/v1", tags=["agent"])
     own.include_router(tool_routes(hub, access.calling_agent, revocations))
     own.include_router(workspace_routes(hub.workspaces, access.calling_agent))

@@ -59,12 +59,14 @@ def workspace_routes(workspaces: Workspaces, whose: Callable[..., Awaitable[str]
         return await _send(workspaces, stack, owner, f"{name}.{format}", do="pack", format=format)
 
     @routes.get("/{name}/files", include_in_schema=False)
+    async def list_files(owner: Annotated[str, an_owner], stack: Annotated[AsyncExitStack, a_stack]) -> Response:
+        return await get_file(owner, stack, "")
+
     @routes.get("/{name}/files/{path:path}")
     async def get_file(
-        owner: Annotated[str, an_owner], stack: Annotated[AsyncExitStack, a_stack], request: Request
+        owner: Annotated[str, an_owner], stack: Annotated[AsyncExitStack, a_stack], path: str
     ) -> Response:
         """A file's bytes, or a folder's entries."""
-        path = request.path_params.get("path", "")
         return await _send(workspaces, stack, owner, PurePosixPath(path).name, do="get", path=path)
 
     @routes.put("/{name}/files/{path:path}")

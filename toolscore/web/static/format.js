@@ -39,12 +39,12 @@ export function score({ score, calls, certainty }) {
   return h(`span.score.${scoreTone(score)}`, { title: doubt }, `${score}${doubt ? "?" : ""}`);
 }
 
-export function trend(scores, width = 90, height = 22) {
+export function trend({ trend: scores, score }, width = 90, height = 22) {
   if (scores.length < 2) return null;
   const [picture, line] = ["svg", "polyline"].map((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));
   const point = (value, index) => `${1 + (index * (width - 2)) / (scores.length - 1)},${1 + ((100 - value) * (height - 2)) / 100}`;
   const label = `From ${scores[0]} to ${scores.at(-1)} over the last ${scores.length} calls`;
-  const attributes = { width, height, role: "img", "aria-label": label, class: `trend ${scoreTone(scores.at(-1))}` };
+  const attributes = { width, height, role: "img", "aria-label": label, class: `trend ${scoreTone(score)}` };
   for (const [name, value] of Object.entries(attributes)) picture.setAttribute(name, value);
   line.setAttribute("points", scores.map(point).join(" "));
   picture.append(line);

@@ -4,7 +4,7 @@ import { count, difference, state } from "./format.js";
 
 export const serversPage = (visit, name) => (name ? oneServer(visit, name) : allServers(visit));
 
-const hasProcess = (server) => server.state !== "disabled" && server.kind !== "replay";
+const hasProcess = (server) => server.state !== "disabled" && !server.inner;
 
 function restartButton(server, refresh) {
   const restart = async () => (await post(path("servers", server.name, "restart")), refresh());
@@ -21,7 +21,7 @@ async function allServers(visit) {
     ["Tools", "number", (each) => each.tools ?? "–"],
     ["Restarts", "number.optional", (each) => each.restarts],
     ["Trouble", "wide.optional", (each) => each.error ?? each.warnings[0]],
-    ["Action", "number", (each) => restartButton(each, () => refresh())],
+    ["Action", "number.optional", (each) => restartButton(each, () => refresh())],
   ];
   const refresh = await visit.watch(2000, load, ([servers, manifest]) =>
     fill(
@@ -56,7 +56,7 @@ async function oneServer(visit, name) {
       heading(name, state(server.state), restartButton(server, () => refresh())),
       h("p.muted", [...facts, server.pids.length && `process ${server.pids.join(", ")}`].filter(Boolean).join(" · ")),
       server.error && notice(`${name} ${server.error}`),
-      server.warnings.map((each) => notice(each, "warn")),
+      server.warnings.filter((each) => !each.includes("mcp_tools.json")).map((each) => notice(each, "warn")),
       Object.entries(server.changes).map(([tool, lines]) => pinningCard(tool, lines)),
     );
   });

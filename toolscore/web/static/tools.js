@@ -12,7 +12,7 @@ const asked = { query: "", offset: 0 }; // kept, for coming back from a tool
 const COLUMNS = [
   ["Tool", "name", (each) => link(each.name, "tools", each.name)],
   ["Score", "", (each) => (each.withheld ? state("withheld") : score(each))],
-  ["Trend", "", (each) => trend(each.trend)],
+  ["Trend", "", (each) => trend(each)],
   ["Calls", "number.optional", (each) => each.calls.toLocaleString()],
   ["Success", "number.optional", (each) => percent(each.successRate)],
   ["p95", "number.optional", (each) => duration(each.p95Ms)],
@@ -27,7 +27,7 @@ async function allTools(visit) {
   const search = h("input.grow", {
     type: "search",
     value: asked.query,
-    placeholder: "Search by name, or say what you want done",
+    placeholder: "A name, or what you want done",
     "aria-label": "Search the tools",
     oninput: debounced(() => look({ query: search.value, offset: 0 })),
   });
@@ -66,7 +66,7 @@ function reasonsCard(tool) {
     p50: duration(tool.p50Ms),
     p95: duration(tool.p95Ms),
     "Callers' faults": tool.callerFaults.toLocaleString(),
-    Trend: trend(tool.trend, 200, 32) ?? "–",
+    Trend: trend(tool, 200, 32) ?? "–",
   };
   return card(
     null,

@@ -48,13 +48,13 @@ function requestCard(request, decide) {
   return h(
     "section.card.stack",
     h(".row", h("h2.grow", title), badge(request.kind, "warn")),
-    h("p.muted", `In the workspace ${request.workspace}, run `, link(request.run, "runs", request.agent, request.run), ". Refused by itself at ", expiry, "."),
+    h("p.muted", `In the workspace ${request.workspace}, run `, link(request.run, "runs", request.agent, request.run), ". It expires at ", expiry, "."),
     isQuestion ? questionForm(request.arguments, decide) : approvalForm(request.shown, decide),
   );
 }
 
 function approvalForm(shown, decide) {
-  const reason = h("input.grow", { placeholder: "A reason to deny it, for the agent (optional)", "aria-label": "Reason" });
+  const reason = h("input.grow", { placeholder: "Why not (optional)", "aria-label": "Reason" });
   const deny = () => decide("deny", { reason: reason.value || null });
   return [h("pre.whole", shown), h(".row", action("Approve", () => decide("approve"), "primary"), action("Deny", deny), reason)];
 }
