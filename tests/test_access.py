@@ -9,14 +9,14 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.site import ADMIN_TOKEN, KEY, TOOLSCORE, Site, eventually, puppet
+from tests.support.site import ADMIN_TOKEN, ALLOW_ALL, KEY, TOOLSCORE, Site, eventually, puppet
 
 LIST = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
 
 
 @pytest.fixture(scope="module")
 def gateway(shared_site):
-    shared_site.manifest({"p": puppet()})
+    shared_site.manifest({"p": puppet()}, agents=ALLOW_ALL)
     return shared_site.launch("--allow-host", "tools.example", "--allow-origin", "https://app.example")
 
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support.site import SERVERS, eventually, is_alive
+from tests.support.site import ALLOW_ALL, SERVERS, eventually, is_alive
 from tests.support.wire import ALL_CAPABILITIES, StdioWire, text_of
 from toolscore import Context, Image, ToolError, tool
 
@@ -15,7 +15,9 @@ ERAS = ("handshake", "stateless")
 
 @pytest.fixture(scope="module")
 def gateway(shared_site):
-    shared_site.manifest({"mine": {"python": str(SERVERS / "decorated.py"), "options": {"unit": "${UNIT}"}}})
+    shared_site.manifest(
+        {"mine": {"python": str(SERVERS / "decorated.py"), "options": {"unit": "${UNIT}"}}}, agents=ALLOW_ALL
+    )
     return shared_site.launch(env={"UNIT": "metres"})
 
 

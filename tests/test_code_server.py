@@ -141,7 +141,7 @@ def test_a_lost_kernel_is_replaced_and_the_result_says_so(toolbox):
     agent.python("gone = 1")
     assert "were lost" in agent.text("code_reset")
     assert agent.python("'gone' in dir()") == "False"
-    agent.sh("pkill -9 -f 'kernel_main[.]py'; while pgrep -f 'kernel_main[.]py' >/dev/null; do :; done")
+    agent.sh("kernel=$(pgrep -f 'kernel_main[.]py'); kill -9 $kernel; while [ -e /proc/$kernel ]; do :; done")
     assert re.fullmatch(r"The kernel died after the last cell.*were lost.*\n5", agent.python("5"))
 
 

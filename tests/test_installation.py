@@ -50,10 +50,8 @@ def test_a_fresh_checkout_runs_by_its_script_and_installs_from_a_wheel_or_from_g
     gateway = site.launch("my_tools.py", "--builtins", command=[environment / "bin" / "toolscore"], env=new_home)
     assert gateway.connect("stateless").text("my-tools_where").startswith(str(environment))
     assert gateway.http.get("/static/app.js").is_success
-    assert (
-        "mcp_tools"
-        not in next(environment.glob("lib/*/site-packages/toolscore/manifest/builtin_tools.json")).read_text()[:20]
-    )
+    shipped = next(environment.glob("lib/*/site-packages/toolscore/manifest/builtin_tools.json"))
+    assert shipped.read_text() == (ROOT / "mcp_tools.json").read_text()
     assert not list(environment.glob("lib/*/site-packages/servers"))
     assert list(environment.glob("lib/*/site-packages/toolscore/sandbox/Dockerfile"))
     externals.bubblewrap()
@@ -61,9 +59,8 @@ def test_a_fresh_checkout_runs_by_its_script_and_installs_from_a_wheel_or_from_g
 
 
 def check_the_run_script(site, checkout):
-    run(
-        checkout / "scripts" / "setup", env={**os.environ, "PIP_COMPILE": "false"}
-    )  # by itself first, since it may take longer than a launch is given
+    # By itself first, since it may take longer than a launch is given.
+    run(checkout / "scripts" / "setup", env={**os.environ, "PIP_COMPILE": "false"})
     externals.chromium()
     site.env["TOOLSCORE_MODEL_DIR"] = str(externals.model())
     gateway = Launched(site, [checkout / "scripts" / "run", "--port", 0], env=site.env, cwd=checkout)

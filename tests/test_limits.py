@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import httpx2
 import pytest
 
-from tests.support.site import KEY, SERVERS, eventually, puppet
+from tests.support.site import ALLOW_ALL, KEY, SERVERS, eventually, puppet
 from tests.support.wire import ALL_CAPABILITIES, META, RpcFailure, text_of
 from toolscore import Gateway
 from toolscore.app import service
@@ -50,7 +50,10 @@ MALFORMED = [
 def gateway(shared_site):
     site = shared_site
     mine = {"python": str(SERVERS / "decorated.py")}
-    site.manifest({"p": puppet("--journal", site.journal()), "web": {"url": site.remote_puppet().url}, "mine": mine})
+    site.manifest(
+        {"p": puppet("--journal", site.journal()), "web": {"url": site.remote_puppet().url}, "mine": mine},
+        agents=ALLOW_ALL,
+    )
     return site.launch()
 
 

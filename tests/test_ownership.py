@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.site import SERVERS, eventually, puppet
+from tests.support.site import ALLOW_ALL, SERVERS, eventually, puppet
 from tests.support.wire import ALL_CAPABILITIES, RpcFailure, text_of
 
 pytestmark = pytest.mark.slow
@@ -18,7 +18,7 @@ def accept(name):
 
 
 def two_agents(site, servers, era="handshake"):
-    site.manifest(servers)
+    site.manifest(servers, agents=ALLOW_ALL)
     gateway, key = site.launch(), site.new_agent("eve")
     clients = [gateway.connect(era, capabilities=ALL_CAPABILITIES, **who) for who in ({}, {"key": key})]
     for client in clients:

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.support.records import Lab, admin, bearer, lines_of
-from tests.support.site import ADMIN_TOKEN, KEY, TOOLSCORE, eventually, puppet
+from tests.support.site import ADMIN_TOKEN, ALLOW_ALL, KEY, TOOLSCORE, eventually, puppet
 from tests.support.wire import RpcFailure
 
 
@@ -32,7 +32,9 @@ def everything_stored(site):
 
 @pytest.fixture(scope="module")
 def gateway(shared_site):
-    shared_site.manifest({"p": puppet("--journal", shared_site.journal()), "lab": Lab(shared_site, "lab").entry})
+    shared_site.manifest(
+        {"p": puppet("--journal", shared_site.journal()), "lab": Lab(shared_site, "lab").entry}, agents=ALLOW_ALL
+    )
     return shared_site.launch()
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.records import Lab, admin, score_of
-from tests.support.site import eventually, puppet
+from tests.support.site import ALLOW_ALL, eventually, puppet
 from tests.support.wire import RpcFailure, text_of
 from toolscore.gateway.circuits import Circuit
 
@@ -30,7 +30,7 @@ def test_only_what_is_safe_is_retried_and_only_once(site):
 
 def test_a_failing_server_is_rested_for_that_agent_and_that_tool_and_tried_again(site):
     lab = Lab(site, "lab", tools={"pay": {"timeout": 0.2}})
-    site.manifest({"lab": lab.entry})
+    site.manifest({"lab": lab.entry}, agents=ALLOW_ALL)
     gateway = site.launch()
     client, other = gateway.connect(), gateway.connect(key=site.new_agent("other"))
     client.call("lab_ticket")

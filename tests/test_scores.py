@@ -9,7 +9,7 @@ import pytest
 from tests.support import externals
 from tests.support.records import LAB, Lab, admin, found, score_of
 from tests.support.sandboxes import Agent
-from tests.support.site import eventually, puppet
+from tests.support.site import ALLOW_ALL, eventually, puppet
 
 WEATHER = "what will the weather be in Oslo"
 
@@ -22,7 +22,7 @@ def call_often(client, tool, times, city="Oslo"):
 @pytest.fixture
 def labs(site):
     labs = {name: Lab(site, name) for name in ("east", "west")}
-    site.manifest({name: lab.entry for name, lab in labs.items()})
+    site.manifest({name: lab.entry for name, lab in labs.items()}, agents=ALLOW_ALL)
     return labs
 
 

@@ -18,6 +18,7 @@ from tests.support.forking import TOOLSCORE, start
 from tests.support.wire import PATIENCE, HttpWire, StdioWire
 
 SERVERS = Path(__file__).parents[1] / "servers"
+ALLOW_ALL = {"*": {"allow": ["*"]}}  # for every agent
 KEY, ADMIN_TOKEN = "the-default-agents-key", "the-admin-token"
 
 
