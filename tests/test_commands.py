@@ -75,7 +75,7 @@ def test_sync_writes_a_stable_lock_and_check_sees_what_changed(site):
     site.write("tools.json", [{**definition, "description": "New."}, {**definition, "name": "b"}])
     said = site.run("sync", "--check", status=1).stdout.splitlines()
     assert [line for line in said if not line.startswith(" ")] == ["p: tool b added", "p: tool a changed"]
-    assert '"New."' in said[-1]
+    assert any(line.strip().startswith("+") and '"New."' in line for line in said)
     broken.touch()
     assert "cannot open the database" in site.run("sync", status=1).stderr
     assert lock.read_text() == written

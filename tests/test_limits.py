@@ -50,10 +50,9 @@ MALFORMED = [
 def gateway(shared_site):
     site = shared_site
     mine = {"python": str(SERVERS / "decorated.py")}
-    site.manifest(
-        {"p": puppet("--journal", site.journal()), "web": {"url": site.remote_puppet().url}, "mine": mine},
-        agents=ALLOW_ALL,
-    )
+    web = {"url": site.remote_puppet().url}  # as "quiz" it has one agent, whose calls then need not take turns
+    servers = {"p": puppet("--journal", site.journal()), "web": web, "quiz": web, "mine": mine}
+    site.manifest(servers, agents=ALLOW_ALL)
     return site.launch()
 
 
@@ -159,22 +158,24 @@ def test_one_agents_calls_in_flight_are_capped_and_cost_another_nothing(gateway)
     with pytest.raises(RpcFailure, match="Retry when one has ended") as caught:
         busy.call("p_echo")
     assert caught.value.code == -31001
-    assert other.value("p_echo") == {}
     busy.cancel(calls[0])
     eventually(lambda: "result" in busy.answer_to(busy.start_call("p_echo")))
+    calls[0] = busy.start_call("p_hold")
+    journal.await_call("hold", len(calls) + 1)
+    assert other.value("p_echo") == {}
     busy.hang_up()
     eventually(lambda: len(journal.received("notifications/cancelled")) >= len(calls))
 
 
 def test_parked_calls_are_capped(gateway):
     client = gateway.connect("stateless", key=gateway.site.new_agent("asker"), capabilities=ALL_CAPABILITIES)
-    parked = [client.call("web_ask") for _ in range(limits.PARKED_CALLS)]
+    parked = [client.call("quiz_ask") for _ in range(limits.PARKED_CALLS)]
     with pytest.raises(RpcFailure, match="Answer some first"):
-        client.call("web_ask")
+        client.call("quiz_ask")
     answers = {key: {"action": "decline"} for key in parked[0]["inputRequests"]}
-    repeat = {"name": "web_ask", "inputResponses": answers, "requestState": parked[0]["requestState"]}
+    repeat = {"name": "quiz_ask", "inputResponses": answers, "requestState": parked[0]["requestState"]}
     assert "decline" in text_of(client.request("tools/call", repeat))
-    assert client.call("web_ask")["resultType"] == "input_required"
+    assert client.call("quiz_ask")["resultType"] == "input_required"
     client.hang_up()
 
 
