@@ -39,7 +39,7 @@ MISTAKES = [
     ('{"mcpServers": {"a": {"command": "x",\n"cwd": "nowhere"}}}', 2, "There is no folder"),
     ('{"mcpServers": {"a": {"command": "x",\n"envFile": ".env"}}}', 2, "cannot be read"),
     ('{"mcpServers": {"a_b": {"command": "x"},\n"a b": {"command": "x"}}}', 2, "both name their tools a-b_*"),
-    ('{"mcpServers": {"a": {"command": "x",\n"baseUrl": "x"}}}', 2, "does not support"),
+    ('{"mcpServers": {"a": {"command": "x",\n"baseUrl": "x"}}}', 2, 'Only a server with "openapi"'),
     ('{"mcpServers": {},\n"records": {"maxAgeDay": 9}}', 2, 'Did you mean "maxAgeDays"'),
 ]
 

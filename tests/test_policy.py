@@ -5,9 +5,10 @@ import json
 import pytest
 
 from tests.support.control import WAYS, add_agent, call_by
+from tests.support.forking import TOOLSCORE
 from tests.support.records import admin, bearer, found
 from tests.support.site import eventually, puppet
-from tests.support.wire import RpcFailure, text_of
+from tests.support.wire import RpcFailure, StdioWire, text_of
 
 LONG = "erase.everything_in_the_whole_data_centre_without_asking_first"
 POLICIES = {
@@ -93,6 +94,7 @@ def test_a_server_with_no_allowed_tool_shows_no_resources_prompts_or_instruction
 def test_an_agent_without_a_policy_gets_the_built_ins_and_default_everything(gateway):
     everything = set(gateway.connect().tools())
     builtins = {name for name in everything if name.startswith(("memory_", "registry_", "human_"))}
+    builtins -= {"registry_install", "registry_create"}
     assert set(gateway.connect(key=gateway.keys["nobody"]).tools()) == builtins
     assert {"human_ask", "registry_call"} < builtins < everything
     listed = {each["name"]: each for each in admin(gateway, "agents")}
@@ -159,3 +161,16 @@ def test_a_busy_agents_backlog_waits_in_the_gateway_and_another_agents_call_pass
     assert all(text_of(busy.result_of(each)).isdigit() for each in backlog)
     polite.result_of(last)
     assert [each["params"]["name"] for each in site.journal("one").received("tools/call")].index("echo") <= 2
+
+
+def test_an_agents_key_in_the_environment_makes_commands_that_agent(site):
+    site.manifest({"p": puppet()}, agents={"ann": {"allow": "p_echo"}, "bobb": {"deny": "p_eko"}})
+    as_ann, _ = {"TOOLSCORE_KEY": site.new_agent("ann")}, site.new_agent("bob")
+    assert [each["name"] for each in site.json("tools", env=as_ann)] == ["p_echo"]
+    client = site.keep(StdioWire([*TOOLSCORE, "launch", "--stdio"], "handshake", site.env | as_ann, site.folder)).open()
+    assert list(client.tools()) == ["p_echo"]  # though the gateway that it started has that key in its environment
+    assert "policy" in site.run("call", "p_request", env=as_ann, status=1).stderr
+    assert len(site.json("tools")) > 1
+    warnings = site.run("status").stderr
+    assert 'agents.bobb: there is no such agent. Did you mean "bob"?' in warnings
+    assert '"p_eko" matches no tool' in warnings

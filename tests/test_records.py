@@ -287,3 +287,22 @@ def test_retention_trims_the_oldest_by_size_and_by_age_and_only_its_own_manifest
         *(("kept", 1, 0), ("long", 0, 5))
     ]
     assert lines_of(site.run("export", "kept").stdout)[0]["tools"]
+
+
+def test_credentials_are_known_by_their_place_and_plain_settings_are_left_alone(site):
+    hidden = ["hunter2hunter2", "ghp_" + "a" * 36, "flag-secret", "query-secret", "it's\"w\u00f6rd"]
+    env = {"DATABASE_URL": f"postgres://app:{hidden[0]}@db/x", "GH": hidden[1], "API": f"http://a/?api_key={hidden[3]}"}
+    env |= {
+        "PW": "${secret:pw}",
+        "MAX_TOKENS": "100000",
+        "SORT_KEY": "created_at",
+        "DB": "postgres://postgres:postgres@db",
+    }
+    site.run("secrets", "set", "pw", hidden[4])
+    site.manifest({"p": puppet(env=env), "other": {"command": "x", "args": ["--api-key", hidden[2]]}})
+    plain = [100000, "order by created_at", "postgres"]
+    nested = [json.dumps(json.dumps(hidden[4])), repr(hidden[4])]
+    site.run("call", "p_echo", json.dumps({"hidden": hidden, "nested": nested, "plain": plain}))
+    stored = site.json("calls")[-1]["arguments"]
+    assert (stored["hidden"], stored["plain"]) == (["[secret]"] * 5, plain)
+    assert ["[secret]" in each for each in stored["nested"]] == [True, True]

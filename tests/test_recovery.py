@@ -120,9 +120,9 @@ def test_a_failure_names_working_alternatives_and_an_unknown_name_the_nearest(si
     labs["three"].make("fail")
     assert client.failure("three_forecast", city="Oslo") == "The back end refused request 1."  # none is known to work
     labs["one"].make("crash")
-    assert client.failure("one_forecast", city="Oslo").endswith("not failing: two_forecast (score 80).")
+    assert client.failure("one_forecast", city="Oslo").endswith("alternatives: two_forecast (score 80).")
     client.call("two_forecast", city="Oslo")
-    assert client.failure("three_forecast", city="Oslo").endswith("not failing: two_forecast (score 87).")
+    assert client.failure("three_forecast", city="Oslo").endswith("alternatives: two_forecast (score 87).")
     assert "two_" not in gateway.connect(route="/mcp/three").failure("forecast", city="Oslo")
     with pytest.raises(RpcFailure, match='Did you mean "two_forecast"'):
         client.call("two_forcast")

@@ -106,7 +106,7 @@ def test_an_oversized_result_comes_as_head_and_tail_and_can_be_paged_and_grepped
     assert "needle" in (near := read(pattern="needle"))
     assert len(near) < 500
     assert "Go on with offset" in read(pattern="line", limit=100)
-    assert read(pattern="(") == "[No match.]"
+    assert read(pattern="(") == "[No match. It is no regular expression, so it was taken as plain text.]"
     assert "Start from 0" in client.failure("registry_read_result", id=result_id(result), offset=10**30)
     stranger = gateway.connect(key=gateway.site.new_agent("stranger"))
     assert "No shortened result" in stranger.failure("registry_read_result", id=result_id(result))

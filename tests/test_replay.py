@@ -187,3 +187,14 @@ def test_the_demo_flips_the_ranking_and_replays_its_run_leaving_nothing_behind(s
     assert first == ["north_convert", "south_convert", "north_convert"]
     assert "141 of 141 answers are identical" in said
     assert (list(scratch.iterdir()), site.json("calls")) == ([], [])
+
+
+def test_verify_sees_through_a_fallback_and_says_when_a_file_is_cut_short(site):
+    east, west = Lab(site, "east", tools={"forecast": {"fallback": "west_forecast"}}), Lab(site, "west")
+    site.manifest({"east": east.entry, "west": west.entry})
+    for _ in range(2):
+        site.run("call", "east_forecast", "city=Oslo", "--run", "r")
+    site.write("cut.jsonl", "\n".join(site.run("export", "r").stdout.splitlines()[:-1]))
+    assert "had 2 calls, and the file has 1 of them" in site.run("verify", "cut.jsonl").stderr
+    east.make("fail")
+    assert 'answeredByFallback: "west_forecast"' in site.run("verify", "cut.jsonl", status=1).stdout

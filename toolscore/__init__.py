@@ -7,11 +7,12 @@ if TYPE_CHECKING:
     from toolscore.app.gateway import Gateway
     from toolscore.authoring.context import Context
     from toolscore.authoring.decorator import tool
+    from toolscore.authoring.foreign import from_langchain
     from toolscore.authoring.server import serve
     from toolscore.authoring.values import Image, ToolError
 
 __version__ = "0.1.0"
-__all__ = ["Context", "Gateway", "Image", "ToolError", "serve", "tool"]
+__all__ = ["Context", "Gateway", "Image", "ToolError", "from_langchain", "serve", "tool"]
 
 # Loaded on first use, so that a tool's process does not import the gateway.
 _MODULES = {
@@ -19,6 +20,7 @@ _MODULES = {
     "Gateway": "app.gateway",
     "Image": "authoring.values",
     "ToolError": "authoring.values",
+    "from_langchain": "authoring.foreign",
     "serve": "authoring.server",
     "tool": "authoring.decorator",
 }

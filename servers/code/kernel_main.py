@@ -5,14 +5,23 @@ stay in order, and nothing waits in a buffer when the kernel crashes. Results, p
 go by the Jupyter protocol, and each leaves a mark in the pipe to show where it belongs.
 """
 
+import builtins
 import json
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 NO_IPYKERNEL = 66
 MARK = "\x1b]toolscore\x07"
 MARKED = ("execute_result", "display_data", "update_display_data", "error")
+
+
+def _offer_tools() -> None:
+    """As built-ins, so that `%reset` keeps them, and a variable of the same name only hides them."""
+    path, names = Path(__file__).with_name("cell_tools.py"), dict[str, Any](__name__="builtins")
+    exec(compile(path.read_bytes(), path, "exec"), names)
+    vars(builtins).update(tools=names["Tools"](), ToolError=names["ToolError"])
 
 
 def main(connection_file: str) -> None:
@@ -45,6 +54,7 @@ def main(connection_file: str) -> None:
     app.session.send = send_marked
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    _offer_tools()
     app.start()
 
 

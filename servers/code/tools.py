@@ -44,6 +44,8 @@ class Code:
     async def run(self, ctx: Context, code: str, timeout: Seconds = 30) -> list[str | Image]:
         """Run Python in the workspace's IPython kernel. Variables persist. Returns output, plots and new files.
 
+        In it, tools.SERVER.TOOL(**arguments) calls your other tools, and returns their values or raises ToolError.
+
         Args:
             timeout: Seconds to wait. The cell then goes on: wait for it, or interrupt it.
         """

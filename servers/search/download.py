@@ -1,7 +1,6 @@
 """Getting a URL. Each hop is checked by the egress guard's rules, and goes to the address that was checked."""
 
 import asyncio
-import contextlib
 import ssl
 import zlib
 from functools import cache
@@ -10,9 +9,9 @@ from typing import NamedTuple
 import httpx2
 
 from toolscore import ToolError, __version__
-from toolscore.kit.addresses import normal_host
-from toolscore.kit.egress.dialing import Denied, find_route
+from toolscore.kit.egress.dialing import Denied
 from toolscore.kit.egress.rules import Rules
+from toolscore.kit.egress.transport import GuardedTransport
 
 from ..mistakes import Mistake
 
@@ -42,15 +41,16 @@ def _certificates() -> ssl.SSLContext:
 
 
 async def download(given: str, rules: Rules, seconds: float = SECONDS) -> Download:
-    place, cookies = given.strip(), httpx2.Cookies()
+    place, transport = given.strip(), GuardedTransport(lambda: rules, verify=_certificates())
+    client = httpx2.AsyncClient(transport=transport, headers=_HEADERS, timeout=httpx2.Timeout(None, connect=10))
     try:
-        async with asyncio.timeout(seconds):
+        async with client, asyncio.timeout(seconds):
             url = httpx2.URL(place if "://" in place else f"https://{place}")
             for hop in range(MOST_REDIRECTS + 1):
                 place = f"{given}, which redirects to {url}," if hop else given
                 if url.scheme not in ("http", "https") or not url.host:
                     raise Mistake(f"{place} is not an http:// or https:// address.")
-                if isinstance(outcome := await _get(url, rules, cookies), Download):
+                if isinstance(outcome := await _get(client, url), Download):
                     return outcome
                 url = url.join(outcome)
     except Denied as denial:
@@ -64,27 +64,12 @@ async def download(given: str, rules: Rules, seconds: float = SECONDS) -> Downlo
     raise Mistake(f"{given} redirects more than {MOST_REDIRECTS} times. Try the browser.")
 
 
-async def _get(url: httpx2.URL, rules: Rules, cookies: httpx2.Cookies) -> Download | str:
+async def _get(client: httpx2.AsyncClient, url: httpx2.URL) -> Download | str:
     """What is there, or where it redirects to."""
-    host, is_secure = url.raw_host.decode(), url.scheme == "https"
-    route = await find_route(rules, normal_host(host), url.port or (443 if is_secure else 80), tunnel=is_secure)
-    named = httpx2.Request("GET", url, headers=_HEADERS, cookies=cookies)
-    targets = [url] if route.proxy else [url.copy_with(host=str(each)) for each in route.addresses]
-    timeout, proxy = httpx2.Timeout(None, connect=10), route.proxy.geturl() if route.proxy else None
-    async with httpx2.AsyncClient(verify=_certificates(), proxy=proxy, trust_env=False, timeout=timeout) as client:
-        for target in targets:
-            request = client.build_request(
-                "GET", target, headers=named.headers, extensions={} if proxy else {"sni_hostname": host}
-            )
-            with contextlib.suppress(*() if target is targets[-1] else (httpx2.ConnectError, httpx2.ConnectTimeout)):
-                response = await client.send(request, stream=True)
-                break
-        async with contextlib.aclosing(response):
-            response.request = named
-            cookies.extract_cookies(response)
-            if response.has_redirect_location:
-                return response.headers["location"]
-            body = await _read(response)
+    async with client.stream("GET", url) as response:
+        if response.has_redirect_location:
+            return response.headers["location"]
+        body = await _read(response)
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     about = str(url), response.status_code, media_type, response.charset_encoding
     return Download(*about, body[:LARGEST_BYTES], len(body) <= LARGEST_BYTES, response.headers.get("retry-after"))

@@ -35,7 +35,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    do_POST = do_CONNECT = do_GET
+    do_POST = do_PUT = do_DELETE = do_CONNECT = do_GET
 
     def log_message(self, *arguments):
         pass
@@ -121,13 +121,14 @@ def zipped(files):
     return data.getvalue()
 
 
-def wheel(name, source):
+def wheel(name, source, script=None):
     about = f"{name}-1.0.dist-info"
     files = {
         f"{name}.py": source,
         f"{about}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n",
         f"{about}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         f"{about}/RECORD": "",
+        **({f"{about}/entry_points.txt": f"[console_scripts]\n{script} = {name}:main\n"} if script else {}),
     }
     return {f"{name}-1.0-py3-none-any.whl": zipped(files)}
 

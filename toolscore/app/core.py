@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from toolscore.app.human_server import human_server
@@ -27,6 +27,7 @@ from toolscore.sandbox.process import Reaper
 from toolscore.sandbox.provider import Provider
 from toolscore.sandbox.sandbox import Sandbox
 from toolscore.sandbox.workspaces import Workspaces
+from toolscore.store.additions import Addition
 from toolscore.store.store import Store
 from toolscore.upstream.fleet import Fleet
 from toolscore.upstream.offers import OfferCache
@@ -48,6 +49,7 @@ class Core:
     replayer: "Replayer | None" = None
     on_new_sources: Callable[[Sources], None] = lambda _: None
     on_applied: Callable[[Manifest], None] = lambda _: None
+    _locked: dict[str, Offer] = field(default_factory=dict)
 
     def follow_sources(self) -> None:
         if (sources := self.sources.current()) != self.sources:
@@ -66,11 +68,14 @@ class Core:
             return manifest, {}
 
     def apply(self, manifest: Manifest, locked: dict[str, Offer]) -> list[str]:
-        self.manifest = manifest
+        self.manifest, self._locked = manifest, locked
         manifest.exposure.save((MANIFEST_NAME, LOCK_NAME))  # before any agent can write
         enabled = [entry for entry in manifest.servers.values() if not entry.settings.disabled]
-        registries = [entry.settings for entry in enabled if entry.settings.builtin == "registry"]
-        self.hub.uses_scores = all(each.options.get("use_scores", True) for each in registries)
+        self.hub.uses_scores = manifest.registry is None or manifest.registry.use_scores
+        has_lock = bool(self.sources.lock_path and self.sources.lock_path.exists())
+        self.hub.unpinned = [
+            each.name for each in enabled if has_lock and not (each.is_ours or self.replayer or each.name in locked)
+        ]
         slow = [entry for entry in enabled if entry.settings.builtin == "code" and not entry.unresolved]
 
         def warm_up(spare: Sandbox) -> None:
@@ -79,15 +84,34 @@ class Core:
         self.hub.workspaces.configure(manifest, warm_up if slow and self.keeps_spares else None)
         if not self.replayer:
             self.hub.recorder.configure(self.sources, manifest)
-        done = self.hub.fleet.apply(manifest.servers | ({} if self.replayer else implied_registry(manifest)), locked)
-        self.hub.catalog.rebuild(self.hub.fleet.servers.values(), manifest.settings.max_name_length)
         self.hub.desk.settings = manifest.settings.approvals
-        if manifest.settings.agents != self.hub.policies.written:
-            self.hub.policies = Policies(manifest.settings.agents)
-            self.hub.catalog.announce_all()
-            done.append("the agents' policies changed")
+        done = self.serve()
         self.on_applied(manifest)
         return done
+
+    def serve(self) -> list[str]:
+        """Bring the fleet in line with the manifest, and with what agents have added."""
+        hub, manifest = self.hub, self.manifest
+        shared_before = _shared(hub.additions.served.values())
+        added, offers = hub.additions.entries()
+        if added:
+            hub.recorder.hide(secret for entry in added.values() for secret in entry.redact.secrets)
+        own = manifest.servers | ({} if self.replayer else implied_registry(manifest))
+        done = hub.fleet.apply(
+            own | {name: each for name, each in added.items() if name not in own}, offers | self._locked
+        )
+        authors = frozenset(each.agent for each in hub.additions.served.values())
+        is_edited = manifest.settings.agents != hub.policies.written
+        if is_edited or authors != hub.policies.authors:
+            hub.policies = Policies(manifest.settings.agents, authors)
+        hub.catalog.rebuild(hub.fleet.servers.values(), manifest.settings.max_name_length)
+        if is_edited or shared_before != _shared(hub.additions.served.values()):
+            hub.catalog.announce_all()
+        return done + ["the agents' policies changed"] * is_edited
+
+
+def _shared(additions: Iterable[Addition]) -> set[str]:
+    return {each.name for each in additions if each.is_shared}
 
 
 @asynccontextmanager
@@ -112,7 +136,9 @@ async def open_core(
         stack.push_async_callback(hub.close)
         for run in await asyncio.to_thread(store.history.automatic_runs, sources.identity, time.time() - IDLE_SECONDS):
             hub.runs.resume(Identity(run.agent, run.automatic_in).owner, run.label, run.last_used)
-        yield Core(sources, store, hub, Manifest(Exposure(store.home.path)), replayer=replayer)
+        core = Core(sources, store, hub, Manifest(Exposure(store.home.path)), replayer=replayer)
+        hub.additions.on_change = core.serve
+        yield core
 
 
 def _make_server(entry: Entry, facilities: Facilities) -> Server:

@@ -3,6 +3,7 @@
 from functools import partial
 
 from toolscore.gateway.call import Call
+from toolscore.gateway.desk import Consent
 from toolscore.gateway.inner import InnerServer
 from toolscore.manifest.entries import Entry
 from toolscore.manifest.lock import Offer
@@ -35,7 +36,7 @@ def human_server(entry: Entry, facilities: Facilities) -> InnerServer:
 async def _ask(call: Call) -> Result:
     in_client = partial(_ask_client, call) if call.request.caller.can_answer("elicitation/create") else None
     said = await call.hub.desk.consult(call, "question", in_client)
-    return {"content": [{"type": "text", "text": said}]} if isinstance(said, str) else said
+    return {"content": [{"type": "text", "text": said.reply}]} if isinstance(said, Consent) else said
 
 
 async def _ask_client(call: Call) -> tuple[Decision, str | None] | None:

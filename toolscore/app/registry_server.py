@@ -2,35 +2,36 @@
 
 import asyncio
 from dataclasses import replace
-
-import msgspec
+from importlib import import_module
 
 from toolscore.gateway.call import Call, Handler
 from toolscore.gateway.inner import InnerServer
 from toolscore.gateway.searching import MOST_RESULTS, USUAL_LIMIT, search_tools
 from toolscore.gateway.shorten import READ_RESULT
-from toolscore.kit.errors import Failure
+from toolscore.kit.errors import Failure, Outage
 from toolscore.manifest.entries import Entry
 from toolscore.manifest.loading import Manifest
 from toolscore.manifest.lock import Offer
+from toolscore.manifest.published import WAYS
 from toolscore.manifest.settings import ServerSettings, server_prefix
-from toolscore.protocol.messages import JsonObject, Result, RpcError, tool_failure
+from toolscore.protocol.messages import JsonObject, Result, RpcError, structured, tool_failure
 from toolscore.records.oversized import grep, page
 from toolscore.store.record import Outcome
 from toolscore.upstream.server import Facilities
 
 NAME = "registry"
 USUAL_PAGE, LARGEST_PAGE = 10_000, 100_000
+_READ_ONLY = ("search", READ_RESULT, "find_servers")
 
 
-def _tool(name: str, description: str, required: list[str], /, **properties: JsonObject) -> JsonObject:
+def _tool(name: str, description: str, required: list[str], /, **properties: object) -> JsonObject:
     schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
-    hints = {} if name == "call" else {"annotations": {"readOnlyHint": True}}
+    hints = {"annotations": {"readOnlyHint": True}} if name in _READ_ONLY else {}
     return {"name": name, "description": description, "inputSchema": schema, **hints}
 
 
 # Written out, since `call` must hand on a result untouched, and every byte here is in every prompt.
-DEFINITIONS = [
+WAYS_IN = [
     _tool(
         "search",
         "Find the tools for a task, best first. Each has its inputSchema, and a score from 0 to 100 for how "
@@ -56,12 +57,44 @@ DEFINITIONS = [
         pattern={"type": "string", "description": "A regular expression."},
     ),
 ]
+FOR_ADDING = [
+    _tool(
+        "find_servers",
+        "Look in the public registry for an MCP server to install, when no tool of yours fits.",
+        ["query"],
+        query={"type": "string", "description": "A product or a subject."},
+        limit={"type": "integer", "minimum": 1},
+    ),
+    _tool(
+        "install",
+        "Install a server that find_servers found, for you alone. A person may have to approve it.",
+        ["name"],
+        name={"type": "string"},
+        version={"type": "string"},
+        values={"type": "object", "additionalProperties": {"type": "string"}, "description": "Those that it needs."},
+        **{
+            "as": {"type": "string", "description": "The prefix of its tools."},
+            "from": {"type": "string", "enum": list(WAYS)},
+        },
+    ),
+    _tool(
+        "create",
+        "Make tools of your own from Python, or replace them. They run in your sandbox, and are kept.",
+        ["name", "source"],
+        name={"type": "string", "description": "The prefix of its tools."},
+        source={
+            "type": "string",
+            "description": "`from toolscore import tool`, then @tool functions with types and docstrings. "
+            "Declare packages in a PEP 723 block.",
+        },
+    ),
+    _tool("remove", "Remove a server that you created or installed.", ["name"], name={"type": "string"}),
+]
 
 
 def registry_server(entry: Entry, facilities: Facilities) -> InnerServer:
-    return InnerServer(
-        entry, facilities, Offer(entry.fingerprint, capabilities={"tools": {}}, tools=DEFINITIONS), _answer
-    )
+    tools = WAYS_IN + FOR_ADDING if entry.implied is None else WAYS_IN
+    return InnerServer(entry, facilities, Offer(entry.fingerprint, capabilities={"tools": {}}, tools=tools), _answer)
 
 
 def implied_registry(manifest: Manifest) -> dict[str, Entry]:
@@ -75,9 +108,13 @@ def implied_registry(manifest: Manifest) -> dict[str, Entry]:
 
 async def _answer(call: Call) -> Result:
     try:
-        return await _HANDLERS[call.tool.original](call)
+        if handler := _HANDLERS.get(call.tool.original):
+            return await handler(call)
+        adding = await asyncio.to_thread(import_module, "toolscore.app.adding")  # it brings in an HTTP client
+        result: Result = await getattr(adding, call.tool.original)(call)
+        return result
     except Failure as failure:
-        call.record.outcome = Outcome.CALLER_ERROR
+        call.record.outcome = Outcome.TOOL_ERROR if isinstance(failure, Outage) else Outcome.CALLER_ERROR
         return tool_failure(str(failure))
 
 
@@ -88,7 +125,7 @@ async def _search(call: Call) -> Result:
     found = await search_tools(call.view.whole, query, limit)
     if not found["tools"]:
         found["note"] = f"No tool matches. Try other words. {found.get('note', '')}".strip()
-    return {"content": [{"type": "text", "text": msgspec.json.encode(found).decode()}], "structuredContent": found}
+    return structured(found)
 
 
 async def _call(call: Call) -> Result:

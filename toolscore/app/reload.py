@@ -8,6 +8,7 @@ from pathlib import Path
 import watchfiles
 
 from toolscore.app.core import Core
+from toolscore.gateway.status import manifest_warnings
 from toolscore.kit.sources import python_files
 from toolscore.manifest.errors import Problem
 
@@ -46,6 +47,7 @@ class Reloader:
             logger.warning("%s", note)
         self._named = manifest.files
         self._core.apply(manifest, locked)
+        await self._core.hub.additions.follow()
         self._seen = {**self._look(), **self._seen}
 
     async def run(self) -> None:
@@ -95,9 +97,13 @@ class Reloader:
             for note in manifest.notes:
                 if note not in self._core.manifest.notes:
                     logger.warning("%s", note)
+            known = await asyncio.to_thread(manifest_warnings, self._core.hub)
             if (done := self._core.apply(manifest, locked)) or self.problems:
                 logger.info("Reloaded: %s.", ", ".join(done) or "no server changed")
             self._core.hub.fleet.retry_failed()
+            for warning in await asyncio.to_thread(manifest_warnings, self._core.hub):
+                if warning not in known:
+                    logger.warning("%s", warning)
         self.problems = manifest.problems
         self._core.hub.rejected_edit = [str(problem) for problem in manifest.problems]
 

@@ -13,7 +13,6 @@ from toolscore.manifest.loading import Manifest
 from toolscore.manifest.lock import Offer
 from toolscore.manifest.settings import GatewaySettings, ServerSettings
 from toolscore.protocol.messages import Result, tool_failure
-from toolscore.records.exporting import trimming_note
 from toolscore.records.recording import read_recording
 from toolscore.records.replaying import Replay
 from toolscore.records.sealing import Listed
@@ -32,8 +31,7 @@ class Replayer:
 
     def manifest(self, home: Path) -> Manifest:
         servers = {name: Entry(name, ServerSettings(), self._path.parent) for name in self._tools}
-        trimmed = [trimming_note(run.label, run.trimmed) for run in self._replay.runs if run.trimmed]
-        notes = [Problem(str(self._path), None, (), each) for each in trimmed]
+        notes = [Problem(str(self._path), None, (), gap) for run in self._replay.runs for gap in run.gaps]
         for_all = GatewaySettings(agents={"*": AgentSettings(allow=["*"])})  # a recording has no effects
         return Manifest(Exposure(home), servers, for_all, notes=notes)
 

@@ -13,8 +13,8 @@ from toolscore.manifest.sources import Sources
 from toolscore.protocol.eras import TOOLS_CHANGED
 from toolscore.protocol.serving.edge import Edge
 from toolscore.protocol.serving.http import HttpEndpoint
+from toolscore.store.cipher import derive_key
 from toolscore.store.home import Home
-from toolscore.store.secrets import derive_key
 from toolscore.store.store import Store
 from toolscore.web.front import Front
 from toolscore.web.guard import Guard
@@ -51,6 +51,7 @@ async def open_service(
             endpoint = HttpEndpoint(edge)
             background.spawn(reloader.run())
             background.spawn(_expire_sessions(endpoint))
+            background.spawn(core.hub.additions.keep_following())
             background.spawn(_index_ahead(core))
             core.hub.recorder.tidy_soon()
             service = Service(core, keys, edge, Front(core.hub, keys, endpoint, guard, auth=auth))

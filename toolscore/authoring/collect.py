@@ -1,12 +1,13 @@
-"""Finding the marked functions and methods in modules and objects."""
+"""Finding the marked functions and methods, and other frameworks' tools, in modules and objects."""
 
 import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from toolscore.authoring.decorator import mark_of
+from toolscore.authoring.foreign import adapted, foreign_tools, is_foreign_class
 from toolscore.authoring.signature import USE_WRAPS, DefinitionError, FunctionTool, place_of, wrapped_without_trace
 
 
@@ -17,7 +18,7 @@ class Toolbox:
 
     def add(self, function: Callable[..., Any]) -> None:
         mark = mark_of(function)
-        if mark is None or any(function == known.function for known in self.tools.values()):
+        if mark is None or self._has(function if mark.origin is None else mark.origin):
             return
         try:
             found = FunctionTool(function, mark)
@@ -32,9 +33,42 @@ class Toolbox:
             )
             self.problems.append(f'{found.place}: two tools are named {found.name}: {clash}: @tool(name="...").')
 
+    def _has(self, origin: object) -> bool:
+        # Bound methods are equal without being the same, and another framework's tools the other way round.
+        return any(
+            origin is each.origin or (inspect.ismethod(origin) and origin == each.origin)
+            for each in self.tools.values()
+        )
+
     def add_object(self, holder: object) -> None:
+        try:
+            for each in foreign_tools(holder):
+                self._add_foreign(each)
+        except Exception as error:
+            self.problems.append(f"{type(holder).__name__} did not give its tools: {type(error).__name__}: {error}")
         for name in _marked_methods(type(holder)):
             self.add(getattr(holder, name))
+
+    def _add_foreign(self, tool: object) -> None:
+        try:
+            self.add(adapted(tool))
+        except DefinitionError as error:
+            self.problems.append(str(error))
+
+    def _add_foreign_classes(self, values: list[Any], modules: list[ModuleType]) -> None:
+        """Those that the user wrote and made no instance of."""
+        names = {module.__name__ for module in modules}
+        classes = [each for each in values if issubclass(type(each), type) and is_foreign_class(each)]
+        classes = [each for each in classes if each.__module__ in names]
+        in_use = {type(each.origin) for each in self.tools.values()}
+        for cls in classes:
+            if not any(cls in other.__mro__ for other in in_use | (set(classes) - {cls})):
+                try:
+                    self._add_foreign(cls())
+                except Exception as error:
+                    self.problems.append(
+                        f"{cls.__name__}() failed ({error}). Make an instance at the top level of the file."
+                    )
 
     def add_class(self, cls: type) -> None:
         """A class of which the module made no instance."""
@@ -63,6 +97,10 @@ class Toolbox:
                 in_use.add(type(getattr(inspect.unwrap(value), "__self__", None)))
             elif not issubclass(type(value), type | ModuleType):
                 self.add_object(value)
+            if type(value) in (list, tuple):  # as in `tools = [from_langchain(each) for each in ...]`
+                for function in (each for each in value if type(each) is FunctionType):
+                    self.add(function)
+        self._add_foreign_classes(values, modules)
         for module in modules:
             self.problems += _hidden_by_decorators(module)
         for cls in classes:

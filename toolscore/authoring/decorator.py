@@ -19,6 +19,8 @@ class ToolMark:
     hints: dict[str, bool]
     timeout: float | None
     local_names: dict[str, Any]  # postponed annotations may name types local to the defining function
+    schema: dict[str, Any] | None = None  # for a function that stands in for another framework's tool
+    origin: object = None  # that tool
 
 
 @overload
@@ -76,11 +78,11 @@ def tool(
         {} if frame.f_locals is frame.f_globals else dict(frame.f_locals),
     )
     if function is None:
-        return lambda function: _marked(function, mark)
-    return _marked(function, mark)
+        return lambda function: marked(function, mark)
+    return marked(function, mark)
 
 
-def _marked(function: F, mark: ToolMark) -> F:
+def marked(function: F, mark: ToolMark) -> F:
     inner = function.__func__ if isinstance(function, staticmethod | classmethod) else function
     if isinstance(inner, str):
         raise TypeError(f"To name a tool, write @tool(name={inner!r}).")

@@ -10,6 +10,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 
 from toolscore.kit.sources import python_files, source_text
+from toolscore.protocol import stamps
 
 _LIBRARY_FOLDERS = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
 _OUR_FOLDER = Path(__file__).parents[1]
@@ -110,8 +111,9 @@ def _explain(error: BaseException, target: Path | str) -> str:
         package = error.name.partition(".")[0]
         return (
             f"{place}: {reason}. Declare its package at the top of the file, and it will be installed:\n"
-            f'  # /// script\n  # dependencies = ["{package}"]\n  # ///\n'
-            'Or set "interpreter" in the manifest to a Python that has it.'
+            f'  # /// script\n  # dependencies = ["{package}"]\n  # ///'
+        ) + '\nOr set "interpreter" in the manifest to a Python that has it.' * (
+            Path(target).name != stamps.CREATED_FILE
         )
     if isinstance(error, SystemExit):
         return f'{place}: the file exits when imported. Put its script under `if __name__ == "__main__":`.'

@@ -30,7 +30,11 @@ class _Generator(GenerateJsonSchema):
 
 
 def schema_of(adapter: TypeAdapter[Any], mode: Literal["validation", "serialization"]) -> JsonObject:
-    schema = adapter.json_schema(mode=mode, schema_generator=_Generator)
+    return flattened(adapter.json_schema(mode=mode, schema_generator=_Generator), mode)
+
+
+def flattened(given: JsonObject, mode: Literal["validation", "serialization"] = "validation") -> JsonObject:
+    schema = dict(given)
     definitions = schema.pop("$defs", {})
     recursive: set[str] = set()
     flat = _inline(schema, definitions, (), recursive)

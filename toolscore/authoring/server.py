@@ -11,6 +11,7 @@ from typing import Any
 
 from toolscore.authoring.collect import Toolbox
 from toolscore.authoring.decorator import mark_of, tool
+from toolscore.authoring.foreign import is_foreign_class
 from toolscore.authoring.service import ToolService
 from toolscore.authoring.signature import DefinitionError
 from toolscore.protocol import limits, stamps
@@ -25,8 +26,8 @@ importing_into: Toolbox | None = None
 def serve(*tools: object) -> None:
     """Run these tools alone as an MCP server on standard input and output, until the client leaves.
 
-    Each may be a function, an object with `@tool` methods, or a module. With none, the tools of the
-    calling module are served.
+    Each may be a function, an object with `@tool` methods, a LangChain or smolagents tool, or a module.
+    With none, the tools of the calling module are served.
     """
     toolbox = importing_into or Toolbox()
     for each in tools or [sys.modules[sys._getframe(1).f_globals["__name__"]]]:
@@ -47,7 +48,7 @@ def _add(toolbox: Toolbox, given: Any) -> None:
         toolbox.add_class(given)
     elif mark_of(given):
         toolbox.add(given)
-    elif callable(given) and hasattr(given, "__name__"):
+    elif callable(given) and hasattr(given, "__name__") and not is_foreign_class(type(given)):
         toolbox.add(tool(given))
     else:
         toolbox.add_object(given)

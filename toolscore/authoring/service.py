@@ -65,7 +65,14 @@ class ToolService:
             return {**failure, "_meta": {stamps.CALLERS_FAULT: True}} if is_marked else failure
         except (Exception, SystemExit, KeyboardInterrupt) as error:
             traceback.print_exception(error, file=sys.stderr)
-            return tool_failure(jsonable(f"{name} failed: {type(error).__name__}: {error}"))
+            # Whoever wrote a created tool cannot read its log.
+            lines = [
+                each.lineno
+                for each in traceback.extract_tb(error.__traceback__)
+                if each.filename.endswith(stamps.CREATED_FILE)
+            ]
+            place = f" at line {lines[-1]}" if lines else ""
+            return tool_failure(jsonable(f"{name} failed{place}: {type(error).__name__}: {error}"))
 
     async def _call(self, tool: FunctionTool, request: Request) -> Result:
         line = CallerLine(request.caller) if tool.wants_context else None

@@ -31,10 +31,15 @@ class DefinitionError(Exception):
 class FunctionTool:
     def __init__(self, function: Callable[..., Any], mark: ToolMark) -> None:
         self.function = function
+        self.origin = function if mark.origin is None else mark.origin
         self.timeout = mark.timeout
         self._source = _innermost(function)
-        self.place = place_of(function)
-        if (inner := wrapped_without_trace(self._source)) and self._source.__code__.co_flags & inspect.CO_VARARGS:
+        self.place = place_of(function) if mark.origin is None else f"{type(mark.origin).__name__}({mark.name})"
+        if (
+            not mark.schema
+            and (inner := wrapped_without_trace(self._source))
+            and self._source.__code__.co_flags & inspect.CO_VARARGS
+        ):
             reason = f"{inner.__name__} cannot be a tool, because a decorator hides its arguments. {USE_WRAPS}."
             raise DefinitionError(f"{place_of(inner)}: {reason}")
         self.name: str = mark.name or getattr(function, "__name__", None) or self._source.__name__
@@ -45,7 +50,7 @@ class FunctionTool:
         self._positional: list[str] = []
         self._fields: dict[str, str] = {}  # parameters may have names that a pydantic model may not
 
-        summary, notes = _read_docstring(inspect.getdoc(self._source) or "")
+        summary, notes = read_docstring(inspect.getdoc(self._source) or "")
         signature = inspect.signature(function)
         self._arguments, schema = self._read_parameters(signature, notes)
         self.shape = ResultShape(self._return_type(signature))
@@ -53,7 +58,7 @@ class FunctionTool:
         parts = {
             "name": self.name,
             "description": mark.description or summary,
-            "inputSchema": schema,
+            "inputSchema": mark.schema or schema,
             "outputSchema": self.shape.schema,
             "annotations": mark.hints,
             "_meta": mark.timeout and {stamps.TIMEOUT: mark.timeout},
@@ -174,7 +179,7 @@ def _is_context(kind: Any) -> bool:
     return kind is Context
 
 
-def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
+def read_docstring(text: str) -> tuple[str, dict[str, str]]:
     try:
         parsed = docstring_parser.parse(text)
     except docstring_parser.ParseError:

@@ -1,5 +1,6 @@
 """Which running gateway a command should talk to, if any."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +19,9 @@ class Address:
 
 
 def address_of(record: Running) -> Address:
-    return Address(record.url, record.key, record.admin_token)
+    """As `default`; but a key such as `agents add` prints, in TOOLSCORE_KEY, is taken at its word."""
+    given = os.environ.get(AGENT_KEY, "").strip()
+    return Address(record.url, given if given.startswith("ts_") else record.key, record.admin_token)
 
 
 def configured_address(home: Home) -> Address | None:

@@ -1,12 +1,13 @@
 """`approvals`."""
 
+import sys
 import time
 from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import quote
 
 import typer
 
-from toolscore.cli.options import AsJson, open_store, remote_url, run
+from toolscore.cli.options import AsJson, Ignored, ask_secret, manage_remotely, open_store, pairs, remote_url, run
 from toolscore.cli.output import indented, print_json, say
 from toolscore.kit.text import visible
 
@@ -19,8 +20,6 @@ _DECISIONS: dict[str, "Decision"] = {"approve": "approved", "deny": "denied", "a
 
 app = typer.Typer(help="Decide on the calls and questions that wait for a person.", no_args_is_help=True)
 Id = Annotated[str, typer.Argument(metavar="ID", help="As `toolscore approvals list` shows it.")]
-# Requests belong to the home, whichever manifest's gateway made them.
-Ignored = Annotated[list[str] | None, typer.Option("-c", "--config", hidden=True)]
 
 
 @app.command("list")
@@ -30,11 +29,7 @@ def list_requests(
     _: Ignored = None,
 ) -> None:
     """List what is pending, with each call's exact arguments."""
-    if remote_url():
-        requests = run(_remotely(f"approvals?all={everything}"))
-    else:
-        with open_store() as store:
-            requests = store.approvals.listed(everything=everything)
+    requests = _listed(everything=everything)
     if as_json:
         print_json(requests)
     else:
@@ -45,10 +40,19 @@ def list_requests(
 def approve(
     request: Id,
     answer: Annotated[str | None, typer.Argument(hidden=True)] = None,
+    secret: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="For an install. A terminal asks for those left out.")
+    ] = None,
     _: Ignored = None,
 ) -> None:
     """Let a call through, once."""
-    _decide(request, "approve" if answer is None else "answer", answer)
+    secrets = pairs(secret, "=", "NAME=VALUE")
+    if sys.stdin.isatty():
+        waiting = next((each for each in _listed() if each["id"] == request and each["kind"] == "install"), None)
+        for name, about in waiting["arguments"].get("secrets", {}).items() if waiting else ():
+            if name not in secrets:
+                secrets[name] = ask_secret(name, about["description"], is_required=about["required"])
+    _decide(request, "approve" if answer is None else "answer", answer, secrets)
 
 
 @app.command()
@@ -69,35 +73,32 @@ def answer_question(
     _decide(request, "answer", " ".join(words))
 
 
-def _decide(request: str, verb: str, reply: str | None) -> None:
+def _listed(*, everything: bool = False) -> list[JsonObject]:
     if remote_url():
-        body = {"answer" if verb == "answer" else "reason": reply}
-        decided = run(_remotely(f"approvals/{quote(request, safe='')}/{verb}", body))
+        return list(run(manage_remotely(f"approvals?all={everything}")))
+    with open_store() as store:
+        return store.approvals.listed(everything=everything)
+
+
+def _decide(request: str, verb: str, reply: str | None, secrets: dict[str, str] | None = None) -> None:
+    if remote_url():
+        body = {"answer" if verb == "answer" else "reason": reply, "secrets": secrets}
+        decided = run(manage_remotely(f"approvals/{quote(request, safe='')}/{verb}", "POST", body))
     else:
         with open_store() as store:
-            decided = store.approvals.decide(request, _DECISIONS[verb], reply)
+            decided = store.approvals.decide(request, _DECISIONS[verb], reply, secrets or {})
     say(f"{decided['state'].capitalize()}: {decided['agent']}'s {decided['tool']}.")
-
-
-async def _remotely(route: str, body: JsonObject | None = None) -> Any:
-    from toolscore.cli.address import configured_address
-    from toolscore.cli.remote import open_remote
-    from toolscore.store.home import Home
-
-    address = configured_address(Home.locate())
-    assert address
-    async with open_remote(address) as gateway:
-        return await gateway.manage(route, "GET" if body is None else "POST", body)
 
 
 def _described(request: JsonObject) -> str:
     """Indented and escaped, so that an agent's text cannot pose as another request."""
     state = f"{request['expires'] - time.time():.0f} s left" if request["state"] == "pending" else request["state"]
+    state += " in its own client" * request["inClient"]
     arguments, who = (
         request["arguments"],
         f"{request['id']}  {request['agent']}, in the workspace {request['workspace']},",
     )
-    if request["kind"] == "approval":
+    if request["kind"] != "question":
         lines = [
             f"{who} wants to call {request['tool']} ({state})",
             request["shown"],

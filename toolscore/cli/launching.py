@@ -83,6 +83,8 @@ def launch(
         raise UsageError(f"--no-auth is for loopback only: on {host} anyone could call your tools. Drop one of them.")
     if (server or workspace) and not stdio:
         raise UsageError("--server and --workspace go with --stdio. Over HTTP, connect to /mcp/SERVER?workspace=NAME.")
+    if replay and (files or builtins):
+        raise UsageError("--replay serves only the recording. Leave out the Python files and --builtins.")
     home = Home.locate()
     sources = Sources.choose([*(manifests or ()), *(files or ())], home.path)
     project = workspace_dir and checked_project(workspace_dir, home)
@@ -123,7 +125,7 @@ async def _serve(sources: Sources, home: Home, binding: "Binding", *, as_json: b
 
 
 async def _introduce(listener: "Listener", sources: Sources, home: Home, binding: "Binding") -> None:
-    from toolscore.gateway.status import server_statuses
+    from toolscore.gateway.status import manifest_warnings, server_statuses
     from toolscore.sandbox.report import describe_sandbox
 
     hub = listener.service.core.hub
@@ -146,7 +148,7 @@ async def _introduce(listener: "Listener", sources: Sources, home: Home, binding
     page = link if sys.stdout.isatty() else f"{listener.url}/  (`toolscore dashboard` prints a link that logs in)"
     say(f"\nConnect over HTTP   {listener.url}/mcp\n                    {key}")
     say(f"Connect over stdio  {shlex.join(hub.stdio_command)}\nDashboard           {page}\n")
-    for warning in await asyncio.to_thread(hub.policies.warnings, hub.catalog):
+    for warning in await asyncio.to_thread(manifest_warnings, hub):
         logger.warning("%s", warning)
 
 

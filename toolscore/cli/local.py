@@ -8,14 +8,14 @@ from toolscore.cli.output import warn
 from toolscore.gateway.call import Identity
 from toolscore.gateway.scoring import explain_scores
 from toolscore.gateway.searching import search_tools
-from toolscore.gateway.status import server_statuses
+from toolscore.gateway.status import manifest_warnings, server_statuses
 from toolscore.gateway.view import View
 from toolscore.kit.errors import Failure, UsageError
 from toolscore.kit.text import did_you_mean
 from toolscore.manifest.sources import Sources
 from toolscore.protocol.calls import Caller, Request
 from toolscore.protocol.messages import JsonObject, Result
-from toolscore.store.home import DEFAULT_AGENT, Home
+from toolscore.store.home import AGENT_KEY, DEFAULT_AGENT, Home
 from toolscore.store.store import Store
 from toolscore.upstream.log import read_log
 
@@ -40,7 +40,7 @@ class LocalAccess:
         return await self._view.handle(Request("tools/call", {"name": tool["name"], "arguments": arguments}, caller))
 
     def within(self, workspace: str, run: str | None) -> "LocalAccess":
-        return LocalAccess(self._core, _identity(workspace, run))
+        return LocalAccess(self._core, _identity(self._view.principal, workspace, run))
 
     async def search(self, query: str, limit: int, *, use_scores: bool) -> JsonObject:
         def announce(left: int) -> None:
@@ -61,7 +61,7 @@ class LocalAccess:
         return server_statuses(self._hub)
 
     async def manifest_state(self) -> JsonObject:
-        return {"rejectedEdit": [], "warnings": self._hub.policies.warnings(self._hub.catalog)}
+        return {"rejectedEdit": [], "warnings": manifest_warnings(self._hub)}
 
     async def log(self, server: str, lines: int) -> list[str]:
         servers = self._hub.fleet.servers
@@ -70,18 +70,24 @@ class LocalAccess:
         return read_log(servers[name].log.path, lines)
 
 
-def _identity(workspace: str, run: str | None) -> Identity:
+def _own_agent(store: Store) -> str:
+    agent = store.agents.given(store.home.key(AGENT_KEY))
+    if agent and agent.revoked_at:
+        raise Failure(f'{AGENT_KEY} has the key of "{agent.name}", which is revoked. Unset it, or set another.')
+    return agent.name if agent else DEFAULT_AGENT
+
+
+def _identity(agent: str, workspace: str, run: str | None) -> Identity:
     try:
-        return Identity(DEFAULT_AGENT, workspace, run).checked()
+        return Identity(agent, workspace, run).checked()
     except ValueError as error:
         raise UsageError(str(error)) from None
 
 
 @asynccontextmanager
 async def open_local(sources: Sources, home: Home, workspace: str, run: str | None) -> AsyncIterator[LocalAccess]:
-    identity = _identity(workspace, run)
     async with own_core(sources, home) as core:
-        yield LocalAccess(core, identity)
+        yield LocalAccess(core, _identity(_own_agent(core.store), workspace, run))
 
 
 @asynccontextmanager
@@ -90,4 +96,5 @@ async def own_core(sources: Sources, home: Home) -> AsyncIterator[Core]:
         async with open_core(sources, store, eager=False) as core:
             manifest, locked = core.read()
             core.apply(manifest.checked(), locked)
+            await core.hub.additions.follow()
             yield core

@@ -12,6 +12,7 @@ import typer
 from toolscore import __version__
 from toolscore.cli import (
     accepting,
+    additions,
     agents,
     approvals,
     connecting,
@@ -20,6 +21,7 @@ from toolscore.cli import (
     doctor,
     importing,
     inspecting,
+    installing,
     launching,
     logging_in,
     ranking,
@@ -44,7 +46,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for command in (
-    *(launching.launch, servers.init, servers.add, servers.remove, syncing.sync),
+    *(launching.launch, servers.init, servers.add, servers.remove, installing.install, syncing.sync),
     *(inspecting.status, inspecting.logs, tools.tools, tools.call, ranking.search, ranking.scores),
     *(records.calls, records.runs, records.export, verifying.verify, demo.demo, dashboard.dashboard),
     *(connecting.connect, setting_up.setup, doctor.doctor, logging_in.login, accepting.accept),
@@ -52,6 +54,7 @@ for command in (
     # So that `add` can point out a forgotten `--` itself.
     app.command(context_settings={"ignore_unknown_options": command is servers.add})(command)
 app.command("import")(importing.import_servers)
+app.add_typer(additions.app, name="additions")
 app.add_typer(agents.app, name="agents")
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(secrets.app, name="secrets")

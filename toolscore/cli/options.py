@@ -1,5 +1,6 @@
 """What several commands take, and how they come by a manifest."""
 
+import getpass
 import os
 import sys
 from collections.abc import Coroutine, Iterator
@@ -31,6 +32,8 @@ Manifests = Annotated[
         help="A manifest; of several, later ones win. Default: ./mcp_servers.json, else the one in the home.",
     ),
 ]
+# For what belongs to the home, whichever manifest's gateway made it.
+Ignored = Annotated[list[str] | None, typer.Option("-c", "--config", hidden=True)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Backend = Annotated[
     Literal["auto", "bubblewrap", "docker", "none"] | None,
@@ -94,6 +97,11 @@ def agreed(question: str, *, default: bool = True) -> bool:
     return typer.confirm(printable(question), default=default, err=True)
 
 
+def ask_secret(name: str, description: str, *, is_required: bool) -> str:
+    about = " ".join(filter(None, [description, "" if is_required else "Optional."]))
+    return getpass.getpass(printable(f"{name} ({about}): " if about else f"{name}: ")).strip()
+
+
 def pairs(words: list[str] | None, separator: str, example: str) -> dict[str, str]:
     split = [word.partition(separator) for word in words or ()]
     for name, found, value in split:
@@ -107,6 +115,17 @@ def remote_url() -> str | None:
     if url and not url.startswith(("http://", "https://")):
         raise UsageError(f"TOOLSCORE_URL must start with http:// or https://, as in http://{url}.")
     return url or None
+
+
+async def manage_remotely(route: str, method: str = "GET", body: dict[str, Any] | None = None) -> Any:
+    """At the gateway that TOOLSCORE_URL names."""
+    from toolscore.cli.address import configured_address
+    from toolscore.cli.remote import open_remote
+
+    address = configured_address(Home.locate())
+    assert address
+    async with open_remote(address) as gateway:
+        return await gateway.manage(route, method, body)
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:

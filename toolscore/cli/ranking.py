@@ -64,6 +64,8 @@ def scores(
         print_scores(called)
     if any(each["certainty"] < UNCERTAIN for each in called):
         say("? rests on few calls, or on old ones.")
+    if agent is None and any(each["calls"] >= 10 and each["score"] > 100 * each["successRate"] + 30 for each in called):
+        say("A score weighs recent calls most, and leaves out what only one of several agents met. See --agent.")
     if rest := len(rows) - len(called):
         say(f"Not called yet: {count(rest, 'tool')}.")
     elif not rows:

@@ -31,14 +31,12 @@ def verify(
 ) -> None:
     """Send a run to the live servers, and show what changed. The exit status is 1 on a difference."""
     from toolscore.cli.access import open_access
-    from toolscore.records.exporting import trimming_note
     from toolscore.records.recording import read_recording
     from toolscore.records.verifying import steps_of
 
     runs = read_recording(file)
-    for each in runs:
-        if each.trimmed:
-            warn(trimming_note(each.label, each.trimmed))
+    for gap in (gap for each in runs for gap in each.gaps):
+        warn(gap)
     steps, label = [step for each in runs for step in steps_of(each)], time.strftime("verify-%Y%m%d-%H%M%S")
 
     async def send_all() -> list[JsonObject]:
@@ -53,6 +51,8 @@ def verify(
 
     findings = run(send_all())
     print_json(findings) if as_json else _report(findings)
+    if all(each["status"] == "skipped" for each in findings):
+        warn("Nothing was checked.")
     if any(each["status"] == "changed" for each in findings):
         raise typer.Exit(1)
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from toolscore.gateway.call import Call, Handler
+from toolscore.gateway.desk import Consent, InClient
 from toolscore.protocol.messages import Result, field, tool_failure
 from toolscore.store.approvals import Decision, shown
 from toolscore.store.record import Outcome
@@ -14,12 +15,12 @@ _FORM = {"type": "object", "properties": {"approve": {"type": "boolean", "title"
 
 async def approve(forward: Handler, call: Call) -> Result:
     policy = call.view.policy
-    if not (policy.settings.ask and policy.asks(call.tool)):
+    # An install asks by itself, once it can show what it would run.
+    if not (policy.settings.ask and policy.asks(call.tool)) or (
+        call.tool.server.is_registry and call.tool.original == "install"
+    ):
         return await forward(call)
-    may_ask = policy.settings.approve_in_client and call.request.caller.can_answer("elicitation/create")
-    message = _message(call) if may_ask else ""
-    in_client = partial(_ask_client, call, message) if 0 < len(message) <= LONGEST_IN_CLIENT else None
-    if not isinstance(refusal := await call.hub.desk.consult(call, "approval", in_client), str):
+    if not isinstance(refusal := await call.hub.desk.consult(call, "approval", asking_client(call)), Consent):
         return refusal
     # The manifest may have been edited while it waited.
     now = call.view.table.get(call.name)
@@ -28,6 +29,13 @@ async def approve(forward: Handler, call: Call) -> Result:
         return tool_failure(f"{call.name} changed or was withdrawn while this call waited, so it was not made.")
     call.tool, call.request = now, replace(call.request, in_one_piece=True)
     return await forward(call)
+
+
+def asking_client(call: Call) -> InClient | None:
+    """A way to get the approval in the caller's own client, if its policy allows that."""
+    may_ask = call.view.policy.settings.approve_in_client and call.request.caller.can_answer("elicitation/create")
+    message = _message(call) if may_ask else ""
+    return partial(_ask_client, call, message) if 0 < len(message) <= LONGEST_IN_CLIENT else None
 
 
 def _message(call: Call) -> str:

@@ -51,6 +51,11 @@ class Call:
     fault: ServerFault | None = None  # why the server gave no answer
 
     @property
+    def is_its_own(self) -> bool:
+        """Whether the agent or its code chose to make it. Any other is only a part of its parent."""
+        return self.parent is None or self.view.is_in_cell != self.parent.view.is_in_cell
+
+    @property
     def tried(self) -> list[str]:
         """The tools of this call and of those that led to it."""
         return [self.tool.name, *(self.parent.tried if self.parent else ())]

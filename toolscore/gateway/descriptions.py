@@ -16,7 +16,7 @@ _ALL_CAPABILITIES: JsonObject = {
 
 def describe_all(shelves: list[Shelf]) -> Description:
     notes = [
-        f"## The {server_prefix(each.server.name)}_* tools\n\n{each.instructions}"
+        f"## The {server_prefix(each.server.label)}_* tools\n\n{each.instructions}"
         for each in shelves
         if each.instructions
     ]
@@ -26,7 +26,7 @@ def describe_all(shelves: list[Shelf]) -> Description:
 def describe_one(shelf: Shelf) -> Description:
     if (offer := shelf.server.listing.offer) is None:  # it may yet turn out to have anything
         return describe_all([])
-    info = {**eras.OUR_INFO, "name": shelf.server.name, **offer.server_info}
+    info = {**eras.OUR_INFO, "name": shelf.server.label, **offer.server_info}
     capabilities = {"tools": {}, **offer.capabilities} if offer.tools else offer.capabilities
     return Description(_advertised(capabilities, [shelf]), info, shelf.instructions)
 

@@ -6,7 +6,8 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TypeAlias, TypeVar
+from functools import partial
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from toolscore.gateway.call import Call
 from toolscore.kit.comparing import canonical
@@ -25,6 +26,11 @@ logger = logging.getLogger("toolscore")
 LOOK_SECONDS = 0.2
 
 
+class Consent(NamedTuple):
+    request: str
+    reply: str
+
+
 class Desk:
     def __init__(self, approvals: Approvals) -> None:
         self.settings = ApprovalSettings()
@@ -41,12 +47,12 @@ class Desk:
         for stirred in self._waiting.values():
             stirred.set()
 
-    async def consult(self, call: Call, kind: str, in_client: InClient | None) -> str | Result:
-        """What the person said, if they approved or answered; else the failure to give the caller."""
+    async def consult(self, call: Call, kind: str, in_client: InClient | None) -> Consent | Result:
+        """If a person approved or answered, that; else the failure to give the caller."""
         began = time.monotonic()
         try:
             request = await self._open(call, kind)
-            decided = await self._wait(request, in_client)
+            decided = await self._wait(request, in_client, patient=call.view.is_in_cell)
         except Failure as failure:
             logger.warning("A call of %s was refused, since nobody can be asked. %s", call.tool.name, failure)
             call.record.outcome = Outcome.DENIED
@@ -55,7 +61,7 @@ class Desk:
         finally:
             call.record.waited += time.monotonic() - began
         if decided and decided.state != "denied":
-            return str(decided.reply or "")
+            return Consent(decided.id, decided.reply or "")
         return _unsuccessful(call, request, decided)
 
     async def _open(self, call: Call, kind: str) -> Row:
@@ -77,7 +83,7 @@ class Desk:
             logger.info("%s waits for %s. See `toolscore approvals list`, or the dashboard.", record.agent, wanted)
         return request
 
-    async def _wait(self, request: Row, in_client: InClient | None) -> Row | None:
+    async def _wait(self, request: Row, in_client: InClient | None, *, patient: bool) -> Row | None:
         stirred, asking = self._waiting[request.id], Background()
         try:
             if request.state == "pending" and not self._is_closing:
@@ -85,7 +91,9 @@ class Desk:
                     self._background.spawn(self._watch())
                 left = request.expires - time.time()
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(left if in_client else min(left, self.settings.wait)) as clock:
+                    async with asyncio.timeout(
+                        left if in_client or patient else min(left, self.settings.wait)
+                    ) as clock:
                         if in_client:  # a client that is showing the question will not give up meanwhile
                             asking.spawn(self._ask(request, in_client, clock))
                         await stirred.wait()
@@ -98,7 +106,7 @@ class Desk:
     async def _ask(self, request: Row, in_client: InClient, clock: asyncio.Timeout) -> None:
         with suppress(RpcError, Failure):
             if said := await in_client():
-                await self._in_turn(self._approvals.decide, request.id, *said)
+                await self._in_turn(partial(self._approvals.decide, in_client=True), request.id, *said)
                 self._waiting[request.id].set()
                 return
         if not clock.expired():  # it was dismissed, and somebody may yet decide elsewhere

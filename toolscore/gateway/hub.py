@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from weakref import WeakKeyDictionary
 
 from toolscore.gateway.call import Handler
+from toolscore.gateway.cells import Cells
 from toolscore.gateway.circuits import Circuit
 from toolscore.gateway.desk import Desk
 from toolscore.gateway.limit import Usage
@@ -24,6 +25,7 @@ from toolscore.registry.catalog import Catalog
 from toolscore.sandbox.workspaces import Workspaces
 from toolscore.store.record import Record
 from toolscore.store.store import Store
+from toolscore.upstream.added import AddedServers
 from toolscore.upstream.fleet import Fleet
 from toolscore.upstream.server import Server
 
@@ -43,6 +45,7 @@ class Hub:
     call_path: Handler
     on_refusal: Callable[[Record], None]  # for a call that never gets onto that path
     rejected_edit: list[str] = field(default_factory=list)  # why the manifest on disk is not the one serving
+    unpinned: list[str] = field(default_factory=list)  # third-party servers that the lock file lacks
     policies: Policies = field(default_factory=lambda: Policies({}))
     stdio_command: list[str] = field(default_factory=list)  # by which a client attaches to this gateway
     running: dict[str, Record] = field(default_factory=dict)
@@ -60,6 +63,14 @@ class Hub:
         return Desk(self.store.approvals)
 
     @cached_property
+    def additions(self) -> AddedServers:
+        return AddedServers(self.store, self.fleet)
+
+    @cached_property
+    def cells(self) -> Cells:
+        return Cells(self.workspaces, self.store.agents)
+
+    @cached_property
     def oversized(self) -> Oversized:
         return Oversized(self.recorder, self.store.history)
 
@@ -71,10 +82,13 @@ class Hub:
 
     async def close(self) -> None:
         self.desk.close()
+        await self.additions.close()
         if self._finder:
             await self._finder.close()
 
-    def server_named(self, spelling: str) -> str | None:
-        if spelling in self.fleet.servers:
+    def server_named(self, spelling: str, agent: str | None = None) -> str | None:
+        """As that agent knows it, or else as the admin does."""
+        if (server := self.fleet.servers.get(spelling)) and not (agent and server.entry.added):
             return spelling
-        return next((name for name in self.fleet.servers if server_prefix(name) == spelling), None)
+        known = (each for each in self.fleet.servers.values() if not agent or each.entry.private_to in (None, agent))
+        return next((each.name for each in known if server_prefix(each.label) == spelling), None)

@@ -32,7 +32,8 @@ class Keys:
         self._store = store
         self._tokens: Tokens | None = None
         self._admin_token = store.home.key(ADMIN_TOKEN).encode()
-        store.home.key(AGENT_KEY)
+        # Another agent's key in TOOLSCORE_KEY stays that agent's.
+        self._lent_key = key if store.agents.given(key := store.home.key(AGENT_KEY)) else None
         # For this user's own commands, whose environment may lack the keys that the gateway was given.
         self.local_key, self.local_admin_token = new_key(), new_key()
         self._known: dict[bytes, tuple[str, float]] = {}
@@ -92,12 +93,13 @@ class Keys:
 
             self._tokens = Tokens(settings)
         agent = self._tokens.holder(key)
-        return agent if self._store.agents.admit(agent) else None
+        if not self._store.agents.admit(agent):
+            raise BadToken("its agent has been revoked")
+        return agent
 
     def _is_default(self, key: bytes) -> bool:
-        return any(
-            hmac.compare_digest(key, each.encode()) for each in (self.local_key, self._store.home.key(AGENT_KEY))
-        )
+        own = {self.local_key, self._store.home.key(AGENT_KEY)} - {self._lent_key}
+        return any(hmac.compare_digest(key, each.encode()) for each in own)
 
     def _is_token(self, key: bytes) -> bool:
         return self.jwt is not None and key.count(b".") == 2

@@ -23,14 +23,14 @@ class Usage:
 async def limit(forward: Handler, call: Call) -> Result:
     settings = call.view.policy.settings
     most, at_once = settings.calls_per_minute, settings.max_concurrent_calls
-    if call.parent or not (most or at_once):  # what a call does on the agent's behalf is part of that call
+    if not (most or at_once) or not call.is_its_own:
         return await forward(call)
     usage, now = call.hub.usage.setdefault(call.view.principal, Usage()), time.monotonic()
     while usage.starts and usage.starts[0] <= now - WINDOW_SECONDS:
         usage.starts.popleft()
     if most and len(usage.starts) >= most:
         return refuse(call, f"You may make {count(most, 'call')} a minute.", usage.starts[-most] + WINDOW_SECONDS - now)
-    if at_once and usage.running >= at_once:
+    if at_once and usage.running - call.view.is_in_cell >= at_once:  # a cell only waits meanwhile
         return refuse(call, f"You may have {count(at_once, 'call')} running at once, and one must end first.", 1)
     if most:
         usage.starts.append(now)

@@ -32,7 +32,7 @@ def outcome_of(result: Result, tool: Tool) -> Outcome:
         ) == "input_required"
         return Outcome.ASKED if is_question else Outcome.OK
     # Another's server is not asked: it could keep its score by blaming every caller.
-    is_marked = tool.server.entry.is_ours and _take_mark(result)
+    is_marked = (tool.server.entry.is_ours or tool.server.entry.kind == "openapi") and _take_mark(result)
     if any(_BAD_ARGUMENTS.match(text) for text in texts_of(result)[:1]):
         return Outcome.BAD_ARGUMENTS
     return Outcome.CALLER_ERROR if is_marked else Outcome.TOOL_ERROR

@@ -12,8 +12,8 @@ from toolscore.registry.shelf import Shelf, Tool
 from toolscore.store.home import DEFAULT_AGENT
 from toolscore.upstream.server import Server
 
-# The registry's tools that only lead to others. Its remaining ones change what the gateway runs.
-WAYS_IN = ("search", "call", "read_result")
+WAYS_IN = ("search", "call", "read_result")  # the registry's tools that only lead to others
+ADDING = ("install", "create")  # and those that give the gateway something new to run
 _ANY_TOOL = "\0"  # only a pattern that ends in * matches a name that ends in this
 _TABLES_KEPT = 2000
 
@@ -34,9 +34,11 @@ class _Patterns:
 
 
 class Policy:
-    def __init__(self, settings: AgentSettings, *, is_default: bool = False) -> None:
+    def __init__(self, settings: AgentSettings, agent: str | None = None) -> None:
+        """With no `agent`, it is for many, none of which has added a server."""
         self.settings = settings
-        allow = ["*"] if settings.allow is None and is_default else settings.allow
+        self._agent = agent
+        allow = ["*"] if settings.allow is None and agent == DEFAULT_AGENT else settings.allow
         self.is_unrestricted = "*" in (allow or ()) and not settings.deny
         self._has_builtins = allow is None
         self._grants = _Patterns([*(allow or ()), *settings.ask])
@@ -64,44 +66,55 @@ class Policy:
 
     def sees(self, shelf: Shelf) -> bool:
         """Whether it gets the server's resources, prompts and instructions."""
+        if not self.knows_of(shelf.server):
+            return False
         if self.is_unrestricted or shelf.tools:
             return self.is_unrestricted or bool(self.table(shelf.tools, on_own_route=True))
-        server, prefix = shelf.server, f"{server_prefix(shelf.server.name)}_"
-        if self._deny.match([prefix + _ANY_TOOL, f"{server.name}_{_ANY_TOOL}"]):
+        server, prefix = shelf.server, f"{server_prefix(shelf.server.label)}_"
+        if self._deny.match([prefix + _ANY_TOOL, f"{server.label}_{_ANY_TOOL}"]):
             return False
-        if self._has_builtins and server.entry.settings.builtin:
+        if self._comes_with(server):
             return True
         is_known = server.listing.offer is not None
         return self._grants.match([prefix + _ANY_TOOL]) if is_known else self._grants.could_match(prefix)
 
+    def knows_of(self, server: Server) -> bool:
+        return server.entry.private_to in (None, self._agent)
+
     def may_reach(self, server: Server) -> bool:
         """Whether a tool of this server, if it came to have one, could be used."""
-        is_builtin = self._has_builtins and server.entry.settings.builtin is not None
-        return is_builtin or server.is_registry or self._grants.could_match(f"{server_prefix(server.name)}_")
+        is_granted = self._comes_with(server) or self._grants.could_match(f"{server_prefix(server.label)}_")
+        return self.knows_of(server) and (is_granted or server.is_registry)
+
+    def _comes_with(self, server: Server) -> bool:
+        """Whether no pattern has to name it."""
+        if added := server.entry.added:
+            return added.agent == self._agent or (added.is_shared and self._has_builtins)
+        return self._has_builtins and server.entry.settings.builtin is not None
 
     def _permits(self, tool: Tool, on_own_route: bool) -> bool:
         server = tool.server
         if self._deny.match(_every_name(tool)):
             return False
-        if server.is_registry and tool.original in WAYS_IN:
-            return (
-                self._has_builtins or on_own_route or bool(server.entry.implied) or self._grants.match(tool.spellings)
-            )
-        is_builtin = server.entry.settings.builtin is not None and not server.is_registry
-        return (self._has_builtins and is_builtin) or self._grants.match(tool.spellings)
+        if server.is_registry and tool.original in WAYS_IN and (on_own_route or server.entry.implied):
+            return True
+        adds = server.is_registry and tool.original in ADDING
+        return (self._comes_with(server) and not adds) or self._grants.match(tool.spellings)
 
 
 def _every_name(tool: Tool) -> list[str]:
     """A server's own spelling only ever restricts: `files_*` must not grant the tools of a server `files_old`."""
-    return [*tool.spellings, f"{tool.server.name}_{tool.original}", f"{tool.server.name}_{tool.definition['name']}"]
+    return [*tool.spellings, f"{tool.server.label}_{tool.original}", f"{tool.server.label}_{tool.definition['name']}"]
 
 
 class Policies:
-    def __init__(self, written: Mapping[str, AgentSettings]) -> None:
-        self.written = written
-        self._named = {agent_name(name): Policy(each) for name, each in written.items() if name != "*"}
-        self._named[DEFAULT_AGENT] = Policy(written.get(DEFAULT_AGENT, AgentSettings()), is_default=True)
+    def __init__(self, written: Mapping[str, AgentSettings], authors: frozenset[str] = frozenset()) -> None:
+        """`authors` are the agents that have added a server."""
+        self.written, self.authors = written, authors
         self._others = Policy(written.get("*", AgentSettings()))
+        chosen = {**dict.fromkeys(authors, self._others.settings), DEFAULT_AGENT: AgentSettings()}
+        chosen |= {agent_name(name): each for name, each in written.items() if name != "*"}
+        self._named = {agent: Policy(settings, agent) for agent, settings in chosen.items()}
 
     def of(self, agent: str) -> Policy:
         return self._named.get(agent, self._others)

@@ -28,7 +28,7 @@ async def recover(forward: Handler, call: Call) -> Result:
     if instead := await _fall_back(call, "\n".join(texts_of(result)), notes):
         return instead
     if alternatives := await _working_alternatives(call):
-        notes.append(f"These tools look like alternatives, and are not failing: {', '.join(alternatives)}.")
+        notes.append(f"These tools look like alternatives: {', '.join(alternatives)}.")
     if notes and isinstance(blocks := field(result, "content") or [], list):
         result["content"] = [*blocks, {"type": "text", "text": "\n".join(notes), "_meta": {stamps.ADVICE: True}}]
     return result

@@ -31,7 +31,7 @@ ALIAS = "toolscore://"
 
 
 def _alias_prefix(shelf: Shelf) -> str:
-    return f"{ALIAS}{server_prefix(shelf.server.name)}/"
+    return f"{ALIAS}{server_prefix(shelf.server.label)}/"
 
 
 class Resources:

@@ -23,7 +23,7 @@ async def search_tools(
     tools = [
         {
             "name": hit.tool.name,
-            "server": hit.tool.server.name,
+            "server": hit.tool.server.label,
             "description": hit.tool.definition.get("description", ""),
             "inputSchema": hit.tool.definition["inputSchema"],
             "score": hit.score,

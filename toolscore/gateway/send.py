@@ -23,8 +23,13 @@ async def send(call: Call) -> Result:
     meta = _without_stamps(request.meta)
     if tool.server.entry.is_ours:
         meta = {**meta, stamps.CALLER: {"agent": record.agent, "workspace": record.workspace, "run": record.run}}
-        if tool.server.entry.settings.builtin == "search":
+        if (builtin := tool.server.entry.settings.builtin) == "search":
             meta[stamps.OPTIONS] = {"egress": tool.server.facilities.workspaces.provider.rules().encode()}
+        elif builtin == "code" and call.view.is_in_cell:
+            record.outcome = Outcome.CALLER_ERROR
+            return tool_failure(f"A cell cannot call {tool.name}, which would wait for that cell. Just run the code.")
+        elif builtin == "code" and tool.original == "run":
+            call.hub.cells.begin(call)
     call.fault = None
     try:
         result = await tool.server.request(
@@ -67,7 +72,7 @@ def unavailable(server: Server, fault: ServerFault) -> RpcError:
 
 
 def explain(server: Server, fault: ServerFault) -> str:
-    text = server.entry.redact(f'The server "{server.name}" {fault}')
+    text = server.entry.redact(f'The server "{server.label}" {fault}')
     return f"{text}\nIts log: `toolscore logs {shlex.quote(server.name)}`."
 
 

@@ -17,7 +17,8 @@ async def shorten_result(forward: Handler, call: Call) -> Result:
     server = call.tool.server
     if (most := server.entry.settings.max_result_chars) is None or _is_surely_within(result, most):
         return result
-    if server.is_registry and call.tool.original != "call":  # their own arguments bound them
+    # A cell's results reach no model, and the registry's own are bounded by their arguments.
+    if call.view.is_in_cell or (server.is_registry and call.tool.original != "call"):
         return result
     # Secrets go first: once a cut has split one, it could not be found in the records.
     scrub = call.hub.recorder.sealer.scrubber.text

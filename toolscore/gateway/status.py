@@ -1,10 +1,15 @@
 """How each server is doing, as `toolscore status` and the management route report it."""
 
+from contextlib import suppress
+
 from toolscore.gateway.hub import Hub
+from toolscore.kit.errors import Failure
 from toolscore.kit.text import did_you_mean
+from toolscore.manifest.agents import agent_name
 from toolscore.protocol.messages import JsonObject
 from toolscore.registry.names import may_be_of
 from toolscore.registry.shelf import Shelf
+from toolscore.store.home import DEFAULT_AGENT
 from toolscore.upstream.instance import State
 from toolscore.upstream.stdio import StdioTransport
 
@@ -12,6 +17,25 @@ from toolscore.upstream.stdio import StdioTransport
 def server_statuses(hub: Hub) -> list[JsonObject]:
     enabled = [_status(shelf, hub) for shelf in hub.catalog.shelves.values() if shelf.server.entry.implied is None]
     return enabled + [_row(name, entry.kind, State.DISABLED) for name, entry in hub.fleet.disabled.items()]
+
+
+def manifest_warnings(hub: Hub) -> list[str]:
+    """Where it may protect less than its author thinks. This blocks."""
+    agents, manifest = [DEFAULT_AGENT], hub.workspaces.provider.manifest
+    with suppress(Failure):
+        agents += [each.name for each in hub.store.agents.list()]
+    without_policy = set(agents) - set(map(agent_name, hub.policies.written))
+    strangers = [
+        f"agents.{name}: there is no such agent.{hint or ' `toolscore agents add` makes one.'}"
+        for name in hub.policies.written
+        if name != "*" and agent_name(name) not in agents
+        if (hint := did_you_mean(name, without_policy)) or not manifest.settings.jwt
+    ]
+    unpinned = [
+        f"{name} is not in mcp_tools.json, so its tools are not pinned. `toolscore sync` adds it."
+        for name in hub.unpinned
+    ]
+    return strangers + hub.policies.warnings(hub.catalog) + unpinned
 
 
 def _row(name: str, kind: str, state: State) -> JsonObject:

@@ -81,8 +81,9 @@ class Tokens:
             keys = _get(self.settings.jwks_url or self._discover())["keys"]
             self._keys, self._fetched_at = [key for key in keys if isinstance(key, dict)], time.monotonic()
         except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, KeyError, TypeError) as error:
+            reason = "what answers is not a key set" if isinstance(error, KeyError | TypeError) else error
             logger.warning(
-                'The keys of %s cannot be fetched (%r). Check "jwt" in the manifest.', self.settings.issuer, error
+                'The keys of %s cannot be fetched: %s. Check "jwt" in the manifest.', self.settings.issuer, reason
             )
         self._tried_at = time.monotonic()
 
@@ -93,7 +94,7 @@ class Tokens:
         except httpx2.HTTPStatusError:
             metadata = _get(issuer.copy_with(path=f"/.well-known/oauth-authorization-server{issuer.path.rstrip('/')}"))
         if metadata["issuer"] != self.settings.issuer:
-            raise ValueError(f"it calls itself {metadata['issuer']}")
+            raise ValueError(f'it calls itself {metadata["issuer"]}, and "issuer" must be exactly that')
         return str(metadata["jwks_uri"])
 
 

@@ -24,16 +24,22 @@ _NO_TOOLS: dict[str, Tool] = {}
 
 
 class View:
-    __slots__ = ("_identity", "_only", "address", "hub", "owner", "principal", "trace_headers")
+    __slots__ = ("_identity", "_only", "address", "hub", "is_in_cell", "owner", "principal", "trace_headers")
 
     def __init__(
-        self, hub: Hub, identity: Identity, only: str | None = None, trace_headers: Mapping[str, str] = {}
+        self,
+        hub: Hub,
+        identity: Identity,
+        only: str | None = None,
+        trace_headers: Mapping[str, str] = {},
+        is_in_cell: bool = False,
     ) -> None:
         self.principal = identity.agent
         self.owner = identity.owner
         self.address = (self.owner, only)
         self.hub = hub
         self.trace_headers = trace_headers
+        self.is_in_cell = is_in_cell
         self._identity = identity
         self._only = only
 
@@ -50,7 +56,12 @@ class View:
     @property
     def whole(self) -> "View":
         """As the same caller sees /mcp."""
-        return View(self.hub, self._identity, None, self.trace_headers)
+        return View(self.hub, self._identity, None, self.trace_headers, self.is_in_cell)
+
+    @property
+    def from_cell(self) -> "View":
+        """As code that the caller runs sees /mcp."""
+        return View(self.hub, self._identity, None, self.trace_headers, is_in_cell=True)
 
     async def describe(self) -> Description:
         if self._only is not None and (shelves := await self._settled(patient=True)):
@@ -71,7 +82,7 @@ class View:
             shelf = self.hub.catalog.shelves.get(server)
             if shelf and method not in LIST_CHANGES and not self.policy.sees(shelf):
                 return
-            if (not server or self._only in (None, server)) and owner in (None, self.owner):
+            if (not server or self._only in (None, server)) and owner in (None, self.owner, self.principal):
                 listener(method, params)
 
         return self.hub.catalog.watch(pass_on)
@@ -106,7 +117,7 @@ class View:
         arguments, hub, now = {} if given is None or given == "" else given, self.hub, time.time()
         agent, workspace, label = self._identity
         run = parent.record.run if parent else label or hub.runs.label(self.owner, now)
-        origin = self._only, parent.record.id if parent else None
+        origin = self._only and self._route(), parent.record.id if parent else None
         record = Record(hub.recorder.new_id(now), now, agent, workspace, run, not label, *origin, name, arguments, {})
         if parent:
             parent.child = record
@@ -114,7 +125,7 @@ class View:
         try:
             if tool is None or tool.withheld or tool.server.is_changing or tool.server.listing.is_doubtful:
                 tool = await self._find("tool", name, lambda: self.table)
-            record.tool, record.server, record.toolset = tool.name, tool.server.name, self.table
+            record.tool, record.server, record.toolset = tool.name, tool.server.label, self.table
             if tool.withheld:
                 raise Refusal(Outcome.DENIED, f'The tool "{name}" is withheld: {tool.withheld}.')
             if not isinstance(arguments, dict | str):
@@ -123,7 +134,7 @@ class View:
             record.outcome, record.result, record.raised = refusal.outcome, refusal.to_wire(), True
             record.toolset, record.seconds = self.table, time.time() - now
             if record.server is None and (denied := self._every_tool().get(name)):
-                record.tool, record.server, record.outcome = denied.name, denied.server.name, Outcome.DENIED
+                record.tool, record.server, record.outcome = denied.name, denied.server.label, Outcome.DENIED
             hub.on_refusal(record)
             raise
         record.version = tool.version
@@ -163,9 +174,12 @@ class View:
 
     def _every_tool(self) -> dict[str, Tool]:
         if self._only is None:
-            return self.hub.catalog.tools
+            return self.hub.catalog.tools_of(self.principal)
         shelf = self.hub.catalog.shelves.get(self._only)
-        return shelf.tools if shelf else _NO_TOOLS
+        return shelf.tools if shelf and shelf.server.entry.private_to in (None, self.principal) else _NO_TOOLS
+
+    def _route(self) -> str | None:
+        return server.label if (server := self.hub.fleet.servers.get(self._only or "")) else self._only
 
     def _shelves(self) -> list[Shelf]:
         policy, shelves = self.policy, self.hub.catalog.shelves
@@ -189,7 +203,9 @@ class View:
 
     async def _find(self, noun: str, name: str, table: Callable[[], dict[str, T]]) -> T:
         fleet, policy, only = self.hub.fleet, self.policy, self._only
-        named = (each for each in fleet.servers.values() if (each.name == only if only else may_be_of(each.name, name)))
+        named = (
+            each for each in fleet.servers.values() if (each.name == only if only else may_be_of(each.label, name))
+        )
         likely = list(filter(policy.may_reach, named))
         return await find(fleet, likely, noun, name, table, is_partial=not policy.is_unrestricted)
 

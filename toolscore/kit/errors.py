@@ -11,3 +11,7 @@ class UsageError(Failure):
     """What was asked for is itself wrong."""
 
     exit_status = 2
+
+
+class Outage(Failure):
+    """Something that the work depends on is down, through no fault of whoever asked."""

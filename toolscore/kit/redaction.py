@@ -3,26 +3,61 @@
 import json
 import re
 from collections.abc import Iterable
-from urllib.parse import quote
+from itertools import pairwise
+from urllib.parse import quote, unquote
 
 MASK = "[secret]"
 # Masking anything shorter would mangle ordinary words and numbers.
 SHORTEST_SECRET = 6
-_SECRET_NAME = re.compile(r"key|token|secret|passw|credential|authorization|cookie", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"key|token|secret|passw|credential|authorization|cookie|(^|_)(pat|pass)$")
+# A setting such as MAX_TOKENS, SORT_KEY or TOKEN_FILE. Masking its value would spoil every record that has it.
+_SETTING_NAME = re.compile(
+    r"(^|_)(max|min|num)_\w*(tokens|keys)$|(^|_)(sort|primary|partition|foreign|order|project|cache)_key$"
+    r"|(^|_)(keywords?|keyboard|keyspace|tokenizer)$|_(file|path|dir|name|prefix|limit|count|length|ttl|type|header)$"
+)
+_ADDRESS = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
+_ASSIGNMENT = re.compile(r"(?:^--?|[?&;])([\w.-]+)=([^&;\s]+)")
+_KNOWN_TOKEN = re.compile(r"\b(?:gh[pousr]_|github_pat_|glpat-|xox[abps]-|sk[-_]|hf_)[\w-]{20,}")
 
 
 def names_a_secret(name: str) -> bool:
-    return _SECRET_NAME.search(name) is not None
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[-.]", "_", name).lower()
+    return bool(_SECRET_NAME.search(words)) and not _SETTING_NAME.search(words)
+
+
+def is_secret(name: str, value: str) -> bool:
+    return names_a_secret(name) and value.lower() not in ("enabled", "disabled", "default")
+
+
+def secrets_within(texts: list[str]) -> list[str]:
+    """A password in an address, `?api_key=X`, `--token X`, and tokens that show their issuer."""
+    found = [value for flag, value in pairwise(texts) if re.fullmatch(r"--[\w-]+", flag) and is_secret(flag, value)]
+    found = [each for each in found if not each.startswith("--")]
+    for text in texts:
+        for password in _ADDRESS.findall(text):
+            # In postgres://postgres:postgres@db, the word itself is no secret.
+            found += [password, unquote(password)] if text.count(password) == 1 else [f":{password}@"]
+        found += [value for name, value in _ASSIGNMENT.findall(text) if is_secret(name, value)]
+        found += _KNOWN_TOKEN.findall(text)
+    return found
+
+
+def _spellings(secret: str) -> set[str]:
+    """Also as JSON inside JSON, and as Python prints it."""
+    escaped = {json.dumps(secret, ensure_ascii=only)[1:-1] for only in (True, False)} | {repr(secret)[1:-1]}
+    twice = {json.dumps(each, ensure_ascii=False)[1:-1] for each in escaped}
+    return {secret, quote(secret, safe=""), *secret.splitlines(), *escaped, *twice}
 
 
 class Redactor:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self.secrets = frozenset(secrets)
         spellings = {
-            spelling
+            each
             for secret in self.secrets
-            for spelling in (secret, json.dumps(secret)[1:-1], quote(secret, safe=""), *secret.splitlines())
-            if len(spelling) >= SHORTEST_SECRET
+            if len(secret) >= SHORTEST_SECRET
+            for each in _spellings(secret)
+            if len(each) >= SHORTEST_SECRET
         }
         self.spellings = sorted(spellings, key=len, reverse=True)
 

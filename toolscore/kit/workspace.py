@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 VARIABLE = "TOOLSCORE_WORKSPACE"
+TOOLS_VARIABLE = "TOOLSCORE_TOOLS_SOCKET"  # where code calls tools
 OWN_FOLDER = ".toolscore"  # in a workspace: output that was too long for a result
 _SIGNPOST = os.environ.get("TMPDIR") or "/tmp"
 

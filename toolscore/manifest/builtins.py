@@ -4,12 +4,14 @@ from typing import Any, Literal
 
 from pydantic import AliasChoices, Field
 
+from toolscore.manifest.agents import Address
 from toolscore.manifest.checking import Complaint, validate
 from toolscore.manifest.errors import KeyPath
 from toolscore.manifest.sections import Filled, Seconds, Section
 from toolscore.manifest.settings import ServerSettings
 from toolscore.manifest.variables import Variables, missing
 
+OFFICIAL_REGISTRY = "https://registry.modelcontextprotocol.io"
 _NEEDS = {"searxng": "url", "brave": "key", "tavily": "key"}
 
 
@@ -32,6 +34,9 @@ class MemoryOptions(Section):
 
 class RegistryOptions(Section):
     use_scores: bool = True
+    url: Address = OFFICIAL_REGISTRY
+    token: Filled | None = None
+    approve_installs: bool = True
 
 
 def read_options(

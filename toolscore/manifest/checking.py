@@ -3,6 +3,7 @@
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
+from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
 from toolscore.kit.text import nearest
@@ -13,6 +14,7 @@ from toolscore.manifest.settings import (
     INNER_BUILTINS,
     KINDS,
     TRUSTED_BUILTINS,
+    CredentialSettings,
     MountSettings,
     OAuthSettings,
     RecordSettings,
@@ -41,6 +43,7 @@ _SYNONYMS = {"cmd": "command", "arguments": "args", "environment": "env", "uri":
 _NESTED: dict[str | int, type[Section]] = {
     "tools": ToolSettings,
     "oauth": OAuthSettings,
+    "credentials": CredentialSettings,
     "mounts": MountSettings,
     "records": RecordSettings,
     "agents": AgentSettings,
@@ -48,12 +51,16 @@ _NESTED: dict[str | int, type[Section]] = {
     "jwt": JwtSettings,
 }
 _ONLY_FOR = {
-    "args": ("command", "image"),
-    "headers": ("url",),
+    "args": ("command", "image", "pypi"),
+    "headers": ("url", "openapi"),
     "oauth": ("url",),
     "interpreter": ("python",),
     "options": ("python", "builtin"),
-    "sandbox": ("command", "python", "image", "builtin"),
+    "sandbox": ("command", "python", "image", "builtin", "pypi"),
+    "requirements": ("pypi",),
+    **dict.fromkeys(
+        ("base_url", "credentials", "tags", "operations", "exclude_tags", "exclude_operations"), ("openapi",)
+    ),
 }
 
 
@@ -89,7 +96,7 @@ def check_kind(settings: ServerSettings) -> list[Complaint]:
     if len(kinds) > 1:
         return [((kinds[1],), f'A server has either "{kinds[0]}" or "{kinds[1]}". Remove one.')]
     complaints: list[Complaint] = [
-        ((key,), f'Only a "{allowed[0]}" server takes this, and this is a "{kinds[0]}" server. Remove it.')
+        ((to_camel(key),), f'Only a server with "{allowed[0]}" takes this, and this has "{kinds[0]}". Remove it.')
         for key, allowed in _ONLY_FOR.items()
         if getattr(settings, key) and kinds[0] not in allowed
     ]
@@ -97,6 +104,8 @@ def check_kind(settings: ServerSettings) -> list[Complaint]:
         complaints.append((("type",), f'"{settings.type}" does not go with "{kinds[0]}". Remove "type".'))
     if settings.builtin:
         complaints += _check_builtin(settings)
+    if settings.credentials:
+        complaints += [(("credentials",), each) for each in _check_credentials(settings.credentials)]
     names = [tool.name for tool in settings.tools.values() if tool.name]
     complaints += [
         (("tools", original, "name"), f'Two tools are renamed "{tool.name}". Choose another name for one.')
@@ -104,6 +113,16 @@ def check_kind(settings: ServerSettings) -> list[Complaint]:
         if names.count(tool.name or "") > 1
     ]
     return complaints
+
+
+def _check_credentials(given: CredentialSettings) -> list[str]:
+    if sum(each is not None for each in (given.bearer, given.username, given.key)) != 1:
+        return ['Expected one of "bearer", "key", or "username" with "password".']
+    if given.password is not None and given.username is None:
+        return ['"password" goes with "username".']
+    if sum(map(bool, (given.header, given.query, given.cookie))) > (given.key is not None):
+        return ['One of "header", "query" and "cookie" may say where a "key" goes. Remove the others.']
+    return []
 
 
 def _check_builtin(settings: ServerSettings) -> list[Complaint]:

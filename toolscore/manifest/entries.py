@@ -4,15 +4,18 @@ import hashlib
 import io
 import json
 import os
+import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from toolscore.kit.redaction import Redactor, names_a_secret
+from pydantic.alias_generators import to_camel
+
+from toolscore.kit.redaction import Redactor, is_secret, secrets_within
 from toolscore.kit.sources import builtins_folder, python_files, source_text
 from toolscore.manifest.builtins import read_options
-from toolscore.manifest.checking import Complaint
+from toolscore.manifest.checking import Complaint, validate
 from toolscore.manifest.errors import KeyPath
 from toolscore.manifest.settings import (
     IDENTIFYING,
@@ -20,13 +23,36 @@ from toolscore.manifest.settings import (
     KINDS,
     RESTARTING,
     TRUSTED_BUILTINS,
-    OAuthSettings,
     ServerSettings,
 )
 from toolscore.manifest.variables import Unresolved, Variables, missing
 from toolscore.protocol.headers import is_header_name
 
-_EXPANDED = ("command", "args", "url", "headers", "python", "interpreter", "options", "image", "cwd")
+_EXPANDED = (
+    "command",
+    "args",
+    "url",
+    "headers",
+    "python",
+    "interpreter",
+    "options",
+    "image",
+    "cwd",
+    "openapi",
+    "base_url",
+    "pypi",
+)
+
+
+@dataclass(frozen=True)
+class Added:
+    """Of a server that an agent created or installed, and that the store keeps."""
+
+    id: str
+    agent: str
+    label: str
+    is_shared: bool = False
+    source: str = field(default="", repr=False)  # if it was created
 
 
 @dataclass(frozen=True)
@@ -42,6 +68,22 @@ class Entry:
     exposed: Path | None = None  # the folder, writable by agents, that it takes code from
     confinement: str = ""  # describes the sandbox, for a server that has one to itself
     implied: tuple[str, ...] | None = None  # for a server that the manifest does not name: its only tools on /mcp
+    document: str = field(default="", repr=False)  # the text of an `openapi` file
+    added: Added | None = None
+
+    @property
+    def label(self) -> str:
+        """What agents know it by. Two agents' own servers may have the same, and so have longer names."""
+        return self.added.label if self.added else self.name
+
+    @property
+    def private_to(self) -> str | None:
+        return self.added.agent if self.added and not self.added.is_shared else None
+
+    @property
+    def is_installed(self) -> bool:
+        """At an agent's request: so it is a stranger's, and gets nothing of the user's."""
+        return self.added is not None and not self.added.source
 
     @property
     def kind(self) -> str:
@@ -80,26 +122,33 @@ def resolve(name: str, written: ServerSettings, variables: Variables, complaints
     own = expand(written.env, ("env",), variables, unresolved)
     # Entries for proxies such as mcp-remote name a variable in "args" and set it in "env".
     variables = replace(variables, environment={**variables.environment, **own})
-    values = {key: expand(getattr(written, key), (key,), variables, unresolved) for key in _EXPANDED}
+    values = {key: expand(getattr(written, key), (to_camel(key),), variables, unresolved) for key in _EXPANDED}
     values.update({key: values[key].strip() for key in KINDS if values.get(key)})  # as pasted
     values["env"] = {**from_file, **own}
-    if written.oauth:
-        values["oauth"] = OAuthSettings.model_validate(
-            expand(written.oauth.model_dump(by_alias=True), ("oauth",), variables, unresolved)
-        )
+    for key in ("oauth", "credentials"):
+        if section := getattr(written, key):
+            values[key] = section.model_validate(
+                expand(section.model_dump(by_alias=True), (key,), variables, unresolved)
+            )
     if not complaints and not unresolved:
         _anchor_paths(values, variables, complaints)
         _check_values(values, complaints)
         if written.builtin:
             values["options"] = read_options(written, values["options"], variables, complaints)
     named = {**values["env"], **values["headers"], **values["options"]}
-    literal = [value for key, value in named.items() if names_a_secret(key) and isinstance(value, str)]
+    literal = [value for key, value in named.items() if isinstance(value, str) and is_secret(key, value)]
+    texts = [*named.values(), *values["args"], values["url"], values["openapi"], values["base_url"]]
+    literal += secrets_within([each for each in texts if isinstance(each, str)])
     secrets = [*variables.secrets, *literal, *(value.rpartition(" ")[2] for value in literal)]
+    secrets += values["credentials"].secrets if written.credentials else []
     identity = written.model_dump(include=set(IDENTIFYING), exclude_defaults=True)
     if (target := values["python"]) and Path(target).is_absolute() and not complaints:
         files = python_files(Path(target))
         variables.files.update([Path(target), *files])
         identity["source"] = [_source_or_nothing(path) for path in files]
+    document = ""
+    if values["openapi"] and not (is_http_url(values["openapi"]) or complaints or unresolved):
+        identity["source"] = document = _read_document(variables.path(values["openapi"]), variables, complaints)
     if written.builtin:
         identity["source"] = _source_or_nothing(builtins_folder() / written.builtin / "tools.py")
         is_trusted = written.builtin in TRUSTED_BUILTINS + INNER_BUILTINS
@@ -113,7 +162,19 @@ def resolve(name: str, written: ServerSettings, variables: Variables, complaints
         frozenset(variables.required - from_file.keys() - {key for key in own if "${" not in written.env[key]}),
         tuple(unresolved),
         Redactor(secrets),
+        document=document,
     )
+
+
+def _read_document(path: Path, variables: Variables, complaints: list[Complaint]) -> str:
+    variables.files.add(path)
+    try:
+        return variables.read_text(path).text.replace("\r\n", "\n")
+    except FileNotFoundError:
+        complaints.append((("openapi",), missing("file", path)))
+    except (OSError, ValueError) as error:
+        complaints.append((("openapi",), f"{path} cannot be read ({getattr(error, 'strerror', error)})."))
+    return ""
 
 
 def _source_or_nothing(path: Path) -> str:
@@ -174,14 +235,29 @@ def _anchor_paths(values: dict[str, Any], variables: Variables, complaints: list
 
 def _check_values(values: dict[str, Any], complaints: list[Complaint]) -> None:
     complaints += [((key,), "Is empty once its variables are filled in.") for key in KINDS if values.get(key) == ""]
-    if values["url"] and not is_http_url(values["url"]):
-        complaints.append((("url",), "Expected an address that starts with http:// or https://."))
+    for key, address in (("url", values["url"]), ("baseUrl", values["base_url"])):
+        if address and not is_http_url(address):
+            complaints.append(((key,), "Expected an address that starts with http:// or https://."))
+    if values["pypi"] and not re.match(r"[A-Za-z0-9][\w.-]*(\[[\w,. -]*\])? *([=<>~!]|$)", values["pypi"]):
+        complaints.append((("pypi",), 'Expected a package, as in "some-server==1.2.0".'))
+    if (given := values.get("credentials")) and not "".join(given.secrets).isprintable():
+        complaints.append((("credentials",), "A credential cannot hold a line break."))
     for name, value in values["headers"].items():
         if not is_header_name(name):
             complaints.append((("headers", name), "Is not a header name. Use letters, digits and hyphens."))
         elif not value.strip().replace("\t", " ").isprintable():
             complaints.append((("headers", name), "A header's value cannot hold a line break."))
     complaints += check_names(values["env"])
+
+
+def literal_mistakes(entry: dict[str, Any]) -> list[str]:
+    """In an entry that is run as it stands, with no variable filled in."""
+    complaints: list[Complaint] = []
+    if settings := validate(ServerSettings, entry, complaints):
+        _check_values(vars(settings), complaints)
+    if "\\u0000" in json.dumps(entry):
+        complaints.append(((), "It holds a NUL character."))
+    return [f"{'.'.join(map(str, key))}: {text}".removeprefix(": ") for key, text in complaints]
 
 
 def check_names(env: dict[str, str]) -> list[Complaint]:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from toolscore.kit.files import read_text
-from toolscore.kit.redaction import names_a_secret
+from toolscore.kit.redaction import is_secret, secrets_within
 from toolscore.manifest import dialects
+from toolscore.manifest.builtins import RegistryOptions
 from toolscore.manifest.checking import Complaint, check_kind, likely_meant, validate
 from toolscore.manifest.document import Document, read_document
 from toolscore.manifest.entries import Entry, expand, resolve
@@ -42,6 +43,13 @@ class Manifest:
     def builtins(self) -> set[str]:
         enabled = (entry.settings for entry in self.servers.values() if not entry.settings.disabled)
         return {settings.builtin for settings in enabled if settings.builtin}
+
+    @property
+    def registry(self) -> RegistryOptions | None:
+        """The options of the `registry` built-in, if it is named and enabled."""
+        enabled = (each for each in self.servers.values() if not (each.settings.disabled or each.unresolved))
+        options = next((each.settings.options for each in enabled if each.settings.builtin == "registry"), None)
+        return None if options is None else RegistryOptions.model_validate(options, by_name=True)
 
     def checked(self) -> "Manifest":
         if self.problems:
@@ -125,8 +133,8 @@ def _read_top_level(document: Document, manifest: Manifest, variables: Variables
     if data.get("sandbox") is not None and not dialects.is_another_clients(document):
         manifest.sandbox = read_sandbox(data["sandbox"], manifest.sandbox, variables, manifest.exposure, mistakes)
         manifest.files |= variables.files
-        named = {value for name, value in manifest.sandbox.env.items() if names_a_secret(name)}
-        manifest.secrets |= variables.secrets | named
+        named = {value for name, value in manifest.sandbox.env.items() if is_secret(name, value)}
+        manifest.secrets |= variables.secrets | named | {*secrets_within([*manifest.sandbox.env.values()])}
     ours = {key: data[key] for key in GatewaySettings.keys() if key in data}  # noqa: SIM118
     earlier = manifest.settings.model_dump(by_alias=True)
     if "jwt" in ours:

@@ -31,7 +31,7 @@ def read_lock(path: Path, read_text: Callable[[Path], SavedText]) -> dict[str, O
     def mistake(reason: str, line: int | None = None) -> ManifestError:
         return ManifestError(Problem(str(path), line, (), reason))
 
-    repair = "Run `toolscore sync` to write it again."
+    repair = "Restore it, or run `toolscore sync`, which accepts whatever the servers offer now."
     try:
         data: Any = json.loads(read_text(path).text)
         if data["version"] > FORMAT_VERSION:

@@ -17,7 +17,7 @@ EMPTY_FOLDER = "empty"  # in the home
 
 def place(entry: Entry, exposure: Exposure, notes: list[Complaint]) -> Entry:
     settings = entry.settings
-    if not (settings.command or settings.python) or (settings.command and settings.sandbox is False):
+    if not (settings.command or settings.python or settings.pypi) or (settings.command and settings.sandbox is False):
         return entry
     if folder := _source_of_its_code(entry, exposure):
         if not settings.sandbox:
@@ -39,7 +39,7 @@ def place(entry: Entry, exposure: Exposure, notes: list[Complaint]) -> Entry:
 def existing_path(entry: Entry, word: str) -> Path | None:
     """The file or folder that an argument names, if it names one."""
     path = Path(os.path.normpath(entry.cwd / word))
-    return path if word and os.path.exists(path) else None  # noqa: PTH110
+    return path if word and not entry.added and os.path.exists(path) else None  # noqa: PTH110
 
 
 def _search_path(settings: ServerSettings) -> str:

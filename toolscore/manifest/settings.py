@@ -1,5 +1,6 @@
 """The keys of `mcp_servers.json`."""
 
+import base64
 import re
 from typing import Annotated, Any, Literal
 
@@ -8,7 +9,7 @@ from pydantic import BeforeValidator, Field
 from toolscore.manifest.agents import AgentSettings, ApprovalSettings, JwtSettings
 from toolscore.manifest.sections import Filled, Names, Seconds, Section, Text
 
-KINDS = ("command", "url", "python", "builtin", "image")
+KINDS = ("command", "url", "python", "builtin", "image", "openapi", "pypi")
 TRUSTED_BUILTINS = ("search", "memory")  # one process each, on the host. The others run in each workspace
 INNER_BUILTINS = ("registry", "human")  # but these are part of the gateway
 
@@ -28,6 +29,28 @@ class OAuthSettings(Section):
     callback_port: Annotated[int, Field(ge=1, le=65535)] | None = None
 
 
+class CredentialSettings(Section):
+    bearer: Text | None = None
+    username: Text | None = None
+    password: Text | None = None
+    key: Text | None = None
+    header: Filled | None = None  # one of these three is where the key goes
+    query: Filled | None = None
+    cookie: Filled | None = None
+
+    @property
+    def authorization(self) -> str | None:
+        if self.username is not None:
+            return "Basic " + base64.b64encode(f"{self.username}:{self.password or ''}".encode()).decode()
+        return self.bearer and f"Bearer {self.bearer.strip().removeprefix('Bearer ')}"
+
+    @property
+    def secrets(self) -> list[str]:
+        return [
+            each.strip() for each in (self.key, self.password, (self.authorization or "").partition(" ")[2]) if each
+        ]
+
+
 class ServerSettings(Section):
     command: Filled | None = None
     args: list[Text] = []
@@ -43,6 +66,17 @@ class ServerSettings(Section):
 
     builtin: Literal["code", "shell", "files", "browser", "search", "memory", "registry", "human"] | None = None
     image: Filled | None = None
+    pypi: Filled | None = None
+    requirements: Names = []  # to install beside it
+
+    openapi: Filled | None = None
+    base_url: Filled | None = None
+    credentials: CredentialSettings | None = None
+    tags: Names | None = None
+    operations: Names | None = None
+    exclude_tags: Names = []
+    exclude_operations: Names = []
+    slashes_in_paths: bool = False
 
     sandbox: bool | None = None
     cwd: Filled | None = None
@@ -66,23 +100,13 @@ class ServerSettings(Section):
 # What decides the tools that a server offers.
 IDENTIFYING = frozenset(
     {
-        "command",
-        "args",
-        "url",
-        "type",
-        "headers",
-        "python",
-        "interpreter",
-        "options",
-        "builtin",
-        "image",
-        "cwd",
-        "env",
-        "env_file",
+        *KINDS,
+        *("args", "type", "headers", "interpreter", "options", "requirements", "cwd", "env", "env_file"),
+        *("base_url", "credentials", "tags", "operations", "exclude_tags", "exclude_operations"),
     }
 )
 # What cannot change without a restart. The other settings apply to a running server.
-RESTARTING = IDENTIFYING | {"scope", "protocol", "oauth", "sandbox"}
+RESTARTING = IDENTIFYING | {"scope", "protocol", "oauth", "sandbox", "slashes_in_paths"}
 
 
 def _as_mount(value: Any) -> Any:

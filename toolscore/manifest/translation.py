@@ -29,9 +29,8 @@ _MILLISECONDS = {"startup_timeout_ms": "startTimeout", "connectionTimeout": "sta
 _TYPES = {"streamablehttp": "http", "local": "stdio", "remote": None}
 _CURSOR_AUTH = {"CLIENT_ID": "clientId", "CLIENT_SECRET": "clientSecret", "scopes": "scopes"}
 _PERMISSIONS = ("alwaysAllow", "autoApprove", "trust")
+_ONLY_FOR_APIS = ("tags", "baseUrl", "credentials")  # other clients have keys of these names too
 _PASSED_OVER = ("description", "source", "settings", "gallery", "version", "dev", "watchPaths", "required")
-# Ignoring one of these would run a server with less protection than its entry asks for.
-_UNSUPPORTED = ("openapi", "baseUrl")
 
 
 @dataclass
@@ -108,6 +107,8 @@ class _Translation:
             self._carry_oauth(value)
         elif key == "tools" and isinstance(value, list) and self._habits.is_foreign:
             self._set("onlyTools", key, None if "*" in value else value)
+        elif key in _ONLY_FOR_APIS and "openapi" not in self._theirs and self._habits.is_foreign:
+            self._leave_out(key, value)
         elif added := _additions(key, value):
             self._set(added[0], key, added[1])
         elif key in _RENAMED or key in ServerSettings.keys():  # noqa: SIM118
@@ -133,9 +134,7 @@ class _Translation:
             self._written.spelled.setdefault(ours, theirs)
 
     def _leave_out(self, key: str, value: Any) -> None:
-        if key in _UNSUPPORTED and value is not False and not self._habits.is_foreign:
-            self._written.mistakes.append(((key,), "This version of ToolScore does not support this key."))
-        elif key in _PERMISSIONS:
+        if key in _PERMISSIONS:
             self._written.notes.append(((key,), "Not carried over: another client's approvals grant nothing here."))
         elif (
             not self._habits.is_foreign

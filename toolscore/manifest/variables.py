@@ -8,7 +8,7 @@ from pathlib import Path
 
 from toolscore.kit.errors import Failure
 from toolscore.kit.files import SavedText
-from toolscore.kit.redaction import names_a_secret
+from toolscore.kit.redaction import is_secret
 from toolscore.kit.text import did_you_mean
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
@@ -62,7 +62,7 @@ class Variables:
             )
         if default is None:
             self.required.add(name)
-        if names_a_secret(name):
+        if is_secret(name, value):
             self.secrets.add(value)
         return value
 

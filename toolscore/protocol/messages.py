@@ -223,6 +223,10 @@ def encode_error(request_id: RequestId | None, error: RpcError) -> bytes:
     return _encode({"jsonrpc": "2.0", "id": request_id, "error": error.to_wire()})
 
 
+def structured(value: JsonObject) -> Result:
+    return {"content": [{"type": "text", "text": msgspec.json.encode(value).decode()}], "structuredContent": value}
+
+
 def tool_failure(text: str) -> Result:
     """A failure that the model reads, as opposed to an error that its client handles."""
     return {"content": [{"type": "text", "text": text}], "isError": True}

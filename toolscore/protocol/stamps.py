@@ -23,6 +23,8 @@ HOST = "toolscore/host"
 
 # The manifest's `options`, as JSON. A variable, because any user can read a command line.
 OPTIONS_VARIABLE = "TOOLSCORE_SERVER_OPTIONS"
+# The source that an agent submitted, in base64; and the name of the file that it is run from.
+SOURCE_VARIABLE, CREATED_FILE = "TOOLSCORE_SERVER_SOURCE", "created_source.py"
 # The exit status of a host whose code did not load, which starting again would not cure.
 LOAD_FAILED = 78
 # Such a host's last words on stderr follow this line.

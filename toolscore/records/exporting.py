@@ -22,7 +22,7 @@ class UnknownRun(Failure):
 def find_runs(history: History, pattern: str, agent: str | None, manifests: Sequence[str] = ()) -> list[Row]:
     if found := history.runs(pattern, agent, manifests):
         return found
-    labels = [run.label for run in history.runs("*", agent, manifests)[-1000:]]
+    labels = list(dict.fromkeys(run.label for run in history.runs("*", agent, manifests, latest=1000)))
     hint = did_you_mean(pattern, labels) or (f" The latest: {', '.join(labels[:-6:-1])}." if labels else "")
     raise UnknownRun(f'There is no run "{shorten(pattern, 200)}".{hint or " No call has been recorded yet."}')
 

@@ -74,10 +74,12 @@ def grep(text: str, pattern: str, offset: int, limit: int) -> str:
     """Each line that matches, or of a long one the part around the match, after its offset. This blocks."""
     import regex
 
+    note = ""
     try:
         compiled = regex.compile(pattern, regex.MULTILINE)
     except (regex.error, RecursionError):
         compiled = regex.compile(regex.escape(pattern))  # `f(x` is more likely text than a mistake
+        note = " It is no regular expression, so it was taken as plain text."
     lines: list[str] = []
     room, shown_to = limit, -1
     try:
@@ -92,4 +94,4 @@ def grep(text: str, pattern: str, offset: int, limit: int) -> str:
             shown_to = start + len(line)
     except TimeoutError:
         raise Failure(f"The pattern took more than {GREP_SECONDS:g} s. Use a simpler one.") from None
-    return "\n".join(lines) or "[No match.]"
+    return "\n".join(lines) or f"[No match.{note}]"

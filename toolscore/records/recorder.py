@@ -4,16 +4,16 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from toolscore.kit.errors import Failure
+from toolscore.kit.scrubbing import Scrubber
 from toolscore.kit.text import count
 from toolscore.manifest.loading import Manifest
 from toolscore.manifest.sources import Sources
 from toolscore.protocol.messages import JsonObject
 from toolscore.records import spool
-from toolscore.records.scrubbing import Scrubber
 from toolscore.records.sealing import Sealer
 from toolscore.records.tally import Tally
 from toolscore.registry.scores import Scores, fold
@@ -43,6 +43,7 @@ class Recorder:
         self._toolsets: dict[str, bytes] = {}  # of the sealed records among those
         # It only grows: a call may outlast the edit that replaced its secret.
         self._secrets = {store.home.key(name) for name in (AGENT_KEY, ADMIN_TOKEN, SECRET_KEY)}
+        self._keeps_payloads = False
         self._trouble: str | None = None
         self._lost = 0
         self._suffix, self._last_microsecond = os.urandom(3).hex(), 0
@@ -58,10 +59,14 @@ class Recorder:
         settings = manifest.settings.records
         limits = settings.max_age_days * 86400, int(settings.max_size_mb * 2**20)
         self.source = Source(sources.identity, list(map(str, sources.paths)), *limits)
-        self._secrets |= manifest.secrets
-        self.sealer = Sealer(Scrubber(self._secrets), keeps_payloads=settings.payloads)
+        self._keeps_payloads = settings.payloads
+        self.hide(manifest.secrets)
         self._trim_at = 0
         self._running = self._running or asyncio.create_task(self._run())
+
+    def hide(self, secrets: Iterable[str]) -> None:
+        self._secrets.update(secrets)
+        self.sealer = Sealer(Scrubber(self._secrets), keeps_payloads=self._keeps_payloads)
 
     def new_id(self, now: float) -> str:
         self._last_microsecond = max(int(now * 1e6), self._last_microsecond + 1)

@@ -11,8 +11,9 @@ from msgspec import UNSET, Raw
 
 from toolscore.kit.errors import UsageError
 from toolscore.kit.files import read_text
+from toolscore.kit.text import count
 from toolscore.protocol.messages import JsonObject, Result
-from toolscore.records.exporting import FORMAT, FORMAT_VERSION
+from toolscore.records.exporting import FORMAT, FORMAT_VERSION, trimming_note
 from toolscore.records.sealing import Listed
 from toolscore.store.record import Outcome
 
@@ -43,6 +44,7 @@ class PastCall(msgspec.Struct, rename="camel"):
 class PastRun(msgspec.Struct):
     label: str
     agent: str = "default"
+    calls: int = 0
     trimmed: int = 0
     metadata: JsonObject = {}
     instructions: dict[str, str] = {}
@@ -53,6 +55,16 @@ class PastRun(msgspec.Struct):
     def top_level(self) -> list[PastCall]:
         """Those that the agent made itself, and got an answer to."""
         return [call for call in self.recorded if call.parent is None and call.is_answered]
+
+    @property
+    def gaps(self) -> list[str]:
+        """Why it is not the whole run."""
+        cut = (
+            f'The run "{self.label}" had {count(self.calls, "call")}, and the file has {len(self.recorded):,} of them.'
+        )
+        return [trimming_note(self.label, self.trimmed)] * bool(self.trimmed) + [cut] * (
+            len(self.recorded) < self.calls
+        )
 
     @property
     def lacks_payloads(self) -> bool:

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 import msgspec
 
+from toolscore.kit.scrubbing import Scrubber
 from toolscore.kit.text import printable, shorten
 from toolscore.protocol.messages import JsonObject, texts_of
-from toolscore.records.scrubbing import Scrubber
 from toolscore.registry.shelf import Tool
 from toolscore.store.record import NOT_FAILED, Record
 
@@ -59,12 +59,12 @@ class Sealer:
     def _describe(self, table: Mapping[str, Tool]) -> tuple[Mapping[str, Tool], str, bytes]:
         tools = [tool for tool in table.values() if not tool.withheld]
         definitions = msgspec.json.decode(self.scrubber.json([tool.definition for tool in tools]))
-        offers = {tool.server.name: tool.server.listing.offer for tool in tools}
+        offers = {tool.server.label: tool.server.listing.offer for tool in tools}
         toolset = Toolset(
             [
                 Listed(
                     tool.name,
-                    tool.server.name,
+                    tool.server.label,
                     {**definition, "name": tool.definition["name"]},
                     tool.server.is_registry,
                 )

@@ -10,6 +10,7 @@ from toolscore.protocol import stamps
 from toolscore.protocol.messages import JsonObject, Result, plain
 from toolscore.protocol.serving.fitting import without_stateless_fields
 from toolscore.records.recording import PastCall, PastRun
+from toolscore.store.record import Outcome
 
 NOT_READ_ONLY = "not marked read-only"
 _RESULT_ID = re.compile(r'(?<=id ")[0-9a-f]{20}(?=", offset)')
@@ -30,12 +31,14 @@ def steps_of(run: PastRun) -> list[Step]:
     listed = {each.name: each for each in run.tools}
     children = {call.parent: call for call in reversed(run.recorded) if call.parent and call.is_answered}
     steps = []
-    for call in run.top_level:
+    for call in (each for each in run.recorded if each.parent is None and each.outcome != Outcome.ASKED):
         while call.tool in listed and listed[call.tool].is_registry and call.id in children:
             call = children[call.id]
         tool = listed.get(call.tool)
         if tool is None:
             unfit: str | None = "there was no such tool"
+        elif not call.is_answered:
+            unfit = "it was cancelled"
         elif tool.is_registry:
             unfit = "the gateway's own, with scores and ids that always change"
         elif not isinstance(call.arguments, dict | str):
@@ -57,6 +60,8 @@ def comparable(result: Result) -> JsonObject:
     fields = plain(without_stateless_fields("tools/call", dict(result)))
     if isinstance(blocks := fields.get("content"), list):
         fields["content"] = [_without_id(block) for block in blocks if not _is_advice(block)]
+    if isinstance(meta := fields.get("_meta"), dict) and stamps.FALLBACK in meta:
+        fields["answeredByFallback"] = meta[stamps.FALLBACK]  # the tool itself failed
     return {key: value for key, value in fields.items() if key != "_meta" and (key, value) != ("isError", False)}
 
 

@@ -64,7 +64,7 @@ class Finder:
 
     async def catch_up(self) -> int:
         """Index the catalog as it is now. Returns how many texts are left for the background to embed."""
-        if (tools := self._catalog.tools) is self._complete:
+        if (tools := self._catalog.everything) is self._complete:
             return 0
 
         def follow() -> int:

@@ -40,7 +40,7 @@ def _fits_as_well(rival: Hit, leader: Hit, asked: set[str]) -> bool:
     if share < (TWIN if is_failing else NEAR_TIE) or act_differently(leader.tool, rival.tool):
         return False
     # A query for a GitLab issue is not about GitHub, however alike the two tools are.
-    distinctive = {*meaningful_terms(leader.tool.server.name), *(() if share >= NEAR_TIE else key_terms(leader.tool))}
+    distinctive = {*meaningful_terms(leader.tool.server.label), *(() if share >= NEAR_TIE else key_terms(leader.tool))}
     if (asked & distinctive).difference(meaningful_terms(_own_words(rival.tool))):
         return False
     degree = likeness(leader.tool, rival.tool)

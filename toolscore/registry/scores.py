@@ -77,7 +77,7 @@ class Scores:
         for tool, evidence in zip(tools, self._evidence(tools, in_full=True), strict=True):
             shown = [each for name, each in evidence.items() if agent in (None, name)]
             sure = round(certainty(total(each.weights(now) for each in shown)), 2)
-            row = {"name": tool.name, "server": tool.server.name, "score": _score(evidence, agent, now)}
+            row = {"name": tool.full_name, "server": tool.server.name, "score": _score(evidence, agent, now)}
             rows.append({**row, "certainty": sure, **_reasons(shown)})
         return sorted(rows, key=lambda row: (not row["calls"], -row["score"], row["name"]))
 

@@ -32,6 +32,12 @@ class Tool:
     repairs: list[str] = field(default_factory=list)
     withheld: str | None = None  # the reason, if it is
     fallbacks: list[str] = field(default_factory=list)
+    wraps_result: bool = False  # as {"result": value}, which SDKs do to whatever is not an object
+
+    @property
+    def full_name(self) -> str:
+        """For the admin, who sees every agent's own tools side by side."""
+        return f"{self.name}@{agent}" if (agent := self.server.entry.private_to) else self.name
 
     @cached_property
     def version(self) -> str:
@@ -42,7 +48,7 @@ class Tool:
     @cached_property
     def spellings(self) -> frozenset[str]:
         """Its name, and what that would be if it were neither renamed nor shortened."""
-        prefix, own_names = server_prefix(self.server.name), (self.original, self.definition["name"])
+        prefix, own_names = server_prefix(self.server.label), (self.original, self.definition["name"])
         return frozenset({self.name, *(f"{prefix}_{each}" for own in own_names for each in (own, cleaned(own)))})
 
     @property
@@ -64,7 +70,7 @@ class Prompt:
 
 
 def basis_of(server: Server, longest_name: int) -> tuple[object, ...]:
-    return server.listing.offer, server.listing.pinned, server.entry.settings, longest_name
+    return server.listing.offer, server.listing.pinned, server.entry.settings, server.entry.added, longest_name
 
 
 class Shelf:
@@ -79,12 +85,12 @@ class Shelf:
         self.misfits: list[str] = []  # where the manifest and the offer disagree
         self.tools: dict[str, Tool] = {}  # by their names on /mcp/<server>, as are the prompts
         wanted = self._wanted_tools()
-        for own_name, name in exposed_names(server.name, list(wanted), longest_name).items():
+        for own_name, name in exposed_names(server.label, list(wanted), longest_name).items():
             self.tools[own_name] = self._tool(wanted[own_name], own_name, server.fixed_names.get(own_name, name))
         prompts = {each["name"]: each for each in self.offer.prompts if isinstance(each.get("name"), str)}
         self.prompts = {
             own_name: Prompt(server, name, prompts[own_name])
-            for own_name, name in exposed_names(server.name, list(prompts), longest_name).items()
+            for own_name, name in exposed_names(server.label, list(prompts), longest_name).items()
         }
 
     @property
@@ -124,9 +130,13 @@ class Shelf:
     def _tool(self, offered: JsonObject, own_name: str, name: str) -> Tool:
         changes = self.server.entry.settings.tools.get(offered["name"], _AS_OFFERED)
         definition = {**{key: value for key, value in offered.items() if value is not None}, "name": own_name}
+        if isinstance(definition.get("description"), str):
+            definition["description"] = self.server.entry.redact(definition["description"])
         if changes.description is not None:
             definition["description"] = changes.description
         tool = Tool(self.server, offered["name"], name, definition, changes.timeout, fallbacks=changes.fallback)
+        if isinstance(promised := offered.get("outputSchema"), dict) and isinstance(promised.get("properties"), dict):
+            tool.wraps_result = list(promised["properties"]) == ["result"]
         if self.server.entry.settings.max_result_chars:
             definition.pop("outputSchema", None)  # clients would refuse a shortened result, which cannot meet it
         if self.server.entry.is_ours:

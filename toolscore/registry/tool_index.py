@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from toolscore.kit.ranking.index import Floats, Index, Mask
-from toolscore.kit.ranking.words import spelled_out
+from toolscore.kit.ranking.words import meaningful_terms, spelled_out
 from toolscore.registry.likeness import summary_of
 from toolscore.registry.ordering import Hit
 from toolscore.registry.shelf import Tool
@@ -55,6 +55,11 @@ class ToolIndex:
             Hit(self._tools[row], round(relevance, 5), None if vector is None else self._index.vector(row))
             for row, relevance in found
         ]
+        # Among many tools with the same few words, "create an issue" means the one that says just that.
+        asked, best = set(meaningful_terms(query)), max((hit.relevance for hit in hits), default=0)
+        hits = [
+            hit._replace(relevance=best + hit.relevance / 1000) if _says_just(hit.tool, asked) else hit for hit in hits
+        ]
         return sorted(hits, key=lambda hit: (-hit.relevance, hit.tool.name))[:limit]
 
     def _mask(self, among: Mapping[str, Tool]) -> Mask | None:
@@ -65,16 +70,20 @@ class ToolIndex:
         return mask
 
 
+def _says_just(tool: Tool, asked: set[str]) -> bool:
+    return len(asked) > 1 and any(asked == set(meaningful_terms(text)) for text in (summary_of(tool), tool.name))
+
+
 def _meaning(tool: Tool) -> str:
     """The first sentence says what a tool does. The rest, and its arguments, blur that."""
-    return f"{spelled_out(tool.server.name)} {spelled_out(tool.definition['name'])}: {summary_of(tool)}"
+    return f"{spelled_out(tool.server.label)} {spelled_out(tool.definition['name'])}: {summary_of(tool)}"
 
 
 def _fields(tool: Tool) -> list[tuple[str, float]]:
     definition = tool.definition
     arguments = _properties(definition["inputSchema"])
     weighted = [
-        (tool.server.name, 1),
+        (tool.server.label, 1),
         (definition["name"], 4),
         (f"{definition.get('title', '')} {definition.get('description', '')}", 1),
         (" ".join(arguments), 0.5),

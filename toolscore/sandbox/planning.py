@@ -49,6 +49,12 @@ def make_plan(manifest: Manifest, indexes: Indexes, *, with_servers: bool = True
     return plan
 
 
+def plan_for_server(manifest: Manifest, indexes: Indexes, entry: Entry) -> Plan:
+    """For a sandbox that it has to itself."""
+    plan = with_server(make_plan(manifest, indexes, with_servers=False), entry, manifest.exposure)
+    return replace(plan, data=(), environment={}) if entry.is_installed else plan
+
+
 def _with_builtins(plan: Plan, manifest: Manifest) -> Plan:
     if "files" in manifest.builtins:
         model = model_folder()
@@ -65,7 +71,7 @@ def _with_builtins(plan: Plan, manifest: Manifest) -> Plan:
 def with_server(plan: Plan, entry: Entry, exposure: Exposure) -> Plan:
     """Add a server's program, the files that its entry names, and its `cwd`: all read-only."""
     settings = entry.settings
-    if not (settings.command or settings.python):
+    if not (settings.command or settings.python or settings.pypi):
         return plan
     named = [path for word in settings.args if (path := existing_path(entry, word)) and path.is_file()]
     named += [Path(each) for each in (settings.python, settings.cwd) if each and Path(each).is_absolute()]

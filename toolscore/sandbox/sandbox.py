@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from typing import Any
 
 from toolscore.kit.egress.rules import Rules
 from toolscore.kit.errors import Failure
@@ -29,6 +30,7 @@ class Sandbox:
         self.root, self.home = (WORKSPACE, HOME) if backend.confines else (str(folders.files), str(folders.home))
         self.guests: set[Guest] = set()
         self.on_deserted: Callable[[], object] = lambda: None
+        self.on_call: Callable[[Channel], Coroutine[Any, Any, None]] | None = None  # only a workspace's has one
         self.folders = folders
         self._rules = rules
         self._background = Background()
@@ -118,11 +120,16 @@ class Sandbox:
         )
 
     def _accept(self, channel: Channel, request: Message) -> None:
-        from toolscore.sandbox.egress import guard
+        if request.get("do") == "egress":
+            from toolscore.sandbox.egress import guard
 
-        if request.get("do") != "egress":
+            self._background.spawn(guard(channel, request, self._rules()))
+        elif request.get("do") != "call":
             raise Broken
-        self._background.spawn(guard(channel, request, self._rules()))
+        elif self.on_call:
+            self._background.spawn(self.on_call(channel))
+        else:
+            channel.close()
 
     def _on_stdout(self, data: bytes) -> None:
         try:

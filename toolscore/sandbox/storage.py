@@ -102,6 +102,13 @@ class Storage:
     def server_folder(self, manifest: str, server: str) -> Path:
         return self._root / ".servers" / f"{manifest}-{_folder_name(server)[:100]}"
 
+    def addition_folder(self, addition: str) -> Path:
+        return self._root / ".added" / addition
+
+    def additions(self) -> list[str]:
+        """The ids of those that have a folder."""
+        return [each.name for each in self._root.glob(".added/*")]
+
     def owners(self) -> list[str]:
         folders = (each for each in self._root.glob("[!.]*/[!.]*") if each.is_dir())
         return sorted(f"{unquote(each.parent.name)}/{unquote(each.name)}" for each in folders)

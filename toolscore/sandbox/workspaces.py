@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from pathlib import Path
+from typing import Any
 
 from toolscore.kit.errors import Failure
 from toolscore.kit.tasks import Background, mark_seen
 from toolscore.manifest.loading import Manifest
+from toolscore.sandbox.link import Channel
 from toolscore.sandbox.provider import Lease, Provider
 from toolscore.sandbox.sandbox import Sandbox
 from toolscore.store.home import DEFAULT_AGENT, DEFAULT_WORKSPACE
@@ -36,12 +38,17 @@ class _Live:
         self.timer: asyncio.TimerHandle | None = None
 
 
+async def _refuse_call(owner: str, channel: Channel) -> None:
+    channel.close()
+
+
 class Workspaces:
     """Each is known by its owner, `AGENT/NAME`."""
 
     def __init__(self, provider: Provider) -> None:
         self.provider = provider
         self.storage = provider.storage
+        self.on_call: Callable[[str, Channel], Coroutine[Any, Any, None]] = _refuse_call
         self._live: dict[str, _Live] = {}
         self._removing: dict[str, asyncio.Task[None]] = {}
         self._queue = asyncio.Lock()
@@ -167,6 +174,7 @@ class Workspaces:
                 raise
             live.sandbox = lease.sandbox
             lease.sandbox.on_deserted = lambda: None if live.holds else self._stop(live, "was idle")
+            lease.sandbox.on_call = lambda channel: self.on_call(owner, channel)
             self._review(live)
             return lease
 

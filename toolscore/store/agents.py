@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from toolscore.kit.errors import Failure, UsageError
 from toolscore.kit.text import did_you_mean
-from toolscore.manifest.agents import AGENT_NAME
+from toolscore.manifest.agents import AGENT_NAME, agent_name
 from toolscore.store.approvals import withdraw_all
 from toolscore.store.database import Database
 from toolscore.store.home import DEFAULT_AGENT, new_key
@@ -43,6 +43,8 @@ class Agents:
 
     def add(self, name: str) -> str:
         """Returns the new key. A revoked agent gets its name back, with a new key."""
+        if not AGENT_NAME.fullmatch(name) and any(each.name == agent_name(name) for each in self.list()):
+            name = agent_name(name)
         if not AGENT_NAME.fullmatch(name):
             raise UsageError("An agent's name has up to 64 letters, digits, dots, hyphens and underscores.")
         key = new_key()
@@ -60,7 +62,8 @@ class Agents:
         return key
 
     def named(self, name: str) -> str:
-        """The name, if there is such an agent."""
+        """The name, if there is such an agent. A token's agent is also known by its claim."""
+        name = agent_name(name)
         names = [DEFAULT_AGENT, *(agent.name for agent in self.list())]
         if name not in names:
             hint = did_you_mean(name, names) or " `toolscore agents list` shows them."
@@ -68,7 +71,7 @@ class Agents:
         return name
 
     def revoke(self, name: str) -> None:
-        self.named(name)
+        name = self.named(name)
         active = (agents.c.name == name) & agents.c.revoked_at.is_(None)
         with self._database.writing() as connection:
             connection.execute(agents.update().where(active).values(revoked_at=time.time()))
@@ -93,6 +96,14 @@ class Agents:
         with self._database.reading() as connection:
             rows = connection.execute(agents.select().order_by(agents.c.name))
             return [Agent(row.name, row.created_at, row.revoked_at) for row in rows]
+
+    def given(self, key: str) -> Agent | None:
+        """The agent that this key was made for, even if it is revoked."""
+        with self._database.reading() as connection:
+            row = connection.execute(
+                agents.select().where(agents.c.key_hash == hash_key(key.encode(errors="replace")))
+            ).first()
+        return None if row is None else Agent(row.name, row.created_at, row.revoked_at)
 
     def holder_of(self, key: bytes) -> str | None:
         valid = (agents.c.key_hash == hash_key(key)) & agents.c.revoked_at.is_(None)

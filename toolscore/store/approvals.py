@@ -2,14 +2,15 @@
 
 import os
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, Literal, TypeAlias
 
 import msgspec
 import sqlalchemy as sa
 
 from toolscore.kit.errors import Failure, UsageError
-from toolscore.kit.text import shorten, visible
+from toolscore.kit.text import did_you_mean, shorten, visible
+from toolscore.store.cipher import Cipher
 from toolscore.store.database import Database
 from toolscore.store.tables import approvals
 
@@ -38,8 +39,9 @@ def _is_open(now: float) -> sa.ColumnElement[bool]:
 
 
 class Approvals:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, cipher: Cipher) -> None:
         self._database = database
+        self._cipher = cipher
 
     def open(self, values: dict[str, Any], seconds: float, attended: Collection[str]) -> tuple[Row, bool]:
         """The open request with this digest that no other call is waiting on, or else a new one, and which."""
@@ -58,7 +60,15 @@ class Approvals:
             inserting = approvals.insert().values(**values, **new, is_used=False).returning(approvals)
             return connection.execute(inserting).one(), True
 
-    def decide(self, request: str, decision: Decision, reply: str | None = None) -> dict[str, Any]:
+    def decide(
+        self,
+        request: str,
+        decision: Decision,
+        reply: str | None = None,
+        secrets: Mapping[str, str] = {},
+        *,
+        in_client: bool = False,
+    ) -> dict[str, Any]:
         """A decision is good for as long again as the request was, so that the agent's repeat finds it."""
         now, this = time.time(), approvals.c.id == request
         with self._database.writing(_PATIENCE_SECONDS) as connection:
@@ -69,7 +79,14 @@ class Approvals:
             if (state := describe(row)["state"]) != "pending":
                 raise AlreadyDecided(f"The request {request} is {state}, so it cannot be decided now.")
             decision, reply = _fitted(row, decision, reply)
-            changes = {"state": decision, "reply": reply, "expires": now + row.expires - row.created}
+            if decision == "approved" and (given := _checked_secrets(row, secrets)):
+                reply = self._cipher.seal(row.id, msgspec.json.encode(given)).hex()
+            changes = {
+                "state": decision,
+                "reply": reply,
+                "in_client": in_client,
+                "expires": now + row.expires - row.created,
+            }
             return describe(
                 connection.execute(approvals.update().where(this).values(changes).returning(approvals)).one()
             )
@@ -78,9 +95,17 @@ class Approvals:
         """A decided request, to the one caller that gets it."""
         decided = (approvals.c.id == request) & (approvals.c.state != "pending") & _is_open(time.time())
         with self._database.writing(_PATIENCE_SECONDS) as connection:
-            return connection.execute(
+            row = connection.execute(
                 approvals.update().where(decided).values(is_used=True).returning(approvals)
             ).first()
+            if row and _holds_secrets(row):
+                connection.execute(approvals.update().where(approvals.c.id == request).values(reply=None))
+            return row
+
+    def secrets_in(self, request: str, reply: str) -> dict[str, str]:
+        """Those that a person gave with the approval of an install."""
+        plain = self._cipher.unseal(request, bytes.fromhex(reply)) if reply else None
+        return msgspec.json.decode(plain or b"{}", type=dict[str, str])
 
     def decided_among(self, requests: Collection[str]) -> list[str]:
         query = sa.select(approvals.c.id).where(approvals.c.id.in_(requests) & (approvals.c.state != "pending"))
@@ -112,7 +137,8 @@ def describe(row: Row) -> dict[str, Any]:
         "shown": shown(row.arguments),
         "state": "expired" if has_expired else row.state,
         "used": row.is_used,
-        "reply": row.reply,
+        "inClient": bool(row.in_client),
+        "reply": None if _holds_secrets(row) else row.reply,
         "created": row.created,
         "expires": row.expires,
     }
@@ -123,14 +149,35 @@ def shown(arguments: bytes) -> str:
     return visible(msgspec.json.format(arguments).decode())
 
 
+def _holds_secrets(row: Row) -> bool:
+    return bool(row.kind == "install" and row.state == "approved")
+
+
+def _checked_secrets(row: Row, given: Mapping[str, str]) -> dict[str, str]:
+    wanted = msgspec.json.decode(row.arguments).get("secrets", {}) if row.kind == "install" else {}
+    filled = {name: value.strip() for name, value in given.items() if value.strip()}
+    if unasked := sorted(filled.keys() - wanted.keys()):
+        raise UsageError(
+            f'The request {row.id} asks for no secret "{shorten(unasked[0], 100)}".{did_you_mean(unasked[0], wanted)}'
+        )
+    if lacking := [name for name, each in wanted.items() if each["required"] and name not in filled]:
+        raise UsageError(
+            f"This server needs the secret {lacking[0]}. Approve it on a terminal or in the dashboard, "
+            f"or add `--secret {lacking[0]}=VALUE`."
+        )
+    if not "".join(filled.values()).replace("\n", "").isprintable():
+        raise UsageError("A secret cannot hold a control character. Paste it again.")
+    return filled
+
+
 def _fitted(row: Row, decision: Decision, reply: str | None) -> tuple[Decision, str | None]:
     reply = reply and reply.encode(errors="replace").decode().replace("\0", "")
     if decision == "denied":
         return decision, reply
-    if row.kind == "approval":
+    if row.kind != "question":
         if decision == "answered":
             raise UsageError(f"The request {row.id} is a call, not a question. Approve it or deny it.")
-        return decision, reply
+        return decision, None
     choices = msgspec.json.decode(row.arguments).get("choices")
     if not reply or not reply.strip():
         raise UsageError(

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 
+from toolscore.manifest.agents import agent_name
 from toolscore.store.database import Database
 from toolscore.store.record import NOT_FAILED
 from toolscore.store.tables import calls, payloads, run_toolsets, runs, sources, toolsets
@@ -51,7 +52,9 @@ class History:
         query = (_WITH_PAYLOADS if wanted.payloads else _BARE).where(self._through(calls.c.source, manifests))
         for name in ("agent", "workspace", "run", "server", "tool", "outcome"):
             if (pattern := getattr(wanted, name)) is not None:
-                query = query.where(_matches(calls.c[name], pattern))
+                pattern = agent_name(pattern) if name == "agent" and not {"*", "?"} & set(pattern) else pattern
+                is_label = name == "run" and self._all(runs.select().where(runs.c.label == pattern).limit(1))
+                query = query.where(calls.c.run == pattern if is_label else _matches(calls.c[name], pattern))
         if wanted.failed:
             query = query.where(calls.c.outcome.not_in(list(map(str, NOT_FAILED))))
         if wanted.since is not None:
@@ -66,7 +69,7 @@ class History:
         self, pattern: str, agent: str | None = None, manifests: Sequence[str] = (), latest: int | None = None
     ) -> list[Row]:
         """Oldest first. A run whose very label this is keeps it from being read as a pattern."""
-        query = runs.select().where(sa.true() if agent is None else runs.c.agent == agent)
+        query = runs.select().where(sa.true() if agent is None else runs.c.agent == agent_name(agent))
         query = query.where(self._through(runs.c.source, manifests)).order_by(runs.c.last_used.desc()).limit(latest)
         found = self._all(query.where(runs.c.label == pattern)) or self._all(
             query.where(_matches(runs.c.label, pattern))

@@ -1,29 +1,17 @@
 """Secrets, encrypted at rest."""
 
-import hmac
-import os
 import re
 import time
-from functools import cached_property
 
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from sqlalchemy import Connection
 
 from toolscore.kit.errors import Failure, UsageError
 from toolscore.kit.files import write_atomically
 from toolscore.kit.text import did_you_mean
+from toolscore.store.cipher import Cipher
 from toolscore.store.database import Database
 from toolscore.store.home import SECRET_KEY, Home
 from toolscore.store.tables import secrets
-
-# A sealed value is this byte, a nonce, then AES-256-GCM with the secret's name as associated data.
-_FORMAT = b"\x01"
-_NONCE_BYTES = 12
-
-
-def derive_key(home: Home, purpose: str) -> bytes:
-    return hmac.digest(home.key(SECRET_KEY).encode(), f"toolscore {purpose}".encode(), "sha256")
 
 
 def check_name(name: str) -> None:
@@ -35,10 +23,7 @@ class Secrets:
     def __init__(self, database: Database, home: Home) -> None:
         self._database = database
         self._home = home
-
-    @cached_property
-    def _cipher(self) -> AESGCM:
-        return AESGCM(derive_key(self._home, "secrets"))
+        self._cipher = Cipher(home, "secrets")
 
     def set(self, name: str, value: str) -> None:
         check_name(name)
@@ -60,22 +45,19 @@ class Secrets:
     def _write(self, connection: Connection, name: str, value: str | None) -> None:
         connection.execute(secrets.delete().where(secrets.c.name == name))
         if value is not None:
-            nonce = os.urandom(_NONCE_BYTES)
-            sealed = _FORMAT + nonce + self._cipher.encrypt(nonce, value.encode(), name.encode())
+            sealed = self._cipher.seal(name, value.encode())
             connection.execute(secrets.insert().values(name=name, sealed=sealed, updated_at=time.time()))
 
     def _read(self, connection: Connection, name: str) -> str | None:
         row = connection.execute(secrets.select().where(secrets.c.name == name)).first()
         if row is None:
             return None
-        nonce, encrypted = row.sealed[1 : 1 + _NONCE_BYTES], row.sealed[1 + _NONCE_BYTES :]
-        try:
-            return self._cipher.decrypt(nonce, encrypted, name.encode()).decode()
-        except InvalidTag:
+        if (value := self._cipher.unseal(name, row.sealed)) is None:
             raise Failure(
                 f'The secret "{name}" was encrypted with another key. Set {SECRET_KEY} to that key, '
                 f"or store the secret again with `toolscore secrets set {name}`."
-            ) from None
+            )
+        return value.decode()
 
     def remove(self, name: str) -> None:
         with self._database.writing() as connection:

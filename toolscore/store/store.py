@@ -2,9 +2,11 @@
 
 from types import TracebackType
 
+from toolscore.store.additions import Additions
 from toolscore.store.agents import Agents
 from toolscore.store.approvals import Approvals
 from toolscore.store.batches import Batches
+from toolscore.store.cipher import Cipher
 from toolscore.store.database import Database
 from toolscore.store.history import History
 from toolscore.store.home import Home
@@ -18,7 +20,8 @@ class Store:
         self._database = Database(home)
         self.agents = Agents(self._database)
         self.secrets = Secrets(self._database, home)
-        self.approvals = Approvals(self._database)
+        self.approvals = Approvals(self._database, Cipher(home, "approvals"))
+        self.additions = Additions(self._database, Cipher(home, "additions"))
         self.batches = Batches(self._database)
         self.history = History(self._database)
         self.retention = Retention(self._database)

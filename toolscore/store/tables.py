@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, String, Table, Text
 
-REVISION = "0003"
+REVISION = "0004"
 
 metadata = MetaData()
 
@@ -118,7 +118,7 @@ approvals = Table(
     "approvals",
     metadata,
     Column("id", String(16), primary_key=True),
-    Column("kind", String(16), nullable=False),  # approval or question
+    Column("kind", String(16), nullable=False),  # approval, question or install
     Column("agent", Text, nullable=False),
     Column("workspace", Text, nullable=False),
     Column("run", Text, nullable=False),
@@ -128,7 +128,24 @@ approvals = Table(
     Column("state", String(16), nullable=False),
     Column("reply", Text),
     Column("is_used", Boolean, nullable=False),
+    Column("in_client", Boolean),  # true if the agent's own client brought the decision
     Column("created", Double, nullable=False),
     Column("expires", Double, nullable=False),
     Index("approvals_by_expiry", "expires"),
+)
+
+# The servers that agents have created or installed.
+additions = Table(
+    "additions",
+    metadata,
+    Column("id", String(16), primary_key=True),
+    Column("agent", Text, nullable=False),
+    Column("label", String(32), nullable=False),
+    Column("kind", String(16), nullable=False),  # created or installed
+    Column("origin", Text),  # its name in the server registry
+    Column("version", Text),
+    Column("is_shared", Boolean, nullable=False),
+    Column("sealed", LargeBinary, nullable=False),  # its entry, source, secrets and offer
+    Column("updated", Double, nullable=False),
+    Index("additions_by_label", "label", "agent", unique=True),
 )

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
+from functools import partial
 
 from toolscore.kit import environment
 from toolscore.manifest.entries import Entry
@@ -49,6 +50,10 @@ class Connector:
         pinned = wish.era or (None if settings.protocol == "auto" else Era(settings.protocol))
         if settings.url:
             client = await self._connect_remote(settings.url, wish, pinned)
+        elif settings.openapi:
+            from toolscore.upstream.openapi.transport import OpenApiTransport
+
+            client = await self._open(OpenApiTransport(self.entry), wish, Era.STATELESS)
         elif self.entry.is_ours:
             client = await self._open(self._stdio(await self._starter(wish)), wish, Era.STATELESS)
         else:
@@ -68,7 +73,7 @@ class Connector:
             return starters.builtin_on_host(entry, self._store.home.path, self._reaper)
         if settings.sandbox:
             return starters.in_sandbox(entry, owner, self._workspaces)
-        if settings.python:
+        if settings.python or settings.pypi:
             from toolscore.upstream.python_environments import PythonSetup
 
             program = await PythonSetup(entry, self._store.home, self._reaper, self._log).program()
@@ -102,16 +107,20 @@ class Connector:
         from toolscore.upstream.streamable import StreamableTransport
 
         settings, refusal = self.entry.settings, None
-        login = await login_for(self.entry, self._store)
+        # An agent's own gets neither the user's login for that address, nor further than a sandbox would.
+        login = None if self.entry.added else await login_for(self.entry, self._store)
+        remote = partial(
+            Remote, url, settings.headers, login, self._workspaces.provider.rules if self.entry.added else None
+        )
         if settings.type != "sse":
             try:
-                return await self._open(StreamableTransport(Remote(url, settings.headers, login)), wish, pinned)
+                return await self._open(StreamableTransport(remote()), wish, pinned)
             except WrongEra as error:
                 if settings.type or wish.era:
                     raise
                 refusal = error
         try:
-            return await self._open(SseTransport(Remote(url, settings.headers, login)), wish, Era.HANDSHAKE)
+            return await self._open(SseTransport(remote()), wish, Era.HANDSHAKE)
         except Rejected as error:
             raise refusal or error from None
 
@@ -120,7 +129,7 @@ class Connector:
 
     async def _open(self, transport: Transport, wish: Wish, pinned: Era | None, first: Era | None = None) -> Client:
         client, seconds = Client(transport, wish.observer, wish.resident), self.entry.settings.start_timeout
-        if self.entry.settings.python and self.entry.settings.sandbox:
+        if self.entry.kind in ("python", "pypi") and self.entry.settings.sandbox:
             from toolscore.upstream.python_environments import INSTALL_SECONDS, declared_dependencies
 
             seconds += INSTALL_SECONDS if declared_dependencies(self.entry) else 0
@@ -130,7 +139,7 @@ class Connector:
         except BaseException as error:
             await client.close()
             local = transport if isinstance(transport, StdioTransport) else None
-            if local and local.load_failure and self.entry.kind == "python":
+            if local and local.load_failure and self.entry.kind in ("python", "pypi"):
                 raise CannotStart(f"cannot load: {local.load_failure}") from None
             if isinstance(error, TimeoutError):
                 words = local.output.last_words() if local else ""

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import TypeAlias
 
@@ -28,7 +28,7 @@ class Fleet:
         """Without `remember`, every server is asked anew. Without `eager`, none is until a request needs it."""
         self.servers: dict[str, Server] = {}
         self.disabled: dict[str, Entry] = {}
-        self._facilities = facilities
+        self.facilities = facilities
         self._make = make
         self._remember = remember
         self._eager = eager
@@ -88,12 +88,20 @@ class Fleet:
         if asking := [task for server in servers if (task := server.recheck(older_than))]:
             await asyncio.wait(asking, timeout=RECHECK_SECONDS)
 
+    def after_retirements(self, work: Callable[[], Awaitable[None]]) -> None:
+        async def wait_and_work(earlier: set[asyncio.Task[None]]) -> None:
+            if earlier:
+                await asyncio.wait(earlier)
+            await work()
+
+        self._background.spawn(wait_and_work(set(self._background.tasks)))
+
     async def close(self) -> None:
         await self._background.close()
         await asyncio.gather(*(server.stop() for server in (*self.servers.values(), *self._retiring)))
 
     def _adjust(self, server: Server, entry: Entry) -> list[str]:
-        if server.entry.settings == entry.settings:
+        if (server.entry.settings, server.entry.added) == (entry.settings, entry.added):
             return []
         server.connector.entry = entry
         for instance in server.pool:
@@ -101,7 +109,7 @@ class Fleet:
         return [f"{entry.name} adjusted"]
 
     def _bring_in(self, entry: Entry, locked: Offer | None, old: Server | None) -> Server:
-        server = self._make(entry, self._facilities)
+        server = self._make(entry, self.facilities)
         server.listing.pin(locked)
         known = server.is_inner or (self._remember and server.listing.recall(locked))
         if old:
@@ -111,7 +119,7 @@ class Fleet:
             server.predecessor = stopping if was_idle else None
             # Its tools stay listed meanwhile; if the new one cannot start, calling them says why.
             server.listing.inherit(old.listing)
-            known = known and not was_active
+            known = known and (entry.added is not None or not was_active)
             for subscription in list(old.subscriptions.all):
                 server.background.spawn(_move(subscription, server))
         if not known and self._eager:

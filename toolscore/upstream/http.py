@@ -1,19 +1,23 @@
 """HTTP to one remote server: its headers, its login, and its failures in our own words."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from functools import cache
 from ssl import SSLContext
-from typing import Protocol
+from typing import Any, Protocol
 
 import httpx2
 
 from toolscore import __version__
 from toolscore.kit.addresses import is_loopback
+from toolscore.kit.egress.dialing import Denied
+from toolscore.kit.egress.rules import Rules
+from toolscore.kit.egress.transport import GuardedTransport
 from toolscore.protocol.calling.transport import NotSent, ServerFault
 from toolscore.upstream.faults import NeedsLogin
 
 CONNECT_SECONDS = 10.0
+USER_AGENT = f"toolscore/{__version__}"
 
 
 class Login(Protocol):
@@ -28,21 +32,47 @@ def _certificates() -> SSLContext:
     return httpx2.create_ssl_context()
 
 
+def new_client(url: httpx2.URL, rules: Callable[[], Rules] | None = None, **options: Any) -> httpx2.AsyncClient:
+    """With `rules`, it reaches only what a sandbox could."""
+    settings: dict[str, Any] = {
+        "limits": httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=4),
+        "verify": _certificates(),
+    }
+    return httpx2.AsyncClient(
+        timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
+        trust_env=not (rules or is_loopback(url.host)),  # a proxy's loopback is not ours
+        transport=GuardedTransport(rules, **settings) if rules else None,
+        **settings,
+        **options,
+    )
+
+
+def without_query(url: httpx2.URL) -> str:
+    """For showing: a query may hold a key."""
+    return f"{url.scheme}://{url.netloc.decode()}{url.path}"
+
+
+@contextmanager
+def as_faults(shown: str) -> Iterator[None]:
+    try:
+        yield
+    except Denied as denial:
+        raise NotSent(f"cannot be reached through the egress guard: {denial}.") from None
+    except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
+        raise NotSent(f"cannot be reached at {shown} ({str(error) or type(error).__name__}). Is it running?") from error
+    except httpx2.HTTPError as error:
+        raise ServerFault(f"broke off the connection ({str(error) or type(error).__name__}).") from error
+
+
 class Remote:
-    def __init__(self, url: str, headers: Mapping[str, str], login: Login | None) -> None:
+    def __init__(
+        self, url: str, headers: Mapping[str, str], login: Login | None, rules: Callable[[], Rules] | None = None
+    ) -> None:
         self.url = httpx2.URL(url)
-        self.shown = f"{self.url.scheme}://{self.url.netloc.decode()}{self.url.path}"  # a query may hold a key
+        self.shown = without_query(self.url)
         self._login = login
-        self._client = httpx2.AsyncClient(
-            headers={
-                b"user-agent": b"toolscore/" + __version__.encode(),
-                **{name.lower().encode(): value.strip().encode() for name, value in headers.items()},
-            },
-            timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=4),
-            trust_env=not is_loopback(self.url.host),  # a proxy's loopback is not ours
-            verify=_certificates(),
-        )
+        given = {name.lower().encode(): value.strip().encode() for name, value in headers.items()}
+        self._client = new_client(self.url, rules, headers={b"user-agent": USER_AGENT.encode(), **given})
 
     def is_same_origin(self, url: httpx2.URL) -> bool:
         return (url.scheme, url.host, url.port) == (self.url.scheme, self.url.host, self.url.port)
@@ -55,7 +85,7 @@ class Remote:
         body: bytes | AsyncIterable[bytes] | None = None,
         url: httpx2.URL | None = None,
     ) -> AsyncIterator[httpx2.Response]:
-        try:
+        with as_faults(self.shown):
             response = await self._send(
                 self._client.build_request(method, url or self.url, headers=headers, content=body)
             )
@@ -63,11 +93,6 @@ class Remote:
                 yield response
             finally:
                 await response.aclose()
-        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
-            reason = str(error) or type(error).__name__
-            raise NotSent(f"cannot be reached at {self.shown} ({reason}). Is it running?") from error
-        except httpx2.HTTPError as error:
-            raise ServerFault(f"broke off the connection ({str(error) or type(error).__name__}).") from error
 
     async def close(self) -> None:
         await self._client.aclose()

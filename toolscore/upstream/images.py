@@ -1,16 +1,18 @@
 """An `image` server: a container that speaks MCP on its standard streams."""
 
 import asyncio
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from typing import Any
+
+from docker.errors import DockerException
 
 from toolscore.kit.errors import Failure
 from toolscore.kit.tasks import Background
 from toolscore.manifest.entries import Entry
 from toolscore.sandbox import containers
 from toolscore.sandbox.plan import NoSandbox, arrange, masks
-from toolscore.sandbox.planning import make_plan
+from toolscore.sandbox.planning import plan_for_server
 from toolscore.sandbox.process import Process, Reaper, Sink
 from toolscore.sandbox.workspaces import Workspaces
 from toolscore.upstream.faults import CannotStart
@@ -30,7 +32,7 @@ async def as_container(entry: Entry, owner: str, workspaces: Workspaces, reaper:
         host: dict[str, Any] = {"security_opt": ["no-new-privileges"]}
         settings: dict[str, Any] = {"command": entry.settings.args or None, "environment": entry.settings.env}
         if entry.settings.sandbox:
-            host = await _confine(container, settings, owner, workspaces, stack)
+            host = await _confine(entry, container, settings, owner, workspaces, stack)
         await container.start(image, host, **settings)
         return container
 
@@ -43,12 +45,28 @@ async def as_container(entry: Entry, owner: str, workspaces: Workspaces, reaper:
     return start
 
 
+def is_pulled(image: str) -> bool:
+    with suppress(Failure, DockerException), containers.connect() as engine:
+        return containers.has_image(engine, image)
+    return False
+
+
+def remove_image(image: str) -> None:
+    with suppress(Failure, DockerException), containers.connect() as engine:
+        engine.remove_image(image)
+
+
 async def _confine(
-    container: containers.Container, settings: dict[str, Any], owner: str, workspaces: Workspaces, stack: AsyncExitStack
+    entry: Entry,
+    container: containers.Container,
+    settings: dict[str, Any],
+    owner: str,
+    workspaces: Workspaces,
+    stack: AsyncExitStack,
 ) -> dict[str, Any]:
     """It joins the network of a Docker sandbox made for it, and so has the egress guard as its only way out."""
     provider = workspaces.provider
-    plan = replace(make_plan(provider.manifest, provider.indexes, with_servers=False), backend="docker")
+    plan = replace(plan_for_server(provider.manifest, provider.indexes, entry), backend="docker")
     backend = await provider.backends.choose(plan)
     lease = await provider.lease(backend, plan, None)
     stack.push_async_callback(provider.release, lease)

@@ -31,7 +31,7 @@ class Listing:
         """`publish` is told of each new offer, with the changes that the server itself announced."""
         self.offer: Offer | None = None
         # Python code may have changed in ways that no fingerprint shows, such as a module that it imports.
-        self.is_doubtful = connector.entry.kind == "python"
+        self.is_doubtful = connector.entry.kind == "python" and not connector.entry.added
         self.pinned: Offer | None = None
         self._changes: tuple[Offer | None, Offer | None, dict[str, list[str]]] = None, None, {}
         self.sources: dict[str, int] = {}
@@ -62,8 +62,9 @@ class Listing:
         return self._changes[2]
 
     def pin(self, locked: Offer | None) -> bool:
-        """Whether that is news. The user's own code is not pinned."""
-        if is_new := locked != self.pinned and not self._connector.entry.is_ours:
+        """Whether that is news. The user's own code is not pinned, and no lock file has what agents added."""
+        entry = self._connector.entry
+        if is_new := locked != self.pinned and not (entry.is_ours or entry.added):
             self.pinned = locked
         return is_new
 
@@ -93,7 +94,7 @@ class Listing:
 
     async def read(self, client: Client, announced: set[str] | None = None) -> None:
         entry = self._connector.entry
-        if entry.kind == "python":
+        if entry.kind in ("python", "openapi"):
             report = client.description.meta.get(stamps.HOST, {})
             sources, problems = (_texts(report, key) for key in ("sources", "problems"))
             # A sandbox's paths may mean nothing here, and must not choose what the gateway watches.
@@ -103,7 +104,8 @@ class Listing:
         self._read_at = time.monotonic()
         self._publish(announced or set())
         remembered = Remembered(self.offer, self._connector.era, self.sources)
-        if remembered != self._remembered and not self.problems:  # those should be met again at the next launch
+        # Problems should be met again at the next launch, and the store has the offers of what agents added.
+        if remembered != self._remembered and not (self.problems or entry.added):
             self._remembered = remembered
             await asyncio.to_thread(self._cache.write, entry, remembered)
 

@@ -17,8 +17,8 @@ from toolscore.protocol.calling.lists import read_list
 from toolscore.protocol.calling.transport import ServerFault, TimedOut
 from toolscore.protocol.eras import Era
 from toolscore.protocol.messages import METHOD_NOT_FOUND, JsonObject, RpcError
+from toolscore.store.cipher import derive_key
 from toolscore.store.home import Home
-from toolscore.store.secrets import derive_key
 
 _SIDE_SECONDS = 10.0  # for prompts and templates, whose silence should not cost a server its tools
 _PROSE = ("description", "title")

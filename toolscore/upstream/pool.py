@@ -31,7 +31,7 @@ class Pool:
         self._no_handshake_until = 0.0
         settings = connector.entry.settings
         self._is_private = settings.scope == "workspace"
-        self._may_split = settings.protocol == "auto" and not connector.entry.is_ours
+        self._may_split = settings.protocol == "auto" and not (connector.entry.is_ours or settings.openapi)
 
     def __iter__(self) -> Iterator[Instance]:
         return iter(list(self._instances.values()))

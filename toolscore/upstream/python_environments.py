@@ -1,4 +1,4 @@
-"""The Python that runs a `python` server, with whatever its files declare inline (PEP 723)."""
+"""The Python that runs a `pypi` server, or a `python` one with whatever its files declare inline (PEP 723)."""
 
 import asyncio
 import hashlib
@@ -8,7 +8,8 @@ import shutil
 import sys
 import sysconfig
 import tomllib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -29,6 +30,7 @@ from toolscore.upstream.programs import find_program
 INSTALL_SECONDS = 900.0
 
 _PACKAGE = Path(__file__).parents[1]
+_OUR_VERSION = sys.version.split()[0].rstrip("+")
 _HOST_NEEDS = ["pydantic>=2.12,<3", "msgspec>=0.19", "docstring-parser>=0.17"]
 _HOST_IMPORTS = (
     *("pydantic", "pydantic_core", "annotated_types", "typing_extensions", "typing_inspection"),
@@ -44,13 +46,11 @@ class Declared:
     pythons: SpecifierSet = field(default_factory=SpecifierSet)
 
 
-def read_declarations(target: Path) -> Declared:
-    declared = Declared()
-    for path in filter(Path.is_file, python_files(target)):
-        try:
-            text = source_text(path)
-        except (OSError, ValueError):
-            continue  # the import reports it
+def read_declarations(entry: Entry) -> Declared:
+    declared, settings = Declared(), entry.settings
+    if settings.pypi:
+        return Declared([settings.pypi, *settings.requirements])
+    for path, text in _sources(entry):
         if not (block := _BLOCK.search(text)):
             continue
         try:
@@ -65,17 +65,42 @@ def read_declarations(target: Path) -> Declared:
     return declared
 
 
+def _sources(entry: Entry) -> Iterator[tuple[Path, str]]:
+    if entry.added:
+        yield Path(stamps.CREATED_FILE), entry.added.source
+    elif (target := Path(entry.settings.python or "")).is_absolute():
+        for path in filter(Path.is_file, python_files(target)):
+            with suppress(OSError, ValueError):  # the import reports it
+                yield path, source_text(path)
+
+
 def declared_dependencies(entry: Entry) -> list[str]:
-    target = Path(entry.settings.python or "")
-    return sorted(set(read_declarations(target).dependencies)) if target.is_absolute() else []
+    return sorted(set(read_declarations(entry).dependencies))
 
 
 def sandbox_request(entry: Entry, python: str) -> str:
     """What `sandbox/inside/python_host.py` needs, to do there what `PythonSetup` does here."""
-    host = {"host_needs": _HOST_NEEDS, "host_imports": _HOST_IMPORTS}
-    return json.dumps(
-        {"target": entry.settings.python, "python": python, "dependencies": declared_dependencies(entry), **host}
-    )
+    settings, host = entry.settings, {"host_needs": _HOST_NEEDS, "host_imports": _HOST_IMPORTS}
+    program = {"arguments": settings.args} if settings.pypi else {}
+    wanted = {
+        "target": settings.python or settings.pypi,
+        "python": python,
+        "dependencies": declared_dependencies(entry),
+    }
+    return json.dumps({**wanted, **host, **program})
+
+
+def own_environment_folder(entry: Entry, home: Home) -> Path:
+    """Of a server that runs on our own Python."""
+    return _folder_for(home, _recipe(sys.executable, _OUR_VERSION, declared_dependencies(entry)))
+
+
+def _recipe(base: str, version: str, dependencies: list[str]) -> list[str]:
+    return [str(Path(base).resolve()), version, *dependencies]
+
+
+def _folder_for(home: Home, key: list[str]) -> Path:
+    return home.folder("environments") / hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]
 
 
 class PythonSetup:
@@ -90,7 +115,7 @@ class PythonSetup:
         settings, target = self._entry.settings, self._entry.settings.python or ""
         python = find_program(settings.interpreter, self._environment) if settings.interpreter else sys.executable
         version, binary_tag = await self._identify(python)
-        declared = read_declarations(Path(target)) if Path(target).is_absolute() else Declared()
+        declared = read_declarations(self._entry)
         for wanted in (declared.pythons, SpecifierSet(">=3.11")):
             if not wanted.contains(version, prereleases=True):
                 raise CannotStart(
@@ -100,13 +125,16 @@ class PythonSetup:
         loans = await self._loans(python, binary_tag)
         if declared.dependencies:
             python = await self._own_environment(python, version, sorted(set(declared.dependencies)))
+        if settings.pypi:
+            command = [python, "-P", str(_PACKAGE / "kit" / "console_script.py"), settings.pypi, *settings.args]
+            return Program(command, self._entry.cwd, environment.for_command(settings.env))
         command = [python, "-P", str(_PACKAGE / "authoring" / "bootstrap.py"), target, json.dumps(loans)]
         variables = {"PYTHONIOENCODING": "utf-8", stamps.OPTIONS_VARIABLE: json.dumps(settings.options)}
         return Program(command, self._entry.cwd, {**self._environment, **variables})
 
     async def _identify(self, python: str) -> tuple[str, str]:
         if python == sys.executable:
-            return sys.version.split()[0].rstrip("+"), sysconfig.get_config_var("EXT_SUFFIX")
+            return _OUR_VERSION, sysconfig.get_config_var("EXT_SUFFIX")
         said = await self._run([python, "-I", "-c", _IDENTIFY], f"{python} does not work as a Python")
         if not (match := re.search(r"^(\d+\.\d+[\w.]*)\+? (\S+)", said, re.MULTILINE)):
             raise CannotStart(f'cannot start: {python} is not a Python. Check "interpreter" in the manifest.')
@@ -131,17 +159,20 @@ class PythonSetup:
             await self._run([base, "-I", "-m", "venv", "--without-pip", str(folder)], "no environment could be made")
             await self._install(str(folder / inside), dependencies, dependencies)
 
-        return str(await self._cached([str(Path(base).resolve()), version, *dependencies], install) / inside)
+        return str(await self._cached(_recipe(base, version, dependencies), install) / inside)
 
     async def _cached(self, key: list[str], install: Callable[[Path], Awaitable[None]]) -> Path:
-        name = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]
-        folder = self._home.folder("environments") / name
+        folder = _folder_for(self._home, key)
         complete = folder / ".complete"
         if not complete.exists():
-            async with AsyncFileLock(self._home.folder("locks") / name):
+            async with AsyncFileLock(self._home.folder("locks") / folder.name):
                 if not complete.exists():
                     await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
-                    await install(folder)
+                    try:
+                        await install(folder)
+                    except BaseException:
+                        shutil.rmtree(folder, ignore_errors=True)
+                        raise
                     complete.touch()
         return folder
 

@@ -61,7 +61,8 @@ class Server:
 
     def __init__(self, entry: Entry, facilities: Facilities) -> None:
         self.name = entry.name
-        self.is_remote = entry.kind == "url"
+        self.label = entry.label
+        self.is_remote = entry.kind in ("url", "openapi")
         self.in_workspace = entry.in_workspace
         self.facilities = facilities
         self.log = ServerLog(log_path(facilities.logs, entry.name), entry.redact)
@@ -181,7 +182,7 @@ class Server:
 
     def recheck(self, older_than: float) -> asyncio.Task[None] | None:
         client = next((instance.client for instance in self.pool if instance.client), None)
-        if client is None or self.entry.is_ours or self.in_workspace:
+        if client is None or self.entry.is_ours or self.entry.settings.openapi or self.in_workspace:
             return None
         # A remote server may promise list changes and have no stream to send them on, or be redeployed.
         announces = client.description.capabilities.get("tools", {}).get("listChanged") and not self.is_remote

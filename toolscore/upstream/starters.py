@@ -1,6 +1,7 @@
 """Where a server's process is started: on the host, in a sandbox, or as a container."""
 
 import asyncio
+import base64
 import hashlib
 import json
 import os
@@ -15,10 +16,11 @@ from toolscore.kit.workspace import Surroundings
 from toolscore.manifest.entries import Entry
 from toolscore.manifest.placement import existing_path
 from toolscore.protocol import stamps
-from toolscore.sandbox.planning import host_program, make_plan, search_path, with_server
+from toolscore.sandbox.planning import host_program, plan_for_server, search_path
 from toolscore.sandbox.process import Child, Process, Program, Reaper, Sink
 from toolscore.sandbox.provider import Provider
 from toolscore.sandbox.sandbox import Sandbox
+from toolscore.sandbox.storage import Storage
 from toolscore.sandbox.unconfined import host_runtime
 from toolscore.sandbox.workspaces import Workspaces
 from toolscore.upstream.faults import CannotStart
@@ -84,6 +86,8 @@ def program_in(sandbox: Sandbox, entry: Entry) -> Program:
     settings, variables = entry.settings, {**sandbox.environment, **entry.settings.env}
     if entry.is_ours:
         variables |= {stamps.OPTIONS_VARIABLE: json.dumps(settings.options), "PYTHONIOENCODING": "utf-8"}
+    if entry.added and entry.added.source:
+        variables[stamps.SOURCE_VARIABLE] = base64.b64encode(entry.added.source.encode()).decode()
     if settings.builtin:
         command = sandbox.backend.runtime.command(f"toolscore_servers.{settings.builtin}")
         return Program(command, sandbox.root, {**variables, **sandbox.surroundings.encode()})
@@ -97,7 +101,7 @@ def program_in(sandbox: Sandbox, entry: Entry) -> Program:
     keeps_folder = bool(
         settings.cwd or (entry.exposed and not entry.in_workspace and entry.cwd.is_relative_to(entry.exposed))
     )
-    if settings.python:
+    if settings.python or settings.pypi:
         from toolscore.upstream.python_environments import sandbox_request
 
         command = sandbox.backend.runtime.command(
@@ -110,13 +114,17 @@ def program_in(sandbox: Sandbox, entry: Entry) -> Program:
 
 
 async def _own_sandbox(entry: Entry, provider: Provider, stack: AsyncExitStack) -> Sandbox:
-    manifest = provider.manifest
-    plan = with_server(make_plan(manifest, provider.indexes, with_servers=False), entry, manifest.exposure)
-    place = hashlib.sha256(os.fsencode(entry.folder)).hexdigest()[:8]
-    folder = None if entry.in_workspace else provider.storage.server_folder(place, entry.name)
+    plan = plan_for_server(provider.manifest, provider.indexes, entry)
+    folder = None if entry.in_workspace else own_folder(entry, provider.storage)
     lease = await provider.lease(await provider.backends.choose(plan), plan, folder)
     stack.push_async_callback(provider.release, lease)
     return lease.sandbox
+
+
+def own_folder(entry: Entry, storage: Storage) -> Path:
+    if entry.added:
+        return storage.addition_folder(entry.added.id)
+    return storage.server_folder(hashlib.sha256(os.fsencode(entry.folder)).hexdigest()[:8], entry.name)
 
 
 def _not_run(program: Program, error: Exception, advice: str) -> CannotStart:

@@ -10,11 +10,13 @@ from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, Respons
 from toolscore import __version__
 from toolscore.gateway.call import Identity
 from toolscore.gateway.hub import Hub
+from toolscore.gateway.status import manifest_warnings
 from toolscore.gateway.view import View
 from toolscore.protocol.messages import JsonObject
 from toolscore.sandbox.transfers import list_workspaces
 from toolscore.web import openapi
 from toolscore.web.access import Access, key_of
+from toolscore.web.additions import addition_routes
 from toolscore.web.bodies import as_json
 from toolscore.web.callers import METADATA_PATH, resource_metadata
 from toolscore.web.catalog import catalog_routes
@@ -49,7 +51,7 @@ def _admin_routes(api: FastAPI, hub: Hub, access: Access) -> APIRouter:
     @admin.get("/manifest")
     async def read_manifest_state() -> JsonObject:
         """What is being served, and what is wrong with it."""
-        warnings = await asyncio.to_thread(hub.policies.warnings, hub.catalog)
+        warnings = await asyncio.to_thread(manifest_warnings, hub)
         return {
             "version": __version__,
             "stdio": hub.stdio_command,
@@ -73,6 +75,7 @@ def _admin_routes(api: FastAPI, hub: Hub, access: Access) -> APIRouter:
 
     for routes in (server_routes(hub), catalog_routes(hub), people_routes(hub), admin_record_routes(hub, access.keys)):
         admin.include_router(routes)
+    admin.include_router(addition_routes(hub))
     admin.include_router(workspace_routes(hub.workspaces, access.named_agent), prefix="/agents/{agent}")
     admin.include_router(tool_routes(hub, access.named_agent, None), prefix="/agents/{agent}")
     return admin

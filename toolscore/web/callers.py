@@ -38,6 +38,8 @@ async def identify(key: bytes | None, scope: Scope, keys: Keys, *, auth: bool) -
         raise Refusal(503, reason) from None
     if agent is None:
         reason = "This key is unknown or revoked. `toolscore agents add NAME` makes a new one."
+        if keys.is_admin(key):
+            reason = "This is the admin token, which opens only management routes. Send an agent's key."
         raise _challenge(401, reason, scope, keys.jwt, "invalid_token")
     return agent
 

@@ -22,7 +22,7 @@ def catalog_routes(hub: Hub) -> APIRouter:
         await scores.refresh()
         reasons = {row["name"]: row for row in scores.explained(tools)}
         return [
-            {**reasons[tool.name], "summary": shorten(summary_of(tool), 200), "withheld": tool.withheld}
+            {**reasons[tool.full_name], "summary": shorten(summary_of(tool), 200), "withheld": tool.withheld}
             for tool in tools
         ]
 
@@ -34,7 +34,7 @@ def catalog_routes(hub: Hub) -> APIRouter:
         limit: Annotated[int, Query(ge=1, le=1000)] = 50,
     ) -> Response:
         """With their scores. Those whose name holds the query come first, and then what a search finds."""
-        table, note = hub.catalog.tools, None
+        table, note = hub.catalog.everything, None
         tools = [tool for name, tool in table.items() if query.strip().lower() in name.lower()]
         if query.strip():
             hits, note = await (await hub.finder()).search(query[:2000], BY_MEANING, table)
@@ -49,8 +49,8 @@ def catalog_routes(hub: Hub) -> APIRouter:
 
     @routes.get("/tools/{name}")
     async def describe_tool(name: str) -> Response:
-        if (tool := hub.catalog.tools.get(name)) is None:
-            raise HTTPException(404, f'There is no tool named "{name}".{did_you_mean(name, hub.catalog.tools)}')
+        if (tool := hub.catalog.everything.get(name)) is None:
+            raise HTTPException(404, f'There is no tool named "{name}".{did_you_mean(name, hub.catalog.everything)}')
         change = tool.server.listing.changes.get(tool.original)
         return without_secrets(hub, {**(await described([tool]))[0], "definition": tool.definition, "change": change})
 

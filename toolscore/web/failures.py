@@ -13,13 +13,14 @@ from toolscore.records.exporting import UnknownRun
 from toolscore.records.formats import NoPayloads
 from toolscore.sandbox.transfers import NotFound, Unacceptable
 from toolscore.sandbox.workspaces import Crowded, InUse
+from toolscore.store.additions import NameTaken, UnknownAddition
 from toolscore.store.agents import AgentExists, UnknownAgent
 from toolscore.store.approvals import AlreadyDecided, UnknownRequest
 
 _STATUSES = {
     400: (Unacceptable, UsageError),
-    404: (UnknownAgent, UnknownRun, UnknownRequest, NotFound),
-    409: (InUse, NoPayloads, AgentExists, AlreadyDecided),
+    404: (UnknownAgent, UnknownRun, UnknownRequest, UnknownAddition, NotFound),
+    409: (InUse, NoPayloads, AgentExists, AlreadyDecided, NameTaken),
     429: (Crowded,),
 }
 

@@ -20,6 +20,7 @@ from toolscore.web.revocations import Revocations
 
 App: TypeAlias = Callable[[Scope, Receive, Send], Awaitable[None]]
 
+_CURLS_DEFAULT = b"application/x-www-form-urlencoded"  # no route takes a form
 _NEVER_TWICE = (b"host", b"origin", b"authorization", b"toolscore-", b"mcp-")
 
 
@@ -54,6 +55,8 @@ class Front:
             if path == "/mcp" or path.startswith("/mcp/"):
                 await self._serve_mcp(scope, receive, send, http, path[5:].removesuffix("/"))
             else:
+                if path.startswith("/api/v1/admin/") and http.get(b"content-type") == _CURLS_DEFAULT:
+                    scope = {**scope, "headers": [*{**http, b"content-type": b"application/json"}.items()]}
                 await (self._api or await self._load_api())(scope, receive, send)
         except Refusal as refusal:
             try:
@@ -88,9 +91,13 @@ class Front:
             self.on_attachment()
 
     def _server(self, spelling: str, agent: str) -> str:
-        if name := self._hub.server_named(spelling):
+        if name := self._hub.server_named(spelling, agent):
             return name
-        seen = [name for name, shelf in self._hub.catalog.shelves.items() if self._hub.policies.of(agent).sees(shelf)]
+        seen = [
+            shelf.server.label
+            for shelf in self._hub.catalog.shelves.values()
+            if self._hub.policies.of(agent).sees(shelf)
+        ]
         hint = did_you_mean(spelling, seen) or " /mcp has the tools of all servers."
         raise Refusal(404, f'No server named "{shorten(spelling, 100)}" is being served.{hint}')
 

@@ -4,8 +4,8 @@ import hmac
 import os
 import time
 
+from toolscore.store.cipher import derive_key
 from toolscore.store.home import ADMIN_TOKEN, Home
-from toolscore.store.secrets import derive_key
 
 LINK_SECONDS = 3600
 SESSION_SECONDS = 7 * 86400

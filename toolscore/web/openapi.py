@@ -20,7 +20,7 @@ _RESULT: Schema = {
 _PROBLEM: Schema = {"type": "object", "properties": {"detail": {}}}
 _OTHER_ANSWERS = {
     "202": ("It waits for a person. Repeat it to go on.", "ToolResult"),
-    "403": ("A person denied it, or the tool is withheld.", "Problem"),
+    "403": ("A person denied it, or the tool is withheld.", "Denial"),
     "429": ("A limit was reached. Retry-After says when to retry.", "ToolResult"),
 }
 
@@ -29,6 +29,7 @@ def document(base: JsonObject, tools: Iterable[JsonObject], *, for_admin: bool) 
     paths = {path: item for path, item in base["paths"].items() if for_admin or not path.startswith(ADMIN_PREFIX)}
     paths = {path: {verb: _with_refusals(each) for verb, each in item.items()} for path, item in paths.items()}
     schemas = {**base["components"].get("schemas", {}), "ToolResult": _RESULT, "Problem": _PROBLEM}
+    schemas["Denial"] = {"anyOf": [_named("ToolResult"), _named("Problem")]}
     general = paths[_ANY_TOOL]["post"]
     general["responses"] |= {status: _response(text, _named(name)) for status, (text, name) in _OTHER_ANSWERS.items()}
     for tool in tools:

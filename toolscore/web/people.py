@@ -19,8 +19,10 @@ OptionalText = Annotated[str | None, Body(embed=True, max_length=20_000)]
 def people_routes(hub: Hub) -> APIRouter:
     routes, store = APIRouter(), hub.store
 
-    async def decide(request: str, decision: Decision, reply: str | None) -> Response:
-        return as_json(await asyncio.to_thread(store.approvals.decide, request, decision, reply))
+    async def decide(
+        request: str, decision: Decision, reply: str | None, secrets: dict[str, str] | None = None
+    ) -> Response:
+        return as_json(await asyncio.to_thread(store.approvals.decide, request, decision, reply, secrets or {}))
 
     @routes.get("/agents")
     async def list_agents() -> list[JsonObject]:
@@ -31,7 +33,7 @@ def people_routes(hub: Hub) -> APIRouter:
                 "name": name,
                 "state": "revoked" if revoked else "active",
                 "policy": (policy := hub.policies.of(name)).settings.model_dump(by_alias=True, exclude_defaults=True),
-                "tools": sum(not tool.withheld for tool in policy.table(hub.catalog.tools).values()),
+                "tools": sum(not tool.withheld for tool in policy.table(hub.catalog.tools_of(name)).values()),
             }
             for name, revoked in [(DEFAULT_AGENT, None), *known]
         ]
@@ -53,8 +55,9 @@ def people_routes(hub: Hub) -> APIRouter:
         return as_json(await asyncio.to_thread(store.approvals.listed, everything=all))
 
     @routes.post("/approvals/{id}/approve")
-    async def approve(id: str) -> Response:
-        return await decide(id, "approved", None)
+    async def approve(id: str, secrets: Annotated[dict[str, str] | None, Body(embed=True)] = None) -> Response:
+        """An install takes the `secrets` that its request lists."""
+        return await decide(id, "approved", None, secrets)
 
     @routes.post("/approvals/{id}/deny")
     async def deny(id: str, reason: OptionalText = None) -> Response:

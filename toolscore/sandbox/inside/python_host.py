@@ -1,14 +1,16 @@
-"""Starts a `python` server in a sandbox, having installed there what it declares.
+"""Starts a `python` or `pypi` server in a sandbox, having installed there what it declares.
 
 The host cannot do the installing, since an agent may have written the declaration.
 """
 
+import base64
 import hashlib
 import json
 import os
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from pathlib import Path
 
 from toolscore.kit.sources import folder_holding
@@ -34,7 +36,24 @@ def _installed(python: str, tag: str, packages: list[str]) -> str:
     return str(folder)
 
 
-def main(target: str, python: str, dependencies: list[str], host_needs: list[str], host_imports: list[str]) -> None:
+def _saved(source: bytes) -> str:
+    folder = Path(tempfile.gettempdir(), ".created", hashlib.sha256(source).hexdigest()[:16])
+    folder.mkdir(parents=True, exist_ok=True)
+    (path := folder / stamps.CREATED_FILE).write_bytes(source)
+    return str(path)
+
+
+def main(
+    target: str,
+    python: str,
+    dependencies: list[str],
+    host_needs: list[str],
+    host_imports: list[str],
+    arguments: list[str] | None = None,
+) -> None:
+    """With `arguments`, the target is a package, whose program gets them."""
+    if source := os.environ.pop(stamps.SOURCE_VARIABLE, None):
+        target = _saved(base64.b64decode(source))
     tag = our_tag = sysconfig.get_config_var("EXT_SUFFIX")
     if python:
         tag = subprocess.run([python, "-I", "-c", _BINARY_TAG], stdout=subprocess.PIPE, text=True, check=True).stdout
@@ -44,6 +63,9 @@ def main(target: str, python: str, dependencies: list[str], host_needs: list[str
         loans.update(dict.fromkeys(host_imports, _installed(python, tag, host_needs)))
     if dependencies:
         os.environ["PYTHONPATH"] = _installed(python, tag, dependencies)
+    if arguments is not None:  # -S: it gets what it declares, and none of our own packages
+        script = Path(loans["toolscore"], "toolscore", "kit", "console_script.py")
+        os.execvp(python, [python, "-P", "-S", str(script), target, *arguments])
     bootstrap = Path(loans["toolscore"], "toolscore", "authoring", "bootstrap.py")
     os.execvp(python, [python, "-P", str(bootstrap), target, json.dumps(loans)])
 

@@ -5,13 +5,14 @@ import contextlib
 import os
 import signal
 import sys
+import tempfile
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
 from toolscore.kit.paths import Refused
 from toolscore.kit.tasks import Background
-from toolscore.kit.workspace import WorkSign
+from toolscore.kit.workspace import TOOLS_VARIABLE, WorkSign
 from toolscore.protocol.stdio import StandardStreams
 from toolscore.sandbox.inside.children import Children
 from toolscore.sandbox.inside.files import Files
@@ -64,6 +65,15 @@ class Supervisor:
                 )
         return {}
 
+    async def take_calls(self, folder: str) -> None:
+        """Each connection to this socket is one tool call, for the gateway to answer."""
+
+        def carry(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            self.background.spawn(splice(self.link.open(do="call"), reader, writer))
+
+        self._calls = await asyncio.start_unix_server(carry, path := f"{folder}/socket", backlog=1024)
+        os.environ[TOOLS_VARIABLE] = path
+
     async def _look_for_work(self, channel: Channel, request: Message) -> Message:
         return {"working": WorkSign.is_shown()}
 
@@ -86,14 +96,24 @@ def _harden(max_processes: int) -> None:
             resource.setrlimit(resource.RLIMIT_NPROC, (max_processes, max_processes))
 
 
+def _short_folder() -> str:
+    """A socket's path has room for about 100 bytes."""
+    return folder if len(folder := tempfile.gettempdir()) < 70 else "/tmp"
+
+
 async def main(root: str, max_processes: int) -> None:
     streams, supervisor = StandardStreams(), Supervisor(Path(root).resolve())
     supervisor.link.write = streams.write
     if is_first := os.getpid() == 1:
         _harden(max_processes)
         supervisor.children.adopt_orphans()
-    async for chunk in streams.chunks():
-        supervisor.link.feed(chunk)
+    with contextlib.ExitStack() as stack:
+        if sys.platform != "win32":
+            with contextlib.suppress(OSError):  # a cell that calls a tool is told
+                folder = tempfile.TemporaryDirectory(prefix=".tools-", dir=_short_folder(), ignore_cleanup_errors=True)
+                await supervisor.take_calls(stack.enter_context(folder))
+        async for chunk in streams.chunks():
+            supervisor.link.feed(chunk)
     supervisor.link.end({})
     await supervisor.background.wait(0.5 if is_first else 2)
     os._exit(0)  # waits for no thread

@@ -1,14 +1,14 @@
 import { get } from "./api.js";
-import { action, card, h, heading, table } from "./dom.js";
+import { action, card, h, heading, notice, table } from "./dom.js";
 import { pretty, state } from "./format.js";
 
 const describePolicy = (policy) => Object.entries(policy).map(([key, value]) => `${key}: ${[value].flat().join(", ")}`).join("; ");
 
 const AGENTS = [
-  ["Agent", "name", (each) => each.name],
-  ["State", "", (each) => state(each.state)],
+  ["Agent", "short", (each) => each.name],
+  ["State", "optional", (each) => state(each.state)],
   ["Tools", "number", (each) => each.tools.toLocaleString()],
-  ["Policy", "muted.name", (each) => describePolicy(each.policy) || (each.name === "default" ? "everything" : "the built-ins")],
+  ["Policy", "muted.wrapped", (each) => describePolicy(each.policy) || (each.name === "default" ? "everything" : "the built-ins")],
 ];
 
 function snippet(text) {
@@ -30,7 +30,7 @@ export async function connectPage() {
         "A client that takes a URL",
         snippet(pretty(byUrl)),
         h("p.muted", code("toolscore agents add NAME"), " prints a new KEY", manifest.jwt && "; a token from your identity provider works too", ". "),
-        h("p.muted", code("/mcp/registry"), " offers three tools that find and call all the others. ", code("?workspace=NAME"), " and ", code("?run=LABEL"), " work on either."),
+        h("p.muted", code("/mcp/registry"), " offers a few tools that find and call all the others. ", code("?workspace=NAME"), " and ", code("?run=LABEL"), " work on either."),
       ),
       command &&
         card(
@@ -45,6 +45,7 @@ export async function connectPage() {
       h("p.muted", "The ", h("a", { href: "docs" }, "API reference"), " has every route and tool."),
     ),
     h("h2", "Agents"),
+    manifest.warnings.filter((each) => each.startsWith("agents.")).map((each) => notice(each, "warn")),
     table(AGENTS, agents),
   ];
 }

@@ -33,7 +33,7 @@ export const heading = (title, ...beside) => h(".row", h("h1.grow", title), besi
 
 /** Each column is `[title, classes, row => cell]`. */
 export function table(columns, rows) {
-  const headings = columns.map(([title, classes]) => h(`th.${classes.replace("name", "")}`, { scope: "col" }, title));
+  const headings = columns.map(([title, classes]) => h(`th.${classes.replace(/name|muted/, "")}`, { scope: "col" }, title));
   const body = rows.map((row) => h("tr", columns.map(([, classes, cell]) => h(`td.${classes}`, cell(row)))));
   return h(".table", h("table", h("thead", h("tr", headings)), h("tbody", body)));
 }

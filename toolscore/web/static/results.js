@@ -24,11 +24,11 @@ function showBlock(block, tone) {
   return h("p.muted", `[${block?.type}: ${inner.uri ?? inner.mimeType ?? "no text"}]`);
 }
 
-export function showResult(result) {
+export function showResult(result, failureTone = "bad") {
   const blocks = Array.isArray(result.content) ? result.content : [];
   const structured = result.structuredContent != null && (() => longText(pretty(result.structuredContent)));
   return [
-    blocks.map((each) => showBlock(each, result.isError ? "bad" : "")),
+    blocks.map((each) => showBlock(each, result.isError ? failureTone : "")),
     structured && disclosure("Structured content", structured, !blocks.length),
     !blocks.length && !structured && h("p.muted", "The result is empty."),
   ];

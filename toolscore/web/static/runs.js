@@ -10,7 +10,7 @@ const CALLS_BEFORE = 20; // the one that a link points at
 
 const COLUMNS = [
   ["Run", "name", (each) => link(each.label, "runs", each.agent, each.label)],
-  ["Agent", "", (each) => each.agent],
+  ["Agent", "short", (each) => each.agent],
   ["Started", "optional", (each) => moment(each.startedAt)],
   ["Calls", "number", (each) => each.calls.toLocaleString()],
   ["Prompt", "wide.optional", ({ metadata }) => (typeof metadata.prompt === "string" ? metadata.prompt.slice(0, 300) : "")],
@@ -70,6 +70,6 @@ function payloads(call) {
   if (call.arguments === undefined) return h("p.muted", "Arguments and results are not kept.");
   const given = call.arguments?.constructor === Object ? Object.entries(call.arguments) : [["arguments", call.arguments]];
   const lines = given.map(([key, value]) => `${key}: ${typeof value === "string" ? value : JSON.stringify(value)}`);
-  const answer = call.result ? showResult(call.result) : call.protocolError && longText(String(call.protocolError.message), "bad");
+  const answer = call.result ? showResult(call.result, call.outcome === "pending" ? "warn" : "bad") : call.protocolError && longText(String(call.protocolError.message), "bad");
   return h(".stack.tight", lines.length > 0 && [h("span.muted", "Arguments"), longText(lines.join("\n"))], answer && [h("span.muted", "Result"), answer]);
 }

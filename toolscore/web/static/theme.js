@@ -15,5 +15,7 @@ export function themeButton() {
     localStorage.setItem(KEY, (root.dataset.theme = isDark() ? "light" : "dark"));
     event.target.textContent = label();
   };
-  return h("button.small", { onclick: change }, label());
+  const button = h("button.small", { onclick: change }, label());
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => (button.textContent = label()));
+  return button;
 }

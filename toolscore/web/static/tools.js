@@ -36,7 +36,7 @@ async function allTools(visit) {
     if (!total) return fill(list, query ? empty("No tool matches. Try other words.") : empty("There are no tools yet. Add a server with ", h("code", "toolscore add"), "."));
     const turn = (label, to) => h("button.small", { "data-key": label, disabled: to < 0 || to >= total, onclick: () => look({ offset: to }) }, label);
     const range = total > PAGE ? `${(offset + 1).toLocaleString()} to ${(offset + tools.length).toLocaleString()} of ` : "";
-    const footer = h("span.grow.muted", { role: "status" }, `${range}${count(total, "tool")}. `, note);
+    const footer = h("span.grow.muted", { role: "status" }, `${range}${count(total, "tool")}. `, tools.some((each) => each.calls && each.certainty < 0.5) && "A score with ? rests on few calls. ", note);
     fill(list, table(COLUMNS, tools), h(".row", footer, total > PAGE && [turn("Previous", offset - PAGE), turn("Next", offset + PAGE)]));
   });
   return [heading("Tools"), h(".row", search), list];
@@ -82,7 +82,7 @@ function trial(visit, name, schema, agents, refresh) {
   const outcome = h(".stack", { "aria-live": "polite" }, h("p.muted", "The result appears here."));
   const call = async () => {
     const options = { method: "POST", body: form.json(), signal: visit.signal, accept: [403, 429] };
-    fill(outcome, h("p.muted", "Running. If it needs approval, that is under ", link("Waiting", "waiting"), "."));
+    fill(outcome, h("p.muted", "Running. If it needs approval, that is under ", h("a", { href: "#/waiting", target: "_blank" }, "Waiting"), " (in a new tab: leaving this page cancels the call)."));
     try {
       const response = await admin(path("agents", agent.value, "tools", name), { workspace: workspace.value, run: "dashboard" }, options);
       const result = parse(await response.text());

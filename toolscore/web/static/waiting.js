@@ -5,9 +5,11 @@ import { moment } from "./format.js";
 const DECIDED = [
   ["Asked", "optional", (each) => moment(new Date(each.created * 1000).toISOString())],
   ["Tool", "name", (each) => each.tool],
-  ["Agent", "", (each) => each.agent],
+  ["Agent", "short", (each) => each.agent],
   ["Decision", "", (each) => badge(each.state, { approved: "good", answered: "good", denied: "bad" }[each.state])],
-  ["Reply", "wide.optional", (each) => each.reply],
+  ["By", "optional", (each) => (each.state === "expired" ? "" : each.inClient ? "its client" : "an admin")],
+  ["Request", "wide", (each) => h("span", { title: each.shown }, each.kind === "question" ? each.arguments.question : each.shown)],
+  ["Reply", "short.optional", (each) => each.reply],
 ];
 // When a card has moved, a click that was meant for another must not land on it.
 const STEADY_MILLISECONDS = 600;
@@ -49,14 +51,21 @@ function requestCard(request, decide) {
     "section.card.stack",
     h(".row", h("h2.grow", title), badge(request.kind, "warn")),
     h("p.muted", `In the workspace ${request.workspace}, run `, link(request.run, "runs", request.agent, request.run), ". It expires at ", expiry, "."),
-    isQuestion ? questionForm(request.arguments, decide) : approvalForm(request.shown, decide),
+    isQuestion ? questionForm(request.arguments, decide) : approvalForm(request, decide),
   );
 }
 
-function approvalForm(shown, decide) {
+function approvalForm(request, decide) {
+  const wanted = Object.entries((request.kind === "install" && request.arguments.secrets) || {});
+  const fields = wanted.map(([name, { required }]) => [name, h("input.grow", { type: "password", required, autocomplete: "off" })]);
+  const approve = () => decide("approve", { secrets: Object.fromEntries(fields.map(([name, input]) => [name, input.value])) });
   const reason = h("input.grow", { placeholder: "Why not (optional)", "aria-label": "Reason" });
   const deny = () => decide("deny", { reason: reason.value || null });
-  return [h("pre.whole", shown), h(".row", action("Approve", () => decide("approve"), "primary"), action("Deny", deny), reason)];
+  return [
+    h("pre.whole", request.shown),
+    fields.map(([name, input]) => h("label.row", input.required ? name : `${name} (optional)`, input)),
+    h(".row", action("Approve", approve, "primary"), h("form.row.grow", action("Deny", deny, "submit"), reason)),
+  ];
 }
 
 function questionForm({ question, choices = [] }, decide) {

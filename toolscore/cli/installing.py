@@ -1,0 +1,174 @@
+"""`install`."""
+
+import os
+import re
+import shlex
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from toolscore.cli.options import (
+    Manifests,
+    ask_secret,
+    editing,
+    manifest_to_edit,
+    pairs,
+    run,
+    sources_of,
+    starting_text,
+)
+from toolscore.cli.output import hush_servers, say, warn
+from toolscore.kit.errors import Failure, UsageError
+from toolscore.kit.text import count, printable
+from toolscore.manifest.sources import Sources
+from toolscore.store.home import Home
+
+if TYPE_CHECKING:
+    from toolscore.app.core import Core
+    from toolscore.manifest.published import Recipe
+
+
+_OUR_REFERENCE = os.urandom(16).hex()  # stands for "${" until all other text has been escaped
+
+
+@dataclass
+class _Order:
+    name: str
+    version: str | None
+    label: str | None
+    way: str | None
+    registry: str | None
+    is_sandboxed: bool
+    given: dict[str, str]
+    secrets: dict[str, str] = field(default_factory=dict)  # to store, once it has started
+
+
+def install(
+    name: Annotated[str, typer.Argument(metavar="NAME[@VERSION]", help="Its name in the server registry.")],
+    manifests: Manifests = None,
+    label: Annotated[str | None, typer.Option("--as", metavar="NAME", help="Its name in the manifest.")] = None,
+    way: Annotated[
+        Literal["npm", "pypi", "oci", "remote"] | None, typer.Option("--from", help="If it comes in several ways.")
+    ] = None,
+    given: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="A setting or a secret. A terminal asks for required ones."),
+    ] = None,
+    registry: Annotated[
+        str | None, typer.Option(metavar="URL", help="In place of the manifest's, or the official one.")
+    ] = None,
+    sandbox: Annotated[bool, typer.Option("--sandbox", help="Run it in a sandbox.")] = False,
+) -> None:
+    """Add a server from the MCP registry to the manifest, at a pinned version, if it starts."""
+    if registry and not re.match(r"https?://[^\s/]", registry):
+        raise UsageError("--registry takes an address that starts with http:// or https://.")
+    name, _, version = name.strip().rpartition("@") if "@" in name.strip()[1:] else (name.strip(), "", "")
+    path, home = manifest_to_edit(manifests), Home.locate()
+    hush_servers()
+    order = _Order(name, version or None, label, way, registry, sandbox, pairs(given, "=", "NAME=VALUE"))
+    run(_install(order, path, sources_of(manifests if path.exists() else None, home), home))
+
+
+async def _install(order: _Order, path: Path, sources: Sources, home: Home) -> None:
+    from toolscore.cli.local import own_core
+    from toolscore.manifest.builtins import RegistryOptions
+    from toolscore.manifest.published import choose_recipe
+    from toolscore.manifest.translation import map_text
+    from toolscore.manifest.writing import add_server
+    from toolscore.upstream.directory import Directory
+
+    async with own_core(sources, home) as core:
+        options = RegistryOptions(url=order.registry) if order.registry else core.manifest.registry or RegistryOptions()
+        server = await Directory(options).entry(order.name, order.version)
+        recipe, label = choose_recipe(server, order.way), order.label or _free_label(server["name"], core)
+        if server["status"] == "deprecated":
+            warn(f"Its publisher has marked {server['name']} as deprecated.")
+        entry = map_text(recipe.entry(_values(order, recipe, label, core)), _for_manifest)
+        entry |= {"sandbox": True} if order.is_sandboxed and recipe.way != "remote" else {}
+        with editing(path, starting_text()) as file:
+            add_server(file, label, entry)  # not saved: this only finds a clash before anything is downloaded
+        warn(f"Trying {server['name']} {server.get('version')}, from {recipe.way} ...")
+        outcome = await _try(label, entry, order, path, core)
+        for name, value in order.secrets.items():
+            core.store.secrets.set(name, value)
+        with editing(path, starting_text()) as file:
+            add_server(file, label, entry)
+            file.save()
+    if recipe.left_out:
+        warn(f"Left out: {', '.join(recipe.left_out)}.")
+    say(f'Added {server["name"]} {server.get("version")} to {path} as "{label}". {outcome}')
+
+
+def _for_manifest(text: str) -> str:
+    """Escaped, or a registry's entry could name the user's variables and secrets."""
+    return text.replace("${", "$${").replace(_OUR_REFERENCE, "${")
+
+
+def _free_label(name: str, core: "Core") -> str:
+    from toolscore.manifest.published import label_for
+
+    usual, servers = label_for(name), core.manifest.servers
+    is_builtin = usual in servers and servers[usual].settings.builtin
+    return f"{usual}2" if is_builtin else usual
+
+
+def _values(order: _Order, recipe: "Recipe", label: str, core: "Core") -> dict[str, str]:
+    for name in order.given.keys() - recipe.inputs.keys():
+        raise UsageError(recipe.unknown(name))
+    values, stored = {}, core.store.secrets.list()
+    for name, about in recipe.inputs.items():
+        secret = re.sub(r"[^\w./-]", "-", f"{label}/{name}").lstrip("./-")
+        value, is_stored = order.given.get(name), about.is_secret and secret in stored
+        if not (value or is_stored) and about.is_required and sys.stdin.isatty():
+            question = printable(about.described(name))
+            value = (
+                ask_secret(name, about.description, is_required=True)
+                if about.is_secret
+                else typer.prompt(question, err=True)
+            )
+        if not (value or is_stored) and about.is_required:
+            or_store = f", or first run `toolscore secrets set {secret}`" if about.is_secret else ""
+            raise UsageError(f"It needs {about.described(name)}. Add `--set {shlex.quote(name)}=VALUE`{or_store}.")
+        if about.is_secret and (value or is_stored):
+            order.secrets |= {secret: value} if value else {}
+            values[name] = f"{_OUR_REFERENCE}secret:{secret}}}"
+        elif value:
+            values[name] = value
+    return values
+
+
+async def _try(label: str, entry: dict[str, Any], order: _Order, path: Path, core: "Core") -> str:
+    """Says how it went. What it turned out to need is added to the entry."""
+    from toolscore.manifest.checking import Complaint
+    from toolscore.manifest.entries import resolve
+    from toolscore.manifest.placement import place
+    from toolscore.manifest.settings import ServerSettings
+    from toolscore.manifest.variables import Variables
+    from toolscore.upstream.starters import own_folder
+    from toolscore.upstream.trial import DidNotStart, try_server
+
+    exposure, storage = core.manifest.exposure, core.hub.workspaces.storage
+    mistakes: list[Complaint] = []
+    variables = Variables(
+        path.parent,
+        os.environ,
+        lambda name: order.secrets.get(name) or core.store.secrets.get(name),
+        exposure.read_text,
+    )
+    ready = place(resolve(label, ServerSettings.model_validate(entry), variables, mistakes), exposure, [])
+    if mistakes := [*mistakes, *ready.unresolved]:
+        raise Failure(f"Nothing was installed. {' '.join(f'{key[0]}: {text}' for key, text in mistakes)}")
+    had_folder = (folder := own_folder(ready, storage)).exists()
+    try:
+        offer, needed = await try_server(ready, core.hub.fleet.facilities)
+    except DidNotStart as failure:
+        if failure.needs_login and "authorization" not in map(str.lower, ready.settings.headers) and not order.secrets:
+            return f"It needs a login: `toolscore login {shlex.quote(label)}`."
+        if folder.exists() and not had_folder:
+            storage.remove(folder)
+        raise Failure(f"Nothing was installed: {order.name} {failure}") from None
+    entry.update(needed)
+    return f"It has {count(len(offer.tools), 'tool')}."

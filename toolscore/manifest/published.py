@@ -1,0 +1,187 @@
+"""A `server.json` of a server registry, as a manifest entry at a pinned version.
+
+Anyone may have published it, so nothing in it chooses a program, an option of one, or a place on this machine.
+"""
+
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from toolscore.kit.errors import Failure
+from toolscore.kit.redaction import names_a_secret
+from toolscore.kit.text import did_you_mean, shorten
+from toolscore.manifest.settings import server_prefix
+
+JsonObject = dict[str, Any]
+
+WAYS = ("npm", "pypi", "oci", "remote")
+LONGEST_LABEL = 24
+START_SECONDS = 300  # the first start is a download
+_IDENTIFIERS = {
+    "npm": r"(@[\w~-][\w.~-]*/)?\w[\w.~-]*",
+    "pypi": r"[A-Za-z0-9][\w.-]*",
+    "oci": r"[a-z0-9][\w.:/-]*(@sha256:[0-9a-f]{64})?",
+}
+_VERSIONS = {"npm": r"\d+\.\d+\.\d+([-+][\w.+-]+)?", "pypi": r"v?\d[\w.!+-]*", "oci": r"(?!latest$)\w[\w.-]*"}
+_PROGRAMS = {"npm": "npx", "oci": "docker"}
+_PLACEHOLDER = re.compile(r"\{([\w.-]+)\}")
+_HOSTS_OWN = re.compile(r"PATH|TOOLSCORE_.*|LD_.*|DYLD_.*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Input:
+    description: str
+    is_required: bool
+    is_secret: bool
+
+    def described(self, name: str) -> str:
+        return f"{name} ({self.description})" if self.description else name
+
+
+@dataclass
+class Recipe:
+    """One way to run it."""
+
+    way: str
+    package: JsonObject
+    inputs: dict[str, Input] = field(default_factory=dict)  # what somebody may or must fill in
+    left_out: list[str] = field(default_factory=list)
+
+    def entry(self, values: Mapping[str, str]) -> JsonObject:
+        """An optional input that has no value is left out."""
+        fill, package = _Filler(self, values), self.package
+        if self.way == "remote":
+            url = fill.template(str(package.get("url")), package.get("variables"), is_required=True)
+            kind = "sse" if package.get("type") == "sse" else "http"
+            return _present({"url": url, "type": kind, "headers": fill.named(package.get("headers"))})
+        arguments, variables = (
+            fill.arguments(package.get("packageArguments")),
+            fill.named(package.get("environmentVariables")),
+        )
+        variables |= self._from_runtime_arguments(fill)
+        self.left_out += [f"the variable {name}" for name in variables if _HOSTS_OWN.fullmatch(name)]
+        pinned = self._pinned()
+        program = {"npm": {"command": "npx"}, "pypi": {"pypi": pinned}, "oci": {"image": pinned}}[self.way]
+        arguments = ["-y", pinned, *arguments] if self.way == "npm" else arguments
+        kept = {name: value for name, value in variables.items() if not _HOSTS_OWN.fullmatch(name)}
+        self.left_out = list(dict.fromkeys(self.left_out))
+        return _present({**program, "args": arguments, "env": kept, "startTimeout": START_SECONDS})
+
+    def unknown(self, name: str) -> str:
+        known = ", ".join(self.inputs) or "none"
+        return f'It takes no value "{shorten(name, 100)}".{did_you_mean(name, self.inputs)} It takes: {known}.'
+
+    def _pinned(self) -> str:
+        name, version = str(self.package.get("identifier")), str(self.package.get("version") or "")
+        if not re.fullmatch(_IDENTIFIERS[self.way], name, re.ASCII):
+            raise Failure(f'"{shorten(name, 100)}" is not the name of a package')
+        if self.way == "oci" and "@" in name:
+            return name
+        if self.way == "oci" and ":" in name.rpartition("/")[2]:
+            name, _, version = name.rpartition(":")
+        if not re.fullmatch(_VERSIONS[self.way], version, re.ASCII):
+            raise Failure(f'{name} has no fixed version ("{shorten(version, 40)}")')
+        return name + {"npm": "@", "pypi": "==", "oci": ":"}[self.way] + version
+
+    def _from_runtime_arguments(self, fill: "_Filler") -> dict[str, str]:
+        """Of the options for `docker run`, `npx` or `uvx`, only those that set a variable mean anything here."""
+        variables: dict[str, str] = {}
+        for each in objects(self.package.get("runtimeArguments")):
+            name, value = str(each.get("name") or ""), str(each.get("value") or "")
+            if self.way == "oci" and name in ("-e", "--env") and "=" in value:
+                key, _, template = value.partition("=")
+                variables |= fill.named([{**each, "name": key, "value": template}])
+            elif (word := name or value) not in ("-y", "--yes", "-i", "--rm", "run", "-e", "--env"):
+                self.left_out.append(f"the runtime argument {shorten(word, 40)}")
+        return variables
+
+
+@dataclass
+class _Filler:
+    recipe: Recipe
+    values: Mapping[str, str]
+
+    def named(self, listed: object) -> dict[str, str]:
+        filled = {str(each.get("name")): self._value(str(each.get("name")), each) for each in objects(listed)}
+        return {name: value for name, value in filled.items() if value is not None}
+
+    def arguments(self, listed: object) -> list[str]:
+        words = []
+        for index, each in enumerate(objects(listed), 1):
+            flag = str(each.get("name") or "") if each.get("type") == "named" else ""
+            value = self._value(flag.lstrip("-") or str(each.get("valueHint") or f"argument{index}"), each)
+            flag = flag if not flag or flag.startswith("-") else f"--{flag}"
+            if flag and each.get("format") == "boolean":
+                words += [flag] * (value == "true")
+            elif value is not None:
+                words += [flag, value] if flag else [value]
+        return words
+
+    def template(
+        self, text: str, variables: object, *, is_required: bool = False, is_secret: bool = False
+    ) -> str | None:
+        declared = variables if isinstance(variables, dict) else {}
+        pieces: list[str | None] = []
+        for index, piece in enumerate(_PLACEHOLDER.split(text)):
+            if index % 2 and (isinstance(declared.get(piece), dict) or is_secret):
+                about = {"isRequired": is_required, "isSecret": is_secret, **(declared.get(piece) or {}), "value": None}
+                pieces.append(self._value(piece, about | ({"isRequired": True} if is_required else {})))
+            else:
+                pieces.append(f"{{{piece}}}" if index % 2 else piece)
+        return None if None in pieces else "".join(map(str, pieces))
+
+    def _value(self, name: str, about: JsonObject) -> str | None:
+        is_required, is_secret = about.get("isRequired") is True, about.get("isSecret") is True
+        if about.get("value") is not None:
+            return self.template(
+                str(about["value"]), about.get("variables"), is_required=is_required, is_secret=is_secret
+            )
+        default = about.get("default")
+        is_secret = is_secret or ("isSecret" not in about and default is None and names_a_secret(name))
+        description = shorten(str(about.get("description") or ""), 300)
+        self.recipe.inputs[name] = Input(description, is_required and default is None, is_secret)
+        return self.values.get(name, None if default is None else str(default))
+
+
+def recipes(server: JsonObject) -> tuple[list[Recipe], list[str]]:
+    """The ways to run it, those that this machine has the program for first; and why any other will not do."""
+    found, unusable = [], []
+    packages = [(str(each.get("registryType")), each) for each in objects(server.get("packages"))]
+    for way, package in [*packages, *(("remote", each) for each in objects(server.get("remotes")))]:
+        transport = package.get("transport")
+        try:
+            if way not in WAYS:
+                raise Failure(f"{shorten(way, 40)} packages are not supported")
+            if way != "remote" and isinstance(transport, dict) and transport.get("type", "stdio") != "stdio":
+                raise Failure(f"its {way} package serves HTTP, and only one that speaks stdio can be started")
+            (recipe := Recipe(way, package)).entry({})
+            found.append(recipe)
+        except Failure as reason:
+            unusable.append(str(reason))
+    return sorted(found, key=lambda each: each.way in _PROGRAMS and not shutil.which(_PROGRAMS[each.way])), unusable
+
+
+def choose_recipe(server: JsonObject, way: str | None) -> Recipe:
+    found, unusable = recipes(server)
+    if chosen := next((each for each in found if way in (None, each.way)), None):
+        return chosen
+    others = [f"it comes as {' or '.join(each.way for each in found)}"] if found else []
+    reasons = "; ".join(unusable + others) or "it lists no package and no address"
+    raise Failure(f"{server.get('name')} cannot be installed{f' from {way}' if way else ''}: {reasons}.")
+
+
+def label_for(name: str) -> str:
+    """`io.github.ann/weather-mcp` gives `weather`, and `com.acme/mcp` gives `acme`."""
+    publisher, _, own = name.rpartition("/")
+    words = [word for word in re.split(r"[^a-z0-9]+", own.lower()) if word not in ("", "mcp", "server")]
+    return server_prefix("-".join(words) or publisher.rpartition(".")[2] or "server")[:LONGEST_LABEL].rstrip("-")
+
+
+def objects(listed: object) -> list[JsonObject]:
+    return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+
+
+def _present(entry: JsonObject) -> JsonObject:
+    return {key: value for key, value in entry.items() if value}

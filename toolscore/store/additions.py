@@ -1,0 +1,156 @@
+"""The servers that agents have created or installed. A shared one is the only one of its label."""
+
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from toolscore.kit.errors import Failure
+from toolscore.kit.scrubbing import Scrubber
+from toolscore.kit.text import did_you_mean, shorten
+from toolscore.manifest.lock import Offer
+from toolscore.store.cipher import Cipher
+from toolscore.store.database import Database
+from toolscore.store.tables import additions
+
+MOST_FOR_AN_AGENT = 50
+
+
+class UnknownAddition(Failure):
+    pass
+
+
+class NameTaken(Failure):
+    pass
+
+
+class Content(msgspec.Struct, frozen=True):
+    entry: dict[str, Any]  # as in a manifest, but never expanded
+    source: str = ""
+    secrets: list[str] = []
+    offer: Offer | None = None
+
+
+@dataclass(frozen=True)
+class Addition:
+    id: str
+    agent: str
+    label: str
+    content: Content | None  # None if it was sealed with another key
+    origin: str | None = None
+    version: str | None = None
+    is_shared: bool = False
+    updated: float = 0
+
+    @property
+    def name(self) -> str:
+        return f"{self.label}@{self.agent}"
+
+    @property
+    def kind(self) -> str:
+        return "installed" if self.origin else "created"
+
+
+class Additions:
+    def __init__(self, database: Database, cipher: Cipher) -> None:
+        self._database = database
+        self._cipher = cipher
+
+    def check_room(self, agent: str, label: str) -> None:
+        with self._database.reading() as connection:
+            _check_room(connection, agent, label)
+
+    def put(self, addition: Addition) -> None:
+        """In place of the agent's earlier one. The admin shared that one's content, so this is private again."""
+        values = {name: getattr(addition, name) for name in ("id", "agent", "label", "kind", "origin", "version")}
+        sealed = self._cipher.seal(addition.name, msgspec.json.encode(addition.content))
+        with self._database.writing() as connection:
+            _check_room(connection, addition.agent, addition.label)
+            connection.execute(additions.delete().where(_is(addition)))
+            connection.execute(additions.insert().values(**values, sealed=sealed, is_shared=False, updated=time.time()))
+
+    def remove(self, addition: Addition) -> None:
+        with self._database.writing() as connection:
+            connection.execute(additions.delete().where(_is(addition)))
+
+    def share(self, name: str, wanted: bool, seen: str | None = None) -> Addition:
+        """`seen` is the digest of what the admin has looked at."""
+        with self._database.writing() as connection:
+            addition = self._named(connection, name)
+            if seen and seen != digest_of(addition):
+                raise NameTaken(f"{addition.name} is not what it was when you looked. Look at it again.")
+            namesakes = sa.select(additions.c.agent).where(_is_called(addition.label) & (additions.c.id != addition.id))
+            if wanted and (other := connection.execute(namesakes).scalar()):
+                raise NameTaken(f'{other} has a server "{addition.label}" too. Remove one of the two first.')
+            connection.execute(additions.update().where(_is(addition)).values(is_shared=wanted, updated=time.time()))
+            return self._named(connection, addition.name)
+
+    def named(self, name: str) -> Addition:
+        """By `LABEL@AGENT`, or by its label if no other has that."""
+        with self._database.reading() as connection:
+            return self._named(connection, name)
+
+    def update_times(self) -> dict[str, float]:
+        with self._database.reading() as connection:
+            return {row.id: row.updated for row in connection.execute(sa.select(additions.c.id, additions.c.updated))}
+
+    def listed(self, ids: Collection[str] | None = None) -> list[Addition]:
+        wanted = sa.true() if ids is None or len(ids) > 500 else additions.c.id.in_(ids)
+        with self._database.reading() as connection:
+            return [*map(self._read, connection.execute(additions.select().where(wanted).order_by("agent", "label")))]
+
+    def _named(self, connection: sa.Connection, name: str) -> Addition:
+        names = {
+            f"{row.label}@{row.agent}": row.id
+            for row in connection.execute(sa.select(*additions.c["id", "label", "agent"]))
+        }
+        found = [each for each in names if name in (each, each.partition("@")[0])]
+        if len(found) != 1:
+            hint = f" Say which: {', '.join(found)}." if found else did_you_mean(name, names)
+            raise UnknownAddition(
+                f'{"Several agents have" if found else "No agent has"} added a server "{shorten(name, 100)}".'
+                + (hint or " `toolscore additions list` shows them.")
+            )
+        return self._read(connection.execute(additions.select().where(additions.c.id == names[found[0]])).one())
+
+    def _read(self, row: Any) -> Addition:
+        plain = self._cipher.unseal(f"{row.label}@{row.agent}", row.sealed)
+        content = msgspec.json.decode(plain, type=Content) if plain else None
+        return Addition(row.id, row.agent, row.label, content, row.origin, row.version, row.is_shared, row.updated)
+
+
+def _is(addition: Addition) -> sa.ColumnElement[bool]:
+    return (additions.c.agent == addition.agent) & (additions.c.label == addition.label)
+
+
+def _is_called(label: str) -> sa.ColumnElement[bool]:
+    return sa.func.lower(additions.c.label) == label.lower()
+
+
+def _check_room(connection: sa.Connection, agent: str, label: str) -> None:
+    shared = sa.select(additions.c.id).where(_is_called(label) & additions.c.is_shared & (additions.c.agent != agent))
+    if connection.execute(shared).first():
+        raise NameTaken(f'The name "{label}" is taken by another server. Choose another.')
+    others = sa.select(sa.func.count()).where((additions.c.agent == agent) & (additions.c.label != label))
+    if connection.execute(others).scalar_one() >= MOST_FOR_AN_AGENT:
+        raise NameTaken(f"You have added {MOST_FOR_AN_AGENT} servers, which is the most. Remove one first.")
+
+
+def digest_of(addition: Addition) -> str:
+    offer = addition.content.offer if addition.content else None
+    return offer.fingerprint if offer else ""
+
+
+def describe(addition: Addition, *, whole: bool = False) -> dict[str, Any]:
+    content = addition.content or Content({})
+    about = {
+        **{name: getattr(addition, name) for name in ("name", "agent", "kind", "origin", "version", "updated")},
+        "shared": addition.is_shared,
+        "digest": digest_of(addition),
+        "tools": [each.get("name") for each in (content.offer.tools if content.offer else ())],
+    }
+    entry = msgspec.json.decode(Scrubber(content.secrets).json(content.entry))
+    return {**about, "entry": entry, "source": content.source or None} if whole else about

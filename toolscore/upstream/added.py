@@ -1,0 +1,161 @@
+"""The servers that agents have created or installed, as entries for the fleet, kept in line with the store."""
+
+import asyncio
+import hashlib
+import logging
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+
+import msgspec
+
+from toolscore.kit.errors import Failure
+from toolscore.kit.redaction import Redactor
+from toolscore.kit.tasks import mark_seen
+from toolscore.manifest.entries import Added, Entry
+from toolscore.manifest.loading import Manifest
+from toolscore.manifest.lock import Offer
+from toolscore.manifest.placement import EMPTY_FOLDER
+from toolscore.manifest.settings import APPLIED_AT_ONCE, ServerSettings, server_prefix
+from toolscore.sandbox.storage import Storage
+from toolscore.store.additions import Addition, Content, NameTaken
+from toolscore.store.store import Store
+from toolscore.upstream.fleet import Fleet
+from toolscore.upstream.log import log_path
+from toolscore.upstream.trial import try_server
+
+logger = logging.getLogger("toolscore")
+
+LOOK_SECONDS = 1.0
+
+
+class AddedServers:
+    def __init__(self, store: Store, fleet: Fleet) -> None:
+        self.on_change: Callable[[], object] = lambda: None
+        self.served: dict[str, Addition] = {}  # by name
+        self._store = store
+        self._fleet = fleet
+        self._known: dict[str, Addition] = {}  # by id
+        self._adding: dict[str, tuple[Addition, asyncio.Task[None]]] = {}
+        self._hidden: set[str] = set()
+        self._turn = asyncio.Lock()
+
+    @property
+    def _manifest(self) -> Manifest:
+        return self._fleet.facilities.workspaces.provider.manifest
+
+    def entries(self) -> tuple[dict[str, Entry], dict[str, Offer]]:
+        """Only a manifest that names the registry has any, and its own servers keep their names."""
+        taken, wanted = self._taken(), self._known.values() if self._manifest.registry else ()
+        self.served = {each.name: each for each in wanted if each.content and each.label.lower() not in taken}
+        hidden = {each.name for each in wanted} - self.served.keys()
+        for name in sorted(hidden - self._hidden):
+            logger.warning(
+                "%s is not served: the manifest has a server of that name, or the secret key has changed.", name
+            )
+        self._hidden = hidden
+        offers = {name: each.content.offer for name, each in self.served.items() if each.content and each.content.offer}
+        return {name: self._entry(each) for name, each in self.served.items()}, offers
+
+    def own(self, agent: str) -> dict[str, Addition]:
+        return {each.label: each for each in self._known.values() if each.agent == agent}
+
+    def under_way(self, agent: str, label: str) -> tuple[Addition, asyncio.Task[None]] | None:
+        return self._adding.get(f"{label}@{agent}")
+
+    async def check_name(self, agent: str, label: str) -> None:
+        if label.lower() in self._taken():
+            raise NameTaken(f'The name "{label}" is taken by another server. Choose another.')
+        await asyncio.to_thread(self._store.additions.check_room, agent, label)
+
+    async def add(self, addition: Addition) -> None:
+        """Served if it starts, and otherwise gone without a trace. A caller that hangs up does not stop that."""
+
+        async def try_and_keep() -> None:
+            assert addition.content
+            try:
+                offer, needed = await try_server(self._entry(addition), self._fleet.facilities)
+                entry = {**addition.content.entry, **needed}
+                kept = replace(addition, content=msgspec.structs.replace(addition.content, entry=entry))
+                offer = msgspec.structs.replace(offer, fingerprint=self._entry(kept).fingerprint)
+                kept = replace(kept, content=msgspec.structs.replace(addition.content, entry=entry, offer=offer))
+                await asyncio.to_thread(self._store.additions.put, kept)
+            finally:
+                del self._adding[addition.name]
+                await self._sweep()
+            await self.follow()
+
+        if addition.name in self._adding:
+            raise Failure(f'Your server "{addition.label}" is being added by another call. Wait for that.')
+        self._adding[addition.name] = addition, (task := asyncio.create_task(try_and_keep()))
+        task.add_done_callback(mark_seen)
+        await asyncio.shield(task)
+
+    async def remove(self, addition: Addition) -> None:
+        await asyncio.to_thread(self._store.additions.remove, addition)
+        await self.follow()
+
+    async def follow(self) -> None:
+        if self._manifest.registry is None:
+            return
+        async with self._turn:
+            times = await asyncio.to_thread(self._store.additions.update_times)
+            known = {key: each for key, each in self._known.items() if times.get(key) == each.updated}
+            if len(known) == len(times) == len(self._known):
+                return
+            fresh = await asyncio.to_thread(self._store.additions.listed, times.keys() - known.keys())
+            before, self._known = self._known, known | {each.id: each for each in fresh}
+            self.on_change()
+        if gone := [each for key, each in before.items() if key not in self._known]:
+            self._fleet.after_retirements(lambda: self._clear_away(gone))
+
+    async def keep_following(self) -> None:
+        """Commands and other gateways change the store too."""
+        with suppress(Failure):
+            await self._sweep()
+        while True:
+            await asyncio.sleep(LOOK_SECONDS)
+            with suppress(Failure):  # the recorder reports a store that is down
+                await self.follow()
+
+    async def close(self) -> None:
+        if tasks := [task for _, task in self._adding.values()]:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+    def _taken(self) -> set[str]:
+        return {server_prefix(name).lower() for name in self._manifest.servers}
+
+    def _entry(self, addition: Addition) -> Entry:
+        content = addition.content or Content({})
+        settings = ServerSettings.model_validate(content.entry)
+        has_own_sandbox = settings.sandbox and settings.scope == "shared"
+        return Entry(
+            addition.name,
+            settings,
+            self._store.home.path / EMPTY_FOLDER,
+            hashlib.sha256(msgspec.json.encode([addition.id, content.entry, content.source])).hexdigest()[:16],
+            redact=Redactor(content.secrets),
+            confinement=self._manifest.sandbox.model_dump_json(exclude=set(APPLIED_AT_ONCE)) if has_own_sandbox else "",
+            added=Added(addition.id, addition.agent, addition.label, addition.is_shared, content.source),
+        )
+
+    async def _clear_away(self, gone: list[Addition]) -> None:
+        for name in {each.name for each in gone} - self.served.keys():
+            for suffix in (".log", ".old"):
+                log_path(self._fleet.facilities.logs, name).with_suffix(suffix).unlink(missing_ok=True)
+        with suppress(Failure):
+            await self._sweep()
+
+    async def _sweep(self) -> None:
+        await asyncio.to_thread(sweep_folders, self._store, [each.id for each, _ in self._adding.values()])
+
+
+def sweep_folders(store: Store, spared: Iterable[str] = ()) -> None:
+    """Delete the files of those that the store does not have, unless a gateway is still using them."""
+    storage = Storage(store.home)
+    if present := {*storage.additions()} - {*spared}:
+        for orphan in present - store.additions.update_times().keys():
+            with suppress(OSError):
+                storage.remove(storage.addition_folder(orphan))
