@@ -20,7 +20,7 @@ def _inside_the_site(site, monkeypatch):
 
 
 def test_nothing_else_is_public():
-    assert toolscore.__all__ == ["Context", "Gateway", "Image", "ToolError", "serve", "tool"]
+    assert toolscore.__all__ == ["Context", "Gateway", "Image", "ToolError", "from_langchain", "serve", "tool"]
     assert all(getattr(toolscore, name).__name__ == name for name in toolscore.__all__)
 
 
