@@ -1,13 +1,20 @@
+import contextlib
 import os
 import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+import tests.support.cluster
+from tests.support.cluster import OnCluster
 from tests.support.engine import BASE_IMAGE, docker_engine
 from tests.support.externals import Unavailable, bubblewrap
+from tests.support.networks import in_network_of
+from tests.support.postgres import Postgres
 from tests.support.sandboxes import Agent, Backend
 from tests.support.site import Site
+
+STORES, QUICK = ("sqlite", "postgres"), ("sqlite", "bubblewrap")
 
 settings.register_profile(
     "seeded",
@@ -40,10 +47,42 @@ def empty_store(tmp_path_factory):
     return site.home / "toolscore.db"
 
 
-def _site(root, empty_store):
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    """With the database `migrated`, to copy."""
+    with contextlib.closing(Postgres()) as server:
+        url = server.new_database(name="migrated")
+        Site(tmp_path_factory.mktemp("template")).run("agents", "list", env={"TOOLSCORE_DATABASE_URL": url})
+        yield server
+
+
+def pytest_generate_tests(metafunc):
+    """A test marked `stores` runs on each. So does one that uses a back end, or on those that `backends` names."""
+
+    def run_on(fixture, names):
+        if fixture in metafunc.fixturenames:
+            cases = [pytest.param(each, marks=[pytest.mark.slow] * (each not in QUICK)) for each in names]
+            metafunc.parametrize(fixture, cases, indirect=True, scope="module")
+
+    stores, backends = map(metafunc.definition.get_closest_marker, ("stores", "backends"))
+    if stores:
+        run_on("store", stores.args or STORES)
+    run_on("backend", backends.args if backends else os.environ.get("BACKENDS", "bubblewrap docker").split())
+
+
+@pytest.fixture(scope="module")
+def store(request, empty_store):
+    """Gives a site a store with nothing in it."""
+    if getattr(request, "param", "sqlite") == "sqlite":
+        return lambda site: shutil.copy(empty_store, site.home)
+    server = request.getfixturevalue("postgres")
+    return lambda site: site.env.update(TOOLSCORE_DATABASE_URL=server.new_database("migrated"))
+
+
+def _site(root, store):
     site = Site(root)
     site.home.mkdir(0o700)
-    shutil.copy(empty_store, site.home)
+    store(site)
     try:
         yield site
     finally:
@@ -51,13 +90,13 @@ def _site(root, empty_store):
 
 
 @pytest.fixture
-def site(tmp_path, empty_store):
-    yield from _site(tmp_path, empty_store)
+def site(tmp_path, store):
+    yield from _site(tmp_path, store)
 
 
 @pytest.fixture(scope="module")
-def shared_site(tmp_path_factory, empty_store):
-    yield from _site(tmp_path_factory.mktemp("shared"), empty_store)
+def shared_site(tmp_path_factory, store):
+    yield from _site(tmp_path_factory.mktemp("shared"), store)
 
 
 @pytest.fixture(scope="session")
@@ -66,8 +105,24 @@ def docker_host():
         yield address
 
 
-@pytest.fixture(scope="module", params=["bubblewrap", pytest.param("docker", marks=pytest.mark.slow)])
+@pytest.fixture(scope="session")
+def running_cluster():
+    with tests.support.cluster.running_cluster() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def cluster(running_cluster):
+    """With no workspace in it. The module's tests run in its network."""
+    with in_network_of(running_cluster.pid):
+        running_cluster.clear()
+        yield running_cluster
+
+
+@pytest.fixture(scope="module")
 def backend(request):
+    if request.param == "kubernetes":
+        return OnCluster(request.getfixturevalue("cluster"))
     if request.param == "docker":
         return Backend(
             {"backend": "docker", "image": BASE_IMAGE}, {"DOCKER_HOST": request.getfixturevalue("docker_host")}
@@ -77,9 +132,9 @@ def backend(request):
 
 
 @pytest.fixture(scope="module")
-def toolbox(backend, tmp_path_factory, empty_store):
+def toolbox(backend, tmp_path_factory, store):
     """One gateway with the built-ins, for a module's tests on one back end."""
-    for site in _site(tmp_path_factory.mktemp("toolbox"), empty_store):
+    for site in _site(tmp_path_factory.mktemp("toolbox"), store):
         yield backend.launch(site)
 
 

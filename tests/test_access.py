@@ -40,6 +40,7 @@ def test_an_agents_key_never_opens_management(gateway):
     assert statuses == [401, 401, 200]
 
 
+@pytest.mark.stores
 def test_a_new_key_works_at_once_and_is_stored_only_as_a_hash(gateway):
     site = gateway.site
     [key] = site.run("agents", "add", "ada").stdout.splitlines()
@@ -126,6 +127,7 @@ def test_keys_are_made_on_first_use_kept_private_and_shown_only_on_a_terminal(si
     eventually(lambda: gateway.post(LIST, authorization=f"Bearer {key}").status_code == 401)
 
 
+@pytest.mark.stores
 def test_a_secret_reaches_its_server_and_is_nowhere_in_the_clear(site):
     value = "s3cr3t ${NOT_A_VARIABLE} é"
     site.run("secrets", "set", "token", input=f"{value}\r\n".encode())
@@ -156,8 +158,8 @@ def test_commands_that_open_a_new_home_together_migrate_it_once(tmp_path):
     assert [each["name"] for each in site.json("agents", "list")] == ["default", *"abcd"]
 
 
-def test_the_migrations_produce_the_tables_that_the_code_expects(empty_store):
-    import sqlalchemy
+@pytest.mark.stores
+def test_the_migrations_produce_the_tables_that_the_code_expects(site):
     from alembic.autogenerate import compare_metadata
     from alembic.migration import MigrationContext
     from alembic.script import ScriptDirectory
@@ -165,7 +167,7 @@ def test_the_migrations_produce_the_tables_that_the_code_expects(empty_store):
     from toolscore.store import database, tables
 
     assert ScriptDirectory(str(database.MIGRATIONS)).get_current_head() == tables.REVISION
-    with sqlalchemy.create_engine(f"sqlite:///{empty_store}", poolclass=sqlalchemy.NullPool).connect() as connection:
+    with site.database() as connection:
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
 
 

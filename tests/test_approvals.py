@@ -9,6 +9,8 @@ from tests.support.records import admin, bearer
 from tests.support.site import KEY, eventually, puppet
 from tests.support.wire import ALL_CAPABILITIES, text_of
 
+pytestmark = pytest.mark.stores
+
 ASKING = {"ask": ["p_echo", "p_ask"]}
 
 

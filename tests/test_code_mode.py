@@ -29,6 +29,10 @@ def repeat(text: str, times: int) -> str:
     return text * times
 
 @tool
+def untyped(which: int):
+    return [3, None, ["a"], "3"][which]
+
+@tool
 def forbidden() -> str:
     return "reached"
 
@@ -163,3 +167,9 @@ def test_the_example(site):
     command = [sys.executable, externals.ROOT / "examples" / "code_mode.py"]
     done = subprocess.run(command, env=site.env, capture_output=True, check=True)
     assert json.loads(done.stdout) == sum(n**3 for n in range(1, 100, 2))
+
+
+def test_a_function_without_a_return_annotation_gives_its_value_too(gateway):
+    agent = Agent(gateway, "untyped")
+    assert agent.python("[tools.my_tools.untyped(n) for n in range(4)]") == "[3, None, ['a'], '3']"
+    assert agent.call("my-tools_untyped", which=0).keys().isdisjoint({"structuredContent", "_meta"})

@@ -80,6 +80,7 @@ def test_it_is_its_authors_alone_by_every_way_in(gateway):
     assert "has a server" in gateway.site.run("additions", "share", "secret@ann", status=1).stderr
 
 
+@pytest.mark.stores
 def test_it_is_replaced_and_removed_and_a_bad_edit_costs_nothing(gateway):
     ann = gateway.ann
     ann.text("registry_create", name="draft", source=source())
@@ -135,6 +136,7 @@ def test_an_agent_without_a_policy_can_neither_create_nor_install(gateway):
     assert tools == [f"registry_{name}" for name in ("search", "call", "read_result", "find_servers", "remove")]
 
 
+@pytest.mark.stores
 def test_the_admin_shares_what_was_reviewed_and_an_edit_ends_that(gateway):
     ann, plain, site = gateway.ann, gateway.plain, gateway.site
     ann.text("registry_create", name="common", source=source())

@@ -1,15 +1,15 @@
 """The `memory` server."""
 
-import contextlib
 import os
 import signal
-import sqlite3
 
 import pytest
 
 from tests.support import externals
 from tests.support.sandboxes import Agent
 from tests.support.site import eventually
+
+pytestmark = pytest.mark.stores
 
 FACTS = ["The user's dog is called Biscuit.", "Invoices are paid on the first Monday.", "Deploys need two approvals."]
 BOOKS = {
@@ -181,6 +181,10 @@ def test_memory_can_be_for_each_workspace_and_a_newer_format_is_left_alone(site)
     use(first, "add", text="only here")
     assert (texts(first, query="here"), texts(second, query="here")) == (["only here"], [])
     gateway.stop()
-    with contextlib.closing(sqlite3.connect(site.home / "memory.db")) as database, database:
-        assert database.execute("UPDATE memory_format SET version = 2 WHERE version = 1").rowcount == 1
+    assert site.sql("UPDATE memory_format SET version = 2 WHERE version = 1", "memory.db") == 1
     assert "A newer ToolScore" in site.run("call", "memory_add", "text=x", status=1).stderr
+
+
+def test_any_character_is_kept(keeper):
+    text = "nul \0, a noncharacter \uffff0, and 100%s"
+    assert use(keeper, "get", id=use(keeper, "add", text=text, collection="\0")["id"])["text"] == text

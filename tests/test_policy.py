@@ -121,6 +121,7 @@ def test_an_edit_holds_at_once_for_open_connections_and_fallbacks_obey_it_too(si
     assert "q_echo" not in client.tools()
 
 
+@pytest.mark.stores
 def test_limits_say_when_to_retry_on_every_way_in_and_spare_other_agents(site):
     agents = {"metered": {"allow": "*", "callsPerMinute": len(WAYS)}, "single": {"allow": "*", "maxConcurrentCalls": 1}}
     site.manifest({"p": puppet("--journal", site.journal())}, agents=agents)

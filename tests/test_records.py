@@ -1,33 +1,42 @@
 """Every call is recorded, off the call path, without secrets, and can be listed and exported."""
 
 import contextlib
+import itertools
 import json
 import resource
-import sqlite3
 
 import psutil
 import pytest
+import sqlalchemy
 
 from tests.support.records import Lab, admin, bearer, lines_of
 from tests.support.site import ADMIN_TOKEN, ALLOW_ALL, KEY, TOOLSCORE, eventually, puppet
 from tests.support.wire import RpcFailure
 
+pytestmark = pytest.mark.stores
+
 
 def stored_calls(site):
     """Without asking a gateway to store any."""
-    with contextlib.closing(sqlite3.connect(site.home / "toolscore.db")) as database:
-        return database.execute("SELECT count(*) FROM calls").fetchone()[0]
+    return site.sql("SELECT count(*) FROM calls")
 
 
 @contextlib.contextmanager
 def locked(site):
-    with contextlib.closing(sqlite3.connect(site.home / "toolscore.db", isolation_level=None)) as database:
-        database.execute("BEGIN EXCLUSIVE")
+    with site.database() as connection:
+        connection.exec_driver_sql(
+            "BEGIN EXCLUSIVE" if connection.dialect.name == "sqlite" else "LOCK TABLE calls IN SHARE MODE"
+        )
         yield
 
 
 def everything_stored(site):
-    return b"".join(path.read_bytes() for path in site.home.glob("toolscore.db*"))
+    with site.database() as connection:
+        tables = sqlalchemy.inspect(connection).get_table_names()
+        rows = [connection.exec_driver_sql(f"SELECT * FROM {each}").all() for each in tables]
+    return repr([*map(tuple, itertools.chain(*rows))]).encode() + b"".join(
+        path.read_bytes() for path in site.home.glob("toolscore.db*")
+    )
 
 
 @pytest.fixture(scope="module")
@@ -125,8 +134,7 @@ def test_an_export_has_the_tools_the_metadata_and_the_very_latest_call_whole(gat
     assert (
         site.run("export", "whole", env={"TOOLSCORE_URL": gateway.url, "TOOLSCORE_HOME": site.user_home}).stdout == text
     )
-    with contextlib.closing(sqlite3.connect(site.home / "toolscore.db")) as database:
-        assert database.execute("SELECT max(length(result)) FROM calls").fetchone()[0] < 10_000
+    assert site.sql("SELECT max(length(result)) FROM calls") < 10_000
 
 
 def test_a_pattern_exports_many_runs_and_chat_gives_messages_for_training(gateway):
@@ -251,6 +259,7 @@ def test_a_locked_store_is_reported_while_calls_go_on_and_nothing_is_lost_even_a
     assert site.json("scores")[0]["calls"] == 3
 
 
+@pytest.mark.stores("sqlite")
 def test_a_full_disk_is_reported_while_calls_go_on_and_the_backlog_is_bounded(site):
     site.manifest({"p": puppet()})
     gateway = site.launch()

@@ -1,10 +1,9 @@
 """Scores follow how calls really went, and order the tools that fit a query about equally."""
 
-import contextlib
 import json
-import sqlite3
 
 import pytest
+import sqlalchemy
 
 from tests.support import externals
 from tests.support.records import LAB, Lab, admin, found, score_of
@@ -127,6 +126,7 @@ def test_one_agent_cannot_sink_a_tool_for_the_rest_but_two_witnesses_are_believe
     assert scores()["newcomer"] < 30
 
 
+@pytest.mark.stores
 def test_scores_survive_a_restart_are_shared_by_gateways_fade_and_start_afresh_with_a_new_definition(site, labs):
     one, other = site.launch(), site.launch()
     for gateway in (one, other):
@@ -136,10 +136,11 @@ def test_scores_survive_a_restart_are_shared_by_gateways_fade_and_start_afresh_w
     before = admin(other, "scores")
     one.stop(), other.stop()
     assert site.json("scores") == before
-    with contextlib.closing(sqlite3.connect(site.home / "toolscore.db")) as database, database:
-        for row, content in database.execute("SELECT rowid, content FROM evidence").fetchall():
-            aged = {**(evidence := json.loads(content)), "at": evidence["at"] - 28 * 86400}
-            database.execute("UPDATE evidence SET content = ? WHERE rowid = ?", [json.dumps(aged).encode(), row])
+    with site.database() as database:
+        for version, content in database.exec_driver_sql("SELECT version, content FROM evidence").all():
+            aged = json.dumps({**(evidence := json.loads(content)), "at": evidence["at"] - 28 * 86400}).encode()
+            update = sqlalchemy.text("UPDATE evidence SET content = :aged WHERE version = :version")
+            database.execute(update, {"aged": aged, "version": version})
     gateway = site.launch()
     assert score_of(gateway, "east_forecast").items() >= {"score": 62, "certainty": 0.05, "calls": 20}.items()
     site.write("lab.py", LAB.replace("for a city", "for a town"))

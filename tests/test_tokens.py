@@ -47,6 +47,7 @@ def ask(gateway, token):
     return gateway.post({"jsonrpc": "2.0", "id": 1, "method": "tools/list"}, authorization=token and f"Bearer {token}")
 
 
+@pytest.mark.stores
 def test_a_token_is_an_agent_with_its_policy_until_that_agent_is_revoked(gateway, token):
     client = gateway.connect(key=token())
     assert (list(client.tools()), client.value("p_echo", a=1)) == (["p_echo"], {"a": 1})

@@ -162,7 +162,9 @@ def test_idle_processes_stop_and_the_files_stay(site, backend):
     agent = Agent(gateway := backend.launch(site, idleTimeout=1))
     agent.python("gone = open('kept', 'w').write('x')")
     eventually(lambda: state(agent) == "stopped")
-    assert len(psutil.Process(gateway.process.pid).children(recursive=True)) == 1  # the reaper
+    assert len(psutil.Process(gateway.process.pid).children(recursive=True)) <= 1  # the reaper
+    if backend.name == "kubernetes":
+        eventually(lambda: backend.cluster.pod_of(agent.workspace) is None)
     assert (gateway.status("code")["state"], gateway.status("code")["error"]) == ("idle", None)
     said = agent.python("import os; os.listdir(), 'gone' in dir()")
     assert said.startswith("The kernel was restarted")

@@ -106,4 +106,6 @@ def _value_of(reply: dict[str, Any]) -> Any:
         raise ToolError("\n".join(texts) or "The tool failed, and did not say why.", result)
     if (value := result.get("structuredContent")) is not None:
         return value["result"] if reply["isWrapped"] and "result" in value else value
+    if "toolscore/value" in (meta := result.get("_meta") or {}):
+        return meta["toolscore/value"]
     return "\n".join(texts) if texts or not blocks else blocks

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import threading
 import unicodedata
 from collections import Counter
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from toolscore.kit.environment import DATABASE_URL
 from toolscore.kit.ranking.model import Model
 
 from ..mistakes import Mistake
@@ -26,7 +28,7 @@ FILLING_SECONDS = 3.0
 
 class Bank:
     def __init__(self, path: Path, model_folder: Path) -> None:
-        self._store = Store(path)
+        self._store = Store(path, os.environ.get(DATABASE_URL))
         self._model = Model(model_folder)
         self._shelves: dict[str, Shelf] = {}
         self._choosing = threading.Lock()

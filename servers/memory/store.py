@@ -1,6 +1,5 @@
 """Memories in the database. Every change gets the next number of its owner, so other processes can catch up."""
 
-import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +8,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from toolscore import ToolError
+from toolscore.kit.errors import Failure
+from toolscore.kit.sql.engine import open_engine
 
 FORMAT_VERSION = 1
 BUSY_SECONDS = 30
@@ -49,47 +50,35 @@ class Transaction:
 
 
 class Store:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        if not path.exists():  # only then: closing any descriptor of an open database drops our locks on it
-            path.touch(0o600)
-        url, settings = sa.URL.create("sqlite", database=str(path)), {"timeout": BUSY_SECONDS, "isolation_level": None}
-        self._engine = sa.create_engine(url, connect_args=settings, max_overflow=-1)
-        sa.event.listen(self._engine, "connect", _set_up)
-        with self._connected() as connection:
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
-            _format.create(connection, checkfirst=True)
-            if (version := connection.scalar(_format.select())) is None:
-                _tables.create_all(connection)
-                connection.execute(_format.insert().values(version=FORMAT_VERSION))
-            elif version > FORMAT_VERSION:
-                raise ToolError(f"A newer ToolScore wrote {path} (format {version}). The user has to upgrade.")
-            connection.commit()
+    def __init__(self, path: Path, url: str | None = None) -> None:
+        """In the SQLite file, unless there is the `url` of a PostgreSQL database."""
+        with _explained():
+            self.database = open_engine(url, path, "synchronous=FULL", "secure_delete=ON")
+            with self.database.writing("memory's tables", BUSY_SECONDS) as connection:
+                _format.create(connection, checkfirst=True)
+                if (version := connection.scalar(_format.select())) is None:
+                    _tables.create_all(connection)
+                    connection.execute(_format.insert().values(version=FORMAT_VERSION))
+                elif version > FORMAT_VERSION:
+                    raise ToolError(
+                        f"A newer ToolScore wrote {self.database.name} (format {version}). The user has to upgrade."
+                    )
 
     def changes(self, owner: str, since: int) -> Iterator[sa.Row[Any]]:
-        with self._connected() as connection:
+        with _explained(), self.database.reading() as connection:
             newer = memories.select().where(memories.c.owner == owner, memories.c.change > since)
             yield from connection.execute(newer.order_by(memories.c.change))
 
     @contextmanager
     def writing(self, owner: str) -> Iterator[Transaction]:
         """On the disk when this returns."""
-        with self._connected() as connection:
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        with _explained(), self.database.writing(f"memories of {owner}", BUSY_SECONDS) as connection:
             yield Transaction(connection, owner)
-            connection.commit()
-
-    @contextmanager
-    def _connected(self) -> Iterator[sa.Connection]:
-        try:
-            with self._engine.connect() as connection:
-                yield connection
-        except (sa.exc.DBAPIError, sqlite3.Error) as error:
-            reason = getattr(error, "orig", error)
-            raise ToolError(f"Nothing was changed: {self._path} cannot be used ({reason}). Tell the user.") from None
 
 
-def _set_up(connection: sqlite3.Connection, record: object) -> None:
-    for setting in ("journal_mode=WAL", "synchronous=FULL", "secure_delete=ON"):
-        connection.execute(f"PRAGMA {setting}")
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except Failure as failure:
+        raise ToolError(f"Nothing was changed. Tell the user: {failure}") from None

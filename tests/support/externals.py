@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
@@ -27,14 +28,14 @@ class Unavailable(Exception):
     """A component that this machine does not have and cannot get."""
 
 
-def _run(*command, **options):
+def run(*command, **options):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False, **options)
     if done.returncode:
         raise Unavailable(f"`{' '.join(map(str, command))}` failed:\n{(done.stderr or done.stdout)[-2000:]}")
     return done.stdout
 
 
-def _once(name, recipe, install):
+def once(name, recipe, install):
     folder, digest = CACHE / name, hashlib.sha256(f"{recipe} {CACHE}".encode()).hexdigest()
     stamp = CACHE / f"{name}.installed"
     CACHE.mkdir(exist_ok=True)
@@ -56,25 +57,46 @@ def python_environment(name):
     """The `bin` folder of a virtual environment."""
 
     def install(folder):
-        _run(sys.executable, "-m", "venv", "--without-pip", folder)
+        run(sys.executable, "-m", "venv", "--without-pip", folder)
         pins = ["-r", RECIPES / name / "requirements.txt", "-c", RECIPES / name / "constraints.txt"]
-        _run(sys.executable, "-m", "pip", "--python", folder / "bin" / "python", "install", *pins)
+        run(sys.executable, "-m", "pip", "--python", folder / "bin" / "python", "install", *pins)
 
-    return _once(name, _recipe(name), install) / "bin"
+    return once(name, _recipe(name), install) / "bin"
+
+
+@cache
+def conda_programs(name, *packages):
+    """The `bin` folder of these packages from conda-forge."""
+
+    def install(folder):
+        if not shutil.which("micromamba"):
+            raise Unavailable(f"micromamba is needed, to install {' '.join(packages)}.")
+        run("micromamba", "create", "--yes", "--prefix", folder, "--channel", "conda-forge", *packages)
+
+    return once(name, packages, install) / "bin"
+
+
+def postgres_programs():
+    """Debian keeps them off the PATH."""
+    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    return found[-1].parent if found else conda_programs("postgres", "postgresql=18")
+
+
+def cluster_programs():
+    kubernetes = [f"kubernetes-{part}=1.34" for part in ("server", "node", "client")]
+    return conda_programs("kubernetes", *kubernetes, "etcd", "docker-compose")
+
+
+def nginx():
+    return conda_programs("nginx", "nginx") / "nginx"
 
 
 @cache
 def node():
     found = shutil.which("node")
-    if found and int(_run(found, "--version").lstrip("v").split(".")[0]) >= OLDEST_NODE:
+    if found and int(run(found, "--version").lstrip("v").split(".")[0]) >= OLDEST_NODE:
         return Path(found)
-    if not shutil.which("micromamba"):
-        raise Unavailable(f"Node.js {OLDEST_NODE} or later is needed. Install it, or micromamba to have it installed.")
-
-    def install(folder):
-        _run("micromamba", "create", "--yes", "--prefix", folder, "--channel", "conda-forge", "nodejs=24")
-
-    return _once("nodejs", "24", install) / "bin" / "node"
+    return conda_programs("nodejs", "nodejs=24") / "node"
 
 
 def node_path():
@@ -86,9 +108,9 @@ def node_modules(name="node"):
     def install(folder):
         folder.mkdir()
         shutil.copy(RECIPES / name / "package.json", folder)
-        _run("npm", "install", "--ignore-scripts", "--no-audit", cwd=folder, env={**os.environ, "PATH": node_path()})
+        run("npm", "install", "--ignore-scripts", "--no-audit", cwd=folder, env={**os.environ, "PATH": node_path()})
 
-    return _once(name, _recipe(name), install) / "node_modules"
+    return once(name, _recipe(name), install) / "node_modules"
 
 
 def node_program(name, modules="node"):
@@ -101,12 +123,12 @@ def conformance_server():
 
     def install(folder):
         wanted = ["--no-deps", "--no-binary", "mcp", f"mcp=={SDK_VERSION}", "--dest", folder]
-        _run(sys.executable, "-m", "pip", "download", *wanted)
+        run(sys.executable, "-m", "pip", "download", *wanted)
         with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
             members = [each for each in archive if "/everything-server/" in each.name and each.isfile()]
             archive.extractall(folder, members, filter="data")
 
-    return _once("sdk-sources", SDK_VERSION, install) / f"mcp-{SDK_VERSION}/examples/servers/everything-server"
+    return once("sdk-sources", SDK_VERSION, install) / f"mcp-{SDK_VERSION}/examples/servers/everything-server"
 
 
 @cache
@@ -115,13 +137,13 @@ def large_openapi_document():
 
     def install(folder):
         folder.mkdir()
-        _run("npm", "pack", "--silent", OPENAPI_PACKAGE, cwd=folder, env={**os.environ, "PATH": node_path()})
+        run("npm", "pack", "--silent", OPENAPI_PACKAGE, cwd=folder, env={**os.environ, "PATH": node_path()})
         with tarfile.open(packed := next(folder.glob("*.tgz"))) as archive:
             wanted = next(each for each in archive if each.name.endswith("/api.github.com.json"))
             (folder / "api.json").write_bytes(archive.extractfile(wanted).read())
         packed.unlink()
 
-    return _once("openapi", OPENAPI_PACKAGE, install) / "api.json"
+    return once("openapi", OPENAPI_PACKAGE, install) / "api.json"
 
 
 @cache
@@ -132,22 +154,41 @@ def wheels(name):
         pins = ["-r", RECIPES / name / "requirements.txt", "-c", RECIPES / name / "constraints.txt"]
         for version in {"3.11", "{}.{}".format(*sys.version_info)}:
             wanted = ["--only-binary", ":all:", "--python-version", version, "--dest", folder]
-            _run(sys.executable, "-m", "pip", "download", *wanted, *pins)
+            run(sys.executable, "-m", "pip", "download", *wanted, *pins)
 
-    return _once(f"{name}-wheels", _recipe(name), install)
+    return once(f"{name}-wheels", _recipe(name), install)
+
+
+@cache
+def image_wheels():
+    """What the Dockerfile installs, for the Python in `debian_root`."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [
+        each
+        for name, listed in project["optional-dependencies"].items()
+        if name not in ("dev", "langchain")
+        for each in listed
+    ]
+    wanted = [*project["dependencies"], *extras, "hatchling"]
+
+    def install(folder):
+        options = ["--only-binary", ":all:", "--python-version", "3.11.2", "--dest", folder]
+        run(sys.executable, "-m", "pip", "download", *options, "-c", ROOT / "constraints.txt", *wanted)
+
+    return once("image-wheels", [wanted, (ROOT / "constraints.txt").read_text()], install)
 
 
 @cache
 def system_program(name, package):
     """From Debian's packages, if it is missing and we may install it."""
     CACHE.mkdir(exist_ok=True)
-    search_path = os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/sbin"])
+    search_path = os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/sbin", "/usr/lib/cni"])
     with FileLock(CACHE / "apt.lock"):
         if not shutil.which(name, path=search_path) and shutil.which("apt-get") and os.geteuid() == 0:
             print(f"Installing {package} ...", file=sys.stderr)
             quiet = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
             subprocess.run(["apt-get", "update", "-qq"], capture_output=True, check=False)
-            _run("apt-get", "install", "-y", "-qq", "--no-install-recommends", package, env=quiet)
+            run("apt-get", "install", "-y", "-qq", "--no-install-recommends", package, env=quiet)
     if not (found := shutil.which(name, path=search_path)):
         raise Unavailable(f"{name} is needed. Install the package {package}.")
     return found
@@ -155,7 +196,7 @@ def system_program(name, package):
 
 @cache
 def bubblewrap():
-    _run(system_program("bwrap", "bubblewrap"), "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true")
+    run(system_program("bwrap", "bubblewrap"), "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true")
 
 
 def chromium():
@@ -170,9 +211,9 @@ def model():
         (home := folder.with_name("model-home")).mkdir(exist_ok=True)
         (home / "mcp_servers.json").write_text('{"mcpServers": {"memory": {"builtin": "memory"}}}')
         variables = {**os.environ, "TOOLSCORE_HOME": str(home), "TOOLSCORE_MODEL_DIR": str(folder)}
-        _run(sys.executable, "-m", "toolscore", "setup", "--sandbox=none", "--yes", cwd=home, env=variables)
+        run(sys.executable, "-m", "toolscore", "setup", "--sandbox=none", "--yes", cwd=home, env=variables)
 
-    return _once("model", "all-MiniLM-L6-v2", install)
+    return once("model", "all-MiniLM-L6-v2", install)
 
 
 @cache
@@ -181,10 +222,10 @@ def python_manual():
 
     def install(folder):
         folder.mkdir()
-        _run("apt-get", "download", "python3.11-doc", cwd=folder)
-        _run("dpkg-deb", "--extract", next(folder.glob("*.deb")), folder)
+        run("apt-get", "download", "python3.11-doc", cwd=folder)
+        run("dpkg-deb", "--extract", next(folder.glob("*.deb")), folder)
 
-    return _once("python-manual", "3.11", install) / "usr/share/doc/python3.11/html"
+    return once("python-manual", "3.11", install) / "usr/share/doc/python3.11/html"
 
 
 @cache
@@ -196,8 +237,8 @@ def debian_root():
 
     def install(folder):
         folder.mkdir()
-        _run(system_program("debootstrap", "debootstrap"), *wanted, folder / "root")
-        _run(
+        run(system_program("debootstrap", "debootstrap"), *wanted, folder / "root")
+        run(
             "tar",
             "-C",
             folder / "root",
@@ -209,15 +250,15 @@ def debian_root():
         )
         shutil.rmtree(folder / "root")
 
-    return _once("debian", wanted, install) / "root.tar"
+    return once("debian", wanted, install) / "root.tar"
 
 
 def main():
-    from tests.support.engine import docker_engine
+    from tests.support.engine import docker_engine, product_image
 
-    def sandbox_image():
+    def images():
         with docker_engine():
-            pass
+            product_image()
 
     def install(step):
         try:
@@ -225,10 +266,10 @@ def main():
         except Unavailable as error:  # the tests that need it say so again, and in CI they fail
             print(error, file=sys.stderr)
 
-    steps = [sandbox_image, bubblewrap, chromium, model, node_modules, conformance_server, partial(wheels, "analysis")]
+    steps = [images, bubblewrap, chromium, model, node_modules, conformance_server, partial(wheels, "analysis")]
     steps += [partial(python_environment, name) for name in ("sdk1", "git", "frameworks", "schemathesis")]
-    steps += [large_openapi_document]
-    with ThreadPoolExecutor(2) as pool:  # the image takes as long as all the rest
+    steps += [large_openapi_document, postgres_programs, nginx, cluster_programs, image_wheels]
+    with ThreadPoolExecutor(2) as pool:  # the images take as long as all the rest
         list(pool.map(install, steps))
 
 

@@ -16,10 +16,20 @@ import subprocess
 import sys
 import threading
 from functools import cache
+from pathlib import Path
 
 TOOLSCORE = [sys.executable, "-P", "-m", "toolscore"]
 PRELOADED = (
-    *("uvloop", "rich.table", "sqlalchemy.dialects.sqlite", "psutil", "dotenv.parser", "docker"),
+    *(
+        "uvloop",
+        "rich.table",
+        "sqlalchemy.dialects.sqlite",
+        "sqlalchemy.dialects.postgresql.psycopg",
+        "psycopg",
+        "psutil",
+        "dotenv.parser",
+        "docker",
+    ),
     *(
         f"toolscore.cli.{name}"
         for name in ("main", "local", "remote", "history_access", "workspace_access", "terminal")
@@ -46,7 +56,11 @@ class Forked(subprocess.Popen):
         self._news, theirs = socket.socketpair()
         request = json.dumps({"arguments": args[len(TOOLSCORE) :], "cwd": str(cwd), "env": env}).encode()
         with _asking, theirs:
-            socket.send_fds(_parent(), [request], [theirs.fileno(), pipes[0], pipes[3], pipes[5]])
+            socket.send_fds(
+                _parent(Path("/proc/thread-self/ns/net").readlink()),
+                [request],
+                [theirs.fileno(), pipes[0], pipes[3], pipes[5]],
+            )
         self._close_pipe_fds(*pipes[:6])
         self.pid = self._number()
 
@@ -70,7 +84,7 @@ class Forked(subprocess.Popen):
 
 
 @cache
-def _parent():
+def _parent(network):
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs:
         process = subprocess.Popen([sys.executable, "-P", __file__], stdin=theirs)

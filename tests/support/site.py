@@ -208,6 +208,24 @@ class Site:
         self.cleanup.callback(wire.close)
         return wire
 
+    @contextlib.contextmanager
+    def database(self, file="toolscore.db"):
+        """A transaction in its store, whichever that is."""
+        import sqlalchemy
+
+        url = self.env.get("TOOLSCORE_DATABASE_URL", f"sqlite:///{self.home / file}")
+        engine = sqlalchemy.create_engine(
+            url.replace("postgresql:", "postgresql+psycopg:"), poolclass=sqlalchemy.NullPool
+        )
+        with engine.begin() as connection:
+            yield connection
+
+    def sql(self, statement, file="toolscore.db"):
+        """The first value of its result, or else how many rows it changed."""
+        with self.database(file) as connection:
+            result = connection.exec_driver_sql(statement)
+            return result.scalar() if result.returns_rows else result.rowcount
+
     def gateway_pids(self):
         """The process ids of this home's gateways, those that `launch --stdio` started among them."""
         pids = [int(path.stem.partition("-")[0]) for path in self.home.glob("run/*.json")]

@@ -120,9 +120,9 @@ async def _free_label(call: Call, name: str) -> str:
 
 
 def _check_values(recipe: Recipe, values: dict[str, str]) -> None:
-    for name in values:
-        if name not in recipe.inputs:
-            raise Failure(recipe.unknown(name))
+    for name, value in values.items():
+        if objection := recipe.objection(name, value):
+            raise Failure(objection)
         if recipe.inputs[name].is_secret:
             raise Failure(f"{name} is a secret. Leave it out: the person who approves is asked for it.")
     if lacking := {
@@ -151,6 +151,7 @@ async def _consent(
     if not (_options(call).approve_installs or needs_secret or call.view.policy.asks(call.tool)):
         return Consent("", "")
     is_unconfined = recipe.way != "remote" and call.hub.workspaces.provider.manifest.sandbox.backend == "none"
+    earlier = call.hub.additions.own(call.view.principal).get(label)
     plan = {
         **{
             key: value
@@ -158,6 +159,7 @@ async def _consent(
             if key in ("name", "version", "description", "deprecated")
         },
         "as": label,
+        "replaces": earlier and " ".join(filter(None, [earlier.origin or "a server that it wrote", earlier.version])),
         "runs": {key: value for key, value in runs.items() if key != "startTimeout"},
         "warning": "The sandbox is off, so this would run unprotected on the gateway's machine." * is_unconfined,
         "leftOut": recipe.left_out,

@@ -1,7 +1,6 @@
 """A running gateway's parts, and the order in which they start and stop."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
@@ -10,11 +9,9 @@ from typing import TYPE_CHECKING
 from toolscore.app.human_server import human_server
 from toolscore.app.registry_server import implied_registry, registry_server
 from toolscore.app.tracing import tracing
-from toolscore.gateway.call import Identity
 from toolscore.gateway.hub import Hub
 from toolscore.gateway.path import build_call_path
 from toolscore.gateway.policy import Policies
-from toolscore.gateway.runs import IDLE_SECONDS
 from toolscore.manifest.entries import Entry
 from toolscore.manifest.errors import ManifestError
 from toolscore.manifest.exposure import Exposure
@@ -121,7 +118,7 @@ async def open_core(
     """With no servers as yet: `read` and `apply` bring them in."""
     catalog, reaper, replayer = Catalog(), Reaper(), _replayer(sources)
     logs = store.home.folder("logs", sources.identity)
-    workspaces = Workspaces(Provider(store.home, reaper))
+    workspaces = Workspaces(Provider(store.home, reaper, store.places if store.is_shared else None))
     facilities = Facilities(store, reaper, workspaces, OfferCache(store.home), logs, catalog)
     fleet = Fleet(facilities, replayer.server if replayer else _make_server, remember=remember, eager=eager)
     recorder = Recorder(store, sources)
@@ -134,8 +131,7 @@ async def open_core(
         stack.push_async_callback(workspaces.close)
         stack.push_async_callback(fleet.close)
         stack.push_async_callback(hub.close)
-        for run in await asyncio.to_thread(store.history.automatic_runs, sources.identity, time.time() - IDLE_SECONDS):
-            hub.runs.resume(Identity(run.agent, run.automatic_in).owner, run.label, run.last_used)
+        await hub.runs.resume()
         core = Core(sources, store, hub, Manifest(Exposure(store.home.path)), replayer=replayer)
         hub.additions.on_change = core.serve
         yield core

@@ -15,9 +15,8 @@ from toolscore.protocol.calls import Caller, Request
 from toolscore.protocol.messages import RpcError, plain
 from toolscore.protocol.serving.fitting import without_stateless_fields
 from toolscore.protocol.serving.http import Refusal
-from toolscore.protocol.serving.reply import Receive, Scope, Send
+from toolscore.protocol.serving.reply import App, Receive, Scope, Send
 from toolscore.store.home import DEFAULT_AGENT, DEFAULT_WORKSPACE, Home
-from toolscore.web.front import App
 from toolscore.web.guard import Guard
 
 AnyPath: TypeAlias = str | os.PathLike[str]

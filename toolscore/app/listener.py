@@ -2,26 +2,28 @@
 
 import asyncio
 import contextlib
-import errno
 import gc
+import os
 import signal
-import socket
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import uvicorn
-
+from toolscore.app.port import Port, bind, url_of
 from toolscore.app.running import announced
 from toolscore.app.service import Service, open_service
-from toolscore.kit.errors import Failure, UsageError
+from toolscore.kit.environment import DATABASE_URL
 from toolscore.kit.tasks import first_of
 from toolscore.manifest.sources import Sources
+from toolscore.protocol.serving.reply import App
 from toolscore.store.home import Home
-from toolscore.web.connections import LimitedConnection, allow_many_files
-from toolscore.web.front import App
+from toolscore.web.connections import allow_many_files
 from toolscore.web.guard import Guard
 
-DRAIN_SECONDS = 10.0  # for running calls, after the signal to stop
+if TYPE_CHECKING:
+    from toolscore.app.replica import Membership
+
+NOTICE_SECONDS = 2.0  # for a balancer and the other replicas to see that this one is stopping
 FIRST_CLIENT_SECONDS = 30.0
 NEXT_CLIENT_SECONDS = 1.0  # desktop programs often close a server and open it again at once
 
@@ -36,34 +38,9 @@ class Binding:
     # Started for desktop clients: it ends with the last of them, and since their environment is not the
     # user's shell, a variable that it lacks costs only the server that names it.
     for_stdio: bool = False
-
-
-def bind(host: str, port: int) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host.strip("[]"), port), family=family, backlog=2048)
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            raise Failure(
-                f"Port {port} is in use. Choose another with --port {port % 65535 + 1}, or any free one with --port 0."
-            ) from None
-        if error.errno == errno.EACCES:
-            raise Failure(f"Only root may use port {port}. Choose one above 1023 with --port.") from None
-        raise UsageError(
-            f"Cannot listen on {host} ({error.strerror}). Give --host an address of this machine."
-        ) from None
-
-
-def url_of(listening: socket.socket) -> str:
-    host, port = listening.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-class _Uvicorn(uvicorn.Server):
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # ours, so that the servers are stopped after the last call and not instead of it
+    drain: float = 10.0  # seconds for running calls, after the signal to stop
+    notice: float | None = None
+    replica_address: str | None = None
 
 
 @dataclass
@@ -91,44 +68,50 @@ async def listen(sources: Sources, home: Home, binding: Binding) -> AsyncIterato
     _on_signal(lambda: (impatient if stopping.is_set() else stopping).set())
     allow_many_files()
     guard = Guard(binding.host, binding.allowed_hosts, binding.allowed_origins)
-    with bind(binding.host, binding.port) as listening:
-        async with open_service(sources, home, guard, auth=binding.auth, lenient=binding.for_stdio) as service:
-            url, keys = url_of(listening), service.keys
-            service.core.hub.workspaces.provider.note_gateway_port(listening.getsockname()[1])
-            server = _Uvicorn(_configuration(_with_cors(service.front, guard)))
-            serving = asyncio.create_task(server.serve([listening]))
-            gc.freeze()  # what start-up made lives for good, so collections need not visit it
-            gc.set_threshold(700)
-            try:
-                with announced(home, url, keys.local_key, keys.local_admin_token) as announce:
-                    announce(service.core.sources)
-                    service.core.on_new_sources = announce
-                    yield Listener(service, url, stopping)
-            finally:
-                stopping.set()
-                service.end_waiting()
-                server.should_exit = True
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(first_of(asyncio.wait([serving]), impatient.wait()), DRAIN_SECONDS)
-                await service.core.hub.fleet.close()  # the calls that are left get their answer from this
-                await asyncio.wait([serving], timeout=1)
-                server.force_exit = True
-                await serving
+    replica = os.urandom(8).hex() if os.environ.get(DATABASE_URL) else None
+    async with contextlib.AsyncExitStack() as stack:
+        listening = stack.enter_context(bind(binding.host, binding.port))
+        service = await stack.enter_async_context(
+            open_service(sources, home, guard, auth=binding.auth, lenient=binding.for_stdio, replica=replica)
+        )
+        url, keys, membership = url_of(listening), service.keys, None
+        service.core.hub.workspaces.provider.note_gateway_port(listening.getsockname()[1])
+        if replica:
+            from toolscore.app.replica import as_replica
+
+            membership = await stack.enter_async_context(
+                as_replica(service, replica, binding.host, binding.replica_address)
+            )
+        port = Port(_with_cors(service.front, guard), listening)
+        gc.freeze()  # what start-up made lives for good, so collections need not visit it
+        gc.set_threshold(700)
+        try:
+            with announced(home, url, keys.local_key, keys.local_admin_token) as announce:
+                announce(service.core.sources)
+                service.core.on_new_sources = announce
+                yield Listener(service, url, stopping)
+        finally:
+            stopping.set()
+            await first_of(_drain(service, port, membership, binding), impatient.wait())
+            service.end_waiting()
+            await service.core.hub.fleet.close()  # the calls that are left get their answer from this
+            await port.close()
 
 
-def _configuration(app: App) -> uvicorn.Config:
-    return uvicorn.Config(
-        app,
-        interface="asgi3",
-        http=LimitedConnection,
-        ws="none",
-        lifespan="off",
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        timeout_keep_alive=75,  # longer than clients' own, so that they close first and lose no request
+async def _drain(service: Service, port: Port, membership: "Membership | None", binding: Binding) -> None:
+    """Not ready; then no new connections; then the running calls."""
+    service.front.is_stopping = True
+    port.stop_keeping_connections()
+    notice = (
+        (NOTICE_SECONDS if membership and membership.members.peers else 0) if binding.notice is None else binding.notice
     )
+    await asyncio.gather(asyncio.sleep(notice), *([membership.give_notice()] if membership else []))
+    service.end_waiting(keeps_parked=membership is not None)  # their answers can come by way of another replica
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(binding.drain):
+            await port.drain()
+            if membership:
+                await membership.drain()
 
 
 def _with_cors(app: App, guard: Guard) -> App:

@@ -13,6 +13,7 @@ from toolscore.manifest.sources import Sources
 from toolscore.protocol.eras import TOOLS_CHANGED
 from toolscore.protocol.serving.edge import Edge
 from toolscore.protocol.serving.http import HttpEndpoint
+from toolscore.protocol.serving.passports import Passports
 from toolscore.store.cipher import derive_key
 from toolscore.store.home import Home
 from toolscore.store.store import Store
@@ -31,28 +32,30 @@ class Service:
     edge: Edge
     front: Front
 
-    def end_waiting(self) -> None:
+    def end_waiting(self, *, keeps_parked: bool = False) -> None:
         """End what would never end by itself. Running calls go on."""
-        self.edge.close()
+        self.front.is_stopping = True
+        (self.edge.closing.set if keeps_parked else self.edge.close)()
         self.core.hub.desk.close()
 
 
 @asynccontextmanager
 async def open_service(
-    sources: Sources, home: Home, guard: Guard, *, auth: bool, lenient: bool = False
+    sources: Sources, home: Home, guard: Guard, *, auth: bool, lenient: bool = False, replica: str | None = None
 ) -> AsyncIterator[Service]:
     with await asyncio.to_thread(Store, home) as store:
         async with open_core(sources, store) as core:
             core.lenient, core.keeps_spares = lenient, True
             reloader, background = Reloader(core), Background()
-            keys, edge = Keys(store), Edge(derive_key(home, "protocol state"))
+            keys, edge = Keys(store), Edge(derive_key(home, "protocol state"), replica=replica)
             core.on_applied = lambda manifest: setattr(keys, "jwt", manifest.settings.jwt)
             await reloader.load()
-            endpoint = HttpEndpoint(edge)
+            endpoint = HttpEndpoint(edge, Passports(derive_key(home, "sessions")) if replica else None)
             background.spawn(reloader.run())
             background.spawn(_expire_sessions(endpoint))
             background.spawn(core.hub.additions.keep_following())
             background.spawn(_index_ahead(core))
+            background.spawn(core.hub.workspaces.provider.keep_tidy())
             core.hub.recorder.tidy_soon()
             service = Service(core, keys, edge, Front(core.hub, keys, endpoint, guard, auth=auth))
             try:

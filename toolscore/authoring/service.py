@@ -12,7 +12,7 @@ from toolscore import __version__
 from toolscore.authoring.collect import Toolbox
 from toolscore.authoring.context import Context
 from toolscore.authoring.line import CallerLine
-from toolscore.authoring.results import block, jsonable
+from toolscore.authoring.results import block, jsonable, with_value
 from toolscore.authoring.signature import FunctionTool
 from toolscore.authoring.values import ToolError
 from toolscore.authoring.workers import Workers
@@ -93,7 +93,8 @@ class ToolService:
             if isinstance(error, asyncio.CancelledError) and task and not task.cancelling():
                 raise ToolError(f"{tool.name} failed: something that it awaited was cancelled.") from None
             raise
-        return tool.shape.render(value)
+        result = tool.shape.render(value)
+        return with_value(result, value) if stamps.VALUE in request.meta else result
 
     def _context(self, line: CallerLine, request: Request) -> Context:
         stamp = request.meta.get(stamps.CALLER)

@@ -116,9 +116,7 @@ def _free_label(name: str, core: "Core") -> str:
 
 
 def _values(order: _Order, recipe: "Recipe", label: str, core: "Core") -> dict[str, str]:
-    for name in order.given.keys() - recipe.inputs.keys():
-        raise UsageError(recipe.unknown(name))
-    values, stored = {}, core.store.secrets.list()
+    values, mistakes, stored = {}, [], core.store.secrets.list()
     for name, about in recipe.inputs.items():
         secret = re.sub(r"[^\w./-]", "-", f"{label}/{name}").lstrip("./-")
         value, is_stored = order.given.get(name), about.is_secret and secret in stored
@@ -131,12 +129,14 @@ def _values(order: _Order, recipe: "Recipe", label: str, core: "Core") -> dict[s
             )
         if not (value or is_stored) and about.is_required:
             or_store = f", or first run `toolscore secrets set {secret}`" if about.is_secret else ""
-            raise UsageError(f"It needs {about.described(name)}. Add `--set {shlex.quote(name)}=VALUE`{or_store}.")
+            mistakes.append(f"It needs {about.described(name)}. Add `--set {shlex.quote(name)}=VALUE`{or_store}.")
         if about.is_secret and (value or is_stored):
             order.secrets |= {secret: value} if value else {}
             values[name] = f"{_OUR_REFERENCE}secret:{secret}}}"
         elif value:
-            values[name] = value
+            values[name] = order.given[name] = value
+    if mistakes := [*filter(None, (recipe.objection(*each) for each in order.given.items())), *mistakes]:
+        raise UsageError("\n".join(mistakes))
     return values
 
 

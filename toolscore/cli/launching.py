@@ -76,6 +76,24 @@ def launch(
     log_format: Annotated[
         Literal["text", "json"], typer.Option(help="With json: an object a line on stderr, and one for each call.")
     ] = "text",
+    drain: Annotated[
+        float, typer.Option(metavar="SECONDS", min=0, max=86400, help="On SIGTERM: how long running calls may take.")
+    ] = 10,
+    drain_notice: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS",
+            min=0,
+            max=86400,
+            help="Before that: how long it is not ready and still takes requests. Default: 2 among replicas, else 0.",
+        ),
+    ] = None,
+    replica_address: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT", help="On PostgreSQL: where other replicas reach this one. Either part will do."
+        ),
+    ] = None,
     for_stdio: Annotated[bool, typer.Option("--for-stdio", hidden=True)] = False,
 ) -> None:
     """Run the manifest's servers behind one MCP endpoint."""
@@ -102,7 +120,8 @@ def launch(
     from toolscore.app.listener import Binding
 
     port = DEFAULT_PORT if port is None else port
-    binding = Binding(host, port, not no_auth, tuple(allow_host or ()), tuple(allow_origin or ()), for_stdio)
+    allowed = tuple(allow_host or ()), tuple(allow_origin or ())
+    binding = Binding(host, port, not no_auth, *allowed, for_stdio, drain, drain_notice, replica_address)
     run(_serve(sources, home, binding, as_json=log_format == "json"))
 
 
@@ -137,6 +156,9 @@ async def _introduce(listener: "Listener", sources: Sources, home: Home, binding
         say("\nThere are no servers yet. `toolscore add` puts one in the manifest, and it is served at once.")
     if any(server.entry.settings.sandbox for server in hub.fleet.servers.values()):
         say(f"\nSandbox: {await describe_sandbox(hub.workspaces.provider)}")
+    if router := listener.service.front.router:
+        members = router.members
+        say(f"Replica: at {members.own.url}, beside {count(len(members.peers), 'other')}, on {hub.store.database.name}")
     if not binding.auth:
         key = "with no key"
     elif sys.stdout.isatty():

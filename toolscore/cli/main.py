@@ -16,6 +16,7 @@ from toolscore.cli import (
     agents,
     approvals,
     connecting,
+    copying,
     dashboard,
     demo,
     doctor,
@@ -49,7 +50,7 @@ for command in (
     *(launching.launch, servers.init, servers.add, servers.remove, installing.install, syncing.sync),
     *(inspecting.status, inspecting.logs, tools.tools, tools.call, ranking.search, ranking.scores),
     *(records.calls, records.runs, records.export, verifying.verify, demo.demo, dashboard.dashboard),
-    *(connecting.connect, setting_up.setup, doctor.doctor, logging_in.login, accepting.accept),
+    *(connecting.connect, setting_up.setup, doctor.doctor, logging_in.login, accepting.accept, copying.copy_home),
 ):
     # So that `add` can point out a forgotten `--` itself.
     app.command(context_settings={"ignore_unknown_options": command is servers.add})(command)

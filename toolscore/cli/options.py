@@ -36,7 +36,7 @@ Manifests = Annotated[
 Ignored = Annotated[list[str] | None, typer.Option("-c", "--config", hidden=True)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Backend = Annotated[
-    Literal["auto", "bubblewrap", "docker", "none"] | None,
+    Literal["auto", "bubblewrap", "docker", "kubernetes", "none"] | None,
     typer.Option(
         "--sandbox", help="Where code runs, in place of sandbox.backend. `none` is this machine, unprotected."
     ),

@@ -15,6 +15,7 @@ import typer
 from toolscore.cli.options import Backend, Manifests, agreed, sources_of
 from toolscore.cli.output import say
 from toolscore.kit.errors import Failure
+from toolscore.manifest.settings import WITH_IMAGES
 from toolscore.store.home import Home
 
 _INSTALLERS = {
@@ -39,11 +40,12 @@ def setup(
     settings, search_path = manifest.sandbox, manifest.exposure.search_path(os.environ.get("PATH", os.defpath))
     failures, backend = [], None
     try:
-        backend = _set_up_sandbox(sandbox or settings.backend, settings.image, search_path, yes)
+        backend = _set_up_sandbox(sandbox or settings.backend, settings.image, home, search_path, yes)
     except Failure as failure:
         failures.append(str(failure))
     parts = {
-        partial(_set_up_chromium, search_path, yes): "browser" in manifest.builtins and backend not in (None, "docker"),
+        partial(_set_up_chromium, search_path, yes): "browser" in manifest.builtins
+        and backend not in (None, *WITH_IMAGES),
         partial(_set_up_model, yes): bool(manifest.builtins & {"files", "search", "memory", "registry"}),
     }
     for part in filter(parts.get, parts):
@@ -55,22 +57,23 @@ def setup(
         raise Failure("\n".join(failures))
 
 
-def _set_up_sandbox(choice: str, image: str, search_path: str, yes: bool) -> str:
+def _set_up_sandbox(choice: str, image: str, home: Home, search_path: str, yes: bool) -> str:
     from toolscore.sandbox.backends import candidates, explain_lack, open_backend
-    from toolscore.sandbox.plan import NotBuilt, NotInstalled
+    from toolscore.sandbox.plan import NotBuilt, NotInstalled, Plan
     from toolscore.sandbox.process import Reaper
 
+    plan = Plan(choice, image)
     causes: dict[str, Failure] = {}
     for name in candidates(choice):
         try:
             try:
-                backend = open_backend(name, image, Reaper(), search_path)
+                backend = open_backend(name, plan, home, Reaper(), search_path)
             except (NotInstalled, NotBuilt) as lack:
                 if isinstance(lack, NotBuilt):
                     _build_image(image, yes)
                 elif reason := _install("bubblewrap", ["bubblewrap"], search_path, yes):
                     raise NotInstalled(reason) from None
-                backend = open_backend(name, image, Reaper(), search_path)
+                backend = open_backend(name, plan, home, Reaper(), search_path)
         except Failure as cause:
             causes[name] = cause
         else:

@@ -27,7 +27,7 @@ class LocalWorkspaces:
         self._agent = agent
 
     async def listed(self) -> list[JsonObject]:
-        return transfers.list_workspaces(self._workspaces, self._agent)
+        return await transfers.list_workspaces(self._workspaces, self._agent)
 
     async def create(self, name: str, archive: AsyncIterable[bytes] | None) -> list[str]:
         return await transfers.create(self._workspaces, self._owner(name), archive)
@@ -38,7 +38,7 @@ class LocalWorkspaces:
                 file.write(data)
 
     async def remove(self, name: str) -> None:
-        await self._workspaces.remove(transfers.require(self._workspaces, self._owner(name)))
+        await self._workspaces.remove(await transfers.require(self._workspaces, self._owner(name)))
 
     def _owner(self, name: str) -> str:
         return Identity(self._agent or DEFAULT_AGENT, name).owner

@@ -1,7 +1,7 @@
 """What all callers' views of the gateway share."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
@@ -12,11 +12,12 @@ from toolscore.gateway.call import Handler
 from toolscore.gateway.cells import Cells
 from toolscore.gateway.circuits import Circuit
 from toolscore.gateway.desk import Desk
-from toolscore.gateway.limit import Usage
 from toolscore.gateway.policy import Policies
 from toolscore.gateway.resources import Resources
 from toolscore.gateway.runs import Runs
 from toolscore.gateway.turns import Turns
+from toolscore.gateway.usage import Usage
+from toolscore.kit.tasks import Background
 from toolscore.manifest.settings import server_prefix
 from toolscore.records.oversized import Oversized
 from toolscore.records.recorder import Recorder
@@ -52,11 +53,17 @@ class Hub:
     usage: dict[str, Usage] = field(default_factory=dict)  # of the agents that have limits
     turns: WeakKeyDictionary[Server, Turns] = field(default_factory=WeakKeyDictionary)
     uses_scores: bool = True  # in searches
-    runs: Runs = field(default_factory=Runs)
+    replica: str | None = None  # this gateway's id, if others can reach it
+    flush_others: Callable[[], Awaitable[None]] | None = None
+    background: Background = field(default_factory=Background)
     resources: Resources = field(default_factory=Resources)
     circuits: dict[CircuitKey, Circuit] = field(default_factory=dict)  # only while there are faults
     alternatives: Alternatives = field(default_factory=Alternatives)
     _finder: "Finder | None" = None
+
+    @cached_property
+    def runs(self) -> Runs:
+        return Runs(self.store, self.recorder)
 
     @cached_property
     def desk(self) -> Desk:
@@ -80,8 +87,13 @@ class Hub:
             self._finder = self._finder or module.Finder(self.catalog, self.store.home.folder("cache"))
         return self._finder
 
+    async def flush(self) -> None:
+        """Store the calls that have ended, on every replica."""
+        await asyncio.gather(self.recorder.flush(), *([self.flush_others()] if self.flush_others else []))
+
     async def close(self) -> None:
         self.desk.close()
+        await self.background.close()
         await self.additions.close()
         if self._finder:
             await self._finder.close()

@@ -3,11 +3,13 @@
 import asyncio
 import hmac
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+from toolscore.kit.errors import Outage
 from toolscore.kit.tasks import mark_seen
 from toolscore.manifest.agents import JwtSettings
 from toolscore.store.agents import hash_key
+from toolscore.store.cipher import derive_key
 from toolscore.store.home import ADMIN_TOKEN, AGENT_KEY, DEFAULT_AGENT, new_key
 from toolscore.store.store import Store
 
@@ -15,7 +17,10 @@ if TYPE_CHECKING:
     from toolscore.gateway.tokens import Tokens
 
 TRUSTED_SECONDS = 0.5  # and so the longest that a revoked key goes on working
-_REMEMBERED = 10_000
+OUTAGE_SECONDS = 300.0  # how long a key that was good is believed while PostgreSQL cannot be asked
+PATIENCE_SECONDS = 1.0  # with it, for such a key
+RETRY_SECONDS = 2.0
+_REMEMBERED = 50_000
 
 
 class BadToken(Exception):
@@ -24,6 +29,12 @@ class BadToken(Exception):
 
 class LacksScope(BadToken):
     pass
+
+
+class _Known(NamedTuple):
+    agent: str
+    confirmed: float
+    trusted_until: float
 
 
 class Keys:
@@ -35,17 +46,27 @@ class Keys:
         # Another agent's key in TOOLSCORE_KEY stays that agent's.
         self._lent_key = key if store.agents.given(key := store.home.key(AGENT_KEY)) else None
         # For this user's own commands, whose environment may lack the keys that the gateway was given.
-        self.local_key, self.local_admin_token = new_key(), new_key()
-        self._known: dict[bytes, tuple[str, float]] = {}
+        self.local_key, self.local_admin_token = (
+            # A replica may pass the request on to another.
+            f"ts_{derive_key(store.home, purpose).hex()}" if store.is_shared else new_key()
+            for purpose in ("local key", "local admin token")
+        )
+        self._known: dict[bytes, _Known] = {}
         self._looking_up: dict[bytes, asyncio.Future[str | None]] = {}
 
     async def agent_holding(self, key: bytes) -> str | None:
         known = self._known.get(key)
-        if known and time.monotonic() < known[1]:
-            return known[0]
+        if known and time.monotonic() < known.trusted_until:
+            return known.agent
         if (lookup := self._looking_up.get(key)) is None:
             lookup = self._looking_up[key] = asyncio.ensure_future(self._look_up(key))
             lookup.add_done_callback(mark_seen)
+        if known and self._store.is_shared and time.monotonic() < (last := known.confirmed + OUTAGE_SECONDS):
+            await asyncio.wait([lookup], timeout=PATIENCE_SECONDS)
+            if not lookup.done() or isinstance(lookup.exception(), Outage):
+                if self._known.get(key) is known:
+                    self._known[key] = known._replace(trusted_until=min(time.monotonic() + RETRY_SECONDS, last))
+                return known.agent
         return await asyncio.shield(lookup)
 
     async def agent_named(self, name: str) -> str:
@@ -58,12 +79,16 @@ class Keys:
         began = time.monotonic()
         try:
             agent = await asyncio.to_thread(self._holder, key)
+        except BadToken:
+            self._known.pop(key, None)
+            raise
         finally:
             del self._looking_up[key]
         if len(self._known) > _REMEMBERED:  # tokens come and go
-            self._known.clear()
+            newest = sorted(self._known.items(), key=lambda item: item[1].confirmed)[-_REMEMBERED // 2 :]
+            self._known = dict(newest)
         if agent:
-            self._known[key] = agent, began + TRUSTED_SECONDS
+            self._known[key] = _Known(agent, began, began + TRUSTED_SECONDS)
         else:
             self._known.pop(key, None)
         return agent

@@ -23,6 +23,8 @@ async def send(call: Call) -> Result:
     meta = _without_stamps(request.meta)
     if tool.server.entry.is_ours:
         meta = {**meta, stamps.CALLER: {"agent": record.agent, "workspace": record.workspace, "run": record.run}}
+        if call.view.is_in_cell:
+            meta[stamps.VALUE] = True
         if (builtin := tool.server.entry.settings.builtin) == "search":
             meta[stamps.OPTIONS] = {"egress": tool.server.facilities.workspaces.provider.rules().encode()}
         elif builtin == "code" and call.view.is_in_cell:

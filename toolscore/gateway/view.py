@@ -116,7 +116,8 @@ class View:
         name, given = request.text("name"), request.params.get("arguments")
         arguments, hub, now = {} if given is None or given == "" else given, self.hub, time.time()
         agent, workspace, label = self._identity
-        run = parent.record.run if parent else label or hub.runs.label(self.owner, now)
+        run = parent.record.run if parent else label or hub.runs.ongoing(self.owner, now)
+        run = run or await hub.runs.begin(self._identity, now)
         origin = self._only and self._route(), parent.record.id if parent else None
         record = Record(hub.recorder.new_id(now), now, agent, workspace, run, not label, *origin, name, arguments, {})
         if parent:

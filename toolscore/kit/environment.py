@@ -15,7 +15,8 @@ _ESSENTIAL = frozenset(
     PROGRAMFILES PROCESSOR_ARCHITECTURE
     """.split()  # noqa: SIM905
 )
-_OUR_KEYS = ("TOOLSCORE_KEY", "TOOLSCORE_ADMIN_TOKEN", "TOOLSCORE_SECRET_KEY", "TOOLSCORE_DATABASE_URL")
+DATABASE_URL = "TOOLSCORE_DATABASE_URL"
+_OUR_KEYS = ("TOOLSCORE_KEY", "TOOLSCORE_ADMIN_TOKEN", "TOOLSCORE_SECRET_KEY", DATABASE_URL, "PGPASSWORD")
 
 
 def for_command(own: Mapping[str, str]) -> dict[str, str]:
@@ -27,3 +28,9 @@ def for_command(own: Mapping[str, str]) -> dict[str, str]:
 
 def for_users_code(own: Mapping[str, str]) -> dict[str, str]:
     return {**{name: value for name, value in os.environ.items() if name not in _OUR_KEYS}, **own}
+
+
+def for_database() -> dict[str, str]:
+    """The database's address, with what libpq reads beside it."""
+    wanted = (name for name in os.environ if name == DATABASE_URL or name.startswith("PG"))
+    return {name: os.environ[name] for name in wanted} if os.environ.get(DATABASE_URL) else {}

@@ -35,6 +35,7 @@ class Input:
     description: str
     is_required: bool
     is_secret: bool
+    choices: tuple[str, ...] = ()
 
     def described(self, name: str) -> str:
         return f"{name} ({self.description})" if self.description else name
@@ -69,9 +70,13 @@ class Recipe:
         self.left_out = list(dict.fromkeys(self.left_out))
         return _present({**program, "args": arguments, "env": kept, "startTimeout": START_SECONDS})
 
-    def unknown(self, name: str) -> str:
-        known = ", ".join(self.inputs) or "none"
-        return f'It takes no value "{shorten(name, 100)}".{did_you_mean(name, self.inputs)} It takes: {known}.'
+    def objection(self, name: str, value: str) -> str | None:
+        if (wanted := self.inputs.get(name)) is None:
+            known = ", ".join(self.inputs) or "none"
+            return f'It takes no value "{shorten(name, 100)}".{did_you_mean(name, self.inputs)} It takes: {known}.'
+        if wanted.choices and value not in wanted.choices:
+            return f"{name} must be one of: {shorten(', '.join(wanted.choices), 500)}."
+        return None
 
     def _pinned(self) -> str:
         name, version = str(self.package.get("identifier")), str(self.package.get("version") or "")
@@ -141,7 +146,10 @@ class _Filler:
         default = about.get("default")
         is_secret = is_secret or ("isSecret" not in about and default is None and names_a_secret(name))
         description = shorten(str(about.get("description") or ""), 300)
-        self.recipe.inputs[name] = Input(description, is_required and default is None, is_secret)
+        choices = tuple(map(str, listed)) if isinstance(listed := about.get("choices"), list) else ()
+        if choices:
+            description = f"{description} One of: {shorten(', '.join(choices), 300)}.".strip()
+        self.recipe.inputs[name] = Input(description, is_required and default is None, is_secret, choices)
         return self.values.get(name, None if default is None else str(default))
 
 

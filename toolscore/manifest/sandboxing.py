@@ -13,7 +13,7 @@ from toolscore.kit.sources import builtins_folder
 from toolscore.manifest.checking import Complaint, validate
 from toolscore.manifest.entries import check_names, expand
 from toolscore.manifest.exposure import Exposure
-from toolscore.manifest.settings import MountSettings, SandboxSettings
+from toolscore.manifest.settings import WITH_IMAGES, MountSettings, SandboxSettings
 from toolscore.manifest.variables import Variables, missing
 
 _TAKEN = ("/", "/workspace", "/home", "/home/sandbox", "/tmp", "/proc", "/dev", "/usr", "/etc")
@@ -65,7 +65,7 @@ def objection_to_writing(folder: Path, home: Path) -> str | None:
 
 def _find_python(own: SandboxSettings, backend: str, variables: Variables, complaints: list[Complaint]) -> str:
     written = own.python or ""
-    if backend == "docker":
+    if backend in WITH_IMAGES:
         return written  # a place in the image
     path = Path(shutil.which(written) or written) if Path(written).name == written else variables.path(written)
     if not path.is_absolute() or os.path.isdir(path):  # noqa: PTH112

@@ -122,10 +122,25 @@ class MountSettings(Section):
     writable: bool = False
 
 
-Backend = Literal["auto", "bubblewrap", "docker", "none"]
+Backend = Literal["auto", "bubblewrap", "docker", "kubernetes", "none"]
+WITH_IMAGES = ("docker", "kubernetes")  # the back ends that do not share the host's system
+DEFAULT_IMAGE = "python:3.13-slim"
 
 
-class SandboxSettings(Section):
+class PodSettings(Section):
+    namespace: Filled | None = None
+    runtime_class_name: Filled | None = None
+    storage_class_name: Text | None = None
+    volume_mb: Annotated[int, Field(ge=1)] = 1024
+    cpus: Annotated[float, Field(ge=0.001, le=10**4)] = 2
+    requests: dict[str, Text] = {"cpu": "20m", "memory": "192Mi"}
+    node_selector: dict[str, Text] = {}
+    tolerations: list[dict[str, Any]] = []
+    image_pull_secrets: Names = []
+    schedule_timeout: Seconds = 30
+
+
+class SandboxSettings(PodSettings):
     backend: Backend = "auto"
     network: Literal["public", "none", "allowlist"] = "public"
     allow_hosts: list[Filled] = []
@@ -136,7 +151,7 @@ class SandboxSettings(Section):
     idle_timeout: Annotated[float, Field(ge=0, le=10**7)] = 900
     work_timeout: Annotated[float, Field(ge=0, le=10**7)] = 3600
     python: Filled | None = None
-    image: Filled = "python:3.13-slim"
+    image: Filled = DEFAULT_IMAGE
     mounts: list[Annotated[MountSettings, BeforeValidator(_as_mount)]] = []
     env: dict[str, Text] = {}
 

@@ -6,6 +6,8 @@ PREFIX = "toolscore/"
 CALLER = "toolscore/caller"
 # In a request's `_meta`: options that may differ from call to call. Stripped likewise.
 OPTIONS = "toolscore/options"
+# In a request's `_meta`: true if code is calling. In its result's: a value that the content has only as text.
+VALUE = "toolscore/value"
 # In a tool's `_meta`: the seconds given to `@tool(timeout=...)`.
 TIMEOUT = "toolscore/timeout"
 # In a failed result's `_meta`: true if the caller was at fault. The gateway takes it out.

@@ -7,7 +7,9 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
+from toolscore.kit.environment import DATABASE_URL
 from toolscore.kit.errors import Failure
+from toolscore.kit.redaction import secrets_within
 from toolscore.kit.scrubbing import Scrubber
 from toolscore.kit.text import count
 from toolscore.manifest.loading import Manifest
@@ -43,6 +45,7 @@ class Recorder:
         self._toolsets: dict[str, bytes] = {}  # of the sealed records among those
         # It only grows: a call may outlast the edit that replaced its secret.
         self._secrets = {store.home.key(name) for name in (AGENT_KEY, ADMIN_TOKEN, SECRET_KEY)}
+        self._secrets.update(secrets_within([os.environ.get(DATABASE_URL, "")]))
         self._keeps_payloads = False
         self._trouble: str | None = None
         self._lost = 0
@@ -133,7 +136,8 @@ class Recorder:
             self._grown += record.size
         for listener in self.listeners:
             listener(new)
-        return self._store.batches.save(Batch(self.source, records, self._toolsets), fold, patience)
+        batch = Batch(self.source, records, self._toolsets)
+        return self._store.batches.save(batch, fold, patience, is_repeat=len(new) < len(records))
 
     def _tidy(self) -> None:
         self._trim_at, self._grown = time.monotonic() + TRIM_SECONDS, 0

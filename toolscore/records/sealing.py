@@ -1,6 +1,7 @@
 """Making records fit to store. This runs in a thread, off the call path."""
 
 import hashlib
+import re
 import zlib
 from collections.abc import Mapping
 
@@ -14,6 +15,7 @@ from toolscore.store.record import NOT_FAILED, Record
 
 ROW_BYTES = 300  # about what a call takes in the store beside its payloads, indexes included
 LONGEST_ERROR = 300
+_EXCEPTION = re.compile(r"[\w.]*(Error|Exception)(:|$)")
 _TABLES_KEPT = 256
 
 
@@ -88,7 +90,8 @@ def read_toolset(compressed: bytes) -> Toolset:
 
 
 def _gist(text: str) -> str | None:
-    """The line that says most: the first, or of a traceback the last."""
+    """The line that says most: the first, or of a traceback the last that names an exception."""
     lines = [line.strip() for line in text.splitlines() if line.strip()]
-    is_traceback = any("Traceback (most recent call last)" in line for line in lines)
-    return shorten(printable(lines[-1 if is_traceback else 0][: 2 * LONGEST_ERROR]), LONGEST_ERROR) if lines else None
+    if any("Traceback (most recent call last)" in line for line in lines):
+        lines = [line for line in reversed(lines) if _EXCEPTION.match(line)] or lines[-1:]
+    return shorten(printable(lines[0][: 2 * LONGEST_ERROR]), LONGEST_ERROR) if lines else None

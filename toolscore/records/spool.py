@@ -36,5 +36,5 @@ def take_up(store: Store) -> None:
             except msgspec.DecodeError:
                 path.rename(path.with_suffix(".damaged"))
                 continue
-            store.batches.save(batch, fold, patience=1)
+            store.batches.save(batch, fold, patience=1, is_repeat=True)
             path.unlink()

@@ -8,10 +8,12 @@ from toolscore.kit.errors import Failure
 from toolscore.sandbox.plan import Backend, NoSandbox, NotBuilt, NotInstalled, Plan
 from toolscore.sandbox.process import Reaper
 from toolscore.sandbox.unconfined import Unconfined
+from toolscore.store.home import Home
 
 _WAYS_OUT = {
     "bubblewrap": "allow unprivileged user namespaces for bubblewrap",
     "docker": "get Docker working and run `toolscore setup`",
+    "kubernetes": "correct that",
     NotInstalled: "run `toolscore setup` to install bubblewrap",
     NotBuilt: "run `toolscore setup` to build the image",
 }
@@ -21,7 +23,7 @@ def candidates(choice: str) -> list[str]:
     return [choice] if choice != "auto" else ["bubblewrap", "docker"] if sys.platform == "linux" else ["docker"]
 
 
-def open_backend(name: str, image: str, reaper: Reaper, search_path: str) -> Backend:
+def open_backend(name: str, plan: Plan, home: Home, reaper: Reaper, search_path: str) -> Backend:
     """This blocks."""
     if name == "bubblewrap":
         from toolscore.sandbox.bubblewrap import Bubblewrap
@@ -30,7 +32,13 @@ def open_backend(name: str, image: str, reaper: Reaper, search_path: str) -> Bac
     if name == "docker":
         from toolscore.sandbox.docker_backend import Docker
 
-        return Docker(reaper, image)
+        return Docker(reaper, plan.image)
+    if name == "kubernetes":
+        try:
+            from toolscore.sandbox.kubernetes.backend import Kubernetes
+        except ImportError:
+            raise NoSandbox("the kubernetes extra is not installed (pip install '.[kubernetes]')") from None
+        return Kubernetes(plan, home)
     return Unconfined(reaper)
 
 
@@ -47,19 +55,22 @@ def explain_lack(causes: dict[str, Failure]) -> NoSandbox:
 class Backends:
     """A success is kept. A failure is tried again, so that `toolscore setup` helps without a relaunch."""
 
-    def __init__(self, reaper: Reaper) -> None:
+    def __init__(self, home: Home, reaper: Reaper) -> None:
+        self._home = home
         self.search_path = os.defpath
         self._reaper = reaper
-        self._open: dict[tuple[str, str], Backend] = {}
+        self._open: dict[tuple[str | None, ...], Backend] = {}
         self._choosing = asyncio.Lock()
 
     async def choose(self, plan: Plan) -> Backend:
         async with self._choosing:
-            key, causes = (plan.backend, plan.image), {}
+            key, causes = (plan.backend, plan.image, plan.pod.namespace), {}
             for name in candidates(plan.backend):
                 try:
                     if key not in self._open:
-                        opening = asyncio.to_thread(open_backend, name, plan.image, self._reaper, self.search_path)
+                        opening = asyncio.to_thread(
+                            open_backend, name, plan, self._home, self._reaper, self.search_path
+                        )
                         self._open[key] = await opening
                     return self._open[key]
                 except Failure as cause:
@@ -70,6 +81,8 @@ class Backends:
         try:
             return await self.choose(plan)
         except NoSandbox as lack:
+            if plan.backend == "kubernetes":  # its files are on no disk of ours
+                raise
             return Unconfined(self._reaper, lack)
 
     async def close(self) -> None:

@@ -38,9 +38,8 @@ class Docker:
         is_rootless = any("rootless" in each for each in details.get("SecurityOptions") or ())
         self.user = "0" if is_rootless else f"{os.getuid()}:{os.getgid()}" if sys.platform == "linux" else "1000:1000"
         self._reaper = reaper
-        self._code = [Mount(path, f"{image.PLACE}/{name}") for name, path in our_packages().items()]
-        packages = {name: f"{image.PLACE}/{name}" for name in our_packages()}
-        self.runtime = Runtime("python3", packages, [f"{image.PLACE}/libraries"])
+        self.runtime = Runtime.of_image()
+        self._code = [Mount(path, self.runtime.packages[name]) for name, path in our_packages().items()]
 
     async def start(self, plan: Plan, folders: Folders, on_stdout: Sink, on_stderr: Sink) -> Process:
         files = [each for each in plan.files if not is_within(Path(each.target), Path("/usr"))]  # the image has its own

@@ -22,7 +22,6 @@ from packaging.utils import canonicalize_name
 from toolscore.kit.errors import Failure
 from toolscore.sandbox.containers import explained, pull_if_missing
 
-PLACE = "/opt/toolscore"
 _DOCKERFILE = Path(__file__).with_name("Dockerfile")
 _LIBRARIES = (
     *("charset-normalizer", "docstring-parser", "html-to-markdown", "ipykernel", "jupyter-client", "mammoth"),

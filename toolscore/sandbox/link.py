@@ -39,7 +39,7 @@ class Channel:
         self.writable.set()
         self.has_ended = False  # the other end has sent all of its data
         self.on_aside: Callable[[bytes], None] = lambda _: None
-        self._link = link
+        self.link: Link = link
         self._number = number
         self._inbox = bytearray()
         self._arrived = asyncio.Event()
@@ -56,7 +56,7 @@ class Channel:
     async def send(self, data: bytes) -> None:
         self.write(data)
         await self.writable.wait()
-        await self._link.writable.wait()
+        await self.link.writable.wait()
         if self.closed.done():
             raise Closed
 
@@ -97,7 +97,7 @@ class Channel:
         self.close()
 
     def finish(self, outcome: Message) -> None:
-        self._link.channels.pop(self._number, None)
+        self.link.channels.pop(self._number, None)
         for future in (self.reply, self.closed):
             if not future.done():
                 future.set_result(outcome)
@@ -145,7 +145,7 @@ class Channel:
 
     def _post(self, kind: int, payload: bytes | memoryview) -> None:
         if not self.closed.done():
-            self._link.post(self._number, kind, payload)
+            self.link.post(self._number, kind, payload)
 
 
 class Link:

@@ -9,9 +9,11 @@ from typing import NamedTuple, Protocol
 
 from toolscore.kit.errors import Failure
 from toolscore.kit.paths import is_within
+from toolscore.manifest.settings import PodSettings
 from toolscore.sandbox.process import Process, Sink
 
 WORKSPACE, HOME, MODEL = "/workspace", "/home/sandbox", "/opt/toolscore/model"
+PLACE = "/opt/toolscore"  # in an image: our two packages, and `libraries`
 SUPERVISOR = "toolscore.sandbox.inside.supervisor"
 
 
@@ -57,6 +59,8 @@ class Plan:
     hidden: tuple[Path, ...] = ()
     inherited: Mapping[str, str] = field(default_factory=dict)
     environment: Mapping[str, str] = field(default_factory=dict)
+    pod: PodSettings = field(default_factory=PodSettings)
+    unattended: tuple[float, float] = field(default=(0, 0), compare=False)  # a pod's idle and work timeouts
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,7 @@ class Folders:
     home: Path
     scratch: Path  # made for this start, and removed after it
     is_project: bool = False  # `files` is the user's, so it also appears under its own path
+    volume: str | None = None  # the workspace whose volume has them instead, in a cluster
 
 
 @dataclass(frozen=True)
@@ -76,6 +81,11 @@ class Runtime:
     python: str
     packages: Mapping[str, str]
     libraries: list[str]
+
+    @classmethod
+    def of_image(cls) -> "Runtime":
+        packages = {name: f"{PLACE}/{name}" for name in ("toolscore", "toolscore_servers")}
+        return cls("python3", packages, [f"{PLACE}/libraries"])
 
     def command(self, module: str, *arguments: str) -> list[str]:
         places = json.dumps({"packages": self.packages, "libraries": self.libraries})

@@ -16,6 +16,7 @@ from toolscore.manifest.entries import Entry
 from toolscore.manifest.exposure import Exposure
 from toolscore.manifest.loading import Manifest
 from toolscore.manifest.placement import existing_path
+from toolscore.manifest.settings import PodSettings
 from toolscore.sandbox.indexes import Indexes
 from toolscore.sandbox.installations import installation_of
 from toolscore.sandbox.plan import MODEL, Mount, Plan
@@ -40,6 +41,8 @@ def make_plan(manifest: Manifest, indexes: Indexes, *, with_servers: bool = True
         hidden=(exposure.home.resolve(),),
         inherited={**indexes.environment, **{name: os.environ[name] for name in ("TZ",) if name in os.environ}},
         environment=settings.env,
+        pod=PodSettings.model_construct(**{name: getattr(settings, name) for name in PodSettings.model_fields}),
+        unattended=(settings.idle_timeout, settings.work_timeout),
     )
     if with_servers:
         plan = _with_builtins(plan, manifest)

@@ -6,6 +6,7 @@ import sys
 from dataclasses import dataclass, field
 
 from toolscore.kit.errors import Failure
+from toolscore.manifest.settings import WITH_IMAGES
 from toolscore.sandbox.plan import NoSandbox
 from toolscore.sandbox.process import Program
 from toolscore.sandbox.provider import Provider
@@ -61,8 +62,8 @@ async def try_sandbox(provider: Provider) -> Trial:
         for name in sorted(provider.indexes.with_passwords)
         if name not in provider.plan.environment
     ]
-    if "browser" in provider.manifest.builtins and backend.name != "docker" and not provider.plan.chromium:
+    if "browser" in provider.manifest.builtins and backend.name not in WITH_IMAGES and not provider.plan.chromium:
         warnings.append("Chromium is not installed, so the browser will not start. Run `toolscore setup`.")
-    if sys.platform == "linux" and os.geteuid() == 0:
+    if sys.platform == "linux" and os.geteuid() == 0 and backend.name != "kubernetes":
         warnings.append("the gateway runs as root, so what agents write is root's. Run it as an ordinary user.")
     return Trial(await describe_sandbox(provider), True, backend.confines, warnings)

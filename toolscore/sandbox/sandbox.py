@@ -18,6 +18,10 @@ PROXY_PORT = 3128
 START_SECONDS = 120.0
 LEAVING_SECONDS = 2.0
 _ERROR_BYTES = 2000
+POD_REPLACED = (
+    "[This workspace's pod was lost, and has been replaced. Variables, shell jobs, browser pages and /tmp are gone; "
+    "files and installed packages are kept.]"
+)
 
 
 class Sandbox:
@@ -32,6 +36,7 @@ class Sandbox:
         self.on_deserted: Callable[[], object] = lambda: None
         self.on_call: Callable[[Channel], Coroutine[Any, Any, None]] | None = None  # only a workspace's has one
         self.folders = folders
+        self.news: str | None = None  # for the next result
         self._rules = rules
         self._background = Background()
         self._errors = b""
@@ -40,6 +45,10 @@ class Sandbox:
     @property
     def is_running(self) -> bool:
         return self.link.ending is None
+
+    @property
+    def outlives_gateway(self) -> bool:
+        return self.folders.volume is not None
 
     @property
     def lack(self) -> NoSandbox | None:
@@ -77,6 +86,7 @@ class Sandbox:
             if not (answer.done() and answer.result().get("done")):
                 words = self._errors.decode(errors="replace").strip() or "It said nothing."
                 raise Failure(f"The sandbox ({self.backend.name}) did not start. {words}")
+            self.news = POD_REPLACED if answer.result().get("replaced") else None
         except BaseException:
             await asyncio.shield(self.stop())
             raise
@@ -95,11 +105,12 @@ class Sandbox:
         """Start it now, for a later `run` of the same program to take over."""
         self._ready.append((program, self._open(program)))
 
-    async def run(self, program: Program, on_stdout: Sink, on_stderr: Sink) -> Process:
+    async def run(self, program: Program, on_stdout: Sink, on_stderr: Sink, role: str = "") -> Process:
+        """In a pod, a process that has this role and this program already is joined, and no other started."""
         ready = next((each for each in self._ready if each[0] == program and not each[1].closed.done()), None)
         if ready:
             self._ready.remove(ready)
-        guest = Guest(self, ready[1] if ready else self._open(program), on_stdout, on_stderr)
+        guest = Guest(self, ready[1] if ready else self._open(program, role), on_stdout, on_stderr)
         try:
             reply = await asyncio.shield(guest.channel.reply)
             if not reply.get("started"):
@@ -109,14 +120,20 @@ class Sandbox:
             raise
         return guest
 
+    async def retire(self) -> bool:
+        """Have a pod end, unless another gateway is using it."""
+        with self.link.open(do="retire") as channel:
+            await asyncio.wait([channel.closed], timeout=LEAVING_SECONDS)
+            return channel.closed.done() and channel.closed.result().get("retired") is True
+
     async def stop(self, cause: str = "was stopped") -> None:
         self.link.end({"error": f"its sandbox {cause}"})
         await self._background.close()
         await self.process.stop()
 
-    def _open(self, program: Program) -> Channel:
+    def _open(self, program: Program, role: str = "") -> Channel:
         return self.link.open(
-            do="run", command=program.command, cwd=str(program.cwd), environment=dict(program.environment)
+            do="run", command=program.command, cwd=str(program.cwd), environment=dict(program.environment), role=role
         )
 
     def _accept(self, channel: Channel, request: Message) -> None:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from toolscore.kit.errors import Failure
 from toolscore.kit.text import did_you_mean
 from toolscore.sandbox.link import Channel, Closed, Message
-from toolscore.sandbox.workspaces import InUse, Workspaces
-from toolscore.store.home import DEFAULT_AGENT, DEFAULT_WORKSPACE
+from toolscore.sandbox.register import InUse
+from toolscore.sandbox.workspaces import Workspaces
 
 
 class NotFound(Failure):
@@ -27,29 +27,33 @@ class Download:
     chunks: AsyncIterator[bytes]
 
 
-def list_workspaces(workspaces: Workspaces, agent: str | None = None) -> list[Message]:
-    default = f"{DEFAULT_AGENT}/{DEFAULT_WORKSPACE}"
-    owners = sorted({*workspaces.storage.owners(), *([default] if workspaces.exists(default) else [])})
-    return [describe(workspaces, each) for each in owners if agent in (None, each.rpartition("/")[0])]
+async def list_workspaces(workspaces: Workspaces, agent: str | None = None) -> list[Message]:
+    states = sorted((await workspaces.states()).items())
+    return [_description(workspaces, *each) for each in states if agent in (None, each[0].rpartition("/")[0])]
 
 
-def describe(workspaces: Workspaces, owner: str) -> Message:
-    agent, _, name = owner.rpartition("/")
-    state = "running" if workspaces.is_live(owner) else "stopped"
-    return {"name": name, "agent": agent, "state": state, "project": bool(workspaces.project_of(owner))}
-
-
-def require(workspaces: Workspaces, owner: str) -> str:
-    if not workspaces.exists(owner):
+async def describe(workspaces: Workspaces, owner: str) -> Message:
+    if (is_running := (await workspaces.states(owner)).get(owner)) is None:
         agent, _, name = owner.rpartition("/")
-        hint = did_you_mean(name, [each["name"] for each in list_workspaces(workspaces, agent)])
+        hint = did_you_mean(name, [each["name"] for each in await list_workspaces(workspaces, agent)])
         raise NotFound(f'There is no workspace named "{name}".{hint}')
+    return _description(workspaces, owner, is_running)
+
+
+def _description(workspaces: Workspaces, owner: str, is_running: bool) -> Message:
+    agent, _, name = owner.rpartition("/")
+    state = "running" if is_running else "stopped"
+    return {"name": name, "agent": agent, "state": state, "project": bool(workspaces.provider.project_of(owner))}
+
+
+async def require(workspaces: Workspaces, owner: str) -> str:
+    await describe(workspaces, owner)
     return owner
 
 
 async def create(workspaces: Workspaces, owner: str, archive: AsyncIterable[bytes] | None) -> list[str]:
     """Returns what the archive held that was left out. If it fails, there is no workspace."""
-    if workspaces.exists(owner) or not workspaces.storage.create(owner):
+    if await workspaces.states(owner) or not await (await workspaces.provider.register()).create(owner):
         raise InUse(f'There already is a workspace named "{owner.rpartition("/")[2]}". Remove it first.')
     try:
         outcome = await _send(workspaces, owner, archive, do="unpack") if archive else {}
@@ -64,7 +68,7 @@ async def upload(workspaces: Workspaces, owner: str, path: str, content: AsyncIt
 
 
 async def delete(workspaces: Workspaces, owner: str, path: str) -> None:
-    require(workspaces, owner)
+    await require(workspaces, owner)
     await _send(workspaces, owner, None, do="delete", path=path)
 
 
@@ -75,7 +79,7 @@ async def download(workspaces: Workspaces, owner: str, **request: str) -> AsyncI
             yield data
         _check(await asyncio.shield(channel.closed), request)
 
-    require(workspaces, owner)
+    await require(workspaces, owner)
     async with workspaces.use(owner) as sandbox:
         with sandbox.link.open(**request) as channel:
             if "type" not in (reply := await asyncio.shield(channel.reply)):

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
-from pathlib import Path
 from typing import Any
 
 from toolscore.kit.errors import Failure
@@ -20,10 +19,6 @@ LOOK_SECONDS = 1.0
 
 
 class Crowded(Failure):
-    pass
-
-
-class InUse(Failure):
     pass
 
 
@@ -62,14 +57,17 @@ class Workspaces:
             self._review(live)
         self._changed.set()
 
-    def project_of(self, owner: str) -> Path | None:
-        return self.provider.manifest.project if owner == f"{DEFAULT_AGENT}/{DEFAULT_WORKSPACE}" else None
-
     def is_live(self, owner: str) -> bool:
         return owner in self._live
 
-    def exists(self, owner: str) -> bool:
-        return self.is_live(owner) or bool(self.project_of(owner)) or self.storage.folder(owner).exists()
+    async def states(self, owner: str | None = None) -> dict[str, bool]:
+        """Each workspace, or only this one if it exists, and whether it is running."""
+        if owner in self._live:
+            return {owner or "": True}
+        default = f"{DEFAULT_AGENT}/{DEFAULT_WORKSPACE}"
+        project = {default: False} if owner in (None, default) and self.provider.project_of(default) else {}
+        listed = await (await self.provider.register()).listed(owner)
+        return {**project, **listed, **dict.fromkeys(() if owner else self._live, True)}
 
     @contextlib.asynccontextmanager
     async def use(
@@ -103,9 +101,7 @@ class Workspaces:
             try:
                 if live := self._live.get(owner):
                     await asyncio.wait([self._stop(live, "was removed with its workspace")])
-                with contextlib.suppress(FileNotFoundError):
-                    if not await asyncio.to_thread(self.storage.remove, self._folder(owner)):
-                        raise InUse("Another gateway on this home is using that workspace. Stop it, and try again.")
+                await (await self.provider.register()).remove(owner)
             finally:
                 del self._removing[owner]
 
@@ -120,10 +116,6 @@ class Workspaces:
             self._stop(live, "was stopped with the gateway")
         await self._background.wait()
         await self.provider.close()
-
-    def _folder(self, owner: str) -> Path:
-        project = self.project_of(owner)
-        return self.storage.project_folder(project) if project else self.storage.folder(owner)
 
     async def _admit(self, owner: str, patience: float) -> _Live:
         try:
@@ -168,12 +160,13 @@ class Workspaces:
     def _start(self, owner: str) -> _Live:
         async def start() -> Lease:
             try:
-                lease = await self.provider.for_workspace(self._folder(owner), self.project_of(owner))
+                lease = await self.provider.for_workspace(owner)
             except Exception:
                 self._stop(live, "did not start")
                 raise
             live.sandbox = lease.sandbox
-            lease.sandbox.on_deserted = lambda: None if live.holds else self._stop(live, "was idle")
+            if not lease.sandbox.outlives_gateway:  # a pod may have servers that another replica started
+                lease.sandbox.on_deserted = lambda: None if live.holds else self._stop(live, "was idle")
             lease.sandbox.on_call = lambda channel: self.on_call(owner, channel)
             self._review(live)
             return lease

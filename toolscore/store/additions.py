@@ -10,10 +10,11 @@ import sqlalchemy as sa
 
 from toolscore.kit.errors import Failure
 from toolscore.kit.scrubbing import Scrubber
+from toolscore.kit.sql.engine import Engine
 from toolscore.kit.text import did_you_mean, shorten
 from toolscore.manifest.lock import Offer
 from toolscore.store.cipher import Cipher
-from toolscore.store.database import Database
+from toolscore.store.database import CONTROL
 from toolscore.store.tables import additions
 
 MOST_FOR_AN_AGENT = 50
@@ -55,7 +56,7 @@ class Addition:
 
 
 class Additions:
-    def __init__(self, database: Database, cipher: Cipher) -> None:
+    def __init__(self, database: Engine, cipher: Cipher) -> None:
         self._database = database
         self._cipher = cipher
 
@@ -67,18 +68,18 @@ class Additions:
         """In place of the agent's earlier one. The admin shared that one's content, so this is private again."""
         values = {name: getattr(addition, name) for name in ("id", "agent", "label", "kind", "origin", "version")}
         sealed = self._cipher.seal(addition.name, msgspec.json.encode(addition.content))
-        with self._database.writing() as connection:
+        with self._database.writing(CONTROL) as connection:
             _check_room(connection, addition.agent, addition.label)
             connection.execute(additions.delete().where(_is(addition)))
             connection.execute(additions.insert().values(**values, sealed=sealed, is_shared=False, updated=time.time()))
 
     def remove(self, addition: Addition) -> None:
-        with self._database.writing() as connection:
+        with self._database.writing(CONTROL) as connection:
             connection.execute(additions.delete().where(_is(addition)))
 
     def share(self, name: str, wanted: bool, seen: str | None = None) -> Addition:
         """`seen` is the digest of what the admin has looked at."""
-        with self._database.writing() as connection:
+        with self._database.writing(CONTROL) as connection:
             addition = self._named(connection, name)
             if seen and seen != digest_of(addition):
                 raise NameTaken(f"{addition.name} is not what it was when you looked. Look at it again.")

@@ -7,10 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from toolscore.kit.errors import Failure, UsageError
+from toolscore.kit.sql.engine import Engine
 from toolscore.kit.text import did_you_mean
 from toolscore.manifest.agents import AGENT_NAME, agent_name
 from toolscore.store.approvals import withdraw_all
-from toolscore.store.database import Database
+from toolscore.store.database import CONTROL
 from toolscore.store.home import DEFAULT_AGENT, new_key
 from toolscore.store.tables import agents
 
@@ -38,7 +39,7 @@ class Agent:
 class Agents:
     """Every agent but `default`, whose key belongs to the home or to the environment."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Engine) -> None:
         self._database = database
 
     def add(self, name: str) -> str:
@@ -48,7 +49,7 @@ class Agents:
         if not AGENT_NAME.fullmatch(name):
             raise UsageError("An agent's name has up to 64 letters, digits, dots, hyphens and underscores.")
         key = new_key()
-        with self._database.writing() as connection:
+        with self._database.writing(CONTROL) as connection:
             known = connection.execute(agents.select().where(agents.c.name == name)).first()
             if name == DEFAULT_AGENT or (known and known.revoked_at is None):
                 raise AgentExists(
@@ -73,7 +74,7 @@ class Agents:
     def revoke(self, name: str) -> None:
         name = self.named(name)
         active = (agents.c.name == name) & agents.c.revoked_at.is_(None)
-        with self._database.writing() as connection:
+        with self._database.writing(CONTROL) as connection:
             connection.execute(agents.update().where(active).values(revoked_at=time.time()))
             withdraw_all(connection, name)
 

@@ -9,9 +9,10 @@ import msgspec
 import sqlalchemy as sa
 
 from toolscore.kit.errors import Failure, UsageError
+from toolscore.kit.sql.engine import Engine
 from toolscore.kit.text import did_you_mean, shorten, visible
 from toolscore.store.cipher import Cipher
-from toolscore.store.database import Database
+from toolscore.store.database import CONTROL
 from toolscore.store.tables import approvals
 
 Row: TypeAlias = Any
@@ -39,7 +40,7 @@ def _is_open(now: float) -> sa.ColumnElement[bool]:
 
 
 class Approvals:
-    def __init__(self, database: Database, cipher: Cipher) -> None:
+    def __init__(self, database: Engine, cipher: Cipher) -> None:
         self._database = database
         self._cipher = cipher
 
@@ -48,7 +49,7 @@ class Approvals:
         now = time.time()
         its_own = _is_open(now) & (approvals.c.agent == values["agent"])
         same = approvals.select().where(its_own & (approvals.c.digest == values["digest"]))
-        with self._database.writing(_PATIENCE_SECONDS) as connection:
+        with self._database.writing(CONTROL, _PATIENCE_SECONDS) as connection:
             rows = connection.execute(same.order_by(approvals.c.state == "pending", approvals.c.created)).all()
             if found := next((row for row in rows if row.id not in attended), None):
                 return found, False
@@ -71,7 +72,7 @@ class Approvals:
     ) -> dict[str, Any]:
         """A decision is good for as long again as the request was, so that the agent's repeat finds it."""
         now, this = time.time(), approvals.c.id == request
-        with self._database.writing(_PATIENCE_SECONDS) as connection:
+        with self._database.writing(CONTROL, _PATIENCE_SECONDS) as connection:
             if (row := connection.execute(approvals.select().where(this)).first()) is None:
                 raise UnknownRequest(
                     f'No request has the id "{shorten(request, 40)}". `toolscore approvals list` has them.'
@@ -94,7 +95,7 @@ class Approvals:
     def use(self, request: str) -> Row | None:
         """A decided request, to the one caller that gets it."""
         decided = (approvals.c.id == request) & (approvals.c.state != "pending") & _is_open(time.time())
-        with self._database.writing(_PATIENCE_SECONDS) as connection:
+        with self._database.writing(CONTROL, _PATIENCE_SECONDS) as connection:
             row = connection.execute(
                 approvals.update().where(decided).values(is_used=True).returning(approvals)
             ).first()

@@ -10,8 +10,9 @@ from typing import Any, TypeAlias
 import msgspec
 import sqlalchemy as sa
 
+from toolscore.kit.sql.engine import Engine
 from toolscore.store import tables
-from toolscore.store.database import Database
+from toolscore.store.database import RECORDS
 from toolscore.store.record import Record
 
 # By a tool's version and an agent. What the bytes mean is the scores' business.
@@ -55,13 +56,15 @@ class Batch(msgspec.Struct):
 
 
 class Batches:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Engine) -> None:
         self._database = database
 
-    def save(self, batch: Batch, fold: Fold, patience: float) -> EvidenceRows:
-        """Returns the evidence that changed."""
+    def save(self, batch: Batch, fold: Fold, patience: float, *, is_repeat: bool = False) -> EvidenceRows:
+        """Returns the evidence that changed. A try that seemed to fail may have been stored all the same."""
         source, records = batch.source, batch.records
-        with self._database.writing(patience) as connection:
+        with self._database.writing(RECORDS, patience) as connection:
+            if is_repeat:
+                records = _not_stored(connection, source.id, records)
             _add_calls(connection, source.id, records)
             _add_to_runs(connection, source.id, records)
             _add_toolsets(connection, batch)
@@ -73,6 +76,13 @@ class Batches:
         with self._database.reading() as connection:
             rows = connection.execute(tables.evidence.select().where(tables.evidence.c.updated >= moment))
             return {(row.version, row.agent): row.content for row in rows}
+
+
+def _not_stored(connection: sa.Connection, source: str, records: list[Record]) -> list[Record]:
+    calls, starts = tables.calls.c, [each.started for each in records]
+    meanwhile = sa.select(calls.id).where(calls.source == source, calls.started.between(min(starts), max(starts)))
+    stored = set(connection.execute(meanwhile).scalars())
+    return [each for each in records if each.id not in stored]
 
 
 def _add_calls(connection: sa.Connection, source: str, records: list[Record]) -> None:
@@ -122,25 +132,36 @@ def _insert(
     connection: sa.Connection, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], on_conflict: str = ""
 ) -> None:
     """Many rows to a statement: the driver gives up the GIL at each, and would then wait for a busy event loop."""
+    if rows and not on_conflict and connection.dialect.name == "postgresql":  # which has a quicker way
+        driver: Any = connection.connection.driver_connection
+        with driver.cursor().copy(f"COPY {table} ({', '.join(columns)}) FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(row)
+        return
     start = 0
     while start < len(rows):
         size = min(1 << (len(rows) - start).bit_length() - 1, _ROWS_AT_ONCE)  # few sizes, so each is compiled once
         values = tuple(value for row in rows[start : start + size] for value in row)
-        connection.exec_driver_sql(_insertion(table, tuple(columns), size, on_conflict), values)
+        connection.exec_driver_sql(_insertion(table, tuple(columns), size, on_conflict, _mark(connection)), values)
         start += size
 
 
 @lru_cache(maxsize=128)
-def _insertion(table: str, columns: tuple[str, ...], rows: int, on_conflict: str) -> str:
-    values = ", ".join([_places(len(columns))] * rows)
+def _insertion(table: str, columns: tuple[str, ...], rows: int, on_conflict: str, mark: str) -> str:
+    values = ", ".join([_places(len(columns), mark)] * rows)
     return f"INSERT INTO {table} ({', '.join(columns)}) VALUES {values} {on_conflict}"
 
 
 def _select_in(connection: sa.Connection, query: str, wanted: Iterable[str]) -> list[Any]:
     keys = tuple(wanted)
     parts = (keys[start : start + _ROWS_AT_ONCE] for start in range(0, len(keys), _ROWS_AT_ONCE))
-    return [row for part in parts for row in connection.exec_driver_sql(f"{query} IN {_places(len(part))}", part)]
+    mark = _mark(connection)
+    return [row for part in parts for row in connection.exec_driver_sql(f"{query} IN {_places(len(part), mark)}", part)]
 
 
-def _places(number: int) -> str:
-    return f"({', '.join('?' * number)})"
+def _mark(connection: sa.Connection) -> str:
+    return "?" if connection.dialect.paramstyle == "qmark" else "%s"
+
+
+def _places(number: int, mark: str) -> str:
+    return f"({', '.join([mark] * number)})"

@@ -1,83 +1,59 @@
 """Opening the database, and bringing it up to this version's tables."""
 
-import os
-import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import sqlalchemy as sa
-from filelock import FileLock
 
 from toolscore.kit.errors import Failure
+from toolscore.kit.sql.engine import Engine, open_engine
 from toolscore.store.home import Home
 from toolscore.store.tables import REVISION
 
-BUSY_SECONDS = 10
+FILE_NAME = "toolscore.db"
 MIGRATIONS = Path(__file__).with_name("migrations")
+MIGRATION_SECONDS = 600  # for another's to end
+
+# What writers take turns at.
+CONTROL, RECORDS, PLACES = "control", "records", "places"
 
 
-class Database:
-    def __init__(self, home: Home) -> None:
-        if os.environ.get("TOOLSCORE_DATABASE_URL"):
-            raise Failure("This version of ToolScore keeps its store in SQLite. Unset TOOLSCORE_DATABASE_URL.")
-        self.path = home.folder() / "toolscore.db"
-        url = sa.URL.create("sqlite", database=str(self.path))
-        # The driver's own transactions would leave table changes outside them, so we begin our own.
-        self._engine = sa.create_engine(url, connect_args={"timeout": BUSY_SECONDS, "isolation_level": None})
-        with FileLock(home.folder("locks") / "migration"):
-            # Made by hand, for its mode, and only if absent: closing any descriptor of an open
-            # database drops this process's locks on it.
-            if not self.path.exists():
-                self.path.touch(0o600)
-            with self.reading() as connection:
-                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-                current = _revision(connection)
-            if current != REVISION:
-                self._migrate(current)
+def open_database(home: Home, url: str | None) -> Engine:
+    database = open_engine(url, home.folder() / FILE_NAME)
+    try:
+        with database.reading() as connection:
+            is_current = _is_current(database, connection)
+        if not is_current:
+            _migrate(database)
+    except BaseException:
+        database.close()
+        raise
+    return database
 
-    @contextmanager
-    def reading(self) -> Iterator[sa.Connection]:
-        try:
-            with self._engine.connect() as connection:
-                yield connection
-        except (sa.exc.DBAPIError, sqlite3.Error) as error:
-            reason = str(getattr(error, "orig", error))
-            advice = (
-                "Close the program that holds it."
-                if "locked" in reason
-                else "Check the disk, restore the file from a backup, or set TOOLSCORE_HOME to another folder."
-            )
-            raise Failure(f"The store {self.path} cannot be used: {reason}. {advice}") from error
 
-    @contextmanager
-    def writing(self, patience: float = BUSY_SECONDS) -> Iterator[sa.Connection]:
-        with self.reading() as connection:
-            connection.exec_driver_sql(f"PRAGMA busy_timeout = {int(patience * 1000)}")
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
-            yield connection
-            connection.commit()
+def _migrate(database: Engine) -> None:
+    from alembic import command
+    from alembic.config import Config
 
-    def close(self) -> None:
-        self._engine.dispose()
-
-    def _migrate(self, current: str | None) -> None:
-        if current is not None and current > REVISION:
-            raise Failure(
-                f"The store {self.path} was written by a newer ToolScore (format {current}; this one knows "
-                f"{REVISION}). Upgrade ToolScore, or set TOOLSCORE_HOME to another folder."
-            )
-        from alembic import command
-        from alembic.config import Config
-
-        config = Config()
-        config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-        with self.writing() as connection:
+    config = Config()
+    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    with database.writing("migration", MIGRATION_SECONDS) as connection:
+        if not _is_current(database, connection):  # or another had its turn first
             config.attributes["connection"] = connection
             command.upgrade(config, REVISION)
 
 
-def _revision(connection: sa.Connection) -> str | None:
+def _is_current(database: Engine, connection: sa.Connection) -> bool:
     if not sa.inspect(connection).has_table("alembic_version"):
-        return None
-    return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+        return False
+    revision = str(connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar() or "")
+    if len(revision) > len(REVISION):
+        raise Failure(f"The database {database.name} is another program's. Give ToolScore one of its own.")
+    if revision > REVISION:
+        other = (
+            "TOOLSCORE_DATABASE_URL to another database" if database.is_shared else "TOOLSCORE_HOME to another folder"
+        )
+        raise Failure(
+            f"The store {database.name} was written by a newer ToolScore (format {revision}; this one knows "
+            f"{REVISION}). Upgrade ToolScore, or set {other}."
+        )
+    return revision == REVISION

@@ -8,14 +8,16 @@ from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 
+from toolscore.kit.sql.engine import Engine
 from toolscore.manifest.agents import agent_name
-from toolscore.store.database import Database
+from toolscore.store.database import RECORDS
 from toolscore.store.record import NOT_FAILED
 from toolscore.store.tables import calls, payloads, run_toolsets, runs, sources, toolsets
 
 Row: TypeAlias = Any
 
 _PAGE = 200
+_AS_LIKE = str.maketrans({"*": "%", "?": "_", "%": "\\%", "_": "\\_", "\\": "\\\\"})
 _FACTS = [column for column in calls.c if column.name not in ("arguments", "result")]
 _BARE = sa.select(*_FACTS, sa.null().label("arguments"), sa.null().label("result"))
 _WITH_PAYLOADS = sa.select(
@@ -44,7 +46,7 @@ class Filter:
 
 
 class History:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Engine) -> None:
         self._database = database
 
     def calls(self, wanted: Filter, manifests: Sequence[str] = ()) -> list[Row]:
@@ -54,7 +56,7 @@ class History:
             if (pattern := getattr(wanted, name)) is not None:
                 pattern = agent_name(pattern) if name == "agent" and not {"*", "?"} & set(pattern) else pattern
                 is_label = name == "run" and self._all(runs.select().where(runs.c.label == pattern).limit(1))
-                query = query.where(calls.c.run == pattern if is_label else _matches(calls.c[name], pattern))
+                query = query.where(calls.c.run == pattern if is_label else self._matches(calls.c[name], pattern))
         if wanted.failed:
             query = query.where(calls.c.outcome.not_in(list(map(str, NOT_FAILED))))
         if wanted.since is not None:
@@ -72,7 +74,7 @@ class History:
         query = runs.select().where(sa.true() if agent is None else runs.c.agent == agent_name(agent))
         query = query.where(self._through(runs.c.source, manifests)).order_by(runs.c.last_used.desc()).limit(latest)
         found = self._all(query.where(runs.c.label == pattern)) or self._all(
-            query.where(_matches(runs.c.label, pattern))
+            query.where(self._matches(runs.c.label, pattern))
         )
         return sorted(found, key=lambda run: run.started)
 
@@ -110,19 +112,34 @@ class History:
         recent = (runs.c.last_used > since) & (runs.c.source == source) & runs.c.automatic_in.is_not(None)
         return self._all(runs.select().where(recent).order_by("last_used"))
 
+    def join_automatic_run(self, source: str, agent: str, workspace: str, since: float, new_label: str) -> str:
+        """The label of the run that any replica has had in this workspace since then, or else the new one."""
+        recent = (runs.c.last_used > since) & (runs.c.agent == agent) & (runs.c.automatic_in == workspace)
+        with self._database.writing(RECORDS, 1) as connection:
+            if label := connection.scalar(sa.select(runs.c.label).where(recent).order_by(runs.c.last_used.desc())):
+                return str(label)
+            _begin_run(connection, source=source, agent=agent, label=new_label, automatic_in=workspace)
+        return new_label
+
     def lacks_payloads(self, run: Row) -> bool:
         bare = _is_of(run) & calls.c.arguments.is_(None) & payloads.c.call.is_(None)
         return bool(self._all(_WITH_PAYLOADS.where(bare).limit(1)))
 
     def describe_run(self, source: str, agent: str, label: str, change: Callable[[bytes | None], bytes]) -> bytes:
         """Set its metadata, before its first call or after."""
-        this_run, now = (runs.c.agent == agent) & (runs.c.label == label), time.time()
-        with self._database.writing() as connection:
+        this_run = (runs.c.agent == agent) & (runs.c.label == label)
+        with self._database.writing(RECORDS) as connection:
             details = change(connection.execute(sa.select(runs.c.details).where(this_run)).scalar())
             if not connection.execute(runs.update().where(this_run).values(details=details)).rowcount:
-                new = {"source": source, "started": now, "last_used": now, "calls": 0, "trimmed": 0}
-                connection.execute(runs.insert().values(agent=agent, label=label, details=details, **new))
+                _begin_run(connection, source=source, agent=agent, label=label, details=details)
         return details
+
+    def _matches(self, column: sa.ColumnElement[str], pattern: str) -> sa.ColumnElement[bool]:
+        if not {"*", "?"} & set(pattern):
+            return column == pattern
+        if self._database.is_shared:
+            return column.like(pattern.translate(_AS_LIKE))
+        return column.op("GLOB", is_comparison=True)(pattern.replace("[", "[[]"))  # SQLite's LIKE ignores case
 
     def _through(self, source: sa.ColumnElement[str], manifests: Sequence[str]) -> sa.ColumnElement[bool]:
         if not manifests:
@@ -134,11 +151,10 @@ class History:
             return list(connection.execute(query))
 
 
+def _begin_run(connection: sa.Connection, **values: object) -> None:
+    now = time.time()
+    connection.execute(runs.insert().values(started=now, last_used=now, calls=0, trimmed=0, **values))
+
+
 def _is_of(run: Row) -> sa.ColumnElement[bool]:
     return sa.and_(calls.c.run == run.label, calls.c.agent == run.agent)
-
-
-def _matches(column: sa.ColumnElement[str], pattern: str) -> sa.ColumnElement[bool]:
-    if not {"*", "?"} & set(pattern):
-        return column == pattern
-    return column.op("GLOB", is_comparison=True)(pattern.replace("[", "[[]"))

@@ -61,6 +61,15 @@ class Home:
             raise Failure(f"{path} is empty. Restore it, or delete it to have a new key made.")
         return key
 
+    def identity(self) -> str:
+        """Tells it from other replicas' homes, wherever each is mounted."""
+        from filelock import FileLock
+
+        with FileLock(self.folder("locks") / "keys"):
+            if not (path := self.path / "identity").exists():
+                write_atomically(path, secrets.token_hex(8).encode())
+        return read_text(path).text.strip()[:16]
+
     def replace_key(self, variable: str) -> None:
         write_atomically(self.folder() / _KEY_FILES[variable], f"{new_key()}\n".encode(), private=True)
 

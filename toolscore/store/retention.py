@@ -6,8 +6,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from toolscore.kit.sql.engine import Engine
 from toolscore.store.batches import Source
-from toolscore.store.database import Database
+from toolscore.store.database import RECORDS
 from toolscore.store.tables import calls, evidence, payloads, run_toolsets, runs, sources, toolsets
 
 CALLS_AT_ONCE = 2000  # so that no other writer waits long
@@ -16,13 +17,13 @@ EVIDENCE_SECONDS = 90 * 86400  # by when it has faded to nothing
 
 
 class Retention:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Engine) -> None:
         self._database = database
 
     def trim(self, own: Source, patience: float) -> bool:
         """Whether there is more to do. The limits of the caller's `own` manifest may have just been edited."""
         now = time.time()
-        with self._database.writing(patience) as connection:
+        with self._database.writing(RECORDS, patience) as connection:
             limits = {"max_age": own.max_age, "max_size": own.max_size}
             connection.execute(sources.update().where(sources.c.id == own.id).values(limits))
             more = [_trim_source(connection, source, now) for source in connection.execute(sources.select()).all()]

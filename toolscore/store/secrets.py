@@ -7,9 +7,10 @@ from sqlalchemy import Connection
 
 from toolscore.kit.errors import Failure, UsageError
 from toolscore.kit.files import write_atomically
+from toolscore.kit.sql.engine import Engine
 from toolscore.kit.text import did_you_mean
 from toolscore.store.cipher import Cipher
-from toolscore.store.database import Database
+from toolscore.store.database import CONTROL
 from toolscore.store.home import SECRET_KEY, Home
 from toolscore.store.tables import secrets
 
@@ -20,14 +21,14 @@ def check_name(name: str) -> None:
 
 
 class Secrets:
-    def __init__(self, database: Database, home: Home) -> None:
+    def __init__(self, database: Engine, home: Home) -> None:
         self._database = database
         self._home = home
         self._cipher = Cipher(home, "secrets")
 
     def set(self, name: str, value: str) -> None:
         check_name(name)
-        with self._database.writing() as connection:
+        with self._database.writing(CONTROL) as connection:
             self._write(connection, name, value)
         self.announce()
 
@@ -37,7 +38,7 @@ class Secrets:
 
     def swap(self, name: str, expected: str | None, value: str | None) -> bool:
         """Store `value`, or remove the secret for None, unless somebody else has changed it."""
-        with self._database.writing() as connection:
+        with self._database.writing(CONTROL) as connection:
             if unchanged := self._read(connection, name) == expected:
                 self._write(connection, name, value)
         return unchanged
@@ -60,7 +61,7 @@ class Secrets:
         return value.decode()
 
     def remove(self, name: str) -> None:
-        with self._database.writing() as connection:
+        with self._database.writing(CONTROL) as connection:
             removed = connection.execute(secrets.delete().where(secrets.c.name == name)).rowcount
         if not removed:
             hint = did_you_mean(name, self.list()) or " `toolscore secrets list` shows them."

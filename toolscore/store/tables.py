@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, String, Table, Text
 
-REVISION = "0004"
+REVISION = "0005"
 
 metadata = MetaData()
 
@@ -148,4 +148,38 @@ additions = Table(
     Column("sealed", LargeBinary, nullable=False),  # its entry, source, secrets and offer
     Column("updated", Double, nullable=False),
     Index("additions_by_label", "label", "agent", unique=True),
+)
+
+# The gateways that are running on a shared database.
+replicas = Table(
+    "replicas",
+    metadata,
+    Column("id", String(16), primary_key=True),
+    Column("url", Text, nullable=False),  # where the others reach it
+    Column("disk", String(16), nullable=False),
+    Column("fingerprints", Text, nullable=False),  # of its keys
+    Column("is_draining", Boolean, nullable=False),
+    Column("beat", BigInteger, nullable=False),
+)
+
+# Where each workspace is, among replicas.
+places = Table(
+    "places",
+    metadata,
+    Column("owner", Text, primary_key=True),
+    Column("replica", String(16)),  # that serves it
+    Column("disk", String(16)),  # that has its files, unless a pod's volume does
+    Column("is_running", Boolean, nullable=False),
+    Index("places_by_replica", "replica"),
+)
+
+# The recent and running calls of agents that have limits, among replicas.
+admissions = Table(
+    "admissions",
+    metadata,
+    Column("call", String(24), primary_key=True),
+    Column("agent", Text, nullable=False),
+    Column("started", Double, nullable=False),
+    Column("running_on", String(16)),
+    Index("admissions_by_age", "agent", "started"),
 )

@@ -109,6 +109,12 @@ class AddedServers:
         if gone := [each for key, each in before.items() if key not in self._known]:
             self._fleet.after_retirements(lambda: self._clear_away(gone))
 
+    async def follow_others(self) -> None:
+        """What an agent may just have added through another replica."""
+        if self._store.is_shared:
+            with suppress(Failure, TimeoutError):
+                await asyncio.wait_for(self.follow(), LOOK_SECONDS)
+
     async def keep_following(self) -> None:
         """Commands and other gateways change the store too."""
         with suppress(Failure):

@@ -72,7 +72,7 @@ class Connector:
         if settings.builtin and not owner:
             return starters.builtin_on_host(entry, self._store.home.path, self._reaper)
         if settings.sandbox:
-            return starters.in_sandbox(entry, owner, self._workspaces)
+            return starters.in_sandbox(entry, owner, self._workspaces, wish.era)
         if settings.python or settings.pypi:
             from toolscore.upstream.python_environments import PythonSetup
 
@@ -129,6 +129,8 @@ class Connector:
 
     async def _open(self, transport: Transport, wish: Wish, pinned: Era | None, first: Era | None = None) -> Client:
         client, seconds = Client(transport, wish.observer, wish.resident), self.entry.settings.start_timeout
+        if self.entry.in_workspace and self._workspaces.provider.has_pods:
+            client.channel.share_server()
         if self.entry.kind in ("python", "pypi") and self.entry.settings.sandbox:
             from toolscore.upstream.python_environments import INSTALL_SECONDS, declared_dependencies
 

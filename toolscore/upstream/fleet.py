@@ -97,6 +97,7 @@ class Fleet:
         self._background.spawn(wait_and_work(set(self._background.tasks)))
 
     async def close(self) -> None:
+        self.facilities.workspaces.provider.leave_pods()
         await self._background.close()
         await asyncio.gather(*(server.stop() for server in (*self.servers.values(), *self._retiring)))
 

@@ -66,11 +66,13 @@ async def _confine(
 ) -> dict[str, Any]:
     """It joins the network of a Docker sandbox made for it, and so has the egress guard as its only way out."""
     provider = workspaces.provider
+    if owner and provider.has_pods:
+        raise Failure('A container cannot share the files of a pod. Give this server "scope": "shared".')
     plan = replace(plan_for_server(provider.manifest, provider.indexes, entry), backend="docker")
     backend = await provider.backends.choose(plan)
     lease = await provider.lease(backend, plan, None)
     stack.push_async_callback(provider.release, lease)
-    folders = lease.tenancy.folders
+    folders = lease.sandbox.folders
     if owner:
         async with workspaces.use(owner) as sandbox:
             folders = replace(folders, files=sandbox.folders.files, is_project=sandbox.folders.is_project)

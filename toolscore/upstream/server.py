@@ -17,7 +17,7 @@ from toolscore.protocol.calling.lists import read_list
 from toolscore.protocol.calling.transport import NotSent, ServerFault, TimedOut
 from toolscore.protocol.calls import Caller, Request
 from toolscore.protocol.headers import Mirrors
-from toolscore.protocol.messages import JsonObject, Result
+from toolscore.protocol.messages import JsonObject, Result, field
 from toolscore.sandbox.process import Reaper
 from toolscore.sandbox.workspaces import Crowded, Workspaces
 from toolscore.store.store import Store
@@ -133,8 +133,13 @@ class Server:
         assert request.caller.owner  # the process that has none is for lists alone, and may be on the host
         try:
             needs_sandbox = runs_code(self.entry) and not self.entry.settings.image
-            async with self.facilities.workspaces.use(request.caller.owner, timeout, runs_code=needs_sandbox):
-                return await self._send(request, timeout, mirrors)
+            async with self.facilities.workspaces.use(
+                request.caller.owner, timeout, runs_code=needs_sandbox
+            ) as sandbox:
+                result = await self._send(request, timeout, mirrors)
+                if sandbox.news and isinstance(content := field(result, "content"), list):
+                    result["content"], sandbox.news = [*content, {"type": "text", "text": sandbox.news}], None
+                return result
         except Failure as error:
             raise (HeldBack if isinstance(error, Crowded) else CannotStart)(f"cannot run. {error}") from None
 

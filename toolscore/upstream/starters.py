@@ -15,6 +15,7 @@ from toolscore.kit.ranking.model_files import model_folder
 from toolscore.kit.workspace import Surroundings
 from toolscore.manifest.entries import Entry
 from toolscore.manifest.placement import existing_path
+from toolscore.manifest.settings import WITH_IMAGES
 from toolscore.protocol import stamps
 from toolscore.sandbox.planning import host_program, plan_for_server, search_path
 from toolscore.sandbox.process import Child, Process, Program, Reaper, Sink
@@ -53,11 +54,13 @@ def builtin_on_host(entry: Entry, home: Path, reaper: Reaper) -> Starter:
     if not settings.sandbox:
         surroundings = Surroundings(str(home), str(home), model=str(model_folder()))
         variables = {**settings.env, **surroundings.encode(), stamps.OPTIONS_VARIABLE: json.dumps(settings.options)}
+    if settings.builtin == "memory":
+        variables |= environment.for_database()
     command = host_runtime().command(f"toolscore_servers.{settings.builtin}")
     return on_host(Program(command, os.sep, environment.for_command(variables)), reaper)
 
 
-def in_sandbox(entry: Entry, owner: str, workspaces: Workspaces) -> Starter:
+def in_sandbox(entry: Entry, owner: str, workspaces: Workspaces, era: str | None = None) -> Starter:
     """In the sandbox of the workspace `owner`, or with none, in one of its own."""
 
     async def start(stack: AsyncExitStack, on_stdout: Sink, on_stderr: Sink) -> Process:
@@ -68,9 +71,9 @@ def in_sandbox(entry: Entry, owner: str, workspaces: Workspaces) -> Starter:
                 sandbox = await _own_sandbox(entry, workspaces.provider, stack)
             program = program_in(sandbox, entry)
             try:
-                return await sandbox.run(program, on_stdout, on_stderr)
+                return await sandbox.run(program, on_stdout, on_stderr, role=f"{entry.name} {era}")
             except OSError as error:
-                place = "sandbox.image" if sandbox.backend.name == "docker" else "the system or in sandbox.mounts"
+                place = "sandbox.image" if sandbox.backend.name in WITH_IMAGES else "the system or in sandbox.mounts"
                 raise _not_run(
                     program, error, f"It runs in the sandbox, so what it needs must be in {place}."
                 ) from None
@@ -92,7 +95,7 @@ def program_in(sandbox: Sandbox, entry: Entry) -> Program:
         command = sandbox.backend.runtime.command(f"toolscore_servers.{settings.builtin}")
         return Program(command, sandbox.root, {**variables, **sandbox.surroundings.encode()})
     program = settings.command or settings.interpreter or ""
-    if program and sandbox.backend.name != "docker":
+    if program and sandbox.backend.name not in WITH_IMAGES:
         program = str(host_program(entry) or find_program(program, {"PATH": search_path(entry)}))
         own = [each.target for each in sandbox.plan.programs if each.target.endswith("/bin")]
         inside = os.pathsep.join([str(Path(program).parent), *own, *_SYSTEM_PATH])

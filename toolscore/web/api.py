@@ -2,7 +2,7 @@
 
 import asyncio
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, Response
@@ -29,13 +29,17 @@ from toolscore.web.servers import server_routes
 from toolscore.web.tools import tool_routes
 from toolscore.web.workspaces import workspace_routes
 
+if TYPE_CHECKING:
+    from toolscore.replication.routing import Router
 
-def build_api(hub: Hub, access: Access, revocations: Revocations) -> FastAPI:
+
+def build_api(hub: Hub, access: Access, revocations: Revocations, router: "Router | None") -> FastAPI:
     # Its own telemetry would send addresses, a login link among them, and the text of exceptions.
     quiet: Any = dict.fromkeys(("tracing", "metrics", "logs", "operation_spans", "auto_configure"), False)
     api = FastAPI(
         title="ToolScore", version=__version__, openapi_url=None, exception_handlers=HANDLERS, telemetry=quiet
     )
+    api.state.router = router
     own = APIRouter(prefix="/api/v1", tags=["agent"])
     own.include_router(tool_routes(hub, access.calling_agent, revocations))
     own.include_router(workspace_routes(hub.workspaces, access.calling_agent))
@@ -60,9 +64,14 @@ def _admin_routes(api: FastAPI, hub: Hub, access: Access) -> APIRouter:
             "warnings": warnings,
         }
 
+    @admin.get("/replicas")
+    async def list_replicas() -> list[JsonObject]:
+        """Those that this one knows, itself first. On SQLite there are none."""
+        return api.state.router.members.describe() if api.state.router else []
+
     @admin.get("/workspaces")
     async def list_all_workspaces() -> list[JsonObject]:
-        return list_workspaces(hub.workspaces)
+        return await list_workspaces(hub.workspaces)
 
     @admin.post("/login-link")
     async def make_login_link() -> JsonObject:

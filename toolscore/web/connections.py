@@ -9,6 +9,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from toolscore.protocol import limits, messages
 
 HEAD_SECONDS = 30.0  # for a new connection to send its first request
+LATE_SECONDS = 0.5  # likewise, once the gateway is stopping
 _STATUS_TEXT = {431: b"Request Header Fields Too Large", 503: b"Service Unavailable"}
 
 
@@ -39,6 +40,17 @@ class LimitedConnection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         self._head_bytes = 0
         super().on_message_complete()
+
+    def shutdown(self) -> None:
+        if self.cycle is None:  # it has only just connected, so its request is on the way
+            self.loop.call_later(LATE_SECONDS, self._close_when_answered)
+        else:
+            self._close_when_answered()
+
+    def _close_when_answered(self) -> None:
+        super().shutdown()
+        if self.scheme == "https" and self.transport.is_closing():  # an idle peer never returns TLS's goodbye
+            self.loop.call_later(LATE_SECONDS, self.transport.abort)
 
     def _close_if_silent(self) -> None:
         if self.cycle is None:

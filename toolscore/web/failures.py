@@ -11,11 +11,13 @@ from toolscore.kit.text import printable
 from toolscore.protocol.serving.http import Refusal
 from toolscore.records.exporting import UnknownRun
 from toolscore.records.formats import NoPayloads
+from toolscore.sandbox.register import InUse
 from toolscore.sandbox.transfers import NotFound, Unacceptable
-from toolscore.sandbox.workspaces import Crowded, InUse
+from toolscore.sandbox.workspaces import Crowded
 from toolscore.store.additions import NameTaken, UnknownAddition
 from toolscore.store.agents import AgentExists, UnknownAgent
 from toolscore.store.approvals import AlreadyDecided, UnknownRequest
+from toolscore.web.onward import Elsewhere, answer_elsewhere
 
 _STATUSES = {
     400: (Unacceptable, UsageError),
@@ -43,4 +45,9 @@ async def _answer_invalid(request: Request, error: RequestValidationError) -> Re
     return JSONResponse({"detail": problems}, 422)
 
 
-HANDLERS: dict[Any, Any] = {Failure: _answer_failure, Refusal: _answer_refusal, RequestValidationError: _answer_invalid}
+HANDLERS: dict[Any, Any] = {
+    Failure: _answer_failure,
+    Refusal: _answer_refusal,
+    RequestValidationError: _answer_invalid,
+    Elsewhere: answer_elsewhere,
+}

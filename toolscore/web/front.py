@@ -1,9 +1,10 @@
 """The ASGI application. MCP and the probes are answered here; all else goes on to FastAPI."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeAlias
+from functools import partial
+from typing import TYPE_CHECKING
 
 from toolscore.gateway.hub import Hub
 from toolscore.gateway.keys import Keys
@@ -12,13 +13,14 @@ from toolscore.kit.text import did_you_mean, shorten
 from toolscore.protocol.headers import Headers
 from toolscore.protocol.messages import HEADER_MISMATCH, RpcError
 from toolscore.protocol.serving.http import HttpEndpoint, Refusal
-from toolscore.protocol.serving.reply import LINE_STREAM, Receive, Scope, Send, respond
+from toolscore.protocol.serving.reply import LINE_STREAM, App, Receive, Scope, Send, respond
 from toolscore.web.callers import bearer, identify, identity_of, trace_headers
 from toolscore.web.guard import Guard
 from toolscore.web.logins import Logins
 from toolscore.web.revocations import Revocations
 
-App: TypeAlias = Callable[[Scope, Receive, Send], Awaitable[None]]
+if TYPE_CHECKING:
+    from toolscore.replication.routing import Router
 
 _CURLS_DEFAULT = b"application/x-www-form-urlencoded"  # no route takes a form
 _NEVER_TWICE = (b"host", b"origin", b"authorization", b"toolscore-", b"mcp-")
@@ -28,6 +30,8 @@ class Front:
     def __init__(self, hub: Hub, keys: Keys, endpoint: HttpEndpoint, guard: Guard, *, auth: bool) -> None:
         self.attached = 0  # clients that came by `launch --stdio`
         self.on_attachment: Callable[[], None] = lambda: None
+        self.is_stopping = False
+        self.router: Router | None = None  # among replicas
         self.logins = Logins(hub.store.home)
         self.revocations = Revocations(keys)
         self._hub = hub
@@ -74,10 +78,12 @@ class Front:
         try:
             if http.get(b"content-type") == LINE_STREAM and scope["method"] == "POST":
                 await self._attach(receive, send, view)
-            elif verb := self._verbs.get(scope["method"]):
-                await verb(http, receive, send, view)
-            else:
+            elif (verb := self._verbs.get(scope["method"])) is None:
                 raise Refusal(405, "POST JSON-RPC messages here.", [(b"allow", b"GET, POST, DELETE")])
+            elif self.router:
+                await self.router.serve_mcp(scope, receive, send, view, partial(verb, http, send=send, service=view))
+            else:
+                await verb(http, receive, send, view)
         finally:
             self.revocations.leave(watched)
 
@@ -107,7 +113,7 @@ class Front:
         self._was_ready = self._was_ready or not fleet.awaited(fleet.servers.values())
         if path == "/healthz":
             await respond(send, 200, b'{"status":"ok"}')
-        elif self._endpoint.edge.closing.is_set():
+        elif self.is_stopping:
             await respond(send, 503, b'{"status":"stopping"}')
         else:
             await respond(send, *((200, b'{"status":"ready"}') if self._was_ready else (503, b'{"status":"starting"}')))
@@ -117,7 +123,7 @@ class Front:
             from toolscore.web.access import Access
             from toolscore.web.api import build_api
 
-            return build_api(self._hub, Access(self._keys, self.logins, auth=self._auth), self.revocations)
+            return build_api(self._hub, Access(self._keys, self.logins, auth=self._auth), self.revocations, self.router)
 
         async with self._loading:
             self._api = self._api or await asyncio.to_thread(load)  # FastAPI is slow to import, and often not needed

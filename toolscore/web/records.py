@@ -79,7 +79,7 @@ def admin_record_routes(hub: Hub, keys: Keys) -> APIRouter:
         payloads: bool = True,
     ) -> Response:
         """The latest, oldest first; or with `after`, those that follow that position."""
-        await hub.recorder.flush()
+        await hub.flush()
         wanted = Filter(agent, workspace, run, server, tool, outcome, failed, since, after, limit, payloads, before)
         data = await asyncio.to_thread(lambda: msgspec.json.encode([*map(list_call, hub.store.history.calls(wanted))]))
         return Response(data, media_type="application/json")
@@ -109,19 +109,19 @@ def admin_record_routes(hub: Hub, keys: Keys) -> APIRouter:
     @routes.get("/records")
     async def read_recording_state() -> JsonObject:
         """What could not be stored, after a try at storing the calls that have ended."""
-        await hub.recorder.flush()
+        await hub.flush()
         return hub.recorder.state
 
     return routes
 
 
 async def _list_runs(hub: Hub, pattern: str, agent: str | None, latest: int | None = None) -> list[JsonObject]:
-    await hub.recorder.flush()
+    await hub.flush()
     return [describe_run(each) for each in await asyncio.to_thread(hub.store.history.runs, pattern, agent, (), latest)]
 
 
 async def _export(hub: Hub, pattern: str, agent: str | None, kind: Format) -> Response:
-    await hub.recorder.flush()
+    await hub.flush()
     if hub.recorder.state["trouble"]:
         raise HTTPException(
             503, "The latest calls cannot be stored just now, so an export would lack them. Retry later."

@@ -20,6 +20,7 @@ from toolscore.store.record import Outcome
 from toolscore.web.access import key_of
 from toolscore.web.bodies import as_json, read_object
 from toolscore.web.callers import identity_of, trace_headers
+from toolscore.web.onward import require_tool_here
 from toolscore.web.revocations import Revocations
 
 _STATUSES = {Outcome.PENDING: 202, Outcome.DENIED: 403, Outcome.LIMITED: 429}
@@ -43,6 +44,7 @@ def tool_routes(hub: Hub, whose: Callable[..., Awaitable[str]], revocations: Rev
     @routes.get("/tools")
     async def list_tools(view: Annotated[View, a_view]) -> Response:
         """The definitions of the tools that the agent may use."""
+        await hub.additions.follow_others()
         return answer(await view.tool_definitions())
 
     @routes.get("/search")
@@ -65,6 +67,7 @@ def tool_routes(hub: Hub, whose: Callable[..., Awaitable[str]], revocations: Rev
         running[agent] = running.get(agent, 0) + 1
         watched = revocations.enter(key_of(request), agent) if revocations else None
         try:
+            await require_tool_here(request, view, name)
             arguments = await read_object(request, limits.REQUEST_BYTES, '{"path": "notes.txt"}')
             result, status = await _until_hung_up(request, _call(view, name, arguments))
         finally:

@@ -14,28 +14,31 @@ from toolscore.gateway.call import Identity
 from toolscore.protocol.messages import JsonObject
 from toolscore.sandbox import transfers
 from toolscore.sandbox.workspaces import Workspaces
+from toolscore.web.onward import require_workspace_here
 
 # What an agent wrote must never run as a page of the gateway's.
 _INERT = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandbox; default-src 'none'"}
 
 
 def workspace_routes(workspaces: Workspaces, whose: Callable[..., Awaitable[str]]) -> APIRouter:
-    async def owner_of(name: str, agent: Annotated[str, Depends(whose)]) -> str:
+    async def owner_of(name: str, agent: Annotated[str, Depends(whose)], request: Request) -> str:
         try:
-            return Identity(agent, name).checked().owner
+            owner = Identity(agent, name).checked().owner
         except ValueError as error:
             raise HTTPException(400, str(error)) from None
+        await require_workspace_here(request, owner)
+        return owner
 
     routes = APIRouter(prefix="/workspaces")
     an_owner, a_stack = Depends(owner_of), Depends(_until_answered)
 
     @routes.get("")
     async def list_workspaces(agent: Annotated[str, Depends(whose)]) -> list[JsonObject]:
-        return transfers.list_workspaces(workspaces, agent)
+        return await transfers.list_workspaces(workspaces, agent)
 
     @routes.get("/{name}")
     async def describe_workspace(owner: Annotated[str, an_owner]) -> JsonObject:
-        return transfers.describe(workspaces, transfers.require(workspaces, owner))
+        return await transfers.describe(workspaces, owner)
 
     @routes.put("/{name}", status_code=201)
     @routes.post("/{name}", status_code=201, include_in_schema=False)
@@ -43,11 +46,11 @@ def workspace_routes(workspaces: Workspaces, whose: Callable[..., Awaitable[str]
         """The body, if there is one, is a zip or tar archive of its files."""
         has_body = request.headers.get("content-length", "0") != "0" or "transfer-encoding" in request.headers
         skipped = await transfers.create(workspaces, owner, _body(request) if has_body else None)
-        return {**transfers.describe(workspaces, owner), "skipped": skipped}
+        return {**await transfers.describe(workspaces, owner), "skipped": skipped}
 
     @routes.delete("/{name}", status_code=204)
     async def remove_workspace(owner: Annotated[str, an_owner]) -> None:
-        await workspaces.remove(transfers.require(workspaces, owner))
+        await workspaces.remove(await transfers.require(workspaces, owner))
 
     @routes.get("/{name}/export")
     async def export_workspace(

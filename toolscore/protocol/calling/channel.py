@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import math
+import random
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -42,6 +43,10 @@ class Channel:
         # One timer serves all deadlines, since one for each call was a twentieth of its cost.
         self._timer: asyncio.TimerHandle | None = None
         self._next_deadline = math.inf
+
+    def share_server(self) -> None:
+        """Other gateways use it too, and each hears all of its answers, so our ids must be unlike theirs."""
+        self._ids = itertools.count(random.randrange(1, 2**31 - 2**27))
 
     def prepare(self, method: str, params: JsonObject, caller: Caller, timeout: float | None) -> Pending:
         return Pending(next(self._ids), method, params, caller, self._loop.create_future(), timeout or math.inf)

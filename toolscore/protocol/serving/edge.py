@@ -26,9 +26,11 @@ class Answer(NamedTuple):
 
 
 class Edge:
-    def __init__(self, signing_key: bytes | None = None, *, names_parents: bool = False) -> None:
+    def __init__(
+        self, signing_key: bytes | None = None, *, names_parents: bool = False, replica: str | None = None
+    ) -> None:
         self.closing = asyncio.Event()
-        self._parking = Parking(signing_key or os.urandom(32))
+        self._parking = Parking(signing_key or os.urandom(32), replica)
         self._names_parents = names_parents
         self._in_flight: Counter[str] = Counter()
 

@@ -15,6 +15,7 @@ from toolscore.protocol.serving.edge import Edge
 from toolscore.protocol.serving.envelope import BadEnvelope, names_stateless_version
 from toolscore.protocol.serving.exchange import Exchange
 from toolscore.protocol.serving.hangups import HangUps
+from toolscore.protocol.serving.passports import Passports
 from toolscore.protocol.serving.reply import (
     EVENT_STREAM,
     LINE_STREAM,
@@ -51,9 +52,9 @@ class Refusal(Exception):
 
 
 class HttpEndpoint:
-    def __init__(self, edge: Edge) -> None:
+    def __init__(self, edge: Edge, passports: Passports | None = None) -> None:
         self.edge = edge
-        self.sessions = Sessions()
+        self.sessions = Sessions(passports)
         self._hang_ups = HangUps()
         self._streams: Counter[str] = Counter()
         self._stream_ends: dict[Session, asyncio.Event] = {}
@@ -61,7 +62,7 @@ class HttpEndpoint:
     async def post(self, http: Headers, receive: Receive, send: Send, service: Service) -> None:
         if not http.get(b"content-type", b"").lower().startswith(b"application/json"):
             raise Refusal(415, "Send the request with Content-Type: application/json.")
-        if (body := await _read_body(http, receive)) is None:
+        if (body := await read_body(http, receive)) is None:
             return
         reply = Reply(send)
         accept = http.get(b"accept", b"*/*")
@@ -74,7 +75,7 @@ class HttpEndpoint:
         except Malformed as error:
             raise Refusal(400, error) from None
         request_id, opening = message.request_id, message.method == "initialize"
-        session = Session() if opening else self._session_of(http, service)
+        session = self.sessions.blank() if opening else self._session_of(http, service)
         if message.method is None or request_id is None:
             if session:
                 self.edge.take(message, service, session)
@@ -171,7 +172,10 @@ class HttpEndpoint:
         session_id = http.get(headers.SESSION)
         if session_id is None:
             return None
-        session = self.sessions.find(service, session_id)
+        try:
+            session = self.sessions.find(service, session_id)
+        except RpcError as error:
+            raise Refusal(429, error) from None
         if session is None and not names_stateless_version(http):
             raise Refusal(404, "This session has ended. Send initialize again, without Mcp-Session-Id.")
         return session
@@ -207,7 +211,7 @@ def _status(error: RpcError, exchange: Exchange) -> int:
     return _STATELESS_STATUS.get(error.code, 200) if exchange.era is Era.STATELESS else 200
 
 
-async def _read_body(http: Headers, receive: Receive) -> bytes | None:
+async def read_body(http: Headers, receive: Receive) -> bytes | None:
     declared = http.get(b"content-length", b"")
     if declared.isdigit() and int(declared) > limits.REQUEST_BYTES:
         raise Refusal(413, request_too_large())

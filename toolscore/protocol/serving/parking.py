@@ -73,7 +73,8 @@ class ParkableCall:
 
 
 class Parking:
-    def __init__(self, key: bytes) -> None:
+    def __init__(self, key: bytes, replica: str | None) -> None:
+        self._replica = replica
         self._seal = Seal(key)
         self._parked: dict[str, tuple[ParkableCall, asyncio.TimerHandle]] = {}
         self._counts: Counter[str] = Counter()
@@ -109,7 +110,7 @@ class Parking:
         return {
             "resultType": "input_required",
             "inputRequests": {key: question for key, (question, _) in call.questions.items()},
-            "requestState": self._seal.close(State(ticket=ticket), service.address, request),
+            "requestState": self._seal.close(State(ticket=ticket, replica=self._replica), service.address, request),
         }
 
     def _with_sealed_state(self, result: Result, service: Service, request: Request) -> Result:

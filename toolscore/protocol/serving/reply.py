@@ -9,6 +9,7 @@ from toolscore.protocol import framing, limits
 Scope: TypeAlias = MutableMapping[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[MutableMapping[str, Any]]]
 Send: TypeAlias = Callable[[MutableMapping[str, Any]], Awaitable[None]]
+App: TypeAlias = Callable[[Scope, Receive, Send], Awaitable[None]]
 HeaderList: TypeAlias = Sequence[tuple[bytes, bytes]]
 
 EVENT_STREAM = b"text/event-stream"

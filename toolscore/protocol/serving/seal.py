@@ -4,6 +4,7 @@ import base64
 import hmac
 import time
 from collections.abc import Hashable
+from contextlib import suppress
 
 import msgspec
 
@@ -15,6 +16,7 @@ from toolscore.protocol.messages import INVALID_PARAMS, RpcError
 class State(msgspec.Struct, array_like=True):
     ticket: str | None = None  # a call parked here
     upstream: str | None = None  # or a server's own state, which only this caller may bring back
+    replica: str | None = None  # that has the parked call
     expires: int = msgspec.field(default_factory=lambda: int(time.time() + limits.QUESTION_SECONDS))
 
 
@@ -23,6 +25,13 @@ def stale_state() -> RpcError:
         INVALID_PARAMS,
         "The requestState is invalid, expired or already used. Send the request again without it.",
     )
+
+
+def replica_named(sealed: object) -> str | None:
+    """Unchecked: the replica that it names does that."""
+    with suppress(ValueError, msgspec.DecodeError):
+        return msgspec.json.decode(base64.urlsafe_b64decode(str(sealed).partition(".")[0]), type=State).replica
+    return None
 
 
 class Seal:

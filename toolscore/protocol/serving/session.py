@@ -35,7 +35,7 @@ def wants_log(threshold: str | None, params: JsonObject) -> bool:
 class Session:
     """A stream's running requests, and whatever a handshake settled."""
 
-    def __init__(self) -> None:
+    def __init__(self, first_question: int = 1) -> None:
         self.version = eras.BATCHING_VERSION  # what the specification assumes of a client that does not say
         self.initialized = False
         self.capabilities: JsonObject = {}
@@ -47,7 +47,7 @@ class Session:
         self.last_seen = time.monotonic()
         self._missed: set[str] = set()
         self._questions: dict[RequestId, asyncio.Future[Result]] = {}
-        self._question_ids = itertools.count(1)
+        self._question_ids = itertools.count(first_question)
         self._stop_watching: Release | None = None
 
     def watch(self, service: Service) -> None:

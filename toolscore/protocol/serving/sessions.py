@@ -8,29 +8,30 @@ from collections.abc import Hashable
 from toolscore.protocol import limits
 from toolscore.protocol.calls import Service
 from toolscore.protocol.messages import LIMIT_EXCEEDED, RpcError
+from toolscore.protocol.serving.passports import Passports
 from toolscore.protocol.serving.session import Session
 
 
 class Sessions:
-    def __init__(self) -> None:
+    def __init__(self, passports: Passports | None = None) -> None:
+        self.blank = passports.blank_session if passports else Session
+        self._passports = passports
         self._tables: defaultdict[str, dict[bytes, tuple[Hashable, Session]]] = defaultdict(dict)
 
     def __len__(self) -> int:
         return sum(map(len, self._tables.values()))
 
     def add(self, service: Service, session: Session) -> bytes:
-        table = self._tables[service.principal]
-        if len(table) >= limits.SESSIONS:
-            idle = [key for key, (_, each) in table.items() if _is_idle(each)]
-            if not idle:
-                raise RpcError(LIMIT_EXCEEDED, f"{limits.SESSIONS} of your sessions are in use. Close some.")
-            self.remove(service, min(idle, key=lambda key: table[key][1].last_seen))
-        session_id = os.urandom(16).hex().encode()
-        table[session_id] = service.address, session
+        session_id = self._passports.issue(service, session) if self._passports else os.urandom(16).hex().encode()
+        self._keep(service, session_id, session)
         return session_id
 
     def find(self, service: Service, session_id: bytes) -> Session | None:
         found = self._tables[service.principal].get(session_id)
+        if found is None and self._passports and (revived := self._passports.revive(service, session_id)):
+            self._keep(service, session_id, revived)
+            revived.watch(service)
+            return revived
         if found is None or found[0] != service.address:
             return None
         found[1].last_seen = time.monotonic()
@@ -38,6 +39,8 @@ class Sessions:
 
     def remove(self, service: Service, session_id: bytes) -> None:
         self._tables[service.principal].pop(session_id)[1].close()
+        if self._passports:
+            self._passports.end(session_id)
 
     def expire(self) -> None:
         now = time.monotonic()
@@ -47,6 +50,15 @@ class Sessions:
                     session.last_seen = now
                 elif now - session.last_seen > limits.SESSION_IDLE_SECONDS:
                     table.pop(session_id)[1].close()
+
+    def _keep(self, service: Service, session_id: bytes, session: Session) -> None:
+        table = self._tables[service.principal]
+        if len(table) >= limits.SESSIONS:
+            idle = [key for key, (_, each) in table.items() if _is_idle(each)]
+            if not idle:
+                raise RpcError(LIMIT_EXCEEDED, f"{limits.SESSIONS} of your sessions are in use. Close some.")
+            table.pop(min(idle, key=lambda key: table[key][1].last_seen))[1].close()
+        table[session_id] = service.address, session
 
 
 def _is_idle(session: Session) -> bool:

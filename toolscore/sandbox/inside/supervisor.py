@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import tempfile
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
@@ -24,12 +24,12 @@ _KEYCTL, _JOIN_SESSION_KEYRING = {"x86_64": 250, "aarch64": 219}, 1
 
 class Supervisor:
     def __init__(self, root: Path) -> None:
-        self.link = Link(self._accept, is_gateway=False)
+        self.links: list[Link] = []  # what begins inside goes out by the last
         self.children = Children()
         self.background = Background()
         self._listeners: dict[int, asyncio.Server] = {}
         files = Files(root)
-        self._services: dict[str, Callable[[Channel, Message], Awaitable[Message]]] = {
+        self.services: dict[str, Callable[[Channel, Message], Awaitable[Message]]] = {
             "listen": self._listen,
             "working": self._look_for_work,
             "run": self.children.run,
@@ -40,12 +40,22 @@ class Supervisor:
             "unpack": files.unpack,
         }
 
+    def new_link(self) -> Link:
+        self.links.append(link := Link(self._accept, is_gateway=False))
+        return link
+
+    def _open(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, **request: object) -> None:
+        if self.links:
+            self.background.spawn(splice(self.links[-1].open(**request), reader, writer))
+        else:
+            writer.close()
+
     def _accept(self, channel: Channel, request: Message) -> None:
         self.background.spawn(self._serve(channel, request))
 
     async def _serve(self, channel: Channel, request: Message) -> None:
         try:
-            channel.close({**await self._services[request["do"]](channel, request), "done": True})
+            channel.close({**await self.services[request["do"]](channel, request), "done": True})
         except Refused as error:
             channel.close({"error": str(error), "refused": True})
         except OSError as error:
@@ -61,24 +71,18 @@ class Supervisor:
         for port in wanted.keys() - self._listeners.keys():
             with contextlib.suppress(OSError):  # the workspace has it for itself
                 self._listeners[port] = await asyncio.start_server(
-                    partial(self._carry, wanted[port], port), "127.0.0.1", port
+                    partial(self._open, do="egress", host=wanted[port], port=port), "127.0.0.1", port
                 )
         return {}
 
     async def take_calls(self, folder: str) -> None:
         """Each connection to this socket is one tool call, for the gateway to answer."""
-
-        def carry(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            self.background.spawn(splice(self.link.open(do="call"), reader, writer))
-
-        self._calls = await asyncio.start_unix_server(carry, path := f"{folder}/socket", backlog=1024)
+        path = f"{folder}/socket"
+        self._calls = await asyncio.start_unix_server(partial(self._open, do="call"), path, backlog=1024)
         os.environ[TOOLS_VARIABLE] = path
 
     async def _look_for_work(self, channel: Channel, request: Message) -> Message:
         return {"working": WorkSign.is_shown()}
-
-    def _carry(self, host: str | None, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self.background.spawn(splice(self.link.open(do="egress", host=host, port=port), reader, writer))
 
 
 def _harden(max_processes: int) -> None:
@@ -101,9 +105,10 @@ def _short_folder() -> str:
     return folder if len(folder := tempfile.gettempdir()) < 70 else "/tmp"
 
 
-async def main(root: str, max_processes: int) -> None:
-    streams, supervisor = StandardStreams(), Supervisor(Path(root).resolve())
-    supervisor.link.write = streams.write
+@contextlib.asynccontextmanager
+async def supervising(root: str, max_processes: int) -> AsyncIterator[Supervisor]:
+    """The process ends with this."""
+    supervisor = Supervisor(Path(root).resolve())
     if is_first := os.getpid() == 1:
         _harden(max_processes)
         supervisor.children.adopt_orphans()
@@ -112,11 +117,19 @@ async def main(root: str, max_processes: int) -> None:
             with contextlib.suppress(OSError):  # a cell that calls a tool is told
                 folder = tempfile.TemporaryDirectory(prefix=".tools-", dir=_short_folder(), ignore_cleanup_errors=True)
                 await supervisor.take_calls(stack.enter_context(folder))
-        async for chunk in streams.chunks():
-            supervisor.link.feed(chunk)
-    supervisor.link.end({})
+        yield supervisor
+    for link in supervisor.links:
+        link.end({})
     await supervisor.background.wait(0.5 if is_first else 2)
     os._exit(0)  # waits for no thread
+
+
+async def main(root: str, max_processes: int) -> None:
+    streams = StandardStreams()
+    async with supervising(root, max_processes) as supervisor:
+        (link := supervisor.new_link()).write = streams.write
+        async for chunk in streams.chunks():
+            link.feed(chunk)
 
 
 if __name__ == "__main__":

@@ -57,14 +57,16 @@ function requestCard(request, decide) {
 
 function approvalForm(request, decide) {
   const wanted = Object.entries((request.kind === "install" && request.arguments.secrets) || {});
-  const fields = wanted.map(([name, { required }]) => [name, h("input.grow", { type: "password", required, autocomplete: "off" })]);
+  const fields = wanted.map(([name, { required, description }]) => [name, h("input.grow", { type: "password", required, placeholder: description, autocomplete: "off" })]);
   const approve = () => decide("approve", { secrets: Object.fromEntries(fields.map(([name, input]) => [name, input.value])) });
   const reason = h("input.grow", { placeholder: "Why not (optional)", "aria-label": "Reason" });
   const deny = () => decide("deny", { reason: reason.value || null });
+  const labelled = fields.map(([name, input]) => h("label.row", input.required ? name : `${name} (optional)`, input));
+  const approving = action("Approve", approve, fields.length ? "primary.submit" : "primary");
+  const denying = h("form.row.grow", action("Deny", deny, "submit"), reason);
   return [
     h("pre.whole", request.shown),
-    fields.map(([name, input]) => h("label.row", input.required ? name : `${name} (optional)`, input)),
-    h(".row", action("Approve", approve, "primary"), h("form.row.grow", action("Deny", deny, "submit"), reason)),
+    ...(fields.length ? [h("form.stack", labelled, h(".row", approving)), denying] : [h(".row", approving, denying)]),
   ];
 }
 

@@ -1,0 +1,3 @@
+# So that `images` names the workspaces' image along with the gateway's.
+images:
+  - {kind: Deployment, path: spec/template/metadata/annotations/workspace-image}

@@ -1,0 +1,37 @@
+"""`copy-home`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from toolscore.cli.output import say
+from toolscore.kit.environment import DATABASE_URL
+from toolscore.kit.errors import Failure, UsageError
+from toolscore.kit.text import count
+from toolscore.store.home import ADMIN_TOKEN, AGENT_KEY, SECRET_KEY, Home
+
+_NOUNS = {"agents": "agent", "secrets": "secret", "calls": "call", "runs": "run", "additions": "added server"}
+
+
+def copy_home(
+    folder: Annotated[Path | None, typer.Argument(metavar="[HOME]", help="Default: this user's home.")] = None,
+) -> None:
+    """Copy a home's SQLite store into the empty PostgreSQL database at TOOLSCORE_DATABASE_URL."""
+    from toolscore.app.running import running_gateways
+    from toolscore.store import copying
+
+    if not (url := os.environ.get(DATABASE_URL)):
+        raise UsageError(
+            f"Set {DATABASE_URL} to the database to copy into, as in postgresql://USER:PASSWORD@HOST/NAME."
+        )
+    home = Home(folder.expanduser().resolve()) if folder else Home.locate()
+    if home.path.is_dir() and (running := running_gateways(home)):
+        raise Failure(f"The gateway at {running[0].url} is using this home. Stop it first, so that nothing is missed.")
+    counts = copying.copy_home(home, url)
+    say(f"Copied {', '.join(count(counts[table], noun) for table, noun in _NOUNS.items())}, the scores and memory.")
+    say(f"Workspaces' files stay in {home.path}, which is left as it was.")
+    for variable in (SECRET_KEY, AGENT_KEY, ADMIN_TOKEN):
+        if (path := home.key_file(variable)).exists():
+            say(f"Give every replica {variable}, from {path}")

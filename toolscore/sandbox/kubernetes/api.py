@@ -1,0 +1,74 @@
+"""Pods and volume claims in one namespace, as plain dictionaries, with failures in our own words."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, Literal, TypeAlias
+
+import httpx2
+import lightkube
+import yaml
+from lightkube.resources.core_v1 import PersistentVolumeClaim, Pod
+
+from toolscore.kit.errors import Failure, Outage
+from toolscore.sandbox.kubernetes.objects import LABELS
+from toolscore.sandbox.plan import NoSandbox
+
+Kind: TypeAlias = Literal["pod", "claim"]
+Thing: TypeAlias = dict[str, Any]
+
+_KINDS: dict[Kind, Any] = {"pod": Pod, "claim": PersistentVolumeClaim}
+
+
+class Api:
+    def __init__(self, namespace: str | None) -> None:
+        """This blocks."""
+        try:
+            self._client: Any = lightkube.AsyncClient(namespace=namespace)
+        except (lightkube.ConfigError, OSError, KeyError, TypeError, AttributeError, yaml.YAMLError) as error:
+            raise NoSandbox(f"the gateway is in no cluster, and KUBECONFIG leads to none ({error})") from None
+        self.namespace: str = self._client.namespace
+
+    async def get(self, kind: Kind, name: str) -> Thing | None:
+        with _explained(f"show a {kind}", harmless=404):
+            return dict((await self._client.get(_KINDS[kind], name)).to_dict())
+        return None
+
+    async def listed(self, kind: Kind, **options: object) -> list[Thing]:
+        with _explained(f"list {kind}s"):
+            return [
+                each.to_dict()
+                async for each in self._client.list(_KINDS[kind], labels=LABELS, chunk_size=500, **options)
+            ]
+
+    async def create(self, kind: Kind, thing: Thing) -> bool:
+        """False if there is one of that name."""
+        with _explained(f"make the workspace's {kind}", harmless=409):
+            await self._client.create(_KINDS[kind].from_dict(thing))
+            return True
+        return False
+
+    async def delete(self, kind: Kind, name: str, grace: int | None = None) -> None:
+        with _explained(f"delete a {kind}", harmless=404):
+            await self._client.delete(_KINDS[kind], name, grace_period=grace)
+
+    async def close(self) -> None:
+        await self._client.close()
+
+
+def is_leaving(thing: Thing) -> bool:
+    return bool(thing["metadata"].get("deletionTimestamp"))
+
+
+@contextlib.contextmanager
+def _explained(wish: str, harmless: int = 0) -> Iterator[None]:
+    try:
+        yield
+    except lightkube.ApiError as error:
+        if error.response.status_code != harmless:
+            raise Failure(
+                f"Kubernetes would not {wish}: {str(error).rstrip('.')}. Tell whoever runs the gateway."
+            ) from None
+    except (httpx2.HTTPError, OSError, lightkube.ConfigError) as error:
+        raise Outage(
+            f"Kubernetes could not be asked to {wish} ({str(error) or 'no answer'}). Try again later."
+        ) from None

@@ -1,0 +1,39 @@
+"""In a cluster, a workspace exists for as long as its volume claim does."""
+
+import asyncio
+
+from toolscore.kit.errors import Failure
+from toolscore.sandbox.kubernetes import objects, status
+from toolscore.sandbox.kubernetes.api import Api, Kind, Thing, is_leaving
+from toolscore.sandbox.plan import Plan
+
+LEAVING_SECONDS = 60.0
+
+
+class Volumes:
+    def __init__(self, api: Api, plan: Plan) -> None:
+        self._api = api
+        self._plan = plan
+
+    async def listed(self, owner: str | None = None) -> dict[str, bool]:
+        claims, pods = await asyncio.gather(self._present("claim", owner), self._present("pod", owner))
+        return {each: each in pods and status.phase(pods[each]) == "Running" for each in claims}
+
+    async def create(self, owner: str) -> bool:
+        deadline = asyncio.get_running_loop().time() + LEAVING_SECONDS
+        while True:
+            if (claim := await self._api.get("claim", objects.name_of(owner))) is None:
+                return await self._api.create("claim", objects.claim_for(owner, self._plan))
+            if not is_leaving(claim):
+                return False
+            if asyncio.get_running_loop().time() > deadline:
+                raise Failure("The volume of the last workspace of this name is still being deleted. Try again later.")
+            await asyncio.sleep(0.2)
+
+    async def remove(self, owner: str) -> None:
+        await self._api.delete("claim", objects.name_of(owner))
+        await self._api.delete("pod", objects.name_of(owner))
+
+    async def _present(self, kind: Kind, owner: str | None) -> dict[str, Thing]:
+        found = [await self._api.get(kind, objects.name_of(owner))] if owner else await self._api.listed(kind)
+        return {each["metadata"]["annotations"][objects.OWNER]: each for each in found if each and not is_leaving(each)}

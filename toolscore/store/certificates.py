@@ -1,0 +1,47 @@
+"""The certificates of replicas and pods. All follow from the secret key, so none is stored or handed round."""
+
+from datetime import UTC, datetime
+from functools import cached_property
+from ssl import SSLContext
+
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from toolscore.kit.tls import mutual_context
+from toolscore.store.cipher import derive_key
+from toolscore.store.home import Home
+
+_AUTHORITY = "toolscore authority"
+
+
+class Authority:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self.certificate = self._certify(_AUTHORITY, x509.BasicConstraints(ca=True, path_length=0))
+
+    @cached_property
+    def as_gateway(self) -> SSLContext:
+        """Only gateways have a client's certificate, so a pod's own opens nothing."""
+        identity = self._identity("gateway", x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH]))
+        return mutual_context(identity, self.certificate, is_server=False)
+
+    def server_identity(self, host: str) -> str:
+        names = x509.SubjectAlternativeName([x509.DNSName(host)])
+        return self._identity(host, x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), names)
+
+    def _identity(self, name: str, *extensions: x509.ExtensionType) -> str:
+        key = self._key(name).private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
+        return key + self._certify(name, x509.BasicConstraints(ca=False, path_length=None), *extensions)
+
+    def _certify(self, name: str, *extensions: x509.ExtensionType) -> str:
+        issuer, subject = (x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, each)]) for each in (_AUTHORITY, name))
+        ever = datetime(2000, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, tzinfo=UTC)
+        draft = x509.CertificateBuilder(issuer, subject, self._key(name).public_key(), 1, *ever)
+        for each in extensions:
+            draft = draft.add_extension(each, critical=True)
+        return draft.sign(self._key(_AUTHORITY), None).public_bytes(Encoding.PEM).decode()
+
+    def _key(self, name: str) -> Ed25519PrivateKey:
+        return Ed25519PrivateKey.from_private_bytes(derive_key(self._home, f"certificate of {name}"))

@@ -1,0 +1,57 @@
+"""Copying a home's SQLite files into an empty PostgreSQL database."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from importlib import import_module
+
+import sqlalchemy as sa
+
+from toolscore.kit.errors import Failure, UsageError
+from toolscore.kit.sql.engine import Engine
+from toolscore.store import tables
+from toolscore.store.database import FILE_NAME, RECORDS, open_database
+from toolscore.store.home import Home
+
+ROWS_AT_ONCE = 200
+BYTES_AT_ONCE = 16 * 2**20
+_OF_RUNNING_REPLICAS = (tables.replicas, tables.places, tables.admissions)
+
+
+def copy_home(home: Home, url: str) -> dict[str, int]:
+    """All of it or none. Returns how many rows each table got."""
+    if not (home.path / FILE_NAME).exists():
+        raise UsageError(f"There is no store in {home.path}. Name the home to copy, or set TOOLSCORE_HOME to it.")
+    memory, memory_file = import_module("toolscore_servers.memory.store"), home.path / "memory.db"
+    with closing(open_database(home, url)) as target, closing(open_database(home, None)) as source:
+        wanted = {table: source for table in tables.metadata.sorted_tables if table not in _OF_RUNNING_REPLICAS}
+        memory.Store(memory_file, url).database.close()  # it makes its tables
+        with closing(memory.Store(memory_file).database) as memories:
+            return _copy({**wanted, memory.memories: memories}, target)
+
+
+def _copy(sources: Mapping[sa.Table, Engine], target: Engine) -> dict[str, int]:
+    with target.writing(RECORDS) as connection:
+        if used := [table.name for table in sources if connection.execute(table.select().limit(1)).first()]:
+            raise Failure(
+                f"The database {target.name} has {used[0]} already, so nothing was copied. Copy into a new database."
+            )
+        counts = {table.name: _copy_rows(table, source, connection) for table, source in sources.items()}
+        connection.exec_driver_sql(
+            "SELECT setval(pg_get_serial_sequence('calls', 'position'), max(position)) FROM calls"
+        )
+    return counts
+
+
+def _copy_rows(table: sa.Table, source: Engine, target: sa.Connection) -> int:
+    rows: list[dict[str, object]] = []
+    total = size = 0
+    with source.reading() as connection:
+        for row in connection.execute(table.select()):
+            rows.append(row._asdict())
+            total, size = total + 1, size + sum(len(each) for each in row if isinstance(each, bytes))
+            if len(rows) == ROWS_AT_ONCE or size > BYTES_AT_ONCE:
+                target.execute(table.insert(), rows)
+                rows, size = [], 0
+    if rows:
+        target.execute(table.insert(), rows)
+    return total

@@ -1,0 +1,48 @@
+"""The gateways that share the database. One counts as running for as long as it has a row."""
+
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from toolscore.kit.sql.engine import Engine
+from toolscore.store.database import PLACES
+from toolscore.store.tables import admissions, places, replicas
+
+PATIENCE_SECONDS = 2.0
+
+
+class Replica(NamedTuple):
+    id: str
+    url: str
+    disk: str
+    fingerprints: str
+    is_draining: bool = False
+    beat: int = 0  # it counts up while the replica lives, so no clocks need agree
+
+
+class Replicas:
+    def __init__(self, database: Engine) -> None:
+        self._database = database
+
+    def listed(self) -> list[Replica]:
+        with self._database.reading() as connection:
+            return read_replicas(connection)
+
+    def announce(self, replica: Replica) -> None:
+        """It is put back if another has taken it for dead."""
+        with self._database.writing(f"replica {replica.id}", PATIENCE_SECONDS) as connection:
+            values = replica._asdict()
+            if not connection.execute(replicas.update().where(replicas.c.id == replica.id).values(values)).rowcount:
+                connection.execute(replicas.insert().values(values))
+
+    def forget(self, replica: str) -> None:
+        its_places = places.c.replica == replica
+        with self._database.writing(PLACES, PATIENCE_SECONDS) as connection:
+            connection.execute(replicas.delete().where(replicas.c.id == replica))
+            connection.execute(places.delete().where(its_places & places.c.disk.is_(None)))
+            connection.execute(places.update().where(its_places).values(replica=None, is_running=False))
+            connection.execute(admissions.update().where(admissions.c.running_on == replica).values(running_on=None))
+
+
+def read_replicas(connection: sa.Connection) -> list[Replica]:
+    return [Replica(*row) for row in connection.execute(replicas.select().order_by(replicas.c.id))]
