@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support import externals
+from tests.support.chat import Chat, call
 from tests.support.control import add_agent, manage
 from tests.support.records import Lab, admin, bearer
 from tests.support.site import ADMIN_TOKEN, puppet
@@ -16,7 +17,7 @@ from tests.support.wire import PATIENCE, text_of
 
 HOSTILE = '<img src=x onerror="window.pwned=1"><script>window.pwned=1</script>'
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
-PAGES = ["Servers", "Calls", "Runs", "Waiting", "Workspaces", "Connect", "Tools"]
+PAGES = ["Servers", "Calls", "Runs", "Tasks", "Waiting", "Workspaces", "Connect", "Tools"]
 TYPED = {
     "type": "object",
     "properties": {
@@ -45,6 +46,7 @@ def gateway(shared_site):
         name: puppet("--tools", site.write(f"{name}.json", tools)) for name, tools in (("big", many), ("typed", typed))
     }
     site.manifest(servers, agents={"ann": {"allow": "*", "ask": "lab_pay"}}, approvals={"wait": PATIENCE})
+    site.chat = Chat(site)
     gateway = site.launch()
     gateway.connect().tools()
     return gateway
@@ -156,6 +158,23 @@ def test_a_server_is_read_and_restarted_and_a_workspaces_html_stays_text(page, g
     for name in ("default", "site", "a #1.html"):
         page.get_by_role("table").get_by_role("link", name=name).click()
     expect(page.locator("pre")).to_have_text(HOSTILE)
+
+
+def test_a_task_is_started_and_followed(page, gateway):
+    go_on = gateway.site.folder / "go-on"
+    gateway.site.chat.will(
+        call("plan", subtasks=[{"goal": HOSTILE}]), call("p_block", until=str(go_on)), "It went on.", HOSTILE
+    )
+    go(page, "Tasks")
+    page.get_by_role("textbox", name="Task").fill("Wait for the sign.")
+    page.get_by_role("button", name="Start").click()
+    expect(page.get_by_role("listitem").filter(has=page.get_by_role("heading", name="p_block"))).to_contain_text(
+        "running"
+    )
+    go_on.touch()
+    expect(page.get_by_role("listitem").last).to_have_text(f"Result{HOSTILE}")
+    go(page, "Tasks")
+    expect(page.get_by_role("row").filter(has_text="Wait for the sign.")).to_contain_text("done")
 
 
 def test_every_page_fits_a_phone_is_reached_by_keyboard_and_has_a_dark_form(page):

@@ -10,6 +10,7 @@ from tests.support.control import add_agent, call_by
 from tests.support.postgres import PASSWORD, Postgres
 from tests.support.records import admin, bearer
 from tests.support.replicas import launch_replica, launch_replicas
+from tests.support.sandboxes import Agent
 from tests.support.site import KEY, eventually, puppet
 from tests.support.web import free_port
 
@@ -43,6 +44,7 @@ def test_a_home_is_copied_whole_and_only_into_an_empty_database(site, postgres):
     client = gateway.connect(route="/mcp?run=before", key=key)
     client.call("memory_add", text="The key is under the mat.")
     client.call("p_big", size=100_000)
+    Agent(gateway, "desk").put("a", b"in the old home")
     assert "Stop it first" in site.run("copy-home", env=database, status=1).stderr
     gateway.stop()
     before = [site.run(*command).stdout for command in (["export", "before"], ["scores", "--json"], ["agents", "list"])]
@@ -53,7 +55,11 @@ def test_a_home_is_copied_whole_and_only_into_an_empty_database(site, postgres):
     assert "nothing was copied" in site.run("copy-home", env=database, status=1).stderr
 
     secret_key = (site.home / "secret-key").read_text().strip()
-    site.env.update(database, TOOLSCORE_HOME=str(site.user_home / "new"), TOOLSCORE_SECRET_KEY=secret_key)
+    site.env.update(database, TOOLSCORE_HOME=str(site.user_home / "new"))
+    none = site.write("none.json", {"mcpServers": {}})
+    for command in (["launch", "--port", 0, "-c", none], ["secrets", "set", "other", "value"]):
+        assert "encrypted with another key" in site.run(*command, status=1).stderr
+    site.env["TOOLSCORE_SECRET_KEY"] = secret_key
     assert before == [
         site.run(*each).stdout for each in (["export", "before"], ["scores", "--json"], ["agents", "list"])
     ]
@@ -61,6 +67,9 @@ def test_a_home_is_copied_whole_and_only_into_an_empty_database(site, postgres):
     assert "under the mat" in client.text("memory_query", query="key")
     assert client.value("p_whoami")["env"]["TOKEN"] == "the secret value"
     assert [each["tool"] for each in admin(gateway, "calls")] == ["memory_add", "p_big", "memory_query", "p_whoami"]
+    assert Agent(gateway, "desk").rest("GET", "/files/a").status_code == 503
+    site.launch("--drain-notice", 0, env={"TOOLSCORE_HOME": site.home})
+    eventually(lambda: Agent(gateway, "desk").rest("GET", "/files/a").content == b"in the old home")
 
 
 def test_a_database_that_cannot_be_used_is_explained_without_its_password(site, postgres):

@@ -185,7 +185,7 @@ def test_a_replica_with_another_secret_key_is_refused(pair):
         env={"TOOLSCORE_SECRET_KEY": "other"},
         status=1,
     )
-    assert "has another TOOLSCORE_SECRET_KEY" in said.stderr
+    assert "Set TOOLSCORE_SECRET_KEY to that key" in said.stderr
 
 
 def test_a_rolling_restart_under_load_fails_no_call(site):
@@ -285,3 +285,12 @@ def test_a_frozen_replica_is_given_up(site):
         one.process.send_signal(signal.SIGCONT)
     eventually(lambda: len(admin(other, "replicas")) == 2)
     assert call_by("rest", one, KEY, "own_echo", {})[0]
+
+
+def test_the_running_replicas_keys_count_while_nothing_is_encrypted(site):
+    site.manifest({})
+    launch_replica(site, "a")
+    for command in (["launch", "--port", 0], ["secrets", "set", "name", "value"]):
+        assert (
+            "another TOOLSCORE_SECRET_KEY" in site.run(*command, env={"TOOLSCORE_SECRET_KEY": "other"}, status=1).stderr
+        )

@@ -267,7 +267,9 @@ def main():
             print(error, file=sys.stderr)
 
     steps = [images, bubblewrap, chromium, model, node_modules, conformance_server, partial(wheels, "analysis")]
-    steps += [partial(python_environment, name) for name in ("sdk1", "git", "frameworks", "schemathesis")]
+    steps += [
+        partial(python_environment, name) for name in ("sdk1", "git", "frameworks", "schemathesis", "agent-protocol")
+    ]
     steps += [large_openapi_document, postgres_programs, nginx, cluster_programs, image_wheels]
     with ThreadPoolExecutor(2) as pool:  # the images take as long as all the rest
         list(pool.map(install, steps))

@@ -20,6 +20,7 @@ def copy_home(
 ) -> None:
     """Copy a home's SQLite store into the empty PostgreSQL database at TOOLSCORE_DATABASE_URL."""
     from toolscore.app.running import running_gateways
+    from toolscore.sandbox.storage import Storage
     from toolscore.store import copying
 
     if not (url := os.environ.get(DATABASE_URL)):
@@ -29,9 +30,9 @@ def copy_home(
     home = Home(folder.expanduser().resolve()) if folder else Home.locate()
     if home.path.is_dir() and (running := running_gateways(home)):
         raise Failure(f"The gateway at {running[0].url} is using this home. Stop it first, so that nothing is missed.")
-    counts = copying.copy_home(home, url)
+    counts = copying.copy_home(home, url, Storage(home).owners() if home.path.is_dir() else [])
     say(f"Copied {', '.join(count(counts[table], noun) for table, noun in _NOUNS.items())}, the scores and memory.")
-    say(f"Workspaces' files stay in {home.path}, which is left as it was.")
+    say(f"Workspaces' files stay in {home.path}. To serve them, launch one replica on that home.")
     for variable in (SECRET_KEY, AGENT_KEY, ADMIN_TOKEN):
         if (path := home.key_file(variable)).exists():
             say(f"Give every replica {variable}, from {path}")

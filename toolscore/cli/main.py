@@ -25,12 +25,14 @@ from toolscore.cli import (
     installing,
     launching,
     logging_in,
+    pools,
     ranking,
     records,
     secrets,
     servers,
     setting_up,
     syncing,
+    tasks,
     tools,
     verifying,
     workspaces,
@@ -59,6 +61,9 @@ app.add_typer(additions.app, name="additions")
 app.add_typer(agents.app, name="agents")
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(secrets.app, name="secrets")
+tasks.app.command("eval")(pools.evaluate)
+tasks.app.command()(pools.synthesize)
+app.add_typer(tasks.app, name="tasks")
 app.add_typer(workspaces.app, name="workspaces")
 
 

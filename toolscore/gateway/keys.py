@@ -20,6 +20,7 @@ TRUSTED_SECONDS = 0.5  # and so the longest that a revoked key goes on working
 OUTAGE_SECONDS = 300.0  # how long a key that was good is believed while PostgreSQL cannot be asked
 PATIENCE_SECONDS = 1.0  # with it, for such a key
 RETRY_SECONDS = 2.0
+_DELEGATED = b"for:"
 _REMEMBERED = 50_000
 
 
@@ -72,6 +73,10 @@ class Keys:
     async def agent_named(self, name: str) -> str:
         return await asyncio.to_thread(self._store.agents.named, name)
 
+    def on_behalf_of(self, agent: str) -> str:
+        """A key for work that the gateway does as that agent. It is shown to nobody but other replicas."""
+        return f"{_DELEGATED.decode()}{agent}:{derive_key(self._store.home, f'on behalf of {agent}').hex()}"
+
     def is_admin(self, token: bytes) -> bool:
         return any(hmac.compare_digest(token, each) for each in (self._admin_token, self.local_admin_token.encode()))
 
@@ -104,6 +109,8 @@ class Keys:
         return await asyncio.to_thread(check)
 
     def _still_holds(self, key: bytes, agent: str, hashes: dict[str, str]) -> bool:
+        if self._delegator(key):
+            return agent == DEFAULT_AGENT or agent in hashes
         if agent == DEFAULT_AGENT:
             return self._is_default(key)
         return agent in hashes and (self._is_token(key) or hashes[agent] == hash_key(key))
@@ -111,6 +118,8 @@ class Keys:
     def _holder(self, key: bytes) -> str | None:
         if self._is_default(key):
             return DEFAULT_AGENT
+        if named := self._delegator(key):
+            return named if named == DEFAULT_AGENT or self._store.agents.key_hashes([named]) else None
         if not (self._is_token(key) and (settings := self.jwt)):
             return self._store.agents.holder_of(key)
         if self._tokens is None or self._tokens.settings != settings:
@@ -125,6 +134,14 @@ class Keys:
     def _is_default(self, key: bytes) -> bool:
         own = {self.local_key, self._store.home.key(AGENT_KEY)} - {self._lent_key}
         return any(hmac.compare_digest(key, each.encode()) for each in own)
+
+    def _delegator(self, key: bytes) -> str | None:
+        agent = key.removeprefix(_DELEGATED).partition(b":")[0].decode(errors="replace")
+        return (
+            agent
+            if key.startswith(_DELEGATED) and hmac.compare_digest(key, self.on_behalf_of(agent).encode())
+            else None
+        )
 
     def _is_token(self, key: bytes) -> bool:
         return self.jwt is not None and key.count(b".") == 2

@@ -1,7 +1,5 @@
 """How each server is doing, as `toolscore status` and the management route report it."""
 
-from contextlib import suppress
-
 from toolscore.gateway.hub import Hub
 from toolscore.kit.errors import Failure
 from toolscore.kit.text import did_you_mean
@@ -22,8 +20,10 @@ def server_statuses(hub: Hub) -> list[JsonObject]:
 def manifest_warnings(hub: Hub) -> list[str]:
     """Where it may protect less than its author thinks. This blocks."""
     agents, manifest = [DEFAULT_AGENT], hub.workspaces.provider.manifest
-    with suppress(Failure):
+    try:
         agents += [each.name for each in hub.store.agents.list()]
+    except Failure as failure:
+        return [str(failure)]
     without_policy = set(agents) - set(map(agent_name, hub.policies.written))
     strangers = [
         f"agents.{name}: there is no such agent.{hint or ' `toolscore agents add` makes one.'}"

@@ -136,13 +136,14 @@ def _read_top_level(document: Document, manifest: Manifest, variables: Variables
         named = {value for name, value in manifest.sandbox.env.items() if is_secret(name, value)}
         manifest.secrets |= variables.secrets | named | {*secrets_within([*manifest.sandbox.env.values()])}
     ours = {key: data[key] for key in GatewaySettings.keys() if key in data}  # noqa: SIM118
-    earlier = manifest.settings.model_dump(by_alias=True)
-    if "jwt" in ours:
-        ours["jwt"] = expand(ours["jwt"], ("jwt",), variables, mistakes)
-    for key in ("records", "approvals", "agents"):  # a later file changes only what it names
+    earlier = manifest.settings.model_dump(by_alias=True, exclude_unset=True)
+    for key in ours.keys() & {"jwt", "tasks"}:
+        ours[key] = expand(ours[key], (key,), variables, mistakes)
+    for key in ("records", "approvals", "agents", "tasks"):  # a later file changes only what it names
         if isinstance(ours.get(key), dict):
-            ours[key] = earlier[key] | ours[key]
+            ours[key] = earlier.get(key, {}) | ours[key]
     manifest.settings = validate(GatewaySettings, {**earlier, **ours}, mistakes) or manifest.settings
+    manifest.secrets |= manifest.settings.tasks.keys_in_use
     manifest.problems += [document.problem(*mistake) for mistake in mistakes]
 
 

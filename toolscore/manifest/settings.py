@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from toolscore.manifest.agents import AgentSettings, ApprovalSettings, JwtSettings
+from toolscore.manifest.profiles import TaskSettings
 from toolscore.manifest.sections import Filled, Names, Seconds, Section, Text
 
 KINDS = ("command", "url", "python", "builtin", "image", "openapi", "pypi")
@@ -171,6 +172,7 @@ class GatewaySettings(Section):
     approvals: ApprovalSettings = ApprovalSettings()
     jwt: JwtSettings | None = None
     records: RecordSettings = RecordSettings()
+    tasks: TaskSettings = TaskSettings()
     max_name_length: Annotated[int, Field(ge=16, le=128)] = 48
 
 

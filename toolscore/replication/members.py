@@ -12,8 +12,8 @@ from toolscore.protocol.messages import JsonObject
 from toolscore.replication.peer import Peer
 from toolscore.sandbox.storage import Storage
 from toolscore.store.certificates import Authority
-from toolscore.store.cipher import derive_key
-from toolscore.store.home import ADMIN_TOKEN, AGENT_KEY, SECRET_KEY
+from toolscore.store.home import SECRET_KEY
+from toolscore.store.key_check import KEYS, check_secret_key, fingerprints
 from toolscore.store.replicas import Replica
 from toolscore.store.store import Store
 
@@ -23,7 +23,6 @@ BEAT_SECONDS = 1.0
 SILENT_BEATS = 10  # of ours, with none of its own, after which a replica counts as dead
 PLACE_SECONDS = 10.0  # for which a workspace's place is not looked up again
 _PLACES_KEPT = 100_000
-_KEYS = (SECRET_KEY, AGENT_KEY, ADMIN_TOKEN)
 
 
 class Members:
@@ -31,8 +30,7 @@ class Members:
         """This blocks."""
         self.authority = Authority(store.home)
         self.peers: dict[str, Peer] = {}
-        fingerprints = (derive_key(store.home, f"fingerprint of {store.home.key(name)}").hex()[:16] for name in _KEYS)
-        self.own = Replica(id, url, store.places.disk, " ".join(fingerprints))
+        self.own = Replica(id, url, store.places.disk, fingerprints(store.home))
         self._store = store
         self._places: dict[str, tuple[str, float]] = {}
         self._secrets = store.secrets.list()
@@ -96,6 +94,7 @@ class Members:
 
     def _join(self) -> None:
         replicas = self._store.replicas
+        check_secret_key(self._store.database, self._store.home, with_replicas=False)  # which may be dead
         replicas.announce(self.own)
         unlike = {each.id: each for each in replicas.listed() if each.fingerprints != self.own.fingerprints}
         for _ in range(3 if unlike else 0):  # they may be the rows of replicas that were killed
@@ -108,7 +107,7 @@ class Members:
         self._store.places.claim(Storage(self._store.home).owners())
 
     def _object_to(self, other: Replica) -> None:
-        for name, ours, theirs in zip(_KEYS, self.own.fingerprints.split(), other.fingerprints.split(), strict=False):
+        for name, ours, theirs in zip(KEYS, self.own.fingerprints.split(), other.fingerprints.split(), strict=False):
             objection = f"The replica at {other.url} has another {name}. Give all replicas the same one."
             if ours != theirs and name == SECRET_KEY:
                 raise Failure(objection)

@@ -17,25 +17,26 @@ BYTES_AT_ONCE = 16 * 2**20
 _OF_RUNNING_REPLICAS = (tables.replicas, tables.places, tables.admissions)
 
 
-def copy_home(home: Home, url: str) -> dict[str, int]:
+def copy_home(home: Home, url: str, workspaces: list[str]) -> dict[str, int]:
     """All of it or none. Returns how many rows each table got."""
     if not (home.path / FILE_NAME).exists():
         raise UsageError(f"There is no store in {home.path}. Name the home to copy, or set TOOLSCORE_HOME to it.")
+    places = [{"owner": each, "disk": home.identity(), "is_running": False} for each in workspaces]
     memory, memory_file = import_module("toolscore_servers.memory.store"), home.path / "memory.db"
     with closing(open_database(home, url)) as target, closing(open_database(home, None)) as source:
         wanted = {table: source for table in tables.metadata.sorted_tables if table not in _OF_RUNNING_REPLICAS}
         memory.Store(memory_file, url).database.close()  # it makes its tables
         with closing(memory.Store(memory_file).database) as memories:
-            return _copy({**wanted, memory.memories: memories}, target)
+            return _copy({**wanted, memory.memories: memories}, target, places)
 
 
-def _copy(sources: Mapping[sa.Table, Engine], target: Engine) -> dict[str, int]:
+def _copy(sources: Mapping[sa.Table, Engine], target: Engine, places: list[dict[str, object]]) -> dict[str, int]:
     with target.writing(RECORDS) as connection:
-        if used := [table.name for table in sources if connection.execute(table.select().limit(1)).first()]:
-            raise Failure(
-                f"The database {target.name} has {used[0]} already, so nothing was copied. Copy into a new database."
-            )
+        if any(connection.execute(table.select().limit(1)).first() for table in (*sources, tables.places)):
+            raise Failure(f"The database {target.name} is not empty, so nothing was copied. Copy into a new database.")
         counts = {table.name: _copy_rows(table, source, connection) for table, source in sources.items()}
+        if places:  # or a replica on another home would start them afresh
+            connection.execute(tables.places.insert(), places)
         connection.exec_driver_sql(
             "SELECT setval(pg_get_serial_sequence('calls', 'position'), max(position)) FROM calls"
         )

@@ -10,6 +10,7 @@ from toolscore.kit.sql.engine import Engine
 from toolscore.store.batches import Source
 from toolscore.store.database import RECORDS
 from toolscore.store.tables import calls, evidence, payloads, run_toolsets, runs, sources, toolsets
+from toolscore.store.tasks import forget_old_tasks
 
 CALLS_AT_ONCE = 2000  # so that no other writer waits long
 EMPTIED_RUN_SECONDS = 30 * 86400  # that an export can still say what became of a run
@@ -48,6 +49,7 @@ def _trim_source(connection: sa.Connection, source: Any, now: float) -> bool:
         _note_in_runs(connection, Counter((each.agent, each.run) for each in doomed))
     forgotten = (runs.c.last_used < earliest - EMPTIED_RUN_SECONDS) & (runs.c.trimmed == runs.c.calls)
     connection.execute(runs.delete().where((runs.c.source == source.id) & forgotten))
+    forget_old_tasks(connection, source.id, earliest)
     return len(doomed) == CALLS_AT_ONCE
 
 

@@ -12,6 +12,7 @@ from toolscore.kit.text import did_you_mean
 from toolscore.store.cipher import Cipher
 from toolscore.store.database import CONTROL
 from toolscore.store.home import SECRET_KEY, Home
+from toolscore.store.key_check import check_secret_key
 from toolscore.store.tables import secrets
 
 
@@ -28,6 +29,8 @@ class Secrets:
 
     def set(self, name: str, value: str) -> None:
         check_name(name)
+        if self._database.is_shared:
+            check_secret_key(self._database, self._home, with_replicas=True)
         with self._database.writing(CONTROL) as connection:
             self._write(connection, name, value)
         self.announce()

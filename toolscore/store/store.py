@@ -17,6 +17,7 @@ from toolscore.store.places import Places
 from toolscore.store.replicas import Replicas
 from toolscore.store.retention import Retention
 from toolscore.store.secrets import Secrets
+from toolscore.store.tasks import Tasks
 
 
 class Store:
@@ -30,6 +31,7 @@ class Store:
         self.additions = Additions(self.database, Cipher(home, "additions"))
         self.batches = Batches(self.database)
         self.history = History(self.database)
+        self.tasks = Tasks(self.database)
         self.replicas = Replicas(self.database)
         self.places = Places(self.database, home)
         self.admissions = Admissions(self.database)

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, String, Table, Text
 
-REVISION = "0005"
+REVISION = "0006"
 
 metadata = MetaData()
 
@@ -182,4 +182,26 @@ admissions = Table(
     Column("started", Double, nullable=False),
     Column("running_on", String(16)),
     Index("admissions_by_age", "agent", "started"),
+)
+
+tasks = Table(
+    "tasks",
+    metadata,
+    Column("id", String(16), primary_key=True),
+    Column("agent", Text, nullable=False),
+    Column("source", String(16), nullable=False),
+    Column("state", String(16), nullable=False),
+    Column("created", Double, nullable=False),
+    Column("updated", Double, nullable=False),
+    Column("content", LargeBinary, nullable=False),
+    Index("tasks_of_an_agent", "agent", "created"),
+)
+
+task_steps = Table(
+    "task_steps",
+    metadata,
+    Column("task", String(16), primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("is_open", Boolean, nullable=False),
+    Column("content", LargeBinary, nullable=False),
 )

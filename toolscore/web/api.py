@@ -17,6 +17,7 @@ from toolscore.sandbox.transfers import list_workspaces
 from toolscore.web import openapi
 from toolscore.web.access import Access, key_of
 from toolscore.web.additions import addition_routes
+from toolscore.web.agent_protocol import agent_protocol_routes
 from toolscore.web.bodies import as_json
 from toolscore.web.callers import METADATA_PATH, resource_metadata
 from toolscore.web.catalog import catalog_routes
@@ -26,6 +27,8 @@ from toolscore.web.people import people_routes
 from toolscore.web.records import admin_record_routes, own_run_routes
 from toolscore.web.revocations import Revocations
 from toolscore.web.servers import server_routes
+from toolscore.web.task_host import TaskHost
+from toolscore.web.tasks import admin_task_routes, own_task_routes
 from toolscore.web.tools import tool_routes
 from toolscore.web.workspaces import workspace_routes
 
@@ -33,7 +36,7 @@ if TYPE_CHECKING:
     from toolscore.replication.routing import Router
 
 
-def build_api(hub: Hub, access: Access, revocations: Revocations, router: "Router | None") -> FastAPI:
+def build_api(hub: Hub, access: Access, revocations: Revocations, tasks: TaskHost, router: "Router | None") -> FastAPI:
     # Its own telemetry would send addresses, a login link among them, and the text of exceptions.
     quiet: Any = dict.fromkeys(("tracing", "metrics", "logs", "operation_spans", "auto_configure"), False)
     api = FastAPI(
@@ -44,12 +47,19 @@ def build_api(hub: Hub, access: Access, revocations: Revocations, router: "Route
     own.include_router(tool_routes(hub, access.calling_agent, revocations))
     own.include_router(workspace_routes(hub.workspaces, access.calling_agent))
     own.include_router(own_run_routes(hub, access.calling_agent))
-    for routes in (own, _admin_routes(api, hub, access), _site_routes(api, hub, access), dashboard_routes(access)):
+    own.include_router(own_task_routes(tasks, access.calling_agent))
+    api.include_router(agent_protocol_routes(tasks, hub.workspaces, access.calling_agent))
+    for routes in (
+        own,
+        _admin_routes(api, hub, access, tasks),
+        _site_routes(api, hub, access),
+        dashboard_routes(access),
+    ):
         api.include_router(routes)
     return api
 
 
-def _admin_routes(api: FastAPI, hub: Hub, access: Access) -> APIRouter:
+def _admin_routes(api: FastAPI, hub: Hub, access: Access, tasks: TaskHost) -> APIRouter:
     admin = APIRouter(prefix=openapi.ADMIN_PREFIX, tags=["admin"], dependencies=[Depends(access.require_admin)])
 
     @admin.get("/manifest")
@@ -85,6 +95,7 @@ def _admin_routes(api: FastAPI, hub: Hub, access: Access) -> APIRouter:
     for routes in (server_routes(hub), catalog_routes(hub), people_routes(hub), admin_record_routes(hub, access.keys)):
         admin.include_router(routes)
     admin.include_router(addition_routes(hub))
+    admin.include_router(admin_task_routes(tasks, access.keys))
     admin.include_router(workspace_routes(hub.workspaces, access.named_agent), prefix="/agents/{agent}")
     admin.include_router(tool_routes(hub, access.named_agent, None), prefix="/agents/{agent}")
     return admin

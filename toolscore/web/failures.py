@@ -1,10 +1,12 @@
 """The HTTP answer to each kind of failure."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
 
 from toolscore.kit.errors import Failure, UsageError
 from toolscore.kit.text import printable
@@ -17,24 +19,35 @@ from toolscore.sandbox.workspaces import Crowded
 from toolscore.store.additions import NameTaken, UnknownAddition
 from toolscore.store.agents import AgentExists, UnknownAgent
 from toolscore.store.approvals import AlreadyDecided, UnknownRequest
+from toolscore.store.tasks import StepTaken, UnknownTask
+from toolscore.tasks.toolbox import Overtaken
 from toolscore.web.onward import Elsewhere, answer_elsewhere
 
 _STATUSES = {
     400: (Unacceptable, UsageError),
-    404: (UnknownAgent, UnknownRun, UnknownRequest, UnknownAddition, NotFound),
-    409: (InUse, NoPayloads, AgentExists, AlreadyDecided, NameTaken),
+    404: (UnknownTask, UnknownAgent, UnknownRun, UnknownRequest, UnknownAddition, NotFound),
+    409: (StepTaken, Overtaken, InUse, NoPayloads, AgentExists, AlreadyDecided, NameTaken),
     429: (Crowded,),
 }
 
 
+def _problem(request: Request, reason: str, status: int, headers: Mapping[str, str] | None = None) -> Response:
+    also = {"message": reason} if "/ap/v1/" in request.scope["path"] else {}  # the Agent Protocol's name for it
+    return JSONResponse({"detail": reason, **also}, status, headers)
+
+
+async def _answer_http(request: Request, error: HTTPException) -> Response:
+    return _problem(request, error.detail, error.status_code, error.headers)
+
+
 async def _answer_failure(request: Request, error: Failure) -> Response:
     status = next((status for status, kinds in _STATUSES.items() if isinstance(error, kinds)), 503)
-    return JSONResponse({"detail": printable(str(error))}, status)
+    return _problem(request, printable(str(error)), status)
 
 
 async def _answer_refusal(request: Request, refusal: Refusal) -> Response:
     headers = {name.decode(): value.decode("latin-1") for name, value in refusal.headers}
-    return JSONResponse({"detail": refusal.error.message}, refusal.status, headers)
+    return _problem(request, refusal.error.message, refusal.status, headers)
 
 
 async def _answer_invalid(request: Request, error: RequestValidationError) -> Response:
@@ -46,6 +59,7 @@ async def _answer_invalid(request: Request, error: RequestValidationError) -> Re
 
 
 HANDLERS: dict[Any, Any] = {
+    HTTPException: _answer_http,
     Failure: _answer_failure,
     Refusal: _answer_refusal,
     RequestValidationError: _answer_invalid,

@@ -122,8 +122,12 @@ class Front:
         def load() -> App:
             from toolscore.web.access import Access
             from toolscore.web.api import build_api
+            from toolscore.web.task_host import TaskHost
 
-            return build_api(self._hub, Access(self._keys, self.logins, auth=self._auth), self.revocations, self.router)
+            tasks = TaskHost(self._hub, self._keys, self, self._endpoint.edge.closing)
+            return build_api(
+                self._hub, Access(self._keys, self.logins, auth=self._auth), self.revocations, tasks, self.router
+            )
 
         async with self._loading:
             self._api = self._api or await asyncio.to_thread(load)  # FastAPI is slow to import, and often not needed

@@ -30,7 +30,7 @@ def workspace_routes(workspaces: Workspaces, whose: Callable[..., Awaitable[str]
         return owner
 
     routes = APIRouter(prefix="/workspaces")
-    an_owner, a_stack = Depends(owner_of), Depends(_until_answered)
+    an_owner, a_stack = Depends(owner_of), Depends(until_answered)
 
     @routes.get("")
     async def list_workspaces(agent: Annotated[str, Depends(whose)]) -> list[JsonObject]:
@@ -59,7 +59,7 @@ def workspace_routes(workspaces: Workspaces, whose: Callable[..., Awaitable[str]
         stack: Annotated[AsyncExitStack, a_stack],
         format: Literal["tar.gz", "zip"] = "tar.gz",
     ) -> Response:
-        return await _send(workspaces, stack, owner, f"{name}.{format}", do="pack", format=format)
+        return await send_download(workspaces, stack, owner, f"{name}.{format}", do="pack", format=format)
 
     @routes.get("/{name}/files", include_in_schema=False)
     async def list_files(owner: Annotated[str, an_owner], stack: Annotated[AsyncExitStack, a_stack]) -> Response:
@@ -70,7 +70,7 @@ def workspace_routes(workspaces: Workspaces, whose: Callable[..., Awaitable[str]
         owner: Annotated[str, an_owner], stack: Annotated[AsyncExitStack, a_stack], path: str
     ) -> Response:
         """A file's bytes, or a folder's entries."""
-        return await _send(workspaces, stack, owner, PurePosixPath(path).name, do="get", path=path)
+        return await send_download(workspaces, stack, owner, PurePosixPath(path).name, do="get", path=path)
 
     @routes.put("/{name}/files/{path:path}")
     async def put_file(owner: Annotated[str, an_owner], path: str, request: Request) -> Response:
@@ -84,12 +84,14 @@ def workspace_routes(workspaces: Workspaces, whose: Callable[..., Awaitable[str]
     return routes
 
 
-async def _until_answered() -> AsyncIterator[AsyncExitStack]:
+async def until_answered() -> AsyncIterator[AsyncExitStack]:
     async with AsyncExitStack() as stack:
         yield stack
 
 
-async def _send(workspaces: Workspaces, stack: AsyncExitStack, owner: str, filename: str, **request: str) -> Response:
+async def send_download(
+    workspaces: Workspaces, stack: AsyncExitStack, owner: str, filename: str, **request: str
+) -> Response:
     download = await stack.enter_async_context(transfers.download(workspaces, owner, **request))
     if download.size is None:
         return StreamingResponse(download.chunks, headers=_INERT, media_type="application/json")

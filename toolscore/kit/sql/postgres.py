@@ -159,7 +159,9 @@ def _settings_in(url: str) -> dict[str, Any]:
     plain, is_postgres = re.subn(r"^postgres(ql)?(\+\w+)?://", "postgresql://", url.strip())
     try:
         given = conninfo_to_dict(plain) if is_postgres else None
-    except psycopg.Error:  # its message may quote the password
+    except psycopg.Error as error:  # its message may quote the password
+        if unknown := re.search(r'invalid URI query parameter: "(\w+)"', str(error)):
+            raise UsageError(f'TOOLSCORE_DATABASE_URL has the parameter "{unknown[1]}", which libpq lacks.') from None
         given = None
     if given is None or "@" in str(given.get("host")) or not re.fullmatch(r"[\d,]*", str(given.get("port", ""))):
         raise UsageError(

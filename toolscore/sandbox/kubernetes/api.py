@@ -29,12 +29,12 @@ class Api:
         self.namespace: str = self._client.namespace
 
     async def get(self, kind: Kind, name: str) -> Thing | None:
-        with _explained(f"show a {kind}", harmless=404):
+        with self._explained(f"show a {kind}", harmless=404):
             return dict((await self._client.get(_KINDS[kind], name)).to_dict())
         return None
 
     async def listed(self, kind: Kind, **options: object) -> list[Thing]:
-        with _explained(f"list {kind}s"):
+        with self._explained(f"list {kind}s"):
             return [
                 each.to_dict()
                 async for each in self._client.list(_KINDS[kind], labels=LABELS, chunk_size=500, **options)
@@ -42,33 +42,32 @@ class Api:
 
     async def create(self, kind: Kind, thing: Thing) -> bool:
         """False if there is one of that name."""
-        with _explained(f"make the workspace's {kind}", harmless=409):
+        with self._explained(f"make the workspace's {kind}", harmless=409):
             await self._client.create(_KINDS[kind].from_dict(thing))
             return True
         return False
 
     async def delete(self, kind: Kind, name: str, grace: int | None = None) -> None:
-        with _explained(f"delete a {kind}", harmless=404):
+        with self._explained(f"delete a {kind}", harmless=404):
             await self._client.delete(_KINDS[kind], name, grace_period=grace)
 
     async def close(self) -> None:
         await self._client.close()
 
+    @contextlib.contextmanager
+    def _explained(self, wish: str, harmless: int = 0) -> Iterator[None]:
+        try:
+            yield
+        except lightkube.ApiError as error:
+            if error.response.status_code != harmless:
+                reason = str(error).rstrip(".")
+                raise Failure(f"Kubernetes would not {wish}: {reason}. Tell whoever runs the gateway.") from None
+        except (httpx2.HTTPError, OSError, lightkube.ConfigError) as error:
+            raise Outage(
+                f"Kubernetes does not answer at {self._client.config.cluster.server} ({str(error) or 'timed out'}). "
+                "Try again later, or have whoever runs the gateway check the cluster, KUBECONFIG and NO_PROXY."
+            ) from None
+
 
 def is_leaving(thing: Thing) -> bool:
     return bool(thing["metadata"].get("deletionTimestamp"))
-
-
-@contextlib.contextmanager
-def _explained(wish: str, harmless: int = 0) -> Iterator[None]:
-    try:
-        yield
-    except lightkube.ApiError as error:
-        if error.response.status_code != harmless:
-            raise Failure(
-                f"Kubernetes would not {wish}: {str(error).rstrip('.')}. Tell whoever runs the gateway."
-            ) from None
-    except (httpx2.HTTPError, OSError, lightkube.ConfigError) as error:
-        raise Outage(
-            f"Kubernetes could not be asked to {wish} ({str(error) or 'no answer'}). Try again later."
-        ) from None

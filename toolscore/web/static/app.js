@@ -7,6 +7,7 @@ import { action, badge, empty, fill, h, notice } from "./dom.js";
 import { loginPage } from "./login.js";
 import { runsPage } from "./runs.js";
 import { serversPage } from "./servers.js";
+import { tasksPage } from "./tasks.js";
 import { brand, themeButton } from "./theme.js";
 import { toolsPage } from "./tools.js";
 import { Visit } from "./visit.js";
@@ -18,6 +19,7 @@ const PAGES = new Map([
   ["servers", ["Servers", serversPage]],
   ["calls", ["Calls", callsPage]],
   ["runs", ["Runs", runsPage]],
+  ["tasks", ["Tasks", tasksPage]],
   ["waiting", ["Waiting", waitingPage]],
   ["workspaces", ["Workspaces", workspacesPage]],
   ["connect", ["Connect", connectPage]],

@@ -1,0 +1,57 @@
+"""A task's steps as lines in the terminal, and its questions there."""
+
+import json
+import sys
+from contextlib import suppress
+
+from toolscore.authoring.workers import Workers
+from toolscore.cli.output import warn
+from toolscore.kit.text import shorten
+from toolscore.tasks.steps import Step
+
+WIDTH = 160
+
+
+def lines_of(step: Step) -> list[str]:
+    output = _one_line(step.output)
+    if step.kind == "turn":
+        plans = [each["function"]["arguments"] for each in step.details["calls"] if each["function"]["name"] == "plan"]
+        return [*([f"{step.name}: {output}"] if output else []), *(line for each in plans for line in _plan(each))]
+    if step.kind == "call" and step.is_open:
+        return [f"> {call_of(step)}"]
+    if step.kind == "call":
+        return [f"  {'failed: ' * step.has_failed}{output}"]
+    lead = {
+        "search": f"Tools for {json.dumps(shorten(step.name, 60), ensure_ascii=False)}",
+        "question": "Question",
+        "answer": "Answer",
+    }
+    return [f"{lead[step.kind]}: {step.output if step.kind == 'question' else output}"] if step.kind in lead else []
+
+
+def call_of(step: Step) -> str:
+    return _one_line(f"{step.name} {json.dumps(step.details.get('arguments'), ensure_ascii=False)}")
+
+
+def show_progress(step: Step) -> None:
+    for line in lines_of(step):
+        warn(line)
+
+
+async def ask_on_terminal(question: str) -> str | None:
+    def read() -> str:
+        print("Your answer: ", end="", file=sys.stderr, flush=True)
+        return sys.stdin.readline().strip()
+
+    return str(await Workers().run(read)) or None
+
+
+def _plan(arguments: str) -> list[str]:
+    with suppress(ValueError, LookupError, TypeError):  # the model is told what is wrong with it
+        goals = [each["goal"] for each in json.loads(arguments)["subtasks"]]
+        return ["Plan:", *(f"  {number}. {_one_line(str(goal))}" for number, goal in enumerate(goals, 1))]
+    return []
+
+
+def _one_line(text: str) -> str:
+    return shorten(" ".join(text[: 10 * WIDTH].split()), WIDTH)

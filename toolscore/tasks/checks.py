@@ -1,0 +1,180 @@
+"""The declared checks by which an attempt at a task is judged."""
+
+import fnmatch
+import json
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypeAlias
+
+import jsonschema_rs
+import regex
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from toolscore.kit.files import decode_text
+from toolscore.kit.text import shorten
+from toolscore.manifest.sections import Filled, Text
+from toolscore.tasks.steps import Step, Task
+from toolscore.tasks.toolbox import Toolbox
+
+MATCH_SECONDS = 5
+_NUMBER = re.compile(r"(?<![\w.])-?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?")
+
+
+@dataclass(frozen=True)
+class Attempt:
+    toolbox: Toolbox
+    task: Task
+    steps: list[Step]
+
+    @property
+    def answer(self) -> str:
+        return self.steps[-1].output
+
+    async def text_of(self, path: str) -> str | None:
+        content = await self.toolbox.download(self.task.workspace, path)
+        try:
+            return None if content is None else decode_text(content).text.replace("\r\n", "\n")
+        except UnicodeError:
+            return ""
+
+
+def plain(text: str) -> str:
+    """Without what does not change an answer: case, spacing, quotes, a full stop, commas between thousands."""
+    text = re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", " ".join(text.casefold().split())).replace("\u2212", "-")
+    return text.rstrip(".").strip("\"'`*").rstrip(".")
+
+
+def mentions(text: str, value: str, *, as_words: bool = False) -> bool:
+    """42 is not in 142 or 42.5."""
+    value, letter = plain(value), r"\w" if as_words else r"\d"
+    before = rf"(?<!{letter})(?<!\d\.)" if as_words or value[:1].isdigit() else ""
+    after = rf"(?!{letter}|\.0*[1-9])" if as_words or value[-1:].isdigit() else ""
+    return bool(re.search(before + re.escape(value) + after, plain(text)))
+
+
+def _pattern(written: str) -> str:
+    try:
+        regex.compile(written)
+    except (regex.error, RecursionError) as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    return written
+
+
+def _schema(written: dict[str, Any]) -> dict[str, Any]:
+    _validator(written)
+    return written
+
+
+def _validator(schema: dict[str, Any]) -> Any:
+    def refuse(address: str) -> Any:
+        raise ValueError(f"{address} is not fetched")
+
+    try:
+        return jsonschema_rs.validator_for(schema, retriever=refuse)
+    except Exception as error:  # its errors share no base
+        raise ValueError(f"not a JSON Schema: {str(error).splitlines()[0]}") from None
+
+
+class _Check(BaseModel):
+    """`objection` says why an attempt fails it, if it does."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, populate_by_name=True)
+
+
+class Equals(_Check):
+    type: Literal["equals"]
+    value: Text
+
+    async def objection(self, attempt: Attempt) -> str | None:
+        return None if plain(attempt.answer) == plain(self.value) else f'the answer is not "{self.value}"'
+
+
+class Contains(_Check):
+    type: Literal["contains"]
+    value: Annotated[Text, Field(min_length=1)]
+
+    async def objection(self, attempt: Attempt) -> str | None:
+        return None if mentions(attempt.answer, self.value) else f'the answer lacks "{self.value}"'
+
+
+class Near(_Check):
+    type: Literal["near"]
+    value: Annotated[float, Field(allow_inf_nan=False)]
+    tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 1e-6
+
+    async def objection(self, attempt: Attempt) -> str | None:
+        numbers = _NUMBER.findall(plain(attempt.answer))
+        if numbers and abs(float(numbers[-1]) - self.value) <= self.tolerance * (1 + 1e-9):
+            return None
+        return f"the answer's last number is not within {self.tolerance:g} of {self.value:.15g}"
+
+
+class FileExists(_Check):
+    type: Literal["file_exists"]
+    path: Filled
+
+    async def objection(self, attempt: Attempt) -> str | None:
+        return f"there is no file {self.path}" if await attempt.text_of(self.path) is None else None
+
+
+class FileMatches(_Check):
+    type: Literal["file_matches"]
+    path: Filled
+    pattern: Annotated[Filled, AfterValidator(_pattern)]
+
+    async def objection(self, attempt: Attempt) -> str | None:
+        if (text := await attempt.text_of(self.path)) is None:
+            return f"there is no file {self.path}"
+        try:
+            found = regex.search(self.pattern, text, regex.MULTILINE, timeout=MATCH_SECONDS)
+        except TimeoutError:
+            return f"the pattern for {self.path} took more than {MATCH_SECONDS} s"
+        return None if found else f"{self.path} does not match {self.pattern}"
+
+
+class FitsSchema(_Check):
+    type: Literal["json_schema"]
+    wanted: Annotated[dict[str, Any], AfterValidator(_schema), Field(alias="schema")]
+    path: Filled | None = None  # or else the answer
+
+    async def objection(self, attempt: Attempt) -> str | None:
+        subject, text = self.path or "the answer", await attempt.text_of(self.path) if self.path else attempt.answer
+        if text is None:
+            return f"there is no file {self.path}"
+        try:
+            value = json.loads(re.sub(r"(?s)^```\w*\n(.*)```$", r"\1", text.strip()))
+            error = next(_validator(self.wanted).iter_errors(value), None)
+        except (ValueError, RecursionError):
+            return f"{subject} is not JSON"
+        return f"{subject} does not fit the schema: {shorten(error.message, 200)}" if error else None
+
+
+class ToolCalled(_Check):
+    type: Literal["tool_called"]
+    tool: Filled
+
+    async def objection(self, attempt: Attempt) -> str | None:
+        """By the gateway's records, which also have the calls of cells."""
+        called = [each["tool"] for each in await attempt.toolbox.calls_of(attempt.task.run) if each["outcome"] == "ok"]
+        return None if fnmatch.filter(called, self.tool) else f"no call of {self.tool} succeeded"
+
+
+class Command(_Check):
+    type: Literal["command"]
+    command: Filled
+    timeout: Annotated[float, Field(gt=0, le=3600)] = 60
+
+    async def objection(self, attempt: Attempt) -> str | None:
+        toolbox, task, arguments = attempt.toolbox, attempt.task, {"command": self.command, "timeout": self.timeout}
+        said = await toolbox.call("shell_run", arguments, task.workspace, f"{task.run}{CHECKS_SUFFIX}")
+        if said is None:
+            return "a command needs the tool shell_run, which this agent does not have"
+        has_passed = not said.has_failed and said.text.endswith("exit status 0]")
+        return None if has_passed else f"`{shorten(self.command, 100)}` failed: {' '.join(said.text[-300:].split())}"
+
+
+CHECKS_SUFFIX = "-checks"  # their calls are no part of the agent's run
+OF_THE_ANSWER = Equals, Contains, Near
+Check: TypeAlias = Annotated[
+    Equals | Contains | Near | FileExists | FileMatches | FitsSchema | ToolCalled | Command, Field(discriminator="type")
+]

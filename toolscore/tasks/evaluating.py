@@ -1,0 +1,105 @@
+"""Attempts at tasks in fresh workspaces, judged by their checks."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import dataclass
+
+from toolscore.kit.errors import Failure
+from toolscore.protocol.messages import JsonObject
+from toolscore.tasks.agent import Agent
+from toolscore.tasks.checks import Attempt, Check
+from toolscore.tasks.journal import Journal
+from toolscore.tasks.model import Model
+from toolscore.tasks.pool import Problem
+from toolscore.tasks.steps import Purpose, Task
+from toolscore.tasks.toolbox import Toolbox
+
+TOOLS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Verdict:
+    problem: Problem
+    journal: Journal | None
+    objections: list[str]
+    error: str | None = None  # why it could not be judged
+
+    @property
+    def has_passed(self) -> bool:
+        return not (self.objections or self.error)
+
+    def as_json(self) -> JsonObject:
+        journal = self.journal
+        about = {"id": self.problem.id, "passed": self.has_passed, "objections": self.objections, "error": self.error}
+        if journal is None:
+            return {**about, "steps": 0, "tokens": 0}
+        last = journal.steps[-1] if journal.steps else None
+        answer = last.output if last and last.kind == "end" else None
+        return {**about, "task": journal.task.id, "answer": answer, "steps": journal.turns, "tokens": journal.tokens}
+
+
+@dataclass(frozen=True)
+class Bench:
+    toolbox: Toolbox
+    model_for: Callable[[str | None], Model]  # by profile
+    purpose: Purpose
+    keeps_workspaces: bool = False
+
+    @contextlib.asynccontextmanager
+    async def fresh_agent(
+        self, text: str, files: Mapping[str, bytes], profile: str | None = None
+    ) -> AsyncIterator[Agent]:
+        model = self.model_for(profile)
+        task = await self.toolbox.create_task(Task(text, profile, self.purpose, uploads=list(files)))
+        try:
+            await self.toolbox.upload(task.workspace, files)
+            yield Agent(Journal(self.toolbox, task, model.profile), model)
+        finally:
+            with contextlib.suppress(Failure):
+                if not self.keeps_workspaces:
+                    await asyncio.shield(self.toolbox.remove_workspace(task.workspace))
+
+    async def attempt(self, problem: Problem, checks: list[Check] | None = None, *, unaided: bool = False) -> Verdict:
+        journal = None
+        try:
+            async with self.fresh_agent(problem.task, problem.files, problem.profile) as agent:
+                journal = agent.journal
+                if (last := await agent.work(agent.answer_unaided if unaided else None)).kind == "stop":
+                    objections = [last.output.rstrip(".")]
+                else:
+                    attempt = Attempt(self.toolbox, journal.task, journal.steps)
+                    objections = [said for each in checks or problem.checks if (said := await each.objection(attempt))]
+                await self.toolbox.describe_run(journal.task.run, reward=int(not objections))
+                return Verdict(problem, journal, objections)
+        except Failure as failure:
+            return Verdict(problem, journal, [], str(failure))
+
+
+async def evaluate(
+    bench: Bench, problems: list[Problem], jobs: int, on_verdict: Callable[[Verdict], None]
+) -> JsonObject:
+    turn = asyncio.Semaphore(jobs)
+
+    async def attempt(problem: Problem) -> Verdict:
+        async with turn:
+            on_verdict(verdict := await bench.attempt(problem))
+            return verdict
+
+    verdicts = await asyncio.gather(*map(attempt, problems))
+    rows = [each.as_json() for each in verdicts]
+    calls = [step for each in verdicts if each.journal for step in each.journal.steps if step.kind == "call"]
+    made, failed = Counter(each.name for each in calls), Counter(each.name for each in calls if each.has_failed)
+    passed = sum(each.has_passed for each in verdicts)
+    return {
+        "total": len(rows),
+        "passed": passed,
+        "passRate": passed / len(rows),
+        "errors": sum(bool(each.error) for each in verdicts),
+        **{name: sum(row[name] for row in rows) for name in ("steps", "tokens")},
+        "failingTools": [
+            {"tool": tool, "failures": times, "calls": made[tool]} for tool, times in failed.most_common(TOOLS_SHOWN)
+        ],
+        "tasks": rows,
+    }

@@ -1,0 +1,49 @@
+"""A task and its steps, as they are stored. docs/tasks.md has the format."""
+
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+
+Kind: TypeAlias = Literal["turn", "search", "call", "question", "answer", "stop", "end"]
+Purpose: TypeAlias = Literal["run", "eval", "synthesis"]
+
+
+class Task(msgspec.Struct, rename="camel"):
+    input: str
+    profile: str | None = None
+    purpose: Purpose = "run"
+    workspace: str | None = None  # the gateway gives it one of its own, unless one is named
+    uploads: list[str] = []
+    additional_input: dict[str, Any] = {}
+    files: dict[str, int] = {}  # in its workspace, with their sizes, when the Agent Protocol last looked
+    id: str = ""
+    agent: str = ""
+    state: str = "created"
+    created: float = 0
+
+    @property
+    def run(self) -> str:
+        return f"task-{self.id}"
+
+
+class Step(msgspec.Struct, rename="camel"):
+    kind: Kind
+    name: str = ""
+    output: str = ""
+    details: dict[str, Any] = {}
+    is_open: bool = False  # a call that has begun
+    has_failed: bool = False
+    input: str | None = None  # what the user added
+    seconds: float = 0
+    tokens: int = 0
+
+    @property
+    def is_last(self) -> bool:
+        return self.kind in ("stop", "end")
+
+    @property
+    def state(self) -> str:
+        """Of the task, while this is its latest step."""
+        if self.kind == "end":
+            return "failed" if self.has_failed else "done"
+        return {"stop": "stopped", "question": "waiting"}.get(self.kind, "running")

@@ -1,0 +1,83 @@
+import { get, path, post } from "./api.js";
+import { action, badge, card, empty, fill, h, heading, link, notice, table } from "./dom.js";
+import { count, duration, moment, pretty } from "./format.js";
+import { longText } from "./results.js";
+
+const TONES = { done: "good", failed: "bad", stopped: "bad", waiting: "warn" };
+const TITLES = { search: "Tools found", question: "Question", answer: "Answer to it", stop: "Stopped", end: "Result" };
+const since = (task) => moment(new Date(task.created * 1000).toISOString());
+
+const COLUMNS = [
+  ["Task", "wide", (each) => link(each.input.slice(0, 300) || each.id, "tasks", each.id)],
+  ["Agent", "short.optional", (each) => each.agent],
+  ["State", "", (each) => badge(each.state, TONES[each.state])],
+  ["Started", "optional", since],
+];
+
+export const tasksPage = (visit, id) => (id ? oneTask(visit, id) : allTasks(visit));
+
+async function allTasks(visit) {
+  const [list, [{ profiles, lack }, agents]] = [h(".stack"), await Promise.all([get("tasks"), get("agents")])];
+  await visit.watch(2000, () => get("tasks"), ({ tasks }) => fill(list, tasks.length ? table(COLUMNS, tasks) : empty("There are no tasks yet.")));
+  const canStart = !lack || profiles.length > 0;
+  return [heading("Tasks"), lack && notice(lack, "warn"), canStart && card(null, startForm(agents, profiles)), list];
+}
+
+function startForm(agents, profiles) {
+  const input = h("textarea", { required: true, rows: 3, "aria-label": "Task", placeholder: "What is to be done?" });
+  const agent = h("select", agents.filter((each) => each.state === "active").map(({ name }) => h("option", name)));
+  const profile = h("select", h("option", { value: "" }, "none"), profiles.map((name) => h("option", name)));
+  const start = async () => {
+    const task = await (await post("tasks", { input: input.value, agent: agent.value, profile: profile.value || null })).json();
+    location.hash = `#/tasks/${task.id}`;
+  };
+  const choices = [h("label.row", "As", agent), profiles.length > 0 && h("label.row", "Profile", profile)];
+  return h("form.stack", input, h(".row", action("Start", start, "primary.submit"), choices));
+}
+
+async function oneTask(visit, id) {
+  const [about, timeline, shown] = [h(".stack"), h("ol.timeline.stack"), []];
+  const refresh = await visit.watch(700, () => get(path("tasks", id)), (task) => {
+    const order = (label, verb) => action(label, async () => (await post(path("tasks", id, verb))) && refresh(), "small");
+    const hasEnded = ["done", "failed"].includes(task.state);
+    const buttons = !hasEnded && [task.state !== "stopped" && order("Stop", "stop"), order("Resume", "resume")];
+    fill(about, heading("Task", badge(task.state, TONES[task.state]), buttons), summary(task));
+    // Only what has changed is drawn again, so that what the reader has opened stays open.
+    task.steps.forEach((step, index) => {
+      if (shown[index] === step.isOpen) return;
+      const earlier = timeline.children[index];
+      earlier ? earlier.replaceWith(stepItem(step)) : timeline.append(stepItem(step));
+      shown[index] = step.isOpen;
+    });
+  });
+  return [about, timeline];
+}
+
+function summary(task) {
+  const turns = task.steps.filter((each) => each.kind === "turn");
+  const used = `${count(turns.length, "step")} and ${count(turns.reduce((sum, each) => sum + each.tokens, 0), "token")}`;
+  const places = [link("its calls", "runs", task.agent, `task-${task.id}`), " and ", link("its files", "workspaces", task.agent, task.workspace)];
+  return [
+    h("p.prose", task.input),
+    h("p.muted", `As ${task.agent}, from `, since(task), `: ${used}. See `, places, "."),
+    task.state === "waiting" && notice(["It has ", link("a question", "waiting"), "."], "warn"),
+  ];
+}
+
+function stepItem({ kind, name, output, details, isOpen, hasFailed, seconds }) {
+  const title = { turn: `The ${name}`, call: name }[kind] ?? TITLES[kind];
+  const calls = (details.calls ?? []).map((each) => describe(each.function)).join("\n");
+  const said = [calls && longText(calls), output && longText(output, hasFailed ? "bad" : "")];
+  const beside = isOpen ? badge("running") : seconds > 0 && h("span.muted", details.model && `${details.model} · `, duration(seconds * 1000));
+  return h(`li.${hasFailed ? "failed" : isOpen ? "held" : ""}`, card(null, h(".row", h(`h2.grow.${kind === "call" ? "name" : ""}`, title), beside), said));
+}
+
+function describe({ name, arguments: written }) {
+  try {
+    const given = JSON.parse(written);
+    const lines = name === "plan" ? given.subtasks.map(({ goal, milestones = [] }, index) => `${index + 1}. ${[goal, ...milestones].join("\n   - ")}`) : Object.entries(given).map(([key, value]) => `  ${key}: ${typeof value === "string" ? value : pretty(value)}`);
+    return [name, ...lines].join("\n");
+  } catch {
+    return `${name} ${written}`;
+  }
+}
