@@ -110,7 +110,7 @@ def _listens(port: int, process: psutil.Popen) -> bool:
     while process.poll() is None and time.monotonic() < deadline:
         with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
             return True
-        time.sleep(0.05)
+        time.sleep(0.005)
     return False
 
 

@@ -44,7 +44,7 @@ class Connection(asyncio.Protocol):
         self._done.set_result(self._parser.get_status_code())
 
     async def post(self, head: str, body: bytes) -> int:
-        self.headers, self.body, self._done = {}, b"", asyncio.get_running_loop().create_future()
+        self.headers, self.body, self._done = {}, bytearray(), asyncio.get_running_loop().create_future()
         self.transport.write(f"{head}content-length: {len(body)}\r\n\r\n".encode() + body)
         async with asyncio.timeout(ANSWER_SECONDS):
             return await self._done
@@ -53,6 +53,7 @@ class Connection(asyncio.Protocol):
 class Client:
     def __init__(self, era: str, port: int, key: str | None, route: str = "/mcp") -> None:
         self._is_stateless = era == "stateless"
+        self.padding = ""  # sent with each call, and expected back
         self.answered = 0  # tool calls
         self._port = port
         self._connection: Connection | None = None
@@ -73,7 +74,8 @@ class Client:
             if session := self._connection.headers.get(b"mcp-session-id"):
                 self._head += f"mcp-session-id: {session.decode()}\r\n"
             await self._connection.post(self._head, b'{"jsonrpc":"2.0","method":"notifications/initialized"}')
-        self.tool = (await self.request("tools/list", {}))["tools"][0]["name"]
+        listed = (await self.request("tools/list", {}))["tools"]
+        self.tool, self.tools = listed[0]["name"], len(listed)
 
     async def reconnect(self) -> None:
         """For each turn, since gateways close connections that wait, each after its own time."""
@@ -107,10 +109,11 @@ class Client:
     async def call_until(self, deadline: float, latencies: list[float]) -> None:
         while (began := time.perf_counter()) < deadline:
             a = next(_ids)
-            result = await self.request("tools/call", {"name": self.tool, "arguments": {"a": a, "b": 7}})
+            arguments = {"a": a, "b": 7, **({"padding": self.padding} if self.padding else {})}
+            result = await self.request("tools/call", {"name": self.tool, "arguments": arguments})
             latencies.append(time.perf_counter() - began)
-            if result.get("isError") or result["content"][0]["text"] != str(a + 7):
-                raise WrongAnswer(f"{a} + 7 gave {result}")
+            if result.get("isError") or result["content"][0]["text"] != f"{a + 7}{self.padding}":
+                raise WrongAnswer(f"{a} + 7 gave {str(result)[:300]}")
 
 
 async def apply_load(clients: list[Client], seconds: float) -> list[float]:

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import itertools
 import json
 import statistics
 import sys
@@ -48,25 +49,47 @@ async def connect(gateway: gateways.Running, era: str, count: int) -> list[Clien
 async def measure(gateway: gateways.Running, clients: list[Client], seconds: float) -> Figures:
     cpu, began = gateway.cpu_seconds(), time.perf_counter()
     latencies = await apply_load(clients, seconds)
-    elapsed, cpu = time.perf_counter() - began, gateway.cpu_seconds() - cpu
+    elapsed = time.perf_counter() - began
+    if gateway.key:
+        recorded_by(gateway)  # so that storing the last records counts too
+    cpu = gateway.cpu_seconds() - cpu
     calls, percentiles = len(latencies), statistics.quantiles(latencies, n=100)
     milliseconds = percentiles[49] * 1e3, percentiles[98] * 1e3
     return Figures(cpu / calls * 1e6, calls / elapsed, *milliseconds, gateway.resident_bytes() / 2**20)
 
 
-async def compare(names: list[str], era: str, options: argparse.Namespace) -> dict[str, list[Figures]]:
-    """The gateways take short turns, so that a machine whose speed drifts treats them alike."""
+async def compare(
+    names: list[str], era: str, options: argparse.Namespace, padding: str = ""
+) -> dict[str, list[Figures]]:
     with contextlib.ExitStack() as stack:
         running = {name: stack.enter_context(gateways.started(name)) for name in names}
-        clients = {name: await connect(running[name], era, options.clients) for name in names}
-        rounds: dict[str, list[Figures]] = {name: [] for name in names if clients[name]}
-        for number in range(options.rounds + 1):
-            print(f"{era}: " + (f"round {number}" if number else "warming up"), file=sys.stderr)
-            for name in rounds:
+        return await take_turns(running, era, options, padding)
+
+
+async def take_turns(
+    running: dict[str, gateways.Running], era: str, options: argparse.Namespace, padding: str = ""
+) -> dict[str, list[Figures]]:
+    """They are short, so that a machine whose speed drifts treats the gateways alike."""
+    clients = {name: await connect(gateway, era, options.clients) for name, gateway in running.items()}
+    rounds: dict[str, list[Figures]] = {name: [] for name in running if clients[name]}
+    before = {name: recorded_by(running[name]) - clients[name][0].answered for name in rounds if running[name].key}
+    for client in itertools.chain(*clients.values()):
+        client.padding = padding
+    for number in range(options.rounds + 1):
+        print(f"{era}: " + (f"round {number}" if number else "warming up"), file=sys.stderr)
+        for name in list(rounds):
+            try:
                 figures = await measure(running[name], clients[name], options.seconds)
                 rounds[name] += [figures] if number else []
-        if "toolscore" in rounds:
-            prove_all_were_recorded(running["toolscore"], sum(client.answered for client in clients["toolscore"]))
+            except (WrongAnswer, TimeoutError) as error:
+                if running[name].key:
+                    raise
+                print(f"Left out: {name}, since {error or 'it timed out'}", file=sys.stderr)
+                del rounds[name]
+    for name, earlier in before.items():
+        answered, recorded = sum(each.answered for each in clients[name]), recorded_by(running[name]) - earlier
+        if recorded != answered:
+            sys.exit(f"{answered:,} calls were answered, and {recorded:,} recorded.")
     return rounds
 
 
@@ -79,11 +102,10 @@ async def prove_checks_are_on(client: Client, era: str, port: int) -> None:
         sys.exit("A wrong key was accepted.")
 
 
-def prove_all_were_recorded(gateway: gateways.Running, answered: int) -> None:
+def recorded_by(gateway: gateways.Running) -> int:
     url = f"http://127.0.0.1:{gateway.port}/api/v1/runs"
     runs = httpx2.get(url, headers={"authorization": f"Bearer {gateway.key}"}, trust_env=False, timeout=60).json()
-    if (recorded := sum(run["calls"] + run["trimmed"] for run in runs)) != answered:
-        sys.exit(f"{answered:,} calls were answered, and {recorded:,} recorded.")
+    return sum(run["calls"] + run["trimmed"] for run in runs)
 
 
 def median_of(rounds: list[Figures]) -> Figures:
@@ -109,23 +131,31 @@ def report(results: dict[tuple[str, str], list[Figures]], names: list[str]) -> N
             )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
+def option_parser(program: str, description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=program, description=description)
     parser.add_argument("--clients", type=int, default=32)
     parser.add_argument("--seconds", type=float, default=2, help="of load in each round")
     parser.add_argument("--rounds", type=int, default=9, help="gateways take turns; medians are reported")
     parser.add_argument("--only", nargs="+", choices=list(gateways.COMMANDS), default=list(gateways.COMMANDS))
-    parser.add_argument("--json", action="store_true", help="print every round's figures as JSON")
-    options = parser.parse_args()
+    return parser
 
+
+def prepare(names: list[str]) -> list[str]:
+    """Those that can be run, in a network namespace if there is one to be had."""
     with tempfile.TemporaryDirectory() as scratch:
-        for name in options.only:
+        for name in names:
             gateways.COMMANDS[name](0, Path(scratch))  # installs it, while there is still a network
-    names = options.only
     if not isolate() and (exposed := gateways.LISTENS_EVERYWHERE & set(names)):
         print(f"Left out, for want of a network namespace: {', '.join(exposed)}", file=sys.stderr)
-        names = [name for name in names if name not in exposed]
+        return [name for name in names if name not in exposed]
+    return names
 
+
+def main() -> None:
+    parser = option_parser("scripts/benchmark relay", __doc__)
+    parser.add_argument("--json", action="store_true", help="print every round's figures as JSON")
+    options = parser.parse_args()
+    names = prepare(options.only)
     results = {(era, name): each for era in ERAS for name, each in uvloop.run(compare(names, era, options)).items()}
     if options.json:
         rows = [{"era": era, "gateway": name, **asdict(each)} for (era, name), all_ in results.items() for each in all_]

@@ -1,25 +1,29 @@
 """The server behind every gateway in the benchmark: one tool, either era, and as little work as can be."""
 
 import json
+import os
 import sys
 
 SCHEMA = {
     "type": "object",
-    "properties": {"a": {"type": "integer"}, "b": {"type": "integer"}},
+    "properties": {"a": {"type": "integer"}, "b": {"type": "integer"}, "padding": {"type": "string"}},
     "required": ["a", "b"],
 }
 INFO = {"name": "trivial", "version": "1"}
 UNCACHED = {"ttlMs": 0, "cacheScope": "public"}
+NAMES = ["add", *(f"add{number}" for number in range(1, int(os.environ.get("TOOLS", 1))))]
+TOOLS = [{"name": name, "description": "Add.", "inputSchema": SCHEMA} for name in NAMES]
 
 
 def answer(method, params):
     stateless = "io.modelcontextprotocol/protocolVersion" in params.get("_meta", {})
     complete, listed = ({"resultType": "complete"}, UNCACHED) if stateless else ({}, {})
     if method == "tools/call":
-        total = params["arguments"]["a"] + params["arguments"]["b"]
-        return {"content": [{"type": "text", "text": str(total)}], **complete}
+        arguments = params["arguments"]
+        text = f"{arguments['a'] + arguments['b']}{arguments.get('padding', '')}"
+        return {"content": [{"type": "text", "text": text}], **complete}
     if method == "tools/list":
-        return {"tools": [{"name": "add", "description": "Add.", "inputSchema": SCHEMA}], **complete, **listed}
+        return {"tools": TOOLS, **complete, **listed}
     if method == "initialize":
         return {"protocolVersion": params["protocolVersion"], "capabilities": {"tools": {}}, "serverInfo": INFO}
     if method == "server/discover":
