@@ -84,7 +84,7 @@ async def take_turns(
             except (WrongAnswer, TimeoutError) as error:
                 if running[name].key:
                     raise
-                print(f"Left out: {name}, since {error or 'it timed out'}", file=sys.stderr)
+                print(f"Left out: {name}, since {str(error).partition(': <')[0] or 'it timed out'}", file=sys.stderr)
                 del rounds[name]
     for name, earlier in before.items():
         answered, recorded = sum(each.answered for each in clients[name]), recorded_by(running[name]) - earlier

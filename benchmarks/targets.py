@@ -1,7 +1,9 @@
 """Every speed target, as ratios from one run."""
 
 import argparse
+import base64
 import contextlib
+import random
 import statistics
 import sys
 import tempfile
@@ -14,7 +16,7 @@ from benchmarks import gateways, lifecycle, relay, scale, tool_server
 from benchmarks.chart import bar_chart
 
 PARTS = ("small", "large", "launch", "tool", "scale")
-LARGE = "0123456789 abcdefghijklmnopqrs\n" * (2**20 // 31)
+LARGE = base64.encodebytes(random.Random(1).randbytes(2**20))[: 2**20].decode()  # lines that do not compress
 
 
 class Row(NamedTuple):
@@ -60,10 +62,20 @@ async def small_calls(names: list[str], options: argparse.Namespace, groups: dic
     return rows
 
 
+def _without_payloads(port: int, scratch: Path) -> list:
+    (more := scratch / "more.json").write_text('{"mcpServers": {}, "records": {"payloads": false}}')
+    return [*gateways.toolscore(port, scratch), "-c", more]
+
+
 async def large_calls(names: list[str], options: argparse.Namespace, groups: dict) -> list[Row]:
     few, rows = argparse.Namespace(**{**vars(options), "clients": 4, "rounds": (options.rounds + 1) // 2}), []
     for era in relay.ERAS:
-        costs = groups[f"CPU for 1 MB each way, {era} era"] = _costs(await relay.compare(names, era, few, LARGE))
+        with contextlib.ExitStack() as stack:
+            running = {name: stack.enter_context(gateways.started(name)) for name in names}
+            running["bare"] = stack.enter_context(gateways.started("toolscore", _without_payloads))
+            costs = _costs(await relay.take_turns(running, era, few, LARGE))
+        print(f"With records.payloads off, 1 MB each way takes {costs.pop('bare'):,.0f} µs in the {era} era.")
+        groups[f"CPU for 1 MB each way, {era} era"] = costs
         rows.append(_against_best(f"CPU for 1 MB each way, {era} era, µs", costs, 0.7))
     return rows
 

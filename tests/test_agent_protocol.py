@@ -93,6 +93,7 @@ def test_a_task_is_its_agents_alone_and_has_only_that_agents_tools(gateway, chat
     task = Task(gateway, add_agent(gateway, "modest"), input="Echo.")
     artifact = task.request("POST", "/artifacts", files={"file": ("mine", b"1")}).json()["artifact_id"]
     assert 'There is no tool "p_echo"' in task.until("end")["output"]
+    assert task.request("POST", "/steps", json={"input": "And more."}).status_code == 409
     assert task.step() == task.request("GET", "/steps").json()["steps"][-1]
     for method, route in (("GET", ""), ("POST", "/steps"), ("GET", "/steps"), ("GET", f"/artifacts/{artifact}")):
         assert task.request(method, route, KEY).json()["message"].startswith("There is no task")

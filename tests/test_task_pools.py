@@ -40,10 +40,12 @@ def gateway(shared_site):
 
 
 def obey(asked):
-    """A model that does what the task spells out: `run COMMAND`, or `say TEXT`."""
+    """A model that does what the task spells out: `run COMMAND`, `say TEXT`, or `quit`."""
     order = asked.brief.removeprefix("The task: ").partition("\n\nFiles in")[0]
     if asked.role == "planner":
         return ACT
+    if order.startswith("quit"):
+        return call("finish", answer=order[4:], success=False)
     return call("shell_run", command=order[4:]) if order.startswith("run") and not asked.seen else order[4:]
 
 
@@ -56,6 +58,9 @@ def test_each_kind_of_check_passes_and_fails(gateway):
     cases = [
         ({"type": "equals", "value": "Oslo"}, 'say "oslo".', "say Oslo, Norway"),
         ({"type": "contains", "value": 1234}, "say There are 1,234 rows.", "say 11234, or 1234.5"),
+        ({"type": "contains", "value": "no"}, "say No, never.", "say I do not know"),
+        ({"type": "contains", "value": "3.5"}, "say About 3.50", "say -3.5"),
+        ({"type": "equals", "value": 42}, "say 42.0", "quit42"),
         ({"type": "near", "value": -3.14, "tolerance": 0.01}, "say In 2 steps: -3.15", "say -3.14 or 7"),
         ({"type": "file_exists", "path": "a b/c"}, "run mkdir 'a b'; touch 'a b/c'", "run mkdir -p 'a b/c'"),
         ({"type": "file_matches", "path": "seed", "pattern": "^more$"}, r"run printf 'more\r\n' >> seed", "say no"),
@@ -79,7 +84,7 @@ def test_each_kind_of_check_passes_and_fails(gateway):
     assert {each["id"]: each["passed"] for each in report["tasks"]} == {
         each["id"]: "pass" in each["id"] for each in tasks
     }
-    assert report.items() >= {"passRate": 0.5, "steps": 44, "tokens": 4400, "errors": 0}.items()
+    assert report.items() >= {"passRate": 0.5, "steps": 56, "tokens": 5600, "errors": 0}.items()
     assert report["failingTools"] == [{"tool": "shell_run", "failures": 1, "calls": 8}]
     assert admin(gateway, "workspaces") == []
     assert admin(gateway, "runs", pattern=f"task-{report['tasks'][1]['task']}")[0]["metadata"]["reward"] == 0
@@ -96,7 +101,7 @@ def test_tasks_run_side_by_side_from_a_file_as_people_save_it_and_can_fail_a_job
         "saved.jsonl", f"# mine\r\n{json.dumps(good, ensure_ascii=False)}\r\n\r\n{json.dumps(bad)}".encode("utf-16")
     )
     said = site.run("tasks", "eval", "saved.jsonl", "--fail-under", 50).stdout
-    assert re.search(r'line-4 +failed .* the answer is not "yes"', said)
+    assert re.search(r'line-4 +failed .* the answer "no" is not "yes"', said)
     assert "1 of 2 passed (50%), in 4 steps and 400 tokens." in said
     assert "Fewer than 51%" in site.run("tasks", "eval", "saved.jsonl", "--fail-under", 51, status=1).stderr
     site.chat.always = refusal(400, "Out of credit")

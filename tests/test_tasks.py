@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import signal
 import sys
 
 import pytest
@@ -60,7 +61,7 @@ def test_a_simple_task_is_acted_on_directly_with_the_tools_that_search_finds(sit
         ACT, call("code_run", code="sum(map(int, open('data/n.txt')))"), lambda asked: f"It is {asked.seen[0]}."
     )
     site.write("data/n.txt", "40\n2\n")
-    done = site.run("tasks", "run", "Run Python code to sum the numbers.", "--upload", "data")
+    done = site.run("tasks", "run", "What is the total?", "--upload", "data")
     assert done.stdout == "It is 42.\n"
     assert "code_run" in chat.asked[1].tools
     assert "data/n.txt" in chat.asked[1].brief
@@ -252,3 +253,12 @@ def test_the_models_key_is_stored_nowhere(gateway, chat):
     chat.will(ACT, call("p_echo", key=MODEL_KEY), MODEL_KEY)
     stored = gateway.http.get(f"/api/v1/tasks/{run(gateway, f'Use {MODEL_KEY}')['id']}", headers=bearer())
     assert (MODEL_KEY in stored.text, stored.json()["steps"][-1]["output"]) == (False, "[secret]")
+
+
+def test_ctrl_c_leaves_it_stopped_and_says_how_to_go_on(gateway, chat):
+    chat.will(ACT, call("p_block", until="never"))
+    program = gateway.site.start([*TOOLSCORE, "tasks", "run", "Block."])
+    program.says("> p_block")
+    program.process.send_signal(signal.SIGINT)
+    id = program.says(r"To go on: toolscore tasks run --resume (\w+)")[1]
+    assert (program.finish(), admin(gateway, f"tasks/{id}")["state"]) == (130, "stopped")

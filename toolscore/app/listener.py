@@ -84,7 +84,7 @@ async def listen(sources: Sources, home: Home, binding: Binding) -> AsyncIterato
             )
         port = Port(_with_cors(service.front, guard), listening)
         gc.freeze()  # what start-up made lives for good, so collections need not visit it
-        gc.set_threshold(700)
+        gc.set_threshold(10_000)  # records that wait for their batch would set off a collection every few calls
         try:
             with announced(home, url, keys.local_key, keys.local_admin_token) as announce:
                 announce(service.core.sources)

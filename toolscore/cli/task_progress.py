@@ -16,11 +16,15 @@ def lines_of(step: Step) -> list[str]:
     output = _one_line(step.output)
     if step.kind == "turn":
         plans = [each["function"]["arguments"] for each in step.details["calls"] if each["function"]["name"] == "plan"]
-        return [*([f"{step.name}: {output}"] if output else []), *(line for each in plans for line in _plan(each))]
+        trouble = (
+            [f"{step.details['model']} stands in for {step.details['trouble']}"] if "trouble" in step.details else []
+        )
+        said = [f"{step.name}: {output or 'said nothing'}"] if output or not step.details["calls"] else []
+        return [*trouble, *said, *(line for each in plans for line in _plan(each))]
     if step.kind == "call" and step.is_open:
         return [f"> {call_of(step)}"]
     if step.kind == "call":
-        return [f"  {'failed: ' * step.has_failed}{output}"]
+        return [f"  {f'{step.name} failed: ' * step.has_failed}{output}"]
     lead = {
         "search": f"Tools for {json.dumps(shorten(step.name, 60), ensure_ascii=False)}",
         "question": "Question",
@@ -36,6 +40,8 @@ def call_of(step: Step) -> str:
 def show_progress(step: Step) -> None:
     for line in lines_of(step):
         warn(line)
+    if step.kind == "question" and not sys.stdin.isatty():
+        warn("Answer it in the dashboard, or with `toolscore approvals list` and `toolscore approvals answer`.")
 
 
 async def ask_on_terminal(question: str) -> str | None:

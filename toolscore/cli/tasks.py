@@ -1,7 +1,9 @@
 """`tasks run`, `list` and `show`."""
 
+import asyncio
 import sys
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -81,7 +83,15 @@ def run_task(
                 chosen = model_for(profile or task.profile)
                 warn(f"Task {task.id}, in the workspace {task.workspace}. If it is cut short, --resume goes on.")
                 journal = Journal(toolbox, task, chosen.profile, steps, show_progress)
-                await Agent(journal, chosen, ask_on_terminal if sys.stdin.isatty() else by_human_server(journal)).work()
+                try:
+                    await Agent(
+                        journal, chosen, ask_on_terminal if sys.stdin.isatty() else by_human_server(journal)
+                    ).work()
+                except asyncio.CancelledError:  # Ctrl-C
+                    warn(f"Interrupted. To go on: toolscore tasks run --resume {task.id}")
+                    with suppress(Failure):
+                        await journal.stop("It was interrupted.")
+                    raise
                 return journal
 
     _report(run(work()), as_json)
@@ -154,7 +164,7 @@ def _report(journal: "Journal", as_json: bool) -> None:
     elif last.kind == "end":
         say(last.output)
     if last.kind == "stop":
-        warn(f"{last.output} To go on, add --resume {task.id} and a larger --max-steps, --max-tokens or --max-seconds.")
+        warn(f"{last.output} To go on, --resume {task.id} with more --max-steps, --max-tokens or --max-seconds.")
     warn(f"{last.state.capitalize()} after {count(journal.turns, 'step')} and {count(journal.tokens, 'token')}.")
     if last.has_failed:
         raise typer.Exit(1)

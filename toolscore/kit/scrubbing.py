@@ -6,12 +6,15 @@ from collections.abc import Iterable
 from typing import Any
 
 import msgspec
+from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
 from toolscore.kit.redaction import MASK, Redactor
 
 _MASK = MASK.encode()
 _KEY = re.compile(r"(?<![A-Za-z])ts_[A-Za-z0-9_-]{43}(?![A-Za-z0-9_-])|(?<=\\n)ts_[A-Za-z0-9_-]{43}")
 _MAY_BE_KEY = re.compile(rb"ts_[A-Za-z0-9_-]{43}")
+_KEY_PREFIX, _ESCAPES = b"ts_", (b"\\u", b"\\/")
+_LONGEST_AT_ONCE = 4 * 2**20  # since each match takes memory
 _decode = msgspec.json.Decoder(float_hook=lambda text: msgspec.Raw(text.encode())).decode  # numbers as written
 _encode = msgspec.json.Encoder().encode
 
@@ -20,6 +23,10 @@ class Scrubber:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self._redact = Redactor(secrets)
         self._needles = [_encoded(spelling)[1:-1] for spelling in self._redact.spellings]
+        # One pass finds them all, where `in` would take one for each.
+        self._signs = BytesAhoCorasick(
+            [*self._needles, *_ESCAPES, _KEY_PREFIX], MatchKind.LeftmostFirst, Implementation.DFA
+        )
 
     def text(self, text: str) -> str:
         return _KEY.sub(MASK, self._redact(text))
@@ -27,9 +34,14 @@ class Scrubber:
     def json(self, value: Any) -> bytes:
         """On one line. Unless it holds a secret, it is otherwise the bytes that a server sent."""
         data = _encoded(value).replace(b"\n", b" ").replace(b"\r", b" ")
+        signs = self._signs.find_matches_as_indexes(data) if len(data) < _LONGEST_AT_ONCE else None
+        if signs is not None and all(
+            data[start:end] == _KEY_PREFIX and not _MAY_BE_KEY.match(data, start) for _, start, end in signs
+        ):
+            return data
         try:
             # Another program's escapes may spell a secret in a way that ours would not.
-            plain = _encode(_decode(data)) if b"\\u" in data or b"\\/" in data else data
+            plain = _encode(_decode(data)) if any(each in data for each in _ESCAPES) else data
             if any(needle in plain for needle in self._needles) or _MAY_BE_KEY.search(plain):
                 return _encode(self._scrubbed(_decode(data)))
         except (ValueError, RecursionError):

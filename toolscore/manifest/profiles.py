@@ -7,7 +7,7 @@ from pydantic import Field
 
 from toolscore.kit.errors import UsageError
 from toolscore.kit.text import did_you_mean, shorten
-from toolscore.manifest.sections import Filled, Seconds, Section, Text
+from toolscore.manifest.sections import Filled, Names, Seconds, Section, Text
 
 Count = Annotated[int, Field(ge=1)]
 _VARIABLES = {"model": "OPENAI_MODEL", "base_url": "OPENAI_BASE_URL", "api_key": "OPENAI_API_KEY"}
@@ -21,6 +21,7 @@ class Profile(Section):
     instructions: str = ""
     parameters: dict[str, Any] = {}  # added to each request, such as a temperature
     tools: Annotated[int, Field(ge=1, le=50)] = 10  # that each search gives the actor
+    always_tools: Names = ["code_run", "shell_run", "files_read"]  # a task seldom has the words that find these
     max_steps: Count = 50
     max_tokens: Count = 1_000_000
     max_seconds: Seconds = 1800

@@ -12,13 +12,15 @@ from toolscore.store.tables import REVISION
 FILE_NAME = "toolscore.db"
 MIGRATIONS = Path(__file__).with_name("migrations")
 MIGRATION_SECONDS = 600  # for another's to end
+# Large payloads cost a system call for each page. The size holds only for a new file.
+_PRAGMAS = ("page_size=65536", "wal_autocheckpoint=256", "journal_size_limit=33554432")
 
 # What writers take turns at.
 CONTROL, RECORDS, PLACES = "control", "records", "places"
 
 
 def open_database(home: Home, url: str | None) -> Engine:
-    database = open_engine(url, home.folder() / FILE_NAME)
+    database = open_engine(url, home.folder() / FILE_NAME, *_PRAGMAS)
     try:
         with database.reading() as connection:
             is_current = _is_current(database, connection)

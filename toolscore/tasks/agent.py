@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from toolscore.kit.errors import Failure
 from toolscore.protocol.messages import JsonObject
 from toolscore.tasks import prompts
-from toolscore.tasks.conversation import Ask, Conclusion, Conversation
+from toolscore.tasks.conversation import HUMAN_ASK, Ask, Conclusion, Conversation
 from toolscore.tasks.fitting import head_and_tail
 from toolscore.tasks.journal import Journal, OverBudget, Paused
 from toolscore.tasks.model import Model
@@ -27,7 +27,7 @@ def by_human_server(journal: Journal) -> Ask:
 
     async def ask(question: str) -> str | None:
         task = journal.task
-        said = await journal.toolbox.call("human_ask", {"question": question}, task.workspace, task.run)
+        said = await journal.toolbox.call(HUMAN_ASK, {"question": question}, task.workspace, task.run)
         return said.text if said else None
 
     return ask
@@ -102,7 +102,7 @@ class Agent:
         actor = Conversation(
             self.journal, self.model, "actor", instructions, self._brief(part), [prompts.FINISH], self.ask
         )
-        await actor.find_tools(query)
+        await actor.equip(query)
         return await actor.hold()
 
     def _brief(self, more: str) -> str:

@@ -4,6 +4,7 @@ import fnmatch
 import json
 import re
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Annotated, Any, Literal, TypeAlias
 
 import jsonschema_rs
@@ -17,7 +18,8 @@ from toolscore.tasks.steps import Step, Task
 from toolscore.tasks.toolbox import Toolbox
 
 MATCH_SECONDS = 5
-_NUMBER = re.compile(r"(?<![\w.])-?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?")
+_LETTER = "[0-9a-z\u00df-\u052f]"  # of the scripts that put spaces between words
+_NUMBER = re.compile(rf"(?<!{_LETTER})(?<!\.)-?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{{1,3}})?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,10 @@ class Attempt:
     @property
     def answer(self) -> str:
         return self.steps[-1].output
+
+    @property
+    def quoted(self) -> str:
+        return f'the answer "{shorten(" ".join(self.answer.split()), 80)}"'
 
     async def text_of(self, path: str) -> str | None:
         content = await self.toolbox.download(self.task.workspace, path)
@@ -44,11 +50,18 @@ def plain(text: str) -> str:
     return text.rstrip(".").strip("\"'`*").rstrip(".")
 
 
-def mentions(text: str, value: str, *, as_words: bool = False) -> bool:
-    """42 is not in 142 or 42.5."""
-    value, letter = plain(value), r"\w" if as_words else r"\d"
-    before = rf"(?<!{letter})(?<!\d\.)" if as_words or value[:1].isdigit() else ""
-    after = rf"(?!{letter}|\.0*[1-9])" if as_words or value[-1:].isdigit() else ""
+def as_number(text: str) -> Decimal | None:
+    return Decimal(found[0]) if (found := _NUMBER.fullmatch(plain(text))) else None
+
+
+def mentions(text: str, value: str) -> bool:
+    """As a whole word or number: 42 is in 42.0, and not in 142, -42 or 42.5."""
+    if (number := as_number(value)) is not None:
+        return number in map(Decimal, _NUMBER.findall(plain(text)))
+    value = plain(value)
+    before, after = (
+        rf"(?{look}!{_LETTER})" * bool(re.match(_LETTER, end)) for look, end in (("<", value), ("", value[-1:]))
+    )
     return bool(re.search(before + re.escape(value) + after, plain(text)))
 
 
@@ -86,7 +99,10 @@ class Equals(_Check):
     value: Text
 
     async def objection(self, attempt: Attempt) -> str | None:
-        return None if plain(attempt.answer) == plain(self.value) else f'the answer is not "{self.value}"'
+        given, wanted = (
+            plain(each) if as_number(each) is None else as_number(each) for each in (attempt.answer, self.value)
+        )
+        return None if given == wanted else f'{attempt.quoted} is not "{self.value}"'
 
 
 class Contains(_Check):
@@ -94,7 +110,7 @@ class Contains(_Check):
     value: Annotated[Text, Field(min_length=1)]
 
     async def objection(self, attempt: Attempt) -> str | None:
-        return None if mentions(attempt.answer, self.value) else f'the answer lacks "{self.value}"'
+        return None if mentions(attempt.answer, self.value) else f'{attempt.quoted} lacks "{self.value}"'
 
 
 class Near(_Check):
@@ -106,7 +122,7 @@ class Near(_Check):
         numbers = _NUMBER.findall(plain(attempt.answer))
         if numbers and abs(float(numbers[-1]) - self.value) <= self.tolerance * (1 + 1e-9):
             return None
-        return f"the answer's last number is not within {self.tolerance:g} of {self.value:.15g}"
+        return f"the last number in {attempt.quoted} is not within {self.tolerance:g} of {self.value:.15g}"
 
 
 class FileExists(_Check):

@@ -1,7 +1,7 @@
 """A model calling tools, turn by turn, until it concludes."""
 
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -20,6 +20,7 @@ Ask: TypeAlias = Callable[[str], Awaitable[str | None]]
 
 LONGEST_OBSERVATION = 100_000
 MOST_TOOLS = 100  # offered at once; OpenAI's API takes 128
+HUMAN_ASK = "human_ask"
 NOBODY = "Nobody can answer. Decide for yourself, and say what you assumed."
 
 
@@ -40,10 +41,17 @@ class Conversation:
     _tools: dict[str, JsonObject] | None = None  # the gateway's; None if it may use none
     _said: list[JsonObject] = field(default_factory=list)
 
-    async def find_tools(self, query: str) -> str:
+    async def equip(self, query: str) -> None:
+        await self._find_tools(query, self.journal.profile.always_tools)
+
+    async def _find_tools(self, query: str, also: Sequence[str] = ()) -> str:
         async def search(step: Step) -> None:
-            step.details = {"tools": await self.journal.toolbox.search(query, self.journal.profile.tools)}
-            step.output = ", ".join(each["name"] for each in step.details["tools"]) or "No tool was found."
+            toolbox = self.journal.toolbox
+            found = await toolbox.search(query, self.journal.profile.tools)
+            found += [each for name in also for each in await toolbox.search(name, 3) if each["name"] == name]
+            # `ask` stands in for that one, and also reaches a terminal.
+            tools = {each["name"]: each for each in found if each["name"] != HUMAN_ASK}
+            step.output, step.details = ", ".join(tools) or "No tool was found.", {"tools": list(tools.values())}
 
         step = await self.journal.take(Step("search", shorten(query, 200)), search)
         known = {**(self._tools or {}), **{each["name"]: each for each in step.details["tools"]}}
@@ -88,6 +96,7 @@ class Conversation:
             for index, each in enumerate(turn.calls)
         ]
         step.output, step.tokens, step.details = turn.text, turn.tokens, {"model": turn.model, "calls": calls}
+        step.details |= {"trouble": turn.trouble} if turn.trouble else {}
 
     async def _perform(self, name: str, written: str, calls_in_turn: int) -> str | Conclusion:
         try:
@@ -98,7 +107,7 @@ class Conversation:
         if name not in self._own_tools:
             return await self._call(name, arguments)
         if name == "discover":
-            return await self.find_tools(arguments["query"])
+            return await self._find_tools(arguments["query"])
         return await self._ask(arguments["question"]) if name == "ask" else Conclusion(name, arguments)
 
     def _checked(self, name: str, written: str, calls_in_turn: int) -> JsonObject:

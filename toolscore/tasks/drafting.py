@@ -28,10 +28,15 @@ _ENDINGS = [
         "Give the new task.",
         "task",
         task=prompts.TEXT,
-        answer={"type": "string"},
+        answer={"type": "string", "description": "A few words or a number, exactly as a tool gave it. Or give checks."},
         checks={"type": "array", "items": {"type": "object"}, "description": _CHECKS},
-        files={"type": "array", "items": prompts.TEXT, "maxItems": 20},
-        replaced={"type": "string"},
+        files={
+            "type": "array",
+            "items": prompts.TEXT,
+            "maxItems": 20,
+            "description": "Paths of its inputs, in the run's workspace.",
+        },
+        replaced={"type": "string", "description": "Only if asked for: the words taken out of the question."},
     ),
     prompts.definition("decline", "Say that no good task can be had.", reason={"type": "string"}),
 ]
@@ -99,12 +104,14 @@ async def _consult(bench: Bench, lead: Lead, material: str, files: dict[str, byt
             nonlocal said
             author = Conversation(agent.journal, agent.model, "author", AUTHOR, brief, _ENDINGS)
             if strategy.explores:
-                await author.find_tools(" ".join(each.task for each in lead.parents))
+                await author.equip(" ".join(each.task for each in lead.parents))
             said = await author.hold()
             return Conclusion(None, {"answer": json.dumps(said.arguments, ensure_ascii=False)})
 
         last = await agent.work(write)
     if said.tool != "propose":
-        raise Rejected(DECLINED if said.tool else MALFORMED, said.arguments.get("reason") or last.output)
+        raise Rejected(
+            DECLINED if said.tool else MALFORMED, said.arguments.get("reason", "") if said.tool else last.output
+        )
     lead.results += [each.output for each in agent.journal.steps if each.kind == "call" and not each.has_failed]
     return said.arguments

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 
 from toolscore.kit.errors import Failure
+from toolscore.kit.text import shorten
 from toolscore.protocol.messages import JsonObject
 from toolscore.tasks.agent import Agent
 from toolscore.tasks.checks import Attempt, Check
@@ -66,8 +67,9 @@ class Bench:
         try:
             async with self.fresh_agent(problem.task, problem.files, problem.profile) as agent:
                 journal = agent.journal
-                if (last := await agent.work(agent.answer_unaided if unaided else None)).kind == "stop":
-                    objections = [last.output.rstrip(".")]
+                if (last := await agent.work(agent.answer_unaided if unaided else None)).has_failed:
+                    ending = "was stopped" if last.kind == "stop" else "gave up"
+                    objections = [f"it {ending}: {shorten(last.output, 200).rstrip('.')}"]
                 else:
                     attempt = Attempt(self.toolbox, journal.task, journal.steps)
                     objections = [said for each in checks or problem.checks if (said := await each.objection(attempt))]

@@ -21,6 +21,7 @@ class Turn(NamedTuple):
     calls: list[JsonObject]  # as on the wire
     tokens: int
     model: str
+    trouble: str = ""  # why it was the fallback
 
 
 class Model:
@@ -43,20 +44,21 @@ class Model:
     async def turn(self, messages: list[JsonObject], tools: list[JsonObject]) -> Turn:
         import openai
 
-        reasons = []
+        reasons: list[str] = []
         for model in filter(None, (self.profile.model, self.profile.fallback_model)):
             room = self.profile.context_tokens
             for is_last in (False, False, True):
                 try:
-                    return await self._ask(model, fitted(messages, room - estimate_tokens(tools)), tools)
+                    turn = await self._ask(model, fitted(messages, room - estimate_tokens(tools)), tools)
+                    return turn._replace(trouble="; ".join(reasons))
                 except (openai.OpenAIError, ValueError) as error:
                     if is_last or not any(sign in str(error).lower() for sign in _TOO_LONG):
-                        reasons.append(f"{model}: {shorten(str(error), 300).rstrip('.')}")
+                        said = str(error).replace(self.profile.api_key or "\0", "[secret]")
+                        reasons.append(f"{model}: {shorten(said, 300).rstrip('.')}")
                         break
                     room = min(room, estimate_tokens([messages, tools])) // 2
-        said = "; ".join(reasons).replace(self.profile.api_key or "\0", "[secret]")
         place = urlsplit(str(self._client.base_url)).netloc.rpartition("@")[2]
-        raise Outage(f"The model at {place} gave no answer ({said}). Check its address, name and key.")
+        raise Outage(f"The model at {place} gave no answer ({'; '.join(reasons)}). Check its address, name and key.")
 
     async def aclose(self) -> None:
         await self._client.close()

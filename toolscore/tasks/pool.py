@@ -44,6 +44,8 @@ def read_problems(path: Path) -> list[Problem]:
         lines = read_text(path).text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     except (OSError, UnicodeError) as error:
         raise UsageError(f"{path} cannot be read ({getattr(error, 'strerror', error)}).") from None
+    if next(filter(None, map(str.strip, lines)), "") in ("[", "{"):
+        raise UsageError(f"{path} is JSON, not JSON Lines. Write each task as one object on one line: jq -c '.[]'")
     for number, line in enumerate(lines, 1):
         if (line := line.strip().lstrip("\ufeff")) and not line.startswith(("#", "//")):
             try:

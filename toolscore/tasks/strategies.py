@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from toolscore.protocol.messages import JsonObject
-from toolscore.tasks.checks import OF_THE_ANSWER, mentions, plain
+from toolscore.tasks.checks import OF_THE_ANSWER, as_number, mentions, plain
 from toolscore.tasks.pool import Problem
 
 DECLINED, MALFORMED, DUPLICATE, LEAKED = "declined", "malformed", "duplicate", "leaked answer"
@@ -53,10 +53,11 @@ def _own_checks(lead: Lead, draft: JsonObject) -> list[JsonObject]:
     """Its answer must be a fact that a tool really gave."""
     if not plain(answer := draft.get("answer", "")):
         return list(draft.get("checks", ()))
-    if not any(mentions(result, answer, as_words=True) for result in lead.results):
+    if not any(mentions(result, answer) for result in lead.results):
         raise Rejected(WRONG, f'no tool result has "{answer}"')
-    is_number = plain(answer).removeprefix("-").replace(".", "", 1).isdecimal()
-    return [{"type": "near", "value": plain(answer)} if is_number else {"type": "contains", "value": answer}]
+    return [
+        {"type": "contains", "value": answer} if as_number(answer) is None else {"type": "near", "value": plain(answer)}
+    ]
 
 
 def _answer_only(lead: Lead, draft: JsonObject) -> list[JsonObject]:
@@ -83,7 +84,7 @@ def _all_answers(lead: Lead, draft: JsonObject) -> list[JsonObject]:
 
 
 def _keep_hidden(draft: JsonObject, *steps_on_the_way: str) -> None:
-    if leaked := next((each for each in steps_on_the_way if mentions(draft["task"], each, as_words=True)), None):
+    if leaked := next((each for each in steps_on_the_way if mentions(draft["task"], each)), None):
         raise Rejected(LEAKED, f'it names "{leaked}", which is to be found out')
 
 
@@ -109,8 +110,8 @@ STRATEGIES = [
     Strategy(
         "goal",
         0,
-        "State the goal that this run achieved, as a task, with `checks` on what it made. In `files` name the inputs "
-        "that it needs, and never what it made. Decline if it achieved nothing.",
+        "State the goal that this run achieved, as a task, with `checks` on the files made, or else its `answer`. "
+        "In `files` name the inputs that it needs, and never what it made. Decline if it achieved nothing.",
         _own_checks,
         _has_succeeded,
     ),

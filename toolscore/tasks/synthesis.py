@@ -78,7 +78,7 @@ class Synthesis:
     async def _test(self, problem: Problem) -> None:
         """The cheap tests first."""
         shown = " ".join([problem.task, *problem.files])
-        if leaked := next((each for each in problem.answers if mentions(shown, each, as_words=True)), None):
+        if leaked := next((each for each in problem.answers if mentions(shown, each)), None):
             raise Rejected(strategies.LEAKED, f'it names "{leaked}"')
         if twin := next((each for each in self.pool if _are_alike(each, problem)), None):
             raise Rejected(strategies.DUPLICATE, f"it is like {twin.id}")
@@ -115,7 +115,7 @@ class Synthesis:
 
 
 def _is_material(run: JsonObject) -> bool:
-    is_ours = run["metadata"].get("purpose") == "synthesis" or (
+    is_ours = run["metadata"].get("purpose") in ("eval", "synthesis") or (
         run["label"].startswith("task-") and run["label"].endswith(CHECKS_SUFFIX)
     )
     return bool(run["calls"]) and not is_ours

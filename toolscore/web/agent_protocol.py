@@ -167,6 +167,9 @@ async def _take_step(host: TaskHost, task: Task, body: _Body) -> JsonObject:
             raise HTTPException(422, "This task has no input. Give one with its first step.")
         await host.change(task, lambda each: setattr(each, "input", given))
 
+    if task.state in ("done", "failed") and body.input and body.input != task.input:
+        raise HTTPException(409, "This task has ended, so it takes no more input. Create another.")
+
     async def answer(question: str) -> str | None:
         return body.input
 

@@ -40,7 +40,7 @@ async function oneTask(visit, id) {
   const refresh = await visit.watch(700, () => get(path("tasks", id)), (task) => {
     const order = (label, verb) => action(label, async () => (await post(path("tasks", id, verb))) && refresh(), "small");
     const hasEnded = ["done", "failed"].includes(task.state);
-    const buttons = !hasEnded && [task.state !== "stopped" && order("Stop", "stop"), order("Resume", "resume")];
+    const buttons = !hasEnded && [task.state !== "stopped" && order("Stop", "stop"), task.state !== "waiting" && order("Resume", "resume")];
     fill(about, heading("Task", badge(task.state, TONES[task.state]), buttons), summary(task));
     // Only what has changed is drawn again, so that what the reader has opened stays open.
     task.steps.forEach((step, index) => {
