@@ -12,7 +12,7 @@ from tests.support.site import ADMIN_TOKEN, eventually, puppet
 from tests.support.wire import text_of
 
 PRIVATE = "anns-own-words"
-PUBLIC = ["/", "/docs", "/healthz", "/readyz", "/static/app.js"]
+PUBLIC = ["/", "/docs", "/healthz", "/readyz", "/static/app.js", "/ap/v1/heartbeat"]
 UNDOCUMENTED = [
     *((verb, route, "agentKey") for verb in ("post", "get", "delete") for route in ("/mcp", "/mcp/p", "/mcp/registry")),
     ("post", "/api/v1/workspaces/{name}", "agentKey"),
@@ -39,12 +39,15 @@ def gateway(shared_site):
     gateway.memory = re.search(r"[0-9a-f]{12,}", ann.text("memory_add", text=PRIVATE))[0]
     gateway.result = re.search(r'id "(\w+)"', ann.text("p_echo", words=PRIVATE * 100))[1]
     ann.failure("p_request", words=PRIVATE)
+    made = gateway.http.post("/ap/v1/agent/tasks", json={"input": PRIVATE}, headers=bearer(gateway.keys["ann"]))
+    gateway.task = made.json()["task_id"]
     return gateway
 
 
 def operations(gateway):
     paths = gateway.http.get("/openapi.json").json()["paths"]
-    documented = [(verb, route, *each["security"][0]) for route, item in paths.items() for verb, each in item.items()]
+    guarded = {route: item for route, item in paths.items() if route not in PUBLIC}
+    documented = [(verb, route, *each["security"][0]) for route, item in guarded.items() for verb, each in item.items()]
     assert len(documented) > 40
     return documented + UNDOCUMENTED
 
@@ -56,6 +59,9 @@ def test_every_route_opens_to_its_own_kind_of_credential_alone(gateway):
         for who in ("none", "wrong", "revoked", "bob", "admin"):
             # Ann's names, except where the admin would really act on them.
             names = {"agent": "ann", "name": "anns", "label": "anns", "path": "a.txt", "id": pending(gateway)[0]["id"]}
+            names |= {"task_id": gateway.task, "step_id": "1", "artifact_id": "a", "number": "1"}
+            if "/tasks/" in template:
+                names["id"] = gateway.task
             route = template.format(**(dict.fromkeys(names, "absent") if who == "admin" else names))
             headers = bearer(credentials[who]) if credentials[who] else {}
             answer = gateway.http.request(verb, route, headers=headers)
@@ -64,7 +70,7 @@ def test_every_route_opens_to_its_own_kind_of_credential_alone(gateway):
             assert answer.status_code < 500, case
             assert who == "admin" or PRIVATE not in answer.text, case
     ann = bearer(gateway.keys["ann"])
-    for route in ("/api/v1/workspaces/anns/files/a.txt", "/api/v1/runs/anns"):
+    for route in ("/api/v1/workspaces/anns/files/a.txt", "/api/v1/runs/anns", f"/ap/v1/agent/tasks/{gateway.task}"):
         assert PRIVATE in gateway.http.get(route, headers=ann).text
 
 
