@@ -3,10 +3,7 @@
 import argparse
 import contextlib
 import statistics
-import tempfile
 import time
-from collections.abc import Iterator
-from pathlib import Path
 
 import psutil
 import uvloop
@@ -19,15 +16,9 @@ from tests.support.postgres import Postgres
 from tests.support.records import admin
 from tests.support.replicas import launch_replica, launch_replicas
 from tests.support.sandboxes import Agent
-from tests.support.site import KEY, Site
+from tests.support.site import KEY, temporary_site
 
 MB = 2**20
-
-
-@contextlib.contextmanager
-def new_site() -> Iterator[Site]:
-    with tempfile.TemporaryDirectory() as folder, contextlib.closing(Site(Path(folder))) as site:
-        yield site
 
 
 def cpu_seconds(*pids: int) -> float:
@@ -36,7 +27,7 @@ def cpu_seconds(*pids: int) -> float:
 
 async def compare_calls(options: argparse.Namespace) -> None:
     server = {"command": SERVER[0], "args": SERVER[1:]}
-    with contextlib.closing(Postgres()) as postgres, new_site() as alone, new_site() as site:
+    with contextlib.closing(Postgres()) as postgres, temporary_site() as alone, temporary_site() as site:
         alone.manifest({"t": server})
         site.env["TOOLSCORE_DATABASE_URL"] = postgres.new_database()
         limited = {"allow": "*", "callsPerMinute": 10**6}
@@ -87,7 +78,7 @@ def pod_memory(cluster, before: set[int]) -> tuple[float, float]:
 
 
 def measure_pods(number: int) -> None:
-    with running_cluster() as cluster, in_network_of(cluster.pid), new_site() as site:
+    with running_cluster() as cluster, in_network_of(cluster.pid), temporary_site() as site:
         (backend := OnCluster(cluster)).manifest(site, {"browser": {"builtin": "browser"}})
         cluster.add_volumes(number + 1)
         site.env["TOOLSCORE_DATABASE_URL"] = site.cleanup.enter_context(contextlib.closing(Postgres())).new_database()

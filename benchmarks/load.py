@@ -87,6 +87,13 @@ class Client:
             self._connection.transport.close()
 
     async def request(self, method: str, params: dict) -> dict:
+        if "result" not in (answer := await self.exchange(method, params)):
+            raise WrongAnswer(f"{method} got {str(answer)[:200]}")
+        self.answered += method == "tools/call"
+        return answer["result"]
+
+    async def exchange(self, method: str, params: dict) -> dict:
+        """The one answer to it, a result or an error."""
         head, request_id = self._head, next(_ids)
         if self._is_stateless:
             head += f"mcp-method: {method}\r\n" + (f"mcp-name: {params['name']}\r\n" if "name" in params else "")
@@ -99,12 +106,15 @@ class Client:
         status = await self._connection.post(head, json.dumps(message).encode())
         body = self._connection.body
         if b"event-stream" in self._connection.headers.get(b"content-type", b""):
-            body = body.rpartition(b"data:")[2].partition(b"\n")[0]
-        answer = json.loads(body) if status == 200 else {}
-        if answer.get("id") != request_id or "result" not in answer:
+            events = [
+                json.loads(line[5:]) for line in body.split(b"\n") if line.startswith(b"data:") and line[5:].strip()
+            ]
+        else:
+            events = [json.loads(body)] if status == 200 else []
+        answers = [each for each in events if "method" not in each]
+        if [each.get("id") for each in answers] != [request_id]:
             raise WrongAnswer(f"{method} got HTTP {status}: {body[:200].decode(errors='replace')}")
-        self.answered += method == "tools/call"
-        return answer["result"]
+        return answers[0]
 
     async def call_until(self, deadline: float, latencies: list[float]) -> None:
         while (began := time.perf_counter()) < deadline:

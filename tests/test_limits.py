@@ -3,22 +3,27 @@
 import asyncio
 import contextlib
 import json
+import re
 import resource
 import socket
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx2
 import pytest
 
-from tests.support.site import ALLOW_ALL, KEY, SERVERS, eventually, puppet
+from tests.support.site import ALLOW_ALL, KEY, SERVERS, TOOLSCORE, eventually, puppet
 from tests.support.wire import ALL_CAPABILITIES, META, RpcFailure, text_of
 from toolscore import Gateway
 from toolscore.app import service
 from toolscore.protocol import limits
+from toolscore.protocol.serving.reply import Reply
+from toolscore.sandbox.cgroups import Cgroups
 
 pytestmark = pytest.mark.slow
 
 MIB = 2**20
+MEMORY_CAP_MB = 768
 PING = {"jsonrpc": "2.0", "id": 7, "method": "ping"}
 MALFORMED = [
     (b'{"jsonrpc": "2.0", "id": 7, "method": "ping"', -32700, None),
@@ -53,7 +58,10 @@ def gateway(shared_site):
     web = {"url": site.remote_puppet().url}  # as "quiz" it has one agent, whose calls then need not take turns
     servers = {"p": puppet("--journal", site.journal()), "web": web, "quiz": web, "mine": mine}
     site.manifest(servers, agents=ALLOW_ALL)
-    return site.launch()
+    if (cgroups := Cgroups.find()) is None:  # the last test still holds its peak to the cap
+        return site.launch()
+    site.cleanup.callback((cgroup := cgroups.make(2 * MEMORY_CAP_MB, 8192)).remove)  # as much again for its servers
+    return site.launch(command=cgroup.entered(TOOLSCORE))
 
 
 @pytest.fixture(scope="module")
@@ -193,6 +201,9 @@ def test_sessions_that_are_never_closed_make_room_for_new_ones(gateway):
 
 
 def test_subscriptions_streams_and_headers_are_capped(gateway, sockets):
+    (client := gateway.connect("stateless", "/mcp/p")).listen(*(f"puppet://{n}" for n in range(256)))
+    assert len(client.acknowledged["resourceSubscriptions"]) == 256
+    client.hang_up()
     with pytest.raises(RpcFailure, match="At most 256"):
         gateway.connect("stateless").request(
             "subscriptions/listen", {"notifications": {"resourceSubscriptions": [f"a://{n}" for n in range(257)]}}
@@ -201,7 +212,9 @@ def test_subscriptions_streams_and_headers_are_capped(gateway, sockets):
     attach = f"{head}content-type: application/jsonl\r\ntransfer-encoding: chunked\r\n\r\n".encode()
     assert {sockets(attach).recv(12) for _ in range(limits.STREAMS)} == {b"HTTP/1.1 200"}
     assert sockets(attach).recv(12) == b"HTTP/1.1 429"
-    assert sockets(f"{head}x: {'x' * limits.HEAD_BYTES}".encode()).recv(12) == b"HTTP/1.1 431"
+    probe = b"GET /healthz HTTP/1.1\r\nhost: localhost\r\nx: "
+    assert sockets(probe.ljust(limits.HEAD_BYTES - 4, b"x") + b"\r\n\r\n").recv(12) == b"HTTP/1.1 200"
+    assert sockets(probe.ljust(limits.HEAD_BYTES + 1, b"x")).recv(12) == b"HTTP/1.1 431"
 
 
 def test_connections_are_capped_and_those_already_open_go_on(gateway, stdio, sockets):
@@ -214,6 +227,30 @@ def test_connections_are_capped_and_those_already_open_go_on(gateway, stdio, soc
     assert stdio.value("p_echo") == {}
     sockets.close_all()
     eventually(lambda: sockets(probe).recv(12) == b"HTTP/1.1 200")
+
+
+def test_a_stateless_server_may_ask_a_handshake_client_in_all_but_its_last_round(site):
+    site.manifest({"p": puppet("--era", "stateless")})
+    client = site.launch().connect(capabilities=ALL_CAPABILITIES)
+    below, above = (client.call_answering("p_ask", {"rounds": n}, lambda _: {"action": "decline"}) for n in (15, 16))
+    assert (text_of(below).count("decline"), "after 16 rounds" in text_of(above)) == (15, True)
+
+
+async def test_notifications_wait_for_a_client_up_to_8_mib():
+    async def send(message):
+        received.append(message.get("body", b""))
+
+    reply, received = Reply(send), []
+    for frame in (b"x" * (8 * MIB - 1), b"y", b"z"):
+        reply.offer(frame)
+    await reply.finish(b"the answer")
+    assert [each[:10] for each in re.findall(rb"data: (.*)", b"".join(received))] == [b"x" * 10, b"y", b"the answer"]
+
+
+def test_all_of_that_stayed_under_the_memory_cap(gateway):
+    status = Path(f"/proc/{gateway.process.pid}/status").read_text()
+    assert int(re.search(r"VmHWM:\s*(\d+)", status)[1]) < MEMORY_CAP_MB * 1024
+    assert gateway.status("p")["restarts"] == 0
 
 
 async def test_idle_sessions_and_unanswered_questions_expire(site, monkeypatch):

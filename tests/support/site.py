@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import textwrap
 import threading
 import time
@@ -237,3 +238,9 @@ class Site:
 
     def _environment(self, changes):
         return {name: str(value) for name, value in (self.env | (changes or {})).items() if value is not None}
+
+
+@contextlib.contextmanager
+def temporary_site():
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(Site(Path(folder))) as site:
+        yield site

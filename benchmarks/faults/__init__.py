@@ -1,0 +1,1 @@
+"""A seeded campaign of faults. The seed fixes the calls and the faults' order; their timing is the machine's."""
