@@ -30,7 +30,7 @@ class Profile:
         given = self._surroundings.chromium
         if not (program := given if given and Path(given).exists() else find_chromium(os.environ.get("PATH", ""))):
             raise ToolError("Chromium is not installed. The user can run `toolscore setup`, and launch again.")
-        arguments = ["--disable-background-networking", "--disable-gpu", "--disable-quic", "--disk-cache-size=50000000"]
+        arguments = ["--disable-background-networking", "--disable-gpu", "--disable-quic"]
         if self._surroundings.memory_mb and (proxy := os.environ.get("https_proxy")):
             arguments += [f"--proxy-server={proxy}", "--proxy-bypass-list=sandbox;0.0.0.0"]
         folder = self._folder = self._folder or self._claim()

@@ -31,7 +31,8 @@ class ProviderFailed(Exception):
 
 async def _searxng(settings: Settings, query: str, limit: int) -> Found:
     url = settings["url"].rstrip("/").removesuffix("/search") + "/search"
-    response = await _request("GET", url, params={"q": query, "format": "json"})
+    words = re.sub(r"(?<!\S)[!:<]\S+", r'"\g<0>"', query)  # or SearXNG reads an engine, a language or a timeout
+    response = await _request("GET", url, params={"q": words, "format": "json"})
     if response.status_code == 403:
         raise ProviderFailed(
             'refuses JSON (HTTP 403): the user has to add "json" to search.formats in its settings.yml'

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import shutil
 import tempfile
 import time
@@ -128,7 +129,7 @@ class Shell:
             raise Mistake(f"{MOST_RUNNING} jobs are running. List them, and kill some first.")
         for number in ended[:-ENDED_KEPT]:
             del self._entries[number]
-        if not (folder := self._root / Path(cwd).expanduser()).is_dir():
+        if not (folder := self._root / os.path.expanduser(cwd)).is_dir():  # noqa: PTH111 (Path raises)
             raise Mistake(f"cwd: there is no folder {cwd}. Relative paths start at {self._root}.")
         with contextlib.suppress(ToolError):  # the shell is the way to mend it
             self._environment.python()

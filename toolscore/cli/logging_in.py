@@ -30,6 +30,8 @@ def login(
             raise UsageError(f'Only an enabled server with a "url" has a login, and "{server}" is not one.')
         if any(name.lower() == "authorization" for name in entry.settings.headers):
             raise UsageError(f'"{server}" has an Authorization header in the manifest. Remove it to use a login.')
+        if not logout:
+            store.secrets.require_shared_key()
         run(_log_in_or_out(entry, store.secrets, logout=logout))
         store.secrets.announce()
     say(f"Logged out of {server}." if logout else f"Logged in to {server}.")

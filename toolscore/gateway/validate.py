@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -48,7 +49,7 @@ def _mend(arguments: dict[str, Any], validator: Validator) -> dict[str, Any]:
 
 
 def _errors(validator: Validator, arguments: dict[str, Any]) -> list[ValidationError]:
-    return [error for error, _ in zip(validator.iter_errors(arguments), range(MOST_ERRORS), strict=False)]
+    return list(islice(validator.iter_errors(arguments), MOST_ERRORS))
 
 
 def _inside_alternatives(errors: Iterable[ValidationError]) -> Iterator[ValidationError]:

@@ -9,6 +9,7 @@ from pydantic_core import ErrorDetails
 from toolscore.kit.text import nearest
 from toolscore.manifest.agents import AgentSettings, ApprovalSettings, JwtSettings
 from toolscore.manifest.errors import KeyPath
+from toolscore.manifest.profiles import TaskSettings
 from toolscore.manifest.sections import Section
 from toolscore.manifest.settings import (
     INNER_BUILTINS,
@@ -46,6 +47,7 @@ _NESTED: dict[str | int, type[Section]] = {
     "credentials": CredentialSettings,
     "mounts": MountSettings,
     "records": RecordSettings,
+    "tasks": TaskSettings,
     "agents": AgentSettings,
     "approvals": ApprovalSettings,
     "jwt": JwtSettings,

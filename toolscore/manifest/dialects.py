@@ -20,7 +20,16 @@ _GEMINI_KEYS = {"httpUrl", "includeTools", "excludeTools", "trust"}
 
 
 def is_another_clients(document: Document) -> bool:
-    return "mcpServers" not in document.data or bool(_OTHERS_FILES.fullmatch(Path(document.name).name))
+    return "mcpServers" not in document.data or _has_others_name(document)
+
+
+def holds_only_settings(document: Document) -> bool:
+    """Such as a second -c file that tightens the sandbox."""
+    return not document.data.keys() & set(SECTIONS) and not _has_others_name(document)
+
+
+def _has_others_name(document: Document) -> bool:
+    return bool(_OTHERS_FILES.fullmatch(Path(document.name).name))
 
 
 def project_folder(folder: Path) -> Path:

@@ -1,8 +1,9 @@
 """From the manifest's files to the servers to run, or to all of its mistakes at once."""
 
+import contextlib
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -130,11 +131,15 @@ def _read_top_level(document: Document, manifest: Manifest, variables: Variables
                 mistakes.append(((key,), f'Unknown key. Did you mean "{meant}"?'))
             else:
                 manifest.notes.append(document.problem((key,), "Not used by ToolScore."))
-    if data.get("sandbox") is not None and not dialects.is_another_clients(document):
-        manifest.sandbox = read_sandbox(data["sandbox"], manifest.sandbox, variables, manifest.exposure, mistakes)
-        manifest.files |= variables.files
+    is_ours = not dialects.is_another_clients(document) or dialects.holds_only_settings(document)
+    if isinstance(data.get("sandbox"), dict) and not is_ours:
+        advice = "Not used: this is read as another client's file. Put ToolScore's sandbox in an mcp_servers.json."
+        manifest.notes.append(document.problem(("sandbox",), advice))
+    if data.get("sandbox") is not None and is_ours:
+        with _checking_paths(("sandbox",), mistakes):
+            manifest.sandbox = read_sandbox(data["sandbox"], manifest.sandbox, variables, manifest.exposure, mistakes)
         named = {value for name, value in manifest.sandbox.env.items() if is_secret(name, value)}
-        manifest.secrets |= variables.secrets | named | {*secrets_within([*manifest.sandbox.env.values()])}
+        manifest.secrets |= named | {*secrets_within([*manifest.sandbox.env.values()])}
     ours = {key: data[key] for key in GatewaySettings.keys() if key in data}  # noqa: SIM118
     earlier = manifest.settings.model_dump(by_alias=True, exclude_unset=True)
     for key in ours.keys() & {"jwt", "tasks"}:
@@ -143,8 +148,18 @@ def _read_top_level(document: Document, manifest: Manifest, variables: Variables
         if isinstance(ours.get(key), dict):
             ours[key] = earlier.get(key, {}) | ours[key]
     manifest.settings = validate(GatewaySettings, {**earlier, **ours}, mistakes) or manifest.settings
-    manifest.secrets |= manifest.settings.tasks.keys_in_use
+    manifest.files |= variables.files
+    manifest.secrets |= variables.secrets | manifest.settings.tasks.keys_in_use
     manifest.problems += [document.problem(*mistake) for mistake in mistakes]
+
+
+@contextlib.contextmanager
+def _checking_paths(key: tuple[str, ...], mistakes: list[Complaint]) -> Iterator[None]:
+    """Even asking whether a path exists fails if it is too long, or inside a folder that is closed to us."""
+    try:
+        yield
+    except OSError as error:
+        mistakes.append((key, f"The path {str(error.filename)[:200]} cannot be used ({error.strerror}). Correct it."))
 
 
 def _reason_to_skip(written: Written) -> str | None:
@@ -168,7 +183,8 @@ def _add_server(document: Document, written: Written, manifest: Manifest, variab
     if settings:
         entry = Entry(written.name, settings, variables.folder)
         if not settings.disabled:
-            entry = place(resolve(written.name, settings, variables, mistakes), manifest.exposure, written.notes)
+            with _checking_paths((), mistakes):
+                entry = place(resolve(written.name, settings, variables, mistakes), manifest.exposure, written.notes)
             if entry.settings.sandbox and not entry.in_workspace:
                 entry = replace(entry, confinement=manifest.sandbox.model_dump_json(exclude=set(APPLIED_AT_ONCE)))
             mistakes += [] if lenient else entry.unresolved

@@ -40,6 +40,17 @@ class Caller:
     def can_answer(self, method: str) -> bool:
         return self.capabilities.get(eras.QUESTIONS.get(method, "")) is not None
 
+    def require_able_to_answer(self, method: str, params: JsonObject) -> None:
+        if not self.can_answer(method):
+            raise cannot_answer(method)
+        declared = self.capabilities[eras.QUESTIONS[method]]
+        parts = {*declared} if isinstance(declared, dict) else set()
+        if method == "elicitation/create":
+            if (mode := str(params.get("mode", "form"))) not in (parts & {"form", "url"} or {"form"}):
+                raise cannot_answer(method, mode)
+        elif method == "sampling/createMessage" and "tools" in params and "tools" not in parts:
+            raise cannot_answer(method, "tools")
+
     def progress(self, params: JsonObject) -> None:
         pass
 
@@ -50,10 +61,11 @@ class Caller:
         raise cannot_answer(method)
 
 
-def cannot_answer(method: str) -> RpcError:
+def cannot_answer(method: str, part: str | None = None) -> RpcError:
     needed = eras.QUESTIONS.get(method, method)
-    reason = f"The server has a question ({method}), and this client does not support {needed}."
-    return RpcError(MISSING_CAPABILITY, reason, {"requiredCapabilities": {needed: {}}})
+    lacking = f"{needed}.{part}" if part else needed
+    reason = f"The server has a question ({method}), and this client does not support {lacking}."
+    return RpcError(MISSING_CAPABILITY, reason, {"requiredCapabilities": {needed: {part: {}} if part else {}}})
 
 
 @dataclass(slots=True)

@@ -96,9 +96,13 @@ class Peer:
             yield response
 
 
+def has_body(scope: Scope) -> bool:
+    return any(name in (b"content-length", b"transfer-encoding") for name, _ in scope["headers"])
+
+
 class _Body:
     def __init__(self, scope: Scope, receive: Receive) -> None:
-        self.exists = any(name in (b"content-length", b"transfer-encoding") for name, _ in scope["headers"])
+        self.exists = has_body(scope)
         self._receive = receive
         self._is_read = asyncio.Event()
 

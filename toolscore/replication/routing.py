@@ -55,7 +55,7 @@ class Router:
         if scope["method"] == "POST":
             if (read := await read_body(http, receive)) is None:
                 return None
-            body, receive = read, _repeating(read, receive)
+            body, receive = read, repeating(read, receive)
             with suppress(Malformed):  # a batch, too
                 message = messages.decode(body)
         if message and message.method == "tools/list":
@@ -123,7 +123,7 @@ class Router:
         await asyncio.gather(*(each.tell(scope, body) for each in self.members.peers.values() if each.is_listed))
 
 
-def _repeating(body: bytes, receive: Receive) -> Receive:
+def repeating(body: bytes, receive: Receive) -> Receive:
     unread = [{"type": "http.request", "body": body}]
 
     async def receive_again() -> Scope:

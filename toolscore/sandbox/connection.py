@@ -28,10 +28,10 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        with contextlib.suppress(OSError, AttributeError):  # not every system has them all
-            (own := transport.get_extra_info("socket")).setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            for name, value in _PROBING.items():
-                own.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+        options = [(socket.IPPROTO_TCP, name, value) for name, value in _PROBING.items()]
+        for level, name, value in [(socket.SOL_SOCKET, "SO_KEEPALIVE", 1), *options]:
+            with contextlib.suppress(OSError, AttributeError):  # not every system has them all
+                transport.get_extra_info("socket").setsockopt(level, getattr(socket, name), value)
 
     def data_received(self, data: bytes) -> None:
         self._on_data(data)

@@ -103,7 +103,7 @@ class Backend(Protocol):
         """What holds a sandbox to its memory and process caps."""
 
     async def start(self, plan: Plan, folders: Folders, on_stdout: Sink, on_stderr: Sink) -> Process:
-        """Start the supervisor. Stopping it ends all else in the sandbox."""
+        """Start the supervisor. Stopping it ends all else in the sandbox, except in a pod."""
 
     async def close(self) -> None: ...
 

@@ -105,7 +105,12 @@ class Provider:
             lease = await self._in_pod(await self._cluster(), self.plan, owner)
         else:
             await self._disks.claim(owner, is_running=True)
-            lease = await self._in_folder(self._folder_of(owner), self.project_of(owner))
+            try:
+                lease = await self._in_folder(self._folder_of(owner), self.project_of(owner))
+            except BaseException:
+                with contextlib.suppress(Failure):
+                    await self._disks.claim(owner, is_running=False)
+                raise
         lease.owner = owner
         return lease
 

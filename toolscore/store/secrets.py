@@ -29,11 +29,15 @@ class Secrets:
 
     def set(self, name: str, value: str) -> None:
         check_name(name)
-        if self._database.is_shared:
-            check_secret_key(self._database, self._home, with_replicas=True)
+        self.require_shared_key()
         with self._database.writing(CONTROL) as connection:
             self._write(connection, name, value)
         self.announce()
+
+    def require_shared_key(self) -> None:
+        """Or no replica could read what is stored."""
+        if self._database.is_shared:
+            check_secret_key(self._database, self._home, with_replicas=True)
 
     def get(self, name: str) -> str | None:
         with self._database.reading() as connection:

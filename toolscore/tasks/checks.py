@@ -79,11 +79,8 @@ def _schema(written: dict[str, Any]) -> dict[str, Any]:
 
 
 def _validator(schema: dict[str, Any]) -> Any:
-    def refuse(address: str) -> Any:
-        raise ValueError(f"{address} is not fetched")
-
     try:
-        return jsonschema_rs.validator_for(schema, retriever=refuse)
+        return jsonschema_rs.validator_for(schema, offline=True)
     except Exception as error:  # its errors share no base
         raise ValueError(f"not a JSON Schema: {str(error).splitlines()[0]}") from None
 

@@ -102,7 +102,10 @@ def _step_routes(host: TaskHost, a_task: Any) -> APIRouter:
 
     @routes.post("")
     async def execute_agent_task_step(task: Annotated[Task, a_task], request: Request) -> Response:
-        """`input` answers a question, or else adds to the task. After the last step this returns that again."""
+        """`input` answers a question, or else adds to the task.
+
+        After the end this returns that step again; after a stop it tries again.
+        """
         return as_json(await _take_step(host, task, await _read_body(request)))
 
     @routes.get("")

@@ -22,7 +22,7 @@ from toolscore.web.revocations import Revocations
 if TYPE_CHECKING:
     from toolscore.replication.routing import Router
 
-_CURLS_DEFAULT = b"application/x-www-form-urlencoded"  # no route takes a form
+_CURLS_DEFAULT = b"application/x-www-form-urlencoded"  # the routes that take files take them as multipart
 _NEVER_TWICE = (b"host", b"origin", b"authorization", b"toolscore-", b"mcp-")
 
 

@@ -30,7 +30,7 @@ class Logins:
         return is_ours and time.time() < int(body.partition(".")[0], 16)
 
     def proof(self, session: str) -> str:
-        """The page keeps it where only its own origin can read it, and sends it with every change."""
+        """The page keeps it where only its own origin can read it, and sends it with every request."""
         return self._sign(f"proof {session}")
 
     def _issue(self, purpose: str, seconds: int) -> str:

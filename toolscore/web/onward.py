@@ -22,7 +22,12 @@ class Elsewhere(Exception):
         self._router, self._peer = router, peer
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        from toolscore.replication.peer import has_body
+        from toolscore.replication.routing import repeating
+
         if not await self._router.forward(self._peer, scope, receive, send):
+            if not has_body(scope):  # its one event was taken while watching for a hang-up
+                receive = repeating(b"", receive)
             await scope["app"]({key: scope[key] for key in (*_OF_THE_SERVER, *_OF_THE_TARGET)}, receive, send)
 
 

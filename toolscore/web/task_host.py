@@ -20,7 +20,7 @@ from toolscore.tasks.agent import Agent, by_human_server
 from toolscore.tasks.journal import Journal
 from toolscore.tasks.model import Model
 from toolscore.tasks.steps import Step, Task
-from toolscore.tasks.toolbox import Toolbox
+from toolscore.tasks.toolbox import Overtaken, Toolbox
 
 logger = logging.getLogger("toolscore")
 
@@ -61,7 +61,7 @@ class TaskHost:
     async def change(self, task: Task, change: Callable[[Task], None]) -> None:
         def apply(content: bytes) -> bytes:
             change(stored := msgspec.json.decode(content, type=Task))
-            return msgspec.json.encode(stored)
+            return self._masked(stored)
 
         change(task)
         await asyncio.to_thread(self._tasks.change, task.id, apply)
@@ -109,6 +109,8 @@ class TaskHost:
             async with stack:
                 try:
                     await first_of(agent.work(), self._closing.wait())
+                except Overtaken:
+                    return
                 except Failure as failure:
                     logger.warning("The task %s has stopped. %s", task.id, failure)
                     reason = str(failure)

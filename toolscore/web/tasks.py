@@ -8,7 +8,7 @@ from fastapi import APIRouter, Depends, HTTPException, Path, Request, Response
 
 from toolscore.gateway.call import Identity
 from toolscore.gateway.keys import Keys
-from toolscore.kit.errors import UsageError
+from toolscore.kit.errors import Failure, UsageError
 from toolscore.protocol import limits
 from toolscore.protocol.messages import JsonObject
 from toolscore.store.home import DEFAULT_AGENT, DEFAULT_WORKSPACE
@@ -68,9 +68,12 @@ def admin_task_routes(host: TaskHost, keys: Keys) -> APIRouter:
         """With `input`, and optionally `agent`, `profile` and `workspace`. The gateway runs it to its end."""
         wanted = await _read_task(request)
         host.settings.profile(wanted.profile)
-        await host.run_in_background(
-            task := await host.create(wanted, await keys.agent_named(wanted.agent or DEFAULT_AGENT))
-        )
+        task = await host.create(wanted, await keys.agent_named(wanted.agent or DEFAULT_AGENT))
+        try:
+            await host.run_in_background(task)
+        except Failure as failure:
+            await host.stop(task, str(failure))
+            raise
         return as_json(task, 201)
 
     @routes.get("/{id}")

@@ -5,7 +5,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from toolscore.protocol import eras
-from toolscore.protocol.calls import Caller, cannot_answer
+from toolscore.protocol.calls import Caller
 from toolscore.protocol.eras import Era
 from toolscore.protocol.messages import (
     UNANSWERED,
@@ -79,8 +79,7 @@ class Exchange(Caller):
             emit(encode_notification(method, params))
 
     async def ask(self, method: str, params: JsonObject) -> Result:
-        if not self.can_answer(method):
-            raise cannot_answer(method)
+        self.require_able_to_answer(method, params)
         if self.parkable:
             return await self.parkable.ask(method, params)
         if self.era is Era.STATELESS or self.session is None or not (emit := self._channel()):

@@ -41,9 +41,10 @@ def error_for_stateless(error: RpcError) -> RpcError:
 
 
 def for_handshake(method: str, result: Result, version: str) -> Result:
+    is_stateless = "resultType" in result
     result = without_stateless_fields(method, result)
     if method == "tools/call":
-        if "structuredContent" in result and not _is_object(result["structuredContent"]):
+        if "structuredContent" in result and not _may_stay(result["structuredContent"], is_stateless):
             value = result["structuredContent"]
             result["structuredContent"] = {"result": value}
             if not field(result, "content"):
@@ -71,10 +72,10 @@ def without_stateless_fields(method: str, result: Result) -> Result:
     return result
 
 
-def _is_object(value: object) -> bool:
+def _may_stay(value: object, is_stateless: bool) -> bool:
     if isinstance(value, msgspec.Raw):
         # Handshake-era servers write null for "none", which is theirs to keep.
-        return memoryview(value)[0] in b"{n"
+        return memoryview(value)[0] in (b"{" if is_stateless else b"{n")
     return isinstance(value, dict)
 
 
@@ -89,6 +90,17 @@ def _fit_block(block: object, version: str) -> object:
 
 def _fit_tool(tool: JsonObject) -> JsonObject:
     """These clients refuse the whole list if one output schema describes anything but an object."""
-    if tool.get("outputSchema", {"type": "object"}).get("type") == "object":
-        return tool
-    return {name: value for name, value in tool.items() if name != "outputSchema"}
+    if tool.get("outputSchema", {"type": "object"}).get("type") != "object":
+        tool = {name: value for name, value in tool.items() if name != "outputSchema"}
+    return tool | {key: _fit_schema(tool[key]) for key in ("inputSchema", "outputSchema") if key in tool}
+
+
+def _fit_schema(schema: JsonObject) -> JsonObject:
+    """They also refuse `true` and `false` as a property's schema."""
+    properties = schema.get("properties")
+    if not isinstance(properties, dict) or not any(isinstance(each, bool) for each in properties.values()):
+        return schema
+    spelt: JsonObject = {
+        name: {} if each is True else {"not": {}} if each is False else each for name, each in properties.items()
+    }
+    return {**schema, "properties": spelt}

@@ -41,7 +41,7 @@ class Api:
             ]
 
     async def create(self, kind: Kind, thing: Thing) -> bool:
-        """False if there is one of that name."""
+        """False if there is one of that name, or if it lost a race for the namespace's quota."""
         with self._explained(f"make the workspace's {kind}", harmless=409):
             await self._client.create(_KINDS[kind].from_dict(thing))
             return True

@@ -94,7 +94,7 @@ class _Start:
 
     async def _judge(self, pod: Thing) -> None:
         recipes = {each["metadata"]["annotations"].get(objects.RECIPE) for each in (pod, self._wanted)}
-        if failure := status.hopeless(pod) or (self._is_new and status.ending(pod)):
+        if len(recipes) == 1 and (failure := status.hopeless(pod) or (self._is_new and status.ending(pod))):
             await self._api.delete("pod", self._name)
             raise Failure(
                 f"The workspace's pod cannot start ({failure}). Whoever runs the gateway should check sandbox.image."
@@ -102,7 +102,9 @@ class _Start:
         if status.has_ended(pod) or len(recipes) > 1:
             await self._api.delete("pod", self._name)
         elif (reason := status.unschedulable(pod)) is not None and self.waited > self._plan.pod.schedule_timeout:
-            # It is left, since a cluster may add a node for it.
+            # A workspace's is left, since a cluster may add a node for it. No later try would look for a server's.
+            if not self._wanted["metadata"]["annotations"].get(objects.OWNER):
+                await self._api.delete("pod", self._name)
             raise Failure(
                 f"No node can take the workspace's pod: {reason} Try again later, or have whoever runs the gateway add "
                 "a node, or check sandbox.requests, nodeSelector and storageClassName."

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from toolscore.sandbox.kubernetes.api import Thing, is_leaving
 
 _HOPELESS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError")
+_THROTTLED = "pull QPS exceeded"  # the node tries again by itself
 
 
 def phase(pod: Thing) -> str:
@@ -30,7 +31,8 @@ def unschedulable(pod: Thing) -> str | None:
 
 def hopeless(pod: Thing) -> str | None:
     """Why it will never start."""
-    return next((_said(each) for each in _states(pod, "waiting") if each.get("reason") in _HOPELESS), None)
+    reasons = (_said(each) for each in _states(pod, "waiting") if each.get("reason") in _HOPELESS)
+    return next((each for each in reasons if _THROTTLED not in each), None)
 
 
 def waiting_for(pod: Thing | None) -> str:

@@ -23,11 +23,13 @@ class Volumes:
         deadline = asyncio.get_running_loop().time() + LEAVING_SECONDS
         while True:
             if (claim := await self._api.get("claim", objects.name_of(owner))) is None:
-                return await self._api.create("claim", objects.claim_for(owner, self._plan))
-            if not is_leaving(claim):
+                if await self._api.create("claim", objects.claim_for(owner, self._plan)):
+                    return True
+            elif not is_leaving(claim):
                 return False
             if asyncio.get_running_loop().time() > deadline:
-                raise Failure("The volume of the last workspace of this name is still being deleted. Try again later.")
+                reason = "the last one of this name is still being deleted" if claim else "the cluster is busy"
+                raise Failure(f"The workspace's volume cannot be made yet: {reason}. Try again later.")
             await asyncio.sleep(0.2)
 
     async def remove(self, owner: str) -> None:
