@@ -1,0 +1,149 @@
+"""The public surface, read from the code. Run as a module, this writes the reference pages and adds to the pin."""
+
+import inspect
+import json
+import types
+import typing
+from unittest import mock
+
+import typer.main
+from pydantic import BaseModel
+
+import toolscore
+from tests.support.externals import ROOT
+from toolscore.cli.main import app
+from toolscore.manifest import builtins
+from toolscore.manifest.settings import GatewaySettings, SandboxSettings, ServerSettings
+from toolscore.web.api import build_api
+
+PIN = ROOT / "tests" / "releases" / "surface.txt"
+WRITTEN = "`scripts/reference` writes this page from the code."
+SECTIONS = {
+    "": GatewaySettings,
+    "mcpServers.NAME.": ServerSettings,
+    "sandbox.": SandboxSettings,
+    "mcpServers.search.options.": builtins.SearchOptions,
+    "mcpServers.memory.options.": builtins.MemoryOptions,
+    "mcpServers.registry.options.": builtins.RegistryOptions,
+}
+_TYPES = {str: "text", int: "integer", float: "number", bool: "boolean", typing.Any: "any"}
+
+
+def commands(command=None, name="toolscore"):
+    command = command or typer.main.get_command(app)
+    yield name, command
+    for word, each in getattr(command, "commands", {}).items():
+        yield from commands(each, f"{name} {word}")
+
+
+def commands_page():
+    lines = ["# Commands", "", f"{WRITTEN} [Running](running.md#commands) says what they have in common."]
+    for name, command in commands():
+        shown = [each for each in command.params if not getattr(each, "hidden", False)]
+        if shown or not hasattr(command, "commands"):
+            lines += ["", f"## {name}", "", " ".join((command.help or "").split())]
+        if rows := [_row(each) for each in shown]:
+            lines += ["", "| | |", "|---|---|", *rows]
+    return "\n".join(lines) + "\n"
+
+
+def _row(parameter):
+    is_option, choices = parameter.param_type_name == "option", parameter.type_descriptor.choices
+    value = parameter.metavar or (choices and "|".join(map(str, choices))) or parameter.name.upper()
+    written = f"{', '.join(parameter.opts)}{'' if parameter.is_flag else f' {value}'}" if is_option else value
+    default = f" Default: {parameter.default}." if parameter.default not in (None, False, "", (), []) else ""
+    cells = f"`{written}`", f"{getattr(parameter, 'help', None) or ''}{default}".strip()
+    return "| {} | {} |".format(*(each.replace("|", "\\|") for each in cells))
+
+
+def manifest_keys(sections=SECTIONS):
+    """Each with its type and default."""
+    for prefix, section in sections.items():
+        for name, field in section.model_fields.items():
+            key, default = prefix + (field.alias or name), field.get_default(call_default_factory=True)
+            kind, inner = _describe(field.annotation)
+            is_plain = not (field.is_required() or default in (None, [], {}, "") or isinstance(default, BaseModel))
+            yield key, kind, f"`{json.dumps(default)}`" if is_plain else "required" * field.is_required()
+            yield from manifest_keys({f"{key}{path}.": each for path, each in inner.items()})
+
+
+def _describe(annotation):
+    origin, parts = (
+        typing.get_origin(annotation),
+        [each for each in typing.get_args(annotation) if each is not type(None)],
+    )
+    if origin in (typing.Annotated, typing.Union, types.UnionType):
+        return _describe(parts[0])
+    if origin is typing.Literal:
+        return ", ".join(f"`{each}`" for each in parts), {}
+    if origin in (list, dict):
+        kind, inner = _describe(parts[-1])
+        return f"{'list' if origin is list else 'map'} of {kind}", {
+            "[]" if origin is list else ".NAME": each for each in inner.values()
+        }
+    return (_TYPES[annotation], {}) if annotation in _TYPES else ("object", {"": annotation})
+
+
+def manifest_page():
+    opening = [
+        "# Manifest keys",
+        "",
+        f"{WRITTEN} [The manifest](manifest.md) and the pages that it links say what they mean.",
+        "",
+    ]
+    rows = [f"| `{key}` | {kind} | {default} |" for key, kind, default in manifest_keys()]
+    return "\n".join([*opening, "| key | type | default |", "|---|---|---|", *rows]) + "\n"
+
+
+PAGES = {ROOT / "docs" / "commands.md": commands_page, ROOT / "docs" / "keys.md": manifest_page}
+
+
+def surface():
+    """One line for each thing that a program can depend on."""
+    lines = {f"key {key}" for key, _, _ in manifest_keys()}
+    lines |= {
+        f"key {key} {choice}" for key, kind, _ in manifest_keys() if kind[0] == "`" for choice in kind.split(", ")
+    }
+    for name, command in commands():
+        arguments = [each for each in command.params if each.param_type_name == "argument"]
+        lines |= {name, *(f"{name} ARGUMENT-{number}" for number in range(1, len(arguments) + 1))}
+        lines |= {f"{name} {flag}" for each in command.params if each not in arguments for flag in each.opts}
+    for server, offer in json.loads((ROOT / "mcp_tools.json").read_text())["servers"].items():
+        for tool in offer["tools"] if server != "everyday" else ():
+            name, schema = f"tool {server}_{tool['name']}", tool["inputSchema"]
+            lines |= {name, f"{name} needs {sorted(schema.get('required', ()))}"}
+            lines |= {f"{name} {each}" for each in schema.get("properties", ())}
+    return lines | {*_python(), *_routes()}
+
+
+def _python():
+    for name in toolscore.__all__:
+        thing = getattr(toolscore, name)
+        members = {
+            f"{name}.{key}": getattr(thing, key) for key in vars(thing) if inspect.isclass(thing) and key[0] != "_"
+        }
+        for path, each in {name: thing, **members}.items():
+            yield f"python {path}"
+            for number, parameter in enumerate(inspect.signature(each).parameters.values() if callable(each) else ()):
+                place = "" if parameter.kind is parameter.KEYWORD_ONLY else f"{number}: "
+                yield f"python {path}({place}{parameter.replace(annotation=parameter.empty)})"
+
+
+def _routes():
+    from toolscore.web.access import Access
+
+    api = build_api(mock.Mock(), Access(mock.Mock(), mock.Mock(), auth=True), mock.Mock(), mock.Mock(), None)
+    for path, operations in api.openapi()["paths"].items():
+        for verb, operation in operations.items():
+            yield (route := f"route {verb.upper()} {path}")
+            yield from (f"{route}?{each['name']}" for each in operation.get("parameters", ()) if each["in"] == "query")
+
+
+def pinned():
+    return set(PIN.read_text().splitlines()) if PIN.exists() else set()
+
+
+if __name__ == "__main__":
+    for path, page in PAGES.items():
+        path.write_text(page())
+    PIN.write_text("\n".join(sorted(pinned() | surface())) + "\n")

@@ -1,0 +1,52 @@
+"""What a release offered still works, and what its users stored still opens."""
+
+import shutil
+import tarfile
+
+import pytest
+
+from tests.releases.keep import HERE
+from tests.support import externals, reference
+from tests.support.chat import Chat
+from tests.support.records import lines_of
+from tests.support.sandboxes import Agent
+from tests.support.wire import text_of
+
+VERSIONS = sorted(path.name.removesuffix("-home.tar.xz") for path in HERE.glob("*-home.tar.xz"))
+
+
+def test_the_public_surface_only_grows():
+    surface, pinned = reference.surface(), reference.pinned()
+    assert pinned - surface == set(), "Programs depend on these. Put them back."
+    assert surface - pinned == set(), "These are new. If they are to be public for good, run scripts/reference."
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_stored_home_opens_whole(site, version):
+    externals.bubblewrap()
+    shutil.rmtree(site.home)
+    with tarfile.open(HERE / f"{version}-home.tar.xz") as archive:
+        archive.extractall(site.home.parent, filter="tar")
+    assert (
+        site.run("export", "kept").stdout.splitlines()[1:]
+        == (HERE / f"{version}-run.jsonl").read_text().splitlines()[1:]
+    )
+    assert [each["reply"] for each in site.json("approvals", "list", "--all")] == ["Keep it."]
+    assert site.json("runs", "kept")[0]["metadata"] == {"prompt": "Greet.", "reward": 1}
+    Chat(site).will(lambda asked: asked.seen[0])
+    ann = Agent(site.launch(), "Desk", (site.folder / "anns-key").read_text())
+    assert ann.text("mine_greet", name="you") == "Hello, you (15)"  # the length of the stored secret
+    assert ann.mcp.value("memory_query", query="key")["results"][0]["metadata"] == {"room": "hall"}
+    assert ann.text("math_double", n=21) == "42"
+    assert ann.get("notes/a.txt") == b"kept"
+    assert site.json("tasks", "run", "--resume")["answer"] == "Hello, task (15)"
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_an_exported_run_replays(site, version):
+    _, *calls = lines_of((path := HERE / f"{version}-run.jsonl").read_text())
+    client = site.launch("--replay", path).connect()
+    assert [text_of(client.call(each["tool"], **each["arguments"])) for each in calls] == [
+        text_of(each["result"]) for each in calls
+    ]
+    assert text_of(calls[0]["result"]) == "Hello, Zoë (15)"
