@@ -1,9 +1,7 @@
 """Ranked search over the files in some folders. Each search first looks for what has changed."""
 
 import contextlib
-import hashlib
 import os
-import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -15,14 +13,16 @@ import numpy as np
 from toolscore.kit.documents import Unreadable, is_document
 from toolscore.kit.encodings import detect
 from toolscore.kit.paths import Refused, open_regular
-from toolscore.kit.ranking.index import Floats, Index
+from toolscore.kit.ranking.index import Index
 from toolscore.kit.ranking.model import Model
+from toolscore.kit.ranking.vectors import VectorCache
 from toolscore.kit.text import count
 
 from .passages import Passage, largest, read_passages
 from .walking import Deadline, Walk
 
 MOST_PASSAGES = 100_000
+EMBEDDED_AT_ONCE = 16  # between looks for a new search
 WAIT_SECONDS = 10.0  # for the index, before a search makes do with what there is
 _NOT_PROSE = (".min.js", ".min.css", ".map", ".lock", "-lock.json", ".svg", ".pem", ".key")
 
@@ -41,7 +41,7 @@ class _File(NamedTuple):
 class Library:
     def __init__(self, folders: Sequence[Path], cache: Path, model_folder: Path) -> None:
         self._folders = folders
-        self._cache = cache
+        self._cache = VectorCache(cache, 2 * MOST_PASSAGES)
         self._model = Model(model_folder)
         self._index = Index()
         self._hits: list[Hit] = []  # by row
@@ -81,27 +81,34 @@ class Library:
 
     def _work(self) -> None:
         try:
-            with contextlib.closing(_Vectors(self._cache, self._model)) as vectors:
-                pending: list[int] = []
-                while True:
+            pending: list[int] = []
+            while True:
+                with self._changed:
+                    if (asked := self._asked) == self._scanned and not pending:
+                        self._worker = None
+                        return
+                if asked != self._scanned:
+                    self._scan()
                     with self._changed:
-                        if (asked := self._asked) == self._scanned and not pending:
-                            self._worker = None
-                            return
-                    if asked != self._scanned:
-                        self._scan()
-                        with self._changed:
-                            self._scanned = asked
-                            pending = self._index.lacking_vectors() if self._model.is_ready(0) else []
-                            self._changed.notify_all()
-                    else:
-                        vector = vectors.of(self._hits[row := pending.pop()].passage.text)
-                        with self._changed:
-                            self._index.set_vector(row, vector)
+                        self._scanned = asked
+                        pending = self._index.lacking_vectors() if self._model.is_ready(0) else []
+                        self._changed.notify_all()
+                else:
+                    self._embed(pending[-EMBEDDED_AT_ONCE:])
+                    del pending[-EMBEDDED_AT_ONCE:]
         finally:
             with self._changed:
                 self._worker = None if self._worker is threading.current_thread() else self._worker
                 self._changed.notify_all()
+
+    def _embed(self, rows: Sequence[int]) -> None:
+        vectors = self._cache.read(texts := [self._hits[row].passage.text for row in rows])
+        if fresh := {text: self._model.embed(text) for text in texts if text not in vectors}:
+            self._cache.write(fresh)
+            vectors |= fresh
+        with self._changed:
+            for row, text in zip(rows, texts, strict=True):
+                self._index.set_vector(row, vectors[text])
 
     def _scan(self) -> None:
         found = dict(self._stamps())
@@ -143,41 +150,3 @@ class Library:
                 return read_passages(file, path.suffix), None
         except (OSError, Refused, Unreadable):
             return [], "unreadable"
-
-
-class _Vectors:
-    """Embedding is the slow part, so vectors are kept by the digest of their text. Losing them costs only time."""
-
-    def __init__(self, path: Path, model: Model) -> None:
-        self._model = model
-        try:
-            path.parent.mkdir(0o700, parents=True, exist_ok=True)
-            self._database = _open(str(path))
-        except (OSError, sqlite3.Error):
-            self._database = _open(":memory:")
-
-    def of(self, text: str) -> Floats:
-        key = hashlib.sha256(text.encode(errors="replace")).digest()[:16]
-        with contextlib.suppress(sqlite3.Error):
-            if row := self._database.execute("SELECT vector FROM vectors WHERE key = ?", [key]).fetchone():
-                return np.frombuffer(row[0], np.float32)
-        vector = self._model.embed(text)
-        with contextlib.suppress(sqlite3.Error):
-            self._database.execute("INSERT OR IGNORE INTO vectors VALUES (?, ?)", [key, vector.tobytes()])
-        return vector
-
-    def close(self) -> None:
-        with contextlib.suppress(sqlite3.Error):
-            self._database.execute(
-                "DELETE FROM vectors WHERE rowid <= (SELECT max(rowid) FROM vectors) - ?", [2 * MOST_PASSAGES]
-            )
-        self._database.close()
-
-
-def _open(path: str) -> sqlite3.Connection:
-    database = sqlite3.connect(path, isolation_level=None)
-    database.executescript(
-        "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;"
-        "CREATE TABLE IF NOT EXISTS vectors (key BLOB UNIQUE, vector BLOB)"
-    )
-    return database

@@ -105,12 +105,12 @@ def _size(element: Any) -> int:
     return len("".join(element.text_content().split()))
 
 
-def part_of(text: str, offset: int, budget: int = PART_CHARS) -> str:
+def part_of(text: str, offset: int) -> str:
     if offset < 0 or (offset and offset >= len(text)):
         raise Mistake(f"offset: the text has {len(text):,} characters. Start from 0.")
-    if len(text) <= (end := offset + budget):
+    if len(text) <= (end := offset + PART_CHARS):
         return text[offset:]
-    end = text.rfind("\n", offset + budget // 2, end) + 1 or end
+    end = text.rfind("\n", offset + PART_CHARS // 2, end) + 1 or end
     return f"{text[offset:end].rstrip()}\n[{len(text) - end:,} more characters: go on with offset={end}]"
 
 

@@ -30,8 +30,8 @@ class Deadline:
             raise TimeoutError
         return left
 
-    def search(self, pattern: regex.Pattern[str], text: str, start: int = 0) -> regex.Match[str] | None:
-        return pattern.search(text, start, timeout=self.left(), concurrent=len(text) > 1000 or None)
+    def search(self, pattern: regex.Pattern[str], text: str) -> regex.Match[str] | None:
+        return pattern.search(text, timeout=self.left(), concurrent=len(text) > 1000 or None)
 
 
 class Item(NamedTuple):

@@ -117,6 +117,14 @@ def test_a_steps_input_is_the_task_a_remark_or_an_answer(gateway, chat):
     assert chat.asked[-1].brief == "The task: Paint it.\n\nThe user adds: Be quick."
 
 
+def test_a_key_is_masked_in_input_that_comes_with_the_first_step(gateway, chat):
+    chat.will(ACT)
+    task = Task(gateway)
+    task.step(input=f"Log in with {KEY}.")
+    assert "Log in with" in (stored := task.request("GET").json()["input"])
+    assert KEY not in stored
+
+
 def test_a_models_failure_is_a_last_step_from_which_the_task_can_go_on(gateway, chat):
     chat.will(refusal(400, "Out of credit"), ACT, "Done.")
     failed = (task := Task(gateway, input="Try.")).step()

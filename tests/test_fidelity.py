@@ -67,6 +67,7 @@ def gateway(shared_site):
     definitions = [{"name": name, "inputSchema": each} for name, each in SCHEMAS.items()]
     definitions += [{"name": name, "inputSchema": schema()} for name in AWKWARD_NAMES]
     definitions += [{"name": "listy", "inputSchema": schema(), "outputSchema": {"type": "array"}, "future": [1]}]
+    definitions += [{"name": "boolean", "inputSchema": schema(anything=True, nothing=False)}]
     definitions += [{"description": "nameless"}, "nonsense"]
     tools = site.write("tools.json", definitions)
     web = site.remote_puppet("--era", "stateless", "--tools", tools, "--journal", site.journal("web"))
@@ -134,6 +135,10 @@ def test_results_are_fitted_to_older_revisions(gateway):
     }
     assert new.call("new_verbatim", result=listed)["structuredContent"] == [1]
     assert old.tools()["s_listy"] == {"name": "s_listy", "inputSchema": schema(), "future": [1]}
+    assert old.tools()["s_boolean"]["inputSchema"] == schema(anything={}, nothing={"not": {}})
+    assert new.tools()["s_boolean"]["inputSchema"] == schema(anything=True, nothing=False)
+    null = json.dumps({"resultType": "complete", "content": [], "structuredContent": None})
+    assert old.call("new_verbatim", result=null)["structuredContent"] == {"result": None}
     assert new.tools()["s_listy"]["outputSchema"] == {"type": "array"}
 
 

@@ -41,6 +41,13 @@ MISTAKES = [
     ('{"mcpServers": {"a_b": {"command": "x"},\n"a b": {"command": "x"}}}', 2, "both name their tools a-b_*"),
     ('{"mcpServers": {"a": {"command": "x",\n"baseUrl": "x"}}}', 2, 'Only a server with "openapi"'),
     ('{"mcpServers": {},\n"records": {"maxAgeDay": 9}}', 2, 'Did you mean "maxAgeDays"'),
+    ('{"mcpServers": {},\n"tasks": {"modle": "m"}}', 2, 'Did you mean "model"'),
+    ('{"sandbox": {\n"network": "nine"}}', 2, "sandbox.network"),
+    (
+        '{"mcpServers": {\n"a": {"builtin": "search", "options": {"folders": ["' + "x" * 300 + '"]}}}}',
+        2,
+        "name too long",
+    ),
 ]
 
 

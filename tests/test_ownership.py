@@ -163,6 +163,22 @@ def test_a_client_that_cannot_answer_is_never_asked(site, server_era):
     assert not overheard(client)
 
 
+@pytest.mark.parametrize(("era", "server_era"), [ERAS, ERAS[::-1]])
+def test_a_client_is_asked_only_in_the_ways_that_it_declares(site, era, server_era):
+    site.manifest({"p": puppet("--era", server_era)})
+    client = site.launch().connect(era, capabilities={"elicitation": {}, "sampling": {}})
+    for method, params, lacking in (
+        ("elicitation/create", {"mode": "url", "message": "Sign in", "url": "https://example.com"}, "elicitation.url"),
+        ("sampling/createMessage", {"messages": [], "maxTokens": 1, "tools": []}, "sampling.tools"),
+    ):
+        try:
+            said = json.dumps(client.call_answering("p_ask", {"method": method, "params": params}, accept("Ada")))
+        except RpcFailure as failure:
+            said = str(failure)
+        assert f"does not support {lacking}" in said
+    assert "Ada" in text_of(client.call_answering("p_ask", {}, accept("Ada")))
+
+
 def test_endless_questions_are_cut_off_and_a_url_error_becomes_a_question(site):
     gateway, ada, _ = two_agents(site, {"old": puppet(), "new": puppet("--era", "stateless")})
     assert "after 16 rounds" in text_of(ada.call_answering("new_ask", {"rounds": 99}, accept("Ada")))

@@ -28,6 +28,8 @@ def searxng(request, body):
     query = asked(request)
     if query.get("format") != "json" or query["q"] == "json off":
         return 403, {}, "<title>403 Forbidden</title>"
+    if any(word[0] in "!:<" for word in query["q"].split()):  # its own commands
+        return 302, {"location": "/elsewhere"}, ""
     found = [
         {"url": None, "title": "An answer"},
         {"title": RESULT["title"], "url": RESULT["url"], "content": RESULT["snippet"]},
@@ -91,7 +93,7 @@ def test_providers_give_one_shape_and_are_asked_in_order(site):
     def search(query):
         return agent.mcp.value("search_web", query=query)
 
-    assert search("searxng c++ &x=1") == {"results": [RESULT], "provider": "searxng"}
+    assert search("searxng c++ &x=1 !!g :has <100") == {"results": [RESULT], "provider": "searxng"}
     assert search("nothing") == {"results": [], "provider": "searxng"}
     for query, provider, note in (
         ("brave busy", "brave", "engines failed (google: Suspended: CAPTCHA)"),

@@ -14,6 +14,7 @@ def test_a_command_gives_its_output_and_exit_status(agent):
     assert agent.sh("mkdir -p sub; pwd") == "/workspace"
     assert agent.sh("pwd", cwd="sub") == "/workspace/sub"
     assert "no folder nowhere" in agent.failure("shell_run", command="true", cwd="nowhere")
+    assert "no folder ~nobody-here" in agent.failure("shell_run", command="true", cwd="~nobody-here")
     assert "could not be started" in agent.failure("shell_run", command="echo \0")
 
 

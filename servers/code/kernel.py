@@ -83,7 +83,7 @@ class Kernel:
     def status(self) -> int:
         return self._process.wait()
 
-    def await_start(self, on_wait: Callable[[], None] = lambda: None) -> None:
+    def await_start(self, on_wait: Callable[[], None]) -> None:
         """This blocks until the kernel has run a cell and we have heard it, so that no later output is missed."""
         deadline, heard = time.monotonic() + START_SECONDS, False
         while not heard:

@@ -20,7 +20,7 @@ from toolscore.manifest.lock import Offer
 from toolscore.manifest.sources import LOCK_NAME, MANIFEST_NAME, Sources
 from toolscore.records.recorder import Recorder
 from toolscore.registry.catalog import Catalog
-from toolscore.sandbox.process import Reaper
+from toolscore.sandbox.host import Reaper
 from toolscore.sandbox.provider import Provider
 from toolscore.sandbox.sandbox import Sandbox
 from toolscore.sandbox.workspaces import Workspaces

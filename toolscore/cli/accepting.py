@@ -8,8 +8,9 @@ from typing import Annotated
 
 import typer
 
-from toolscore.cli.options import Manifests, agreed, sources_of
+from toolscore.cli.options import Manifests, sources_of
 from toolscore.cli.output import say
+from toolscore.cli.prompts import agreed
 from toolscore.kit.errors import Failure, UsageError
 from toolscore.kit.files import decode_text
 from toolscore.manifest.errors import NotAccepted

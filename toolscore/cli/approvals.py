@@ -7,8 +7,9 @@ from urllib.parse import quote
 
 import typer
 
-from toolscore.cli.options import AsJson, Ignored, ask_secret, manage_remotely, open_store, pairs, remote_url, run
+from toolscore.cli.options import AsJson, Ignored, manage_remotely, open_store, pairs, remote_url, run
 from toolscore.cli.output import indented, print_json, say
+from toolscore.cli.prompts import ask_secret
 from toolscore.kit.text import visible
 
 if TYPE_CHECKING:

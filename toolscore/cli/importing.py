@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from toolscore.cli.options import Manifests, editing, manifest_to_edit, starting_text
+from toolscore.cli.editing import editing, manifest_to_edit, starting_text
+from toolscore.cli.options import Manifests
 from toolscore.cli.output import indented, say, warn
 from toolscore.kit.errors import Failure, UsageError
 from toolscore.kit.files import write_atomically

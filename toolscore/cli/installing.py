@@ -10,17 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from toolscore.cli.options import (
-    Manifests,
-    ask_secret,
-    editing,
-    manifest_to_edit,
-    pairs,
-    run,
-    sources_of,
-    starting_text,
-)
+from toolscore.cli.editing import editing, manifest_to_edit, starting_text
+from toolscore.cli.options import Manifests, pairs, run, sources_of
 from toolscore.cli.output import hush_servers, say, warn
+from toolscore.cli.prompts import ask_secret
 from toolscore.kit.errors import Failure, UsageError
 from toolscore.kit.text import count, printable
 from toolscore.manifest.sources import Sources

@@ -10,7 +10,7 @@ from toolscore.gateway.scoring import explain_scores
 from toolscore.gateway.searching import search_tools
 from toolscore.gateway.status import manifest_warnings, server_statuses
 from toolscore.gateway.view import View
-from toolscore.kit.errors import Failure, UsageError
+from toolscore.kit.errors import Failure
 from toolscore.kit.text import did_you_mean
 from toolscore.manifest.sources import Sources
 from toolscore.protocol.calls import Caller, Request
@@ -40,7 +40,7 @@ class LocalAccess:
         return await self._view.handle(Request("tools/call", {"name": tool["name"], "arguments": arguments}, caller))
 
     def within(self, workspace: str, run: str | None) -> "LocalAccess":
-        return LocalAccess(self._core, _identity(self._view.principal, workspace, run))
+        return LocalAccess(self._core, Identity(self._view.principal, workspace, run).checked())
 
     async def search(self, query: str, limit: int, *, use_scores: bool) -> JsonObject:
         def announce(left: int) -> None:
@@ -77,17 +77,10 @@ def _own_agent(store: Store) -> str:
     return agent.name if agent else DEFAULT_AGENT
 
 
-def _identity(agent: str, workspace: str, run: str | None) -> Identity:
-    try:
-        return Identity(agent, workspace, run).checked()
-    except ValueError as error:
-        raise UsageError(str(error)) from None
-
-
 @asynccontextmanager
 async def open_local(sources: Sources, home: Home, workspace: str, run: str | None) -> AsyncIterator[LocalAccess]:
     async with own_core(sources, home) as core:
-        yield LocalAccess(core, _identity(_own_agent(core.store), workspace, run))
+        yield LocalAccess(core, Identity(_own_agent(core.store), workspace, run).checked())
 
 
 @asynccontextmanager

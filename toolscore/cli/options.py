@@ -1,10 +1,8 @@
 """What several commands take, and how they come by a manifest."""
 
-import getpass
 import os
 import sys
-from collections.abc import Coroutine, Iterator
-from contextlib import contextmanager
+from collections.abc import Coroutine
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
@@ -12,10 +10,8 @@ import typer
 
 from toolscore.cli.output import warn
 from toolscore.kit.errors import UsageError
-from toolscore.kit.text import printable
-from toolscore.manifest.editing import JsonFile
 from toolscore.manifest.exposure import Exposure
-from toolscore.manifest.sources import MANIFEST_NAME, PACKAGED, Sources, absolute, find_manifest
+from toolscore.manifest.sources import Sources
 from toolscore.store.home import Home
 
 if TYPE_CHECKING:
@@ -65,41 +61,12 @@ def sources_of(manifests: list[Path] | None, home: Home) -> Sources:
     return Sources.choose(manifests or (), home.path)
 
 
-def manifest_to_edit(manifests: list[Path] | None) -> Path:
-    """The last one named, else the one that `launch` would take, else a new one here."""
-    if manifests:
-        return absolute(manifests[-1])
-    return find_manifest(Home.locate().path) or absolute(MANIFEST_NAME)
-
-
-@contextmanager
-def editing(path: Path, if_missing: str = "{}\n", *, is_manifest: bool = True) -> Iterator[JsonFile]:
-    """Commands that run side by side take turns, so that none undoes another's edit."""
-    from filelock import FileLock
-
-    with FileLock((home := Home.locate()).folder("locks") / "editing"):
-        yield JsonFile(path, if_missing, Exposure(home.path) if is_manifest else None)
-
-
 def open_store() -> "Store":
     from toolscore.store.store import Store
 
     if url := remote_url():
         warn(f"This command uses the store on this machine, which {url} sees only if it shares the home.")
     return Store(Home.locate())
-
-
-def starting_text() -> str:
-    return PACKAGED.read_text(encoding="utf-8")
-
-
-def agreed(question: str, *, default: bool = True) -> bool:
-    return typer.confirm(printable(question), default=default, err=True)
-
-
-def ask_secret(name: str, description: str, *, is_required: bool) -> str:
-    about = " ".join(filter(None, [description, "" if is_required else "Optional."]))
-    return getpass.getpass(printable(f"{name} ({about}): " if about else f"{name}: ")).strip()
 
 
 def pairs(words: list[str] | None, separator: str, example: str) -> dict[str, str]:

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from toolscore.cli.options import Manifests, editing, manifest_to_edit, pairs, starting_text
+from toolscore.cli.editing import editing, manifest_to_edit, starting_text
+from toolscore.cli.options import Manifests, pairs
 from toolscore.cli.output import say
 from toolscore.kit.errors import Failure, UsageError
 from toolscore.kit.text import did_you_mean

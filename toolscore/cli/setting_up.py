@@ -12,8 +12,9 @@ from typing import Annotated
 
 import typer
 
-from toolscore.cli.options import Backend, Manifests, agreed, sources_of
+from toolscore.cli.options import Backend, Manifests, sources_of
 from toolscore.cli.output import say
+from toolscore.cli.prompts import agreed
 from toolscore.kit.errors import Failure
 from toolscore.manifest.settings import WITH_IMAGES
 from toolscore.store.home import Home
@@ -59,8 +60,8 @@ def setup(
 
 def _set_up_sandbox(choice: str, image: str, home: Home, search_path: str, yes: bool) -> str:
     from toolscore.sandbox.backends import candidates, explain_lack, open_backend
+    from toolscore.sandbox.host import Reaper
     from toolscore.sandbox.plan import NotBuilt, NotInstalled, Plan
-    from toolscore.sandbox.process import Reaper
 
     plan = Plan(choice, image)
     causes: dict[str, Failure] = {}

@@ -12,7 +12,7 @@ from toolscore.cli.options import sources_of
 from toolscore.cli.output import hush_servers
 from toolscore.cli.remote import Refused, body_of, rest
 from toolscore.gateway.call import Identity
-from toolscore.kit.errors import Failure, UsageError
+from toolscore.kit.errors import Failure
 from toolscore.protocol.calling.transport import ServerFault
 from toolscore.protocol.messages import JsonObject
 from toolscore.sandbox import transfers
@@ -85,10 +85,7 @@ async def open_workspaces(
 ) -> AsyncIterator[LocalWorkspaces | RemoteWorkspaces]:
     home = Home.locate()
     hush_servers()
-    try:
-        Identity(DEFAULT_AGENT, name).checked()
-    except ValueError as error:
-        raise UsageError(str(error)) from None
+    Identity(DEFAULT_AGENT, name).checked()
     if address := find_address(manifests, home):
         try:
             async with aclosing(RemoteWorkspaces(address, agent)) as remote:

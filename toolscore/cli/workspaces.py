@@ -10,8 +10,9 @@ from typing import IO, Annotated
 
 import typer
 
-from toolscore.cli.options import AsJson, Manifests, agreed, run
+from toolscore.cli.options import AsJson, Manifests, run
 from toolscore.cli.output import print_json, print_table, say, warn
+from toolscore.cli.prompts import agreed
 from toolscore.kit.errors import Failure, UsageError
 from toolscore.kit.paths import Refused
 from toolscore.protocol.messages import JsonObject

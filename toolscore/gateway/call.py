@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+from toolscore.kit.errors import UsageError
 from toolscore.protocol.calling.transport import ServerFault
 from toolscore.protocol.calls import Request
 from toolscore.protocol.messages import Result
@@ -31,9 +32,9 @@ class Identity(NamedTuple):
 
     def checked(self) -> "Identity":
         if not _WORKSPACE.fullmatch(self.workspace):
-            raise ValueError("A workspace's name has up to 64 letters, digits, dots, hyphens and underscores.")
+            raise UsageError("A workspace's name has up to 64 letters, digits, dots, hyphens and underscores.")
         if self.run is not None and not _RUN.fullmatch(self.run):
-            raise ValueError("A run's label has up to 128 characters, none of them a slash or a control character.")
+            raise UsageError("A run's label has up to 128 characters, none of them a slash or a control character.")
         return self
 
 

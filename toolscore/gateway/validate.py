@@ -11,6 +11,7 @@ from jsonschema_rs import ValidationError, Validator
 from toolscore.gateway.call import Call, Handler
 from toolscore.kit.text import did_you_mean, shorten
 from toolscore.protocol.messages import Result, nests_too_deep, tool_failure
+from toolscore.registry.schemas import properties_of
 from toolscore.store.record import Outcome
 
 MENDING_ROUNDS = 4
@@ -107,8 +108,7 @@ def _parsed(text: str) -> Any:
 
 def _explain(call: Call, arguments: dict[str, Any], validator: Validator) -> str:
     errors = _errors(validator, arguments)
-    properties = call.tool.definition["inputSchema"].get("properties")
-    known = list(properties) if isinstance(properties, dict) else []
+    known = list(properties_of(call.tool.definition["inputSchema"]))
     reasons = [_reason(next(_inside_alternatives([error]), error)) for error in errors[:ERRORS_SHOWN]]
     if len(errors) > ERRORS_SHOWN:
         reasons.append("and more")

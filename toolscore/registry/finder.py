@@ -10,12 +10,12 @@ from typing import NamedTuple, TypeVar
 from toolscore.kit.ranking.index import Floats
 from toolscore.kit.ranking.model import Model
 from toolscore.kit.ranking.model_files import model_folder
+from toolscore.kit.ranking.vectors import VectorCache
 from toolscore.kit.tasks import Background
 from toolscore.registry.catalog import Catalog
 from toolscore.registry.ordering import Hit
 from toolscore.registry.shelf import Tool
 from toolscore.registry.tool_index import ToolIndex
-from toolscore.registry.vectors import VectorCache
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ class Finder:
         self.on_progress: Callable[[int], None] = lambda _: None  # with the number of texts that are left
         self._catalog = catalog
         self._index = ToolIndex()
-        self._cache = VectorCache(cache_folder)
+        self._cache = VectorCache(cache_folder / "vectors.db")
         self._model = Model(model_folder())
         self._index_thread = ThreadPoolExecutor(1, "search")
         self._background = Background()

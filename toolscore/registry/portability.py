@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from toolscore.protocol.messages import JsonObject
-from toolscore.registry.schemas import compile_validator
+from toolscore.registry.schemas import compile_validator, properties_of
 from toolscore.registry.shelf import Tool
 
 MOST_TOOLS = 128
@@ -39,7 +39,7 @@ def objections(tool: Tool) -> Iterator[Objection]:
     if combining := [keyword for keyword in ("anyOf", "oneOf", "allOf") if keyword in schema]:
         text = f'has "{combining[0]}" at the top of its schema, for which Anthropic and OpenAI refuse the request'
         yield Objection(text, f"Have the server move it inside a property, {hide}", True)
-    if odd := [name for name in _properties(schema) if not _ARGUMENT_NAME.fullmatch(name)]:
+    if odd := [name for name in properties_of(schema) if not _ARGUMENT_NAME.fullmatch(name)]:
         text = f'has an argument "{odd[0]}", and Anthropic takes only up to 64 letters, digits, dots, - and _'
         yield Objection(text, f"Have the server rename it, {hide}", True)
     if len(tool.name) > LONGEST_NAME:
@@ -61,13 +61,8 @@ def _setting(tool: Tool, **change: object) -> str:
     return f'"tools": {json.dumps({tool.original: change})} under "{tool.server.name}"'
 
 
-def _properties(schema: JsonObject) -> JsonObject:
-    properties = schema.get("properties")
-    return properties if isinstance(properties, dict) else {}
-
-
 def _beyond_autogen(schema: JsonObject, parent: str) -> Iterator[str]:
-    for name, node in _properties(schema).items():
+    for name, node in properties_of(schema).items():
         path = f"{parent}{name}"
         if name.startswith("_"):
             yield f"{path} starts with an underscore"

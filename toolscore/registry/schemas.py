@@ -1,5 +1,6 @@
 """Third-party schemas: mending what is safe to mend, so that one tool cannot spoil a client's whole list."""
 
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
 
@@ -95,3 +96,7 @@ def compile_validator(schema: JsonObject) -> "jsonschema_rs.Validator | None":
         return jsonschema_rs.validator_for(schema, validate_formats=False, offline=True)
     except (ValueError, jsonschema_rs.ReferencingError):
         return None
+
+
+def properties_of(schema: Mapping[str, Any]) -> dict[str, Any]:
+    return found if isinstance(found := schema.get("properties"), dict) else {}

@@ -1,7 +1,6 @@
 """The catalog's tools, indexed by words and by meaning. It blocks, and is for one thread at a time."""
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from toolscore.kit.ranking.index import Floats, Index, Mask
 from toolscore.kit.ranking.words import meaningful_terms, spelled_out
 from toolscore.registry.likeness import summary_of
 from toolscore.registry.ordering import Hit
+from toolscore.registry.schemas import properties_of
 from toolscore.registry.shelf import Tool
 
 WORDS_WEIGHT = 0.4
@@ -81,7 +81,7 @@ def _meaning(tool: Tool) -> str:
 
 def _fields(tool: Tool) -> list[tuple[str, float]]:
     definition = tool.definition
-    arguments = _properties(definition["inputSchema"])
+    arguments = properties_of(definition["inputSchema"])
     weighted = [
         (tool.server.label, 1),
         (definition["name"], 4),
@@ -90,10 +90,6 @@ def _fields(tool: Tool) -> list[tuple[str, float]]:
         (" ".join(text for schema in arguments.values() for text in _prose(schema)), 0.3),
     ]
     return [(text[:LONGEST_FIELD], weight) for text, weight in weighted]
-
-
-def _properties(schema: Mapping[str, Any]) -> dict[str, Any]:
-    return found if isinstance(found := schema.get("properties"), dict) else {}
 
 
 def _prose(schema: object) -> Iterator[str]:

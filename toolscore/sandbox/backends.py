@@ -5,8 +5,8 @@ import os
 import sys
 
 from toolscore.kit.errors import Failure
+from toolscore.sandbox.host import Reaper
 from toolscore.sandbox.plan import Backend, NoSandbox, NotBuilt, NotInstalled, Plan
-from toolscore.sandbox.process import Reaper
 from toolscore.sandbox.unconfined import Unconfined
 from toolscore.store.home import Home
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from toolscore.kit.paths import is_within
 from toolscore.sandbox.cgroups import ROOT, Cgroup, Cgroups
+from toolscore.sandbox.host import Child, Reaper
 from toolscore.sandbox.installations import our_python
 from toolscore.sandbox.plan import (
     HOME,
@@ -26,7 +27,7 @@ from toolscore.sandbox.plan import (
     arrange,
     masks,
 )
-from toolscore.sandbox.process import Child, Process, Reaper, Sink
+from toolscore.sandbox.process import Process, Sink
 from toolscore.sandbox.unconfined import host_runtime
 from toolscore.sandbox.watchdog import Watchdog, Watched, make_counters
 

@@ -16,8 +16,9 @@ from docker.utils.socket import frames_iter
 
 from toolscore.kit.errors import Failure
 from toolscore.kit.reaping import CONTAINER_LABEL
+from toolscore.sandbox.host import Reaper
 from toolscore.sandbox.plan import Mount, NoSandbox, Plan
-from toolscore.sandbox.process import Reaper, Sink
+from toolscore.sandbox.process import Sink
 
 LEAVING_SECONDS = 1.0
 _HIGH_WATER_BYTES = 1024 * 1024

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from toolscore.kit.paths import is_within
 from toolscore.sandbox import containers, image
+from toolscore.sandbox.host import Reaper
 from toolscore.sandbox.installations import our_packages
 from toolscore.sandbox.plan import (
     SUPERVISOR,
@@ -19,7 +20,7 @@ from toolscore.sandbox.plan import (
     arrange,
     masks,
 )
-from toolscore.sandbox.process import Process, Reaper, Sink
+from toolscore.sandbox.process import Process, Sink
 
 
 class Docker:

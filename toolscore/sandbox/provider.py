@@ -15,10 +15,10 @@ from toolscore.kit.errors import Failure
 from toolscore.kit.tasks import Background
 from toolscore.manifest.loading import Manifest
 from toolscore.sandbox.backends import Backends
+from toolscore.sandbox.host import Reaper
 from toolscore.sandbox.indexes import Indexes, read_indexes
 from toolscore.sandbox.plan import HOME, WORKSPACE, Backend, Folders, Plan
 from toolscore.sandbox.planning import make_plan, make_rules
-from toolscore.sandbox.process import Reaper
 from toolscore.sandbox.register import OnDisks, Register
 from toolscore.sandbox.sandbox import Sandbox
 from toolscore.sandbox.storage import Storage, Tenancy

@@ -4,9 +4,10 @@ import os
 import sys
 
 from toolscore.kit.environment import for_command
+from toolscore.sandbox.host import Child, Reaper
 from toolscore.sandbox.installations import our_libraries, our_packages
 from toolscore.sandbox.plan import SUPERVISOR, Folders, NoSandbox, Plan, Runtime
-from toolscore.sandbox.process import Child, Process, Reaper, Sink
+from toolscore.sandbox.process import Process, Sink
 
 
 def host_runtime() -> Runtime:

@@ -13,7 +13,8 @@ from toolscore.protocol.calling.negotiation import WrongEra
 from toolscore.protocol.calling.transport import Rejected, ServerFault, Transport
 from toolscore.protocol.calls import Caller
 from toolscore.protocol.eras import Era
-from toolscore.sandbox.process import Program, Reaper
+from toolscore.sandbox.host import Reaper
+from toolscore.sandbox.process import Program
 from toolscore.sandbox.workspaces import Workspaces
 from toolscore.store.store import Store
 from toolscore.upstream import starters

@@ -11,9 +11,10 @@ from toolscore.kit.errors import Failure
 from toolscore.kit.tasks import Background
 from toolscore.manifest.entries import Entry
 from toolscore.sandbox import containers
+from toolscore.sandbox.host import Reaper
 from toolscore.sandbox.plan import NoSandbox, arrange, masks
 from toolscore.sandbox.planning import plan_for_server
-from toolscore.sandbox.process import Process, Reaper, Sink
+from toolscore.sandbox.process import Process, Sink
 from toolscore.sandbox.workspaces import Workspaces
 from toolscore.upstream.faults import CannotStart
 from toolscore.upstream.starters import Starter

@@ -21,7 +21,8 @@ from toolscore.kit import environment
 from toolscore.kit.sources import folder_holding, python_files, source_text
 from toolscore.manifest.entries import Entry
 from toolscore.protocol import stamps
-from toolscore.sandbox.process import Child, Program, Reaper
+from toolscore.sandbox.host import Child, Reaper
+from toolscore.sandbox.process import Program
 from toolscore.store.home import Home
 from toolscore.upstream.faults import CannotStart
 from toolscore.upstream.log import Output, ServerLog

@@ -18,7 +18,7 @@ from toolscore.protocol.calling.transport import NotSent, ServerFault, TimedOut
 from toolscore.protocol.calls import Caller, Request
 from toolscore.protocol.headers import Mirrors
 from toolscore.protocol.messages import JsonObject, Result, field
-from toolscore.sandbox.process import Reaper
+from toolscore.sandbox.host import Reaper
 from toolscore.sandbox.workspaces import Crowded, Workspaces
 from toolscore.store.store import Store
 from toolscore.upstream.connecting import Connector, Wish

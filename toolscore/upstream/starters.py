@@ -17,8 +17,9 @@ from toolscore.manifest.entries import Entry
 from toolscore.manifest.placement import existing_path
 from toolscore.manifest.settings import WITH_IMAGES
 from toolscore.protocol import stamps
+from toolscore.sandbox.host import Child, Reaper
 from toolscore.sandbox.planning import host_program, plan_for_server, search_path
-from toolscore.sandbox.process import Child, Process, Program, Reaper, Sink
+from toolscore.sandbox.process import Process, Program, Sink
 from toolscore.sandbox.provider import Provider
 from toolscore.sandbox.sandbox import Sandbox
 from toolscore.sandbox.storage import Storage

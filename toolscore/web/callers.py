@@ -4,7 +4,7 @@ from urllib.parse import parse_qsl, quote, urlsplit
 
 from toolscore.gateway.call import Identity
 from toolscore.gateway.keys import BadToken, Keys, LacksScope
-from toolscore.kit.errors import Failure
+from toolscore.kit.errors import Failure, UsageError
 from toolscore.manifest.agents import JwtSettings
 from toolscore.protocol.headers import Headers
 from toolscore.protocol.messages import JsonObject
@@ -53,7 +53,7 @@ def identity_of(agent: str, query: bytes, http: Headers) -> Identity:
     label = asked.get("run") or (run or b"").decode(errors="replace") or None
     try:
         return Identity(agent, workspace_name, label).checked()
-    except ValueError as error:
+    except UsageError as error:
         raise Refusal(400, str(error)) from None
 
 

@@ -39,10 +39,7 @@ def own_run_routes(hub: Hub, calling_agent: Callable[..., Awaitable[str]]) -> AP
     @routes.put("/{label}")
     async def put_metadata(agent: Annotated[str, an_agent], label: str, request: Request) -> Response:
         """The body's keys are added to those that the run has. A null removes one."""
-        try:
-            Identity(agent, run=label).checked()
-        except ValueError as error:
-            raise HTTPException(400, str(error)) from None
+        Identity(agent, run=label).checked()
         changes, recorder = await read_object(request, LARGEST_METADATA, '{"reward": 1}'), hub.recorder
 
         def merge(stored: bytes | None) -> bytes:

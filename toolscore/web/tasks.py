@@ -103,10 +103,7 @@ async def _read_task(request: Request) -> Task:
     task = converted(await read_object(request, LARGEST_TASK, '{"input": "Count the rows."}'), Task)
     if not task.input.strip():
         raise HTTPException(422, "The task is empty. Say what is to be done.")
-    try:
-        Identity(DEFAULT_AGENT, task.workspace or DEFAULT_WORKSPACE).checked()
-    except ValueError as error:
-        raise HTTPException(400, str(error)) from None
+    Identity(DEFAULT_AGENT, task.workspace or DEFAULT_WORKSPACE).checked()
     return task
 
 

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from typing import Annotated, Literal
 from urllib.parse import quote
 
-from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 from starlette.requests import ClientDisconnect
 
@@ -22,10 +22,7 @@ _INERT = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandb
 
 def workspace_routes(workspaces: Workspaces, whose: Callable[..., Awaitable[str]]) -> APIRouter:
     async def owner_of(name: str, agent: Annotated[str, Depends(whose)], request: Request) -> str:
-        try:
-            owner = Identity(agent, name).checked().owner
-        except ValueError as error:
-            raise HTTPException(400, str(error)) from None
+        owner = Identity(agent, name).checked().owner
         await require_workspace_here(request, owner)
         return owner
 

@@ -1,4 +1,4 @@
-"""Embeddings of texts, kept in the home's cache. A cache that fails only makes indexing slower."""
+"""Embeddings, kept by the digest of their text. A cache that fails only makes indexing slower."""
 
 import hashlib
 import sqlite3
@@ -11,12 +11,11 @@ import numpy as np
 from toolscore.kit.ranking.index import DIMENSIONS, Floats
 from toolscore.kit.ranking.model_files import REVISION
 
-MOST_VECTORS = 100_000
-
 
 class VectorCache:
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / f"vectors-{REVISION[:8]}.db"
+    def __init__(self, path: Path, most: int = 100_000) -> None:
+        self._path = path.with_stem(f"{path.stem}-{REVISION[:8]}")
+        self._most = most
 
     def read(self, texts: Sequence[str]) -> dict[str, Floats]:
         wanted, found = {_digest(text): text for text in texts}, {}
@@ -34,10 +33,11 @@ class VectorCache:
         rows = [(_digest(text), vector.tobytes()) for text, vector in vectors.items()]
         with suppress(sqlite3.Error, OSError), self._opened() as database, database:
             database.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?)", rows)
-            database.execute("DELETE FROM vectors WHERE rowid <= (SELECT max(rowid) FROM vectors) - ?", [MOST_VECTORS])
+            database.execute("DELETE FROM vectors WHERE rowid <= (SELECT max(rowid) FROM vectors) - ?", [self._most])
 
     @contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection]:
+        self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
         try:
             with closing(sqlite3.connect(self._path, timeout=2)) as database:
                 database.execute("CREATE TABLE IF NOT EXISTS vectors (digest BLOB UNIQUE, vector BLOB)")

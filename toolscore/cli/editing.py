@@ -1,0 +1,30 @@
+"""How commands change a manifest, or another client's file."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from toolscore.manifest.editing import JsonFile
+from toolscore.manifest.exposure import Exposure
+from toolscore.manifest.sources import MANIFEST_NAME, PACKAGED, absolute, find_manifest
+from toolscore.store.home import Home
+
+
+def manifest_to_edit(manifests: list[Path] | None) -> Path:
+    """The last one named, else the one that `launch` would take, else a new one here."""
+    if manifests:
+        return absolute(manifests[-1])
+    return find_manifest(Home.locate().path) or absolute(MANIFEST_NAME)
+
+
+@contextmanager
+def editing(path: Path, if_missing: str = "{}\n", *, is_manifest: bool = True) -> Iterator[JsonFile]:
+    """Commands that run side by side take turns, so that none undoes another's edit."""
+    from filelock import FileLock
+
+    with FileLock((home := Home.locate()).folder("locks") / "editing"):
+        yield JsonFile(path, if_missing, Exposure(home.path) if is_manifest else None)
+
+
+def starting_text() -> str:
+    return PACKAGED.read_text(encoding="utf-8")

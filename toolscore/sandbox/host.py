@@ -1,0 +1,152 @@
+"""The host's own processes, which never outlive the gateway."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import cast
+
+from toolscore.kit import reaping
+from toolscore.sandbox.process import Sink
+
+INPUT_CLOSED_SECONDS = 1.0  # to leave of its own accord
+TERMINATED_SECONDS = 1.5  # to obey SIGTERM
+LAST_OUTPUT_SECONDS = 0.2  # for its pipes to drain, which a grandchild may hold open
+
+
+class Reaper:
+    """The gateway's end of the process in `reaping`. It is started along with the first child."""
+
+    def __init__(self) -> None:
+        self._mark = os.urandom(8).hex()
+        self._numbers = itertools.count()
+        self._groups: set[int] = set()
+        self._has_containers = False
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def new_mark(self) -> str:
+        self._report()
+        return f"{self._mark}-{next(self._numbers)}-"
+
+    def watch_containers(self) -> str:
+        """The label that marks a container as this gateway's."""
+        self._has_containers = True
+        self._report()
+        return self._mark
+
+    def watch(self, group: int) -> None:
+        self._groups.add(group)
+        self._report()
+
+    def forget(self, group: int) -> None:
+        self._groups.discard(group)
+        self._report()
+
+    def close(self) -> None:
+        if self._process:
+            self._process.communicate(None if self._groups else b"done\n")
+            self._process = None
+
+    def _report(self) -> None:
+        if self._process is None or self._process.poll() is not None:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", reaping.__file__, self._mark],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                bufsize=0,
+                start_new_session=True,
+            )
+        assert self._process.stdin
+        with contextlib.suppress(OSError):
+            words = [*map(str, self._groups), *(["containers"] if self._has_containers else [])]
+            self._process.stdin.write(" ".join(words).encode() + b"\n")
+
+
+class Child(asyncio.SubprocessProtocol):
+    def __init__(self, reaper: Reaper, on_stdout: Sink, on_stderr: Sink):
+        loop = self._loop = asyncio.get_running_loop()
+        self.exited: asyncio.Future[int] = loop.create_future()
+        self.silent: asyncio.Future[None] = loop.create_future()
+        self.cause: str | None = None
+        self.writable = asyncio.Event()
+        self.writable.set()
+        self.pid: int | None = None
+        self._outbox: list[bytes] = []
+        self._reaper = reaper
+        self._mark = reaper.new_mark()
+        self._handlers = {1: on_stdout, 2: on_stderr}
+        self._drained: asyncio.Future[None] = loop.create_future()
+
+    async def start(self, command: Sequence[str], cwd: Path | str, environment: Mapping[str, str]) -> None:
+        await self._loop.subprocess_exec(
+            lambda: self,
+            *command,
+            cwd=str(cwd),
+            env={**environment, reaping.MARK_VARIABLE: self._mark},
+            start_new_session=True,
+        )
+
+    def write(self, data: bytes) -> bool:
+        if self._stdin.is_closing() or self.exited.done():
+            return False
+        # Gathered for one turn of the loop: each write is a system call, and wakes the child.
+        if not self._outbox:
+            self._loop.call_soon(self._flush)
+        self._outbox.append(data)
+        return True
+
+    def _flush(self) -> None:
+        data, self._outbox = b"".join(self._outbox), []
+        if not self._stdin.is_closing():
+            self._stdin.write(data)
+
+    async def wait(self) -> int:
+        status = await asyncio.shield(self.exited)
+        await asyncio.wait([self._drained], timeout=LAST_OUTPUT_SECONDS)
+        return status
+
+    async def stop(self) -> None:
+        if self.pid is None:
+            return
+        groups = [self.pid]
+        # Found first: once the child has gone, its children's ancestry no longer shows.
+        family = await asyncio.to_thread(reaping.find, self._mark, groups)
+        self._stdin.close()
+        await asyncio.wait([self.exited], timeout=INPUT_CLOSED_SECONDS)
+        await asyncio.to_thread(reaping.end, self._mark, groups, TERMINATED_SECONDS, family)
+        await asyncio.wait([self.exited], timeout=TERMINATED_SECONDS)
+        self._transport.close()
+        self._reaper.forget(groups[0])
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.SubprocessTransport, transport)
+        self._stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
+        self.pid = self._transport.get_pid()
+        self._reaper.watch(self.pid)
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self._handlers[fd](data)
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == 0:
+            self.writable.set()
+        elif self._handlers.pop(fd, None):
+            if fd == 1:
+                self.silent.set_result(None)
+            if not self._handlers:
+                self._drained.set_result(None)
+
+    def process_exited(self) -> None:
+        self.writable.set()
+        self.exited.set_result(self._transport.get_returncode() or 0)
+
+    def pause_writing(self) -> None:
+        self.writable.clear()
+
+    def resume_writing(self) -> None:
+        self.writable.set()
