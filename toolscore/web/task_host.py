@@ -109,10 +109,10 @@ class TaskHost:
             async with stack:
                 try:
                     await first_of(agent.work(), self._closing.wait())
-                except Overtaken:
-                    return
                 except Failure as failure:
                     logger.warning("The task %s has stopped. %s", task.id, failure)
+                    if isinstance(failure, Overtaken):
+                        return
                     reason = str(failure)
                 with contextlib.suppress(Failure):
                     if len(await self.steps(task)) == len(agent.journal.steps):  # or another has taken it over
