@@ -17,7 +17,7 @@ from tests.support.sandboxes import Agent
 from tests.support.site import ADMIN_TOKEN, KEY, eventually
 from tests.support.wire import PATIENCE, text_of
 
-pytestmark = pytest.mark.backends("kubernetes")
+pytestmark = [pytest.mark.backends("kubernetes"), pytest.mark.timeout(420)]  # the first waits for the cluster
 
 # The workspaces' suite. It is run from here, so that one process of the tests has the one cluster.
 globals().update(
