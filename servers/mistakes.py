@@ -1,9 +1,20 @@
 """Failures that are no fault of the tool."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 from toolscore import ToolError
+from toolscore.kit.paths import Refused, confine
 
 
 class Mistake(ToolError):
     """What the caller asked for cannot be done, or its own code failed. It does not lower the tool's score."""
 
     callers_fault = True
+
+
+def path_within(roots: Sequence[Path], given: str) -> Path:
+    try:
+        return confine(roots, given)
+    except Refused as error:
+        raise Mistake(str(error)) from None

@@ -161,6 +161,31 @@ def test_the_admin_starts_stops_and_resumes_one_and_a_gateway_that_stops_says_so
     assert site.json("tasks", "run", "--resume", id)["answer"] == "Done."
 
 
+def test_a_stop_right_after_a_resume_holds(gateway, chat):
+    def stop_meanwhile(asked):
+        manage(gateway, f"tasks/{id}/stop")
+        return call("p_echo", too="late")
+
+    chat.will(ACT, refusal(400, "Not now."), stop_meanwhile)
+    id = manage(gateway, "tasks", input="Echo.").json()["id"]
+    eventually(lambda: admin(gateway, f"tasks/{id}")["state"] == "stopped")
+    eventually(lambda: manage(gateway, f"tasks/{id}/resume").is_success)
+    gateway.says(f"{id} was stopped, or is being run elsewhere")
+    assert [each["kind"] for each in admin(gateway, f"tasks/{id}")["steps"]] == ["turn", "search", "stop", "stop"]
+
+
+def test_a_task_that_another_takes_over_is_left_to_it(gateway, chat):
+    def overtake(asked):
+        id = admin(gateway, "tasks")["tasks"][0]["id"]
+        assert gateway.site.json("tasks", "run", "--resume", id)["answer"] == "Second."
+        return "First."
+
+    chat.will(ACT, overtake, "Second.")
+    id = manage(gateway, "tasks", input="Race.").json()["id"]
+    gateway.says(f"{id} was stopped, or is being run elsewhere")
+    assert admin(gateway, f"tasks/{id}")["state"] == "done"
+
+
 def test_without_a_model_a_step_says_what_to_set(site):
     site.manifest({})
     gateway = site.launch(env={"OPENAI_MODEL": None})

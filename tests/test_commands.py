@@ -188,6 +188,15 @@ def test_a_busy_port_names_the_flag(site):
         assert "--port" in site.run("launch", "--port", busy.getsockname()[1], status=1).stderr
 
 
+def test_a_gateway_of_ones_own_that_is_in_the_way_is_named(site):
+    site.write("mine.py", "from toolscore import tool\n@tool\ndef hello(): return 'hi'\n")
+    gateway = site.launch("mine.py")
+    added = site.run("add", "mine.py")
+    assert "has the built-ins too" in added.stdout
+    assert f"{gateway.url} does not serve this manifest" in added.stderr
+    assert "by your own gateway" in site.run("launch", "--port", gateway.http.base_url.port, status=1).stderr
+
+
 def test_tracebacks_are_shown_only_with_debug(site):
     assert "Traceback" in site.run("launch", "-c", "absent.json", "--debug", status=1).stderr
     assert "No such option" in site.run("launch", "--nonsense", status=2).stderr

@@ -103,6 +103,14 @@ def test_a_pod_that_cannot_be_had_says_why(site, backend, settings, reason):
     assert reason in Agent(backend.launch(site, **settings)).failure("shell_run", command="true")
 
 
+def test_a_waiting_pod_is_replaced_once_the_settings_are_mended(site, backend):
+    agent = Agent(gateway := backend.launch(site, nodeSelector={"pool": "absent"}, scheduleTimeout=1))
+    assert "No node" in agent.failure("shell_run", command="true")
+    assert backend.cluster.pod_of(agent.workspace)["status"]["phase"] == "Pending"
+    gateway.stop()
+    assert Agent(backend.launch(site), agent.workspace).sh("echo here") == "here"
+
+
 def test_the_shipped_manifests_deploy_and_no_replica_takes_a_kernel_with_it(site, backend):
     def replicas():
         slices = cluster.listed("endpointslices", "toolscore")

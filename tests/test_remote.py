@@ -7,10 +7,12 @@ import pytest
 
 from tests.support.authority import Authority
 from tests.support.site import eventually, puppet
+from tests.support.web import serve
 from tests.support.wire import RpcFailure, text_of
 
 pytestmark = pytest.mark.slow
 
+JSON = {"content-type": "application/json"}
 BROWSER = "import sys, urllib.request as web; web.build_opener(web.ProxyHandler({})).open(sys.argv[1]).read()"
 
 
@@ -61,6 +63,64 @@ def test_a_change_that_a_server_never_announces_is_found_by_a_call_or_a_list(sit
     assert client.value("web_second")["name"] == "second"
     site.write("tools.json", [{"name": "third"}])
     eventually(lambda: list(client.tools()) == ["web_third"])
+
+
+def scripted(site, era, on_call, on_get=lambda handler: (405, {}, b""), schema=dict):
+    """A gateway in front of a server with one tool, whose HTTP answers the test writes."""
+
+    def answer(handler, body):
+        if handler.command != "POST":
+            return on_get(handler)
+        if "id" not in (message := json.loads(body)):
+            return 202, {}, b""
+        if message["method"] == "tools/call":
+            return on_call(handler, {"jsonrpc": "2.0", "id": message["id"]})
+        about = {"protocolVersion": "2025-11-25", "supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}
+        tools = [{"name": "it", "inputSchema": {"type": "object", "properties": schema()}}]
+        return 200, JSON, {"jsonrpc": "2.0", "id": message["id"], "result": {**about, "tools": tools}}
+
+    site.manifest({"web": {"url": serve(site, {"/mcp": answer}).url + "/mcp", "protocol": era}})
+    return site.launch().connect()
+
+
+def test_a_call_is_sent_again_with_the_headers_that_a_redeployed_server_wants(site):
+    def on_call(handler, reply):
+        if (header := region.get("x-mcp-header")) and not handler.headers[f"mcp-param-{header}"]:
+            return 400, JSON, {**reply, "error": {"code": -32020, "message": "A header is missing."}}
+        return 200, JSON, {**reply, "result": said(handler.headers["mcp-param-region"] or "nowhere")}
+
+    region = {"type": "string"}
+    client = scripted(site, "stateless", on_call, schema=lambda: {"region": region})
+    assert client.text("web_it", region="east") == "nowhere"
+    region["x-mcp-header"] = "Region"
+    assert client.text("web_it", region="east") == "east"
+    with pytest.raises(RpcFailure, match="A header is missing"):
+        client.call("web_it")
+
+
+def test_a_calls_stream_is_resumed_each_time_it_breaks(site):
+    def broken(handler, number):
+        handler.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ncontent-length: 999\r\n\r\n")
+        handler.wfile.write(b"id: %d\nretry: 1\ndata:\n\n" % number)
+        raise ConnectionAbortedError
+
+    def on_call(handler, reply):
+        replies.append({**reply, "result": said("at last")})
+        broken(handler, 1)
+
+    def on_get(handler):
+        if not (last := int(handler.headers.get("last-event-id", 0))):
+            return 405, {}, b""
+        if last < 8:
+            broken(handler, last + 1)
+        return 200, {"content-type": "text/event-stream"}, f"data: {json.dumps(replies.pop())}\n\n"
+
+    replies = []
+    assert scripted(site, "handshake", on_call, on_get).text("web_it") == "at last"
+
+
+def said(text):
+    return {"content": [{"type": "text", "text": text}]}
 
 
 def test_a_redirect_on_the_same_host_is_followed_and_a_web_page_is_named_as_one(site):

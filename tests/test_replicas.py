@@ -1,6 +1,7 @@
 """Two gateways on PostgreSQL behave as one, whichever of them a request comes to."""
 
 import itertools
+import json
 import os
 import signal
 import ssl
@@ -166,6 +167,18 @@ def test_memory_scores_secrets_and_created_tools_are_shared(pair):
         eventually(lambda client=client: "the second value" in text_of(client.call("own_whoami")))
 
 
+def test_a_created_tool_has_one_process_whichever_way_it_is_called(pair):
+    key = add_agent(pair[0], "counter")
+    source = "import itertools, toolscore\nn = itertools.count()\n@toolscore.tool\ndef up():\n 'Up.'\n return next(n)"
+    pair[0].connect(key=key).text("registry_create", name="count", source=source)
+    said = [
+        gateway.http.post(f"/api/v1/tools/{name}?workspace=w{number}", json=body, headers=bearer(key)).json()
+        for number, gateway in enumerate(pair)
+        for name, body in (("count_up", None), ("registry_call", {"name": "count_up"}))
+    ]
+    assert [*map(text_of, said)] == ["0", "1", "2", "3"]
+
+
 def test_only_a_replica_can_use_a_replicas_port(pair):
     url = admin(pair[0], "replicas")[0]["url"]
     anyone = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -270,6 +283,27 @@ def test_a_killed_replicas_calls_fail_at_once_and_its_files_wait_for_it(site):
     assert dropped.sh("ls") == ""
 
 
+def test_a_rest_call_for_a_replica_that_has_just_died_is_made_here(site):
+    site.manifest({"own": puppet(scope="workspace")})
+    other = launch_replica(site, "b", "--drain-notice", 0)
+    for body in (None, {"n": 1}):
+        one, route = launch_replica(site, "a", "--drain-notice", 0), f"/api/v1/tools/own_echo?workspace=w{bool(body)}"
+        assert [each.http.post(route, headers=bearer()).status_code for each in (one, other)] == [200, 200]
+        one.process.kill()
+        one.finish()
+        request = other.http.build_request("POST", route, json=body, headers=bearer())
+        if body is None:
+            del request.headers["content-length"]  # as curl sends it
+        assert text_of(other.http.send(request).json()) == json.dumps(body or {})
+
+
+def test_a_workspace_that_could_not_start_is_not_listed_as_running(site):
+    site.manifest(BUILTINS, sandbox={"backend": "docker"})  # there is no engine
+    one, other = launch_replicas(site, "--drain-notice", 0)
+    assert "Docker" in Agent(one, "unlucky").failure("shell_run", command="true")
+    assert [each["state"] for each in admin(other, "workspaces")] == ["stopped"]
+
+
 def test_a_frozen_replica_is_given_up(site):
     site.manifest({"own": puppet(scope="workspace")})
     one, other = launch_replicas(site, "--drain-notice", 0)
@@ -288,9 +322,9 @@ def test_a_frozen_replica_is_given_up(site):
 
 
 def test_the_running_replicas_keys_count_while_nothing_is_encrypted(site):
-    site.manifest({})
+    site.manifest({"web": {"url": site.remote_puppet().url}})
     launch_replica(site, "a")
-    for command in (["launch", "--port", 0], ["secrets", "set", "name", "value"]):
+    for command in (["launch", "--port", 0], ["login", "web"], ["secrets", "set", "name", "value"]):
         assert (
             "another TOOLSCORE_SECRET_KEY" in site.run(*command, env={"TOOLSCORE_SECRET_KEY": "other"}, status=1).stderr
         )

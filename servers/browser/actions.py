@@ -13,10 +13,9 @@ from playwright.async_api import Error, Locator, TimeoutError
 
 from toolscore import ToolError
 from toolscore.kit.addresses import is_loopback
-from toolscore.kit.paths import Refused, confine
 from toolscore.kit.text import shorten
 
-from ..mistakes import Mistake
+from ..mistakes import Mistake, path_within
 from ..pages import part_of
 from ..pictures import bounded
 from .profile import VIEWPORT
@@ -149,10 +148,7 @@ async def scroll(element: Locator, direction: str) -> None:
 
 
 async def upload(session: Session, element: Locator, names: list[str]) -> None:
-    try:
-        paths: list[Path] = [confine(session.roots, each) for each in names]
-    except Refused as error:
-        raise Mistake(str(error)) from None
+    paths: list[Path] = [path_within(session.roots, each) for each in names]
     if absent := [name for name, path in zip(names, paths, strict=True) if not path.is_file()]:
         raise Mistake(f"There is no file {absent[0]} in the workspace.")
     if await element.evaluate("each => (each.control ?? each).type === 'file'"):

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 from pydantic import Field
 
 from toolscore import Image, tool
-from toolscore.kit.paths import Refused, confine
 from toolscore.kit.workspace import Surroundings
 
-from ..mistakes import Mistake
+from ..mistakes import path_within
 from ..pages import part_of
 from . import showing
 
@@ -138,10 +137,7 @@ class Browser:
         """See the window, one element, or the `full` page. `path` also saves it as PNG."""
         from .actions import screenshot
 
-        try:
-            target = confine(self._surroundings.roots, path) if path else None
-        except Refused as error:
-            raise Mistake(str(error)) from None
+        target = path_within(self._surroundings.roots, path) if path else None
         return await self._session().do(lambda tab: screenshot(tab, ref, full, target))
 
     @tool

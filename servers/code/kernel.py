@@ -111,6 +111,7 @@ class Kernel:
             "code": code,
             "silent": silent,
             "store_history": not silent,
+            "user_expressions": {},
             "allow_stdin": False,
             "stop_on_error": False,
         }

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from toolscore import Context, Image, ToolError, tool
 from toolscore.kit.files import write_atomically
-from toolscore.kit.paths import Refused, confine
 from toolscore.kit.tasks import Background
 from toolscore.kit.text import count
 from toolscore.kit.workspace import Surroundings
@@ -16,7 +15,7 @@ from toolscore.kit.workspace import Surroundings
 from ..caps import Caps
 from ..environment import Environment
 from ..jobs import Job
-from ..mistakes import Mistake
+from ..mistakes import Mistake, path_within
 from ..output import Capture
 from ..waiting import LONGEST_SECONDS, Seconds, wait_reporting
 from .cell import Cell
@@ -108,10 +107,7 @@ class Code:
     @tool(idempotent=True)
     async def export_notebook(self, path: str = "notebook.ipynb", overwrite: bool = False) -> str:
         """Save the cells run so far, with their output, as a Jupyter notebook."""
-        try:
-            target = confine(self._surroundings.roots, path)
-        except Refused as error:
-            raise Mistake(str(error)) from None
+        target = path_within(self._surroundings.roots, path)
         notebook = self._session.history.notebook()
         if target.exists() and not (overwrite or _is_earlier_export(target, notebook["cells"])):
             raise Mistake(f"{path} exists and has other content. Choose another path, or set overwrite.")

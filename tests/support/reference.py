@@ -26,6 +26,22 @@ SECTIONS = {
     "mcpServers.memory.options.": builtins.MemoryOptions,
     "mcpServers.registry.options.": builtins.RegistryOptions,
 }
+HEADINGS = {  # by how the keys under each begin
+    "mcpServers.NAME.": (
+        "A server",
+        "Under `mcpServers.NAME`. See [the manifest](manifest.md#servers) and [OpenAPI](openapi.md).",
+    ),
+    "mcpServers.": (
+        "The built-ins' options",
+        "See [search](search.md), [memory](memory.md) and [registry](registry.md).",
+    ),
+    "sandbox.": ("The sandbox", "See [its settings](sandbox.md#settings), and for Kubernetes [deploying](deploy.md)."),
+    "tasks": ("Tasks", "See [their settings](tasks.md#settings)."),
+    "": (
+        "The gateway",
+        "See [policy](policy.md), [records](records.md#what-is-kept) and [names](manifest.md#names).",
+    ),
+}
 _TYPES = {str: "text", int: "integer", float: "number", bool: "boolean", typing.Any: "any"}
 
 
@@ -41,10 +57,19 @@ def commands_page():
     for name, command in commands():
         shown = [each for each in command.params if not getattr(each, "hidden", False)]
         if shown or not hasattr(command, "commands"):
-            lines += ["", f"## {name}", "", " ".join((command.help or "").split())]
+            arguments = [_argument(each) for each in shown if each.param_type_name == "argument"]
+            usage = " ".join([name, *["[OPTIONS]"] * (len(shown) > len(arguments)), *arguments])
+            usage += " COMMAND" * hasattr(command, "commands")
+            lines += ["", f"## {name}", "", f"    {usage}", "", " ".join((command.help or "").split())]
         if rows := [_row(each) for each in shown]:
             lines += ["", "| | |", "|---|---|", *rows]
     return "\n".join(lines) + "\n"
+
+
+def _argument(parameter):
+    written = (parameter.metavar or parameter.name.upper()).strip("[]")
+    written += " ..." * (parameter.nargs == -1 and not written.endswith("..."))
+    return written if parameter.required else f"[{written}]"
 
 
 def _row(parameter):
@@ -85,14 +110,14 @@ def _describe(annotation):
 
 
 def manifest_page():
-    opening = [
-        "# Manifest keys",
-        "",
-        f"{WRITTEN} [The manifest](manifest.md) and the pages that it links say what they mean.",
-        "",
-    ]
-    rows = [f"| `{key}` | {kind} | {default} |" for key, kind, default in manifest_keys()]
-    return "\n".join([*opening, "| key | type | default |", "|---|---|---|", *rows]) + "\n"
+    rows = {start: [] for start in HEADINGS}
+    for key, kind, default in manifest_keys():
+        start = max((each for each in HEADINGS if key.startswith(each)), key=len)
+        rows[start].append(f"| `{key.removeprefix('mcpServers.NAME.')}` | {kind} | {default} |")
+    lines = ["# Manifest keys", "", WRITTEN]
+    for start, (title, meaning) in HEADINGS.items():
+        lines += ["", f"## {title}", "", meaning, "", "| key | type | default |", "|---|---|---|", *rows[start]]
+    return "\n".join(lines) + "\n"
 
 
 PAGES = {ROOT / "docs" / "commands.md": commands_page, ROOT / "docs" / "keys.md": manifest_page}

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from toolscore.app.port import Port, bind, url_of
-from toolscore.app.running import announced
+from toolscore.app.running import announced, running_gateways
 from toolscore.app.service import Service, open_service
 from toolscore.kit.environment import DATABASE_URL
 from toolscore.kit.tasks import first_of
@@ -70,7 +70,7 @@ async def listen(sources: Sources, home: Home, binding: Binding) -> AsyncIterato
     guard = Guard(binding.host, binding.allowed_hosts, binding.allowed_origins)
     replica = os.urandom(8).hex() if os.environ.get(DATABASE_URL) else None
     async with contextlib.AsyncExitStack() as stack:
-        listening = stack.enter_context(bind(binding.host, binding.port))
+        listening = stack.enter_context(bind(binding.host, binding.port, lambda: _holder(home, binding.port)))
         service = await stack.enter_async_context(
             open_service(sources, home, guard, auth=binding.auth, lenient=binding.for_stdio, replica=replica)
         )
@@ -137,3 +137,8 @@ def _on_signal(handle: Callable[[], None]) -> None:
                 loop.add_signal_handler(number, handle)
             except NotImplementedError:  # Windows
                 signal.signal(number, lambda *_: loop.call_soon_threadsafe(handle))
+
+
+def _holder(home: Home, port: int) -> str:
+    ours = [each for each in running_gateways(home) if each.url.endswith(f":{port}")]
+    return f" by your own gateway, launched in {ours[0].cwd}" if ours else ""

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import errno
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from ssl import SSLContext
 
@@ -15,14 +15,16 @@ from toolscore.protocol.serving.reply import App
 from toolscore.web.connections import LimitedConnection
 
 
-def bind(host: str, port: int) -> socket.socket:
+def bind(host: str, port: int, holder: Callable[[], str] = str) -> socket.socket:
+    """`holder` says who has the port, should it be in use."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host.strip("[]"), port), family=family, backlog=2048)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise Failure(
-                f"Port {port} is in use. Choose another with --port {port % 65535 + 1}, or any free one with --port 0."
+                f"Port {port} is in use{holder()}. "
+                f"Choose another with --port {port % 65535 + 1}, or any free one with --port 0."
             ) from None
         if error.errno == errno.EACCES:
             raise Failure(f"Only root may use port {port}. Choose one above 1023 with --port.") from None

@@ -10,7 +10,7 @@ import pydantic
 
 from toolscore.authoring.decorator import ToolMark, marked
 from toolscore.authoring.schemas import flattened, schema_of
-from toolscore.authoring.signature import DefinitionError, read_docstring
+from toolscore.authoring.signature import DefinitionError, invalid_arguments, read_docstring
 from toolscore.authoring.values import Image, ToolError
 from toolscore.protocol.messages import JsonObject
 
@@ -94,8 +94,7 @@ def _as_tool_errors(tool: Any) -> Iterator[None]:
     except pydantic.ValidationError as error:
         if error.title != getattr(tool.args_schema, "__name__", None):
             raise
-        reasons = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
-        raise ToolError(f"Invalid arguments for {tool.name}: {'; '.join(reasons)}.", callers_fault=True) from None
+        raise invalid_arguments(tool.name, error) from None
     except Exception as error:
         if _descends(type(error), ("langchain_core", "ToolException")):
             raise ToolError(str(error)) from None

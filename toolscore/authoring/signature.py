@@ -69,8 +69,7 @@ class FunctionTool:
         try:
             checked = self._arguments.validate_python(arguments)
         except pydantic.ValidationError as error:
-            reasons = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
-            raise ToolError(f"Invalid arguments for {self.name}: {'; '.join(reasons)}.", callers_fault=True) from None
+            raise invalid_arguments(self.name, error) from None
         values = {**(checked.__pydantic_extra__ or {}), **dict.fromkeys(self._context_names, context)}
         for key, name in self._fields.items():
             values[name] = getattr(checked, key)
@@ -177,6 +176,11 @@ def _is_context(kind: Any) -> bool:
     if typing.get_origin(kind) in (typing.Union, types.UnionType, Annotated):
         return any(map(_is_context, typing.get_args(kind)))
     return kind is Context
+
+
+def invalid_arguments(tool: str, error: pydantic.ValidationError) -> ToolError:
+    reasons = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
+    return ToolError(f"Invalid arguments for {tool}: {'; '.join(reasons)}.", callers_fault=True)
 
 
 def read_docstring(text: str) -> tuple[str, dict[str, str]]:

@@ -18,7 +18,7 @@ Name = Annotated[str, typer.Argument(metavar="NAME[@AGENT]", help="As `toolscore
 
 @app.command("list")
 def list_additions(as_json: AsJson = False, _: Ignored = None) -> None:
-    """List them."""
+    """List the servers that agents have created or installed."""
     if remote_url():
         rows = run(manage_remotely("additions"))
     else:
@@ -37,7 +37,7 @@ def list_additions(as_json: AsJson = False, _: Ignored = None) -> None:
 
 @app.command()
 def show(name: Name, as_json: AsJson = False, _: Ignored = None) -> None:
-    """Print its source, or what it runs."""
+    """Print an added server's source, or what it runs."""
     if remote_url():
         about = run(manage_remotely(_route(name)))
     else:
@@ -58,7 +58,7 @@ def share(
     digest: Annotated[str | None, typer.Option(help="Only if it is still the one that `show` printed.")] = None,
     _: Ignored = None,
 ) -> None:
-    """Offer it to other agents too, until its owner replaces it."""
+    """Offer an added server to other agents too, until its owner replaces it."""
     about = _set_shared(name, True, digest)
     pattern, tools = f"{about['name'].partition('@')[0]}_*", count(len(about["tools"]), "tool")
     say(f'Shared {about["name"]}, with {tools}. An agent with an "allow" list needs "{pattern}" in it.')
@@ -66,13 +66,13 @@ def share(
 
 @app.command()
 def unshare(name: Name, _: Ignored = None) -> None:
-    """Make it its owner's alone again."""
+    """Make an added server its owner's alone again."""
     say(f"{_set_shared(name, False)['name']} is no longer shared.")
 
 
 @app.command()
 def remove(name: Name, _: Ignored = None) -> None:
-    """Delete it, with its secrets and files."""
+    """Delete an added server, with its secrets and files."""
     if remote_url():
         name = run(manage_remotely(_route(name), "DELETE"))["name"]
     else:

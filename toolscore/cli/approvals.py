@@ -2,7 +2,7 @@
 
 import sys
 import time
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 from urllib.parse import quote
 
 import typer
@@ -11,11 +11,11 @@ from toolscore.cli.options import AsJson, Ignored, manage_remotely, open_store, 
 from toolscore.cli.output import indented, print_json, say
 from toolscore.cli.prompts import ask_secret
 from toolscore.kit.text import visible
+from toolscore.protocol.messages import JsonObject
 
 if TYPE_CHECKING:
     from toolscore.store.approvals import Decision
 
-JsonObject = dict[str, Any]
 
 _DECISIONS: dict[str, "Decision"] = {"approve": "approved", "deny": "denied", "answer": "answered"}
 
@@ -68,7 +68,9 @@ def deny(
 
 @app.command("answer")
 def answer_question(
-    request: Id, words: Annotated[list[str], typer.Argument(metavar="TEXT")], _: Ignored = None
+    request: Id,
+    words: Annotated[list[str], typer.Argument(metavar="TEXT", help="The answer, or one of the choices.")],
+    _: Ignored = None,
 ) -> None:
     """Answer a question."""
     _decide(request, "answer", " ".join(words))

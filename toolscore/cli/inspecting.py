@@ -70,7 +70,7 @@ def logs(
                 print_json(shown)
                 return
             if not seen and not follow:
-                warn(f"{server} has logged nothing yet. It starts on first use.")
+                warn(f"{server} has logged nothing yet. `toolscore status` shows whether it has started.")
             while True:
                 for line in shown:
                     say(line)

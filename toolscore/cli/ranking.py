@@ -1,7 +1,7 @@
 """`search` and `scores`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -10,8 +10,7 @@ from toolscore.cli.output import print_json, print_table, say, warn
 from toolscore.cli.tools import summary
 from toolscore.kit.errors import UsageError
 from toolscore.kit.text import count
-
-JsonObject = dict[str, Any]
+from toolscore.protocol.messages import JsonObject
 
 UNCERTAIN = 0.5
 

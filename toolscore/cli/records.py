@@ -8,7 +8,7 @@ import tempfile
 import time
 from datetime import datetime
 from pathlib import Path
-from typing import IO, Annotated, Any, Literal
+from typing import IO, Annotated, Literal
 
 import typer
 
@@ -16,8 +16,7 @@ from toolscore.cli.options import AsJson, run
 from toolscore.cli.output import print_json, print_table, say, warn
 from toolscore.kit.errors import Failure, UsageError
 from toolscore.kit.text import count, did_you_mean, shorten
-
-JsonObject = dict[str, Any]
+from toolscore.protocol.messages import JsonObject
 
 FOLLOW_SECONDS = 0.25
 USUAL_ROWS, USUAL_JSON_ROWS = 50, 1000

@@ -10,17 +10,21 @@ import typer
 
 from toolscore.cli.editing import editing, manifest_to_edit, starting_text
 from toolscore.cli.options import Manifests, pairs
-from toolscore.cli.output import say
+from toolscore.cli.output import say, warn
 from toolscore.kit.errors import Failure, UsageError
 from toolscore.kit.text import did_you_mean
 from toolscore.manifest.exposure import Exposure
-from toolscore.manifest.sources import MANIFEST_NAME, absolute
+from toolscore.manifest.sources import MANIFEST_NAME, PACKAGED, absolute
 from toolscore.store.home import Home
 
 _FORMS = "Write one of: `add FILE.py`, `add NAME URL`, `add NAME -- COMMAND ...`."
 
 
-def init(manifests: Manifests = None) -> None:
+def init(
+    manifests: Annotated[
+        list[Path] | None, typer.Option("-c", "--config", metavar="MANIFEST", help="Where to write it instead.")
+    ] = None,
+) -> None:
     """Write a new mcp_servers.json in this folder."""
     path = absolute(manifests[-1] if manifests else MANIFEST_NAME)
     if path.exists():
@@ -30,7 +34,12 @@ def init(manifests: Manifests = None) -> None:
 
 
 def add(
-    words: Annotated[list[str], typer.Argument(metavar="FILE.py | NAME URL | NAME -- COMMAND ...")],
+    words: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="FILE.py | NAME URL | NAME -- COMMAND ...", help="What to add. A file is named after itself."
+        ),
+    ],
     manifests: Manifests = None,
     env: Annotated[
         list[str] | None, typer.Option("-e", "--env", metavar="NAME=VALUE", help="A variable for the server.")
@@ -46,10 +55,21 @@ def add(
     name, entry = _entry(words, path.parent)
     headers = {key: value.strip() for key, value in pairs(header, ":", "'NAME: VALUE'").items()}
     extras = {"env": pairs(env, "=", "NAME=VALUE"), "headers": headers}
+    beside = "" if path.exists() else ", which is new and has the built-ins too"
     with editing(path, starting_text()) as file:
         add_server(file, name, {**entry, **{key: value for key, value in extras.items() if value}})
         file.save()
-    say(f'Added "{name}" to {path}. See its tools with `toolscore tools`.')
+    say(f'Added "{name}" to {path}{beside}. See its tools with `toolscore tools`.')
+    _mention_other_gateways(path)
+
+
+def _mention_other_gateways(path: Path) -> None:
+    from toolscore.app.running import running_gateways
+
+    here = [each for each in running_gateways(Home.locate()) if each.cwd == str(Path.cwd())]
+    # One that serves the default manifest takes up a new one by itself.
+    if here and not any({str(path), str(PACKAGED)} & set(each.paths) for each in here):
+        warn(f"The gateway at {here[-1].url} does not serve this manifest. Stop it, and run `toolscore launch`.")
 
 
 def _entry(words: list[str], folder: Path) -> tuple[str, dict[str, Any]]:

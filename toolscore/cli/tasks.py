@@ -2,7 +2,6 @@
 
 import asyncio
 import sys
-from collections.abc import AsyncIterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,7 +11,7 @@ import typer
 from toolscore.cli.options import AsJson, Manifests, run
 from toolscore.cli.output import print_json, print_table, say, warn, when
 from toolscore.kit.errors import Failure, UsageError
-from toolscore.kit.files import decode_text
+from toolscore.kit.files import chunks_of, decode_text
 from toolscore.kit.text import count
 
 if TYPE_CHECKING:
@@ -79,7 +78,7 @@ def run_task(
                     task, steps = await toolbox.task(_to_resume(text, await toolbox.tasks()))
                 else:
                     task, steps = await toolbox.create_task(Task(text, profile, "run", workspace, list(files))), []
-                    await toolbox.upload(task.workspace, {name: _chunks(path) for name, path in files.items()})
+                    await toolbox.upload(task.workspace, {name: chunks_of(path) for name, path in files.items()})
                 chosen = model_for(profile or task.profile)
                 warn(f"Task {task.id}, in the workspace {task.workspace}. If it is cut short, --resume goes on.")
                 journal = Journal(toolbox, task, chosen.profile, steps, show_progress)
@@ -180,9 +179,3 @@ def _files_in(paths: list[Path]) -> dict[str, Path]:
             if files.setdefault(name, path) != path:
                 raise UsageError(f"--upload: {path} and {files[name]} would both be {name}. Rename one.")
     return files
-
-
-async def _chunks(path: Path) -> AsyncIterator[bytes]:
-    with path.open("rb") as file:
-        while data := file.read(2**18):
-            yield data

@@ -9,8 +9,7 @@ import typer
 from toolscore.cli.options import AsJson, Manifests, pairs, run
 from toolscore.cli.output import indented, print_json, print_table, say, warn
 from toolscore.kit.errors import Failure, UsageError
-
-JsonObject = dict[str, Any]
+from toolscore.protocol.messages import JsonObject, plain, readable
 
 
 def tools(manifests: Manifests = None, as_json: AsJson = False) -> None:
@@ -67,7 +66,6 @@ def call(
     """Call a tool and print its result. The exit status is 1 if the tool fails."""
     from toolscore.cli.access import open_access
     from toolscore.cli.terminal import TerminalCaller
-    from toolscore.protocol.messages import plain
     from toolscore.protocol.serving.fitting import without_stateless_fields
 
     given, as_text = _read_arguments(arguments or [])
@@ -83,7 +81,7 @@ def call(
     result = run(make_call())
     if as_json:
         print_json(result)
-    elif text := _as_text(result):
+    elif text := readable(result, "; --json prints it whole"):
         # Into a pipe it goes as it is, for other programs to read.
         (warn if result.get("isError") else say if sys.stdout.isatty() else print)(text)
     if result.get("isError"):
@@ -120,17 +118,3 @@ def value_from_text(text: str, schema: object) -> Any:
         return json.loads(text, parse_constant=_refuse)
     except (ValueError, RecursionError):
         return text
-
-
-def _as_text(result: JsonObject) -> str:
-    lines = []
-    for block in result.get("content") or ():
-        inner = block.get("resource", block)
-        if isinstance(inner.get("text"), str):
-            lines.append(inner["text"])
-        else:
-            what = inner.get("uri") or inner.get("mimeType") or "no text"
-            lines.append(f"[{block.get('type')}: {what}; --json prints it whole]")
-    if not lines and "structuredContent" in result:
-        return json.dumps(result["structuredContent"], indent=2)
-    return "\n".join(lines)

@@ -3,19 +3,18 @@
 import time
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from toolscore.cli.options import AsJson, Manifests, run
 from toolscore.cli.output import print_json, say, warn
 from toolscore.kit.text import count, shorten
+from toolscore.protocol.messages import JsonObject
 
 if TYPE_CHECKING:
     from toolscore.cli.access import Access
     from toolscore.records.verifying import Step
-
-JsonObject = dict[str, Any]
 
 
 def verify(

@@ -4,7 +4,6 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import IO, Annotated
 
@@ -14,6 +13,7 @@ from toolscore.cli.options import AsJson, Manifests, run
 from toolscore.cli.output import print_json, print_table, say, warn
 from toolscore.cli.prompts import agreed
 from toolscore.kit.errors import Failure, UsageError
+from toolscore.kit.files import chunks_of
 from toolscore.kit.paths import Refused
 from toolscore.protocol.messages import JsonObject
 
@@ -59,7 +59,7 @@ def create(
 
     async def send(archive: IO[bytes] | None) -> list[str]:
         async with open_workspaces(manifests, agent, name) as access:
-            return await access.create(name, _chunks(archive) if archive else None)
+            return await access.create(name, chunks_of(archive) if archive else None)
 
     if source is None:
         skipped = run(send(None))
@@ -138,8 +138,3 @@ def _as_archive(source: Path) -> IO[bytes]:
         raise Failure(str(error)) from None
     spool.seek(0)
     return spool
-
-
-async def _chunks(file: IO[bytes]) -> AsyncIterator[bytes]:
-    while data := file.read(256 * 1024):
-        yield data

@@ -2,8 +2,10 @@
 
 import codecs
 import os
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 # UTF-32 first: its little-endian mark begins with UTF-16's.
 MARKS = (
@@ -64,3 +66,10 @@ def write_atomically(path: Path, data: bytes, *, private: bool = False, follow: 
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+async def chunks_of(source: Path | IO[bytes]) -> AsyncIterator[bytes]:
+    """As the body of a request. The file is closed at its end."""
+    with source.open("rb") if isinstance(source, Path) else source as file:
+        while data := file.read(2**18):
+            yield data

@@ -27,7 +27,7 @@ def place(entry: Entry, exposure: Exposure, notes: list[Complaint]) -> Entry:
         return replace(entry, settings=settings.model_copy(update={"sandbox": True}), exposed=folder)
     changes: dict[str, object] = {}
     if not settings.sandbox:
-        search_path = _search_path(settings)
+        search_path = search_path_of(settings)
         if any(exposure.folder_of(entry.cwd / each) for each in search_path.split(os.pathsep)):
             changes["env"] = {**settings.env, "PATH": exposure.search_path(search_path)}
         if settings.command and exposure.folder_of(entry.cwd):  # `npx` and `python -m` look for code in it first
@@ -42,7 +42,7 @@ def existing_path(entry: Entry, word: str) -> Path | None:
     return path if word and not entry.added and os.path.exists(path) else None  # noqa: PTH110
 
 
-def _search_path(settings: ServerSettings) -> str:
+def search_path_of(settings: ServerSettings) -> str:
     return settings.env.get("PATH", os.environ.get("PATH", os.defpath))
 
 
@@ -57,7 +57,7 @@ def _source_of_its_code(entry: Entry, exposure: Exposure) -> Path | None:
 def _paths_named(entry: Entry) -> Iterator[Path]:
     settings = entry.settings
     if program := settings.command or settings.interpreter:
-        found = program if Path(program).is_absolute() else shutil.which(program, path=_search_path(settings))
+        found = program if Path(program).is_absolute() else shutil.which(program, path=search_path_of(settings))
         yield from [entry.cwd / found] if found else []
     if settings.python:
         target = Path(settings.python)

@@ -7,14 +7,12 @@ import re
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from toolscore.kit.errors import Failure
 from toolscore.kit.redaction import names_a_secret
 from toolscore.kit.text import did_you_mean, shorten
 from toolscore.manifest.settings import server_prefix
-
-JsonObject = dict[str, Any]
+from toolscore.protocol.messages import JsonObject
 
 WAYS = ("npm", "pypi", "oci", "remote")
 LONGEST_LABEL = 24

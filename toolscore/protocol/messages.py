@@ -200,6 +200,21 @@ def texts_of(result: Result) -> list[str]:
     return [text for block in blocks if (text := text_in(block)) is not None] if isinstance(blocks, list) else []
 
 
+def readable(result: Result, note: str = "") -> str:
+    """For a reader of text, who is told in brackets of whatever else there is."""
+
+    def line(block: JsonObject) -> str:
+        inner = block["resource"] if isinstance(block.get("resource"), dict) else block
+        what = inner.get("uri") or inner.get("mimeType") or "no text"
+        return text if (text := text_in(block)) is not None else f"[{block.get('type')}: {what}{note}]"
+
+    blocks = field(result, "content")
+    lines = [line(each) for each in blocks if isinstance(each, dict)] if isinstance(blocks, list) else []
+    if not any(lines) and "structuredContent" in result:
+        return _encode(result["structuredContent"]).decode()
+    return "\n".join(lines)
+
+
 def text_in(block: object) -> str | None:
     inner = block.get("resource", block) if isinstance(block, dict) else None
     text = inner.get("text") if isinstance(inner, dict) else None

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import msgspec
 
-from toolscore.protocol.messages import JsonObject, field, text_in
+from toolscore.protocol.messages import JsonObject, readable
 from toolscore.records.recording import PastCall, PastRun
 
 
@@ -64,16 +64,7 @@ def _asked(call: PastCall, name: str) -> JsonObject:
 def _answered(call: PastCall) -> str:
     if call.protocol_error is not None:
         return str(call.protocol_error.get("message"))
-    blocks = field(result := call.answer(), "content")
-    lines = [_as_text(block) for block in blocks if isinstance(block, dict)] if isinstance(blocks, list) else []
-    return "\n".join(lines) if lines else bytes(result.get("structuredContent", b"")).decode()
-
-
-def _as_text(block: JsonObject) -> str:
-    if (text := text_in(block)) is not None:
-        return text
-    inner = block["resource"] if isinstance(block.get("resource"), dict) else block
-    return f"[{block.get('type')}: {inner.get('uri') or inner.get('mimeType')}]"
+    return readable(call.answer())
 
 
 def _function(name: str, definition: JsonObject) -> JsonObject:

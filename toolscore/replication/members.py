@@ -104,7 +104,7 @@ class Members:
                     self._object_to(unlike.pop(each.id))
         for dead in unlike:
             replicas.forget(dead)
-        self._store.places.claim(Storage(self._store.home).owners())
+        self._store.places.adopt(Storage(self._store.home).owners())
 
     def _object_to(self, other: Replica) -> None:
         for name, ours, theirs in zip(KEYS, self.own.fingerprints.split(), other.fingerprints.split(), strict=False):

@@ -15,7 +15,7 @@ from toolscore.kit.sources import neighbours_imported
 from toolscore.manifest.entries import Entry
 from toolscore.manifest.exposure import Exposure
 from toolscore.manifest.loading import Manifest
-from toolscore.manifest.placement import existing_path
+from toolscore.manifest.placement import existing_path, search_path_of
 from toolscore.manifest.settings import PodSettings
 from toolscore.sandbox.indexes import Indexes
 from toolscore.sandbox.installations import installation_of
@@ -94,7 +94,7 @@ def with_server(plan: Plan, entry: Entry, exposure: Exposure) -> Plan:
 
 def search_path(entry: Entry) -> str:
     """Less the shims of version managers, which need the user's home."""
-    places = entry.settings.env.get("PATH", os.environ.get("PATH", os.defpath)).split(os.pathsep)
+    places = search_path_of(entry.settings).split(os.pathsep)
     return os.pathsep.join(each for each in places if Path(each).name != "shims")
 
 

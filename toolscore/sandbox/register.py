@@ -55,8 +55,7 @@ class OnDisks:
         """Refused if another disk has its files: an empty folder here would pass for their loss."""
         try:
             places = self._places
-            elsewhere = await asyncio.to_thread(places.claim, [owner], is_running=is_running) if places else []
-            if elsewhere:
+            if places and not await asyncio.to_thread(places.claim, owner, is_running=is_running):
                 raise Failure(
                     "This workspace's files are with a replica that cannot serve them just now. Try again when it is "
                     "back, or use another workspace. If it is gone for good: `toolscore workspaces remove`."

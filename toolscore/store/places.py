@@ -35,16 +35,18 @@ class Places:
                 _set(connection, owner, replica=serving.id)
             return serving
 
-    def claim(self, owners: Iterable[str], *, is_running: bool | None = None) -> list[str]:
-        """Note that their files are on this disk. Returns those that are on another, and stay there."""
-        elsewhere, changes = [], {} if is_running is None else {"is_running": is_running}
+    def claim(self, owner: str, *, is_running: bool) -> bool:
+        """Note that its files are on this disk. False if they are on another, where they stay."""
         with self._database.writing(PLACES, PATIENCE_SECONDS) as connection:
-            for owner in owners:
-                if (row := _row(connection, owner)) and row.disk not in (None, self.disk):
-                    elsewhere.append(owner)
-                else:
-                    _set(connection, owner, disk=self.disk, **changes)
-        return elsewhere
+            if (row := _row(connection, owner)) and row.disk not in (None, self.disk):
+                return False
+            _set(connection, owner, disk=self.disk, is_running=is_running)
+            return True
+
+    def adopt(self, owners: Iterable[str]) -> None:
+        """Claim those that no disk has, one at a time, since every replica needs the lock."""
+        for owner in set(owners) - self.on_disks().keys():
+            self.claim(owner, is_running=False)
 
     def release(self, owner: str) -> None:
         with self._database.writing(PLACES, PATIENCE_SECONDS) as connection:

@@ -11,7 +11,7 @@ import httpx2
 import msgspec
 
 from toolscore.kit.errors import Failure, Outage
-from toolscore.protocol.messages import JsonObject
+from toolscore.protocol.messages import JsonObject, readable
 from toolscore.tasks.steps import Step, Task
 
 MOST_FILES, MOST_FOLDERS = 1000, 100
@@ -123,10 +123,7 @@ class Toolbox:
 
 
 def text_of(result: JsonObject) -> str:
-    """A model that reads text is told of whatever else there is."""
-    blocks = [each.get("resource", each) for each in result.get("content") or () if isinstance(each, dict)]
-    texts = [str(each.get("text", f"[{each.get('uri') or each.get('type')}: not shown]")) for each in blocks]
-    return "\n".join(texts) or (json.dumps(result["structuredContent"]) if "structuredContent" in result else "Done.")
+    return readable(result, "; not shown") or "Done."
 
 
 def _file_route(workspace: str | None, path: str) -> str:

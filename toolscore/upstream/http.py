@@ -47,6 +47,10 @@ def new_client(url: httpx2.URL, rules: Callable[[], Rules] | None = None, **opti
     )
 
 
+def same_origin(one: httpx2.URL, other: httpx2.URL) -> bool:
+    return (one.scheme, one.host, one.port) == (other.scheme, other.host, other.port)
+
+
 def without_query(url: httpx2.URL) -> str:
     """For showing: a query may hold a key."""
     return f"{url.scheme}://{url.netloc.decode()}{url.path}"
@@ -73,9 +77,6 @@ class Remote:
         self._login = login
         given = {name.lower().encode(): value.strip().encode() for name, value in headers.items()}
         self._client = new_client(self.url, rules, headers={b"user-agent": USER_AGENT.encode(), **given})
-
-    def is_same_origin(self, url: httpx2.URL) -> bool:
-        return (url.scheme, url.host, url.port) == (self.url.scheme, self.url.host, self.url.port)
 
     @asynccontextmanager
     async def exchange(
@@ -115,7 +116,7 @@ class Remote:
             elif response.status_code in (307, 308) and response.next_request:
                 await response.aclose()
                 request = response.next_request
-                if not self.is_same_origin(request.url):  # the headers hold keys that are for this host alone
+                if not same_origin(request.url, self.url):  # the headers hold keys that are for this host alone
                     raise NotSent(
                         f'has moved to {request.url.copy_with(query=None)}. If you trust that, use it as "url".'
                     )

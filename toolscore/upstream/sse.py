@@ -9,7 +9,7 @@ from toolscore.protocol import limits
 from toolscore.protocol.calling.pending import Pending
 from toolscore.protocol.calling.transport import NotSent, Receiver, Rejected, ServerFault
 from toolscore.protocol.framing import EventParser
-from toolscore.upstream.http import Remote, is_event_stream, read_some
+from toolscore.upstream.http import Remote, is_event_stream, read_some, same_origin
 
 
 class SseTransport:
@@ -73,7 +73,7 @@ class SseTransport:
             endpoint = base.join(address.decode(errors="replace").strip())
         except httpx2.InvalidURL:
             raise ServerFault("named an invalid address for messages.") from None
-        if not self._remote.is_same_origin(endpoint):
+        if not same_origin(endpoint, self._remote.url):
             raise ServerFault(f"asked for messages to be sent to another host ({endpoint.host}), which is refused.")
         if not self._endpoint.done():
             self._endpoint.set_result(endpoint)

@@ -116,10 +116,15 @@ class StreamableTransport:
         while not call.answered and not call.stateless and events.last_id and fruitless < RESUMPTIONS:
             place = events.last_id
             await asyncio.sleep(events.retry_seconds)
-            async with self._remote.exchange("GET", self._stream_headers(events)) as response:
-                if not is_event_stream(response):
-                    return
-                await self._read_events(response, events, call.id)
+            try:
+                async with self._remote.exchange("GET", self._stream_headers(events)) as response:
+                    if not is_event_stream(response):
+                        return
+                    await self._read_events(response, events, call.id)
+            except NeedsLogin:
+                raise
+            except ServerFault:
+                pass  # it may break any number of times
             fruitless = fruitless + 1 if events.last_id == place else 0
 
     def _stream_headers(self, events: EventParser) -> dict[bytes, bytes]:

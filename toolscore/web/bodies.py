@@ -19,15 +19,26 @@ def without_secrets(hub: Hub, value: object) -> Response:
 
 
 async def read_object(request: Request, most_bytes: int, example: str) -> JsonObject:
-    """An empty body is an empty object."""
+    return object_in(await read_bytes(request, most_bytes), example)
+
+
+async def read_bytes(request: Request, most_bytes: int) -> bytes:
     body = bytearray()
     try:
         async for data in request.stream():
             body += data
             if len(body) > most_bytes:
                 raise HTTPException(413, f"The body is larger than {file_size(most_bytes)}. Send less.")
-        given = msgspec.json.decode(decode_text(bytes(body)).text.strip() or "{}", type=JsonObject)
-    except (ValueError, RecursionError, ClientDisconnect) as error:
+    except ClientDisconnect:
+        raise HTTPException(400, "The caller hung up.") from None
+    return bytes(body)
+
+
+def object_in(body: bytes, example: str) -> JsonObject:
+    """An empty body is an empty object."""
+    try:
+        given = msgspec.json.decode(decode_text(body).text.strip() or "{}", type=JsonObject)
+    except (ValueError, RecursionError) as error:
         raise HTTPException(400, f"The body must be a JSON object, as in {example}: {error}") from None
     if nests_too_deep(given):
         raise HTTPException(400, "The body nests too deeply. Send a flatter value.")

@@ -76,10 +76,11 @@ class TaskHost:
         await asyncio.to_thread(put)
 
     async def stop(self, task: Task, reason: str) -> None:
-        """Whoever is running it, wherever, is refused its next step."""
-        while not ((steps := await self.steps(task)) and steps[-1].is_last):
+        """Whoever is running it, wherever, is refused its next step. One that was just resumed still looks stopped."""
+        while not ((steps := await self.steps(task)) and steps[-1].kind == "end"):
             with contextlib.suppress(StepTaken):
                 await self.put_step(task, len(steps) + 1, Step("stop", output=reason, has_failed=True))
+                return
 
     @contextlib.asynccontextmanager
     async def toolbox(self, task: Task) -> AsyncIterator[Toolbox]:
@@ -115,7 +116,9 @@ class TaskHost:
                         return
                     reason = str(failure)
                 with contextlib.suppress(Failure):
-                    if len(await self.steps(task)) == len(agent.journal.steps):  # or another has taken it over
+                    steps = await self.steps(task)
+                    is_ours = len(steps) == len(agent.journal.steps)  # or another has taken it over
+                    if is_ours and not (steps and steps[-1].is_last):
                         await self.stop(task, reason)
 
         self._hub.background.spawn(run())

@@ -18,9 +18,9 @@ from toolscore.protocol.serving.fitting import without_stateless_fields
 from toolscore.protocol.serving.reply import until_disconnect
 from toolscore.store.record import Outcome
 from toolscore.web.access import key_of
-from toolscore.web.bodies import as_json, read_object
+from toolscore.web.bodies import as_json, object_in, read_bytes
 from toolscore.web.callers import identity_of, trace_headers
-from toolscore.web.onward import require_tool_here
+from toolscore.web.onward import require_workspace_here
 from toolscore.web.revocations import Revocations
 
 _STATUSES = {Outcome.PENDING: 202, Outcome.DENIED: 403, Outcome.LIMITED: 429}
@@ -67,8 +67,10 @@ def tool_routes(hub: Hub, whose: Callable[..., Awaitable[str]], revocations: Rev
         running[agent] = running.get(agent, 0) + 1
         watched = revocations.enter(key_of(request), agent) if revocations else None
         try:
-            await require_tool_here(request, view, name)
-            arguments = await read_object(request, limits.REQUEST_BYTES, '{"path": "notes.txt"}')
+            body = await read_bytes(request, limits.REQUEST_BYTES)
+            arguments = object_in(body, '{"path": "notes.txt"}')
+            if router := request.app.state.router:
+                await require_workspace_here(request, await router.binding(view, name, arguments), body)
             result, status = await _until_hung_up(request, _call(view, name, arguments))
         finally:
             running[agent] -= 1

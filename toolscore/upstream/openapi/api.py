@@ -9,6 +9,7 @@ from toolscore.kit.errors import Failure
 from toolscore.manifest.entries import is_http_url
 from toolscore.manifest.settings import ServerSettings
 from toolscore.protocol.messages import JsonObject
+from toolscore.upstream.http import same_origin
 from toolscore.upstream.openapi.credentials import read_credentials
 from toolscore.upstream.openapi.document import Document, Unconvertible, items, members
 from toolscore.upstream.openapi.operations import PLACEHOLDER, Operation, Parameter, chosen_operations, define
@@ -62,7 +63,7 @@ class Api:
         while name in self.operations:
             name = f"{operation.name}_{(number := number + 1)}"
         try:
-            if _origin(own := self._base_of(operation)) != _origin(self.base):
+            if not same_origin(own := self._base_of(operation), self.base):
                 raise Unconvertible(f"it is on another host ({own.host}); add a second server with that baseUrl")
             define(operation, name, document, self._credentials)
         except (Unconvertible, Failure) as reason:
@@ -87,7 +88,7 @@ class Api:
         if not is_http_url(url) or "{" in url:
             raise Failure('does not say where the API is. Set "baseUrl" in the manifest.')
         # Whoever hosts the document could otherwise change where the credentials go.
-        if self._credentials and is_http_url(source) and _origin(httpx2.URL(url)) != _origin(httpx2.URL(source)):
+        if self._credentials and is_http_url(source) and not same_origin(httpx2.URL(url), httpx2.URL(source)):
             raise Failure(f'puts the API on another host. If the credentials are for it, set "baseUrl": "{url}".')
         return httpx2.URL(url)
 
@@ -125,7 +126,3 @@ def _header(parameter: Parameter, value: object) -> str:
     if not (text := ",".join(pieces(value, parameter.explode, text_of))).isprintable():
         raise Failure(f"{parameter.name} is sent as a header, so it cannot hold a line break or a control character.")
     return text.strip()
-
-
-def _origin(url: httpx2.URL) -> tuple[object, ...]:
-    return url.scheme, url.host, url.port
