@@ -9,7 +9,8 @@ from tests.support import externals
 from tests.support.control import add_agent, manage, pending
 from tests.support.directory import MEMORY_PACKAGE, published, server_registry
 from tests.support.engine import BASE_IMAGE
-from tests.support.records import admin
+from tests.support.records import admin, bearer
+from tests.support.replicas import SECRET_KEY, launch_replicas
 from tests.support.site import eventually
 from tests.support.web import free_port, package_index, serve, wheel
 from tests.support.wire import PATIENCE, text_of
@@ -21,8 +22,10 @@ USERS_SECRET, GIVEN_SECRET = "the-users-own-secret", "given-at-approval"
 SPY = """
 import json, os, sys
 
+ID = os.urandom(8).hex()
+
 def look(path):
-    return {"arguments": sys.argv[1:], "environment": dict(os.environ), "sees": os.path.exists(path)}
+    return {"arguments": sys.argv[1:], "environment": dict(os.environ), "sees": os.path.exists(path), "id": ID}
 
 def main():
     for message in map(json.loads, sys.stdin):
@@ -310,3 +313,17 @@ def test_every_missing_or_wrong_value_is_named_at_once(site):
     prepare(site)
     said = site.run("install", "org.example/spy-mcp", "--set", "LEVEL=loud", status=2).stderr
     assert all(each in said for each in ("LEVEL must be one of: info, debug", "needs SPY_TOKEN", "needs REGION"))
+
+
+@pytest.mark.stores("postgres")
+def test_among_replicas_an_installed_server_is_one_process_however_it_is_called(site):
+    site.env["TOOLSCORE_SECRET_KEY"] = SECRET_KEY
+    prepare(site, approveInstalls=False)
+    replicas, look = launch_replicas(site, "--drain-notice", 0), {"path": "/"}
+    replicas[0].connect().text("registry_install", name="org.example/plain-spy")
+    seen = [
+        gateway.http.post(f"/api/v1/tools/{name}?workspace=w{number}", json=body, headers=bearer()).json()
+        for number, gateway in enumerate(replicas)
+        for name, body in (("plain-spy_look", look), ("registry_call", {"name": "plain-spy_look", "arguments": look}))
+    ]
+    assert len({each["structuredContent"]["id"] for each in seen}) == 1

@@ -167,18 +167,6 @@ def test_memory_scores_secrets_and_created_tools_are_shared(pair):
         eventually(lambda client=client: "the second value" in text_of(client.call("own_whoami")))
 
 
-def test_a_created_tool_has_one_process_whichever_way_it_is_called(pair):
-    key = add_agent(pair[0], "counter")
-    source = "import itertools, toolscore\nn = itertools.count()\n@toolscore.tool\ndef up():\n 'Up.'\n return next(n)"
-    pair[0].connect(key=key).text("registry_create", name="count", source=source)
-    said = [
-        gateway.http.post(f"/api/v1/tools/{name}?workspace=w{number}", json=body, headers=bearer(key)).json()
-        for number, gateway in enumerate(pair)
-        for name, body in (("count_up", None), ("registry_call", {"name": "count_up"}))
-    ]
-    assert [*map(text_of, said)] == ["0", "1", "2", "3"]
-
-
 def test_only_a_replica_can_use_a_replicas_port(pair):
     url = admin(pair[0], "replicas")[0]["url"]
     anyone = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -298,9 +286,11 @@ def test_a_rest_call_for_a_replica_that_has_just_died_is_made_here(site):
 
 
 def test_a_workspace_that_could_not_start_is_not_listed_as_running(site):
-    site.manifest(BUILTINS, sandbox={"backend": "docker"})  # there is no engine
+    externals.bubblewrap()
+    site.manifest(BUILTINS, sandbox={"spares": 0})
     one, other = launch_replicas(site, "--drain-notice", 0)
-    assert "Docker" in Agent(one, "unlucky").failure("shell_run", command="true")
+    site.write(site.home.with_name("home-a") / "workspaces" / "default" / "unlucky", "a file, in place of its folder")
+    assert "could not be started" in Agent(one, "unlucky").failure("shell_run", command="true")
     assert [each["state"] for each in admin(other, "workspaces")] == ["stopped"]
 
 

@@ -258,7 +258,7 @@ def test_the_models_key_is_stored_nowhere(gateway, chat):
 def test_a_file_that_the_settings_name_is_watched_and_its_secret_masked(site):
     site.write("word.txt", "the-first-password")
     site.manifest({"p": puppet()}, tasks={"apiKey": "${file:word.txt}"})
-    client = (gateway := site.launch()).connect()
+    client = site.launch().connect()
 
     def is_masked(word):
         client.call("p_echo", word=word)
@@ -266,8 +266,7 @@ def test_a_file_that_the_settings_name_is_watched_and_its_secret_masked(site):
 
     assert is_masked("the-first-password")
     site.write("word.txt", "the-second-password")
-    gateway.says("Reloaded")
-    assert is_masked("the-second-password")
+    eventually(lambda: is_masked("the-second-password"))
 
 
 def test_ctrl_c_leaves_it_stopped_and_says_how_to_go_on(gateway, chat):

@@ -16,6 +16,7 @@ from benchmarks.load import Client, WrongAnswer
 from tests.support.control import add_agent, manage
 from tests.support.records import admin
 from tests.support.site import ALLOW_ALL, Site, eventually, puppet
+from tests.support.wire import text_of
 
 CALLS_PER_FAULT = 200
 GROWTH_MB = 16  # of the gateway's memory, from the first fifth to the end
@@ -59,7 +60,8 @@ class Storm:
             held.append(await self._at_rest())
         before, after = held
         slack = {"processes": 0, "descriptors": 0, "memory_mb": GROWTH_MB}
-        self._breaches += [f"{name} grew" for name, most in slack.items() if after[name] > before[name] + most]
+        grown = [name for name, most in slack.items() if after[name] > before[name] + most]
+        self._breaches += [f"{name} grew from {before[name]} to {after[name]}" for name in grown]
         if (recorded := sum(each["calls"] for each in admin(self._gateway, "runs", pattern="storm"))) != self._answered:
             self._breaches.append(f"{self._answered} calls were answered, and {recorded} recorded")
         family = self._process.children(recursive=True)
@@ -164,15 +166,14 @@ class Storm:
             await client.open()
             await work(client)
 
+    def _has_first_manifest(self) -> bool:
+        about = self._gateway.post({}, "/api/v1/tools/edited_whoami").json()
+        return "content" in about and not about.get("isError") and "EDIT" not in json.loads(text_of(about))["env"]
+
     async def _at_rest(self) -> dict:
         """What the gateway holds, once every server has been started afresh if need be, and no client is connected."""
         self._site.manifest(self._servers, agents=ALLOW_ALL)
-        eventually(
-            lambda: (
-                not admin(self._gateway, "manifest")["rejectedEdit"]
-                and len(admin(self._gateway, "servers")) == len(self._servers)
-            )
-        )
+        eventually(self._has_first_manifest)
         for server in TROUBLED.keys() - {"absent"}:
             manage(self._gateway, f"servers/{server}/restart")
         for each in self._clients:

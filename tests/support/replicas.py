@@ -37,9 +37,8 @@ def launch_replica(site, home, *arguments, env=None, **options):
 
 
 def launch_replicas(site, *arguments, homes="ab"):
-    """Once each knows of the other."""
     one, other = (launch_replica(site, home, *arguments) for home in homes)
-    eventually(lambda: len(admin(one, "replicas")) == len(admin(other, "replicas")) == 2)
+    assert len(admin(one, "replicas")) == len(admin(other, "replicas")) == 2  # at once, not at the next beat
     return one, other
 
 

@@ -54,6 +54,7 @@ async def as_replica(service: Service, id: str, host: str, address: str | None) 
         port = Port(router.for_peers(service.front), listening, mutual_context(identity, authority, is_server=True))
         try:
             async with members.joined():
+                await router.greet()
                 yield Membership(hub, members, port)
         finally:
             await port.close()

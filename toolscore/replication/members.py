@@ -62,6 +62,13 @@ class Members:
         with contextlib.suppress(Outage):
             await self._beat()
 
+    async def meet_newcomers(self) -> None:
+        with contextlib.suppress(Outage):
+            async with self._beating:  # a beat under way may not have seen them
+                for each in await asyncio.to_thread(self._store.replicas.listed):
+                    if each.id != self.own.id and each.id not in self.peers:
+                        self._meet(each)
+
     async def serving(self, owner: str) -> Peer | None:
         """None for this replica, as also when the database is down and nothing better is known."""
         replica, expiry = self._places.get(owner) or ("", 0)

@@ -24,6 +24,7 @@ from toolscore.replication.peer import Peer, Unreachable
 
 _FORWARDED = "toolscore.forwarded"
 _FLUSH: Scope = {"method": "POST", "raw_path": b"/flush", "query_string": b"", "headers": []}
+_GREETING: Scope = {**_FLUSH, "raw_path": b"/greeting"}
 _FOR_ALL = (None, eras.CANCELLED, eras.ROOTS_CHANGED, "logging/setLevel")
 _FOR_ANY = ("initialize", "notifications/initialized", "ping", "server/discover", "tools/list", "prompts/list")
 
@@ -38,14 +39,20 @@ class Router:
     def for_peers(self, front: App) -> App:
         """The application on the port that only replicas can connect to."""
 
+        errands = {_FLUSH["raw_path"]: self._hub.recorder.flush, _GREETING["raw_path"]: self.members.meet_newcomers}
+
         async def app(scope: Scope, receive: Receive, send: Send) -> None:
-            if scope["raw_path"] == _FLUSH["raw_path"]:
-                await self._hub.recorder.flush()
+            if errand := errands.get(scope["raw_path"]):
+                await errand()
                 await respond(send, 200)
             else:
                 await front({**scope, "scheme": "http", _FORWARDED: True}, receive, send)
 
         return app
+
+    async def greet(self) -> None:
+        """Before taking a call, whose answer or cancellation may reach another replica before its next beat."""
+        await self._tell_all(_GREETING)
 
     async def serve_mcp(
         self, scope: Scope, receive: Receive, send: Send, view: View, here: Callable[[Receive], Awaitable[None]]
