@@ -102,9 +102,8 @@ async def _drain(service: Service, port: Port, membership: "Membership | None", 
     """Not ready; then no new connections; then the running calls."""
     service.front.is_stopping = True
     port.stop_keeping_connections()
-    notice = (
-        (NOTICE_SECONDS if membership and membership.members.peers else 0) if binding.notice is None else binding.notice
-    )
+    usual_notice = NOTICE_SECONDS if membership and membership.router.members.peers else 0
+    notice = usual_notice if binding.notice is None else binding.notice
     await asyncio.gather(asyncio.sleep(notice), *([membership.give_notice()] if membership else []))
     service.end_waiting(keeps_parked=membership is not None)  # their answers can come by way of another replica
     with contextlib.suppress(TimeoutError):

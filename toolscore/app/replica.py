@@ -24,12 +24,13 @@ LOOK_SECONDS = 0.05
 @dataclass(frozen=True)
 class Membership:
     hub: Hub
-    members: Members
+    router: Router
     port: Port
 
     async def give_notice(self) -> None:
         self.port.stop_keeping_connections()
-        await self.members.drain()
+        await self.router.members.drain()
+        await self.router.spread_news()
 
     async def drain(self) -> None:
         """The port stays open meanwhile, for the answers and cancellations that running calls may get."""
@@ -54,8 +55,8 @@ async def as_replica(service: Service, id: str, host: str, address: str | None) 
         port = Port(router.for_peers(service.front), listening, mutual_context(identity, authority, is_server=True))
         try:
             async with members.joined():
-                await router.greet()
-                yield Membership(hub, members, port)
+                await router.spread_news()
+                yield Membership(hub, router, port)
         finally:
             await port.close()
 

@@ -59,15 +59,11 @@ class Members:
     async def drain(self) -> None:
         self.own = self.own._replace(is_draining=True)
         self._places.clear()
-        with contextlib.suppress(Outage):
-            await self._beat()
+        await self.look_again()
 
-    async def meet_newcomers(self) -> None:
+    async def look_again(self) -> None:
         with contextlib.suppress(Outage):
-            async with self._beating:  # a beat under way may not have seen them
-                for each in await asyncio.to_thread(self._store.replicas.listed):
-                    if each.id != self.own.id and each.id not in self.peers:
-                        self._meet(each)
+            await self._beat(is_due=False)
 
     async def serving(self, owner: str) -> Peer | None:
         """None for this replica, as also when the database is down and nothing better is known."""
@@ -128,19 +124,20 @@ class Members:
                 await self._beat()
                 await asyncio.to_thread(self._follow_secrets)
 
-    async def _beat(self) -> None:
+    async def _beat(self, *, is_due: bool = True) -> None:
         def exchange() -> dict[str, Replica]:
             self._store.replicas.announce(self.own)
             return {each.id: each for each in self._store.replicas.listed() if each.id != self.own.id}
 
         async with self._beating:
             self.own = self.own._replace(beat=self.own.beat + 1)
+            known = list(self.peers.items())  # one that is met meanwhile may be newer than the list
             listed = await asyncio.to_thread(exchange)
         for id in listed.keys() - self.peers.keys():
             self._meet(listed[id])
-        for id, peer in list(self.peers.items()):
+        for id, peer in known:
             before, peer.replica, peer.is_listed = peer.replica, listed.get(id, peer.replica), id in listed
-            peer.silent_beats = peer.silent_beats + 1 if peer.replica.beat == before.beat else 0
+            peer.silent_beats = peer.silent_beats + is_due if peer.replica.beat == before.beat else 0
             if peer.silent_beats >= SILENT_BEATS:
                 self.peers.pop(id, None)
                 await self.lose(peer, f"it has shown no sign of life for {SILENT_BEATS * BEAT_SECONDS:g} s")

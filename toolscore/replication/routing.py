@@ -24,7 +24,7 @@ from toolscore.replication.peer import Peer, Unreachable
 
 _FORWARDED = "toolscore.forwarded"
 _FLUSH: Scope = {"method": "POST", "raw_path": b"/flush", "query_string": b"", "headers": []}
-_GREETING: Scope = {**_FLUSH, "raw_path": b"/greeting"}
+_NEWS: Scope = {**_FLUSH, "raw_path": b"/news"}
 _FOR_ALL = (None, eras.CANCELLED, eras.ROOTS_CHANGED, "logging/setLevel")
 _FOR_ANY = ("initialize", "notifications/initialized", "ping", "server/discover", "tools/list", "prompts/list")
 
@@ -38,8 +38,7 @@ class Router:
 
     def for_peers(self, front: App) -> App:
         """The application on the port that only replicas can connect to."""
-
-        errands = {_FLUSH["raw_path"]: self._hub.recorder.flush, _GREETING["raw_path"]: self.members.meet_newcomers}
+        errands = {_FLUSH["raw_path"]: self._hub.recorder.flush, _NEWS["raw_path"]: self.members.look_again}
 
         async def app(scope: Scope, receive: Receive, send: Send) -> None:
             if errand := errands.get(scope["raw_path"]):
@@ -50,9 +49,9 @@ class Router:
 
         return app
 
-    async def greet(self) -> None:
-        """Before taking a call, whose answer or cancellation may reach another replica before its next beat."""
-        await self._tell_all(_GREETING)
+    async def spread_news(self) -> None:
+        """That this replica has come or is going: until their next beat, the others would route calls wrongly."""
+        await self._tell_all(_NEWS)
 
     async def serve_mcp(
         self, scope: Scope, receive: Receive, send: Send, view: View, here: Callable[[Receive], Awaitable[None]]
