@@ -224,7 +224,8 @@ def test_a_rolling_restart_under_load_fails_no_call(site):
             all_go_on()
         finally:
             done.set()
-    assert [each.exception() for each in workers] == [None] * len(kinds)
+    for each in workers:
+        each.result()
     assert {each["outcome"] for each in admin(balancer, "calls", limit=100_000)} == {"ok", "asked"}
     assert len(admin(balancer, "calls", tool="*_echo", limit=100_000)) == sum(counts.values())
 
