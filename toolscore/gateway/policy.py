@@ -3,21 +3,19 @@
 import fnmatch
 import re
 from collections.abc import Iterable, Mapping
+from weakref import WeakKeyDictionary
 
 from toolscore.kit.text import did_you_mean
 from toolscore.manifest.agents import AgentSettings, agent_name
 from toolscore.manifest.settings import server_prefix
 from toolscore.registry.catalog import Catalog
-from toolscore.registry.shelf import Shelf, Tool
+from toolscore.registry.shelf import Shelf, Table, Tool
 from toolscore.store.home import DEFAULT_AGENT
 from toolscore.upstream.server import Server
 
 WAYS_IN = ("search", "call", "read_result")  # the registry's tools that only lead to others
 ADDING = ("install", "create")  # and those that give the gateway something new to run
 _ANY_TOOL = "\0"  # only a pattern that ends in * matches a name that ends in this
-_TABLES_KEPT = 2000
-
-Table = dict[str, Tool]
 
 
 class _Patterns:
@@ -43,21 +41,16 @@ class Policy:
         self._has_builtins = allow is None
         self._grants = _Patterns([*(allow or ()), *settings.ask])
         self._deny, self._ask = _Patterns(settings.deny), _Patterns(settings.ask)
-        # By the identity of the whole table, which is safe while it is held here.
-        self._tables: dict[int, tuple[Table, Table]] = {}
+        self._parts: WeakKeyDictionary[Table, Table] = WeakKeyDictionary()
 
     def table(self, whole: Table, *, on_own_route: bool = False) -> Table:
         """The part of a table that may be used."""
         if self.is_unrestricted:
             return whole
-        if id(whole) not in self._tables:
-            if len(self._tables) >= _TABLES_KEPT:
-                self._tables.clear()
-            self._tables[id(whole)] = (
-                whole,
-                {name: each for name, each in whole.items() if self._permits(each, on_own_route)},
-            )
-        return self._tables[id(whole)][1]
+        if (part := self._parts.get(whole)) is None:
+            permitted = {name: each for name, each in whole.items() if self._permits(each, on_own_route)}
+            part = self._parts[whole] = Table(permitted)
+        return part
 
     def asks(self, tool: Tool) -> bool:
         if tool.server.is_inner and (tool.original in WAYS_IN or not tool.server.is_registry):

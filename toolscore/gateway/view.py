@@ -16,11 +16,11 @@ from toolscore.protocol.eras import LIST_CHANGES
 from toolscore.protocol.headers import Mirrors
 from toolscore.protocol.messages import INVALID_PARAMS, JsonObject, Result, RpcError, unknown_method
 from toolscore.registry.names import may_be_of
-from toolscore.registry.shelf import Prompt, Shelf, Tool
+from toolscore.registry.shelf import Prompt, Shelf, Table
 from toolscore.store.record import Outcome, Record
 
 PAGE_SIZE = 1000  # some clients read only the first page
-_NO_TOOLS: dict[str, Tool] = {}
+_NO_TOOLS = Table()
 
 
 class View:
@@ -49,8 +49,8 @@ class View:
         return self.hub.policies.of(self.principal)
 
     @property
-    def table(self) -> dict[str, Tool]:
-        """The tools that it may use, by their names here. It is replaced when they change, and never edited."""
+    def table(self) -> Table:
+        """The tools that it may use, by their names here."""
         return self.policy.table(self._every_tool(), on_own_route=self._only is not None)
 
     @property
@@ -119,14 +119,16 @@ class View:
         run = parent.record.run if parent else label or hub.runs.ongoing(self.owner, now)
         run = run or await hub.runs.begin(self._identity, now)
         origin = self._only and self._route(), parent.record.id if parent else None
-        record = Record(hub.recorder.new_id(now), now, agent, workspace, run, not label, *origin, name, arguments, {})
+        id, table = hub.recorder.new_id(now), self.table
+        record = Record(id, now, agent, workspace, run, not label, *origin, name, arguments, table)
         if parent:
             parent.child = record
-        tool = self.table.get(name)
+        tool = table.get(name)
         try:
             if tool is None or tool.withheld or tool.server.is_changing or tool.server.listing.is_doubtful:
                 tool = await self._find("tool", name, lambda: self.table)
-            record.tool, record.server, record.toolset = tool.name, tool.server.label, self.table
+                record.toolset = self.table
+            record.tool, record.server = tool.name, tool.server.label
             if tool.withheld:
                 raise Refusal(Outcome.DENIED, f'The tool "{name}" is withheld: {tool.withheld}.')
             if not isinstance(arguments, dict | str):
@@ -173,7 +175,7 @@ class View:
         prompt = await self._find("prompt", str(reference.get("name")), self._prompts)
         return await complete(prompt.server, request, {**reference, "name": prompt.definition["name"]})
 
-    def _every_tool(self) -> dict[str, Tool]:
+    def _every_tool(self) -> Table:
         if self._only is None:
             return self.hub.catalog.tools_of(self.principal)
         shelf = self.hub.catalog.shelves.get(self._only)

@@ -3,20 +3,19 @@
 import hashlib
 import re
 import zlib
-from collections.abc import Mapping
+from weakref import WeakKeyDictionary
 
 import msgspec
 
 from toolscore.kit.scrubbing import Scrubber
 from toolscore.kit.text import printable, shorten
 from toolscore.protocol.messages import JsonObject, texts_of
-from toolscore.registry.shelf import Tool
+from toolscore.registry.shelf import Table
 from toolscore.store.record import NOT_FAILED, Record
 
 ROW_BYTES = 300  # about what a call takes in the store beside its payloads, indexes included
 LONGEST_ERROR = 300
 _EXCEPTION = re.compile(r"[\w.]*(Error|Exception)(:|$)")
-_TABLES_KEPT = 256
 
 
 class Listed(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -35,11 +34,10 @@ class Sealer:
     def __init__(self, scrubber: Scrubber, *, keeps_payloads: bool) -> None:
         self.scrubber = scrubber
         self.keeps_payloads = keeps_payloads
-        # By a table's identity, which is safe while it is held here: the catalog replaces tables and edits none.
-        self._tables: dict[int, tuple[Mapping[str, Tool], str, bytes]] = {}
+        self._described: WeakKeyDictionary[Table, tuple[str, bytes]] = WeakKeyDictionary()
 
     def seal(self, record: Record, toolsets: dict[str, bytes]) -> None:
-        _, digest, toolsets[digest] = self._tables.get(id(record.toolset)) or self._describe(record.toolset)
+        digest, toolsets[digest] = self._described.get(record.toolset) or self._describe(record.toolset)
         record.toolset, size = digest, ROW_BYTES
         if record.server is None:  # a name that the caller made up
             record.tool = shorten(printable(self.scrubber.text(record.tool)), 200)
@@ -58,7 +56,7 @@ class Sealer:
             record.arguments = record.result = record.whole = record.error = None
         record.size = size
 
-    def _describe(self, table: Mapping[str, Tool]) -> tuple[Mapping[str, Tool], str, bytes]:
+    def _describe(self, table: Table) -> tuple[str, bytes]:
         tools = [tool for tool in table.values() if not tool.withheld]
         definitions = msgspec.json.decode(self.scrubber.json([tool.definition for tool in tools]))
         offers = {tool.server.label: tool.server.listing.offer for tool in tools}
@@ -79,9 +77,7 @@ class Sealer:
             },
         )
         data = msgspec.json.encode(toolset)
-        if len(self._tables) >= _TABLES_KEPT:
-            self._tables.clear()
-        self._tables[id(table)] = described = table, hashlib.sha256(data).hexdigest()[:32], zlib.compress(data)
+        self._described[table] = described = hashlib.sha256(data).hexdigest()[:32], zlib.compress(data)
         return described
 
 

@@ -6,7 +6,7 @@ from typing import TypeAlias
 from toolscore.protocol import eras
 from toolscore.protocol.calls import Release
 from toolscore.protocol.messages import JsonObject
-from toolscore.registry.shelf import Shelf, Tool, basis_of
+from toolscore.registry.shelf import Shelf, Table, basis_of
 from toolscore.upstream.server import Server
 
 # Called with a server's name (empty for all), a notification, its parameters, and unless it is for everyone, the agent
@@ -17,19 +17,19 @@ Watcher: TypeAlias = Callable[[str, str, JsonObject, str | None], None]
 class Catalog:
     def __init__(self) -> None:
         self.shelves: dict[str, Shelf] = {}
-        self.tools: dict[str, Tool] = {}  # those that are no one agent's own
-        self.everything: dict[str, Tool] = self.tools  # and those that are, as `NAME@AGENT`
-        self._private: dict[str, dict[str, Tool]] = {}
-        self._tables: dict[str, dict[str, Tool]] = {}
+        self.tools = Table()  # those that are no one agent's own
+        self.everything = self.tools  # and those that are, as `NAME@AGENT`
+        self._private: dict[str, Table] = {}
+        self._tables: dict[str, Table] = {}
         self._longest_name = 0
         self._watchers: set[Watcher] = set()
 
-    def tools_of(self, agent: str) -> dict[str, Tool]:
+    def tools_of(self, agent: str) -> Table:
         if agent not in self._private:
             return self.tools
         if agent not in self._tables:
             own = {name: tool for name, tool in self._private[agent].items() if name not in self.tools}
-            self._tables[agent] = self.tools | own
+            self._tables[agent] = Table(self.tools | own)
         return self._tables[agent]
 
     def watch(self, watcher: Watcher) -> Release:
@@ -64,13 +64,13 @@ class Catalog:
 
     def _lay_out(self) -> None:
         """The manifest's servers come first, and so keep their names."""
-        self.tools, self._private, self._tables = {}, {}, {}
+        self.tools, self._private, self._tables = Table(), {}, {}
         for shelf in self.shelves.values():
-            table = self._private.setdefault(agent, {}) if (agent := shelf.server.entry.private_to) else self.tools
+            table = self._private.setdefault(agent, Table()) if (agent := shelf.server.entry.private_to) else self.tools
             for tool in shelf.listed:
                 table.setdefault(tool.name, tool)
         private = {tool.full_name: tool for table in self._private.values() for tool in table.values()}
-        self.everything = self.tools | private if private else self.tools
+        self.everything = Table(self.tools | private) if private else self.tools
 
     def _shelf(self, server: Server, old: Shelf | None) -> Shelf:
         if old and old.server is server and old.built_from == basis_of(server, self._longest_name):

@@ -62,6 +62,12 @@ class Tool:
         return compile_validator(self.definition["inputSchema"]) if wanted else None
 
 
+class Table(dict[str, Tool]):
+    """Tools by name. It is replaced when they change, so what follows from one can be kept under it, as a weak key."""
+
+    __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__  # type: ignore[assignment]
+
+
 @dataclass(frozen=True)
 class Prompt:
     server: Server
@@ -83,7 +89,7 @@ class Shelf:
             pinned if pinned and pinned.fingerprint == server.entry.fingerprint else self.offer
         ).instructions
         self.misfits: list[str] = []  # where the manifest and the offer disagree
-        self.tools: dict[str, Tool] = {}  # by their names on /mcp/<server>, as are the prompts
+        self.tools = Table()  # by their names on /mcp/<server>, as are the prompts
         wanted = self._wanted_tools()
         for own_name, name in exposed_names(server.label, list(wanted), longest_name).items():
             self.tools[own_name] = self._tool(wanted[own_name], own_name, server.fixed_names.get(own_name, name))
