@@ -6,7 +6,8 @@ from urllib.parse import quote
 
 import typer
 
-from toolscore.cli.options import AsJson, Ignored, manage_remotely, open_store, remote_url, run
+from toolscore.cli.elsewhere import manage_remotely, remote_url
+from toolscore.cli.options import AsJson, Ignored, open_store
 from toolscore.cli.output import print_json, print_table, say
 from toolscore.kit.text import count, visible
 
@@ -20,7 +21,7 @@ Name = Annotated[str, typer.Argument(metavar="NAME[@AGENT]", help="As `toolscore
 def list_additions(as_json: AsJson = False, _: Ignored = None) -> None:
     """List the servers that agents have created or installed."""
     if remote_url():
-        rows = run(manage_remotely("additions"))
+        rows = manage_remotely("additions")
     else:
         from toolscore.store.additions import describe
 
@@ -39,7 +40,7 @@ def list_additions(as_json: AsJson = False, _: Ignored = None) -> None:
 def show(name: Name, as_json: AsJson = False, _: Ignored = None) -> None:
     """Print an added server's source, or what it runs."""
     if remote_url():
-        about = run(manage_remotely(_route(name)))
+        about = manage_remotely(_route(name))
     else:
         from toolscore.store.additions import describe
 
@@ -74,7 +75,7 @@ def unshare(name: Name, _: Ignored = None) -> None:
 def remove(name: Name, _: Ignored = None) -> None:
     """Delete an added server, with its secrets and files."""
     if remote_url():
-        name = run(manage_remotely(_route(name), "DELETE"))["name"]
+        name = manage_remotely(_route(name), "DELETE")["name"]
     else:
         from toolscore.upstream.added import sweep_folders
 
@@ -87,7 +88,7 @@ def remove(name: Name, _: Ignored = None) -> None:
 
 def _set_shared(name: str, wanted: bool, digest: str | None = None) -> Any:
     if remote_url():
-        return run(manage_remotely(f"{_route(name)}/{'share' if wanted else 'unshare'}", "POST", {"digest": digest}))
+        return manage_remotely(f"{_route(name)}/{'share' if wanted else 'unshare'}", "POST", {"digest": digest})
     from toolscore.store.additions import describe
 
     with open_store() as store:

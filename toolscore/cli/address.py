@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from toolscore.app.running import Running, find_gateway, running_gateways
-from toolscore.cli.options import remote_url, sources_of
+from toolscore.cli.elsewhere import remote_url
+from toolscore.cli.options import sources_of
 from toolscore.cli.output import warn
 from toolscore.manifest.sources import MANIFEST_NAME
 from toolscore.store.home import ADMIN_TOKEN, AGENT_KEY, Home

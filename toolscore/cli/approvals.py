@@ -7,7 +7,8 @@ from urllib.parse import quote
 
 import typer
 
-from toolscore.cli.options import AsJson, Ignored, manage_remotely, open_store, pairs, remote_url, run
+from toolscore.cli.elsewhere import manage_remotely, remote_url
+from toolscore.cli.options import AsJson, Ignored, open_store, pairs
 from toolscore.cli.output import indented, print_json, say
 from toolscore.cli.prompts import ask_secret
 from toolscore.kit.text import visible
@@ -78,7 +79,7 @@ def answer_question(
 
 def _listed(*, everything: bool = False) -> list[JsonObject]:
     if remote_url():
-        return list(run(manage_remotely(f"approvals?all={everything}")))
+        return list(manage_remotely(f"approvals?all={everything}"))
     with open_store() as store:
         return store.approvals.listed(everything=everything)
 
@@ -86,7 +87,7 @@ def _listed(*, everything: bool = False) -> list[JsonObject]:
 def _decide(request: str, verb: str, reply: str | None, secrets: dict[str, str] | None = None) -> None:
     if remote_url():
         body = {"answer" if verb == "answer" else "reason": reply, "secrets": secrets}
-        decided = run(manage_remotely(f"approvals/{quote(request, safe='')}/{verb}", "POST", body))
+        decided = manage_remotely(f"approvals/{quote(request, safe='')}/{verb}", "POST", body)
     else:
         with open_store() as store:
             decided = store.approvals.decide(request, _DECISIONS[verb], reply, secrets or {})

@@ -8,9 +8,10 @@ from typing import Annotated, Any
 import typer
 
 from toolscore.cli.editing import editing, starting_text
+from toolscore.cli.elsewhere import remote_url
 from toolscore.cli.importing import Ledger
 from toolscore.cli.launching import own_command
-from toolscore.cli.options import Manifests, checked_project, remote_url, sources_of
+from toolscore.cli.options import Manifests, checked_project, sources_of
 from toolscore.cli.output import say, warn
 from toolscore.kit.errors import UsageError
 from toolscore.kit.files import write_atomically

@@ -1,6 +1,7 @@
 """`dashboard`."""
 
-from toolscore.cli.options import Manifests, run
+from toolscore.cli.event_loop import run
+from toolscore.cli.options import Manifests
 from toolscore.cli.output import say
 from toolscore.kit.errors import Failure
 from toolscore.store.home import Home

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from toolscore.cli.options import run
+from toolscore.cli.event_loop import run
 
 
 def demo(

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from toolscore.cli.options import AsJson, Manifests, run, sources_of
+from toolscore.cli.event_loop import run
+from toolscore.cli.options import AsJson, Manifests, sources_of
 from toolscore.cli.output import hush_servers, print_json, say
 from toolscore.kit.errors import UsageError
 from toolscore.kit.ranking import model_files

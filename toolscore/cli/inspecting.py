@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
-from toolscore.cli.options import AsJson, Manifests, run
+from toolscore.cli.event_loop import run
+from toolscore.cli.options import AsJson, Manifests
 from toolscore.cli.output import indented, print_json, print_table, say, warn
 from toolscore.cli.tools import troubles
 from toolscore.kit.text import count

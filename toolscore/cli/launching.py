@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from toolscore import __version__
+from toolscore.cli.event_loop import run
 from toolscore.cli.inspecting import print_servers
 from toolscore.cli.json_logs import JsonLines, log_calls
-from toolscore.cli.options import Backend, Manifests, checked_project, run
+from toolscore.cli.options import Backend, Manifests, checked_project
 from toolscore.cli.output import say
 from toolscore.kit.addresses import is_loopback
 from toolscore.kit.errors import UsageError

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from toolscore.cli.options import Manifests, open_store, run, sources_of
+from toolscore.cli.event_loop import run
+from toolscore.cli.options import Manifests, open_store, sources_of
 from toolscore.cli.output import say
 from toolscore.kit.errors import Failure, UsageError
 from toolscore.kit.text import did_you_mean

@@ -1,13 +1,12 @@
 """What several commands take, and how they come by a manifest."""
 
 import os
-import sys
-from collections.abc import Coroutine
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from toolscore.cli.elsewhere import remote_url
 from toolscore.cli.output import warn
 from toolscore.kit.errors import UsageError
 from toolscore.manifest.exposure import Exposure
@@ -16,8 +15,6 @@ from toolscore.store.home import Home
 
 if TYPE_CHECKING:
     from toolscore.store.store import Store
-
-T = TypeVar("T")
 
 Manifests = Annotated[
     list[Path] | None,
@@ -75,31 +72,3 @@ def pairs(words: list[str] | None, separator: str, example: str) -> dict[str, st
         if not (name and found):
             raise UsageError(f'Expected {example}, not "{name}{found}{value}".')
     return {name.strip(): value for name, _, value in split}
-
-
-def remote_url() -> str | None:
-    url = os.environ.get("TOOLSCORE_URL", "").strip().rstrip("/").removesuffix("/mcp")
-    if url and not url.startswith(("http://", "https://")):
-        raise UsageError(f"TOOLSCORE_URL must start with http:// or https://, as in http://{url}.")
-    return url or None
-
-
-async def manage_remotely(route: str, method: str = "GET", body: dict[str, Any] | None = None) -> Any:
-    """At the gateway that TOOLSCORE_URL names."""
-    from toolscore.cli.address import configured_address
-    from toolscore.cli.remote import open_remote
-
-    address = configured_address(Home.locate())
-    assert address
-    async with open_remote(address) as gateway:
-        return await gateway.manage(route, method, body)
-
-
-def run(work: Coroutine[Any, Any, T]) -> T:
-    if sys.platform == "win32":
-        import asyncio
-
-        return asyncio.run(work)
-    import uvloop
-
-    return uvloop.run(work)

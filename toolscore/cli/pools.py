@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from toolscore.cli.options import AsJson, Manifests, run
+from toolscore.cli.event_loop import run
+from toolscore.cli.options import AsJson, Manifests
 from toolscore.cli.output import print_json, print_table, say, warn
 from toolscore.cli.tasks import MaxSeconds, MaxSteps, MaxTokens, ModelName, ProfileName
 from toolscore.kit.errors import Failure, UsageError

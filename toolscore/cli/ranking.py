@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from toolscore.cli.options import AsJson, Manifests, run
+from toolscore.cli.event_loop import run
+from toolscore.cli.options import AsJson, Manifests
 from toolscore.cli.output import print_json, print_table, say, warn
 from toolscore.cli.tools import summary
 from toolscore.kit.errors import UsageError

@@ -12,7 +12,8 @@ from typing import IO, Annotated, Literal
 
 import typer
 
-from toolscore.cli.options import AsJson, run
+from toolscore.cli.event_loop import run
+from toolscore.cli.options import AsJson
 from toolscore.cli.output import print_json, print_table, say, warn
 from toolscore.kit.errors import Failure, UsageError
 from toolscore.kit.text import count, did_you_mean, shorten

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from toolscore.cli.options import Manifests, run, sources_of
+from toolscore.cli.event_loop import run
+from toolscore.cli.options import Manifests, sources_of
 from toolscore.cli.output import hush_servers, say, warn
 from toolscore.cli.tools import troubles
 from toolscore.kit.errors import Failure, UsageError

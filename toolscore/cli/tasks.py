@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from toolscore.cli.options import AsJson, Manifests, run
+from toolscore.cli.event_loop import run
+from toolscore.cli.options import AsJson, Manifests
 from toolscore.cli.output import print_json, print_table, say, warn, when
 from toolscore.kit.errors import Failure, UsageError
 from toolscore.kit.files import chunks_of, decode_text

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from toolscore.cli.options import AsJson, Manifests, pairs, run
+from toolscore.cli.event_loop import run
+from toolscore.cli.options import AsJson, Manifests, pairs
 from toolscore.cli.output import indented, print_json, print_table, say, warn
 from toolscore.kit.errors import Failure, UsageError
 from toolscore.protocol.messages import JsonObject, plain, readable

@@ -9,7 +9,8 @@ from typing import IO, Annotated
 
 import typer
 
-from toolscore.cli.options import AsJson, Manifests, run
+from toolscore.cli.event_loop import run
+from toolscore.cli.options import AsJson, Manifests
 from toolscore.cli.output import print_json, print_table, say, warn
 from toolscore.cli.prompts import agreed
 from toolscore.kit.errors import Failure, UsageError
