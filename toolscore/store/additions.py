@@ -66,7 +66,7 @@ class Additions:
 
     def put(self, addition: Addition) -> None:
         """In place of the agent's earlier one. The admin shared that one's content, so this is private again."""
-        values = {name: getattr(addition, name) for name in ("id", "agent", "label", "kind", "origin", "version")}
+        values = {name: getattr(addition, name) for name in ("id", "agent", "label", "origin", "version")}
         sealed = self._cipher.seal(addition.name, msgspec.json.encode(addition.content))
         with self._database.writing(CONTROL) as connection:
             _check_room(connection, addition.agent, addition.label)

@@ -141,7 +141,6 @@ additions = Table(
     Column("id", String(16), primary_key=True),
     Column("agent", Text, nullable=False),
     Column("label", String(32), nullable=False),
-    Column("kind", String(16), nullable=False),  # created or installed
     Column("origin", Text),  # its name in the server registry
     Column("version", Text),
     Column("is_shared", Boolean, nullable=False),

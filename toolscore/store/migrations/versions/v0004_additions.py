@@ -14,7 +14,6 @@ def upgrade() -> None:
         sa.Column("id", sa.String(16), primary_key=True),
         sa.Column("agent", sa.Text, nullable=False),
         sa.Column("label", sa.String(32), nullable=False),
-        sa.Column("kind", sa.String(16), nullable=False),
         sa.Column("origin", sa.Text),
         sa.Column("version", sa.Text),
         sa.Column("is_shared", sa.Boolean, nullable=False),
