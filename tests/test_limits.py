@@ -271,5 +271,6 @@ async def test_idle_sessions_and_unanswered_questions_expire(site, monkeypatch):
             await asyncio.to_thread(eventually, lambda: journal.received("notifications/cancelled"))
             await asyncio.to_thread(eventually, lambda: [each for each in journal.received(None) if "error" in each])
             # Any use would count as activity, so the session is watched from outside.
-            await asyncio.to_thread(eventually, lambda: not len(embedded._service.front._endpoint.sessions))
+            by_caller = embedded._service.front._endpoint.sessions._tables
+            await asyncio.to_thread(eventually, lambda: not any(by_caller.values()))
             assert (await http.post("/mcp", json=PING, headers={"mcp-session-id": session})).status_code == 404

@@ -18,9 +18,6 @@ class Sessions:
         self._passports = passports
         self._tables: defaultdict[str, dict[bytes, tuple[Hashable, Session]]] = defaultdict(dict)
 
-    def __len__(self) -> int:
-        return sum(map(len, self._tables.values()))
-
     def add(self, service: Service, session: Session) -> bytes:
         session_id = self._passports.issue(service, session) if self._passports else os.urandom(16).hex().encode()
         self._keep(service, session_id, session)
