@@ -24,9 +24,9 @@ class Sqlite:
         self.name = str(path)
         # The driver's own transactions would leave table changes outside them, so we begin our own.
         settings = {"timeout": BUSY_SECONDS, "isolation_level": None}
-        self._engine = sa.create_engine(
-            sa.URL.create("sqlite", database=self.name), connect_args=settings, max_overflow=-1
-        )
+        url = sa.URL.create("sqlite", database=self.name)
+        # Each connection in use keeps its own pages and statements, so the same one should serve where it can.
+        self._engine = sa.create_engine(url, connect_args=settings, max_overflow=-1, pool_use_lifo=True)
         sa.event.listen(self._engine, "connect", set_up)
         (locks := path.with_name("locks")).mkdir(0o700, parents=True, exist_ok=True)
         with FileLock(locks / path.stem):  # a change of journal waits for nobody
