@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from toolscore.app.heap import HeapTrimmer
 from toolscore.app.port import Port, bind, url_of
 from toolscore.app.running import announced, running_gateways
 from toolscore.app.service import Service, open_service
@@ -85,6 +86,7 @@ async def listen(sources: Sources, home: Home, binding: Binding) -> AsyncIterato
         port = Port(_with_cors(service.front, guard), listening)
         gc.freeze()  # what start-up made lives for good, so collections need not visit it
         gc.set_threshold(10_000)  # records that wait for their batch would set off a collection every few calls
+        service.core.hub.recorder.listeners.append(HeapTrimmer().note_work)
         try:
             with announced(home, url, keys.local_key, keys.local_admin_token) as announce:
                 announce(service.core.sources)
