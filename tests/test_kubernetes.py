@@ -111,6 +111,24 @@ def test_a_waiting_pod_is_replaced_once_the_settings_are_mended(site, backend):
     assert Agent(backend.launch(site), agent.workspace).sh("echo here") == "here"
 
 
+def test_a_servers_pod_that_no_node_takes_is_not_left_waiting(site, backend):
+    servers = {"held": {"command": "cat", "sandbox": True}}
+    gateway = backend.launch(site, servers=servers, nodeSelector={"pool": "absent"}, scheduleTimeout=1)
+    eventually(lambda: "No node can take" in str(gateway.status("held")))
+    eventually(lambda: not [each for each in backend.cluster.listed("pods") if "server-" in each["metadata"]["name"]])
+
+
+def test_a_full_quota_is_named_and_the_pod_comes_once_there_is_room(site, backend):
+    cluster, quota = backend.cluster, ("quota", "full", "-n", WORKSPACES)
+    cluster.kubectl("create", *quota, "--hard=pods=0")
+    site.cleanup.callback(cluster.kubectl, "delete", *quota, "--ignore-not-found")
+    eventually(lambda: cluster.kubectl("get", *quota, "-o", "jsonpath={.status.used.pods}"))
+    agent = Agent(backend.launch(site))
+    assert "exceeded quota: full" in agent.failure("shell_run", command="true")
+    cluster.kubectl("delete", *quota)
+    eventually(lambda: "here" in agent.attempt("echo here"))
+
+
 def test_the_shipped_manifests_deploy_and_no_replica_takes_a_kernel_with_it(site, backend):
     def replicas():
         slices = cluster.listed("endpointslices", "toolscore")
