@@ -32,6 +32,10 @@ def test_without_an_agents_key_nothing_is_served(gateway, route, header):
     assert answer.headers["www-authenticate"].startswith("Bearer")
 
 
+def test_a_right_key_without_its_scheme_is_not_called_unknown(gateway):
+    assert "the word Bearer" in gateway.post(LIST, authorization=KEY).text
+
+
 def test_an_agents_key_never_opens_management(gateway):
     statuses = [
         gateway.http.get("/api/v1/admin/servers", headers=headers).status_code

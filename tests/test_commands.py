@@ -33,6 +33,10 @@ def test_init_add_and_remove_build_a_manifest_that_launches(site):
     assert "already has" in site.run("add", "web", remote.url, status=1).stderr
     assert "same names" in site.run("add", "my tools", remote.url, status=1).stderr
     assert "NAME -- COMMAND" in site.run("add", "lonely", "npx", "-y", "server", status=2).stderr
+    assert "add bare -- sh -x" in site.run("add", "bare", "sh", "-x", status=2).stderr
+    assert "starts with http://" in site.run("add", "bare", "127.0.0.1:1/mcp", status=2).stderr
+    assert '"npxx" is not on PATH' in site.run("add", "typo", "--", "npxx").stderr
+    site.run("remove", "typo")
     assert "no file" in site.run("add", "absent.py", status=2).stderr
     assert 'Did you mean "web"' in site.run("remove", "webb", status=1).stderr
     site.run("remove", "web")
@@ -195,6 +199,22 @@ def test_a_gateway_of_ones_own_that_is_in_the_way_is_named(site):
     assert "has the built-ins too" in added.stdout
     assert f"{gateway.url} does not serve this manifest" in added.stderr
     assert "by your own gateway" in site.run("launch", "--port", gateway.http.base_url.port, status=1).stderr
+
+
+def test_from_another_folder_commands_say_which_manifest_they_mean_and_how_to_reach_the_gateway(site):
+    mine = site.write("mine.py", "from toolscore import tool\n@tool\ndef hello(): return 'hi'\n")
+    gateway, elsewhere = site.launch("mine.py"), site.user_home
+    pointer = f"The gateway at {gateway.url}, launched in {site.folder}, is reached with -c {mine}."
+    for *words, status in (("status", 0), ("dashboard", 1), ("logs", "mine", 1)):
+        said = site.run(*words, cwd=elsewhere, status=status).stderr
+        assert f"This is for the default manifest. {pointer}" in said
+    assert gateway.url in site.run("status", "-c", mine, cwd=elsewhere).stdout
+
+    first, made = site.run("connect", "cursor"), site.home / "mcp_servers.json"
+    assert f"{made} was made" in first.stderr
+    assert pointer in first.stderr
+    assert f"serving {made}" in first.stdout
+    assert f"Until now it ran: toolscore launch --stdio -c {made}" in site.run("connect", "cursor", "-c", mine).stdout
 
 
 def test_tracebacks_are_shown_only_with_debug(site):

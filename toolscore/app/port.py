@@ -24,7 +24,7 @@ def bind(host: str, port: int, holder: Callable[[], str] = str) -> socket.socket
         if error.errno == errno.EADDRINUSE:
             raise Failure(
                 f"Port {port} is in use{holder()}. "
-                f"Choose another with --port {port % 65535 + 1}, or any free one with --port 0."
+                f"Stop that, or choose another with --port {port % 65535 + 1}, or any free one with --port 0."
             ) from None
         if error.errno == errno.EACCES:
             raise Failure(f"Only root may use port {port}. Choose one above 1023 with --port.") from None

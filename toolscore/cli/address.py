@@ -1,6 +1,7 @@
 """Which running gateway a command should talk to, if any."""
 
 import os
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from toolscore.app.running import Running, find_gateway, running_gateways
 from toolscore.cli.elsewhere import remote_url
 from toolscore.cli.options import sources_of
 from toolscore.cli.output import warn
-from toolscore.manifest.sources import MANIFEST_NAME
+from toolscore.manifest.sources import MANIFEST_NAME, PACKAGED, Sources
 from toolscore.store.home import ADMIN_TOKEN, AGENT_KEY, Home
 
 
@@ -46,6 +47,17 @@ def find_address(manifests: list[Path] | None, home: Home, *, live: bool = False
                 record = each
         if record and has_manifest:
             warn(f"Using the gateway that serves {', '.join(record.paths)}. For {MANIFEST_NAME}, name it with -c.")
+        elif not record:
+            mention_others(sources, others)
     if record and record.is_replay:
         warn(f"Using the gateway that replays {record.flags[-1]}.")
     return address_of(record) if record else None
+
+
+def mention_others(sources: Sources, running: list[Running]) -> None:
+    """The folder decides which manifest a command means, and that is easily missed."""
+    if running and all(each.identity != sources.identity for each in running):
+        latest = running[-1]
+        flags = shlex.join(word for path in latest.paths for word in ("-c", path))
+        way = "has the default manifest" if latest.paths == [str(PACKAGED)] else f"is reached with {flags}"
+        warn(f"This is for {sources}. The gateway at {latest.url}, launched in {latest.cwd}, {way}.")

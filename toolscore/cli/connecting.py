@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -42,6 +43,9 @@ def connect(
     ] = None,
 ) -> None:
     """Set a client up to use ToolScore. For some, this prints what to paste."""
+    from toolscore.app.running import running_gateways
+    from toolscore.cli.address import mention_others
+
     client, home = client_named(name) if name else None, Home.locate()
     if replace and not (client and client.is_writable):
         writable = ", ".join(each.name for each in known_clients() if each.is_writable)
@@ -50,6 +54,9 @@ def connect(
     if sources.manifests == (PACKAGED,):  # the client must name a file, for later edits to reach it
         write_atomically(home.folder() / MANIFEST_NAME, starting_text().encode())
         sources = sources_of(None, home)
+        warn(f"This folder has no manifest, so {sources} was made. `toolscore add` writes there from now on.")
+    if not manifests:
+        mention_others(sources, running_gateways(home))
     if not _check(sources, home, compact=compact) and replace:
         warn("So none of the client's own entries were removed.")
         replace = False
@@ -115,6 +122,8 @@ def _write(client: Client, entry: dict[str, Any], sources: Sources, *, replace: 
         earlier = earlier.get("toolscore") if isinstance(earlier, dict) else None
         if isinstance(earlier, dict) and isinstance(earlier.get("env"), dict):
             entry = {**entry, "env": {**earlier["env"], **entry["env"]}}  # what the user added there stays
+        if isinstance(earlier, dict) and isinstance(was := earlier.get("args"), list) and was != entry["args"]:
+            say(f"Until now it ran: toolscore {shlex.join(map(str, was))}")
         if earlier != client.spell(entry):
             main_file.set((client.section, "toolscore"), client.spell(entry))
         for file in (main_file, *others):
@@ -126,7 +135,7 @@ def _write(client: Client, entry: dict[str, Any], sources: Sources, *, replace: 
                     warn(
                         f"If others share {file.path.name} with you, they still need those: do not commit this change."
                     )
-    say(f"ToolScore is in {target}. Restart {client.title} to use it.")
+    say(f"ToolScore is in {target}, serving {sources}. Restart {client.title} to use it.")
 
 
 def _remove_imported(file: JsonFile, sources: Sources) -> list[str]:

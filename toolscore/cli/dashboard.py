@@ -1,7 +1,7 @@
 """`dashboard`."""
 
 from toolscore.cli.event_loop import run
-from toolscore.cli.options import Manifests
+from toolscore.cli.options import Manifests, sources_of
 from toolscore.cli.output import say
 from toolscore.kit.errors import Failure
 from toolscore.store.home import Home
@@ -12,8 +12,8 @@ def dashboard(manifests: Manifests = None) -> None:
     from toolscore.cli.address import find_address
     from toolscore.cli.remote import open_remote
 
-    if (address := find_address(manifests, Home.locate())) is None:
-        raise Failure("No gateway is running for this manifest. Start one with `toolscore launch`.")
+    if (address := find_address(manifests, home := Home.locate())) is None:
+        raise Failure(f"No gateway is running for {sources_of(manifests, home)}. Start one with `toolscore launch`.")
 
     async def fetch() -> str:
         async with open_remote(address) as gateway:

@@ -30,7 +30,9 @@ class Finding:
 
 def doctor(manifests: Manifests = None, as_json: AsJson = False) -> None:
     """Check the manifest, the servers and their tools. Each server is started."""
+    from toolscore.app.running import running_gateways
     from toolscore.app.survey import survey
+    from toolscore.cli.address import mention_others
     from toolscore.manifest.loading import load
     from toolscore.manifest.lock import differences
     from toolscore.store.store import Store
@@ -38,6 +40,8 @@ def doctor(manifests: Manifests = None, as_json: AsJson = False) -> None:
     hush_servers()
     home = Home.locate()
     sources = sources_of(manifests, home)
+    if not manifests:
+        mention_others(sources, running_gateways(home))
     with Store(home) as store:
         manifest = load(sources, home.path, store.secrets.get)
         is_set_up = not any(problem.key[:1] == ("sandbox",) for problem in manifest.problems)
@@ -62,7 +66,9 @@ def doctor(manifests: Manifests = None, as_json: AsJson = False) -> None:
         print_json([asdict(each) for each in findings])
     else:
         for each in findings:
-            text = f"{each.subject}: {each.text}" + (f".\nFix: {each.fix}." if each.fix else "")
+            text = f"{each.subject}: {each.text}"
+            if each.fix:
+                text += f"{'' if text.endswith(('.', '?')) else '.'}\nFix: {each.fix}."
             say(f"{each.level:<8} " + text.replace("\n", "\n" + " " * 9))
         say(f"\n{count(errors, 'error')}, {count(sum(each.level == WARNING for each in findings), 'warning')}.")
     if errors:

@@ -5,10 +5,11 @@ from typing import Annotated, Any
 import typer
 
 from toolscore.cli.event_loop import run
-from toolscore.cli.options import AsJson, Manifests
+from toolscore.cli.options import AsJson, Manifests, sources_of
 from toolscore.cli.output import indented, print_json, print_table, say, warn
 from toolscore.cli.tools import troubles
 from toolscore.kit.text import count
+from toolscore.store.home import Home
 
 FOLLOW_SECONDS = 0.5
 FOLLOWED_LINES = 2000
@@ -31,8 +32,11 @@ def status(manifests: Manifests = None, as_json: AsJson = False) -> None:
     if as_json:
         print_json(statuses)
     else:
-        idle = "No gateway is running. `toolscore launch` starts one; `toolscore doctor` tries each server."
-        say(f"Serving at {url}/mcp" if url else idle)
+        if url:
+            say(f"Serving at {url}/mcp")
+        else:
+            say(f"No gateway is running for {sources_of(manifests, Home.locate())}.")
+            say("`toolscore launch` starts one; `toolscore doctor` tries each server.")
         if statuses:
             say()
             print_servers(statuses)

@@ -38,6 +38,7 @@ def search(
         print_json(found["tools"])
     elif found["tools"]:
         print_found(found["tools"])
+        say("The best fit is first. Scores order only tools that fit about equally.")
     else:
         say("No tool matches. Try other words; `toolscore tools` lists them all.")
     if "note" in found:
@@ -86,7 +87,9 @@ def print_scores(rows: list[JsonObject]) -> None:
 
 def _cells(row: JsonObject) -> tuple[object, ...]:
     score = f"{row['score']}{'?' if row['certainty'] < UNCERTAIN else ''}"
-    success = None if row["successRate"] is None else f"{row['successRate']:.0%}"
+    success = (
+        None if row["successRate"] is None else f"{int(row['successRate'] * 100 + 0.5)}%"
+    )  # as the dashboard rounds
     return (
         row["name"],
         score,

@@ -2,6 +2,8 @@
 
 import os
 import re
+import shlex
+import shutil
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -60,6 +62,8 @@ def add(
         add_server(file, name, {**entry, **{key: value for key, value in extras.items() if value}})
         file.save()
     say(f'Added "{name}" to {path}{beside}. See its tools with `toolscore tools`.')
+    if re.fullmatch(r"[\w.-]+", command := entry.get("command", "")) and not shutil.which(command):
+        warn(f'"{command}" is not on PATH. Install it, or correct it in the manifest.')
     _mention_other_gateways(path)
 
 
@@ -82,7 +86,7 @@ def _entry(words: list[str], folder: Path) -> tuple[str, dict[str, Any]]:
             if not target.exists():
                 raise UsageError(f"There is no file {target}.{did_you_mean(target.name, os.listdir())}")  # noqa: PTH208
             return name if rest else target.stem, {"python": _as_seen_from(folder, target)}
-        raise UsageError(_FORMS)
+        raise UsageError(_what_was_meant(name, rest) + _FORMS)
     if not rest or rest[0].startswith("-"):
         raise UsageError(_FORMS)
     entry: dict[str, Any] = {"command": rest[0], **({"args": rest[1:]} if rest[1:] else {})}
@@ -90,6 +94,14 @@ def _entry(words: list[str], folder: Path) -> tuple[str, dict[str, Any]]:
     if folder != Path.cwd() and any(os.path.exists(word) and not os.path.isabs(word) for word in rest):  # noqa: PTH110, PTH117
         entry["cwd"] = _as_seen_from(folder, Path.cwd())
     return name, entry
+
+
+def _what_was_meant(name: str, rest: list[str]) -> str:
+    if rest and shutil.which(rest[0]):
+        return f"Put -- before the command: toolscore add {shlex.join([name, '--', *rest])}\n"
+    if len(rest) == 1 and re.match(r"(localhost|[\w-]+(\.[\w-]+)+)[:/]", rest[0]):
+        return "A URL starts with http:// or https://.\n"
+    return ""
 
 
 def _as_seen_from(folder: Path, target: Path) -> str:

@@ -37,7 +37,9 @@ def open_backend(name: str, plan: Plan, home: Home, reaper: Reaper, search_path:
         try:
             from toolscore.sandbox.kubernetes.backend import Kubernetes
         except ImportError:
-            raise NoSandbox("the kubernetes extra is not installed (pip install '.[kubernetes]')") from None
+            raise NoSandbox(
+                "the kubernetes extra is not installed (in ToolScore's folder: pip install '.[kubernetes]')"
+            ) from None
         return Kubernetes(plan, home)
     return Unconfined(reaper)
 

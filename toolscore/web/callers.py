@@ -14,6 +14,8 @@ from toolscore.store.home import DEFAULT_AGENT, DEFAULT_WORKSPACE
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 
+_WHERE_KEYS_ARE = "`toolscore launch` shows the first key, and `toolscore agents add NAME` makes another."
+
 
 def bearer(header: bytes | None) -> bytes | None:
     if header is None:
@@ -26,7 +28,7 @@ async def identify(key: bytes | None, scope: Scope, keys: Keys, *, auth: bool) -
     if key is None:
         if not auth:
             return DEFAULT_AGENT
-        reason = "A key is needed: send Authorization: Bearer KEY. `toolscore agents add NAME` makes one."
+        reason = f"A key is needed: send Authorization: Bearer KEY. {_WHERE_KEYS_ARE}"
         raise _challenge(401, reason, scope, keys.jwt)
     try:
         agent = await keys.agent_holding(key)
@@ -37,8 +39,10 @@ async def identify(key: bytes | None, scope: Scope, keys: Keys, *, auth: bool) -
         reason = "Keys cannot be checked just now: the gateway's store or identity provider is unavailable."
         raise Refusal(503, reason) from None
     if agent is None:
-        reason = "This key is unknown or revoked. `toolscore agents add NAME` makes a new one."
-        if keys.is_admin(key):
+        reason = f"This key is unknown or revoked. {_WHERE_KEYS_ARE}"
+        if not key:
+            reason = "The Authorization header must be the word Bearer, a space and the key."
+        elif keys.is_admin(key):
             reason = "This is the admin token, which opens only management routes. Send an agent's key."
         raise _challenge(401, reason, scope, keys.jwt, "invalid_token")
     return agent

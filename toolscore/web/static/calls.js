@@ -11,7 +11,7 @@ const COLUMNS = [
   ["Outcome", "", (each) => (each.outcome ? state(each.outcome) : badge("under way", "warn"))],
   ["Took", "number.optional", (each) => duration(each.durationMs)],
   ["Agent", "short", (each) => h("span", { title: each.agent }, each.agent)],
-  ["Run", "short.optional", (each) => link(each.run, "runs", each.agent, each.run)],
+  ["Run", "name.optional", (each) => link(each.run, "runs", each.agent, each.run)],
   ["Error", "wide.optional", (each) => each.error],
 ];
 

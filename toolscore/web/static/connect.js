@@ -29,13 +29,13 @@ export async function connectPage() {
       card(
         "A client that takes a URL",
         snippet(pretty(byUrl)),
-        h("p.muted", code("toolscore agents add NAME"), " prints a new KEY", manifest.jwt && "; a token from your identity provider works too", ". "),
+        h("p.muted", code("toolscore launch"), " shows the first KEY, and ", code("toolscore agents add NAME"), " prints a new one", manifest.jwt && "; a token from your identity provider works too", ". "),
         h("p.muted", code("/mcp/registry"), " offers a few tools that find and call all the others. ", code("?workspace=NAME"), " and ", code("?run=LABEL"), " work on either."),
       ),
       command &&
         card(
           "A client on the gateway's machine",
-          h("p", code("toolscore connect claude-desktop"), " sets it up; so do claude-code, cursor and vscode. Others take this:"),
+          h("p", code("toolscore connect claude-desktop"), " sets it up; so do claude-code, cursor and vscode. Others take this, or what a bare ", code("toolscore connect"), " prints, which adds your PATH and home:"),
           snippet(pretty({ mcpServers: { toolscore: { command, args } } })),
         ),
     ),
