@@ -15,6 +15,7 @@ _KEY = re.compile(r"(?<![A-Za-z])ts_[A-Za-z0-9_-]{43}(?![A-Za-z0-9_-])|(?<=\\n)t
 _MAY_BE_KEY = re.compile(rb"ts_[A-Za-z0-9_-]{43}")
 _KEY_PREFIX, _ESCAPES = b"ts_", (b"\\u", b"\\/")
 _LONGEST_AT_ONCE = 4 * 2**20  # since each match takes memory
+_FEW_COMPARISONS = 8192
 _decode = msgspec.json.Decoder(float_hook=lambda text: msgspec.Raw(text.encode())).decode  # numbers as written
 _encode = msgspec.json.Encoder().encode
 
@@ -23,10 +24,12 @@ class Scrubber:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self._redact = Redactor(secrets)
         self._needles = [_encoded(spelling)[1:-1] for spelling in self._redact.spellings]
+        signs = [*self._needles, *_ESCAPES, _KEY_PREFIX]
         # One pass finds them all, where `in` would take one for each.
-        self._signs = BytesAhoCorasick(
-            [*self._needles, *_ESCAPES, _KEY_PREFIX], MatchKind.LeftmostFirst, Implementation.DFA
-        )
+        self._signs = BytesAhoCorasick(signs, MatchKind.LeftmostFirst, Implementation.DFA)
+        # That gives up the GIL, and getting it back costs more than searching a short text.
+        self._first_sign = re.compile(b"|".join(map(re.escape, signs))).search
+        self._short = _FEW_COMPARISONS // len(signs)
 
     def text(self, text: str) -> str:
         return _KEY.sub(MASK, self._redact(text))
@@ -34,6 +37,8 @@ class Scrubber:
     def json(self, value: Any) -> bytes:
         """On one line. Unless it holds a secret, it is otherwise the bytes that a server sent."""
         data = _encoded(value).replace(b"\n", b" ").replace(b"\r", b" ")
+        if len(data) < self._short and not self._first_sign(data):
+            return data
         signs = self._signs.find_matches_as_indexes(data) if len(data) < _LONGEST_AT_ONCE else None
         if signs is not None and all(
             data[start:end] == _KEY_PREFIX and not _MAY_BE_KEY.match(data, start) for _, start, end in signs
