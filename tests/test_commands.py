@@ -257,4 +257,4 @@ def test_help_needs_none_of_the_heavy_imports(site):
     command = [TOOLSCORE[0], "-X", "importtime", *TOOLSCORE[1:], "--help"]
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "typer" in imported
-    assert not [name for name in ("sqlalchemy", "fastapi", "uvicorn", " mcp\n") if name in imported]
+    assert not [name for name in ("sqlalchemy", "fastapi", "uvicorn", "pydantic", " mcp\n") if name in imported]

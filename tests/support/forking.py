@@ -22,7 +22,6 @@ TOOLSCORE = [sys.executable, "-P", "-m", "toolscore"]
 PRELOADED = (
     *(
         "uvloop",
-        "rich.table",
         "sqlalchemy.dialects.sqlite",
         "sqlalchemy.dialects.postgresql.psycopg",
         "psycopg",
@@ -32,7 +31,7 @@ PRELOADED = (
     ),
     *(
         f"toolscore.cli.{name}"
-        for name in ("main", "local", "remote", "history_access", "workspace_access", "terminal")
+        for name in ("main", "commands", "local", "remote", "history_access", "workspace_access", "terminal")
     ),
     *(f"toolscore.{name}" for name in ("app.listener", "app.survey", "web.api", "upstream.sse", "upstream.oauth")),
 )

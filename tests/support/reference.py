@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 import toolscore
 from tests.support.externals import ROOT
-from toolscore.cli.main import app
+from toolscore.cli.commands import app
 from toolscore.manifest import builtins
 from toolscore.manifest.settings import GatewaySettings, SandboxSettings, ServerSettings
 from toolscore.web.api import build_api

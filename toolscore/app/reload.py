@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import watchfiles
@@ -64,7 +65,7 @@ class Reloader:
         self._stopped.set()
 
     async def _watch(self, folders: set[Path]) -> None:
-        changes = watchfiles.awatch(
+        changes = watchfiles.watch(  # `awatch` loads anyio, which takes a twentieth of a launch
             *folders,
             watch_filter=None,
             recursive=False,
@@ -73,11 +74,15 @@ class Reloader:
             rust_timeout=LOOK_MILLISECONDS,
             yield_on_timeout=True,
         )
-        async with contextlib.aclosing(changes):
-            async for _ in changes:
+        thread, loop = ThreadPoolExecutor(1), asyncio.get_running_loop()
+        try:
+            while await loop.run_in_executor(thread, next, changes, None) is not None:
                 await self._reload_if_changed()
                 if self._folders() != folders:
                     return
+        finally:
+            thread.submit(changes.close)
+            thread.shutdown(wait=False)
 
     async def _reload_if_changed(self) -> None:
         before, self._seen = self._seen, self._look()

@@ -2,6 +2,8 @@
 
 import json
 import logging
+import os
+import shutil
 import sys
 import time
 import traceback
@@ -31,22 +33,35 @@ def when(timestamp: float | None) -> str | None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """One line to a row. On a terminal the last column is cut to fit."""
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+    """One line to a row. On a terminal the last column is cut to fit. Rich's tables would add a tenth to a launch."""
+    cells = [[" ".join(printable("-" if each is None else str(each)).split()) for each in row] for row in rows]
+    cells.insert(0, [heading.upper() for heading in headings])
+    widths = [max(map(_width, column)) + 2 for column in zip(*cells, strict=True)][:-1]
+    is_terminal = sys.stdout.isatty()
+    room = max(shutil.get_terminal_size().columns - sum(widths), len(headings[-1])) if is_terminal else 10_000
+    lines = []
+    for *padded, last in cells:
+        start = "".join(cell + " " * (width - _width(cell)) for cell, width in zip(padded, widths, strict=True))
+        lines.append((start + _cut(last, room)).rstrip())
+    if is_terminal and os.environ.get("TERM", "dumb") != "dumb":
+        lines[0] = f"\x1b[1m{lines[0]}\x1b[0m"
+    print("\n".join(lines))
 
-    console = Console(width=None if sys.stdout.isatty() else 10_000, highlight=False)
-    cells = [[Text(" ".join(printable("-" if each is None else str(each)).split())) for each in row] for row in rows]
-    widths = [max(len(heading), *(row[index].cell_len for row in cells), 0) for index, heading in enumerate(headings)]
-    room = max(console.width - sum(widths[:-1]) - 2 * (len(widths) - 1), len(headings[-1]))
-    table = Table(*(heading.upper() for heading in headings), box=None, pad_edge=False, header_style="bold")
-    for row in cells:
-        row[-1].truncate(room, overflow="ellipsis")
-        table.add_row(*row)
-    with console.capture() as captured:
-        console.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _cut(text: str, room: int) -> str:
+    if _width(text) <= room:
+        return text
+    from rich.cells import set_cell_size
+
+    return set_cell_size(text, room - 1) + "\u2026"
 
 
 def hush_servers() -> None:

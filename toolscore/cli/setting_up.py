@@ -16,7 +16,6 @@ from toolscore.cli.options import Backend, Manifests, sources_of
 from toolscore.cli.output import say
 from toolscore.cli.prompts import agreed
 from toolscore.kit.errors import Failure
-from toolscore.manifest.settings import WITH_IMAGES
 from toolscore.store.home import Home
 
 _INSTALLERS = {
@@ -35,6 +34,7 @@ def setup(
 ) -> None:
     """Install or build what the manifest's built-ins need. On a terminal it asks first."""
     from toolscore.manifest.loading import load
+    from toolscore.manifest.settings import WITH_IMAGES
 
     home = Home.locate()
     manifest = load(sources_of(manifests, home), home.path, lambda _: "-", lenient=True)  # launch reports its mistakes

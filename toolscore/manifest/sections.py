@@ -24,7 +24,7 @@ Seconds = Annotated[float, Field(gt=0, le=10**7)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True)
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True, defer_build=True)
 
     @classmethod
     def keys(cls) -> list[str]:

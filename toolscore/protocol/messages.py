@@ -104,7 +104,7 @@ def decode(frame: bytes) -> Message:
             raise Malformed(INVALID_REQUEST, 'Invalid request: "method" is missing.', message.request_id)
     elif message.id is None:
         raise Malformed(INVALID_REQUEST, 'Invalid request: "id" must be a string or an integer.')
-    elif len(frame) > 2 * limits.NESTING_DEPTH and nests_too_deep(message.params or {}):
+    elif _may_nest_too_deep(frame) and nests_too_deep(message.params or {}):
         raise _too_deep(message.request_id)
     return message
 
@@ -145,6 +145,11 @@ def guess_id(head: bytes, tail: bytes) -> RequestId | None:
     except ValueError:
         return None
     return found
+
+
+def _may_nest_too_deep(frame: bytes) -> bool:
+    """Counting brackets is the quicker test only in a short frame."""
+    return len(frame) > 2048 or frame.count(b"{") + frame.count(b"[") > limits.NESTING_DEPTH
 
 
 def nests_too_deep(value: JsonObject | list[Any]) -> bool:

@@ -3,11 +3,12 @@
 import hmac
 import os
 from functools import cached_property
-
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from typing import TYPE_CHECKING
 
 from toolscore.store.home import SECRET_KEY, Home
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 # A sealed value is this byte, a nonce, then AES-256-GCM with the value's name as associated data.
 _FORMAT = b"\x01"
@@ -24,7 +25,9 @@ class Cipher:
         self._purpose = purpose
 
     @cached_property
-    def _aes(self) -> AESGCM:
+    def _aes(self) -> "AESGCM":
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
         return AESGCM(derive_key(self._home, self._purpose))
 
     def seal(self, name: str, value: bytes) -> bytes:
@@ -33,6 +36,8 @@ class Cipher:
 
     def unseal(self, name: str, sealed: bytes) -> bytes | None:
         """None if another key sealed it."""
+        from cryptography.exceptions import InvalidTag
+
         try:
             return self._aes.decrypt(sealed[1 : 1 + _NONCE_BYTES], sealed[1 + _NONCE_BYTES :], name.encode())
         except InvalidTag:

@@ -10,7 +10,7 @@ import Stemmer
 
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"  # Thai, Lao, Japanese, Chinese, Korean
 _LETTER = rf"(?:[^\W_{_UNSPACED}]|[\u0900-\u0dff])"  # Indic vowel signs are no letters to `re`
-_WORD = re.compile(rf"[{_UNSPACED}]+|{_LETTER}+(?:[-_.']{_LETTER}+)*(?:\+\+|#(?!\w))?")
+_WORD = rf"[{_UNSPACED}]+|{_LETTER}+(?:[-_.']{_LETTER}+)*(?:\+\+|#(?!\w))?"  # slow to compile, so left until needed
 _ASCII_WORD = re.compile(r"[A-Za-z0-9]+(?:[-_.'][A-Za-z0-9]+)*(?:\+\+|#(?!\w))?")  # the same, and quicker
 _IS_UNSPACED = re.compile(f"[{_UNSPACED}]")
 _BOUNDARY = re.compile(r"[-_.']|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
@@ -26,7 +26,7 @@ def terms(text: str) -> list[str]:
     if text.isascii():
         words = _ASCII_WORD.findall(text)
     else:
-        words = _WORD.findall(unicodedata.normalize("NFKC", text).replace("\u2019", "'"))
+        words = re.findall(_WORD, unicodedata.normalize("NFKC", text).replace("\u2019", "'"))
     return list(itertools.chain.from_iterable(map(_terms_of, words)))
 
 
