@@ -152,6 +152,17 @@ def test_on_a_terminal_call_puts_the_tools_question_until_it_has_an_answer(site)
     os.close(terminal)
 
 
+def test_a_table_is_cut_to_the_terminal_by_the_width_of_its_characters_and_whole_in_a_pipe(site):
+    site.write("t.py", f"from toolscore import tool\n@tool\ndef wide(): '{'天气' * 20}'\n")
+    screen, terminal = pty.openpty()
+    env = {**site.env, "COLUMNS": "29", "TERM": "dumb"}
+    subprocess.run([*TOOLSCORE, "tools", "-c", "t.py"], stdout=terminal, env=env, cwd=site.folder, check=True)
+    os.close(terminal)
+    with os.fdopen(screen, encoding="utf-8") as lines:
+        assert [next(lines), next(lines)] == ["TOOL    DESCRIPTION\n", f"t_wide  {'天气' * 5}…\n"]
+    assert "天气" * 20 in site.run("tools", "-c", "t.py", env={"COLUMNS": "29"}).stdout
+
+
 def test_a_gateway_elsewhere_is_reached_by_its_url_and_keys(site):
     gateway = site.launch(DECORATED)
     elsewhere = {"TOOLSCORE_URL": gateway.url, "TOOLSCORE_HOME": site.folder / "another home"}
