@@ -164,6 +164,9 @@ def test_a_yaml_file_as_people_save_it_is_served_and_bad_operations_are_reported
         ("{}", {"openapi": "apo.json"}, 2, 'Did you mean "api.json"'),
         ("{}", {"baseUrl": "example.com"}, 2, "baseUrl: Expected an address"),
         ("{}", {"credentials": {"bearer": "a", "key": "b"}}, 2, "Expected one of"),
+        ("{}", {"credentials": {"key": "k", "header": "${UNSET}"}}, 2, "credentials.header: The variable UNSET"),
+        ("{}", {"credentials": {"key": "k", "query": "${UNSET:-}"}}, 2, "credentials.query: Is empty once"),
+        ("{}", {"credentials": {"key": "k", "header": "X Key"}}, 2, "credentials.header: Is not a header name"),
     ],
 )
 def test_a_document_or_entry_that_will_not_do_says_why(site, content, entry, status, said):

@@ -54,6 +54,13 @@ def test_events_survive_any_cut_line_end_and_indentation(documents, places, line
     assert [json.loads(event.data) for piece in in_pieces(stream, places) for event in parser.feed(piece)] == documents
 
 
+@given(st.lists(st.text("ab", max_size=3), min_size=2, max_size=20))
+def test_the_line_breaks_in_an_event_count_towards_its_limit(lines):
+    data = "\n".join(lines).encode()
+    (event,) = framing.EventParser(10).feed("".join(f"data: {each}\n" for each in lines).encode() + b"\n")
+    assert isinstance(event.data, framing.Oversized) if len(data) > 10 else event.data == data
+
+
 @given(objects, st.integers() | st.text(), st.booleans())
 def test_a_result_is_relayed_whole_on_one_line(result, request_id, escaped):
     sent = json.dumps({"result": result, "id": 1, "jsonrpc": "2.0"}, indent=2, ensure_ascii=escaped).encode()

@@ -23,6 +23,7 @@ from toolscore.manifest.settings import (
     KINDS,
     RESTARTING,
     TRUSTED_BUILTINS,
+    CredentialSettings,
     ServerSettings,
 )
 from toolscore.manifest.variables import Unresolved, Variables, missing
@@ -42,6 +43,8 @@ _EXPANDED = (
     "base_url",
     "pypi",
 )
+_EMPTY = "Is empty once its variables are filled in."
+_NOT_A_HEADER = "Is not a header name. Use letters, digits and hyphens."
 
 
 @dataclass(frozen=True)
@@ -127,9 +130,8 @@ def resolve(name: str, written: ServerSettings, variables: Variables, complaints
     values["env"] = {**from_file, **own}
     for key in ("oauth", "credentials"):
         if section := getattr(written, key):
-            values[key] = section.model_validate(
-                expand(section.model_dump(by_alias=True), (key,), variables, unresolved)
-            )
+            filled = {field: expand(each, (key, to_camel(field)), variables, unresolved) for field, each in section}
+            values[key] = section.model_copy(update=filled)
     if not complaints and not unresolved:
         _anchor_paths(values, variables, complaints)
         _check_values(values, complaints)
@@ -234,20 +236,28 @@ def _anchor_paths(values: dict[str, Any], variables: Variables, complaints: list
 
 
 def _check_values(values: dict[str, Any], complaints: list[Complaint]) -> None:
-    complaints += [((key,), "Is empty once its variables are filled in.") for key in KINDS if values.get(key) == ""]
+    complaints += [((key,), _EMPTY) for key in KINDS if values.get(key) == ""]
     for key, address in (("url", values["url"]), ("baseUrl", values["base_url"])):
         if address and not is_http_url(address):
             complaints.append(((key,), "Expected an address that starts with http:// or https://."))
     if values["pypi"] and not re.match(r"[A-Za-z0-9][\w.-]*(\[[\w,. -]*\])? *([=<>~!]|$)", values["pypi"]):
         complaints.append((("pypi",), 'Expected a package, as in "some-server==1.2.0".'))
-    if (given := values.get("credentials")) and not "".join(given.secrets).isprintable():
-        complaints.append((("credentials",), "A credential cannot hold a line break."))
+    if given := values.get("credentials"):
+        complaints += [(("credentials", *key), text) for key, text in _check_credentials(given)]
     for name, value in values["headers"].items():
         if not is_header_name(name):
-            complaints.append((("headers", name), "Is not a header name. Use letters, digits and hyphens."))
+            complaints.append((("headers", name), _NOT_A_HEADER))
         elif not value.strip().replace("\t", " ").isprintable():
             complaints.append((("headers", name), "A header's value cannot hold a line break."))
     complaints += check_names(values["env"])
+
+
+def _check_credentials(given: CredentialSettings) -> list[Complaint]:
+    if not "".join(given.secrets).isprintable():
+        return [((), "A credential cannot hold a line break.")]
+    if given.header and not is_header_name(given.header):
+        return [(("header",), _NOT_A_HEADER)]
+    return [((key,), _EMPTY) for key in ("header", "query", "cookie") if getattr(given, key) == ""]
 
 
 def literal_mistakes(entry: dict[str, Any]) -> list[str]:

@@ -115,8 +115,8 @@ class EventParser:
         name, _, value = text.partition(b":")
         value = value.removeprefix(b" ")
         if name == b"data":
+            self._size += len(value) + bool(self._data)  # with the line break that joins them
             self._data.append(value)
-            self._size += len(value)
             if self._size > self._limit:
                 del self._data[1:]
                 self._oversized = Oversized(self._data[0][:_ENDS_KEPT], value[-_ENDS_KEPT:])
