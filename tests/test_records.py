@@ -276,6 +276,23 @@ def test_a_full_disk_is_reported_while_calls_go_on_and_the_backlog_is_bounded(si
     assert "1 call were dropped" in site.run("status").stderr
 
 
+@pytest.mark.stores("sqlite")
+@pytest.mark.parametrize("large", ["result", "arguments of an unknown tool"])
+def test_large_calls_do_not_outrun_a_slow_store(site, large):
+    site.manifest({"p": puppet()})
+    client, size = site.launch().connect(), 9 * 2**20  # two fill a batch
+    counting = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 2000000) SELECT i FROM n"
+    site.sql(f"CREATE TRIGGER slow AFTER INSERT ON payloads BEGIN SELECT count(*) FROM ({counting}); END")
+    for answered in range(1, 11):
+        if large == "result":
+            client.call("p_big", size=size)
+        else:
+            with pytest.raises(RpcFailure):
+                client.call("p_absent", text="x" * size)
+        assert answered - stored_calls(site) <= 4  # the batch that is being stored, and the next
+    eventually(lambda: stored_calls(site) == 10)
+
+
 def test_retention_trims_the_oldest_by_size_and_by_age_and_only_its_own_manifests(site):
     site.write("other.json", {"mcpServers": {"p": puppet()}})
     site.run("call", "p_big", "size=600000", "--run", "kept", "-c", "other.json")

@@ -113,6 +113,8 @@ class View:
         return await self.hub.call_path(await self.begin_call(request, parent))
 
     async def begin_call(self, request: Request, parent: Call | None = None) -> Call:
+        if (pace := self.hub.recorder.pace).is_full:
+            await pace.hold(self._identity.agent)
         name, given = request.text("name"), request.params.get("arguments")
         arguments, hub, now = {} if given is None or given == "" else given, self.hub, time.time()
         agent, workspace, label = self._identity

@@ -23,7 +23,7 @@ _encode = msgspec.json.Encoder().encode
 class Scrubber:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self._redact = Redactor(secrets)
-        self._needles = [_encoded(spelling)[1:-1] for spelling in self._redact.spellings]
+        self._needles = [encoded(spelling)[1:-1] for spelling in self._redact.spellings]
         signs = [*self._needles, *_ESCAPES, _KEY_PREFIX]
         # One pass finds them all, where `in` would take one for each.
         self._signs = BytesAhoCorasick(signs, MatchKind.LeftmostFirst, Implementation.DFA)
@@ -36,7 +36,7 @@ class Scrubber:
 
     def json(self, value: Any) -> bytes:
         """On one line. Unless it holds a secret, it is otherwise the bytes that a server sent."""
-        data = _encoded(value).replace(b"\n", b" ").replace(b"\r", b" ")
+        data = encoded(value).replace(b"\n", b" ").replace(b"\r", b" ")
         if len(data) < self._short and not self._first_sign(data):
             return data
         signs = self._signs.find_matches_as_indexes(data) if len(data) < _LONGEST_AT_ONCE else None
@@ -56,7 +56,7 @@ class Scrubber:
     def masked(self, value: Any) -> Any:
         """The value itself, unless it holds a secret."""
         data = self.json(value)
-        return value if data.count(_MASK) == _encoded(value).count(_MASK) else msgspec.json.decode(data)
+        return value if data.count(_MASK) == encoded(value).count(_MASK) else msgspec.json.decode(data)
 
     def _scrubbed(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -68,7 +68,10 @@ class Scrubber:
         return MASK if isinstance(value, int) and str(value) in self._redact.spellings else value
 
 
-def _encoded(value: Any) -> bytes:
+def encoded(value: Any) -> bytes:
+    """Bytes are taken to be JSON already."""
+    if isinstance(value, bytes):
+        return value
     try:
         return _encode(value)
     except UnicodeEncodeError:  # half a character, which only a caller inside this process can pass

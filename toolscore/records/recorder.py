@@ -16,6 +16,7 @@ from toolscore.manifest.loading import Manifest
 from toolscore.manifest.sources import Sources
 from toolscore.protocol.messages import JsonObject
 from toolscore.records import spool
+from toolscore.records.pace import Pace
 from toolscore.records.sealing import Sealer
 from toolscore.records.tally import Tally
 from toolscore.registry.scores import Scores, fold
@@ -40,6 +41,7 @@ class Recorder:
         self.sealer = Sealer(Scrubber(), keeps_payloads=False)
         self.tally = Tally()
         self.listeners: list[Callable[[list[Record]], None]] = [self.tally.add]  # told of sealed records, in a thread
+        self.pace = Pace()
         self._store = store
         self._unsaved = self.scores.unsaved
         self._toolsets: dict[str, bytes] = {}  # of the sealed records among those
@@ -51,7 +53,8 @@ class Recorder:
         self._lost = 0
         self._suffix, self._last_microsecond = os.urandom(3).hex(), 0
         self._trim_at, self._grown = 0.0, 0
-        self._due, self._closing = asyncio.Event(), asyncio.Event()
+        self._due, self._urgent = asyncio.Event(), asyncio.Event()
+        self._is_closing = False
         self._running: asyncio.Task[None] | None = None
 
     @property
@@ -78,6 +81,10 @@ class Recorder:
     def add(self, record: Record) -> None:
         self._unsaved.append(record)
         self._due.set()
+        if not self._trouble:  # or nobody is to wait for the store
+            self.pace.add(record.agent, self.sealer.weigh(record))
+            if self.pace.is_full:
+                self._urgent.set()
 
     def tidy_soon(self) -> None:
         """For a gateway that stays: retention should not wait for its first call."""
@@ -89,7 +96,8 @@ class Recorder:
             await asyncio.shield(self._store_unsaved(PATIENCE_SECONDS))
 
     async def close(self) -> None:
-        self._closing.set()
+        self._is_closing = True
+        self._urgent.set()
         self._due.set()
         if self._running:
             await self._running
@@ -105,16 +113,18 @@ class Recorder:
 
     async def _run(self) -> None:
         await self._due.wait()
-        while not self._closing.is_set():
-            await _wait(self._closing, BATCH_SECONDS)
+        while not self._is_closing:
+            await _wait(self._urgent, BATCH_SECONDS)
             self._due.clear()
+            self._urgent.clear()
             await self._store_unsaved(PATIENCE_SECONDS)
-            if not (self._trouble or self._closing.is_set() or self._trim_at == 0):
+            if not (self._trouble or self._is_closing or self._trim_at == 0):
                 await _wait(self._due, TRIM_SECONDS)
 
     async def _store_unsaved(self, patience: float) -> None:
         async with self.scores.moving:
             records = self._unsaved.copy()
+            self.pace.take_batch()
             try:
                 if records:
                     self.scores.take(await asyncio.to_thread(self._save, records, patience))

@@ -1,13 +1,14 @@
-"""Making records fit to store. This runs in a thread, off the call path."""
+"""Making records fit to store. All but the weighing runs in a thread, off the call path."""
 
 import hashlib
 import re
 import zlib
+from contextlib import suppress
 from weakref import WeakKeyDictionary
 
 import msgspec
 
-from toolscore.kit.scrubbing import Scrubber
+from toolscore.kit.scrubbing import Scrubber, encoded
 from toolscore.kit.text import printable, shorten
 from toolscore.protocol.messages import JsonObject, texts_of
 from toolscore.registry.shelf import Table
@@ -35,6 +36,18 @@ class Sealer:
         self.scrubber = scrubber
         self.keeps_payloads = keeps_payloads
         self._described: WeakKeyDictionary[Table, tuple[str, bytes]] = WeakKeyDictionary()
+
+    def weigh(self, record: Record) -> int:
+        """About how many bytes it will store. The arguments stay encoded, so that this is done once."""
+        if not self.keeps_payloads:
+            return 0
+        size = 0
+        with suppress(RecursionError):  # the thread's stack has more room
+            record.arguments = encoded(record.arguments)
+            size += len(record.arguments)
+            for value in (record.whole or record.result or {}).values():
+                size += len(value if isinstance(value, msgspec.Raw) else encoded(value))
+        return size
 
     def seal(self, record: Record, toolsets: dict[str, bytes]) -> None:
         digest, toolsets[digest] = self._described.get(record.toolset) or self._describe(record.toolset)
