@@ -30,6 +30,11 @@ def locked(site):
         yield
 
 
+def slow_down_payloads(site, steps, when="true"):
+    counting = f"WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {steps}) SELECT i FROM n"
+    site.sql(f"CREATE TRIGGER slow AFTER INSERT ON payloads WHEN {when} BEGIN SELECT count(*) FROM ({counting}); END")
+
+
 def everything_stored(site):
     with site.database() as connection:
         tables = sqlalchemy.inspect(connection).get_table_names()
@@ -281,8 +286,7 @@ def test_a_full_disk_is_reported_while_calls_go_on_and_the_backlog_is_bounded(si
 def test_large_calls_do_not_outrun_a_slow_store(site, large):
     site.manifest({"p": puppet()})
     client, size = site.launch().connect(), 9 * 2**20  # two fill a batch
-    counting = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 2000000) SELECT i FROM n"
-    site.sql(f"CREATE TRIGGER slow AFTER INSERT ON payloads BEGIN SELECT count(*) FROM ({counting}); END")
+    slow_down_payloads(site, steps=2_000_000)
     for answered in range(1, 11):
         if large == "result":
             client.call("p_big", size=size)
@@ -291,6 +295,22 @@ def test_large_calls_do_not_outrun_a_slow_store(site, large):
                 client.call("p_absent", text="x" * size)
         assert answered - stored_calls(site) <= 4  # the batch that is being stored, and the next
     eventually(lambda: stored_calls(site) == 10)
+
+
+@pytest.mark.stores("sqlite")
+def test_an_agent_does_not_wait_for_the_store_to_take_anothers_payloads(site):
+    site.manifest({"p": puppet()}, agents=ALLOW_ALL)
+    gateway = site.launch()
+    heavy, light = gateway.connect(), gateway.connect(key=site.new_agent("light"))
+    light.call("p_big", size=1)
+    eventually(lambda: stored_calls(site) == 1)
+    slow_down_payloads(site, steps=20_000_000, when="(SELECT count(*) FROM payloads) = 1")
+    for _ in range(2):  # the batch that is being stored, and a full one behind it
+        heavy.call("p_big", size=17 * 2**20)
+    assert light.text("p_big", size=1)
+    assert stored_calls(site) == 1
+    heavy.call("p_big", size=1)
+    assert stored_calls(site) > 1
 
 
 def test_retention_trims_the_oldest_by_size_and_by_age_and_only_its_own_manifests(site):
