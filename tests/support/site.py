@@ -18,7 +18,7 @@ import psutil
 from tests.support.forking import TOOLSCORE, start
 from tests.support.wire import PATIENCE, HttpWire, StdioWire
 
-SERVERS = Path(__file__).parents[1] / "servers"
+SERVERS = Path(__file__).parents[1] / "fixtures" / "servers"
 ALLOW_ALL = {"*": {"allow": ["*"]}}  # for every agent
 KEY, ADMIN_TOKEN = "the-default-agents-key", "the-admin-token"
 

@@ -13,7 +13,7 @@ from tests.support.wire import ALL_CAPABILITIES, text_of
 
 pytestmark = pytest.mark.slow
 ANSWERS = ("42", "remember the milk", "note.txt", "2.5")
-CLIENTS = Path(__file__).parent / "clients"
+CLIENTS = Path(__file__).parents[1] / "fixtures" / "clients"
 
 
 def entry(command, *arguments):
