@@ -37,7 +37,7 @@ COPY servers servers
 RUN /opt/toolscore/venv/bin/pip install --quiet --no-cache-dir --no-deps --target /product . \
     && rm -r /product/bin && if [ -d model ]; then cp -r model /product; fi \
     && TOOLSCORE_MODEL_DIR=/product/model /opt/toolscore/venv/bin/python -c \
-       'from toolscore.kit.ranking.model_files import *; download(model_folder())' \
+       'from toolscore.common.ranking.model_files import *; download(model_folder())' \
     && chmod -R a+rX /product
 
 FROM system

@@ -19,7 +19,7 @@ import uvloop
 from benchmarks import gateways
 from benchmarks.load import Client, WrongAnswer
 from tests.support import externals
-from toolscore.kit.ranking.model import Model
+from toolscore.common.ranking.model import Model
 
 REALLY_EMBEDDED = 1000
 FILTERS = {

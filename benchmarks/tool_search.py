@@ -17,7 +17,7 @@ from benchmarks import gateways
 from benchmarks.load import Client
 from tests.support import externals
 from toolscore.manifest.loading import load
-from toolscore.manifest.lock import Offer, render_lock
+from toolscore.manifest.lock import ServerDefinitions, render_lock
 from toolscore.manifest.sources import Sources
 from toolscore.registry.names import exposed_names
 
@@ -42,7 +42,7 @@ def toolscore(servers: dict[str, list[dict]]):
         manifest = scratch / "mcp_servers.json"
         manifest.write_text(json.dumps({"mcpServers": {name: {"command": "never-started"} for name in servers}}))
         entries = load(Sources((manifest,)), scratch, lambda _: None).checked().servers
-        offers = {name: Offer(entries[name].fingerprint, tools=tools) for name, tools in servers.items()}
+        offers = {name: ServerDefinitions(entries[name].fingerprint, tools=tools) for name, tools in servers.items()}
         (scratch / "mcp_tools.json").write_text(render_lock(offers), encoding="utf-8")
         return [sys.executable, "-m", "toolscore", "launch", "-c", manifest, "--port", port]
 

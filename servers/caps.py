@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 
-from toolscore.kit.workspace import Surroundings
+from toolscore.common.workspace import Surroundings
 
 _MEMORY = ("memory.events", "memory/memory.oom_control")  # as cgroups 2 and 1 have them
 _PROCESSES = ("pids.events", "pids/pids.events")

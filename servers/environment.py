@@ -8,7 +8,7 @@ import sysconfig
 from pathlib import Path
 
 from toolscore import ToolError
-from toolscore.kit.workspace import Surroundings
+from toolscore.common.workspace import Surroundings
 
 _NO_EDITOR = "sh -c 'echo \"There is no editor here. Pass the text as an option or in a file.\" >&2; exit 1' --"
 _NON_INTERACTIVE = {

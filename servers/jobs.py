@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 
 from toolscore import ToolError
-from toolscore.kit import reaping
-from toolscore.kit.workspace import WorkSign
+from toolscore.common import reaping
+from toolscore.common.workspace import WorkSign
 
 from .caps import make_expendable
 from .mistakes import Mistake

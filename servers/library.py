@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from toolscore.kit.documents import Unreadable, is_document
-from toolscore.kit.encodings import detect
-from toolscore.kit.paths import Refused, open_regular
-from toolscore.kit.ranking.index import Index
-from toolscore.kit.ranking.model import Model
-from toolscore.kit.ranking.vectors import VectorCache
-from toolscore.kit.text import count
+from toolscore.common.documents import Unreadable, is_document
+from toolscore.common.encodings import detect
+from toolscore.common.paths import Refused, open_regular
+from toolscore.common.ranking.index import Index
+from toolscore.common.ranking.model import Model
+from toolscore.common.ranking.vectors import VectorCache
+from toolscore.common.text import count
 
 from .passages import Passage, largest, read_passages
 from .walking import Deadline, Walk

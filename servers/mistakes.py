@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from toolscore import ToolError
-from toolscore.kit.paths import Refused, confine
+from toolscore.common.paths import Refused, confine
 
 
 class Mistake(ToolError):

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import TextIO
 
-from toolscore.kit.workspace import OWN_FOLDER
+from toolscore.common.workspace import OWN_FOLDER
 
 END_CHARS = 8000  # kept at each end
 FILE_CHARS = 64 * 2**20

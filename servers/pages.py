@@ -8,8 +8,8 @@ from html.parser import HTMLParser
 from typing import Any, NamedTuple
 from urllib.parse import urljoin
 
-from toolscore.kit.documents import html_as_markdown
-from toolscore.kit.encodings import SAMPLE_BYTES, detect
+from toolscore.common.documents import html_as_markdown
+from toolscore.common.encodings import SAMPLE_BYTES, detect
 
 from .mistakes import Mistake
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
-from toolscore.kit.documents import document_lines, is_document
-from toolscore.kit.encodings import SAMPLE_BYTES, detect
+from toolscore.common.documents import document_lines, is_document
+from toolscore.common.encodings import SAMPLE_BYTES, detect
 
 LONGEST = 800
 SHORTEST = 300  # before a blank line may end one

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import regex
 from pathspec import GitIgnoreSpec
 
-from toolscore.kit.files import decode_text
-from toolscore.kit.paths import Refused, open_regular
-from toolscore.kit.workspace import OWN_FOLDER
+from toolscore.common.files import decode_text
+from toolscore.common.paths import Refused, open_regular
+from toolscore.common.workspace import OWN_FOLDER
 
 DEADLINE_SECONDS = 10.0
 _ALWAYS = [".git/", "node_modules/", "__pycache__/", ".venv/", f"{OWN_FOLDER}/"]

@@ -1,7 +1,7 @@
 import sys
 
 from toolscore import serve
-from toolscore.kit.workspace import Surroundings
+from toolscore.common.workspace import Surroundings
 
 from .tools import Browser
 

@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 from playwright.async_api import Error, Locator, TimeoutError
 
 from toolscore import ToolError
-from toolscore.kit.addresses import is_loopback
-from toolscore.kit.text import shorten
+from toolscore.common.addresses import is_loopback
+from toolscore.common.text import shorten
 
 from ..mistakes import Mistake, path_within
 from ..pages import part_of

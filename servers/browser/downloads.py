@@ -9,8 +9,8 @@ from pathlib import Path
 
 from playwright.async_api import Download, Error
 
-from toolscore.kit.tasks import Background
-from toolscore.kit.text import file_size
+from toolscore.common.tasks import Background
+from toolscore.common.text import file_size
 
 WAIT_SECONDS = 10.0
 

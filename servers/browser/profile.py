@@ -11,9 +11,9 @@ from typing import Any
 from playwright.async_api import BrowserContext, Error, Playwright
 
 from toolscore import ToolError
-from toolscore.kit.chromium import find_chromium
-from toolscore.kit.files import write_atomically
-from toolscore.kit.workspace import Surroundings
+from toolscore.common.chromium import find_chromium
+from toolscore.common.files import write_atomically
+from toolscore.common.workspace import Surroundings
 
 VIEWPORT = 1280, 800
 _PREFERENCES = {"plugins": {"always_open_pdf_externally": True}}  # so a PDF is saved, and can be read as text

@@ -14,10 +14,10 @@ from urllib.request import url2pathname
 from playwright.async_api import BrowserContext, Dialog, Error, Page, Playwright, Route, async_playwright
 
 from toolscore import Image, ToolError
-from toolscore.kit.paths import Refused, confine
-from toolscore.kit.tasks import Background, mark_seen
-from toolscore.kit.text import shorten
-from toolscore.kit.workspace import Surroundings
+from toolscore.common.paths import Refused, confine
+from toolscore.common.tasks import Background, mark_seen
+from toolscore.common.text import shorten
+from toolscore.common.workspace import Surroundings
 
 from ..caps import Caps
 from ..mistakes import Mistake

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-from toolscore.kit.text import count, shorten
+from toolscore.common.text import count, shorten
 
 from ..mistakes import Mistake
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from playwright.async_api import ConsoleMessage, Error, Locator, Page, Request, Response
 
-from toolscore.kit.text import shorten
+from toolscore.common.text import shorten
 
 from ..mistakes import Mistake
 from . import showing

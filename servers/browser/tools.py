@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 from pydantic import Field
 
 from toolscore import Image, tool
-from toolscore.kit.workspace import Surroundings
+from toolscore.common.workspace import Surroundings
 
 from ..mistakes import path_within
 from ..pages import part_of

@@ -2,7 +2,7 @@ import contextlib
 import sys
 
 from toolscore import ToolError, serve
-from toolscore.kit.workspace import Surroundings
+from toolscore.common.workspace import Surroundings
 
 from .tools import Code
 

@@ -79,7 +79,7 @@ class Cell:
         elif text and not _BARE_REPR.fullmatch(text):
             self._add_block(text)
         elif "text/html" in data:
-            from toolscore.kit.documents import html_as_markdown
+            from toolscore.common.documents import html_as_markdown
 
             self._add_block(html_as_markdown(str(data["text/html"])))
         elif "image/svg+xml" in data:

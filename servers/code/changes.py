@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from toolscore.kit.text import file_size
+from toolscore.common.text import file_size
 
 MOST_ENTRIES = 5000  # looked at, nearest the top first, so that a large project does not slow every cell
 MOST_NAMED = 20

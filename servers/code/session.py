@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from toolscore.kit.workspace import Surroundings, WorkSign
+from toolscore.common.workspace import Surroundings, WorkSign
 
 from ..caps import Caps
 from ..environment import Environment

@@ -7,10 +7,10 @@ import time
 from pathlib import Path
 
 from toolscore import Context, Image, ToolError, tool
-from toolscore.kit.files import write_atomically
-from toolscore.kit.tasks import Background
-from toolscore.kit.text import count
-from toolscore.kit.workspace import Surroundings
+from toolscore.common.files import write_atomically
+from toolscore.common.tasks import Background
+from toolscore.common.text import count
+from toolscore.common.workspace import Surroundings
 
 from ..caps import Caps
 from ..environment import Environment

@@ -6,8 +6,8 @@ import os
 import re
 import unicodedata
 
-from toolscore.kit.encodings import SAMPLE_BYTES, Encoding, detect
-from toolscore.kit.text import shorten
+from toolscore.common.encodings import SAMPLE_BYTES, Encoding, detect
+from toolscore.common.text import shorten
 
 from ..mistakes import Mistake
 

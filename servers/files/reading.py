@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from toolscore.kit.encodings import SAMPLE_BYTES, Encoding, detect
+from toolscore.common.encodings import SAMPLE_BYTES, Encoding, detect
 
 from ..mistakes import Mistake
 

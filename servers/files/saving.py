@@ -6,9 +6,9 @@ import shutil
 import stat
 from pathlib import Path
 
-from toolscore.kit.encodings import SAMPLE_BYTES, Encoding, detect
-from toolscore.kit.files import write_atomically
-from toolscore.kit.paths import open_regular, remove_tree
+from toolscore.common.encodings import SAMPLE_BYTES, Encoding, detect
+from toolscore.common.files import write_atomically
+from toolscore.common.paths import open_regular, remove_tree
 
 from ..mistakes import Mistake
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import regex
 
-from toolscore.kit.encodings import SAMPLE_BYTES, detect
-from toolscore.kit.paths import Refused, open_regular
-from toolscore.kit.text import count, file_size
+from toolscore.common.encodings import SAMPLE_BYTES, detect
+from toolscore.common.paths import Refused, open_regular
+from toolscore.common.text import count, file_size
 
 from ..mistakes import Mistake
 from ..walking import DEADLINE_SECONDS, Deadline, Item, Walk

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Annotated, BinaryIO
 from pydantic import Field
 
 from toolscore import Image, tool
-from toolscore.kit.documents import Unreadable, document_lines, is_document
-from toolscore.kit.paths import Refused, confine, open_regular
-from toolscore.kit.text import count, did_you_mean, file_size
-from toolscore.kit.workspace import Surroundings
+from toolscore.common.documents import Unreadable, document_lines, is_document
+from toolscore.common.paths import Refused, confine, open_regular
+from toolscore.common.text import count, did_you_mean, file_size
+from toolscore.common.workspace import Surroundings
 
 from ..mistakes import Mistake
 from ..pictures import bounded

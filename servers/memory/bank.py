@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from toolscore.kit.environment import DATABASE_URL
-from toolscore.kit.ranking.model import Model
+from toolscore.common.environment import DATABASE_URL
+from toolscore.common.ranking.model import Model
 
 from ..mistakes import Mistake
 from .filters import is_scalar

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from toolscore.kit.ranking.index import Floats, Index, Mask
-from toolscore.kit.ranking.model import Model
+from toolscore.common.ranking.index import Floats, Index, Mask
+from toolscore.common.ranking.model import Model
 
 from .filters import Column, matching
 from .store import Store

@@ -8,8 +8,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from toolscore import ToolError
-from toolscore.kit.errors import Failure
-from toolscore.kit.sql.engine import open_engine
+from toolscore.common.errors import Failure
+from toolscore.common.sql.engine import open_engine
 
 FORMAT_VERSION = 1
 BUSY_SECONDS = 30

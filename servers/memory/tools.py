@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import Field
 
 from toolscore import Context, tool
-from toolscore.kit.workspace import Surroundings
+from toolscore.common.workspace import Surroundings
 
 from ..mistakes import Mistake
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import httpx2
 
 from toolscore import ToolError, __version__
-from toolscore.kit.egress.dialing import Denied
-from toolscore.kit.egress.rules import Rules
-from toolscore.kit.egress.transport import GuardedTransport
+from toolscore.common.egress.dialing import Denied
+from toolscore.common.egress.rules import Rules
+from toolscore.common.egress.transport import GuardedTransport
 
 from ..mistakes import Mistake
 

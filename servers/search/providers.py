@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 
 import httpx2
 
-from toolscore.kit.addresses import is_loopback
-from toolscore.kit.text import shorten
+from toolscore.common.addresses import is_loopback
+from toolscore.common.text import shorten
 
 REQUEST_SECONDS = 20.0
 SNIPPET_CHARS = 400

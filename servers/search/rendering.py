@@ -3,9 +3,9 @@
 import io
 import re
 
-from toolscore.kit.documents import Unreadable, document_lines
-from toolscore.kit.encodings import SAMPLE_BYTES, detect
-from toolscore.kit.text import file_size, shorten
+from toolscore.common.documents import Unreadable, document_lines
+from toolscore.common.encodings import SAMPLE_BYTES, detect
+from toolscore.common.text import file_size, shorten
 
 from ..mistakes import Mistake
 from ..pages import decode_page, read_article

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import Field
 
 from toolscore import Context, ToolError, tool
-from toolscore.kit.workspace import Surroundings
+from toolscore.common.workspace import Surroundings
 
 from ..mistakes import Mistake
 
@@ -45,7 +45,7 @@ class Search:
             links: Keep link addresses.
             whole: Include navigation and footers.
         """
-        from toolscore.kit.egress.rules import Rules
+        from toolscore.common.egress.rules import Rules
 
         from ..pages import part_of
         from .download import SECONDS, download

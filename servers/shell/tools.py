@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from toolscore import Context, ToolError, tool
-from toolscore.kit.text import shorten
-from toolscore.kit.workspace import Surroundings
+from toolscore.common.text import shorten
+from toolscore.common.workspace import Surroundings
 
 from ..caps import Caps
 from ..environment import Environment

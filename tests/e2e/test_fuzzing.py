@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.site import KEY, puppet
 from tests.support.wire import META
-from toolscore.kit.errors import UsageError
+from toolscore.common.errors import UsageError
 from toolscore.manifest.loading import load
 from toolscore.manifest.sources import Sources
 from toolscore.protocol import framing, messages

@@ -5,7 +5,7 @@ import pytest
 from tests.support.records import Lab, admin, score_of
 from tests.support.site import ALLOW_ALL, eventually, puppet
 from tests.support.wire import RpcFailure, text_of
-from toolscore.gateway.circuits import Circuit
+from toolscore.gateway.middleware.circuit_breaker import Circuit
 
 
 def test_only_what_is_safe_is_retried_and_only_once(site):

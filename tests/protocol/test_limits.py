@@ -15,9 +15,9 @@ import pytest
 from tests.support.site import ALLOW_ALL, KEY, SERVERS, TOOLSCORE, eventually, puppet
 from tests.support.wire import ALL_CAPABILITIES, META, RpcFailure, text_of
 from toolscore import Gateway
-from toolscore.app import service
+from toolscore.app import web_app
 from toolscore.protocol import limits
-from toolscore.protocol.serving.reply import Reply
+from toolscore.protocol.server.reply import Reply
 from toolscore.sandbox.cgroups import Cgroups
 
 pytestmark = pytest.mark.slow
@@ -254,7 +254,11 @@ def test_all_of_that_stayed_under_the_memory_cap(gateway):
 
 
 async def test_idle_sessions_and_unanswered_questions_expire(site, monkeypatch):
-    for module, name in ((limits, "SESSION_IDLE_SECONDS"), (limits, "QUESTION_SECONDS"), (service, "SWEEP_SECONDS")):
+    for module, name in (
+        (limits, "SESSION_IDLE_SECONDS"),
+        (limits, "QUESTION_SECONDS"),
+        (web_app, "SESSION_SWEEP_SECONDS"),
+    ):
         monkeypatch.setattr(module, name, 0.05)
     monkeypatch.setenv("TOOLSCORE_HOME", str(site.home))
     monkeypatch.setenv("TOOLSCORE_KEY", KEY)
@@ -271,6 +275,6 @@ async def test_idle_sessions_and_unanswered_questions_expire(site, monkeypatch):
             await asyncio.to_thread(eventually, lambda: journal.received("notifications/cancelled"))
             await asyncio.to_thread(eventually, lambda: [each for each in journal.received(None) if "error" in each])
             # Any use would count as activity, so the session is watched from outside.
-            by_caller = embedded._service.front._endpoint.sessions._tables
+            by_caller = embedded._web_app._endpoint.sessions._tables
             await asyncio.to_thread(eventually, lambda: not any(by_caller.values()))
             assert (await http.post("/mcp", json=PING, headers={"mcp-session-id": session})).status_code == 404

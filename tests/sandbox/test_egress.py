@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from tests.support import web
 from tests.support.sandboxes import Agent
-from toolscore.kit.addresses import parse_host_pattern
-from toolscore.kit.egress.rules import Rules
+from toolscore.common.addresses import parse_host_pattern
+from toolscore.common.egress.rules import Rules
 
 NOT_PUBLIC = """
     127.0.0.1 127.9.9.9 0.0.0.0 10.1.2.3 172.16.0.1 172.31.255.255 192.168.1.1 169.254.169.254 100.64.0.1 192.0.0.192

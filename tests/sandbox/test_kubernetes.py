@@ -7,7 +7,8 @@ import ssl
 
 import pytest
 
-from tests import test_code_mode, test_workspaces
+from tests.gateway import test_code_mode
+from tests.sandbox import test_workspaces
 from tests.support.cluster import NODE, WORKSPACES
 from tests.support.externals import ROOT
 from tests.support.postgres import Postgres

@@ -114,7 +114,7 @@ def test_while_it_is_down_calls_that_do_not_need_it_go_on_and_no_record_is_lost(
 def test_a_key_is_believed_for_only_so_long(site, fragile):
     site.env[URL] = fragile.new_database()
     site.manifest({})
-    hurried = "import toolscore.gateway.keys as k, toolscore.cli.main as m; k.OUTAGE_SECONDS /= 100; m.main()"
+    hurried = "import toolscore.gateway.auth.keys as k, toolscore.cli.main as m; k.OUTAGE_SECONDS /= 100; m.main()"
     gateway = site.launch(command=[sys.executable, "-c", hurried])
     headers = bearer(add_agent(gateway, "ann"))
     assert gateway.http.get("/api/v1/tools", headers=headers).status_code == 200

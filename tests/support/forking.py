@@ -33,7 +33,7 @@ PRELOADED = (
         f"toolscore.cli.{name}"
         for name in ("main", "commands", "local", "remote", "history_access", "workspace_access", "terminal")
     ),
-    *(f"toolscore.{name}" for name in ("app.listener", "app.survey", "web.api", "upstream.sse", "upstream.oauth")),
+    *(f"toolscore.{name}" for name in ("app.launch", "app.survey", "app.rest_api", "upstream.sse", "upstream.oauth")),
 )
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ")
 _asking = threading.Lock()

@@ -11,10 +11,10 @@ from pydantic import BaseModel
 
 import toolscore
 from tests.support.externals import ROOT
+from toolscore.app.rest_api import build_rest_api
 from toolscore.cli.commands import app
 from toolscore.manifest import builtins
 from toolscore.manifest.settings import GatewaySettings, SandboxSettings, ServerSettings
-from toolscore.web.api import build_api
 
 PIN = ROOT / "tests" / "releases" / "surface.txt"
 WRITTEN = "`scripts/reference` writes this page from the code."
@@ -155,9 +155,8 @@ def _python():
 
 
 def _routes():
-    from toolscore.web.access import Access
-
-    api = build_api(mock.Mock(), Access(mock.Mock(), mock.Mock(), auth=True), mock.Mock(), mock.Mock(), None)
+    runtime, web_app = mock.Mock(), mock.Mock()
+    api = build_rest_api(runtime, web_app, stdio_command=())
     for path, operations in api.openapi()["paths"].items():
         for verb, operation in operations.items():
             yield (route := f"route {verb.upper()} {path}")

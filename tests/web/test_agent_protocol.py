@@ -55,7 +55,7 @@ class Task:
 def test_the_published_client_performs_all_nine_operations(gateway, chat):
     chat.will(ACT, SHOUT, "Shouted.")
     python = externals.python_environment("agent-protocol") / "python"
-    client, note = externals.ROOT / "tests/clients/agent_protocol.py", gateway.site.write("note.txt", "hello")
+    client, note = externals.ROOT / "tests/fixtures/clients/agent_protocol.py", gateway.site.write("note.txt", "hello")
     seen = json.loads(externals.run(python, "-P", client, gateway.url, add_agent(gateway, "client"), note))
     steps = seen["steps"]
     assert [each["name"].split()[0] for each in steps] == ["turn", "search", "turn", "call", "turn", "end"]

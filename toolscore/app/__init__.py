@@ -1,1 +1,1 @@
-"""The parts put together as a running gateway."""
+"""Builds a gateway from its parts, and runs it."""

@@ -6,18 +6,21 @@ from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from typing import Any, Self, TypeAlias
 
-from toolscore.app.service import Service, open_service
+from toolscore.app.live_runtime import open_live_runtime
+from toolscore.app.runtime import Runtime
+from toolscore.app.web_app import open_web_app
 from toolscore.authoring.values import ToolError
-from toolscore.gateway.call import Identity
-from toolscore.gateway.view import View
+from toolscore.gateway.identity import Identity
+from toolscore.gateway.scoped_gateway import ScopedGateway
 from toolscore.manifest.sources import Sources
 from toolscore.protocol.calls import Caller, Request
 from toolscore.protocol.messages import RpcError, plain
-from toolscore.protocol.serving.fitting import without_stateless_fields
-from toolscore.protocol.serving.http import Refusal
-from toolscore.protocol.serving.reply import App, Receive, Scope, Send
+from toolscore.protocol.server.http import HttpError
+from toolscore.protocol.server.reply import App, Receive, Scope, Send
+from toolscore.protocol.server.version_compat import without_stateless_fields
 from toolscore.store.home import DEFAULT_AGENT, DEFAULT_WORKSPACE, Home
-from toolscore.web.guard import Guard
+from toolscore.web.asgi import GatewayApp
+from toolscore.web.host_check import HostOriginCheck
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 
@@ -41,7 +44,8 @@ class Gateway:
             paths = [manifest] if isinstance(manifest, str | os.PathLike) else manifest or []
             self._sources = Sources.choose(paths, self._home.path)
         self._auth = auth
-        self._service: Service | None = None
+        self._runtime: Runtime | None = None
+        self._web_app: GatewayApp | None = None
         self._stack = AsyncExitStack()
 
         async def app(scope: Scope, receive: Receive, send: Send) -> None:
@@ -49,31 +53,33 @@ class Gateway:
                 await self._run_for_lifespan(receive, send)
             elif scope["type"] != "http":
                 await send({"type": "websocket.close"})
-            elif self._service:
+            elif self._runtime and self._web_app:
                 if (address := scope.get("server")) and address[1]:  # its server is somebody else's
-                    self._service.core.hub.workspaces.provider.note_gateway_port(address[1])
-                await self._service.front(scope, receive, send)
+                    self._runtime.sandboxes.note_gateway_port(address[1])
+                await self._web_app(scope, receive, send)
             else:
-                await Refusal(503, "The gateway is not running. Enter it with `async with`.").send(send)
+                await HttpError(503, "The gateway is not running. Enter it with `async with`.").send(send)
 
         self.app: App = app
         """The routes of `toolscore launch` as an ASGI application, to serve or to mount."""
 
     async def __aenter__(self) -> Self:
-        if self._service:
+        if self._runtime:
             raise RuntimeError("This Gateway is already running.")
-        guard = Guard(None if self._auth else "localhost")
-        opening = open_service(self._sources, self._home, guard, auth=self._auth)
-        self._service = await self._stack.enter_async_context(opening)
+        host_check = HostOriginCheck(None if self._auth else "localhost")
+        async with AsyncExitStack() as stack:
+            runtime = await stack.enter_async_context(open_live_runtime(self._sources, self._home))
+            self._web_app = await stack.enter_async_context(open_web_app(runtime, host_check, require_key=self._auth))
+            self._runtime, self._stack = runtime, stack.pop_all()
         return self
 
     async def __aexit__(self, *error: object) -> None:
-        self._service = None
+        self._runtime = self._web_app = None
         await self._stack.aclose()
 
     async def list_tools(self) -> list[dict[str, Any]]:
         """Every tool's MCP definition, under its exposed name."""
-        tools = await self._view(Identity(DEFAULT_AGENT)).tool_definitions(patient=True)
+        tools = await self._view(Identity(DEFAULT_AGENT)).tool_definitions(without_timeout=True)
         copied: list[dict[str, Any]] = json.loads(json.dumps(tools))
         return copied
 
@@ -98,17 +104,17 @@ class Gateway:
             raise ToolError(error.message) from None
         return plain(without_stateless_fields("tools/call", result))
 
-    def _view(self, identity: Identity) -> View:
-        if self._service is None:
+    def _view(self, identity: Identity) -> ScopedGateway:
+        if self._runtime is None:
             raise RuntimeError("The gateway is not running. Use it as `async with Gateway(...) as gateway:`.")
-        return View(self._service.core.hub, identity)
+        return self._runtime.gateway_for(identity)
 
     async def _run_for_lifespan(self, receive: Receive, send: Send) -> None:
         """Served by itself, as by `uvicorn module:gateway.app`, the application runs its own gateway."""
         await receive()
         async with AsyncExitStack() as stack:
             try:
-                if self._service is None:
+                if self._runtime is None:
                     await stack.enter_async_context(self)
             except Exception as error:
                 await send({"type": "lifespan.startup.failed", "message": str(error)})

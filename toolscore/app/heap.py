@@ -8,10 +8,12 @@ WORTHWHILE_BYTES = 4 * 2**20
 
 
 class HeapTrimmer:
+    """Returns freed memory to the system once the gateway has been quiet for a moment."""
+
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
-        self._lean = 0
+        self._trimmed_size = 0
 
     def note_work(self, work: object) -> None:
         """From any thread."""
@@ -23,12 +25,12 @@ class HeapTrimmer:
         self._timer = self._loop.call_later(QUIET_SECONDS, self._trim)
 
     def _trim(self) -> None:
-        if sys.platform == "linux" and _resident() > self._lean + WORTHWHILE_BYTES:
+        if sys.platform == "linux" and _resident() > self._trimmed_size + WORTHWHILE_BYTES:
             import ctypes
 
             if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # musl has none, and needs none
                 trim(ctypes.c_size_t(0))
-            self._lean = _resident()
+            self._trimmed_size = _resident()
 
 
 def _resident() -> int:

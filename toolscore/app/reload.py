@@ -8,21 +8,20 @@ from pathlib import Path
 
 import watchfiles
 
-from toolscore.app.core import Core
-from toolscore.gateway.status import manifest_warnings
-from toolscore.kit.sources import python_files
-from toolscore.manifest.errors import Problem
+from toolscore.app.runtime import Runtime
+from toolscore.common.sources import python_files
+from toolscore.manifest.loading import Manifest
 
 logger = logging.getLogger("toolscore")
 
-# Events only wake the watcher; what counts is a file's own state. This often it looks regardless,
-# which covers network drives, replaced folders and edits made while it was not yet watching.
-LOOK_MILLISECONDS = 1000
+# File events only wake the watcher, which then compares each file's size and time. It also does so this often with
+# no event, which covers network drives, replaced folders and edits made before it began to watch.
+POLL_MILLISECONDS = 1000
 
-Stamps = dict[Path, object]
+FileStates = dict[Path, object]
 
 
-def _stamp(path: Path) -> object:
+def _file_state(path: Path) -> object:
     try:
         if path.is_dir():
             return python_files(path)
@@ -33,23 +32,24 @@ def _stamp(path: Path) -> object:
 
 
 class Reloader:
-    def __init__(self, core: Core) -> None:
-        self.problems: list[Problem] = []  # of an edit that was not applied
-        self._core = core
-        self._named: set[Path] = set()
-        self._seen: Stamps = {}
+    """Watches the manifest and the files that it names, and applies each valid edit to the runtime."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._manifest_files: set[Path] = set()
+        self._seen: FileStates = {}
         self._stopped = asyncio.Event()
 
     async def load(self) -> None:
-        """The first reading. Unlike a later one, it raises."""
-        self._seen = self._look()
-        manifest, locked = await asyncio.to_thread(self._core.read)
+        """Read and apply the manifest for the first time. Unlike a reload, this raises if the manifest has problems."""
+        self._seen = self._file_states()
+        manifest = await asyncio.to_thread(self._runtime.read_manifest)
         for note in manifest.checked().notes:
             logger.warning("%s", note)
-        self._named = manifest.files
-        self._core.apply(manifest, locked)
-        await self._core.hub.additions.follow()
-        self._seen = {**self._look(), **self._seen}
+        self._manifest_files = manifest.files
+        self._runtime.apply(manifest)
+        await self._runtime.added_servers.refresh()
+        self._seen = {**self._file_states(), **self._seen}
 
     async def run(self) -> None:
         while not self._stopped.is_set():
@@ -58,7 +58,7 @@ class Reloader:
                 await self._watch(folders)
             except (OSError, RuntimeError):  # no watches to be had, or a folder has just gone
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._stopped.wait(), LOOK_MILLISECONDS / 1000)
+                    await asyncio.wait_for(self._stopped.wait(), POLL_MILLISECONDS / 1000)
                 await self._reload_if_changed()
 
     def stop(self) -> None:
@@ -71,7 +71,7 @@ class Reloader:
             recursive=False,
             debounce=400,
             stop_event=self._stopped,
-            rust_timeout=LOOK_MILLISECONDS,
+            rust_timeout=POLL_MILLISECONDS,
             yield_on_timeout=True,
         )
         thread, loop = ThreadPoolExecutor(1), asyncio.get_running_loop()
@@ -85,47 +85,54 @@ class Reloader:
             thread.shutdown(wait=False)
 
     async def _reload_if_changed(self) -> None:
-        before, self._seen = self._seen, self._look()
-        servers = self._core.hub.fleet.servers.values()
-        edited = any(before.get(path, stamp) != stamp for path, stamp in self._seen.items())
-        if not edited and (self.problems or not any(server.listing.sources_changed for server in servers)):
-            return
-        self._core.follow_sources()
-        manifest, locked = await asyncio.to_thread(self._core.read)
-        self._named = manifest.files | self._core.manifest.files
-        self._seen = {**self._look(), **self._seen}
-        if manifest.problems:
-            if manifest.problems != self.problems:
-                report = "\n".join(map(str, manifest.problems))
-                logger.error("The edit was not applied; what was serving before still is.\n%s", report)
-        else:
-            for note in manifest.notes:
-                if note not in self._core.manifest.notes:
-                    logger.warning("%s", note)
-            known = await asyncio.to_thread(manifest_warnings, self._core.hub)
-            if (done := self._core.apply(manifest, locked)) or self.problems:
-                logger.info("Reloaded: %s.", ", ".join(done) or "no server changed")
-            self._core.hub.fleet.retry_failed()
-            for warning in await asyncio.to_thread(manifest_warnings, self._core.hub):
-                if warning not in known:
-                    logger.warning("%s", warning)
-        self.problems = manifest.problems
-        self._core.hub.rejected_edit = [str(problem) for problem in manifest.problems]
+        runtime = self._runtime
+        before, self._seen = self._seen, self._file_states()
+        is_edited = any(before.get(path, state) != state for path, state in self._seen.items())
+        earlier_problems = runtime.status.rejected_edit
+        if not is_edited:
+            servers = runtime.servers.by_name.values()
+            if earlier_problems or not any(server.listing.sources_changed for server in servers):
+                return
+        runtime.update_sources()
+        manifest = await asyncio.to_thread(runtime.read_manifest)
+        self._manifest_files = manifest.files | runtime.manifest.files
+        self._seen = {**self._file_states(), **self._seen}
+        if not manifest.problems:
+            await self._apply(manifest, after_rejection=bool(earlier_problems))
+        elif manifest.problems != earlier_problems:
+            report = "\n".join(map(str, manifest.problems))
+            logger.error("The edit was not applied; what was serving before still is.\n%s", report)
+        runtime.status.note_edit(manifest.problems)
+
+    async def _apply(self, manifest: Manifest, *, after_rejection: bool) -> None:
+        """Only the notes and warnings that this edit brought are logged."""
+        runtime = self._runtime
+        for note in manifest.notes:
+            if note not in runtime.manifest.notes:
+                logger.warning("%s", note)
+        earlier_warnings = await asyncio.to_thread(runtime.status.manifest_warnings)
+        changes = runtime.apply(manifest)
+        if changes or after_rejection:
+            logger.info("Reloaded: %s.", ", ".join(changes) or "no server changed")
+        runtime.servers.retry_failed()
+        for warning in await asyncio.to_thread(runtime.status.manifest_warnings):
+            if warning not in earlier_warnings:
+                logger.warning("%s", warning)
 
     def _files(self) -> set[Path]:
-        core = self._core
-        imported = {Path(each) for server in core.hub.fleet.servers.values() for each in server.listing.sources}
+        runtime = self._runtime
+        imported = {Path(each) for server in runtime.servers.by_name.values() for each in server.listing.sources}
         own = [
-            core.store.home.secrets_stamp,
-            core.manifest.exposure.path,
-            core.sources.lock_path,
-            *core.sources.paths,
-            *core.sources.awaited,
+            runtime.store.home.secrets_stamp,
+            runtime.manifest.exposure.path,
+            runtime.sources.lock_path,
+            *runtime.sources.paths,
+            *runtime.sources.awaited,
         ]
-        return self._named | imported | set(filter(None, own))
+        return self._manifest_files | imported | set(filter(None, own))
 
-    def _look(self) -> Stamps:
-        return {path: _stamp(path) for path in self._files()}
+    def _file_states(self) -> FileStates:
+        return {path: _file_state(path) for path in self._files()}
 
     def _folders(self) -> set[Path]:
         return {folder for path in self._files() if (folder := path if path.is_dir() else path.parent).is_dir()}

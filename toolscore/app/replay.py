@@ -1,52 +1,83 @@
-"""`launch --replay`: the recorded tools as servers without a process, and a call path that only looks up answers."""
+"""`launch --replay`: serving an exported run, with no real server behind it."""
 
 import asyncio
 from pathlib import Path
 
-from toolscore.gateway.call import Call
-from toolscore.gateway.inner import InnerServer
+from toolscore.gateway.call import Call, Handler
+from toolscore.gateway.identity import Identity
+from toolscore.gateway.in_process_server import InProcessServer
 from toolscore.manifest.agents import AgentSettings
 from toolscore.manifest.entries import Entry
 from toolscore.manifest.errors import Problem
 from toolscore.manifest.exposure import Exposure
 from toolscore.manifest.loading import Manifest
-from toolscore.manifest.lock import Offer
+from toolscore.manifest.lock import ServerDefinitions
 from toolscore.manifest.settings import GatewaySettings, ServerSettings
 from toolscore.protocol.messages import Result, tool_failure
-from toolscore.records.recording import read_recording
-from toolscore.records.replaying import Replay
-from toolscore.records.sealing import Listed
+from toolscore.records.encoder import RecordedTool
+from toolscore.records.export.reader import read_recording
+from toolscore.records.replay import Replay
 from toolscore.store.record import Record
 from toolscore.upstream.server import Facilities
 
 
+class RecordedServer(InProcessServer):
+    """Lists the tools that one server had when the run was recorded, under the names that they had then."""
+
+    def __init__(
+        self,
+        entry: Entry,
+        facilities: Facilities,
+        tools: dict[str, RecordedTool],
+        instructions: str | None,
+        answer: Handler,
+    ) -> None:
+        definitions = ServerDefinitions(
+            "",
+            instructions=instructions,
+            capabilities={"tools": {}},
+            tools=[each.definition for each in tools.values()],
+        )
+        super().__init__(entry, facilities, definitions)
+        self.fixed_names = {own_name: each.name for own_name, each in tools.items()}
+        self._answer = answer
+
+    async def answer(self, call: Call) -> Result:
+        return await self._answer(call)
+
+
 class Replayer:
+    """Takes the place of the manifest, the servers and the middleware, and answers every call from a recording."""
+
     def __init__(self, path: Path) -> None:
+        runs = read_recording(path)
         self._path = path
-        self._replay = Replay(runs := read_recording(path))
-        self._instructions = {server: text for run in runs for server, text in run.instructions.items()}
-        self._tools: dict[str, dict[str, Listed]] = {}
-        for tool in (tool for run in runs for tool in run.tools):
-            self._tools.setdefault(tool.server, {})[str(tool.definition.get("name"))] = tool
+        self._replay = Replay(runs)
+        self._instructions: dict[str, str] = {}  # by server
+        self._tools: dict[str, dict[str, RecordedTool]] = {}  # by server, and then by the tool's own name
+        for run in runs:
+            self._instructions.update(run.instructions)
+            for tool in run.tools:
+                self._tools.setdefault(tool.server, {})[str(tool.definition.get("name"))] = tool
 
     def manifest(self, home: Path) -> Manifest:
         servers = {name: Entry(name, ServerSettings(), self._path.parent) for name in self._tools}
         notes = [Problem(str(self._path), None, (), gap) for run in self._replay.runs for gap in run.gaps]
-        for_all = GatewaySettings(agents={"*": AgentSettings(allow=["*"])})  # a recording has no effects
-        return Manifest(Exposure(home), servers, for_all, notes=notes)
+        allow_all = GatewaySettings(agents={"*": AgentSettings(allow=["*"])})  # a recording has no effects
+        return Manifest(Exposure(home), servers, allow_all, notes=notes)
 
-    def server(self, entry: Entry, facilities: Facilities) -> InnerServer:
-        tools = self._tools[entry.name]
-        definitions = [each.definition for each in tools.values()]
-        offer = Offer("", {}, self._instructions.get(entry.name), {"tools": {}}, definitions)
-        return InnerServer(entry, facilities, offer, self.answer, {own: each.name for own, each in tools.items()})
+    def make_server(self, entry: Entry, facilities: Facilities) -> RecordedServer:
+        instructions = self._instructions.get(entry.name)
+        return RecordedServer(entry, facilities, self._tools[entry.name], instructions, self.answer)
 
-    def refuse(self, record: Record) -> None:
-        """If the recorded agent called this unknown tool too, it is refused in the same words."""
-        self._replay.answer(f"{record.agent}/{record.workspace}", record.run, record.tool, record.arguments)
+    def reject(self, record: Record) -> None:
+        """If the recorded agent called this unknown tool too, this raises the error that it got."""
+        owner = Identity(record.agent, record.workspace).owner
+        self._replay.answer(owner, record.run, record.tool, record.arguments)
 
     async def answer(self, call: Call) -> Result:
-        asked = call.record.run, call.tool.name, call.arguments
-        if (result := self._replay.answer(call.view.owner, *asked)) is not None:
-            return result
-        return tool_failure(await asyncio.to_thread(self._replay.explain_miss, *asked))
+        run, tool = call.record.run, call.tool.name
+        result = self._replay.answer(call.view.owner, run, tool, call.arguments)
+        if result is None:
+            return tool_failure(await asyncio.to_thread(self._replay.explain_miss, run, tool, call.arguments))
+        return result

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from toolscore.protocol import stamps
+from toolscore.protocol import meta_keys
 from toolscore.protocol.stdio import StandardStreams
 
 
@@ -23,8 +23,8 @@ def main(target: str) -> None:
     toolbox.add_modules(modules)
     if not toolbox.tools:
         empty = f"{target} has no tools. Add `from toolscore import tool`, and put @tool above a function."
-        print(stamps.LOAD_REPORT, *(toolbox.problems or [empty]), sep="\n", file=sys.stderr, flush=True)
-        sys.exit(stamps.LOAD_FAILED)
+        print(meta_keys.LOAD_REPORT, *(toolbox.problems or [empty]), sep="\n", file=sys.stderr, flush=True)
+        sys.exit(meta_keys.LOAD_FAILED)
     files = [vars(sys.modules[name]).get("__file__") for name in sys.modules.keys() - ours if sys.modules[name]]
     sources = sorted(Path(each) for each in files if isinstance(each, str) and loading.is_users_file(each))
     server.run(ToolService(Path(target).stem, toolbox, options, sources), streams)

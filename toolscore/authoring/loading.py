@@ -9,8 +9,8 @@ from importlib.machinery import EXTENSION_SUFFIXES, SOURCE_SUFFIXES, ExtensionFi
 from pathlib import Path
 from types import CodeType, ModuleType
 
-from toolscore.kit.sources import python_files, source_text
-from toolscore.protocol import stamps
+from toolscore.common.sources import python_files, source_text
+from toolscore.protocol import meta_keys
 
 _LIBRARY_FOLDERS = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
 _OUR_FOLDER = Path(__file__).parents[1]
@@ -113,7 +113,7 @@ def _explain(error: BaseException, target: Path | str) -> str:
             f"{place}: {reason}. Declare its package at the top of the file, and it will be installed:\n"
             f'  # /// script\n  # dependencies = ["{package}"]\n  # ///'
         ) + '\nOr set "interpreter" in the manifest to a Python that has it.' * (
-            Path(target).name != stamps.CREATED_FILE
+            Path(target).name != meta_keys.CREATED_FILE
         )
     if isinstance(error, SystemExit):
         return f'{place}: the file exits when imported. Put its script under `if __name__ == "__main__":`.'

@@ -12,7 +12,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from toolscore.authoring.schemas import schema_of
 from toolscore.authoring.values import Image, ToolError
-from toolscore.protocol import stamps
+from toolscore.protocol import meta_keys
 from toolscore.protocol.messages import JsonObject, Result
 
 
@@ -103,7 +103,7 @@ def with_value(result: Result, value: object) -> Result:
     """For code that calls a tool with no output schema, to which "3" and "Done." are not 3 and None."""
     is_text = [each["type"] for each in result["content"]] == ["text"]
     if is_text and "structuredContent" not in result and not isinstance(value, str):
-        result["_meta"] = {stamps.VALUE: jsonable(value)}
+        result["_meta"] = {meta_keys.VALUE: jsonable(value)}
     return result
 
 

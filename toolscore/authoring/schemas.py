@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
-from toolscore.kit.schemas import rewrite
+from toolscore.common.schemas import rewrite
 from toolscore.protocol.messages import JsonObject
 
 if sys.version_info < (3, 12):

@@ -14,9 +14,9 @@ from toolscore.authoring.decorator import mark_of, tool
 from toolscore.authoring.foreign import is_foreign_class
 from toolscore.authoring.service import ToolService
 from toolscore.authoring.signature import DefinitionError
-from toolscore.protocol import limits, stamps
-from toolscore.protocol.serving.edge import Edge
-from toolscore.protocol.serving.stream import serve_stream
+from toolscore.protocol import limits, meta_keys
+from toolscore.protocol.server.dispatcher import Dispatcher
+from toolscore.protocol.server.stream import serve_stream
 from toolscore.protocol.stdio import StandardStreams
 
 # Set while the gateway's host imports a file. A call to `serve` there hands over its tools and returns.
@@ -55,14 +55,14 @@ def _add(toolbox: Toolbox, given: Any) -> None:
 
 
 def take_options() -> dict[str, Any]:
-    options: dict[str, Any] = json.loads(os.environ.pop(stamps.OPTIONS_VARIABLE, "{}"))
+    options: dict[str, Any] = json.loads(os.environ.pop(meta_keys.OPTIONS_VARIABLE, "{}"))
     return options
 
 
 def run(service: ToolService, streams: StandardStreams) -> None:
     async def serve_streams() -> None:
         # The gateway adds to a request that was within its limit, so there is room to spare here.
-        edge, limit = Edge(names_parents=True), 2 * limits.REQUEST_BYTES
+        edge, limit = Dispatcher(names_parents=True), 2 * limits.REQUEST_BYTES
         await serve_stream(edge, service, streams.chunks(), streams.send, streams.send, limit)
 
     with contextlib.suppress(KeyboardInterrupt):

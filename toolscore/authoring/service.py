@@ -16,15 +16,15 @@ from toolscore.authoring.results import block, jsonable, with_value
 from toolscore.authoring.signature import FunctionTool
 from toolscore.authoring.values import ToolError
 from toolscore.authoring.workers import Workers
-from toolscore.kit.text import did_you_mean
-from toolscore.protocol import stamps
+from toolscore.common.text import did_you_mean
+from toolscore.protocol import meta_keys
 from toolscore.protocol.calls import Caller, Description, Listener, Release, Request
-from toolscore.protocol.headers import Mirrors
+from toolscore.protocol.headers import ParamHeaders
 from toolscore.protocol.messages import INVALID_PARAMS, Result, RpcError, tool_failure, unknown_method
 
 
 class ToolService:
-    principal = owner = address = "client"
+    agent = owner = address = "client"
 
     def __init__(
         self, name: str, toolbox: Toolbox, options: Mapping[str, Any], sources: list[Path] | None = None
@@ -45,7 +45,7 @@ class ToolService:
         return Description(
             {"tools": {}, "logging": {}},
             {"name": self._name, "version": __version__},
-            meta={} if self._sources is None else {stamps.HOST: report},
+            meta={} if self._sources is None else {meta_keys.HOST: report},
         )
 
     async def handle(self, request: Request) -> Result:
@@ -61,15 +61,15 @@ class ToolService:
             return await self._call(tools[name], request)
         except ToolError as error:
             failure = {"content": [block(each) for each in (str(error), *error.images)], "isError": True}
-            is_marked = error.callers_fault and stamps.CALLER in request.meta  # only a gateway has a use for it
-            return {**failure, "_meta": {stamps.CALLERS_FAULT: True}} if is_marked else failure
+            is_marked = error.callers_fault and meta_keys.CALLER in request.meta  # only a gateway has a use for it
+            return {**failure, "_meta": {meta_keys.CALLERS_FAULT: True}} if is_marked else failure
         except (Exception, SystemExit, KeyboardInterrupt) as error:
             traceback.print_exception(error, file=sys.stderr)
             # Whoever wrote a created tool cannot read its log.
             lines = [
                 each.lineno
                 for each in traceback.extract_tb(error.__traceback__)
-                if each.filename.endswith(stamps.CREATED_FILE)
+                if each.filename.endswith(meta_keys.CREATED_FILE)
             ]
             place = f" at line {lines[-1]}" if lines else ""
             return tool_failure(jsonable(f"{name} failed{place}: {type(error).__name__}: {error}"))
@@ -94,18 +94,20 @@ class ToolService:
                 raise ToolError(f"{tool.name} failed: something that it awaited was cancelled.") from None
             raise
         result = tool.shape.render(value)
-        return with_value(result, value) if stamps.VALUE in request.meta else result
+        return with_value(result, value) if meta_keys.VALUE in request.meta else result
 
     def _context(self, line: CallerLine, request: Request) -> Context:
-        stamp = request.meta.get(stamps.CALLER)
+        stamp = request.meta.get(meta_keys.CALLER)
         who = stamp if isinstance(stamp, dict) else {}
         agent, workspace, run = (str(who.get(name, "default")) for name in ("agent", "workspace", "run"))
         options = (
-            {**self._options, **more} if isinstance(more := request.meta.get(stamps.OPTIONS), dict) else self._options
+            {**self._options, **more}
+            if isinstance(more := request.meta.get(meta_keys.OPTIONS), dict)
+            else self._options
         )
         return Context(line, agent=agent, workspace=workspace, run=run, options=options)
 
-    def mirrors(self, tool: str) -> Mirrors:
+    def param_headers(self, tool: str) -> ParamHeaders:
         return ()
 
     def watch(self, listener: Listener) -> Release:

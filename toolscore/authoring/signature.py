@@ -16,7 +16,7 @@ from toolscore.authoring.decorator import ToolMark
 from toolscore.authoring.results import ResultShape
 from toolscore.authoring.schemas import schema_of
 from toolscore.authoring.values import ToolError
-from toolscore.protocol import stamps
+from toolscore.protocol import meta_keys
 from toolscore.protocol.messages import JsonObject
 
 USE_WRAPS = "Put @functools.wraps on the wrapper in that decorator"
@@ -61,7 +61,7 @@ class FunctionTool:
             "inputSchema": mark.schema or schema,
             "outputSchema": self.shape.schema,
             "annotations": mark.hints,
-            "_meta": mark.timeout and {stamps.TIMEOUT: mark.timeout},
+            "_meta": mark.timeout and {meta_keys.TIMEOUT: mark.timeout},
         }
         self.definition: JsonObject = {key: value for key, value in parts.items() if value}
 

@@ -11,8 +11,8 @@ import typer
 from toolscore.cli.options import Manifests, sources_of
 from toolscore.cli.output import say
 from toolscore.cli.prompts import agreed
-from toolscore.kit.errors import Failure, UsageError
-from toolscore.kit.files import decode_text
+from toolscore.common.errors import Failure, UsageError
+from toolscore.common.files import decode_text
 from toolscore.manifest.errors import NotAccepted
 from toolscore.manifest.exposure import Exposure
 from toolscore.manifest.sources import absolute
@@ -71,7 +71,7 @@ def _changes(path: Path, content: bytes | None, exposure: Exposure) -> str:
 
 
 def _release(folder: Path, home: Home, exposure: Exposure, yes: bool) -> None:
-    from toolscore.app.running import running_gateways
+    from toolscore.client.discovery import running_gateways
 
     if folder not in exposure.recorded:
         known = ", ".join(map(str, exposure.recorded)) or "none"

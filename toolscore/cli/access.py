@@ -8,7 +8,7 @@ from typing import Protocol
 from toolscore.cli.address import find_address
 from toolscore.cli.options import sources_of
 from toolscore.cli.output import hush_servers
-from toolscore.kit.errors import Failure
+from toolscore.common.errors import Failure
 from toolscore.protocol.calls import Caller
 from toolscore.protocol.messages import JsonObject, Result, RpcError
 from toolscore.store.home import Home

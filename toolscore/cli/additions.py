@@ -9,7 +9,7 @@ import typer
 from toolscore.cli.elsewhere import manage_remotely, remote_url
 from toolscore.cli.options import AsJson, Ignored, open_store
 from toolscore.cli.output import print_json, print_table, say
-from toolscore.kit.text import count, visible
+from toolscore.common.text import count, visible
 
 app = typer.Typer(
     help="Review, share and remove the servers that agents have created or installed.", no_args_is_help=True

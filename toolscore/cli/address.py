@@ -5,10 +5,10 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from toolscore.app.running import Running, find_gateway, running_gateways
 from toolscore.cli.elsewhere import remote_url
 from toolscore.cli.options import sources_of
 from toolscore.cli.output import warn
+from toolscore.client.discovery import RunningGateway, find_gateway, running_gateways
 from toolscore.manifest.sources import MANIFEST_NAME, PACKAGED, Sources
 from toolscore.store.home import ADMIN_TOKEN, AGENT_KEY, Home
 
@@ -20,7 +20,7 @@ class Address:
     admin_token: str
 
 
-def address_of(record: Running) -> Address:
+def address_of(record: RunningGateway) -> Address:
     """As `default`; but a key such as `agents add` prints, in TOOLSCORE_KEY, is taken at its word."""
     given = os.environ.get(AGENT_KEY, "").strip()
     return Address(record.url, given if given.startswith("ts_") else record.key, record.admin_token)
@@ -54,7 +54,7 @@ def find_address(manifests: list[Path] | None, home: Home, *, live: bool = False
     return address_of(record) if record else None
 
 
-def mention_others(sources: Sources, running: list[Running]) -> None:
+def mention_others(sources: Sources, running: list[RunningGateway]) -> None:
     """The folder decides which manifest a command means, and that is easily missed."""
     if running and all(each.identity != sources.identity for each in running):
         latest = running[-1]

@@ -7,7 +7,7 @@ import typer
 
 from toolscore.cli.options import AsJson, open_store
 from toolscore.cli.output import print_json, print_table, say, warn, when
-from toolscore.kit.errors import Failure
+from toolscore.common.errors import Failure
 from toolscore.store.home import AGENT_KEY, DEFAULT_AGENT
 
 app = typer.Typer(help="Manage the agents that may call the gateway.", no_args_is_help=True)

@@ -11,7 +11,7 @@ from toolscore.cli.elsewhere import manage_remotely, remote_url
 from toolscore.cli.options import AsJson, Ignored, open_store, pairs
 from toolscore.cli.output import indented, print_json, say
 from toolscore.cli.prompts import ask_secret
-from toolscore.kit.text import visible
+from toolscore.common.text import visible
 from toolscore.protocol.messages import JsonObject
 
 if TYPE_CHECKING:

@@ -16,10 +16,10 @@ from urllib.parse import quote, urlencode, urlsplit
 import h11
 from filelock import FileLock
 
-from toolscore.app.running import find_gateway
 from toolscore.cli.address import Address, address_of, configured_address
-from toolscore.kit.errors import Failure, UsageError
-from toolscore.kit.tasks import Background, first_of
+from toolscore.client.discovery import find_gateway
+from toolscore.common.errors import Failure, UsageError
+from toolscore.common.tasks import Background, first_of
 from toolscore.manifest.sources import Sources
 from toolscore.protocol.stdio import StandardStreams
 from toolscore.store.home import Home

@@ -14,8 +14,8 @@ from toolscore.cli.importing import Ledger
 from toolscore.cli.launching import own_command
 from toolscore.cli.options import Manifests, checked_project, sources_of
 from toolscore.cli.output import say, warn
-from toolscore.kit.errors import UsageError
-from toolscore.kit.files import write_atomically
+from toolscore.common.errors import UsageError
+from toolscore.common.files import write_atomically
 from toolscore.manifest.clients import Client, client_named, known_clients
 from toolscore.manifest.editing import JsonFile
 from toolscore.manifest.sources import MANIFEST_NAME, PACKAGED, Sources
@@ -43,8 +43,8 @@ def connect(
     ] = None,
 ) -> None:
     """Set a client up to use ToolScore. For some, this prints what to paste."""
-    from toolscore.app.running import running_gateways
     from toolscore.cli.address import mention_others
+    from toolscore.client.discovery import running_gateways
 
     client, home = client_named(name) if name else None, Home.locate()
     if replace and not (client and client.is_writable):
@@ -88,7 +88,7 @@ def _shell_path() -> str:
 
 def _check(sources: Sources, home: Home, *, compact: bool) -> bool:
     """Whether the client will be able to connect."""
-    from toolscore.app.registry_server import implied_registry
+    from toolscore.app.builtins.registry.server import implied_registry
     from toolscore.manifest.loading import load
     from toolscore.store.store import Store
 

@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from toolscore.cli.output import say
-from toolscore.kit.environment import DATABASE_URL
-from toolscore.kit.errors import Failure, UsageError
-from toolscore.kit.text import count
+from toolscore.common.environment import DATABASE_URL
+from toolscore.common.errors import Failure, UsageError
+from toolscore.common.text import count
 from toolscore.store.home import ADMIN_TOKEN, AGENT_KEY, SECRET_KEY, Home
 
 _NOUNS = {"agents": "agent", "secrets": "secret", "calls": "call", "runs": "run", "additions": "added server"}
@@ -19,7 +19,7 @@ def copy_home(
     folder: Annotated[Path | None, typer.Argument(metavar="[HOME]", help="Default: this user's home.")] = None,
 ) -> None:
     """Copy a home's SQLite store into the empty PostgreSQL database at TOOLSCORE_DATABASE_URL."""
-    from toolscore.app.running import running_gateways
+    from toolscore.client.discovery import running_gateways
     from toolscore.sandbox.storage import Storage
     from toolscore.store import copying
 

@@ -3,7 +3,7 @@
 from toolscore.cli.event_loop import run
 from toolscore.cli.options import Manifests, sources_of
 from toolscore.cli.output import say
-from toolscore.kit.errors import Failure
+from toolscore.common.errors import Failure
 from toolscore.store.home import Home
 
 

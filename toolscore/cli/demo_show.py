@@ -9,15 +9,15 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from toolscore.app.running import running_gateways
 from toolscore.authoring.workers import Workers
 from toolscore.cli.address import address_of
 from toolscore.cli.output import say
 from toolscore.cli.ranking import print_found, print_scores
 from toolscore.cli.remote import RemoteAccess, open_remote
-from toolscore.kit.errors import Failure
-from toolscore.kit.ranking import model_files
-from toolscore.kit.text import count
+from toolscore.client.discovery import running_gateways
+from toolscore.common.errors import Failure
+from toolscore.common.ranking import model_files
+from toolscore.common.text import count
 from toolscore.protocol.calls import Caller
 from toolscore.protocol.messages import JsonObject, plain, texts_of
 from toolscore.store.home import Home

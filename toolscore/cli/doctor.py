@@ -9,9 +9,9 @@ import typer
 from toolscore.cli.event_loop import run
 from toolscore.cli.options import AsJson, Manifests, sources_of
 from toolscore.cli.output import hush_servers, print_json, say
-from toolscore.kit.errors import UsageError
-from toolscore.kit.ranking import model_files
-from toolscore.kit.text import count
+from toolscore.common.errors import UsageError
+from toolscore.common.ranking import model_files
+from toolscore.common.text import count
 from toolscore.store.home import Home
 
 if TYPE_CHECKING:
@@ -30,9 +30,9 @@ class Finding:
 
 def doctor(manifests: Manifests = None, as_json: AsJson = False) -> None:
     """Check the manifest, the servers and their tools. Each server is started."""
-    from toolscore.app.running import running_gateways
     from toolscore.app.survey import survey
     from toolscore.cli.address import mention_others
+    from toolscore.client.discovery import running_gateways
     from toolscore.manifest.loading import load
     from toolscore.manifest.lock import differences
     from toolscore.store.store import Store
@@ -58,7 +58,7 @@ def doctor(manifests: Manifests = None, as_json: AsJson = False) -> None:
         text = "the embedding model is not installed, so searches rank by words alone"
         findings.append(Finding(WARNING, "model", text, "Run `toolscore setup`"))
     if locked and (
-        changes := differences({name: locked[name] for name in found.offers if name in locked}, found.offers)
+        changes := differences({name: locked[name] for name in found.definitions if name in locked}, found.definitions)
     ):
         findings.append(Finding(WARNING, "lock", f"is out of date ({'; '.join(changes[:3])})", "Run `toolscore sync`"))
     errors = sum(each.level == ERROR for each in findings)
@@ -84,10 +84,10 @@ def _about_servers(found: "Survey") -> Iterator[Finding]:
             yield Finding(ERROR, name, each["error"].rstrip(".") if fix else each["error"], fix)
         else:
             yield Finding(OK, name, f"starts, and offers {count(each['tools'] or 0, 'tool')}")
-        shelf = found.shelves[name]
-        redact = shelf.server.entry.redact
-        yield from (Finding(ERROR, name, redact(problem)) for problem in shelf.server.listing.problems)
-        yield from (Finding(WARNING, name, warning) for warning in shelf.misfits)
+        server_catalog = found.catalogs[name]
+        redact = server_catalog.server.entry.redact
+        yield from (Finding(ERROR, name, redact(problem)) for problem in server_catalog.server.listing.problems)
+        yield from (Finding(WARNING, name, warning) for warning in server_catalog.mismatches)
 
 
 def _about_sandbox(found: "Survey") -> Iterator[Finding]:
@@ -97,14 +97,14 @@ def _about_sandbox(found: "Survey") -> Iterator[Finding]:
 
 
 def _about_tools(found: "Survey") -> Iterator[Finding]:
-    from toolscore.registry.portability import MOST_TOOLS, objections
+    from toolscore.registry.portability import MAX_TOOLS, portability_issues
 
-    tools = [tool for shelf in found.shelves.values() for tool in shelf.tools.values()]
+    tools = [tool for server_catalog in found.catalogs.values() for tool in server_catalog.tools.values()]
     for tool in tools:
-        for each in objections(tool):
+        for each in portability_issues(tool):
             yield Finding(
                 ERROR if each.is_serious else WARNING, tool.name, tool.server.entry.redact(each.text), each.fix
             )
-    if (total := sum(not tool.withheld for tool in tools)) > MOST_TOOLS:
-        text = f"there are {total:,}, and OpenAI's API takes {MOST_TOOLS} in one request"
+    if (total := sum(not tool.withheld for tool in tools)) > MAX_TOOLS:
+        text = f"there are {total:,}, and OpenAI's API takes {MAX_TOOLS} in one request"
         yield Finding(WARNING, "tools", text, 'Connect clients to /mcp/<server>, or narrow servers with "onlyTools"')

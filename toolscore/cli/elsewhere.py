@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from toolscore.cli.event_loop import run
-from toolscore.kit.errors import UsageError
+from toolscore.common.errors import UsageError
 from toolscore.store.home import Home
 
 

@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
 
-from toolscore.app.running import running_gateways
 from toolscore.cli.address import Address, address_of, configured_address
 from toolscore.cli.output import warn
-from toolscore.kit.errors import Failure
-from toolscore.kit.text import count
+from toolscore.client.discovery import running_gateways
+from toolscore.common.errors import Failure
+from toolscore.common.text import count
 from toolscore.manifest.sources import absolute
 from toolscore.protocol.messages import JsonObject
 from toolscore.records import spool
-from toolscore.records.exporting import describe_run, find_runs, list_call
-from toolscore.records.formats import Format, export
+from toolscore.records.export.formats import Format, export
+from toolscore.records.export.jsonl import describe_run, find_runs, list_call
 from toolscore.store.history import Filter
 from toolscore.store.home import Home
 from toolscore.store.store import Store
@@ -76,8 +76,8 @@ async def open_history(manifests: list[Path] | None) -> AsyncIterator[LocalHisto
     with Store(home) as store:
         history = LocalHistory(store, [str(absolute(each)) for each in manifests or ()])
         with suppress(Failure):
-            spool.take_up(store)
-        history.is_behind = spool.is_waiting(home)
+            spool.store_batches(store)
+        history.is_behind = spool.has_batches(home)
         if history.is_behind:
             warn("The latest calls are missing: the store does not take them just now.")
         for running in running_gateways(home):

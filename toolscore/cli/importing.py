@@ -10,10 +10,10 @@ import typer
 from toolscore.cli.editing import editing, manifest_to_edit, starting_text
 from toolscore.cli.options import Manifests
 from toolscore.cli.output import indented, say, warn
-from toolscore.kit.errors import Failure, UsageError
-from toolscore.kit.files import write_atomically
-from toolscore.kit.redaction import names_a_secret
-from toolscore.kit.text import count
+from toolscore.common.errors import Failure, UsageError
+from toolscore.common.files import write_atomically
+from toolscore.common.redaction import names_a_secret
+from toolscore.common.text import count
 from toolscore.manifest.clients import known_clients
 from toolscore.manifest.editing import JsonFile
 from toolscore.manifest.errors import ManifestError

@@ -8,7 +8,7 @@ from toolscore.cli.event_loop import run
 from toolscore.cli.options import AsJson, Manifests, sources_of
 from toolscore.cli.output import indented, print_json, print_table, say, warn
 from toolscore.cli.tools import troubles
-from toolscore.kit.text import count
+from toolscore.common.text import count
 from toolscore.store.home import Home
 
 FOLLOW_SECONDS = 0.5

@@ -15,14 +15,14 @@ from toolscore.cli.event_loop import run
 from toolscore.cli.options import Manifests, pairs, sources_of
 from toolscore.cli.output import hush_servers, say, warn
 from toolscore.cli.prompts import ask_secret
-from toolscore.kit.errors import Failure, UsageError
-from toolscore.kit.text import count, printable
+from toolscore.common.errors import Failure, UsageError
+from toolscore.common.text import count, printable
 from toolscore.manifest.sources import Sources
 from toolscore.store.home import Home
 
 if TYPE_CHECKING:
-    from toolscore.app.core import Core
-    from toolscore.manifest.published import Recipe
+    from toolscore.app.runtime import Runtime
+    from toolscore.manifest.published import LaunchOption
 
 
 _OUR_REFERENCE = os.urandom(16).hex()  # stands for "${" until all other text has been escaped
@@ -69,25 +69,27 @@ def install(
 async def _install(order: _Order, path: Path, sources: Sources, home: Home) -> None:
     from toolscore.cli.local import own_core
     from toolscore.manifest.builtins import RegistryOptions
-    from toolscore.manifest.published import choose_recipe
+    from toolscore.manifest.published import choose_launch_option
     from toolscore.manifest.translation import map_text
     from toolscore.manifest.writing import add_server
-    from toolscore.upstream.directory import Directory
+    from toolscore.upstream.directory import McpRegistryClient
 
-    async with own_core(sources, home) as core:
-        options = RegistryOptions(url=order.registry) if order.registry else core.manifest.registry or RegistryOptions()
-        server = await Directory(options).entry(order.name, order.version)
-        recipe, label = choose_recipe(server, order.way), order.label or _free_label(server["name"], core)
+    async with own_core(sources, home) as runtime:
+        options = (
+            RegistryOptions(url=order.registry) if order.registry else runtime.manifest.registry or RegistryOptions()
+        )
+        server = await McpRegistryClient(options).entry(order.name, order.version)
+        recipe, label = choose_launch_option(server, order.way), order.label or _free_label(server["name"], runtime)
         if server["status"] == "deprecated":
             warn(f"Its publisher has marked {server['name']} as deprecated.")
-        entry = map_text(recipe.entry(_values(order, recipe, label, core)), _for_manifest)
+        entry = map_text(recipe.entry(_values(order, recipe, label, runtime)), _for_manifest)
         entry |= {"sandbox": True} if order.is_sandboxed and recipe.way != "remote" else {}
         with editing(path, starting_text()) as file:
             add_server(file, label, entry)  # not saved: this only finds a clash before anything is downloaded
         warn(f"Trying {server['name']} {server.get('version')}, from {recipe.way} ...")
-        outcome = await _try(label, entry, order, path, core)
+        outcome = await _try(label, entry, order, path, runtime)
         for name, value in order.secrets.items():
-            core.store.secrets.set(name, value)
+            runtime.store.secrets.set(name, value)
         with editing(path, starting_text()) as file:
             add_server(file, label, entry)
             file.save()
@@ -101,16 +103,16 @@ def _for_manifest(text: str) -> str:
     return text.replace("${", "$${").replace(_OUR_REFERENCE, "${")
 
 
-def _free_label(name: str, core: "Core") -> str:
+def _free_label(name: str, runtime: "Runtime") -> str:
     from toolscore.manifest.published import label_for
 
-    usual, servers = label_for(name), core.manifest.servers
+    usual, servers = label_for(name), runtime.manifest.servers
     is_builtin = usual in servers and servers[usual].settings.builtin
     return f"{usual}2" if is_builtin else usual
 
 
-def _values(order: _Order, recipe: "Recipe", label: str, core: "Core") -> dict[str, str]:
-    values, mistakes, stored = {}, [], core.store.secrets.list()
+def _values(order: _Order, recipe: "LaunchOption", label: str, runtime: "Runtime") -> dict[str, str]:
+    values, mistakes, stored = {}, [], runtime.store.secrets.list()
     for name, about in recipe.inputs.items():
         secret = re.sub(r"[^\w./-]", "-", f"{label}/{name}").lstrip("./-")
         value, is_stored = order.given.get(name), about.is_secret and secret in stored
@@ -134,7 +136,7 @@ def _values(order: _Order, recipe: "Recipe", label: str, core: "Core") -> dict[s
     return values
 
 
-async def _try(label: str, entry: dict[str, Any], order: _Order, path: Path, core: "Core") -> str:
+async def _try(label: str, entry: dict[str, Any], order: _Order, path: Path, runtime: "Runtime") -> str:
     """Says how it went. What it turned out to need is added to the entry."""
     from toolscore.manifest.checking import Complaint
     from toolscore.manifest.entries import resolve
@@ -144,12 +146,12 @@ async def _try(label: str, entry: dict[str, Any], order: _Order, path: Path, cor
     from toolscore.upstream.starters import own_folder
     from toolscore.upstream.trial import DidNotStart, try_server
 
-    exposure, storage = core.manifest.exposure, core.hub.workspaces.storage
+    exposure, storage = runtime.manifest.exposure, runtime.workspaces.storage
     mistakes: list[Complaint] = []
     variables = Variables(
         path.parent,
         os.environ,
-        lambda name: order.secrets.get(name) or core.store.secrets.get(name),
+        lambda name: order.secrets.get(name) or runtime.store.secrets.get(name),
         exposure.read_text,
     )
     ready = place(resolve(label, ServerSettings.model_validate(entry), variables, mistakes), exposure, [])
@@ -157,7 +159,7 @@ async def _try(label: str, entry: dict[str, Any], order: _Order, path: Path, cor
         raise Failure(f"Nothing was installed. {' '.join(f'{key[0]}: {text}' for key, text in mistakes)}")
     had_folder = (folder := own_folder(ready, storage)).exists()
     try:
-        offer, needed = await try_server(ready, core.hub.fleet.facilities)
+        offer, needed = await try_server(ready, runtime.servers.facilities)
     except DidNotStart as failure:
         if failure.needs_login and "authorization" not in map(str.lower, ready.settings.headers) and not order.secrets:
             return f"It needs a login: `toolscore login {shlex.quote(label)}`."

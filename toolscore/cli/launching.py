@@ -17,14 +17,14 @@ from toolscore.cli.inspecting import print_servers
 from toolscore.cli.json_logs import JsonLines, log_calls
 from toolscore.cli.options import Backend, Manifests, checked_project
 from toolscore.cli.output import say
-from toolscore.kit.addresses import is_loopback
-from toolscore.kit.errors import UsageError
-from toolscore.kit.text import count
+from toolscore.common.addresses import is_loopback
+from toolscore.common.errors import UsageError
+from toolscore.common.text import count
 from toolscore.manifest.sources import Flags, Sources, absolute
 from toolscore.store.home import AGENT_KEY, Home
 
 if TYPE_CHECKING:
-    from toolscore.app.listener import Binding, Listener
+    from toolscore.app.launch import LaunchOptions, RunningServer
 
 logger = logging.getLogger("toolscore")
 
@@ -118,60 +118,69 @@ def launch(
         run(attach(sources, home, flags, server, workspace))
         return
 
-    from toolscore.app.listener import Binding
+    from toolscore.app.launch import LaunchOptions
 
     port = DEFAULT_PORT if port is None else port
     allowed = tuple(allow_host or ()), tuple(allow_origin or ())
-    binding = Binding(host, port, not no_auth, *allowed, for_stdio, drain, drain_notice, replica_address)
+    binding = LaunchOptions(
+        host,
+        port,
+        not no_auth,
+        *allowed,
+        for_stdio,
+        drain,
+        drain_notice,
+        replica_address,
+        (*own_command(), "launch", "--stdio", *sources.arguments),
+    )
     run(_serve(sources, home, binding, as_json=log_format == "json"))
 
 
-async def _serve(sources: Sources, home: Home, binding: "Binding", *, as_json: bool) -> None:
-    from toolscore.app.listener import listen
-    from toolscore.kit.tasks import Background
+async def _serve(sources: Sources, home: Home, binding: "LaunchOptions", *, as_json: bool) -> None:
+    from toolscore.app.launch import listen
+    from toolscore.common.tasks import Background
 
     if as_json:
         logging.getLogger().handlers = [JsonLines()]
     async with listen(sources, home, binding) as listener:
-        hub, background = listener.service.core.hub, Background()
-        hub.stdio_command = [*own_command(), "launch", "--stdio", *sources.arguments]
+        runtime, background = listener.runtime, Background()
         (logger.info if as_json else say)(f"ToolScore {__version__} is listening on {listener.url}/mcp")
         if as_json:
-            hub.recorder.listeners.append(log_calls)
+            runtime.recorder.listeners.append(log_calls)
         else:
             background.spawn(_introduce(listener, sources, home, binding))
         await listener.until_stopped(with_last_client=binding.for_stdio)
         await background.close()
 
 
-async def _introduce(listener: "Listener", sources: Sources, home: Home, binding: "Binding") -> None:
-    from toolscore.gateway.status import manifest_warnings, server_statuses
+async def _introduce(listener: "RunningServer", sources: Sources, home: Home, binding: "LaunchOptions") -> None:
     from toolscore.sandbox.report import describe_sandbox
 
-    hub = listener.service.core.hub
-    await hub.fleet.settle(hub.fleet.servers.values())
-    if statuses := server_statuses(hub):
+    runtime = listener.runtime
+    await runtime.servers.wait_for_lists(runtime.servers.by_name.values())
+    if statuses := runtime.status.servers():
         say(f"\nServing {count(sum(each['tools'] or 0 for each in statuses), 'tool')} from {sources}\n")
         print_servers(statuses)
     else:
         say("\nThere are no servers yet. `toolscore add` puts one in the manifest, and it is served at once.")
-    if any(server.entry.settings.sandbox for server in hub.fleet.servers.values()):
-        say(f"\nSandbox: {await describe_sandbox(hub.workspaces.provider)}")
-    if router := listener.service.front.router:
+    if any(server.entry.settings.sandbox for server in runtime.servers.by_name.values()):
+        say(f"\nSandbox: {await describe_sandbox(runtime.workspaces.sandboxes)}")
+    if router := listener.app.router:
         members = router.members
-        say(f"Replica: at {members.own.url}, beside {count(len(members.peers), 'other')}, on {hub.store.database.name}")
-    if not binding.auth:
+        others = count(len(members.peers), "other")
+        say(f"Replica: at {members.own.url}, beside {others}, on {runtime.store.database.name}")
+    if not binding.require_key:
         key = "with no key"
     elif sys.stdout.isatty():
         key = f"with the header  Authorization: Bearer {home.key(AGENT_KEY)}"
     else:
         place = AGENT_KEY if os.environ.get(AGENT_KEY) else home.key_file(AGENT_KEY)
         key = f"with the header  Authorization: Bearer KEY  (the key is in {place})"
-    link = listener.url + listener.service.front.logins.link()
+    link = listener.url + listener.app.logins.link()
     page = link if sys.stdout.isatty() else f"{listener.url}/  (`toolscore dashboard` prints a link that logs in)"
     say(f"\nConnect over HTTP   {listener.url}/mcp\n                    {key}")
-    say(f"Connect over stdio  {shlex.join(hub.stdio_command)}\nDashboard           {page}\n")
-    for warning in await asyncio.to_thread(manifest_warnings, hub):
+    say(f"Connect over stdio  {shlex.join(binding.stdio_command)}\nDashboard           {page}\n")
+    for warning in await asyncio.to_thread(runtime.status.manifest_warnings):
         logger.warning("%s", warning)
 
 

@@ -3,15 +3,11 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from toolscore.app.core import Core, open_core
+from toolscore.app.runtime import Runtime, RuntimeOptions, open_runtime
 from toolscore.cli.output import warn
-from toolscore.gateway.call import Identity
-from toolscore.gateway.scoring import explain_scores
-from toolscore.gateway.searching import search_tools
-from toolscore.gateway.status import manifest_warnings, server_statuses
-from toolscore.gateway.view import View
-from toolscore.kit.errors import Failure
-from toolscore.kit.text import did_you_mean
+from toolscore.common.errors import Failure
+from toolscore.common.text import did_you_mean
+from toolscore.gateway.identity import Identity
 from toolscore.manifest.sources import Sources
 from toolscore.protocol.calls import Caller, Request
 from toolscore.protocol.messages import JsonObject, Result
@@ -25,12 +21,12 @@ SLOW_TO_INDEX = 300
 class LocalAccess:
     url: str | None = None
 
-    def __init__(self, core: Core, identity: Identity) -> None:
-        self._core, self._hub = core, core.hub
-        self._view = View(core.hub, identity)
+    def __init__(self, runtime: Runtime, identity: Identity) -> None:
+        self._core = runtime
+        self._view = runtime.gateway_for(identity)
 
     async def tools(self) -> list[JsonObject]:
-        return await self._view.tool_definitions(patient=True)
+        return await self._view.tool_definitions(without_timeout=True)
 
     async def definition(self, name: str) -> JsonObject:
         return {**await self._view.tool_definition(name), "name": name}
@@ -40,7 +36,7 @@ class LocalAccess:
         return await self._view.handle(Request("tools/call", {"name": tool["name"], "arguments": arguments}, caller))
 
     def within(self, workspace: str, run: str | None) -> "LocalAccess":
-        return LocalAccess(self._core, Identity(self._view.principal, workspace, run).checked())
+        return LocalAccess(self._core, Identity(self._view.agent, workspace, run).checked())
 
     async def search(self, query: str, limit: int, *, use_scores: bool) -> JsonObject:
         def announce(left: int) -> None:
@@ -48,26 +44,28 @@ class LocalAccess:
                 warn(f"Indexing the meaning of {left:,} tools. It is kept for the next time.")
             finder.on_progress = lambda _: None
 
-        (finder := await self._hub.finder()).on_progress = announce
-        return await search_tools(self._view, query, limit, use_scores=use_scores, patient=True)
+        (finder := await self._core.tool_search.engine()).on_progress = announce
+        return await self._core.tool_search.search(
+            self._view.view, query, limit, use_scores=use_scores, without_timeout=True
+        )
 
     async def scores(self, agent: str | None) -> list[JsonObject]:
-        return await explain_scores(self._hub, agent and self._hub.store.agents.named(agent), patient=True)
+        return await self._core.status.scores(agent and self._core.store.agents.named(agent), without_timeout=True)
 
     async def recording(self) -> JsonObject:
-        return self._hub.recorder.state
+        return self._core.recorder.state
 
     async def statuses(self) -> list[JsonObject]:
-        return server_statuses(self._hub)
+        return self._core.status.servers()
 
     async def manifest_state(self) -> JsonObject:
-        return {"rejectedEdit": [], "warnings": manifest_warnings(self._hub)}
+        return {"rejectedEdit": [], "warnings": self._core.status.manifest_warnings()}
 
     async def log(self, server: str, lines: int) -> list[str]:
-        servers = self._hub.fleet.servers
-        if (name := self._hub.server_named(server)) is None:
+        servers = self._core.servers.by_name
+        if (found := self._core.servers.find(server)) is None:
             raise Failure(f'There is no server named "{server}".{did_you_mean(server, servers)}')
-        return read_log(servers[name].log.path, lines)
+        return read_log(found.log.path, lines)
 
 
 def _own_agent(store: Store) -> str:
@@ -79,15 +77,14 @@ def _own_agent(store: Store) -> str:
 
 @asynccontextmanager
 async def open_local(sources: Sources, home: Home, workspace: str, run: str | None) -> AsyncIterator[LocalAccess]:
-    async with own_core(sources, home) as core:
-        yield LocalAccess(core, Identity(_own_agent(core.store), workspace, run).checked())
+    async with own_core(sources, home) as runtime:
+        yield LocalAccess(runtime, Identity(_own_agent(runtime.store), workspace, run).checked())
 
 
 @asynccontextmanager
-async def own_core(sources: Sources, home: Home) -> AsyncIterator[Core]:
+async def own_core(sources: Sources, home: Home) -> AsyncIterator[Runtime]:
     with Store(home) as store:
-        async with open_core(sources, store, eager=False) as core:
-            manifest, locked = core.read()
-            core.apply(manifest.checked(), locked)
-            await core.hub.additions.follow()
-            yield core
+        async with open_runtime(sources, store, RuntimeOptions()) as runtime:
+            runtime.apply(runtime.read_manifest().checked())
+            await runtime.added_servers.refresh()
+            yield runtime

@@ -7,8 +7,8 @@ import typer
 from toolscore.cli.event_loop import run
 from toolscore.cli.options import Manifests, open_store, sources_of
 from toolscore.cli.output import say
-from toolscore.kit.errors import Failure, UsageError
-from toolscore.kit.text import did_you_mean
+from toolscore.common.errors import Failure, UsageError
+from toolscore.common.text import did_you_mean
 
 if TYPE_CHECKING:
     from toolscore.manifest.entries import Entry

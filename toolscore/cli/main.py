@@ -7,7 +7,7 @@ import os
 import sys
 
 from toolscore.cli.output import Notices, warn
-from toolscore.kit.errors import Failure
+from toolscore.common.errors import Failure
 
 
 def main() -> None:

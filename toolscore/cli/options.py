@@ -8,7 +8,7 @@ import typer
 
 from toolscore.cli.elsewhere import remote_url
 from toolscore.cli.output import warn
-from toolscore.kit.errors import UsageError
+from toolscore.common.errors import UsageError
 from toolscore.manifest.exposure import Exposure
 from toolscore.manifest.sources import Sources
 from toolscore.store.home import Home

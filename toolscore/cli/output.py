@@ -9,7 +9,7 @@ import time
 import traceback
 from collections.abc import Iterable, Sequence
 
-from toolscore.kit.text import printable
+from toolscore.common.text import printable
 
 
 def say(text: str = "") -> None:

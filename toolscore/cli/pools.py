@@ -10,8 +10,8 @@ from toolscore.cli.event_loop import run
 from toolscore.cli.options import AsJson, Manifests
 from toolscore.cli.output import print_json, print_table, say, warn
 from toolscore.cli.tasks import MaxSeconds, MaxSteps, MaxTokens, ModelName, ProfileName
-from toolscore.kit.errors import Failure, UsageError
-from toolscore.kit.text import count, did_you_mean, shorten
+from toolscore.common.errors import Failure, UsageError
+from toolscore.common.text import count, did_you_mean, shorten
 from toolscore.protocol.messages import JsonObject
 
 if TYPE_CHECKING:

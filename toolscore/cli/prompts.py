@@ -4,7 +4,7 @@ import getpass
 
 import typer
 
-from toolscore.kit.text import printable
+from toolscore.common.text import printable
 
 
 def agreed(question: str, *, default: bool = True) -> bool:

@@ -9,8 +9,8 @@ from toolscore.cli.event_loop import run
 from toolscore.cli.options import AsJson, Manifests
 from toolscore.cli.output import print_json, print_table, say, warn
 from toolscore.cli.tools import summary
-from toolscore.kit.errors import UsageError
-from toolscore.kit.text import count
+from toolscore.common.errors import UsageError
+from toolscore.common.text import count
 from toolscore.protocol.messages import JsonObject
 
 UNCERTAIN = 0.5

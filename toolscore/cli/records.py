@@ -15,8 +15,8 @@ import typer
 from toolscore.cli.event_loop import run
 from toolscore.cli.options import AsJson
 from toolscore.cli.output import print_json, print_table, say, warn
-from toolscore.kit.errors import Failure, UsageError
-from toolscore.kit.text import count, did_you_mean, shorten
+from toolscore.common.errors import Failure, UsageError
+from toolscore.common.text import count, did_you_mean, shorten
 from toolscore.protocol.messages import JsonObject
 
 FOLLOW_SECONDS = 0.25
@@ -170,7 +170,7 @@ def export(
 ) -> None:
     """Write a run as JSON Lines."""
     from toolscore.cli.history_access import open_history
-    from toolscore.records.exporting import trimming_note
+    from toolscore.records.export.jsonl import trimming_note
 
     async def write(file: IO[bytes]) -> tuple[list[JsonObject], bool]:
         async with open_history(manifests) as history:

@@ -10,13 +10,13 @@ from urllib.parse import quote, urlencode
 import httpx2
 
 from toolscore.cli.address import Address
-from toolscore.kit.errors import Failure
-from toolscore.protocol.calling.client import Client
-from toolscore.protocol.calling.lists import read_list
-from toolscore.protocol.calling.transport import ServerFault
+from toolscore.common.errors import Failure
 from toolscore.protocol.calls import Caller, Request
+from toolscore.protocol.client.client import Client
+from toolscore.protocol.client.lists import read_list
+from toolscore.protocol.client.transport import ServerFault
 from toolscore.protocol.eras import Era
-from toolscore.protocol.headers import find_mirrors
+from toolscore.protocol.headers import find_param_headers
 from toolscore.protocol.messages import JsonObject, Result
 from toolscore.upstream.faults import NeedsLogin
 from toolscore.upstream.http import Remote
@@ -55,7 +55,7 @@ class RemoteAccess:
 
     async def call(self, tool: JsonObject, arguments: JsonObject, caller: Caller) -> Result:
         request = Request("tools/call", {"name": tool["name"], "arguments": arguments}, caller)
-        return await (await self._mcp()).request(request, None, find_mirrors(tool["inputSchema"]))
+        return await (await self._mcp()).request(request, None, find_param_headers(tool["inputSchema"]))
 
     def within(self, workspace: str, run: str | None) -> "RemoteAccess":
         if (workspace, run) not in self._others:

@@ -13,8 +13,8 @@ import typer
 from toolscore.cli.editing import editing, manifest_to_edit, starting_text
 from toolscore.cli.options import Manifests, pairs
 from toolscore.cli.output import say, warn
-from toolscore.kit.errors import Failure, UsageError
-from toolscore.kit.text import did_you_mean
+from toolscore.common.errors import Failure, UsageError
+from toolscore.common.text import did_you_mean
 from toolscore.manifest.exposure import Exposure
 from toolscore.manifest.sources import MANIFEST_NAME, PACKAGED, absolute
 from toolscore.store.home import Home
@@ -68,7 +68,7 @@ def add(
 
 
 def _mention_other_gateways(path: Path) -> None:
-    from toolscore.app.running import running_gateways
+    from toolscore.client.discovery import running_gateways
 
     here = [each for each in running_gateways(Home.locate()) if each.cwd == str(Path.cwd())]
     # One that serves the default manifest takes up a new one by itself.

@@ -15,7 +15,7 @@ import typer
 from toolscore.cli.options import Backend, Manifests, sources_of
 from toolscore.cli.output import say
 from toolscore.cli.prompts import agreed
-from toolscore.kit.errors import Failure
+from toolscore.common.errors import Failure
 from toolscore.store.home import Home
 
 _INSTALLERS = {
@@ -84,7 +84,7 @@ def _set_up_sandbox(choice: str, image: str, home: Home, search_path: str, yes: 
 
 
 def _set_up_chromium(search_path: str, yes: bool) -> None:
-    from toolscore.kit.chromium import find_chromium
+    from toolscore.common.chromium import find_chromium
 
     is_debian = Path("/etc/debian_version").exists() and "Ubuntu" not in Path("/etc/os-release").read_text()
     reason = None
@@ -104,7 +104,7 @@ def _set_up_chromium(search_path: str, yes: bool) -> None:
 
 
 def _set_up_model(yes: bool) -> None:
-    from toolscore.kit.ranking import model_files
+    from toolscore.common.ranking import model_files
 
     try:
         if model_files.lacking(folder := model_files.model_folder()):

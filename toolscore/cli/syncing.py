@@ -8,8 +8,8 @@ from toolscore.cli.event_loop import run
 from toolscore.cli.options import Manifests, sources_of
 from toolscore.cli.output import hush_servers, say, warn
 from toolscore.cli.tools import troubles
-from toolscore.kit.errors import Failure, UsageError
-from toolscore.kit.text import count
+from toolscore.common.errors import Failure, UsageError
+from toolscore.common.text import count
 from toolscore.manifest.errors import ManifestError
 from toolscore.store.home import Home
 
@@ -39,7 +39,7 @@ def sync(
             raise Failure(str(error)) from None
         locked, is_usable = {}, False
     # A server that is down or disabled today keeps what was known of it.
-    offers = {**{name: offer for name, offer in locked.items() if name in manifest.servers}, **found.offers}
+    offers = {**{name: offer for name, offer in locked.items() if name in manifest.servers}, **found.definitions}
     changes = differences(locked, offers)
     for line in changes:
         say(line)

@@ -29,13 +29,15 @@ async def open_toolbox(manifests: list[Path] | None) -> AsyncIterator[Toolbox]:
         async with new_client(httpx2.URL(address.url), base_url=address.url, headers=headers) as client:
             yield Toolbox(client)
         return
-    from toolscore.app.service import open_service
-    from toolscore.web.guard import Guard
-    from toolscore.web.task_host import client_within
+    from toolscore.app.live_runtime import open_live_runtime
+    from toolscore.app.web_app import open_web_app
+    from toolscore.web.host_check import HostOriginCheck
+    from toolscore.web.task_runner import in_process_client
 
     async with (
-        open_service(sources_of(manifests, home), home, Guard(None), auth=True) as service,
-        client_within(service.front, home.key(AGENT_KEY)) as client,
+        open_live_runtime(sources_of(manifests, home), home) as runtime,
+        open_web_app(runtime, HostOriginCheck(None), require_key=True) as app,
+        in_process_client(app, home.key(AGENT_KEY)) as client,
     ):
         yield Toolbox(client)
 

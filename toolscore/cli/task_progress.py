@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from toolscore.authoring.workers import Workers
 from toolscore.cli.output import warn
-from toolscore.kit.text import shorten
+from toolscore.common.text import shorten
 from toolscore.tasks.steps import Step
 
 WIDTH = 160

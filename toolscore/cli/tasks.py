@@ -11,9 +11,9 @@ import typer
 from toolscore.cli.event_loop import run
 from toolscore.cli.options import AsJson, Manifests
 from toolscore.cli.output import print_json, print_table, say, warn, when
-from toolscore.kit.errors import Failure, UsageError
-from toolscore.kit.files import chunks_of, decode_text
-from toolscore.kit.text import count
+from toolscore.common.errors import Failure, UsageError
+from toolscore.common.files import chunks_of, decode_text
+from toolscore.common.text import count
 
 if TYPE_CHECKING:
     from toolscore.tasks.journal import Journal

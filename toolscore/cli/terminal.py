@@ -5,7 +5,7 @@ import sys
 from toolscore.authoring.workers import Workers
 from toolscore.cli.output import warn
 from toolscore.cli.tools import value_from_text
-from toolscore.kit.text import printable
+from toolscore.common.text import printable
 from toolscore.protocol import eras
 from toolscore.protocol.calls import Caller, cannot_answer
 from toolscore.protocol.messages import JsonObject, Result

@@ -9,7 +9,7 @@ import typer
 from toolscore.cli.event_loop import run
 from toolscore.cli.options import AsJson, Manifests, pairs
 from toolscore.cli.output import indented, print_json, print_table, say, warn
-from toolscore.kit.errors import Failure, UsageError
+from toolscore.common.errors import Failure, UsageError
 from toolscore.protocol.messages import JsonObject, plain, readable
 
 
@@ -67,7 +67,7 @@ def call(
     """Call a tool and print its result. The exit status is 1 if the tool fails."""
     from toolscore.cli.access import open_access
     from toolscore.cli.terminal import TerminalCaller
-    from toolscore.protocol.serving.fitting import without_stateless_fields
+    from toolscore.protocol.server.version_compat import without_stateless_fields
 
     given, as_text = _read_arguments(arguments or [])
 

@@ -10,12 +10,12 @@ import typer
 from toolscore.cli.event_loop import run
 from toolscore.cli.options import AsJson, Manifests
 from toolscore.cli.output import print_json, say, warn
-from toolscore.kit.text import count, shorten
+from toolscore.common.text import count, shorten
 from toolscore.protocol.messages import JsonObject
 
 if TYPE_CHECKING:
     from toolscore.cli.access import Access
-    from toolscore.records.verifying import Step
+    from toolscore.records.verify import VerifyStep
 
 
 def verify(
@@ -31,8 +31,8 @@ def verify(
 ) -> None:
     """Send a run to the live servers, and show what changed. The exit status is 1 on a difference."""
     from toolscore.cli.access import open_access
-    from toolscore.records.recording import read_recording
-    from toolscore.records.verifying import steps_of
+    from toolscore.records.export.reader import read_recording
+    from toolscore.records.verify import steps_of
 
     runs = read_recording(file)
     for gap in (gap for each in runs for gap in each.gaps):
@@ -57,16 +57,16 @@ def verify(
         raise typer.Exit(1)
 
 
-async def _check(step: "Step", live: JsonObject | None, access: "Access", everything: bool) -> JsonObject:
-    from toolscore.kit.comparing import agrees, difference
+async def _check(step: "VerifyStep", live: JsonObject | None, access: "Access", everything: bool) -> JsonObject:
+    from toolscore.common.comparing import agrees, difference
     from toolscore.protocol.calls import Caller
     from toolscore.protocol.messages import RpcError
-    from toolscore.records.verifying import NOT_READ_ONLY, comparable, comparable_error, is_read_only
+    from toolscore.records.verify import NOT_READ_ONLY, comparable, comparable_error, is_read_only
 
     finding = {"tool": step.tool, "arguments": step.arguments}
     # The live server's word counts, since anyone can edit a file.
-    if step.unfit or not (everything or is_read_only(live or step.recorded_definition)):
-        return {**finding, "status": "skipped", "reason": step.unfit or NOT_READ_ONLY}
+    if step.skip_reason or not (everything or is_read_only(live or step.recorded_definition)):
+        return {**finding, "status": "skipped", "reason": step.skip_reason or NOT_READ_ONLY}
     if live is None:
         return {**finding, "status": "changed", "difference": ["It is not served now. `toolscore status` may say why."]}
     try:
@@ -78,8 +78,8 @@ async def _check(step: "Step", live: JsonObject | None, access: "Access", everyt
     return {**finding, "status": "changed", "difference": difference(step.expected, answer)}
 
 
-def _changed_definitions(sent: dict[str, "Step"], live: list[JsonObject]) -> list[JsonObject]:
-    from toolscore.kit.comparing import agrees, difference
+def _changed_definitions(sent: dict[str, "VerifyStep"], live: list[JsonObject]) -> list[JsonObject]:
+    from toolscore.common.comparing import agrees, difference
 
     pairs = [(sent[now["name"]].recorded_definition, now) for now in live if now["name"] in sent]
     return [
@@ -90,8 +90,8 @@ def _changed_definitions(sent: dict[str, "Step"], live: list[JsonObject]) -> lis
 
 
 def _report(findings: list[JsonObject]) -> None:
-    from toolscore.kit.comparing import canonical
-    from toolscore.records.verifying import NOT_READ_ONLY
+    from toolscore.common.comparing import canonical
+    from toolscore.records.verify import NOT_READ_ONLY
 
     for each in findings:
         if each["status"] == "changed":

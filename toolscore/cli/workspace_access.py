@@ -11,9 +11,9 @@ from toolscore.cli.local import own_core
 from toolscore.cli.options import sources_of
 from toolscore.cli.output import hush_servers
 from toolscore.cli.remote import Refused, body_of, rest
-from toolscore.gateway.call import Identity
-from toolscore.kit.errors import Failure
-from toolscore.protocol.calling.transport import ServerFault
+from toolscore.common.errors import Failure
+from toolscore.gateway.identity import Identity
+from toolscore.protocol.client.transport import ServerFault
 from toolscore.protocol.messages import JsonObject
 from toolscore.sandbox import transfers
 from toolscore.sandbox.workspaces import Workspaces
@@ -93,5 +93,5 @@ async def open_workspaces(
         except ServerFault as fault:
             raise Failure(f"The gateway {fault}") from None
     else:
-        async with own_core(sources_of(manifests, home), home) as core:
-            yield LocalWorkspaces(core.hub.workspaces, agent and core.store.agents.named(agent))
+        async with own_core(sources_of(manifests, home), home) as runtime:
+            yield LocalWorkspaces(runtime.workspaces, agent and runtime.store.agents.named(agent))

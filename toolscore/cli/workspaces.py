@@ -13,9 +13,9 @@ from toolscore.cli.event_loop import run
 from toolscore.cli.options import AsJson, Manifests
 from toolscore.cli.output import print_json, print_table, say, warn
 from toolscore.cli.prompts import agreed
-from toolscore.kit.errors import Failure, UsageError
-from toolscore.kit.files import chunks_of
-from toolscore.kit.paths import Refused
+from toolscore.common.errors import Failure, UsageError
+from toolscore.common.files import chunks_of
+from toolscore.common.paths import Refused
 from toolscore.protocol.messages import JsonObject
 
 app = typer.Typer(help="Manage the workspaces in which agents work.", no_args_is_help=True)
@@ -126,7 +126,7 @@ def remove(
 
 
 def _as_archive(source: Path) -> IO[bytes]:
-    from toolscore.kit.archives import pack
+    from toolscore.common.archives import pack
 
     if not source.exists():
         raise UsageError(f"There is no folder or archive {source}.")

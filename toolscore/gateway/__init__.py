@@ -1,1 +1,1 @@
-"""The call path, and one agent's view of the catalog."""
+"""The path that every tool call takes, and the rules that apply to it."""

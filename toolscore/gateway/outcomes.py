@@ -1,10 +1,10 @@
-"""Whose fault a server's answer shows."""
+"""Judging from a server's answer whether a call worked, and if not, whose fault that was."""
 
 import re
 
-from toolscore.protocol import messages, stamps
+from toolscore.protocol import messages, meta_keys
 from toolscore.protocol.messages import Result, RpcError, field, texts_of
-from toolscore.registry.shelf import Tool
+from toolscore.registry.tool import Tool
 from toolscore.store.record import Outcome
 
 _BY_CODE = {
@@ -14,7 +14,7 @@ _BY_CODE = {
     messages.URL_ELICITATION_REQUIRED: Outcome.ASKED,
     messages.INTERNAL_ERROR: Outcome.SERVER_FAULT,
 }
-# How the official SDKs, FastMCP and our own host begin when arguments fail their checks.
+# How the error text begins when the official SDKs, FastMCP or our own host refuse the arguments.
 _BAD_ARGUMENTS = re.compile(
     r"MCP error -32602|Input validation error|Invalid arguments for "
     r"|(Error executing tool \S+: )?\d+ validation errors? for (\S+Arguments|call\[)"
@@ -27,21 +27,25 @@ def outcome_of_error(error: RpcError) -> Outcome:
 
 def outcome_of(result: Result, tool: Tool) -> Outcome:
     if "isError" not in result or field(result, "isError") is not True:
-        is_question = ("inputRequests" in result or "requestState" in result) and field(
-            result, "resultType"
-        ) == "input_required"
-        return Outcome.ASKED if is_question else Outcome.OK
-    # Another's server is not asked: it could keep its score by blaming every caller.
-    is_marked = (tool.server.entry.is_ours or tool.server.entry.kind == "openapi") and _take_mark(result)
+        may_be_question = "inputRequests" in result or "requestState" in result
+        if may_be_question and field(result, "resultType") == "input_required":
+            return Outcome.ASKED
+        return Outcome.OK
+    # A third-party server is not believed on this: it could keep its score by blaming every caller.
+    is_believed = tool.server.entry.is_ours or tool.server.entry.kind == "openapi"
+    blames_caller = is_believed and _pop_callers_fault(result)
     if any(_BAD_ARGUMENTS.match(text) for text in texts_of(result)[:1]):
         return Outcome.BAD_ARGUMENTS
-    return Outcome.CALLER_ERROR if is_marked else Outcome.TOOL_ERROR
+    return Outcome.CALLER_ERROR if blames_caller else Outcome.TOOL_ERROR
 
 
-def _take_mark(result: Result) -> bool:
-    if not (isinstance(meta := field(result, "_meta"), dict) and meta.pop(stamps.CALLERS_FAULT, None)):
+def _pop_callers_fault(result: Result) -> bool:
+    """Whether the result's `_meta` blames the caller. That key is removed."""
+    meta = field(result, "_meta")
+    if not (isinstance(meta, dict) and meta.pop(meta_keys.CALLERS_FAULT, None)):
         return False
-    result["_meta"] = meta
-    if not meta:
+    if meta:
+        result["_meta"] = meta
+    else:
         del result["_meta"]
     return True

@@ -8,11 +8,11 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
-from toolscore.gateway.send import relay, unavailable
+from toolscore.gateway.relay import relay, unavailable_error
 from toolscore.manifest.settings import server_prefix
 from toolscore.protocol import eras
-from toolscore.protocol.calling.transport import ServerFault
 from toolscore.protocol.calls import Caller, Listener, Release, Request
+from toolscore.protocol.client.transport import ServerFault
 from toolscore.protocol.messages import (
     METHOD_NOT_FOUND,
     RESOURCE_NOT_FOUND,
@@ -21,8 +21,8 @@ from toolscore.protocol.messages import (
     RpcError,
     field,
 )
-from toolscore.registry.shelf import Shelf
-from toolscore.upstream.fleet import LIST_PATIENCE_SECONDS
+from toolscore.registry.server_catalog import ServerCatalog
+from toolscore.upstream.manager import LIST_PATIENCE_SECONDS
 from toolscore.upstream.server import Server
 from toolscore.upstream.subscriptions import Subscription
 
@@ -30,96 +30,106 @@ T = TypeVar("T")
 ALIAS = "toolscore://"
 
 
-def _alias_prefix(shelf: Shelf) -> str:
-    return f"{ALIAS}{server_prefix(shelf.server.label)}/"
+def _alias_prefix(catalog: ServerCatalog) -> str:
+    return f"{ALIAS}{server_prefix(catalog.server.label)}/"
 
 
-class Resources:
+class ResourceRouter:
+    """Merges the resources of several servers, and sends each request about a URI to the server that has it."""
+
     def __init__(self) -> None:
         self._listed: dict[str, frozenset[str]] = {}  # each server's URIs, when it was last asked
 
-    async def listed(self, shelves: Sequence[Shelf], caller: Caller, *, strict: bool) -> list[JsonObject]:
+    async def listed(self, catalogs: Sequence[ServerCatalog], caller: Caller, *, strict: bool) -> list[JsonObject]:
         """Unless `strict`, a server that fails or is slow is left out, so that the rest are listed."""
 
-        async def list_one(shelf: Shelf) -> list[JsonObject]:
+        async def list_one(catalog: ServerCatalog) -> list[JsonObject]:
             try:
                 async with asyncio.timeout(None if strict else LIST_PATIENCE_SECONDS):
-                    resources = await shelf.server.list_resources(caller)
+                    resources = await catalog.server.list_resources(caller)
             except (ServerFault, RpcError, TimeoutError) as error:
                 if strict:
-                    raise (unavailable(shelf.server, error) if isinstance(error, ServerFault) else error) from None
+                    raise (
+                        unavailable_error(catalog.server, error) if isinstance(error, ServerFault) else error
+                    ) from None
                 return []
-            self._listed[shelf.server.name] = frozenset(each["uri"] for each in resources)
+            self._listed[catalog.server.name] = frozenset(each["uri"] for each in resources)
             return resources
 
-        return _merge(shelves, await asyncio.gather(*map(list_one, shelves)), "uri")
+        return _merge(catalogs, await asyncio.gather(*map(list_one, catalogs)), "uri")
 
-    def templates(self, shelves: Sequence[Shelf]) -> list[JsonObject]:
-        return _merge(shelves, [shelf.offer.resource_templates for shelf in shelves], "uriTemplate")
+    def templates(self, catalogs: Sequence[ServerCatalog]) -> list[JsonObject]:
+        return _merge(catalogs, [catalog.definitions.resource_templates for catalog in catalogs], "uriTemplate")
 
-    async def read(self, shelves: Sequence[Shelf], request: Request) -> Result:
+    async def read(self, catalogs: Sequence[ServerCatalog], request: Request) -> Result:
         asked = request.text("uri")
 
-        async def read_from(shelf: Shelf, uri: str) -> Result:
-            result = await relay(shelf.server, request, uri=uri)
+        async def read_from(catalog: ServerCatalog, uri: str) -> Result:
+            result = await relay(catalog.server, request, uri=uri)
             if uri != asked and isinstance(contents := field(result, "contents"), list):
-                result["contents"] = [{**each, "uri": _alias_prefix(shelf) + each["uri"]} for each in contents]
+                result["contents"] = [{**each, "uri": _alias_prefix(catalog) + each["uri"]} for each in contents]
             return result
 
-        return await self._at_its_server(shelves, asked, request.caller, read_from)
+        return await self._on_owning_server(catalogs, asked, request.caller, read_from)
 
-    async def subscribe(self, shelves: Sequence[Shelf], asked: str, listener: Listener, caller: Caller) -> Release:
-        async def subscribe_at(shelf: Shelf, uri: str) -> Release:
+    async def subscribe(
+        self, catalogs: Sequence[ServerCatalog], asked: str, listener: Listener, caller: Caller
+    ) -> Release:
+        async def subscribe_at(catalog: ServerCatalog, uri: str) -> Release:
             def under_alias(method: str, params: JsonObject) -> None:
-                listener(eras.RESOURCE_UPDATED, {**params, "uri": _alias_prefix(shelf) + params["uri"]})
+                listener(eras.RESOURCE_UPDATED, {**params, "uri": _alias_prefix(catalog) + params["uri"]})
 
             subscription = Subscription(uri, listener if uri == asked else under_alias, caller)
             try:
-                await shelf.server.subscribe(subscription)
+                await catalog.server.subscribe(subscription)
             except ServerFault as fault:
-                raise unavailable(shelf.server, fault) from None
+                raise unavailable_error(catalog.server, fault) from None
             return subscription.release
 
-        return await self._at_its_server(shelves, asked, caller, subscribe_at)
+        return await self._on_owning_server(catalogs, asked, caller, subscribe_at)
 
-    async def complete(self, shelves: Sequence[Shelf], request: Request, reference: JsonObject) -> Result:
-        async def complete_at(shelf: Shelf, uri: str) -> Result:
-            return await complete(shelf.server, request, {**reference, "uri": uri})
+    async def complete(self, catalogs: Sequence[ServerCatalog], request: Request, reference: JsonObject) -> Result:
+        async def complete_at(catalog: ServerCatalog, uri: str) -> Result:
+            return await complete(catalog.server, request, {**reference, "uri": uri})
 
-        return await self._at_its_server(shelves, str(reference.get("uri")), request.caller, complete_at)
+        return await self._on_owning_server(catalogs, str(reference.get("uri")), request.caller, complete_at)
 
-    async def _at_its_server(
-        self, shelves: Sequence[Shelf], uri: str, caller: Caller, use: Callable[[Shelf, str], Awaitable[T]]
+    async def _on_owning_server(
+        self,
+        catalogs: Sequence[ServerCatalog],
+        uri: str,
+        caller: Caller,
+        use: Callable[[ServerCatalog, str], Awaitable[T]],
     ) -> T:
-        for shelf in shelves:
-            if uri.startswith(prefix := _alias_prefix(shelf)):
-                return await use(shelf, uri.removeprefix(prefix))
-        if len(shelves) == 1:
-            return await use(shelves[0], uri)
-        if not (owner := self._known_owner(shelves, uri)):
-            await self.listed(shelves, caller, strict=False)
-            owner = self._known_owner(shelves, uri)
+        for catalog in catalogs:
+            if uri.startswith(prefix := _alias_prefix(catalog)):
+                return await use(catalog, uri.removeprefix(prefix))
+        if len(catalogs) == 1:
+            return await use(catalogs[0], uri)
+        if not (owner := self._known_owner(catalogs, uri)):
+            await self.listed(catalogs, caller, strict=False)
+            owner = self._known_owner(catalogs, uri)
         if owner:
             return await use(owner, uri)
         # A tool may link to a resource that its server never lists.
-        for shelf in shelves:
+        for catalog in catalogs:
             try:
-                return await use(shelf, uri)
+                return await use(catalog, uri)
             except RpcError:
                 continue
         raise RpcError(RESOURCE_NOT_FOUND, f"Resource not found: {uri}", {"uri": uri})
 
-    def _known_owner(self, shelves: Sequence[Shelf], uri: str) -> Shelf | None:
-        for shelf in shelves:
-            if uri in self._listed.get(shelf.server.name, ()):
-                return shelf
-        fits = [
-            (closeness, -position)
-            for position, shelf in enumerate(shelves)
-            for each in shelf.offer.resource_templates
-            if (closeness := _fit(each.get("uriTemplate", ""), uri))
-        ]
-        return shelves[-max(fits)[1]] if fits else None
+    def _known_owner(self, catalogs: Sequence[ServerCatalog], uri: str) -> ServerCatalog | None:
+        for catalog in catalogs:
+            if uri in self._listed.get(catalog.server.name, ()):
+                return catalog
+        best, best_length = None, 0
+        for catalog in catalogs:
+            for template in catalog.definitions.resource_templates:
+                length = _match_length(template.get("uriTemplate", ""), uri)
+                if length > best_length:
+                    best, best_length = catalog, length
+        return best
 
 
 async def complete(server: Server, request: Request, reference: JsonObject) -> Result:
@@ -132,7 +142,7 @@ async def complete(server: Server, request: Request, reference: JsonObject) -> R
         raise
 
 
-def _fit(template: str, uri: str) -> int:
+def _match_length(template: str, uri: str) -> int:
     """How many of the template's literal characters the URI has in order; 0 if it does not fit."""
     first, *rest = template.split("{")
     literals = [first, *(piece.partition("}")[2] for piece in rest)]
@@ -146,10 +156,10 @@ def _fit(template: str, uri: str) -> int:
     return sum(map(len, literals)) + (len(uri) if uri == template else 0)
 
 
-def _merge(shelves: Sequence[Shelf], lists: Sequence[list[JsonObject]], key: str) -> list[JsonObject]:
+def _merge(catalogs: Sequence[ServerCatalog], lists: Sequence[list[JsonObject]], key: str) -> list[JsonObject]:
     merged: dict[str, JsonObject] = {}
-    for shelf, items in zip(shelves, lists, strict=True):
+    for catalog, items in zip(catalogs, lists, strict=True):
         for item in items:
-            shown = {**item, key: _alias_prefix(shelf) + item[key]} if item[key] in merged else item
+            shown = {**item, key: _alias_prefix(catalog) + item[key]} if item[key] in merged else item
             merged[shown[key]] = shown
     return list(merged.values())

@@ -1,82 +1,77 @@
-"""The end of the call path: handing a request to its server, and putting a fault into words."""
+"""The last step of the pipeline, which sends a call to its server."""
 
-import shlex
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
 
 from toolscore.gateway.call import Call
-from toolscore.gateway.inner import InnerServer
+from toolscore.gateway.in_process_server import InProcessServer
 from toolscore.gateway.outcomes import outcome_of, outcome_of_error
-from toolscore.protocol import stamps
-from toolscore.protocol.calling.transport import ServerFault, TimedOut
+from toolscore.gateway.relay import explain_fault, without_our_keys
+from toolscore.protocol import meta_keys
 from toolscore.protocol.calls import Request
-from toolscore.protocol.messages import SERVER_UNAVAILABLE, JsonObject, Result, RpcError, tool_failure
+from toolscore.protocol.client.transport import ServerFault, TimedOut
+from toolscore.protocol.messages import JsonObject, Result, RpcError, tool_failure
+from toolscore.records.masking import SecretMasker
 from toolscore.store.record import NOT_FAILED, Outcome
 from toolscore.upstream.faults import HeldBack, Withheld
-from toolscore.upstream.server import Server
+
+# Runs just before a call is sent. It may add to the request's `_meta`, or return a result to send nothing.
+SendHook: TypeAlias = Callable[[Call, JsonObject], Result | None]
 
 
-async def send(call: Call) -> Result:
-    tool, request, record = call.tool, call.request, call.record
-    if isinstance(tool.server, InnerServer):
-        return await tool.server.answer(call)
-    params = {**request.params, "name": tool.original, "arguments": call.arguments}
-    params.pop("task", None)  # tasks are not advertised, and then a call that asks for one runs as usual
-    meta = _without_stamps(request.meta)
-    if tool.server.entry.is_ours:
-        meta = {**meta, stamps.CALLER: {"agent": record.agent, "workspace": record.workspace, "run": record.run}}
-        if call.view.is_in_cell:
-            meta[stamps.VALUE] = True
-        if (builtin := tool.server.entry.settings.builtin) == "search":
-            meta[stamps.OPTIONS] = {"egress": tool.server.facilities.workspaces.provider.rules().encode()}
-        elif builtin == "code" and call.view.is_in_cell:
-            record.outcome = Outcome.CALLER_ERROR
-            return tool_failure(f"A cell cannot call {tool.name}, which would wait for that cell. Just run the code.")
-        elif builtin == "code" and tool.original == "run":
-            call.hub.cells.begin(call)
-    call.fault = None
-    try:
-        result = await tool.server.request(
-            Request("tools/call", params, request.caller, meta, request.in_one_piece), tool.timeout, tool.mirrors
-        )
-    except ServerFault as fault:
-        return fail(call, fault)
-    except RpcError as error:
-        record.outcome = outcome_of_error(error)
-        raise RpcError.from_wire(call.hub.recorder.sealer.scrubber.masked(error.to_wire())) from None
-    record.outcome = outcome_of(result, tool)
-    if record.outcome in NOT_FAILED:
-        return result
-    masked: Result = call.hub.recorder.sealer.scrubber.masked(result)  # servers quote their keys when those fail
-    return masked
+class Sender:
+    """Sends a call to its server, and sets the call's outcome from the answer. `hooks` are by built-in."""
+
+    def __init__(self, masker: SecretMasker, hooks: Mapping[str, SendHook]) -> None:
+        self._masker = masker
+        self._hooks = hooks
+
+    async def send(self, call: Call) -> Result:
+        tool, request, record = call.tool, call.request, call.record
+        server = tool.server
+        if isinstance(server, InProcessServer):
+            return await server.answer(call)
+        params = {**request.params, "name": tool.upstream_name, "arguments": call.arguments}
+        params.pop("task", None)  # we do not advertise tasks, so a call that asks for one runs as usual
+        meta = without_our_keys(request.meta)
+        if server.entry.is_ours:
+            meta = {**meta, **_caller_meta(call)}
+            hook = self._hooks.get(server.entry.settings.builtin or "")
+            if hook and (refusal := hook(call, meta)):
+                return refusal
+        outgoing = Request("tools/call", params, request.caller, meta, request.in_one_piece)
+        call.fault = None
+        try:
+            result = await server.request(outgoing, tool.timeout, tool.param_headers)
+        except ServerFault as fault:
+            return fail_with_fault(call, fault)
+        except RpcError as error:
+            record.outcome = outcome_of_error(error)
+            raise RpcError.from_wire(self._masker.masked(error.to_wire())) from None
+        record.outcome = outcome_of(result, tool)
+        if record.outcome in NOT_FAILED:
+            return result
+        masked: Result = self._masker.masked(result)  # a server often quotes the key that it refused
+        return masked
 
 
-def fail(call: Call, fault: ServerFault) -> Result:
-    server, call.fault = call.tool.server, fault
-    is_our_doing = isinstance(fault, HeldBack) or (server.retired and not isinstance(fault, TimedOut))
-    call.record.outcome = Outcome.UNAVAILABLE if is_our_doing else Outcome.SERVER_FAULT
+def _caller_meta(call: Call) -> JsonObject:
+    """What a `@tool` server is told about the caller."""
+    record = call.record
+    meta: JsonObject = {meta_keys.CALLER: {"agent": record.agent, "workspace": record.workspace, "run": record.run}}
+    if call.view.is_in_cell:
+        meta[meta_keys.VALUE] = True
+    return meta
+
+
+def fail_with_fault(call: Call, fault: ServerFault) -> Result:
+    """End a call that its server did not answer."""
+    server = call.tool.server
+    call.fault = fault
     if isinstance(fault, Withheld):
         call.record.outcome = Outcome.DENIED
-    return tool_failure(explain(server, fault))
-
-
-async def relay(server: Server, request: Request, **changes: object) -> Result:
-    """Any request other than a tool call. These have no way to show a failure but an error."""
-    onward = Request(request.method, {**request.params, **changes}, request.caller, _without_stamps(request.meta))
-    try:
-        return await server.request(onward)
-    except ServerFault as fault:
-        raise unavailable(server, fault) from None
-    except RpcError as error:
-        raise RpcError(error.code, server.entry.redact(error.message), error.data) from None
-
-
-def unavailable(server: Server, fault: ServerFault) -> RpcError:
-    return RpcError(SERVER_UNAVAILABLE, explain(server, fault))
-
-
-def explain(server: Server, fault: ServerFault) -> str:
-    text = server.entry.redact(f'The server "{server.label}" {fault}')
-    return f"{text}\nIts log: `toolscore logs {shlex.quote(server.name)}`."
-
-
-def _without_stamps(meta: JsonObject) -> JsonObject:
-    return meta and {key: value for key, value in meta.items() if not key.startswith(stamps.PREFIX)}
+    elif isinstance(fault, HeldBack) or (server.retired and not isinstance(fault, TimedOut)):
+        call.record.outcome = Outcome.UNAVAILABLE  # the gateway caused it, so it must not lower the tool's score
+    else:
+        call.record.outcome = Outcome.SERVER_FAULT
+    return tool_failure(explain_fault(server, fault))

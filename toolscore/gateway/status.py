@@ -1,84 +1,153 @@
-"""How each server is doing, as `toolscore status` and the management route report it."""
+"""What `toolscore status`, `toolscore scores` and the admin routes report."""
 
-from toolscore.gateway.hub import Hub
-from toolscore.kit.errors import Failure
-from toolscore.kit.text import did_you_mean
+from collections.abc import Mapping, Sequence
+
+from toolscore.common.errors import Failure
+from toolscore.common.text import did_you_mean
+from toolscore.gateway.auth.policy import Policies
+from toolscore.gateway.middleware.circuit_breaker import CircuitBreakerMiddleware
 from toolscore.manifest.agents import agent_name
+from toolscore.manifest.errors import Problem
+from toolscore.manifest.loading import Manifest
 from toolscore.protocol.messages import JsonObject
-from toolscore.registry.names import may_be_of
-from toolscore.registry.shelf import Shelf
+from toolscore.records.recorder import Recorder
+from toolscore.registry.catalog import Catalog
+from toolscore.registry.names import could_belong_to
+from toolscore.registry.server_catalog import ServerCatalog
+from toolscore.store.agents import Agents
 from toolscore.store.home import DEFAULT_AGENT
 from toolscore.upstream.instance import State
+from toolscore.upstream.manager import ServerManager
+from toolscore.upstream.server import Server
 from toolscore.upstream.stdio import StdioTransport
 
 
-def server_statuses(hub: Hub) -> list[JsonObject]:
-    enabled = [_status(shelf, hub) for shelf in hub.catalog.shelves.values() if shelf.server.entry.implied is None]
-    return enabled + [_row(name, entry.kind, State.DISABLED) for name, entry in hub.fleet.disabled.items()]
+class StatusReport:
+    """Describes the state of the servers, the tools' scores, and what is doubtful in the manifest."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        servers: ServerManager,
+        policies: Policies,
+        circuit_breaker: CircuitBreakerMiddleware,
+        recorder: Recorder,
+        agents: Agents,
+    ) -> None:
+        self.rejected_edit: Sequence[Problem] = ()  # why the manifest on disk is not the one being served
+        self._catalog = catalog
+        self._servers = servers
+        self._policies = policies
+        self._circuit_breaker = circuit_breaker
+        self._recorder = recorder
+        self._agents = agents
+        self._accepts_jwt = False
+        self._unpinned: list[str] = []
+
+    def configure(self, manifest: Manifest, unpinned: list[str]) -> None:
+        """`unpinned` names the third-party servers that the lock file lacks."""
+        self._accepts_jwt = manifest.settings.jwt is not None
+        self._unpinned = unpinned
+
+    def note_edit(self, problems: Sequence[Problem]) -> None:
+        """An edit with no problems was applied, and one with problems was rejected."""
+        self.rejected_edit = problems
+
+    def servers(self) -> list[JsonObject]:
+        named = [each for each in self._catalog.by_server.values() if each.server.entry.implied is None]
+        enabled = [self._server_status(each) for each in named]
+        disabled = [_blank_status(name, entry.kind, State.DISABLED) for name, entry in self._servers.disabled.items()]
+        return enabled + disabled
+
+    async def scores(self, agent: str | None, *, without_timeout: bool = False) -> list[JsonObject]:
+        """Every tool's score, with the reasons for it."""
+        await self._servers.wait_for_lists(self._servers.by_name.values(), without_timeout=without_timeout)
+        await self._recorder.flush()
+        await self._recorder.scores.refresh()
+        tools = [tool for tool in self._catalog.all_tools.values() if not tool.withheld]
+        return self._recorder.scores.explained(tools, agent)
+
+    def manifest_warnings(self) -> list[str]:
+        """Where the manifest may protect less than its author thinks. This blocks."""
+        try:
+            agents = {DEFAULT_AGENT, *(each.name for each in self._agents.list())}
+        except Failure as failure:
+            return [str(failure)]
+        unpinned = [
+            f"{name} is not in mcp_tools.json, so its tools are not pinned. `toolscore sync` adds it."
+            for name in self._unpinned
+        ]
+        return self._unknown_agents(self._policies.written, agents) + self._policies.warnings(self._catalog) + unpinned
+
+    def _unknown_agents(self, policies: Mapping[str, object], agents: set[str]) -> list[str]:
+        without_policy = agents - set(map(agent_name, policies))
+        warnings = []
+        for name in policies:
+            if name == "*" or agent_name(name) in agents:
+                continue
+            hint = did_you_mean(name, without_policy)
+            if hint or not self._accepts_jwt:  # an agent that uses tokens exists only after its first request
+                warnings.append(f"agents.{name}: there is no such agent.{hint or ' `toolscore agents add` makes one.'}")
+        return warnings
+
+    def _server_status(self, catalog: ServerCatalog) -> JsonObject:
+        server = catalog.server
+        is_listed = server.listing.definitions is not None
+        clients = [each.client for each in server.pool if each.client]
+        transports = [client.channel.transport for client in clients]
+        warnings = [
+            *server.listing.problems,
+            *catalog.warnings,
+            *self._missing_fallbacks(catalog),
+            *self._circuit_breaker.warnings(server),
+        ]
+        return {
+            **_blank_status(server.name, server.entry.kind, _state_of(server)),
+            "tools": sum(not tool.withheld for tool in catalog.tools.values()) if is_listed else None,
+            "prompts": len(catalog.prompts) if is_listed else None,
+            "eras": sorted({client.era.value for client in clients}),
+            "pids": [each.child.pid for each in transports if isinstance(each, StdioTransport) and each.child.pid],
+            "restarts": sum(each.restart_count for each in server.pool),
+            "error": server.entry.redact(str(server.fault)) if server.fault else None,
+            "warnings": [server.entry.redact(each) for each in warnings],
+            "changes": server.listing.changes,
+            "inner": server.is_in_process,
+        }
+
+    def _missing_fallbacks(self, catalog: ServerCatalog) -> list[str]:
+        known = self._catalog.tools
+        unlisted = [each for each in self._servers.by_name.values() if each.listing.definitions is None]
+        return [
+            f'the fallback of "{own_name}" is "{name}", and there is no such tool.{did_you_mean(name, known)}'
+            for own_name, tool in catalog.tools.items()
+            for name in tool.fallbacks
+            if name not in known and name not in catalog.tools
+            if not any(could_belong_to(each.name, name) for each in unlisted)
+        ]
 
 
-def manifest_warnings(hub: Hub) -> list[str]:
-    """Where it may protect less than its author thinks. This blocks."""
-    agents, manifest = [DEFAULT_AGENT], hub.workspaces.provider.manifest
-    try:
-        agents += [each.name for each in hub.store.agents.list()]
-    except Failure as failure:
-        return [str(failure)]
-    without_policy = set(agents) - set(map(agent_name, hub.policies.written))
-    strangers = [
-        f"agents.{name}: there is no such agent.{hint or ' `toolscore agents add` makes one.'}"
-        for name in hub.policies.written
-        if name != "*" and agent_name(name) not in agents
-        if (hint := did_you_mean(name, without_policy)) or not manifest.settings.jwt
-    ]
-    unpinned = [
-        f"{name} is not in mcp_tools.json, so its tools are not pinned. `toolscore sync` adds it."
-        for name in hub.unpinned
-    ]
-    return strangers + hub.policies.warnings(hub.catalog) + unpinned
+def _state_of(server: Server) -> State:
+    """Of the states that its instances are in, the one that `State` lists first."""
+    is_connected = any(each.client for each in server.pool)
+    states = {each.state for each in server.pool}
+    states.add(State.STARTING if server.is_changing and not is_connected else State.IDLE)
+    if server.is_in_process:
+        states.add(State.RUNNING)
+    return next(state for state in State if state in states)
 
 
-def _row(name: str, kind: str, state: State) -> JsonObject:
-    blank: JsonObject = {"tools": None, "prompts": None, "eras": [], "pids": [], "restarts": 0, "error": None}
-    return {"name": name, "kind": kind, "state": state.value, **blank, "warnings": [], "changes": {}, "inner": False}
-
-
-def _status(shelf: Shelf, hub: Hub) -> JsonObject:
-    server = shelf.server
-    instances, known = list(server.pool), server.listing.offer is not None
-    clients = [each.client for each in instances if each.client]
-    transports = [client.channel.transport for client in clients]
-    states = {each.state for each in instances} | {State.STARTING if server.is_changing and not clients else State.IDLE}
-    warnings = [*server.listing.problems, *shelf.warnings, *_missing_fallbacks(shelf, hub), *_open_circuits(shelf, hub)]
-    states |= {State.RUNNING} if server.is_inner else set()
+def _blank_status(name: str, kind: str, state: State) -> JsonObject:
     return {
-        **_row(server.name, server.entry.kind, next(state for state in State if state in states)),
-        "tools": sum(not tool.withheld for tool in shelf.tools.values()) if known else None,
-        "prompts": len(shelf.prompts) if known else None,
-        "eras": sorted({client.era.value for client in clients}),
-        "pids": [each.child.pid for each in transports if isinstance(each, StdioTransport) and each.child.pid],
-        "restarts": sum(each.restart_count for each in instances),
-        "error": server.entry.redact(str(fault)) if (fault := server.fault) else None,
-        "warnings": [server.entry.redact(each) for each in warnings],
-        "changes": server.listing.changes,
-        "inner": server.is_inner,
+        "name": name,
+        "kind": kind,
+        "state": state.value,
+        "tools": None,
+        "prompts": None,
+        "eras": [],
+        "pids": [],
+        "restarts": 0,
+        "error": None,
+        "warnings": [],
+        "changes": {},
+        "inner": False,
     }
-
-
-def _missing_fallbacks(shelf: Shelf, hub: Hub) -> list[str]:
-    known = hub.catalog.tools
-    return [
-        f'the fallback of "{own}" is "{name}", and there is no such tool.{did_you_mean(name, known)}'
-        for own, tool in shelf.tools.items()
-        for name in tool.fallbacks
-        if name not in known and name not in shelf.tools
-        if not any(may_be_of(each.name, name) and each.listing.offer is None for each in hub.fleet.servers.values())
-    ]
-
-
-def _open_circuits(shelf: Shelf, hub: Hub) -> list[str]:
-    return [
-        f"its circuit is open for {caller}, after faults in {', '.join(circuit.faults)}."
-        for (server, caller), circuit in hub.circuits.items()
-        if server is shelf.server and circuit.rest
-    ]

@@ -6,7 +6,7 @@ from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
-from toolscore.kit.text import nearest
+from toolscore.common.text import nearest
 from toolscore.manifest.agents import AgentSettings, ApprovalSettings, JwtSettings
 from toolscore.manifest.errors import KeyPath
 from toolscore.manifest.profiles import TaskSettings

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from toolscore.kit.errors import UsageError
-from toolscore.kit.text import did_you_mean
+from toolscore.common.errors import UsageError
+from toolscore.common.text import did_you_mean
 
 Entry = dict[str, Any]
 

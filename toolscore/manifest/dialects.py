@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from toolscore.kit.text import nearest
+from toolscore.common.text import nearest
 from toolscore.manifest.checking import Complaint
 from toolscore.manifest.document import Document
 from toolscore.manifest.errors import KeyPath

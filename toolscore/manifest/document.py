@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from toolscore.kit.files import SavedText, read_text
+from toolscore.common.files import SavedText, read_text
 from toolscore.manifest import jsonc
 from toolscore.manifest.errors import KeyPath, ManifestError, NotAccepted, Problem
 

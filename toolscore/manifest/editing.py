@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from toolscore.kit.errors import UsageError
-from toolscore.kit.files import SavedText, read_text, write_atomically
+from toolscore.common.errors import UsageError
+from toolscore.common.files import SavedText, read_text, write_atomically
 from toolscore.manifest import jsonc
 from toolscore.manifest.errors import KeyPath, ManifestError, NotAccepted, Problem
 from toolscore.manifest.exposure import Exposure

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from toolscore.kit.errors import UsageError
+from toolscore.common.errors import UsageError
 
 KeyPath: TypeAlias = tuple[str | int, ...]
 

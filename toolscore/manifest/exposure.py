@@ -14,9 +14,9 @@ from pathlib import Path
 
 import msgspec
 
-from toolscore.kit.errors import Failure
-from toolscore.kit.files import SavedText, decode_text, write_atomically
-from toolscore.kit.paths import Refused, is_within, open_regular, places_passed
+from toolscore.common.errors import Failure
+from toolscore.common.files import SavedText, decode_text, write_atomically
+from toolscore.common.paths import Refused, is_within, open_regular, places_passed
 from toolscore.manifest.errors import NotAccepted
 
 FORMAT_VERSION = 1

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from toolscore.kit.files import SavedText, read_text
+from toolscore.common.files import SavedText, read_text
 from toolscore.manifest import dialects
 from toolscore.manifest.checking import Complaint
 from toolscore.manifest.clients import known_clients

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from toolscore.kit.files import read_text
-from toolscore.kit.redaction import is_secret, secrets_within
+from toolscore.common.files import read_text
+from toolscore.common.redaction import is_secret, secrets_within
 from toolscore.manifest import dialects
 from toolscore.manifest.builtins import RegistryOptions
 from toolscore.manifest.checking import Complaint, check_kind, likely_meant, validate
@@ -17,7 +17,7 @@ from toolscore.manifest.entries import Entry, expand, resolve
 from toolscore.manifest.errors import ManifestError, Problem
 from toolscore.manifest.exposure import Exposure
 from toolscore.manifest.jsonc import SECTIONS
-from toolscore.manifest.lock import Offer, read_lock
+from toolscore.manifest.lock import ServerDefinitions, read_lock
 from toolscore.manifest.placement import place
 from toolscore.manifest.sandboxing import read_sandbox, writable_folders
 from toolscore.manifest.settings import APPLIED_AT_ONCE, GatewaySettings, SandboxSettings, ServerSettings, server_prefix
@@ -39,6 +39,7 @@ class Manifest:
     notes: list[Problem] = field(default_factory=list)
     files: set[Path] = field(default_factory=set)
     secrets: set[str] = field(default_factory=set)
+    locked: dict[str, ServerDefinitions] = field(default_factory=dict)  # from the lock file, once that is read
 
     @property
     def builtins(self) -> set[str]:
@@ -57,10 +58,10 @@ class Manifest:
             raise ManifestError(*self.problems)
         return self
 
-    def read_lock(self, path: Path | None) -> dict[str, Offer]:
+    def read_lock(self, path: Path | None) -> dict[str, ServerDefinitions]:
         return read_lock(path, self.exposure.read_text) if path else {}
 
-    def shipped_offers(self) -> dict[str, Offer]:
+    def shipped_offers(self) -> dict[str, ServerDefinitions]:
         """What the built-ins offer comes with the package, so that not even a first launch starts them to ask."""
         try:
             shipped = read_lock(SHIPPED_LOCK, read_text).values() if self.builtins else ()

@@ -7,15 +7,15 @@ from typing import Any
 
 import msgspec
 
-from toolscore.kit.comparing import difference
-from toolscore.kit.files import SavedText
+from toolscore.common.comparing import difference
+from toolscore.common.files import SavedText
 from toolscore.manifest.errors import ManifestError, NotAccepted, Problem
 from toolscore.protocol.messages import JsonObject
 
 FORMAT_VERSION = 1
 
 
-class Offer(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True):
+class ServerDefinitions(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True):
     """Resources are not here: they are a server's data, so they are always asked for."""
 
     fingerprint: str
@@ -27,7 +27,7 @@ class Offer(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True):
     resource_templates: list[JsonObject] = []
 
 
-def read_lock(path: Path, read_text: Callable[[Path], SavedText]) -> dict[str, Offer]:
+def read_lock(path: Path, read_text: Callable[[Path], SavedText]) -> dict[str, ServerDefinitions]:
     def mistake(reason: str, line: int | None = None) -> ManifestError:
         return ManifestError(Problem(str(path), line, (), reason))
 
@@ -36,7 +36,7 @@ def read_lock(path: Path, read_text: Callable[[Path], SavedText]) -> dict[str, O
         data: Any = json.loads(read_text(path).text)
         if data["version"] > FORMAT_VERSION:
             raise mistake("A newer ToolScore wrote this file. Upgrade, or run `toolscore sync` to replace it.")
-        return msgspec.convert(data["servers"], dict[str, Offer])
+        return msgspec.convert(data["servers"], dict[str, ServerDefinitions])
     except NotAccepted as error:
         raise mistake(str(error)) from None
     except FileNotFoundError:
@@ -47,12 +47,12 @@ def read_lock(path: Path, read_text: Callable[[Path], SavedText]) -> dict[str, O
         raise mistake(f"This is not a lock file ({error}). {repair}") from None
 
 
-def render_lock(offers: Mapping[str, Offer]) -> str:
+def render_lock(offers: Mapping[str, ServerDefinitions]) -> str:
     servers = {name: msgspec.to_builtins(offers[name]) for name in sorted(offers)}
     return json.dumps({"version": FORMAT_VERSION, "servers": servers}, indent=2, ensure_ascii=False) + "\n"
 
 
-def differences(old: Mapping[str, Offer], new: Mapping[str, Offer]) -> list[str]:
+def differences(old: Mapping[str, ServerDefinitions], new: Mapping[str, ServerDefinitions]) -> list[str]:
     lines = [f"{name}: server removed" for name in old if name not in new]
     for name, offer in new.items():
         if name not in old:

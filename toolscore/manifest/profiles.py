@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from toolscore.kit.errors import UsageError
-from toolscore.kit.text import did_you_mean, shorten
+from toolscore.common.errors import UsageError
+from toolscore.common.text import did_you_mean, shorten
 from toolscore.manifest.sections import Filled, Names, Seconds, Section, Text
 
 Count = Annotated[int, Field(ge=1)]

@@ -8,9 +8,9 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from toolscore.kit.errors import Failure
-from toolscore.kit.redaction import names_a_secret
-from toolscore.kit.text import did_you_mean, shorten
+from toolscore.common.errors import Failure
+from toolscore.common.redaction import names_a_secret
+from toolscore.common.text import did_you_mean, shorten
 from toolscore.manifest.settings import server_prefix
 from toolscore.protocol.messages import JsonObject
 
@@ -40,7 +40,7 @@ class Input:
 
 
 @dataclass
-class Recipe:
+class LaunchOption:
     """One way to run it."""
 
     way: str
@@ -103,7 +103,7 @@ class Recipe:
 
 @dataclass
 class _Filler:
-    recipe: Recipe
+    recipe: LaunchOption
     values: Mapping[str, str]
 
     def named(self, listed: object) -> dict[str, str]:
@@ -151,7 +151,7 @@ class _Filler:
         return self.values.get(name, None if default is None else str(default))
 
 
-def recipes(server: JsonObject) -> tuple[list[Recipe], list[str]]:
+def recipes(server: JsonObject) -> tuple[list[LaunchOption], list[str]]:
     """The ways to run it, those that this machine has the program for first; and why any other will not do."""
     found, unusable = [], []
     packages = [(str(each.get("registryType")), each) for each in objects(server.get("packages"))]
@@ -162,14 +162,14 @@ def recipes(server: JsonObject) -> tuple[list[Recipe], list[str]]:
                 raise Failure(f"{shorten(way, 40)} packages are not supported")
             if way != "remote" and isinstance(transport, dict) and transport.get("type", "stdio") != "stdio":
                 raise Failure(f"its {way} package serves HTTP, and only one that speaks stdio can be started")
-            (recipe := Recipe(way, package)).entry({})
+            (recipe := LaunchOption(way, package)).entry({})
             found.append(recipe)
         except Failure as reason:
             unusable.append(str(reason))
     return sorted(found, key=lambda each: each.way in _PROGRAMS and not shutil.which(_PROGRAMS[each.way])), unusable
 
 
-def choose_recipe(server: JsonObject, way: str | None) -> Recipe:
+def choose_launch_option(server: JsonObject, way: str | None) -> LaunchOption:
     found, unusable = recipes(server)
     if chosen := next((each for each in found if way in (None, each.way)), None):
         return chosen

@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from toolscore.kit.errors import Failure
-from toolscore.kit.files import SavedText
-from toolscore.kit.redaction import is_secret
-from toolscore.kit.text import did_you_mean
+from toolscore.common.errors import Failure
+from toolscore.common.files import SavedText
+from toolscore.common.redaction import is_secret
+from toolscore.common.text import did_you_mean
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
 _VARIABLE = re.compile(r"(?:env:)?(?P<name>[A-Za-z_][A-Za-z0-9_()]*)(?::-(?P<default>.*))?", re.DOTALL)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from toolscore.kit.errors import Failure, UsageError
-from toolscore.kit.text import did_you_mean
+from toolscore.common.errors import Failure, UsageError
+from toolscore.common.text import did_you_mean
 from toolscore.manifest.dialects import find_servers, points_at_toolscore
 from toolscore.manifest.document import Document
 from toolscore.manifest.editing import JsonFile

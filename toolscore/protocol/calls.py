@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias
 
 from toolscore.protocol import eras
-from toolscore.protocol.headers import Mirrors
+from toolscore.protocol.headers import ParamHeaders
 from toolscore.protocol.messages import INVALID_PARAMS, MISSING_CAPABILITY, JsonObject, Result, RpcError
 
 Listener: TypeAlias = Callable[[str, JsonObject], None]
@@ -98,7 +98,7 @@ class Service(Protocol):
     """What the serving edge serves, as one particular client sees it."""
 
     @property
-    def principal(self) -> str:
+    def agent(self) -> str:
         """Whose limits the client counts against."""
 
     @property
@@ -113,7 +113,7 @@ class Service(Protocol):
 
     async def handle(self, request: Request) -> Result: ...
 
-    def mirrors(self, tool: str) -> Mirrors:
+    def param_headers(self, tool: str) -> ParamHeaders:
         """The tool's arguments that HTTP clients must repeat in headers."""
 
     def watch(self, listener: Listener) -> Release:

@@ -16,7 +16,7 @@ ANNOTATION = "x-mcp-header"
 
 Headers: TypeAlias = Mapping[bytes, bytes]
 # Each header name, with the path to the argument that it repeats.
-Mirrors: TypeAlias = tuple[tuple[bytes, tuple[str, ...]], ...]
+ParamHeaders: TypeAlias = tuple[tuple[bytes, tuple[str, ...]], ...]
 
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _WRAPPED = re.compile(rb"=\?base64\?(.*)\?=")
@@ -43,7 +43,7 @@ def decode_value(value: bytes | None) -> str | None:
         return None
 
 
-def find_mirrors(schema: JsonObject) -> Mirrors:
+def find_param_headers(schema: JsonObject) -> ParamHeaders:
     """The valid `x-mcp-header` annotations of an input schema."""
     return tuple(dict(_annotated(schema, ())).items())
 
@@ -69,7 +69,7 @@ def _argument_text(params: JsonObject, path: tuple[str, ...]) -> str | None:
     return str(value) if isinstance(value, str | int | float) else None
 
 
-def routing_headers(method: str, params: JsonObject, mirrors: Mirrors) -> dict[bytes, bytes]:
+def routing_headers(method: str, params: JsonObject, mirrors: ParamHeaders) -> dict[bytes, bytes]:
     headers = {VERSION: eras.STATELESS_VERSION.encode(), METHOD: encode_value(method)}
     if isinstance(subject := params.get(eras.SUBJECTS.get(method, "")), str):
         headers[NAME] = encode_value(subject)
@@ -89,7 +89,7 @@ def check_routing(headers: Headers, version: str, method: str, params: JsonObjec
         raise _mismatch(NAME)
 
 
-def check_mirrors(headers: Headers, params: JsonObject, mirrors: Mirrors) -> None:
+def check_mirrors(headers: Headers, params: JsonObject, mirrors: ParamHeaders) -> None:
     for header, path in mirrors:
         expected, given = _argument_text(params, path), decode_value(headers.get(header))
         if expected is None:

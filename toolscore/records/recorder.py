@@ -7,19 +7,19 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from toolscore.kit.environment import DATABASE_URL
-from toolscore.kit.errors import Failure
-from toolscore.kit.redaction import secrets_within
-from toolscore.kit.scrubbing import Scrubber
-from toolscore.kit.text import count
+from toolscore.common.environment import DATABASE_URL
+from toolscore.common.errors import Failure
+from toolscore.common.redaction import secrets_within
+from toolscore.common.text import count
 from toolscore.manifest.loading import Manifest
 from toolscore.manifest.sources import Sources
 from toolscore.protocol.messages import JsonObject
 from toolscore.records import spool
-from toolscore.records.pace import Pace
-from toolscore.records.sealing import Sealer
-from toolscore.records.tally import Tally
-from toolscore.registry.scores import Scores, fold
+from toolscore.records.backpressure import Backpressure
+from toolscore.records.counters import CallCounters
+from toolscore.records.encoder import RecordEncoder
+from toolscore.records.masking import SecretMasker
+from toolscore.registry.scores.scoreboard import Scoreboard, update_stats
 from toolscore.store.batches import Batch, EvidenceRows, Source
 from toolscore.store.home import ADMIN_TOKEN, AGENT_KEY, SECRET_KEY
 from toolscore.store.record import Record
@@ -28,72 +28,77 @@ from toolscore.store.store import Store
 logger = logging.getLogger("toolscore")
 
 BATCH_SECONDS = 0.25
-PATIENCE_SECONDS = 1.0  # with a locked store, before saying so
-LAST_PATIENCE_SECONDS = 3.0
+LOCK_TIMEOUT_SECONDS = 1.0  # with a locked store, before saying so
+LAST_LOCK_TIMEOUT_SECONDS = 3.0
 TRIM_SECONDS = 60.0
 BACKLOG_BYTES = 128 * 2**20
 
 
 class Recorder:
+    """Collects the records of finished calls and stores them in batches, so that no call waits for the store."""
+
     def __init__(self, store: Store, sources: Sources) -> None:
-        self.scores = Scores(store.batches.evidence_since)
+        self.scores = Scoreboard(store.batches.evidence_since)
         self.source = Source(sources.identity, list(map(str, sources.paths)), 0, 0)
-        self.sealer = Sealer(Scrubber(), keeps_payloads=False)
-        self.tally = Tally()
-        self.listeners: list[Callable[[list[Record]], None]] = [self.tally.add]  # told of sealed records, in a thread
-        self.pace = Pace()
+        own_keys = [store.home.key(name) for name in (AGENT_KEY, ADMIN_TOKEN, SECRET_KEY)]
+        self.masker = SecretMasker([*own_keys, *secrets_within([os.environ.get(DATABASE_URL, "")])])
+        self.counters = CallCounters()
+        # Each is called in a thread, with records that have been encoded.
+        self.listeners: list[Callable[[list[Record]], None]] = [self.counters.add]
+        self.backpressure = Backpressure()
         self._store = store
         self._unsaved = self.scores.unsaved
-        self._toolsets: dict[str, bytes] = {}  # of the sealed records among those
-        # It only grows: a call may outlast the edit that replaced its secret.
-        self._secrets = {store.home.key(name) for name in (AGENT_KEY, ADMIN_TOKEN, SECRET_KEY)}
-        self._secrets.update(secrets_within([os.environ.get(DATABASE_URL, "")]))
+        self._toolsets: dict[str, bytes] = {}  # of the unsaved records that have been encoded
+        self._encoder = RecordEncoder(self.masker, keeps_payloads=False)
         self._keeps_payloads = False
-        self._trouble: str | None = None
+        self._error: str | None = None
         self._lost = 0
-        self._suffix, self._last_microsecond = os.urandom(3).hex(), 0
-        self._trim_at, self._grown = 0.0, 0
-        self._due, self._urgent = asyncio.Event(), asyncio.Event()
+        self._id_suffix = os.urandom(3).hex()
+        self._last_microsecond = 0
+        self._trim_at = 0.0
+        self._bytes_since_trim = 0
+        self._due = asyncio.Event()  # there is something to store
+        self._urgent = asyncio.Event()  # store it now, without waiting for the batch to fill
         self._is_closing = False
         self._running: asyncio.Task[None] | None = None
 
     @property
     def state(self) -> JsonObject:
-        return {"unsaved": len(self._unsaved), "lost": self._lost, "trouble": self._trouble}
+        return {"unsaved": len(self._unsaved), "lost": self._lost, "trouble": self._error}
 
     def configure(self, sources: Sources, manifest: Manifest) -> None:
         settings = manifest.settings.records
-        limits = settings.max_age_days * 86400, int(settings.max_size_mb * 2**20)
-        self.source = Source(sources.identity, list(map(str, sources.paths)), *limits)
+        max_age, max_size = settings.max_age_days * 86400, int(settings.max_size_mb * 2**20)
+        self.source = Source(sources.identity, list(map(str, sources.paths)), max_age, max_size)
         self._keeps_payloads = settings.payloads
-        self.hide(manifest.secrets)
+        self.add_secrets(manifest.secrets)
         self._trim_at = 0
         self._running = self._running or asyncio.create_task(self._run())
 
-    def hide(self, secrets: Iterable[str]) -> None:
-        self._secrets.update(secrets)
-        self.sealer = Sealer(Scrubber(self._secrets), keeps_payloads=self._keeps_payloads)
+    def add_secrets(self, secrets: Iterable[str]) -> None:
+        self.masker.add(secrets)
+        self._encoder = RecordEncoder(self.masker, keeps_payloads=self._keeps_payloads)  # which has nothing cached
 
     def new_id(self, now: float) -> str:
         self._last_microsecond = max(int(now * 1e6), self._last_microsecond + 1)
-        return f"{self._last_microsecond:014x}{self._suffix}"
+        return f"{self._last_microsecond:014x}{self._id_suffix}"
 
     def add(self, record: Record) -> None:
         self._unsaved.append(record)
         self._due.set()
-        if not self._trouble:  # or nobody is to wait for the store
-            self.pace.add(record.agent, self.sealer.weigh(record))
-            if self.pace.is_full:
+        if not self._error:  # while the store is down, no call should wait for it
+            self.backpressure.add(record.agent, self._encoder.estimate_size(record))
+            if self.backpressure.is_full:
                 self._urgent.set()
 
-    def tidy_soon(self) -> None:
-        """For a gateway that stays: retention should not wait for its first call."""
+    def schedule_cleanup(self) -> None:
+        """Delete old records now. Otherwise that would wait for the first call."""
         self._due.set()
 
     async def flush(self) -> None:
         """Store the calls that have ended. If that cannot be done, `state` says why."""
         if self._unsaved:
-            await asyncio.shield(self._store_unsaved(PATIENCE_SECONDS))
+            await asyncio.shield(self._store_unsaved(LOCK_TIMEOUT_SECONDS))
 
     async def close(self) -> None:
         self._is_closing = True
@@ -102,11 +107,11 @@ class Recorder:
         if self._running:
             await self._running
         if self._unsaved:
-            await self._store_unsaved(LAST_PATIENCE_SECONDS)
+            await self._store_unsaved(LAST_LOCK_TIMEOUT_SECONDS)
         if self._unsaved:
             calls = count(len(self._unsaved), "call")
             try:
-                path = spool.put_aside(self._store.home, Batch(self.source, self._unsaved, self._toolsets))
+                path = spool.write_batch(self._store.home, Batch(self.source, self._unsaved, self._toolsets))
                 logger.error("The records of %s are in %s, and the next launch stores them.", calls, path)
             except (OSError, Failure) as error:
                 logger.error("The records of %s are lost: %s", calls, error)
@@ -117,53 +122,53 @@ class Recorder:
             await _wait(self._urgent, BATCH_SECONDS)
             self._due.clear()
             self._urgent.clear()
-            await self._store_unsaved(PATIENCE_SECONDS)
-            if not (self._trouble or self._is_closing or self._trim_at == 0):
+            await self._store_unsaved(LOCK_TIMEOUT_SECONDS)
+            if not (self._error or self._is_closing or self._trim_at == 0):
                 await _wait(self._due, TRIM_SECONDS)
 
-    async def _store_unsaved(self, patience: float) -> None:
-        async with self.scores.moving:
+    async def _store_unsaved(self, timeout: float) -> None:
+        async with self.scores.save_lock:
             records = self._unsaved.copy()
-            self.pace.take_batch()
+            self.backpressure.take_batch()
             try:
                 if records:
-                    self.scores.take(await asyncio.to_thread(self._save, records, patience))
+                    self.scores.update(await asyncio.to_thread(self._save, records, timeout))
                     del self._unsaved[: len(records)]
                     self._toolsets.clear()
             except Exception as error:
                 self._report(str(error) if isinstance(error, Failure) else repr(error))
-                self._shed()
+                self._drop_oldest()
             else:
                 self._report(None)
-            if time.monotonic() > self._trim_at or self._grown > self.source.max_size / 20:
+            if time.monotonic() > self._trim_at or self._bytes_since_trim > self.source.max_size / 20:
                 with suppress(Failure, OSError):  # tried again later; a store that takes no calls is reported
-                    await asyncio.to_thread(self._tidy)
+                    await asyncio.to_thread(self._clean_up)
 
-    def _save(self, records: list[Record], patience: float) -> EvidenceRows:
-        sealer, new = self.sealer, [record for record in records if not record.size]
+    def _save(self, records: list[Record], timeout: float) -> EvidenceRows:
+        encoder, new = self._encoder, [record for record in records if not record.size]
         for record in new:
-            sealer.seal(record, self._toolsets)
-            self._grown += record.size
+            encoder.encode(record, self._toolsets)
+            self._bytes_since_trim += record.size
         for listener in self.listeners:
             listener(new)
         batch = Batch(self.source, records, self._toolsets)
-        return self._store.batches.save(batch, fold, patience, is_repeat=len(new) < len(records))
+        return self._store.batches.save(batch, update_stats, timeout, is_repeat=len(new) < len(records))
 
-    def _tidy(self) -> None:
-        self._trim_at, self._grown = time.monotonic() + TRIM_SECONDS, 0
-        spool.take_up(self._store)
-        if self._store.retention.trim(self.source, PATIENCE_SECONDS):
+    def _clean_up(self) -> None:
+        self._trim_at, self._bytes_since_trim = time.monotonic() + TRIM_SECONDS, 0
+        spool.store_batches(self._store)
+        if self._store.retention.trim(self.source, LOCK_TIMEOUT_SECONDS):
             self._trim_at = 0
 
-    def _report(self, trouble: str | None) -> None:
-        if trouble and not self._trouble:
-            logger.error("Calls go on, and their records wait in memory. %s", trouble)
-        elif self._trouble and not trouble:
+    def _report(self, error: str | None) -> None:
+        if error and not self._error:
+            logger.error("Calls go on, and their records wait in memory. %s", error)
+        elif self._error and not error:
             lost = f"{count(self._lost, 'call')} could not be kept" if self._lost else "none was lost"
             logger.warning("Calls are being recorded again; %s.", lost)
-        self._trouble = trouble
+        self._error = error
 
-    def _shed(self) -> None:
+    def _drop_oldest(self) -> None:
         excess, dropped = sum(record.size for record in self._unsaved) - BACKLOG_BYTES, 0
         while excess > 0:
             excess -= self._unsaved[dropped].size

@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock, Timeout
 
-from toolscore.kit.files import write_atomically
-from toolscore.registry.scores import fold
+from toolscore.common.files import write_atomically
+from toolscore.registry.scores.scoreboard import update_stats
 from toolscore.store.batches import Batch
 from toolscore.store.home import Home
 from toolscore.store.store import Store
@@ -16,18 +16,18 @@ from toolscore.store.store import Store
 _FOLDER, _SUFFIX = "unsaved", ".v1.msgpack"
 
 
-def put_aside(home: Home, batch: Batch) -> Path:
+def write_batch(home: Home, batch: Batch) -> Path:
     path = home.folder(_FOLDER) / f"{batch.records[0].id}-{os.getpid()}{_SUFFIX}"
     write_atomically(path, msgspec.msgpack.encode(batch), private=True)
     return path
 
 
-def is_waiting(home: Home) -> bool:
+def has_batches(home: Home) -> bool:
     return any((home.path / _FOLDER).glob(f"*{_SUFFIX}"))
 
 
-def take_up(store: Store) -> None:
-    if not is_waiting(home := store.home):
+def store_batches(store: Store) -> None:
+    if not has_batches(home := store.home):
         return
     with suppress(Timeout), FileLock(home.folder("locks") / _FOLDER, timeout=0):
         for path in sorted((home.path / _FOLDER).glob(f"*{_SUFFIX}")):
@@ -36,5 +36,5 @@ def take_up(store: Store) -> None:
             except msgspec.DecodeError:
                 path.rename(path.with_suffix(".damaged"))
                 continue
-            store.batches.save(batch, fold, patience=1, is_repeat=True)
+            store.batches.save(batch, update_stats, patience=1, is_repeat=True)
             path.unlink()

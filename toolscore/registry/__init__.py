@@ -1,1 +1,1 @@
-"""What the servers offer, under the names that agents see."""
+"""The catalog of tools: their names, their schemas, search and scores."""

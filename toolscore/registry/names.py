@@ -10,21 +10,21 @@ from toolscore.manifest.settings import server_prefix
 _HASH_LENGTH = 8
 
 
-def exposed_names(server: str, names: Sequence[str], longest: int) -> dict[str, str]:
+def exposed_names(server: str, names: Sequence[str], max_length: int) -> dict[str, str]:
     prefix = server_prefix(server)
     clean_names = {name: cleaned(name) for name in names}
     uses = Counter(clean_names.values())
     exposed: dict[str, str] = {}
     # A name that is fine as it stands keeps its spelling, whatever else comes to look like it.
     for name, clean in clean_names.items():
-        if len(prefix) + 1 + len(clean) <= longest and (clean == name or uses[clean] == 1):
+        if len(prefix) + 1 + len(clean) <= max_length and (clean == name or uses[clean] == 1):
             exposed[name] = f"{prefix}_{clean}"
     taken = set(exposed.values())
     for name, clean in clean_names.items():
         salt = 0
         while name not in exposed:
             digest = hashlib.sha256(f"{server}\0{name}\0{salt}".encode(errors="replace")).hexdigest()
-            if (candidate := _shortened(prefix, clean, digest[:_HASH_LENGTH], longest)) not in taken:
+            if (candidate := _shortened(prefix, clean, digest[:_HASH_LENGTH], max_length)) not in taken:
                 taken.add(exposed.setdefault(name, candidate))
             salt += 1
     return {name: exposed[name] for name in names}
@@ -34,13 +34,13 @@ def cleaned(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)
 
 
-def may_be_of(server: str, exposed: str) -> bool:
+def could_belong_to(server: str, exposed: str) -> bool:
     """Whether this server could have a tool of that name. It says whom to ask, never where a call goes."""
     prefix, (start, _, rest) = server_prefix(server), exposed.partition("_")
     return prefix == start or (prefix.startswith(start) and bool(re.search(f"_[0-9a-f]{{{_HASH_LENGTH}}}$", rest)))
 
 
-def _shortened(prefix: str, tool: str, digest: str, longest: int) -> str:
-    room = longest - len(digest) - 2
+def _shortened(prefix: str, tool: str, digest: str, max_length: int) -> str:
+    room = max_length - len(digest) - 2
     prefix = prefix[: max(room - len(tool), room // 2)]  # a long server name must not crowd out the tool's
     return f"{prefix}_{tool[: room - len(prefix)]}_{digest}"

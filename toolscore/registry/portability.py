@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from toolscore.protocol.messages import JsonObject
 from toolscore.registry.schemas import compile_validator, properties_of
-from toolscore.registry.shelf import Tool
+from toolscore.registry.tool import Tool
 
-MOST_TOOLS = 128
-LONGEST_NAME = 64
-LONGEST_DESCRIPTION = 1024
+MAX_TOOLS = 128
+MAX_NAME_LENGTH = 64
+MAX_DESCRIPTION_LENGTH = 1024
 
 _ARGUMENT_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _AUTOGEN_FORMATS = frozenset(
@@ -24,58 +24,60 @@ _AUTOGEN_FORMATS = frozenset(
 
 
 @dataclass(frozen=True)
-class Objection:
+class PortabilityIssue:
+    """Something in a tool's definition that a known model API or client would refuse, and how to fix it."""
+
     text: str
     fix: str
     is_serious: bool = False  # the tool is lost, or the whole request is, with most models
 
 
-def objections(tool: Tool) -> Iterator[Objection]:
+def portability_issues(tool: Tool) -> Iterator[PortabilityIssue]:
     hide = f"or hide the tool with {_setting(tool, disabled=True)}"
     if tool.withheld:
-        yield Objection(f"is withheld: {tool.withheld}", f"Have the server's schema corrected, {hide}", True)
+        yield PortabilityIssue(f"is withheld: {tool.withheld}", f"Have the server's schema corrected, {hide}", True)
         return
     schema, description = tool.definition["inputSchema"], tool.definition.get("description", "")
     if combining := [keyword for keyword in ("anyOf", "oneOf", "allOf") if keyword in schema]:
         text = f'has "{combining[0]}" at the top of its schema, for which Anthropic and OpenAI refuse the request'
-        yield Objection(text, f"Have the server move it inside a property, {hide}", True)
+        yield PortabilityIssue(text, f"Have the server move it inside a property, {hide}", True)
     if odd := [name for name in properties_of(schema) if not _ARGUMENT_NAME.fullmatch(name)]:
         text = f'has an argument "{odd[0]}", and Anthropic takes only up to 64 letters, digits, dots, - and _'
-        yield Objection(text, f"Have the server rename it, {hide}", True)
-    if len(tool.name) > LONGEST_NAME:
-        yield Objection(f"has a name longer than model APIs' {LONGEST_NAME}", 'Lower "maxNameLength"', True)
+        yield PortabilityIssue(text, f"Have the server rename it, {hide}", True)
+    if len(tool.name) > MAX_NAME_LENGTH:
+        yield PortabilityIssue(f"has a name longer than model APIs' {MAX_NAME_LENGTH}", 'Lower "maxNameLength"', True)
     if compile_validator(schema) is None:
         text = "has a schema that is not valid JSON Schema: its arguments go unchecked, and model APIs may refuse it"
-        yield Objection(text, f"Have the server's schema corrected, {hide}")
-    if len(description) > LONGEST_DESCRIPTION:
-        text = f"has a description of {len(description):,} characters; Azure OpenAI stops at {LONGEST_DESCRIPTION:,}"
-        yield Objection(text, f"Give it a shorter one with {_setting(tool, description='...')}")
-    if reasons := list(_beyond_autogen(schema, "")):
+        yield PortabilityIssue(text, f"Have the server's schema corrected, {hide}")
+    if len(description) > MAX_DESCRIPTION_LENGTH:
+        text = f"has a description of {len(description):,} characters; Azure OpenAI stops at {MAX_DESCRIPTION_LENGTH:,}"
+        yield PortabilityIssue(text, f"Give it a shorter one with {_setting(tool, description='...')}")
+    if reasons := list(_autogen_problems(schema, "")):
         text = f"would make AutoGen's mcp_server_tools fail for the whole list: {'; '.join(reasons[:3])}"
-        yield Objection(text, f"If you use AutoGen, use its McpWorkbench, {hide}")
+        yield PortabilityIssue(text, f"If you use AutoGen, use its McpWorkbench, {hide}")
     for repair in dict.fromkeys(tool.repairs):
-        yield Objection(f"was mended: {repair}", "Nothing is needed here; the server's authors may want to know")
+        yield PortabilityIssue(f"was mended: {repair}", "Nothing is needed here; the server's authors may want to know")
 
 
 def _setting(tool: Tool, **change: object) -> str:
-    return f'"tools": {json.dumps({tool.original: change})} under "{tool.server.name}"'
+    return f'"tools": {json.dumps({tool.upstream_name: change})} under "{tool.server.name}"'
 
 
-def _beyond_autogen(schema: JsonObject, parent: str) -> Iterator[str]:
+def _autogen_problems(schema: JsonObject, parent: str) -> Iterator[str]:
     for name, node in properties_of(schema).items():
         path = f"{parent}{name}"
         if name.startswith("_"):
             yield f"{path} starts with an underscore"
         options = node.get("anyOf") or node.get("oneOf") if isinstance(node, dict) else None
         for each in options if isinstance(options, list) else [node]:
-            if reason := _unreadable(each, in_union=bool(options)):
+            if reason := _autogen_type_problem(each, in_union=bool(options)):
                 yield f"{path} {reason}"
             elif not options:
                 items = each.get("items")
-                yield from _beyond_autogen(items if isinstance(items, dict) else each, f"{path}.")
+                yield from _autogen_problems(items if isinstance(items, dict) else each, f"{path}.")
 
 
-def _unreadable(node: object, *, in_union: bool) -> str | None:
+def _autogen_type_problem(node: object, *, in_union: bool) -> str | None:
     if not isinstance(node, dict):
         return "has no type"
     items = node.get("items", {})

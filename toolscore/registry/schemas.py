@@ -6,29 +6,29 @@ from urllib.parse import unquote
 
 import jsonschema_rs
 
-from toolscore.kit.schemas import rewrite, subschemas
+from toolscore.common.schemas import rewrite, subschemas
 from toolscore.protocol import headers
 from toolscore.protocol.messages import JsonObject
 
 
-class Unusable(Exception):
-    """Why a schema cannot be offered to clients."""
+class UnusableSchema(Exception):
+    """A schema that cannot be offered to clients. The message says why."""
 
 
-def mend_input(schema: object, repairs: list[str]) -> JsonObject:
+def repair_input_schema(schema: object, repairs: list[str]) -> JsonObject:
     if schema is None or schema is True:
         repairs.append("it had no input schema, and was given an empty one")
         return {"type": "object", "properties": {}}
     if not isinstance(schema, dict):
-        raise Unusable("its input schema is not a JSON object")
+        raise UnusableSchema("its input schema is not a JSON object")
     check_references(schema)
     if (kind := schema.get("type")) != "object":
         if kind is not None and not (isinstance(kind, list) and "object" in kind):
-            raise Unusable(f'its input schema has the type {kind!r}, and arguments are always an "object"')
+            raise UnusableSchema(f'its input schema has the type {kind!r}, and arguments are always an "object"')
         repairs.append('its input schema was given "type": "object"')
         schema = {**schema, "type": "object"}
     marked = sum(headers.ANNOTATION in node for node in subschemas(schema))
-    headers_are_valid = marked == len(headers.find_mirrors(schema))
+    headers_are_valid = marked == len(headers.find_param_headers(schema))
 
     def mend(node: JsonObject) -> JsonObject:
         kind = node.get("type")
@@ -62,14 +62,14 @@ def check_references(schema: JsonObject) -> None:
             if reference in anchors:
                 break
             if reference in chain:
-                raise Unusable(f'its schema has a circular "$ref" ({reference}) that never reaches a type')
+                raise UnusableSchema(f'its schema has a circular "$ref" ({reference}) that never reaches a type')
             chain.append(reference)
             target = _follow(schema, reference)
 
 
 def _follow(schema: JsonObject, reference: str) -> Any:
     if not reference.startswith("#"):
-        raise Unusable(f'its schema has a "$ref" to another document ({reference}), which is never fetched')
+        raise UnusableSchema(f'its schema has a "$ref" to another document ({reference}), which is never fetched')
     target: Any = schema
     try:
         if reference != "#" and not reference.startswith("#/"):
@@ -78,7 +78,7 @@ def _follow(schema: JsonObject, reference: str) -> Any:
             key = part.replace("~1", "/").replace("~0", "~")
             target = target[int(key)] if isinstance(target, list) else target[key]
     except (KeyError, IndexError, ValueError, TypeError):
-        raise Unusable(f'its schema has a dangling "$ref" ({reference})') from None
+        raise UnusableSchema(f'its schema has a dangling "$ref" ({reference})') from None
     return target
 
 
@@ -87,7 +87,7 @@ def _check_with_validator(schema: JsonObject) -> None:
         jsonschema_rs.validator_for(schema, offline=True)
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         if isinstance(getattr(error, "kind", None), jsonschema_rs.ValidationErrorKind.Referencing):
-            raise Unusable('its schema has a "$ref" that leads nowhere') from None
+            raise UnusableSchema('its schema has a "$ref" that leads nowhere') from None
 
 
 def compile_validator(schema: JsonObject) -> "jsonschema_rs.Validator | None":

@@ -6,8 +6,8 @@ import logging
 import time
 from collections.abc import AsyncIterator
 
-from toolscore.kit.errors import Failure, Outage
-from toolscore.kit.tasks import Background
+from toolscore.common.errors import Failure, Outage
+from toolscore.common.tasks import Background
 from toolscore.protocol.messages import JsonObject
 from toolscore.replication.peer import Peer
 from toolscore.sandbox.storage import Storage
@@ -19,13 +19,15 @@ from toolscore.store.store import Store
 
 logger = logging.getLogger("toolscore")
 
-BEAT_SECONDS = 1.0
-SILENT_BEATS = 10  # of ours, with none of its own, after which a replica counts as dead
-PLACE_SECONDS = 10.0  # for which a workspace's place is not looked up again
+HEARTBEAT_SECONDS = 1.0
+MAX_MISSED_HEARTBEATS = 10  # after which a replica counts as dead
+PLACE_SECONDS = 10.0  # how long a workspace's replica is cached
 _PLACES_KEPT = 100_000
 
 
-class Members:
+class Membership:
+    """This replica's view of the others. Each replica writes a heartbeat to the database, and reads theirs."""
+
     def __init__(self, store: Store, id: str, url: str) -> None:
         """This blocks."""
         self.authority = Authority(store.home)
@@ -34,18 +36,18 @@ class Members:
         self._store = store
         self._places: dict[str, tuple[str, float]] = {}
         self._secrets = store.secrets.list()
-        self._beating = asyncio.Lock()
+        self._heartbeat_lock = asyncio.Lock()
         self._background = Background()
 
     @contextlib.asynccontextmanager
     async def joined(self) -> AsyncIterator[None]:
         try:
             await asyncio.to_thread(self._join)
-            await self._beat()
-            self._background.spawn(self._keep_beating())
+            await self._heartbeat()
+            self._background.spawn(self._heartbeat_forever())
             yield
         finally:
-            async with self._beating:  # a beat under way would put it back
+            async with self._heartbeat_lock:  # a beat under way would put it back
                 await self._background.close()
             await self._forget(self.own.id)
             await asyncio.gather(*(each.close() for each in self.peers.values()))
@@ -59,13 +61,13 @@ class Members:
     async def drain(self) -> None:
         self.own = self.own._replace(is_draining=True)
         self._places.clear()
-        await self.look_again()
+        await self.refresh()
 
-    async def look_again(self) -> None:
+    async def refresh(self) -> None:
         with contextlib.suppress(Outage):
-            await self._beat(is_due=False)
+            await self._heartbeat(is_due=False)
 
-    async def serving(self, owner: str) -> Peer | None:
+    async def peer_serving(self, owner: str) -> Peer | None:
         """None for this replica, as also when the database is down and nothing better is known."""
         replica, expiry = self._places.get(owner) or ("", 0)
         if time.monotonic() > expiry or not (replica == self.own.id or self._takes_work(replica)):
@@ -73,7 +75,7 @@ class Members:
                 assigned = await asyncio.to_thread(self._store.places.assign, owner, self.own)
                 replica = assigned.id
                 if replica != self.own.id and replica not in self.peers:
-                    self._meet(assigned)
+                    self._add_peer(assigned)
             except Outage:
                 pass
             if len(self._places) > _PLACES_KEPT:
@@ -81,7 +83,7 @@ class Members:
             self._places[owner] = replica, time.monotonic() + PLACE_SECONDS
         return self.peers[replica] if self._takes_work(replica) else None
 
-    async def lose(self, peer: Peer, reason: str) -> None:
+    async def mark_dead(self, peer: Peer, reason: str) -> None:
         """If it lives after all, its next beat brings it back."""
         if peer.takes_work:
             logger.warning("The replica at %s is taken for dead: %s.", peer.replica.url, reason)
@@ -91,7 +93,7 @@ class Members:
     def _takes_work(self, replica: str) -> bool:
         return replica in self.peers and self.peers[replica].takes_work
 
-    def _meet(self, replica: Replica) -> None:
+    def _add_peer(self, replica: Replica) -> None:
         self.peers[replica.id] = Peer(replica, self.authority.as_gateway)
         self._places.clear()  # it may have the files of some
 
@@ -99,51 +101,58 @@ class Members:
         replicas = self._store.replicas
         check_secret_key(self._store.database, self._store.home, with_replicas=False)  # which may be dead
         replicas.announce(self.own)
-        unlike = {each.id: each for each in replicas.listed() if each.fingerprints != self.own.fingerprints}
-        for _ in range(3 if unlike else 0):  # they may be the rows of replicas that were killed
-            time.sleep(BEAT_SECONDS)
+        mismatched = {each.id: each for each in replicas.listed() if each.fingerprints != self.own.fingerprints}
+        for _ in range(3 if mismatched else 0):  # they may be the rows of replicas that were killed
+            time.sleep(HEARTBEAT_SECONDS)
             for each in replicas.listed():
-                if each.id in unlike and each.beat != unlike[each.id].beat:
-                    self._object_to(unlike.pop(each.id))
-        for dead in unlike:
+                if each.id in mismatched and each.beat != mismatched[each.id].beat:
+                    self._report_key_mismatch(mismatched.pop(each.id))
+        for dead in mismatched:
             replicas.forget(dead)
         self._store.places.adopt(Storage(self._store.home).owners())
 
-    def _object_to(self, other: Replica) -> None:
+    def _report_key_mismatch(self, other: Replica) -> None:
         for name, ours, theirs in zip(KEYS, self.own.fingerprints.split(), other.fingerprints.split(), strict=False):
-            objection = f"The replica at {other.url} has another {name}. Give all replicas the same one."
+            message = f"The replica at {other.url} has another {name}. Give all replicas the same one."
             if ours != theirs and name == SECRET_KEY:
-                raise Failure(objection)
+                raise Failure(message)
             if ours != theirs:
-                logger.warning("%s", objection)
+                logger.warning("%s", message)
 
-    async def _keep_beating(self) -> None:
+    async def _heartbeat_forever(self) -> None:
         while True:
-            await asyncio.sleep(BEAT_SECONDS)
+            await asyncio.sleep(HEARTBEAT_SECONDS)
             with contextlib.suppress(Outage):  # the recorder reports it
-                await self._beat()
-                await asyncio.to_thread(self._follow_secrets)
+                await self._heartbeat()
+                await asyncio.to_thread(self._check_secrets)
 
-    async def _beat(self, *, is_due: bool = True) -> None:
+    async def _heartbeat(self, *, is_due: bool = True) -> None:
         def exchange() -> dict[str, Replica]:
             self._store.replicas.announce(self.own)
             return {each.id: each for each in self._store.replicas.listed() if each.id != self.own.id}
 
-        async with self._beating:
+        async with self._heartbeat_lock:
             self.own = self.own._replace(beat=self.own.beat + 1)
             known = list(self.peers.items())  # one that is met meanwhile may be newer than the list
             listed = await asyncio.to_thread(exchange)
         for id in listed.keys() - self.peers.keys():
-            self._meet(listed[id])
+            self._add_peer(listed[id])
         for id, peer in known:
-            before, peer.replica, peer.is_listed = peer.replica, listed.get(id, peer.replica), id in listed
-            peer.silent_beats = peer.silent_beats + is_due if peer.replica.beat == before.beat else 0
-            if peer.silent_beats >= SILENT_BEATS:
+            before = peer.replica
+            peer.replica = listed.get(id, before)
+            peer.is_listed = id in listed
+            if peer.replica.beat != before.beat:
+                peer.missed_heartbeats = 0
+            elif is_due:
+                peer.missed_heartbeats += 1
+            if peer.missed_heartbeats >= MAX_MISSED_HEARTBEATS:
                 self.peers.pop(id, None)
-                await self.lose(peer, f"it has shown no sign of life for {SILENT_BEATS * BEAT_SECONDS:g} s")
+                await self.mark_dead(
+                    peer, f"it has shown no sign of life for {MAX_MISSED_HEARTBEATS * HEARTBEAT_SECONDS:g} s"
+                )
                 await peer.close()
 
-    def _follow_secrets(self) -> None:
+    def _check_secrets(self) -> None:
         """A change made elsewhere leaves no stamp in this home."""
         if (secrets := self._store.secrets.list()) != self._secrets:
             self._secrets = secrets

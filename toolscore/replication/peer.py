@@ -7,26 +7,26 @@ from ssl import SSLContext
 
 import httpx2
 
-from toolscore.kit.tasks import first_of
+from toolscore.common.tasks import first_of
 from toolscore.protocol import framing, messages
 from toolscore.protocol.messages import RequestId, RpcError
-from toolscore.protocol.serving.reply import EVENT_STREAM, HeaderList, Receive, Scope, Send, respond, until_disconnect
+from toolscore.protocol.server.reply import EVENT_STREAM, HeaderList, Receive, Scope, Send, respond, until_disconnect
 from toolscore.store.replicas import Replica
 
 CONNECT_SECONDS = 3.0
-TELLING_SECONDS = 2.0
-_OF_ONE_HOP = (b"connection", b"keep-alive", b"expect", b"upgrade", b"date")
+NOTIFY_SECONDS = 2.0
+_HOP_BY_HOP_HEADERS = (b"connection", b"keep-alive", b"expect", b"upgrade", b"date")
 _CUT_SHORT = RpcError(
     messages.SERVER_UNAVAILABLE,
     "The replica that had this request ended before it answered. The request may have had effects.",
 )
 
 
-class Unreachable(Exception):
-    """It has seen nothing of the request."""
+class PeerUnreachable(Exception):
+    """A replica could not be connected to, so it has seen nothing of the request."""
 
 
-class _HungUp(Exception):
+class _ClientDisconnected(Exception):
     pass
 
 
@@ -36,10 +36,12 @@ def host_name(replica: str) -> str:
 
 
 class Peer:
+    """Another replica, and the connection over which requests are forwarded to it."""
+
     def __init__(self, replica: Replica, context: SSLContext) -> None:
         self.replica = replica
         self.is_listed = True
-        self.silent_beats = 0
+        self.missed_heartbeats = 0
         self.gone = asyncio.Event()
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=30)
         self._transport = httpx2.AsyncHTTPTransport(context, trust_env=False, limits=limits)
@@ -52,22 +54,22 @@ class Peer:
         self, scope: Scope, receive: Receive, send: Send, request_id: RequestId | None, until: asyncio.Event | None
     ) -> None:
         """Its answer goes out as it comes in. A stream that has no end of its own lasts `until` then."""
-        body, answer = _Body(scope, receive), _Answer(send)
+        body, answer = _RequestBody(scope, receive), _ResponseRelay(send)
 
         async def relay() -> None:
-            with contextlib.suppress(httpx2.TransportError, OSError, _HungUp):
+            with contextlib.suppress(httpx2.TransportError, OSError, _ClientDisconnected):
                 async with self._exchange(scope, body.chunks() if body.exists else b"") as response:
                     await answer.copy(response)
 
         await first_of(relay(), body.until_hung_up(), *(each.wait() for each in (self.gone, until) if each))
         await answer.finish(request_id)
 
-    async def tell(self, scope: Scope, body: bytes = b"") -> None:
+    async def notify(self, scope: Scope, body: bytes = b"") -> None:
         """For a request that every replica should see, and only one answer."""
         headers = [each for each in scope["headers"] if each[0] not in (b"content-length", b"transfer-encoding")]
-        with contextlib.suppress(httpx2.TransportError, OSError, Unreachable):
+        with contextlib.suppress(httpx2.TransportError, OSError, PeerUnreachable):
             async with (
-                asyncio.timeout(TELLING_SECONDS),
+                asyncio.timeout(NOTIFY_SECONDS),
                 self._exchange({**scope, "headers": headers}, body) as response,
             ):
                 await response.aread()
@@ -84,14 +86,14 @@ class Peer:
             "sni_hostname": host_name(self.replica.id),
             "timeout": {"connect": CONNECT_SECONDS},
         }
-        headers = _onward(scope["headers"])
+        headers = _end_to_end_headers(scope["headers"])
         request = httpx2.Request(
             scope["method"], self.replica.url, headers=headers, content=body, extensions=extensions
         )
         try:
             response = await self._transport.handle_async_request(request)
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
-            raise Unreachable(str(error) or "no answer") from None
+            raise PeerUnreachable(str(error) or "no answer") from None
         async with contextlib.aclosing(response):
             yield response
 
@@ -100,7 +102,7 @@ def has_body(scope: Scope) -> bool:
     return any(name in (b"content-length", b"transfer-encoding") for name, _ in scope["headers"])
 
 
-class _Body:
+class _RequestBody:
     def __init__(self, scope: Scope, receive: Receive) -> None:
         self.exists = has_body(scope)
         self._receive = receive
@@ -112,7 +114,7 @@ class _Body:
             if not event.get("more_body"):
                 self._is_read.set()
                 return
-        raise _HungUp
+        raise _ClientDisconnected
 
     async def until_hung_up(self) -> None:
         if self.exists:
@@ -120,7 +122,7 @@ class _Body:
         await until_disconnect(self._receive)
 
 
-class _Answer:
+class _ResponseRelay:
     def __init__(self, send: Send) -> None:
         self._send = send
         self._kind: str | None = None
@@ -128,7 +130,7 @@ class _Answer:
 
     async def copy(self, response: httpx2.Response) -> None:
         self._kind = response.headers.get("content-type", "")
-        headers = [each for each in _onward(response.headers.raw) if each[0] != b"transfer-encoding"]
+        headers = [each for each in _end_to_end_headers(response.headers.raw) if each[0] != b"transfer-encoding"]
         await self._send({"type": "http.response.start", "status": response.status_code, "headers": headers})
         async for data in response.aiter_raw():
             await self._send({"type": "http.response.body", "body": data, "more_body": True})
@@ -144,5 +146,5 @@ class _Answer:
             await self._send({"type": "http.response.body", "body": last})
 
 
-def _onward(headers: HeaderList) -> list[tuple[bytes, bytes]]:
-    return [(name.lower(), value) for name, value in headers if name.lower() not in _OF_ONE_HOP]
+def _end_to_end_headers(headers: HeaderList) -> list[tuple[bytes, bytes]]:
+    return [(name.lower(), value) for name, value in headers if name.lower() not in _HOP_BY_HOP_HEADERS]

@@ -4,7 +4,7 @@ import asyncio
 import os
 import sys
 
-from toolscore.kit.errors import Failure
+from toolscore.common.errors import Failure
 from toolscore.sandbox.host import Reaper
 from toolscore.sandbox.plan import Backend, NoSandbox, NotBuilt, NotInstalled, Plan
 from toolscore.sandbox.unconfined import Unconfined

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from toolscore.kit.paths import is_within
+from toolscore.common.paths import is_within
 from toolscore.sandbox.cgroups import ROOT, Cgroup, Cgroups
 from toolscore.sandbox.host import Child, Reaper
 from toolscore.sandbox.installations import our_python

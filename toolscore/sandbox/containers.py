@@ -14,8 +14,8 @@ from docker.types import LogConfig
 from docker.types import Mount as DockerMount
 from docker.utils.socket import frames_iter
 
-from toolscore.kit.errors import Failure
-from toolscore.kit.reaping import CONTAINER_LABEL
+from toolscore.common.errors import Failure
+from toolscore.common.reaping import CONTAINER_LABEL
 from toolscore.sandbox.host import Reaper
 from toolscore.sandbox.plan import Mount, NoSandbox, Plan
 from toolscore.sandbox.process import Sink

@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from toolscore.kit.paths import is_within
+from toolscore.common.paths import is_within
 from toolscore.sandbox import containers, image
 from toolscore.sandbox.host import Reaper
 from toolscore.sandbox.installations import our_packages

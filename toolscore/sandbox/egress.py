@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 
 import h11
 
-from toolscore.kit.addresses import normal_host
-from toolscore.kit.egress.dialing import Connection, Denied, authority, dial
-from toolscore.kit.egress.rules import Rules
+from toolscore.common.addresses import normal_host
+from toolscore.common.egress.dialing import Connection, Denied, authority, dial
+from toolscore.common.egress.rules import Rules
 from toolscore.sandbox.link import Channel, Message, splice
 
 HEAD_SECONDS = 30.0

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import cast
 
-from toolscore.kit import reaping
+from toolscore.common import reaping
 from toolscore.sandbox.process import Sink
 
 INPUT_CLOSED_SECONDS = 1.0  # to leave of its own accord

@@ -19,7 +19,7 @@ from docker.errors import APIError, DockerException
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from toolscore.kit.errors import Failure
+from toolscore.common.errors import Failure
 from toolscore.sandbox.containers import explained, pull_if_missing
 
 _DOCKERFILE = Path(__file__).with_name("Dockerfile")

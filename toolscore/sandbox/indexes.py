@@ -13,8 +13,8 @@ from urllib.request import url2pathname
 
 import platformdirs
 
-from toolscore.kit.addresses import HostPattern, normal_host
-from toolscore.kit.files import read_text
+from toolscore.common.addresses import HostPattern, normal_host
+from toolscore.common.files import read_text
 
 _PIP_KEYS = ("index-url", "extra-index-url", "find-links", "no-index", "trusted-host", "cert", "constraint", "timeout")
 _PASSED = ("UV_INDEX_URL", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX_URL", "UV_NATIVE_TLS", "GOPROXY", "HF_ENDPOINT")

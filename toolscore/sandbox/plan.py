@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple, Protocol
 
-from toolscore.kit.errors import Failure
-from toolscore.kit.paths import is_within
+from toolscore.common.errors import Failure
+from toolscore.common.paths import is_within
 from toolscore.manifest.settings import PodSettings
 from toolscore.sandbox.process import Process, Sink
 

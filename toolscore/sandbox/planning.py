@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from toolscore.kit.addresses import parse_host_pattern
-from toolscore.kit.chromium import find_chromium
-from toolscore.kit.egress.rules import Rules
-from toolscore.kit.paths import is_within
-from toolscore.kit.ranking.model_files import model_folder
-from toolscore.kit.sources import neighbours_imported
+from toolscore.common.addresses import parse_host_pattern
+from toolscore.common.chromium import find_chromium
+from toolscore.common.egress.rules import Rules
+from toolscore.common.paths import is_within
+from toolscore.common.ranking.model_files import model_folder
+from toolscore.common.sources import neighbours_imported
 from toolscore.manifest.entries import Entry
 from toolscore.manifest.exposure import Exposure
 from toolscore.manifest.loading import Manifest

@@ -10,9 +10,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from toolscore.kit.egress.rules import Rules
-from toolscore.kit.errors import Failure
-from toolscore.kit.tasks import Background
+from toolscore.common.egress.rules import Rules
+from toolscore.common.errors import Failure
+from toolscore.common.tasks import Background
 from toolscore.manifest.loading import Manifest
 from toolscore.sandbox.backends import Backends
 from toolscore.sandbox.host import Reaper
@@ -42,7 +42,7 @@ class Lease:
     owner: str | None = None
 
 
-class Provider:
+class SandboxFactory:
     manifest: Manifest
 
     def __init__(self, home: Home, reaper: Reaper, places: Places | None) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
-from toolscore.kit.errors import Failure, Outage
+from toolscore.common.errors import Failure, Outage
 from toolscore.sandbox.storage import Storage
 from toolscore.store.places import Places
 

@@ -5,11 +5,11 @@ import os
 import sys
 from dataclasses import dataclass, field
 
-from toolscore.kit.errors import Failure
+from toolscore.common.errors import Failure
 from toolscore.manifest.settings import WITH_IMAGES
 from toolscore.sandbox.plan import NoSandbox
 from toolscore.sandbox.process import Program
-from toolscore.sandbox.provider import Provider
+from toolscore.sandbox.provider import SandboxFactory
 
 
 @dataclass
@@ -20,7 +20,7 @@ class Trial:
     warnings: list[str] = field(default_factory=list)
 
 
-async def describe_sandbox(provider: Provider) -> str:
+async def describe_sandbox(provider: SandboxFactory) -> str:
     try:
         backend = await provider.backends.choose(provider.plan)
     except NoSandbox as lack:
@@ -36,7 +36,7 @@ async def describe_sandbox(provider: Provider) -> str:
     return f"{text}. The default workspace is {project}" if project else text
 
 
-async def try_sandbox(provider: Provider) -> Trial:
+async def try_sandbox(provider: SandboxFactory) -> Trial:
     """Start one, and the Python that code would run on."""
     said = bytearray()
     try:

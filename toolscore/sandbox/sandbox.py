@@ -5,10 +5,10 @@ import contextlib
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from toolscore.kit.egress.rules import Rules
-from toolscore.kit.errors import Failure
-from toolscore.kit.tasks import Background
-from toolscore.kit.workspace import Surroundings
+from toolscore.common.egress.rules import Rules
+from toolscore.common.errors import Failure
+from toolscore.common.tasks import Background
+from toolscore.common.workspace import Surroundings
 from toolscore.sandbox.link import Broken, Channel, Link, Message
 from toolscore.sandbox.plan import HOME, MODEL, WORKSPACE, Backend, Folders, NoSandbox, Plan
 from toolscore.sandbox.process import Process, Program, Sink, describe_exit

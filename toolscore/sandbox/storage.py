@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
-from toolscore.kit.paths import remove_tree
+from toolscore.common.paths import remove_tree
 from toolscore.sandbox.plan import Folders
 from toolscore.store.home import Home
 

@@ -6,8 +6,8 @@ import errno
 from collections.abc import AsyncIterable, AsyncIterator
 from dataclasses import dataclass
 
-from toolscore.kit.errors import Failure
-from toolscore.kit.text import did_you_mean
+from toolscore.common.errors import Failure
+from toolscore.common.text import did_you_mean
 from toolscore.sandbox.link import Channel, Closed, Message
 from toolscore.sandbox.register import InUse
 from toolscore.sandbox.workspaces import Workspaces
@@ -43,7 +43,7 @@ async def describe(workspaces: Workspaces, owner: str) -> Message:
 def _description(workspaces: Workspaces, owner: str, is_running: bool) -> Message:
     agent, _, name = owner.rpartition("/")
     state = "running" if is_running else "stopped"
-    return {"name": name, "agent": agent, "state": state, "project": bool(workspaces.provider.project_of(owner))}
+    return {"name": name, "agent": agent, "state": state, "project": bool(workspaces.sandboxes.project_of(owner))}
 
 
 async def require(workspaces: Workspaces, owner: str) -> str:
@@ -53,7 +53,7 @@ async def require(workspaces: Workspaces, owner: str) -> str:
 
 async def create(workspaces: Workspaces, owner: str, archive: AsyncIterable[bytes] | None) -> list[str]:
     """Returns what the archive held that was left out. If it fails, there is no workspace."""
-    if await workspaces.states(owner) or not await (await workspaces.provider.register()).create(owner):
+    if await workspaces.states(owner) or not await (await workspaces.sandboxes.register()).create(owner):
         raise InUse(f'There already is a workspace named "{owner.rpartition("/")[2]}". Remove it first.')
     try:
         outcome = await _send(workspaces, owner, archive, do="unpack") if archive else {}

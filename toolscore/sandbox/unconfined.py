@@ -3,7 +3,7 @@
 import os
 import sys
 
-from toolscore.kit.environment import for_command
+from toolscore.common.environment import for_command
 from toolscore.sandbox.host import Child, Reaper
 from toolscore.sandbox.installations import our_libraries, our_packages
 from toolscore.sandbox.plan import SUPERVISOR, Folders, NoSandbox, Plan, Runtime

@@ -6,11 +6,11 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
 
-from toolscore.kit.errors import Failure
-from toolscore.kit.tasks import Background, mark_seen
+from toolscore.common.errors import Failure
+from toolscore.common.tasks import Background, mark_seen
 from toolscore.manifest.loading import Manifest
 from toolscore.sandbox.link import Channel
-from toolscore.sandbox.provider import Lease, Provider
+from toolscore.sandbox.provider import Lease, SandboxFactory
 from toolscore.sandbox.sandbox import Sandbox
 from toolscore.store.home import DEFAULT_AGENT, DEFAULT_WORKSPACE
 
@@ -40,8 +40,8 @@ async def _refuse_call(owner: str, channel: Channel) -> None:
 class Workspaces:
     """Each is known by its owner, `AGENT/NAME`."""
 
-    def __init__(self, provider: Provider) -> None:
-        self.provider = provider
+    def __init__(self, provider: SandboxFactory) -> None:
+        self.sandboxes = provider
         self.storage = provider.storage
         self.on_call: Callable[[str, Channel], Coroutine[Any, Any, None]] = _refuse_call
         self._live: dict[str, _Live] = {}
@@ -52,7 +52,7 @@ class Workspaces:
         self._is_closed = False
 
     def configure(self, manifest: Manifest, warm_up: Callable[[Sandbox], None] | None) -> None:
-        self.provider.configure(manifest, warm_up)
+        self.sandboxes.configure(manifest, warm_up)
         for live in list(self._live.values()):
             self._review(live)
         self._changed.set()
@@ -65,8 +65,8 @@ class Workspaces:
         if owner in self._live:
             return {owner or "": True}
         default = f"{DEFAULT_AGENT}/{DEFAULT_WORKSPACE}"
-        project = {default: False} if owner in (None, default) and self.provider.project_of(default) else {}
-        listed = await (await self.provider.register()).listed(owner)
+        project = {default: False} if owner in (None, default) and self.sandboxes.project_of(default) else {}
+        listed = await (await self.sandboxes.register()).listed(owner)
         return {**project, **listed, **dict.fromkeys(() if owner else self._live, True)}
 
     @contextlib.asynccontextmanager
@@ -75,7 +75,7 @@ class Workspaces:
     ) -> AsyncIterator[Sandbox]:
         live = self._live.get(owner)
         if live and live.sandbox and live.sandbox.lack and runs_code:
-            await self.provider.backends.choose(self.provider.plan)  # raises, unless there is one by now
+            await self.sandboxes.backends.choose(self.sandboxes.plan)  # raises, unless there is one by now
             self._stop(live, "was replaced")
         if live is None or live.stopping or (live.sandbox and not live.sandbox.is_running):
             live = await self._admit(owner, patience)
@@ -101,7 +101,7 @@ class Workspaces:
             try:
                 if live := self._live.get(owner):
                     await asyncio.wait([self._stop(live, "was removed with its workspace")])
-                await (await self.provider.register()).remove(owner)
+                await (await self.sandboxes.register()).remove(owner)
             finally:
                 del self._removing[owner]
 
@@ -115,7 +115,7 @@ class Workspaces:
         for live in list(self._live.values()):
             self._stop(live, "was stopped with the gateway")
         await self._background.wait()
-        await self.provider.close()
+        await self.sandboxes.close()
 
     async def _admit(self, owner: str, patience: float) -> _Live:
         try:
@@ -133,14 +133,14 @@ class Workspaces:
                             if owner not in self._live and owner not in self._removing:
                                 return self._start(owner)
         except TimeoutError:
-            limit = self.provider.manifest.sandbox.max_workspaces
+            limit = self.sandboxes.manifest.sandbox.max_workspaces
             raise Crowded(
                 f"All {limit} workspaces that may run at once stayed busy for {patience:g} s. "
                 "Try again, or raise sandbox.maxWorkspaces."
             ) from None
 
     async def _make_room(self, owner: str) -> None:
-        while owner not in self._live and len(self._live) >= self.provider.manifest.sandbox.max_workspaces:
+        while owner not in self._live and len(self._live) >= self.sandboxes.manifest.sandbox.max_workspaces:
             self._changed.clear()
             for live in sorted(self._live.values(), key=lambda each: each.last_used):
                 if any(each.stopping for each in self._live.values()):
@@ -153,14 +153,14 @@ class Workspaces:
     async def _is_idle(self, live: _Live) -> bool:
         if live.holds or live.sandbox is None:
             return False
-        last_used, allowed = live.last_used, self.provider.manifest.sandbox.work_timeout
+        last_used, allowed = live.last_used, self.sandboxes.manifest.sandbox.work_timeout
         is_working = time.monotonic() < last_used + allowed and await live.sandbox.is_working()
         return not (is_working or live.holds or live.last_used != last_used)
 
     def _start(self, owner: str) -> _Live:
         async def start() -> Lease:
             try:
-                lease = await self.provider.for_workspace(owner)
+                lease = await self.sandboxes.for_workspace(owner)
             except Exception:
                 self._stop(live, "did not start")
                 raise
@@ -181,9 +181,9 @@ class Workspaces:
         """Stop it if it is due, or else see that this is asked again when it may be."""
         if live.holds or live.stopping or live.sandbox is None:
             return
-        allowed = self.provider.manifest.sandbox.idle_timeout
+        allowed = self.sandboxes.manifest.sandbox.idle_timeout
         left = live.last_used + allowed - time.monotonic()
-        if live.sandbox.plan is not self.provider.plan and live.sandbox.plan != self.provider.plan:
+        if live.sandbox.plan is not self.sandboxes.plan and live.sandbox.plan != self.sandboxes.plan:
             self._stop(live, "was restarted for an edit to the manifest")
         elif not live.sandbox.is_running:
             self._stop(live, "had ended")
@@ -194,7 +194,7 @@ class Workspaces:
 
     def _on_timer(self, live: _Live) -> None:
         async def look() -> None:
-            allowed = self.provider.manifest.sandbox.idle_timeout
+            allowed = self.sandboxes.manifest.sandbox.idle_timeout
             if allowed and not live.holds and time.monotonic() >= live.last_used + allowed:
                 if await self._is_idle(live):
                     self._stop(live, "was idle")
@@ -212,7 +212,7 @@ class Workspaces:
                 live.starting.cancel()
                 [lease] = await asyncio.gather(live.starting, return_exceptions=True)
                 if isinstance(lease, Lease):
-                    await self.provider.release(lease, cause)
+                    await self.sandboxes.release(lease, cause)
             finally:
                 del self._live[live.owner]
                 self._changed.set()

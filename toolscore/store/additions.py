@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from toolscore.kit.errors import Failure
-from toolscore.kit.scrubbing import Scrubber
-from toolscore.kit.sql.engine import Engine
-from toolscore.kit.text import did_you_mean, shorten
-from toolscore.manifest.lock import Offer
+from toolscore.common.errors import Failure
+from toolscore.common.scrubbing import Scrubber
+from toolscore.common.sql.engine import Engine
+from toolscore.common.text import did_you_mean, shorten
+from toolscore.manifest.lock import ServerDefinitions
 from toolscore.store.cipher import Cipher
 from toolscore.store.database import CONTROL
 from toolscore.store.tables import additions
@@ -32,7 +32,7 @@ class Content(msgspec.Struct, frozen=True):
     entry: dict[str, Any]  # as in a manifest, but never expanded
     source: str = ""
     secrets: list[str] = []
-    offer: Offer | None = None
+    offer: ServerDefinitions | None = None
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from toolscore.kit.sql.engine import Engine
+from toolscore.common.sql.engine import Engine
 from toolscore.store.tables import admissions
 
 WINDOW_SECONDS = 60

@@ -6,9 +6,9 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 
-from toolscore.kit.errors import Failure, UsageError
-from toolscore.kit.sql.engine import Engine
-from toolscore.kit.text import did_you_mean
+from toolscore.common.errors import Failure, UsageError
+from toolscore.common.sql.engine import Engine
+from toolscore.common.text import did_you_mean
 from toolscore.manifest.agents import AGENT_NAME, agent_name
 from toolscore.store.approvals import withdraw_all
 from toolscore.store.database import CONTROL

@@ -8,9 +8,9 @@ from typing import Any, Literal, TypeAlias
 import msgspec
 import sqlalchemy as sa
 
-from toolscore.kit.errors import Failure, UsageError
-from toolscore.kit.sql.engine import Engine
-from toolscore.kit.text import did_you_mean, shorten, visible
+from toolscore.common.errors import Failure, UsageError
+from toolscore.common.sql.engine import Engine
+from toolscore.common.text import did_you_mean, shorten, visible
 from toolscore.store.cipher import Cipher
 from toolscore.store.database import CONTROL
 from toolscore.store.tables import approvals

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import msgspec
 import sqlalchemy as sa
 
-from toolscore.kit.sql.engine import Engine
+from toolscore.common.sql.engine import Engine
 from toolscore.store import tables
 from toolscore.store.database import RECORDS
 from toolscore.store.record import Record

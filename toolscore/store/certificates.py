@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from toolscore.kit.tls import mutual_context
+from toolscore.common.tls import mutual_context
 from toolscore.store.cipher import derive_key
 from toolscore.store.home import Home
 

@@ -6,8 +6,8 @@ from importlib import import_module
 
 import sqlalchemy as sa
 
-from toolscore.kit.errors import Failure, UsageError
-from toolscore.kit.sql.engine import Engine
+from toolscore.common.errors import Failure, UsageError
+from toolscore.common.sql.engine import Engine
 from toolscore.store import tables
 from toolscore.store.database import FILE_NAME, RECORDS, open_database
 from toolscore.store.home import Home

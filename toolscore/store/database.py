@@ -4,8 +4,8 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from toolscore.kit.errors import Failure
-from toolscore.kit.sql.engine import Engine, open_engine
+from toolscore.common.errors import Failure
+from toolscore.common.sql.engine import Engine, open_engine
 from toolscore.store.home import Home
 from toolscore.store.tables import REVISION
 

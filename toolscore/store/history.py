@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 
-from toolscore.kit.sql.engine import Engine
+from toolscore.common.sql.engine import Engine
 from toolscore.manifest.agents import agent_name
 from toolscore.store.database import RECORDS
 from toolscore.store.record import NOT_FAILED

@@ -5,8 +5,8 @@ import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
-from toolscore.kit.errors import Failure
-from toolscore.kit.files import read_text, write_atomically
+from toolscore.common.errors import Failure
+from toolscore.common.files import read_text, write_atomically
 
 DEFAULT_AGENT = DEFAULT_WORKSPACE = "default"
 

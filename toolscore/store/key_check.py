@@ -1,7 +1,7 @@
 """Whether this process has the secret key that a shared database's other users have."""
 
-from toolscore.kit.errors import Failure
-from toolscore.kit.sql.engine import Engine
+from toolscore.common.errors import Failure
+from toolscore.common.sql.engine import Engine
 from toolscore.store.cipher import Cipher, derive_key
 from toolscore.store.home import ADMIN_TOKEN, AGENT_KEY, SECRET_KEY, Home
 from toolscore.store.replicas import read_replicas

@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from toolscore.kit.sql.engine import Engine
+from toolscore.common.sql.engine import Engine
 from toolscore.store.database import PLACES
 from toolscore.store.home import Home
 from toolscore.store.replicas import PATIENCE_SECONDS, Replica, read_replicas

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from toolscore.kit.sql.engine import Engine
+from toolscore.common.sql.engine import Engine
 from toolscore.store.database import PLACES
 from toolscore.store.tables import admissions, places, replicas
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from toolscore.kit.sql.engine import Engine
+from toolscore.common.sql.engine import Engine
 from toolscore.store.batches import Source
 from toolscore.store.database import RECORDS
 from toolscore.store.tables import calls, evidence, payloads, run_toolsets, runs, sources, toolsets

@@ -5,10 +5,10 @@ import time
 
 from sqlalchemy import Connection
 
-from toolscore.kit.errors import Failure, UsageError
-from toolscore.kit.files import write_atomically
-from toolscore.kit.sql.engine import Engine
-from toolscore.kit.text import did_you_mean
+from toolscore.common.errors import Failure, UsageError
+from toolscore.common.files import write_atomically
+from toolscore.common.sql.engine import Engine
+from toolscore.common.text import did_you_mean
 from toolscore.store.cipher import Cipher
 from toolscore.store.database import CONTROL
 from toolscore.store.home import SECRET_KEY, Home

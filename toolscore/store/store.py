@@ -3,7 +3,7 @@
 import os
 from types import TracebackType
 
-from toolscore.kit.environment import DATABASE_URL
+from toolscore.common.environment import DATABASE_URL
 from toolscore.store.additions import Additions
 from toolscore.store.admissions import Admissions
 from toolscore.store.agents import Agents

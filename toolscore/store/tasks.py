@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 
-from toolscore.kit.errors import Failure
-from toolscore.kit.sql.engine import Engine
-from toolscore.kit.text import shorten
+from toolscore.common.errors import Failure
+from toolscore.common.sql.engine import Engine
+from toolscore.common.text import shorten
 from toolscore.store.tables import task_steps, tasks
 
 Row: TypeAlias = Any

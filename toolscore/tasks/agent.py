@@ -5,7 +5,7 @@ import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from toolscore.kit.errors import Failure
+from toolscore.common.errors import Failure
 from toolscore.protocol.messages import JsonObject
 from toolscore.tasks import prompts
 from toolscore.tasks.conversation import HUMAN_ASK, Ask, Conclusion, Conversation

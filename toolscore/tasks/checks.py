@@ -11,8 +11,8 @@ import jsonschema_rs
 import regex
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from toolscore.kit.files import decode_text
-from toolscore.kit.text import shorten
+from toolscore.common.files import decode_text
+from toolscore.common.text import shorten
 from toolscore.manifest.sections import Filled, Text
 from toolscore.tasks.steps import Step, Task
 from toolscore.tasks.toolbox import Toolbox

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import jsonschema_rs
 
-from toolscore.kit.text import did_you_mean, shorten
+from toolscore.common.text import did_you_mean, shorten
 from toolscore.protocol.messages import JsonObject
 from toolscore.tasks import prompts
 from toolscore.tasks.fitting import head_and_tail

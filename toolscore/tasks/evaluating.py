@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 
-from toolscore.kit.errors import Failure
-from toolscore.kit.text import shorten
+from toolscore.common.errors import Failure
+from toolscore.common.text import shorten
 from toolscore.protocol.messages import JsonObject
 from toolscore.tasks.agent import Agent
 from toolscore.tasks.checks import Attempt, Check

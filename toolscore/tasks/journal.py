@@ -5,8 +5,8 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
-from toolscore.kit.errors import Failure
-from toolscore.kit.text import count
+from toolscore.common.errors import Failure
+from toolscore.common.text import count
 from toolscore.manifest.profiles import Profile
 from toolscore.tasks.steps import Step, Task
 from toolscore.tasks.toolbox import Toolbox

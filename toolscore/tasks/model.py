@@ -4,9 +4,9 @@ import json
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from toolscore.kit.addresses import is_loopback
-from toolscore.kit.errors import Failure, Outage
-from toolscore.kit.text import shorten
+from toolscore.common.addresses import is_loopback
+from toolscore.common.errors import Failure, Outage
+from toolscore.common.text import shorten
 from toolscore.manifest.profiles import Profile
 from toolscore.protocol.messages import JsonObject
 from toolscore.tasks.fitting import estimate_tokens, fitted

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
-from toolscore.kit.errors import UsageError
-from toolscore.kit.files import SavedText, read_text, write_atomically
-from toolscore.kit.text import shorten
+from toolscore.common.errors import UsageError
+from toolscore.common.files import SavedText, read_text, write_atomically
+from toolscore.common.text import shorten
 from toolscore.manifest.sections import Filled, Text
 from toolscore.tasks.checks import OF_THE_ANSWER, Check
 

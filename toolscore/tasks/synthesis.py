@@ -9,8 +9,8 @@ from pathlib import Path
 
 import msgspec
 
-from toolscore.kit.errors import Failure, UsageError
-from toolscore.kit.files import read_text, write_atomically
+from toolscore.common.errors import Failure, UsageError
+from toolscore.common.files import read_text, write_atomically
 from toolscore.protocol.messages import JsonObject
 from toolscore.tasks import strategies
 from toolscore.tasks.checks import CHECKS_SUFFIX, ToolCalled, mentions, plain

@@ -10,7 +10,7 @@ from urllib.parse import quote
 import httpx2
 import msgspec
 
-from toolscore.kit.errors import Failure, Outage
+from toolscore.common.errors import Failure, Outage
 from toolscore.protocol.messages import JsonObject, readable
 from toolscore.tasks.steps import Step, Task
 

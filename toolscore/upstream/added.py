@@ -9,19 +9,19 @@ from dataclasses import replace
 
 import msgspec
 
-from toolscore.kit.errors import Failure
-from toolscore.kit.redaction import Redactor
-from toolscore.kit.tasks import mark_seen
+from toolscore.common.errors import Failure
+from toolscore.common.redaction import Redactor
+from toolscore.common.tasks import mark_seen
 from toolscore.manifest.entries import Added, Entry
 from toolscore.manifest.loading import Manifest
-from toolscore.manifest.lock import Offer
+from toolscore.manifest.lock import ServerDefinitions
 from toolscore.manifest.placement import EMPTY_FOLDER
 from toolscore.manifest.settings import APPLIED_AT_ONCE, ServerSettings, server_prefix
 from toolscore.sandbox.storage import Storage
 from toolscore.store.additions import Addition, Content, NameTaken
 from toolscore.store.store import Store
-from toolscore.upstream.fleet import Fleet
 from toolscore.upstream.log import log_path
+from toolscore.upstream.manager import ServerManager
 from toolscore.upstream.trial import try_server
 
 logger = logging.getLogger("toolscore")
@@ -30,11 +30,11 @@ LOOK_SECONDS = 1.0
 
 
 class AddedServers:
-    def __init__(self, store: Store, fleet: Fleet) -> None:
-        self.on_change: Callable[[], object] = lambda: None
+    def __init__(self, store: Store, servers: ServerManager, on_change: Callable[[], object]) -> None:
+        self._on_change = on_change
         self.served: dict[str, Addition] = {}  # by name
         self._store = store
-        self._fleet = fleet
+        self._fleet = servers
         self._known: dict[str, Addition] = {}  # by id
         self._adding: dict[str, tuple[Addition, asyncio.Task[None]]] = {}
         self._hidden: set[str] = set()
@@ -42,9 +42,9 @@ class AddedServers:
 
     @property
     def _manifest(self) -> Manifest:
-        return self._fleet.facilities.workspaces.provider.manifest
+        return self._fleet.facilities.workspaces.sandboxes.manifest
 
-    def entries(self) -> tuple[dict[str, Entry], dict[str, Offer]]:
+    def entries(self) -> tuple[dict[str, Entry], dict[str, ServerDefinitions]]:
         """Only a manifest that names the registry has any, and its own servers keep their names."""
         taken, wanted = self._taken(), self._known.values() if self._manifest.registry else ()
         self.served = {each.name: each for each in wanted if each.content and each.label.lower() not in taken}
@@ -57,10 +57,10 @@ class AddedServers:
         offers = {name: each.content.offer for name, each in self.served.items() if each.content and each.content.offer}
         return {name: self._entry(each) for name, each in self.served.items()}, offers
 
-    def own(self, agent: str) -> dict[str, Addition]:
+    def of_agent(self, agent: str) -> dict[str, Addition]:
         return {each.label: each for each in self._known.values() if each.agent == agent}
 
-    def under_way(self, agent: str, label: str) -> tuple[Addition, asyncio.Task[None]] | None:
+    def in_progress(self, agent: str, label: str) -> tuple[Addition, asyncio.Task[None]] | None:
         return self._adding.get(f"{label}@{agent}")
 
     async def check_name(self, agent: str, label: str) -> None:
@@ -83,7 +83,7 @@ class AddedServers:
             finally:
                 del self._adding[addition.name]
                 await self._sweep()
-            await self.follow()
+            await self.refresh()
 
         if addition.name in self._adding:
             raise Failure(f'Your server "{addition.label}" is being added by another call. Wait for that.')
@@ -93,9 +93,9 @@ class AddedServers:
 
     async def remove(self, addition: Addition) -> None:
         await asyncio.to_thread(self._store.additions.remove, addition)
-        await self.follow()
+        await self.refresh()
 
-    async def follow(self) -> None:
+    async def refresh(self) -> None:
         if self._manifest.registry is None:
             return
         async with self._turn:
@@ -105,24 +105,24 @@ class AddedServers:
                 return
             fresh = await asyncio.to_thread(self._store.additions.listed, times.keys() - known.keys())
             before, self._known = self._known, known | {each.id: each for each in fresh}
-            self.on_change()
+            self._on_change()
         if gone := [each for key, each in before.items() if key not in self._known]:
             self._fleet.after_retirements(lambda: self._clear_away(gone))
 
-    async def follow_others(self) -> None:
+    async def refresh_if_replicated(self) -> None:
         """What an agent may just have added through another replica."""
         if self._store.is_shared:
             with suppress(Failure, TimeoutError):
-                await asyncio.wait_for(self.follow(), LOOK_SECONDS)
+                await asyncio.wait_for(self.refresh(), LOOK_SECONDS)
 
-    async def keep_following(self) -> None:
+    async def refresh_forever(self) -> None:
         """Commands and other gateways change the store too."""
         with suppress(Failure):
             await self._sweep()
         while True:
             await asyncio.sleep(LOOK_SECONDS)
             with suppress(Failure):  # the recorder reports a store that is down
-                await self.follow()
+                await self.refresh()
 
     async def close(self) -> None:
         if tasks := [task for _, task in self._adding.values()]:

@@ -4,14 +4,14 @@ import asyncio
 from dataclasses import dataclass
 from functools import partial
 
-from toolscore.kit import environment
+from toolscore.common import environment
 from toolscore.manifest.entries import Entry
 from toolscore.manifest.placement import EMPTY_FOLDER
-from toolscore.protocol.calling.backchannel import Observer
-from toolscore.protocol.calling.client import Client
-from toolscore.protocol.calling.negotiation import WrongEra
-from toolscore.protocol.calling.transport import Rejected, ServerFault, Transport
 from toolscore.protocol.calls import Caller
+from toolscore.protocol.client.backchannel import Observer
+from toolscore.protocol.client.client import Client
+from toolscore.protocol.client.negotiation import WrongEra
+from toolscore.protocol.client.transport import Rejected, ServerFault, Transport
 from toolscore.protocol.eras import Era
 from toolscore.sandbox.host import Reaper
 from toolscore.sandbox.process import Program
@@ -111,7 +111,7 @@ class Connector:
         # An agent's own gets neither the user's login for that address, nor further than a sandbox would.
         login = None if self.entry.added else await login_for(self.entry, self._store)
         remote = partial(
-            Remote, url, settings.headers, login, self._workspaces.provider.rules if self.entry.added else None
+            Remote, url, settings.headers, login, self._workspaces.sandboxes.rules if self.entry.added else None
         )
         if settings.type != "sse":
             try:
@@ -130,7 +130,7 @@ class Connector:
 
     async def _open(self, transport: Transport, wish: Wish, pinned: Era | None, first: Era | None = None) -> Client:
         client, seconds = Client(transport, wish.observer, wish.resident), self.entry.settings.start_timeout
-        if self.entry.in_workspace and self._workspaces.provider.has_pods:
+        if self.entry.in_workspace and self._workspaces.sandboxes.has_pods:
             client.channel.share_server()
         if self.entry.kind in ("python", "pypi") and self.entry.settings.sandbox:
             from toolscore.upstream.python_environments import INSTALL_SECONDS, declared_dependencies

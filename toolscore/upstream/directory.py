@@ -8,11 +8,11 @@ from urllib.parse import quote
 
 import httpx2
 
-from toolscore.kit.errors import Failure, Outage
-from toolscore.kit.text import did_you_mean, shorten
+from toolscore.common.errors import Failure, Outage
+from toolscore.common.text import did_you_mean, shorten
 from toolscore.manifest.builtins import RegistryOptions
 from toolscore.manifest.published import objects, recipes
-from toolscore.protocol.calling.transport import ServerFault
+from toolscore.protocol.client.transport import ServerFault
 from toolscore.protocol.limits import MIB
 from toolscore.protocol.messages import JsonObject
 from toolscore.upstream.http import USER_AGENT, as_faults, new_client, read_some, without_query
@@ -23,7 +23,7 @@ _OFFICIAL = "io.modelcontextprotocol.registry/official"
 _FILLER = frozenset("a an and for from in mcp of on or server servers that the to tool tools with".split())  # noqa: SIM905
 
 
-class Directory:
+class McpRegistryClient:
     def __init__(self, options: RegistryOptions) -> None:
         self._url = httpx2.URL(options.url.rstrip("/").removesuffix("/servers").removesuffix("/v0.1") + "/v0.1/servers")
         self._headers = {

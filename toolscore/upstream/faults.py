@@ -1,6 +1,6 @@
 """Why a server is not running."""
 
-from toolscore.protocol.calling.transport import ServerFault
+from toolscore.protocol.client.transport import ServerFault
 
 
 class CannotStart(ServerFault):

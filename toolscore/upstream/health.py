@@ -2,8 +2,8 @@
 
 import asyncio
 
-from toolscore.protocol import stamps
-from toolscore.protocol.calling.client import Client
+from toolscore.protocol import meta_keys
+from toolscore.protocol.client.client import Client
 from toolscore.protocol.messages import Result, field
 
 HEALTH_SECONDS = 5.0
@@ -19,5 +19,5 @@ async def is_stuck(client: Client) -> bool:
 
 def _has_stuck_threads(description: Result) -> bool:
     meta = field(description, "_meta")
-    report = meta.get(stamps.HOST) if isinstance(meta, dict) else None
+    report = meta.get(meta_keys.HOST) if isinstance(meta, dict) else None
     return isinstance(report, dict) and bool(report.get("stuck"))

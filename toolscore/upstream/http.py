@@ -9,11 +9,11 @@ from typing import Any, Protocol
 import httpx2
 
 from toolscore import __version__
-from toolscore.kit.addresses import is_loopback
-from toolscore.kit.egress.dialing import Denied
-from toolscore.kit.egress.rules import Rules
-from toolscore.kit.egress.transport import GuardedTransport
-from toolscore.protocol.calling.transport import NotSent, ServerFault
+from toolscore.common.addresses import is_loopback
+from toolscore.common.egress.dialing import Denied
+from toolscore.common.egress.rules import Rules
+from toolscore.common.egress.transport import GuardedTransport
+from toolscore.protocol.client.transport import NotSent, ServerFault
 from toolscore.upstream.faults import NeedsLogin
 
 CONNECT_SECONDS = 10.0

@@ -7,8 +7,8 @@ from typing import Any
 
 from docker.errors import DockerException
 
-from toolscore.kit.errors import Failure
-from toolscore.kit.tasks import Background
+from toolscore.common.errors import Failure
+from toolscore.common.tasks import Background
 from toolscore.manifest.entries import Entry
 from toolscore.sandbox import containers
 from toolscore.sandbox.host import Reaper
@@ -66,7 +66,7 @@ async def _confine(
     stack: AsyncExitStack,
 ) -> dict[str, Any]:
     """It joins the network of a Docker sandbox made for it, and so has the egress guard as its only way out."""
-    provider = workspaces.provider
+    provider = workspaces.sandboxes
     if owner and provider.has_pods:
         raise Failure('A container cannot share the files of a pod. Give this server "scope": "shared".')
     plan = replace(plan_for_server(provider.manifest, provider.indexes, entry), backend="docker")

@@ -12,11 +12,11 @@ from collections.abc import Awaitable, Callable
 from enum import StrEnum
 from typing import Protocol
 
-from toolscore.kit.errors import Failure
-from toolscore.kit.tasks import Background, mark_seen
-from toolscore.protocol.calling.client import Client
-from toolscore.protocol.calling.transport import ServerFault
+from toolscore.common.errors import Failure
+from toolscore.common.tasks import Background, mark_seen
 from toolscore.protocol.calls import Caller
+from toolscore.protocol.client.client import Client
+from toolscore.protocol.client.transport import ServerFault
 from toolscore.protocol.eras import Era
 from toolscore.upstream import restarts
 from toolscore.upstream.faults import CannotStart, NeedsLogin

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from toolscore.kit.tasks import Background
+from toolscore.common.tasks import Background
 from toolscore.manifest.entries import Entry
-from toolscore.manifest.lock import Offer
-from toolscore.protocol import stamps
-from toolscore.protocol.calling.client import Client
-from toolscore.protocol.calling.transport import ServerFault
+from toolscore.manifest.lock import ServerDefinitions
+from toolscore.protocol import meta_keys
+from toolscore.protocol.client.client import Client
+from toolscore.protocol.client.transport import ServerFault
 from toolscore.upstream.connecting import Connector
 from toolscore.upstream.offers import OfferCache, Remembered, change_times, read_offer, survives_masking
 from toolscore.upstream.pinning import deviations
@@ -29,11 +29,11 @@ class Listing:
         publish: Callable[[set[str]], None],
     ) -> None:
         """`publish` is told of each new offer, with the changes that the server itself announced."""
-        self.offer: Offer | None = None
+        self.definitions: ServerDefinitions | None = None
         # Python code may have changed in ways that no fingerprint shows, such as a module that it imports.
         self.is_doubtful = connector.entry.kind == "python" and not connector.entry.added
-        self.pinned: Offer | None = None
-        self._changes: tuple[Offer | None, Offer | None, dict[str, list[str]]] = None, None, {}
+        self.pinned: ServerDefinitions | None = None
+        self._changes: tuple[ServerDefinitions | None, ServerDefinitions | None, dict[str, list[str]]] = None, None, {}
         self.sources: dict[str, int] = {}
         self.problems: list[str] = []
         self.refreshed: asyncio.Future[None] | None = None  # set while an announced change is being read
@@ -42,7 +42,7 @@ class Listing:
         self._background = background
         self._publish = publish
         self._remembered: Remembered | None = None
-        self._locked: Offer | None = None
+        self._locked: ServerDefinitions | None = None
         self._announced: set[str] = set()
         self._refreshing = False
         self._rechecking: asyncio.Task[None] | None = None
@@ -55,20 +55,24 @@ class Listing:
     @property
     def changes(self) -> dict[str, list[str]]:
         """The tools that differ from their pinned definitions, and how."""
-        if self.pinned is None or self.offer is None:
+        if self.pinned is None or self.definitions is None:
             return {}
-        if self._changes[0] is not self.offer or self._changes[1] is not self.pinned:
-            self._changes = self.offer, self.pinned, deviations(self.offer, self.pinned, self._connector.entry)
+        if self._changes[0] is not self.definitions or self._changes[1] is not self.pinned:
+            self._changes = (
+                self.definitions,
+                self.pinned,
+                deviations(self.definitions, self.pinned, self._connector.entry),
+            )
         return self._changes[2]
 
-    def pin(self, locked: Offer | None) -> bool:
+    def pin(self, locked: ServerDefinitions | None) -> bool:
         """Whether that is news. The user's own code is not pinned, and no lock file has what agents added."""
         entry = self._connector.entry
         if is_new := locked != self.pinned and not (entry.is_ours or entry.added):
             self.pinned = locked
         return is_new
 
-    def recall(self, locked: Offer | None) -> bool:
+    def recall(self, locked: ServerDefinitions | None) -> bool:
         """Whether the offer is known without asking."""
         entry = self._connector.entry
         if remembered := self._cache.read(entry):
@@ -76,34 +80,34 @@ class Listing:
             if change_times(list(remembered.sources)) != remembered.sources:
                 return False
             self._remembered, self.sources = remembered, remembered.sources
-            self.offer = remembered.offer if survives_masking(remembered.offer) else None
+            self.definitions = remembered.offer if survives_masking(remembered.offer) else None
         if self.changes:  # it was last seen to differ, or the lock is newer: only the server can tell which
             self._locked = locked
             return False
         self.take_from_lock(locked)
-        return self.offer is not None
+        return self.definitions is not None
 
-    def take_from_lock(self, locked: Offer | None) -> None:
+    def take_from_lock(self, locked: ServerDefinitions | None) -> None:
         is_new, self._locked = locked != self._locked, locked
         if is_new and locked and locked.fingerprint == self._connector.entry.fingerprint and survives_masking(locked):
-            self.offer = locked
+            self.definitions = locked
 
     def inherit(self, earlier: "Listing") -> None:
-        self.offer = self.offer or earlier.offer
+        self.definitions = self.definitions or earlier.definitions
         self.sources = change_times(list(self.sources or earlier.sources))
 
     async def read(self, client: Client, announced: set[str] | None = None) -> None:
         entry = self._connector.entry
         if entry.kind in ("python", "openapi"):
-            report = client.description.meta.get(stamps.HOST, {})
+            report = client.description.meta.get(meta_keys.HOST, {})
             sources, problems = (_texts(report, key) for key in ("sources", "problems"))
             # A sandbox's paths may mean nothing here, and must not choose what the gateway watches.
             sources = [each for each in sources if not entry.settings.sandbox or _is_beside(each, entry)]
             self.sources, self.problems = change_times(sources), problems
-        self.offer, self.is_doubtful = await read_offer(client, entry), False
+        self.definitions, self.is_doubtful = await read_offer(client, entry), False
         self._read_at = time.monotonic()
         self._publish(announced or set())
-        remembered = Remembered(self.offer, self._connector.era, self.sources)
+        remembered = Remembered(self.definitions, self._connector.era, self.sources)
         # Problems should be met again at the next launch, and the store has the offers of what agents added.
         if remembered != self._remembered and not (self.problems or entry.added):
             self._remembered = remembered

@@ -8,7 +8,7 @@ import time
 from collections import deque
 from pathlib import Path
 
-from toolscore.kit.redaction import Redactor
+from toolscore.common.redaction import Redactor
 from toolscore.manifest.settings import server_prefix
 
 FILE_BYTES = 1024 * 1024  # one file of this size, and the one before it

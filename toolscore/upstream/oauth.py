@@ -8,9 +8,9 @@ from dataclasses import replace
 import httpx2
 from mcp.client import oauth
 
-from toolscore.kit.addresses import is_loopback
+from toolscore.common.addresses import is_loopback
 from toolscore.manifest.entries import Entry
-from toolscore.protocol.calling.transport import NotSent
+from toolscore.protocol.client.transport import NotSent
 from toolscore.store.secrets import Secrets
 from toolscore.upstream.login import login_advice, secret_prefix
 

@@ -4,7 +4,7 @@ import json
 from typing import TYPE_CHECKING
 
 from toolscore.protocol import eras
-from toolscore.protocol.calling.client import Client
+from toolscore.protocol.client.client import Client
 from toolscore.protocol.messages import JsonObject
 from toolscore.upstream.instance import Instance
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import msgspec
 
-from toolscore.kit.files import write_atomically
-from toolscore.kit.redaction import MASK
+from toolscore.common.files import write_atomically
+from toolscore.common.redaction import MASK
 from toolscore.manifest.entries import Entry
-from toolscore.manifest.lock import Offer
+from toolscore.manifest.lock import ServerDefinitions
 from toolscore.manifest.translation import map_text
-from toolscore.protocol.calling.client import Client, relayed_extensions
-from toolscore.protocol.calling.lists import read_list
-from toolscore.protocol.calling.transport import ServerFault, TimedOut
+from toolscore.protocol.client.client import Client, relayed_extensions
+from toolscore.protocol.client.lists import read_list
+from toolscore.protocol.client.transport import ServerFault, TimedOut
 from toolscore.protocol.eras import Era
 from toolscore.protocol.messages import METHOD_NOT_FOUND, JsonObject, RpcError
 from toolscore.store.cipher import derive_key
@@ -25,7 +25,7 @@ _PROSE = ("description", "title")
 _RELAYED = {"tools": (), "prompts": (), "resources": ("subscribe",), "completions": (), "logging": ()}
 
 
-async def read_offer(client: Client, entry: Entry) -> Offer:
+async def read_offer(client: Client, entry: Entry) -> ServerDefinitions:
     description = client.description
     declared = description.capabilities
 
@@ -52,7 +52,7 @@ async def read_offer(client: Client, entry: Entry) -> Offer:
     }
     if extensions := relayed_extensions(declared):
         capabilities["extensions"] = extensions
-    return Offer(
+    return ServerDefinitions(
         entry.fingerprint,
         {} if entry.is_ours else description.info,  # ours would put our own version in every lock
         description.instructions,
@@ -63,13 +63,13 @@ async def read_offer(client: Client, entry: Entry) -> Offer:
     )
 
 
-def without_secrets(offer: Offer, entry: Entry) -> Offer:
+def without_secrets(offer: ServerDefinitions, entry: Entry) -> ServerDefinitions:
     """For writing down: a server may quote its key in a description."""
     plain = json.loads(msgspec.json.encode(offer))
-    return msgspec.convert({**map_text(plain, entry.redact), "fingerprint": offer.fingerprint}, Offer)
+    return msgspec.convert({**map_text(plain, entry.redact), "fingerprint": offer.fingerprint}, ServerDefinitions)
 
 
-def survives_masking(offer: Offer) -> bool:
+def survives_masking(offer: ServerDefinitions) -> bool:
     """False if a password such as "postgres" was also part of a name or a schema, which is then no longer true."""
 
     def is_intact(value: object) -> bool:
@@ -82,7 +82,7 @@ def survives_masking(offer: Offer) -> bool:
 
 
 class Remembered(msgspec.Struct):
-    offer: Offer
+    offer: ServerDefinitions
     era: Era | None = None
     sources: dict[str, int] = {}  # the files that a `python` server imported, and when each had changed
 

@@ -1,8 +1,8 @@
 """Where what a server offers differs from what the lock file pins."""
 
-from toolscore.kit.comparing import canonical, difference
+from toolscore.common.comparing import canonical, difference
 from toolscore.manifest.entries import Entry
-from toolscore.manifest.lock import Offer
+from toolscore.manifest.lock import ServerDefinitions
 from toolscore.upstream.offers import without_secrets
 
 WITHHELD = (
@@ -11,7 +11,7 @@ WITHHELD = (
 )
 
 
-def deviations(offer: Offer, pinned: Offer, entry: Entry) -> dict[str, list[str]]:
+def deviations(offer: ServerDefinitions, pinned: ServerDefinitions, entry: Entry) -> dict[str, list[str]]:
     """By tool. A new one counts too, unless the user has edited the entry, which may be what brought it."""
     if offer.tools is pinned.tools:
         return {}

@@ -12,9 +12,9 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from toolscore.protocol.calling.negotiation import WrongEra
-from toolscore.protocol.calling.transport import ServerFault
 from toolscore.protocol.calls import Caller
+from toolscore.protocol.client.negotiation import WrongEra
+from toolscore.protocol.client.transport import ServerFault
 from toolscore.protocol.eras import Era
 from toolscore.upstream.connecting import Connector
 from toolscore.upstream.faults import HeldBack

@@ -17,10 +17,10 @@ from filelock import AsyncFileLock
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from toolscore.kit import environment
-from toolscore.kit.sources import folder_holding, python_files, source_text
+from toolscore.common import environment
+from toolscore.common.sources import folder_holding, python_files, source_text
 from toolscore.manifest.entries import Entry
-from toolscore.protocol import stamps
+from toolscore.protocol import meta_keys
 from toolscore.sandbox.host import Child, Reaper
 from toolscore.sandbox.process import Program
 from toolscore.store.home import Home
@@ -68,7 +68,7 @@ def read_declarations(entry: Entry) -> Declared:
 
 def _sources(entry: Entry) -> Iterator[tuple[Path, str]]:
     if entry.added:
-        yield Path(stamps.CREATED_FILE), entry.added.source
+        yield Path(meta_keys.CREATED_FILE), entry.added.source
     elif (target := Path(entry.settings.python or "")).is_absolute():
         for path in filter(Path.is_file, python_files(target)):
             with suppress(OSError, ValueError):  # the import reports it
@@ -127,10 +127,10 @@ class PythonSetup:
         if declared.dependencies:
             python = await self._own_environment(python, version, sorted(set(declared.dependencies)))
         if settings.pypi:
-            command = [python, "-P", str(_PACKAGE / "kit" / "console_script.py"), settings.pypi, *settings.args]
+            command = [python, "-P", str(_PACKAGE / "common" / "console_script.py"), settings.pypi, *settings.args]
             return Program(command, self._entry.cwd, environment.for_command(settings.env))
         command = [python, "-P", str(_PACKAGE / "authoring" / "bootstrap.py"), target, json.dumps(loans)]
-        variables = {"PYTHONIOENCODING": "utf-8", stamps.OPTIONS_VARIABLE: json.dumps(settings.options)}
+        variables = {"PYTHONIOENCODING": "utf-8", meta_keys.OPTIONS_VARIABLE: json.dumps(settings.options)}
         return Program(command, self._entry.cwd, {**self._environment, **variables})
 
     async def _identify(self, python: str) -> tuple[str, str]:

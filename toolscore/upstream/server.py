@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from toolscore.kit.errors import Failure
-from toolscore.kit.tasks import Background
+from toolscore.common.errors import Failure
+from toolscore.common.tasks import Background
 from toolscore.manifest.entries import Entry
-from toolscore.protocol.calling.client import Client
-from toolscore.protocol.calling.lists import read_list
-from toolscore.protocol.calling.transport import NotSent, ServerFault, TimedOut
 from toolscore.protocol.calls import Caller, Request
-from toolscore.protocol.headers import Mirrors
+from toolscore.protocol.client.client import Client
+from toolscore.protocol.client.lists import read_list
+from toolscore.protocol.client.transport import NotSent, ServerFault, TimedOut
+from toolscore.protocol.headers import ParamHeaders
 from toolscore.protocol.messages import JsonObject, Result, field
 from toolscore.sandbox.host import Reaper
 from toolscore.sandbox.workspaces import Crowded, Workspaces
@@ -33,6 +33,7 @@ from toolscore.upstream.pinning import WITHHELD
 from toolscore.upstream.pool import Pool
 from toolscore.upstream.starters import runs_code
 from toolscore.upstream.subscriptions import Subscription, Subscriptions
+from toolscore.upstream.traits import ToolTraits
 
 logger = logging.getLogger("toolscore")
 
@@ -56,8 +57,9 @@ class Facilities:
 
 
 class Server:
-    is_inner = False  # part of the gateway, with no process or connection
+    is_in_process = False  # part of the gateway, with no process or connection
     fixed_names: Mapping[str, str] = {}  # exposed names that are not ours to choose
+    tool_traits: Mapping[str, ToolTraits] = {}  # by the tools' own names
 
     def __init__(self, entry: Entry, facilities: Facilities) -> None:
         self.name = entry.name
@@ -85,10 +87,6 @@ class Server:
     @property
     def entry(self) -> Entry:
         return self.connector.entry
-
-    @property
-    def is_registry(self) -> bool:
-        return self.entry.settings.builtin == "registry"
 
     @property
     def idle_timeout(self) -> float:
@@ -126,7 +124,7 @@ class Server:
             self.discovery, self.discovery_began = self.background.spawn(start()), time.monotonic()
         return self.discovery
 
-    async def request(self, request: Request, timeout: float | None = None, mirrors: Mirrors = ()) -> Result:
+    async def request(self, request: Request, timeout: float | None = None, mirrors: ParamHeaders = ()) -> Result:
         timeout = timeout or self.entry.settings.timeout
         if not self.in_workspace:
             return await self._send(request, timeout, mirrors)
@@ -143,7 +141,7 @@ class Server:
         except Failure as error:
             raise (HeldBack if isinstance(error, Crowded) else CannotStart)(f"cannot run. {error}") from None
 
-    async def _send(self, request: Request, timeout: float, mirrors: Mirrors, *, resend: bool = True) -> Result:
+    async def _send(self, request: Request, timeout: float, mirrors: ParamHeaders, *, resend: bool = True) -> Result:
         try:
             instance, client = await self._take(request.caller)
         except ServerFault as fault:

@@ -4,10 +4,10 @@ import asyncio
 
 import httpx2
 
-from toolscore.kit.tasks import Background, first_of, mark_seen
+from toolscore.common.tasks import Background, first_of, mark_seen
 from toolscore.protocol import limits
-from toolscore.protocol.calling.pending import Pending
-from toolscore.protocol.calling.transport import NotSent, Receiver, Rejected, ServerFault
+from toolscore.protocol.client.pending import Pending
+from toolscore.protocol.client.transport import NotSent, Receiver, Rejected, ServerFault
 from toolscore.protocol.framing import EventParser
 from toolscore.upstream.http import Remote, is_event_stream, read_some, same_origin
 

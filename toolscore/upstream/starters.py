@@ -10,17 +10,17 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TypeAlias
 
-from toolscore.kit import environment
-from toolscore.kit.ranking.model_files import model_folder
-from toolscore.kit.workspace import Surroundings
+from toolscore.common import environment
+from toolscore.common.ranking.model_files import model_folder
+from toolscore.common.workspace import Surroundings
 from toolscore.manifest.entries import Entry
 from toolscore.manifest.placement import existing_path
 from toolscore.manifest.settings import WITH_IMAGES
-from toolscore.protocol import stamps
+from toolscore.protocol import meta_keys
 from toolscore.sandbox.host import Child, Reaper
 from toolscore.sandbox.planning import host_program, plan_for_server, search_path
 from toolscore.sandbox.process import Process, Program, Sink
-from toolscore.sandbox.provider import Provider
+from toolscore.sandbox.provider import SandboxFactory
 from toolscore.sandbox.sandbox import Sandbox
 from toolscore.sandbox.storage import Storage
 from toolscore.sandbox.unconfined import host_runtime
@@ -54,7 +54,7 @@ def builtin_on_host(entry: Entry, home: Path, reaper: Reaper) -> Starter:
     settings, variables = entry.settings, {}
     if not settings.sandbox:
         surroundings = Surroundings(str(home), str(home), model=str(model_folder()))
-        variables = {**settings.env, **surroundings.encode(), stamps.OPTIONS_VARIABLE: json.dumps(settings.options)}
+        variables = {**settings.env, **surroundings.encode(), meta_keys.OPTIONS_VARIABLE: json.dumps(settings.options)}
     if settings.builtin == "memory":
         variables |= environment.for_database()
     command = host_runtime().command(f"toolscore_servers.{settings.builtin}")
@@ -69,7 +69,7 @@ def in_sandbox(entry: Entry, owner: str, workspaces: Workspaces, era: str | None
             if owner:
                 sandbox = await starting.enter_async_context(workspaces.use(owner, runs_code=runs_code(entry)))
             else:
-                sandbox = await _own_sandbox(entry, workspaces.provider, stack)
+                sandbox = await _own_sandbox(entry, workspaces.sandboxes, stack)
             program = program_in(sandbox, entry)
             try:
                 return await sandbox.run(program, on_stdout, on_stderr, role=f"{entry.name} {era}")
@@ -89,9 +89,9 @@ def runs_code(entry: Entry) -> bool:
 def program_in(sandbox: Sandbox, entry: Entry) -> Program:
     settings, variables = entry.settings, {**sandbox.environment, **entry.settings.env}
     if entry.is_ours:
-        variables |= {stamps.OPTIONS_VARIABLE: json.dumps(settings.options), "PYTHONIOENCODING": "utf-8"}
+        variables |= {meta_keys.OPTIONS_VARIABLE: json.dumps(settings.options), "PYTHONIOENCODING": "utf-8"}
     if entry.added and entry.added.source:
-        variables[stamps.SOURCE_VARIABLE] = base64.b64encode(entry.added.source.encode()).decode()
+        variables[meta_keys.SOURCE_VARIABLE] = base64.b64encode(entry.added.source.encode()).decode()
     if settings.builtin:
         command = sandbox.backend.runtime.command(f"toolscore_servers.{settings.builtin}")
         return Program(command, sandbox.root, {**variables, **sandbox.surroundings.encode()})
@@ -117,7 +117,7 @@ def program_in(sandbox: Sandbox, entry: Entry) -> Program:
     return Program(command, entry.cwd if keeps_folder else sandbox.root, variables)
 
 
-async def _own_sandbox(entry: Entry, provider: Provider, stack: AsyncExitStack) -> Sandbox:
+async def _own_sandbox(entry: Entry, provider: SandboxFactory, stack: AsyncExitStack) -> Sandbox:
     plan = plan_for_server(provider.manifest, provider.indexes, entry)
     folder = None if entry.in_workspace else own_folder(entry, provider.storage)
     lease = await provider.lease(await provider.backends.choose(plan), plan, folder)

@@ -4,10 +4,10 @@ import asyncio
 from contextlib import AsyncExitStack
 from typing import Any
 
-from toolscore.kit.tasks import first_of
-from toolscore.protocol import framing, limits, stamps
-from toolscore.protocol.calling.pending import Pending
-from toolscore.protocol.calling.transport import NotSent, Receiver
+from toolscore.common.tasks import first_of
+from toolscore.protocol import framing, limits, meta_keys
+from toolscore.protocol.client.pending import Pending
+from toolscore.protocol.client.transport import NotSent, Receiver
 from toolscore.sandbox.process import Process, describe_exit
 from toolscore.upstream.log import Output
 from toolscore.upstream.starters import Starter
@@ -68,8 +68,8 @@ class StdioTransport:
         await asyncio.wait([child.exited], timeout=SILENT_SECONDS)
         status = await child.wait() if child.exited.done() else None
         self._receiver.receive(self._lines.flush())
-        if status == stamps.LOAD_FAILED:
-            self.load_failure = self.output.last_words(40).rpartition(stamps.LOAD_REPORT)[2].strip()
+        if status == meta_keys.LOAD_FAILED:
+            self.load_failure = self.output.last_words(40).rpartition(meta_keys.LOAD_REPORT)[2].strip()
         ending = "closed its standard output" if status is None else child.cause or describe_exit(status)
         label = "The last of its stderr" + (", from before the last call" if self.output.is_old else "")
         words = self.output.last_words()

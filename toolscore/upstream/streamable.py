@@ -5,11 +5,11 @@ from contextlib import suppress
 
 import httpx2
 
-from toolscore.kit.tasks import Background
-from toolscore.kit.text import shorten
+from toolscore.common.tasks import Background
+from toolscore.common.text import shorten
 from toolscore.protocol import headers, limits, messages
-from toolscore.protocol.calling.pending import Pending
-from toolscore.protocol.calling.transport import NotSent, Receiver, Rejected, ServerFault, SessionLost, TimedOut
+from toolscore.protocol.client.pending import Pending
+from toolscore.protocol.client.transport import NotSent, Receiver, Rejected, ServerFault, SessionLost, TimedOut
 from toolscore.protocol.framing import EventParser, Oversized
 from toolscore.protocol.messages import Result
 from toolscore.upstream.faults import NeedsLogin

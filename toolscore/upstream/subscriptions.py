@@ -4,9 +4,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from toolscore.protocol import eras
-from toolscore.protocol.calling.client import Client
-from toolscore.protocol.calling.transport import ServerFault
 from toolscore.protocol.calls import Caller, Listener
+from toolscore.protocol.client.client import Client
+from toolscore.protocol.client.transport import ServerFault
 from toolscore.protocol.messages import JsonObject, RpcError
 from toolscore.upstream.instance import Instance
 

@@ -8,9 +8,9 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from toolscore.kit.errors import Failure
+from toolscore.common.errors import Failure
 from toolscore.manifest.entries import Entry
-from toolscore.manifest.lock import Offer
+from toolscore.manifest.lock import ServerDefinitions
 from toolscore.protocol.messages import JsonObject
 from toolscore.upstream.faults import NeedsLogin
 from toolscore.upstream.offers import OfferCache, Remembered, without_secrets
@@ -45,7 +45,7 @@ class _Forgetful(OfferCache):
         pass
 
 
-async def try_server(entry: Entry, facilities: Facilities) -> tuple[Offer, JsonObject]:
+async def try_server(entry: Entry, facilities: Facilities) -> tuple[ServerDefinitions, JsonObject]:
     """What it offers, and the keys that had to be added to its entry."""
     try:
         return await _start_once(entry, facilities), {}
@@ -56,7 +56,7 @@ async def try_server(entry: Entry, facilities: Facilities) -> tuple[Offer, JsonO
     return await _start_once(replace(entry, settings=entry.settings.model_copy(update=needed)), facilities), needed
 
 
-async def _start_once(entry: Entry, facilities: Facilities) -> Offer:
+async def _start_once(entry: Entry, facilities: Facilities) -> ServerDefinitions:
     async with AsyncExitStack() as undoing:
         await _note_downloads(entry, facilities, undoing)
         with tempfile.TemporaryDirectory() as logs:
@@ -64,7 +64,7 @@ async def _start_once(entry: Entry, facilities: Facilities) -> Offer:
             server = _Candidate(entry, apart)
             try:
                 await asyncio.wait([server.discover()])
-                offer, fault = server.listing.offer, server.fault
+                offer, fault = server.listing.definitions, server.fault
             finally:
                 await asyncio.shield(server.stop())
         if offer is None or server.listing.problems:

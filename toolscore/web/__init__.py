@@ -1,1 +1,1 @@
-"""The HTTP face of the gateway."""
+"""The HTTP interface of the gateway: the MCP endpoint, the REST API and the dashboard."""

@@ -4,37 +4,37 @@ import msgspec
 from fastapi import HTTPException, Request, Response
 from starlette.requests import ClientDisconnect
 
-from toolscore.gateway.hub import Hub
-from toolscore.kit.files import decode_text
-from toolscore.kit.text import file_size
+from toolscore.common.files import decode_text
+from toolscore.common.text import file_size
 from toolscore.protocol.messages import JsonObject, nests_too_deep
+from toolscore.records.masking import SecretMasker
 
 
 def as_json(value: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
     return Response(msgspec.json.encode(value), status, headers, "application/json")
 
 
-def without_secrets(hub: Hub, value: object) -> Response:
-    return Response(hub.recorder.sealer.scrubber.json(value), media_type="application/json")
+def as_masked_json(masker: SecretMasker, value: object) -> Response:
+    return Response(masker.json(value), media_type="application/json")
 
 
-async def read_object(request: Request, most_bytes: int, example: str) -> JsonObject:
-    return object_in(await read_bytes(request, most_bytes), example)
+async def read_object(request: Request, max_bytes: int, example: str) -> JsonObject:
+    return parse_object(await read_bytes(request, max_bytes), example)
 
 
-async def read_bytes(request: Request, most_bytes: int) -> bytes:
+async def read_bytes(request: Request, max_bytes: int) -> bytes:
     body = bytearray()
     try:
         async for data in request.stream():
             body += data
-            if len(body) > most_bytes:
-                raise HTTPException(413, f"The body is larger than {file_size(most_bytes)}. Send less.")
+            if len(body) > max_bytes:
+                raise HTTPException(413, f"The body is larger than {file_size(max_bytes)}. Send less.")
     except ClientDisconnect:
         raise HTTPException(400, "The caller hung up.") from None
     return bytes(body)
 
 
-def object_in(body: bytes, example: str) -> JsonObject:
+def parse_object(body: bytes, example: str) -> JsonObject:
     """An empty body is an empty object."""
     try:
         given = msgspec.json.decode(decode_text(body).text.strip() or "{}", type=JsonObject)

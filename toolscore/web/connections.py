@@ -14,6 +14,8 @@ _STATUS_TEXT = {431: b"Request Header Fields Too Large", 503: b"Service Unavaila
 
 
 class LimitedConnection(HttpToolsProtocol):
+    """An HTTP connection that refuses oversized headers, closes if it stays silent, and respects the connection cap."""
+
     _head_bytes = 0  # of the request whose head is being read; -1 inside a body
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -64,7 +66,7 @@ class LimitedConnection(HttpToolsProtocol):
             self.transport.close()
 
 
-def allow_many_files() -> None:
+def raise_open_file_limit() -> None:
     """The usual limit of 1,024 descriptors would be met before the limit on connections."""
     if sys.platform != "win32":
         import resource

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from toolscore.kit.schemas import Schema, rewrite
+from toolscore.common.schemas import Schema, rewrite
 from toolscore.protocol.messages import JsonObject
 
 ADMIN_PREFIX = "/api/v1/admin"

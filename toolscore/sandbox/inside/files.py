@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from toolscore.kit.paths import Refused, confine, open_regular, remove_tree
+from toolscore.common.paths import Refused, confine, open_regular, remove_tree
 from toolscore.sandbox.link import Channel, Closed, Message
 
 CHUNK_BYTES = 128 * 1024
@@ -64,7 +64,7 @@ class Files:
     async def pack(self, channel: Channel, request: Message) -> Message:
         from tempfile import TemporaryFile
 
-        from toolscore.kit import archives
+        from toolscore.common import archives
 
         with TemporaryFile() as spool:
             await asyncio.to_thread(archives.pack, self._root, spool, request["format"])
@@ -76,7 +76,7 @@ class Files:
     async def unpack(self, channel: Channel, request: Message) -> Message:
         from tempfile import TemporaryFile
 
-        from toolscore.kit import archives
+        from toolscore.common import archives
 
         with TemporaryFile() as spool:
             await _receive(channel, spool)

@@ -9,8 +9,8 @@ import sys
 import time
 from pathlib import Path
 
-from toolscore.kit.tls import mutual_context
-from toolscore.kit.workspace import WorkSign
+from toolscore.common.tls import mutual_context
+from toolscore.common.workspace import WorkSign
 from toolscore.sandbox.connection import IDENTITY_VARIABLE, POD_PORT, Connection
 from toolscore.sandbox.inside.residents import Residents
 from toolscore.sandbox.inside.supervisor import Supervisor, supervising

@@ -13,8 +13,8 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-from toolscore.kit.sources import folder_holding
-from toolscore.protocol import stamps
+from toolscore.common.sources import folder_holding
+from toolscore.protocol import meta_keys
 
 _BINARY_TAG = "import sysconfig; print(sysconfig.get_config_var('EXT_SUFFIX'))"
 
@@ -29,9 +29,13 @@ def _installed(python: str, tag: str, packages: list[str]) -> str:
         if done.returncode:
             reason = done.stderr.decode(errors="replace").splitlines()[-4:]
             print(
-                stamps.LOAD_REPORT, f"{', '.join(packages)} could not be installed.", *reason, sep="\n", file=sys.stderr
+                meta_keys.LOAD_REPORT,
+                f"{', '.join(packages)} could not be installed.",
+                *reason,
+                sep="\n",
+                file=sys.stderr,
             )
-            sys.exit(stamps.LOAD_FAILED)
+            sys.exit(meta_keys.LOAD_FAILED)
         (folder / ".complete").touch()
     return str(folder)
 
@@ -39,7 +43,7 @@ def _installed(python: str, tag: str, packages: list[str]) -> str:
 def _saved(source: bytes) -> str:
     folder = Path(tempfile.gettempdir(), ".created", hashlib.sha256(source).hexdigest()[:16])
     folder.mkdir(parents=True, exist_ok=True)
-    (path := folder / stamps.CREATED_FILE).write_bytes(source)
+    (path := folder / meta_keys.CREATED_FILE).write_bytes(source)
     return str(path)
 
 
@@ -52,7 +56,7 @@ def main(
     arguments: list[str] | None = None,
 ) -> None:
     """With `arguments`, the target is a package, whose program gets them."""
-    if source := os.environ.pop(stamps.SOURCE_VARIABLE, None):
+    if source := os.environ.pop(meta_keys.SOURCE_VARIABLE, None):
         target = _saved(base64.b64decode(source))
     tag = our_tag = sysconfig.get_config_var("EXT_SUFFIX")
     if python:
@@ -64,7 +68,7 @@ def main(
     if dependencies:
         os.environ["PYTHONPATH"] = _installed(python, tag, dependencies)
     if arguments is not None:  # -S: it gets what it declares, and none of our own packages
-        script = Path(loans["toolscore"], "toolscore", "kit", "console_script.py")
+        script = Path(loans["toolscore"], "toolscore", "common", "console_script.py")
         os.execvp(python, [python, "-P", "-S", str(script), target, *arguments])
     bootstrap = Path(loans["toolscore"], "toolscore", "authoring", "bootstrap.py")
     os.execvp(python, [python, "-P", str(bootstrap), target, json.dumps(loans)])

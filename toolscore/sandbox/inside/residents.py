@@ -9,7 +9,7 @@ import contextlib
 import json
 from collections.abc import Callable
 
-from toolscore.kit.tasks import first_of
+from toolscore.common.tasks import first_of
 from toolscore.sandbox.inside.supervisor import Supervisor
 from toolscore.sandbox.link import Channel, Closed, Link, Message
 

@@ -10,9 +10,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
-from toolscore.kit.paths import Refused
-from toolscore.kit.tasks import Background
-from toolscore.kit.workspace import TOOLS_VARIABLE, WorkSign
+from toolscore.common.paths import Refused
+from toolscore.common.tasks import Background
+from toolscore.common.workspace import TOOLS_VARIABLE, WorkSign
 from toolscore.protocol.stdio import StandardStreams
 from toolscore.sandbox.inside.children import Children
 from toolscore.sandbox.inside.files import Files

@@ -9,7 +9,7 @@ import lightkube
 import yaml
 from lightkube.resources.core_v1 import PersistentVolumeClaim, Pod
 
-from toolscore.kit.errors import Failure, Outage
+from toolscore.common.errors import Failure, Outage
 from toolscore.sandbox.kubernetes.objects import LABELS
 from toolscore.sandbox.plan import NoSandbox
 

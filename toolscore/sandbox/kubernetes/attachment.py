@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 
-from toolscore.kit.errors import Failure
+from toolscore.common.errors import Failure
 from toolscore.sandbox.connection import Connection
 from toolscore.sandbox.kubernetes import status
 from toolscore.sandbox.kubernetes.api import Api

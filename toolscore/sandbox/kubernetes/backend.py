@@ -8,7 +8,7 @@ from datetime import datetime
 
 from lightkube import operators
 
-from toolscore.kit.errors import Failure
+from toolscore.common.errors import Failure
 from toolscore.manifest.settings import DEFAULT_IMAGE
 from toolscore.sandbox.connection import POD_PORT
 from toolscore.sandbox.kubernetes import objects, status

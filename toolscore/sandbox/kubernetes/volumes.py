@@ -2,7 +2,7 @@
 
 import asyncio
 
-from toolscore.kit.errors import Failure
+from toolscore.common.errors import Failure
 from toolscore.sandbox.kubernetes import objects, status
 from toolscore.sandbox.kubernetes.api import Api, Kind, Thing, is_leaving
 from toolscore.sandbox.plan import Plan

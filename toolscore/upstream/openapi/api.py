@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 import httpx2
 
-from toolscore.kit.errors import Failure
+from toolscore.common.errors import Failure
 from toolscore.manifest.entries import is_http_url
 from toolscore.manifest.settings import ServerSettings
 from toolscore.protocol.messages import JsonObject

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from toolscore.kit.errors import Failure
+from toolscore.common.errors import Failure
 from toolscore.protocol.messages import JsonObject
 from toolscore.upstream.openapi.document import Document, Unconvertible, members
 from toolscore.upstream.openapi.schemas import converted, without_null

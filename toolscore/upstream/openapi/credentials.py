@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from toolscore.kit.errors import Failure
+from toolscore.common.errors import Failure
 from toolscore.manifest.settings import ServerSettings
 from toolscore.upstream.openapi.document import Document, members
 

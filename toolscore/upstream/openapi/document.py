@@ -7,8 +7,8 @@ from urllib.parse import unquote
 
 import yaml
 
-from toolscore.kit.errors import Failure
-from toolscore.kit.text import shorten
+from toolscore.common.errors import Failure
+from toolscore.common.text import shorten
 from toolscore.manifest import jsonc
 from toolscore.protocol.messages import JsonObject
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from toolscore.kit.text import did_you_mean, shorten
+from toolscore.common.text import did_you_mean, shorten
 from toolscore.manifest.settings import ServerSettings
 from toolscore.protocol.messages import JsonObject
 from toolscore.upstream.openapi.bodies import Body, read_body

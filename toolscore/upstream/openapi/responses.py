@@ -7,9 +7,9 @@ from contextlib import suppress
 import httpx2
 import msgspec
 
-from toolscore.kit.text import shorten
-from toolscore.protocol import stamps
-from toolscore.protocol.calling.transport import ServerFault
+from toolscore.common.text import shorten
+from toolscore.protocol import meta_keys
+from toolscore.protocol.client.transport import ServerFault
 from toolscore.protocol.messages import JsonObject, Result, tool_failure
 from toolscore.upstream.openapi.values import is_json
 
@@ -20,7 +20,7 @@ _WORTH_TELLING = ("location", "link", "retry-after")
 
 
 def callers_mistake(text: str) -> Result:
-    return {**tool_failure(text), "_meta": {stamps.CALLERS_FAULT: True}}
+    return {**tool_failure(text), "_meta": {meta_keys.CALLERS_FAULT: True}}
 
 
 def as_result(response: httpx2.Response, body: bytes, mask: Callable[[Result], Result]) -> Result:

@@ -7,14 +7,14 @@ from http.cookiejar import CookieJar, DefaultCookiePolicy
 
 import httpx2
 
-from toolscore.kit.errors import Failure
-from toolscore.kit.files import decode_text
-from toolscore.kit.scrubbing import Scrubber
-from toolscore.kit.tasks import Background
+from toolscore.common.errors import Failure
+from toolscore.common.files import decode_text
+from toolscore.common.scrubbing import Scrubber
+from toolscore.common.tasks import Background
 from toolscore.manifest.entries import Entry, is_http_url
-from toolscore.protocol import eras, limits, messages, stamps
-from toolscore.protocol.calling.pending import Pending
-from toolscore.protocol.calling.transport import Receiver, ServerFault
+from toolscore.protocol import eras, limits, messages, meta_keys
+from toolscore.protocol.client.pending import Pending
+from toolscore.protocol.client.transport import Receiver, ServerFault
 from toolscore.protocol.messages import INVALID_PARAMS, JsonObject, Result, RpcError, tool_failure
 from toolscore.upstream.faults import CannotStart
 from toolscore.upstream.http import USER_AGENT, as_faults, new_client, read_some, without_query
@@ -73,7 +73,7 @@ class OpenApiTransport:
     async def _handle(self, method: str, params: JsonObject) -> Result:
         api = self._api
         if method == "server/discover":
-            meta = {eras.SERVER_INFO_KEY: api.info, stamps.HOST: {"problems": api.problems}}
+            meta = {eras.SERVER_INFO_KEY: api.info, meta_keys.HOST: {"problems": api.problems}}
             return {"supportedVersions": [eras.STATELESS_VERSION], "capabilities": {"tools": {}}, "_meta": meta}
         if method == "tools/list":
             return {"tools": [each.definition for each in api.operations.values()]}

@@ -1,0 +1,99 @@
+"""One listening socket with its HTTP server, and closing it without losing a request."""
+
+import asyncio
+import contextlib
+import errno
+import socket
+from collections.abc import Callable, Iterator
+from functools import partial
+from ssl import SSLContext
+
+import uvicorn
+
+from toolscore.common.errors import Failure, UsageError
+from toolscore.protocol.server.reply import App
+from toolscore.web.connections import LimitedConnection
+
+
+def bind(host: str, port: int, port_user: Callable[[], str] = str) -> socket.socket:
+    """`port_user` says who is using the port, for the error if it is taken."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host.strip("[]"), port), family=family, backlog=2048)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise Failure(
+                f"Port {port} is in use{port_user()}. "
+                f"Stop that, or choose another with --port {port % 65535 + 1}, or any free one with --port 0."
+            ) from None
+        if error.errno == errno.EACCES:
+            raise Failure(f"Only root may use port {port}. Choose one above 1023 with --port.") from None
+        raise UsageError(
+            f"Cannot listen on {host} ({error.strerror}). Give --host an address of this machine."
+        ) from None
+
+
+def url_of(listening: socket.socket) -> str:
+    host, port = listening.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+class _Uvicorn(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # ours, so that the servers are stopped after the last call and not instead of it
+
+
+class HttpServer:
+    """Serves an ASGI application on a bound socket, and can stop without losing a request."""
+
+    def __init__(self, app: App, listening: socket.socket, context: SSLContext | None = None) -> None:
+        self._listening = listening
+        self._server = _Uvicorn(_configuration(app))
+        self._server.config.load()
+        self._server.config.ssl = context
+        self._serving = asyncio.create_task(self._server.serve([listening.dup()]))
+
+    def stop_keeping_connections(self) -> None:
+        """Each closes after its next answer, so that none is closed just as a request is sent."""
+        closing = (b"connection", b"close")
+        self._server.config.encoded_headers.append(closing)
+        self._server.server_state.default_headers = [*self._server.server_state.default_headers, closing]
+
+    async def drain(self) -> None:
+        """Take no more connections, and wait for the answers on those that there are."""
+        server, waiting = self._server, []
+        for each in getattr(server, "servers", ()):
+            each.close()
+        self._listening.setblocking(False)
+        with self._listening, contextlib.suppress(OSError):  # closing it would reset those in its queue
+            while True:
+                waiting.append(self._listening.accept()[0])
+        protocol = partial(LimitedConnection, server.config, server.server_state, {})
+        for connection in waiting:
+            with contextlib.suppress(OSError):
+                await asyncio.get_running_loop().connect_accepted_socket(protocol, connection, ssl=server.config.ssl)
+        server.should_exit = True
+        await asyncio.wait([self._serving])
+
+    async def close(self) -> None:
+        self._server.should_exit = True
+        await asyncio.wait([self._serving], timeout=1)
+        self._server.force_exit = True
+        await self._serving
+
+
+def _configuration(app: App) -> uvicorn.Config:
+    return uvicorn.Config(
+        app,
+        interface="asgi3",
+        http=LimitedConnection,
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=75,  # longer than clients' own, so that they close first and lose no request
+    )

@@ -1,0 +1,82 @@
+"""Putting the REST routes together, each with the parts of the runtime that it needs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fastapi import APIRouter, Depends, FastAPI
+
+from toolscore import __version__
+from toolscore.app.runtime import Runtime
+from toolscore.web.asgi import GatewayApp
+from toolscore.web.auth.access import AccessControl, AgentDependency
+from toolscore.web.auth.revocations import RevocationWatcher
+from toolscore.web.errors import EXCEPTION_HANDLERS
+from toolscore.web.openapi import ADMIN_PREFIX
+from toolscore.web.routes.additions import addition_routes
+from toolscore.web.routes.agent_protocol import agent_protocol_routes
+from toolscore.web.routes.agents import agent_routes
+from toolscore.web.routes.approvals import approval_routes
+from toolscore.web.routes.catalog import catalog_routes
+from toolscore.web.routes.dashboard import dashboard_routes, login_link_routes
+from toolscore.web.routes.discovery import discovery_routes
+from toolscore.web.routes.metrics import metrics_routes
+from toolscore.web.routes.records import admin_record_routes, own_run_routes
+from toolscore.web.routes.servers import server_routes
+from toolscore.web.routes.status import status_routes
+from toolscore.web.routes.tasks import admin_task_routes, own_task_routes
+from toolscore.web.routes.tools import tool_routes
+from toolscore.web.routes.workspaces import admin_workspace_routes, workspace_routes
+from toolscore.web.task_runner import TaskRunner
+
+# FastAPI's own telemetry would send URLs, a login link among them, and the text of exceptions.
+_NO_TELEMETRY: Any = dict.fromkeys(("tracing", "metrics", "logs", "operation_spans", "auto_configure"), False)
+
+
+def build_rest_api(runtime: Runtime, app: GatewayApp, stdio_command: Sequence[str]) -> FastAPI:
+    store, recorder, masker, keys = runtime.store, runtime.recorder, runtime.masker, runtime.keys
+    access = AccessControl(keys, app.logins, require_key=app.requires_key)
+    flush_records = app.router.flush_all if app.router else recorder.flush
+    tasks = TaskRunner(store.tasks, recorder, keys, app, app.closing, runtime.background, lambda: runtime.manifest)
+
+    def tools(agent_of_request: AgentDependency, revocations: RevocationWatcher | None) -> APIRouter:
+        return tool_routes(
+            runtime.gateway_for, runtime.added_servers, runtime.tool_search, masker, agent_of_request, revocations
+        )
+
+    for_agents = APIRouter(prefix="/api/v1", tags=["agent"])
+    for_agents.include_router(tools(access.calling_agent, app.revocations))
+    for_agents.include_router(workspace_routes(runtime.workspaces, access.calling_agent))
+    for_agents.include_router(own_run_routes(store.history, recorder, flush_records, access.calling_agent))
+    for_agents.include_router(own_task_routes(tasks, access.calling_agent))
+
+    for_admin = APIRouter(prefix=ADMIN_PREFIX, tags=["admin"], dependencies=[Depends(access.require_admin)])
+    for_admin.include_router(status_routes(runtime.status, keys, app.router, stdio_command))
+    for_admin.include_router(login_link_routes(app.logins))
+    for_admin.include_router(server_routes(runtime.servers, runtime.status, runtime.circuit_breaker, masker))
+    for_admin.include_router(catalog_routes(runtime.catalog, recorder, runtime.tool_search))
+    for_admin.include_router(agent_routes(store.agents, runtime.policies, runtime.catalog))
+    for_admin.include_router(approval_routes(store.approvals))
+    for_admin.include_router(admin_record_routes(store.history, recorder, flush_records, runtime.running_calls))
+    for_admin.include_router(addition_routes(store.additions, runtime.added_servers, masker))
+    for_admin.include_router(admin_task_routes(tasks, keys))
+    for_admin.include_router(admin_workspace_routes(runtime.workspaces))
+    for_admin.include_router(workspace_routes(runtime.workspaces, access.named_agent), prefix="/agents/{agent}")
+    for_admin.include_router(tools(access.named_agent, None), prefix="/agents/{agent}")
+
+    api = FastAPI(
+        title="ToolScore",
+        version=__version__,
+        openapi_url=None,
+        exception_handlers=EXCEPTION_HANDLERS,
+        telemetry=_NO_TELEMETRY,
+    )
+    api.state.router = app.router
+    api.include_router(agent_protocol_routes(tasks, runtime.workspaces, access.calling_agent))
+    api.include_router(for_agents)
+    api.include_router(for_admin)
+    api.include_router(discovery_routes(api, runtime.gateway_for, runtime.catalog, access, masker))
+    api.include_router(
+        metrics_routes(recorder, runtime.catalog, runtime.status, store.approvals, runtime.running_calls, access)
+    )
+    api.include_router(dashboard_routes(access))
+    return api

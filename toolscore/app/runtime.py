@@ -1,0 +1,259 @@
+"""The parts of a gateway: building them, applying a manifest to them, and stopping them in order."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from toolscore.app.builtins.code import before_code_call, code_warm_up
+from toolscore.app.builtins.human import HumanServer
+from toolscore.app.builtins.registry.additions import AdditionTools
+from toolscore.app.builtins.registry.server import RESULT_READER, RegistryServer, implied_registry
+from toolscore.app.builtins.search import before_search_call
+from toolscore.app.replay import Replayer
+from toolscore.app.tracing import tracing
+from toolscore.common.tasks import Background
+from toolscore.gateway.approval_queue import ApprovalQueue
+from toolscore.gateway.auth.keys import KeyChecker
+from toolscore.gateway.auth.policy import Policies
+from toolscore.gateway.call import Middleware
+from toolscore.gateway.caller_view import CallerView
+from toolscore.gateway.code_mode import CodeModeBridge
+from toolscore.gateway.identity import Identity
+from toolscore.gateway.middleware.approval import ApprovalMiddleware
+from toolscore.gateway.middleware.circuit_breaker import CircuitBreakerMiddleware
+from toolscore.gateway.middleware.fair_queue import FairQueueMiddleware
+from toolscore.gateway.middleware.fallback import FallbackMiddleware
+from toolscore.gateway.middleware.rate_limit import RateLimitMiddleware
+from toolscore.gateway.middleware.record import RecordMiddleware
+from toolscore.gateway.middleware.retry import RetryMiddleware
+from toolscore.gateway.middleware.tracing import TracingMiddleware
+from toolscore.gateway.middleware.truncate import TruncateMiddleware
+from toolscore.gateway.middleware.validate import ValidateMiddleware
+from toolscore.gateway.pipeline import Pipeline
+from toolscore.gateway.resources import ResourceRouter
+from toolscore.gateway.run_labels import RunLabels
+from toolscore.gateway.scoped_gateway import ScopedGateway
+from toolscore.gateway.send import Sender, SendHook
+from toolscore.gateway.status import StatusReport
+from toolscore.gateway.tool_search import ToolSearch
+from toolscore.manifest.entries import Entry
+from toolscore.manifest.errors import ManifestError
+from toolscore.manifest.exposure import Exposure
+from toolscore.manifest.loading import Manifest, load
+from toolscore.manifest.sources import LOCK_NAME, MANIFEST_NAME, Sources
+from toolscore.records.recorder import Recorder
+from toolscore.records.truncated_results import TruncatedResults
+from toolscore.registry.catalog import Catalog
+from toolscore.sandbox.host import Reaper
+from toolscore.sandbox.provider import SandboxFactory
+from toolscore.sandbox.workspaces import Workspaces
+from toolscore.store.store import Store
+from toolscore.upstream.added import AddedServers
+from toolscore.upstream.manager import ServerManager
+from toolscore.upstream.offers import OfferCache
+from toolscore.upstream.server import Facilities, Server
+
+
+@dataclass(frozen=True)
+class RuntimeOptions:
+    """What differs between a gateway that keeps running and one that serves a single command."""
+
+    discover_at_start: bool = False  # start each server whose tools are unknown now, and not when a request needs it
+    use_cached_lists: bool = True  # take a server's tools from the lock file or the cache, without starting it
+    keep_spare_sandboxes: bool = False
+    allow_missing_variables: bool = False  # a missing variable disables its server, and not the whole manifest
+    replica: str | None = None  # this gateway's id, if it is one of several on one database
+
+
+class Runtime:
+    """Builds the parts of a gateway, and gives each one the others that it needs. No part depends on this class.
+
+    It serves nothing until `apply` is given a manifest. Use `open_runtime`, which also stops the parts.
+    """
+
+    def __init__(self, sources: Sources, store: Store, options: RuntimeOptions, *, is_traced: bool) -> None:
+        self.sources = sources
+        self.store = store
+        self.options = options
+        self.manifest = Manifest(Exposure(store.home.path))
+        self.source_listeners: list[Callable[[Sources], None]] = []  # told when other files become the manifest
+        self.background = Background()
+        self._replayer = Replayer(sources.flags.replay) if sources.flags.replay else None
+
+        # Servers, and the sandboxes that they run in
+        self._reaper = Reaper()
+        self.sandboxes = SandboxFactory(store.home, self._reaper, store.places if store.is_shared else None)
+        self.workspaces = Workspaces(self.sandboxes)
+        self.catalog = Catalog()
+        logs = store.home.folder("logs", sources.identity)
+        facilities = Facilities(store, self._reaper, self.workspaces, OfferCache(store.home), logs, self.catalog)
+        self.servers = ServerManager(
+            facilities, self._make_server, remember=options.use_cached_lists, eager=options.discover_at_start
+        )
+        self.added_servers = AddedServers(store, self.servers, on_change=self._update_servers)
+        self._resources = ResourceRouter()
+
+        # Records, and the search that their scores feed
+        self.recorder = Recorder(store, sources)
+        self.masker = self.recorder.masker
+        self.run_labels = RunLabels(store, self.recorder)
+        self._truncated_results = TruncatedResults(self.recorder, store.history)
+        self.tool_search = ToolSearch(self.catalog, self.servers, self.recorder.scores, store.home.folder("cache"))
+
+        # Who may call what
+        self.keys = KeyChecker(store)
+        self.policies = Policies()
+        self.approval_queue = ApprovalQueue(store.approvals, self.masker)
+
+        # The path of a call
+        self._record_middleware = RecordMiddleware(self.recorder)
+        self.running_calls = self._record_middleware.running_calls
+        self.circuit_breaker = CircuitBreakerMiddleware()
+        if self._replayer:
+            self.pipeline = Pipeline(self.servers, self.recorder, self.run_labels, self._replayer.reject)
+            self.pipeline.use([], self._replayer.answer)
+        else:
+            self.pipeline = Pipeline(self.servers, self.recorder, self.run_labels, self.recorder.add)
+            self.pipeline.use(self._middleware(is_traced), Sender(self.masker, self._send_hooks()).send)
+
+        self.status = StatusReport(
+            self.catalog, self.servers, self.policies, self.circuit_breaker, self.recorder, store.agents
+        )
+
+    def _middleware(self, is_traced: bool) -> list[Middleware]:
+        """The steps that every call passes through, outermost first."""
+        shared_limits = self.store.admissions if self.store.is_shared else None
+        middleware: list[Middleware] = [
+            self._record_middleware,
+            RateLimitMiddleware(shared_limits, self.options.replica, self.background),
+            TruncateMiddleware(self._truncated_results, self.masker, RESULT_READER),
+            ValidateMiddleware(),
+            ApprovalMiddleware(self.approval_queue),
+            FallbackMiddleware(self.pipeline, self.catalog, self.recorder.scores),
+            FairQueueMiddleware(),
+            self.circuit_breaker,
+            RetryMiddleware(self.servers),
+        ]
+        return [TracingMiddleware(), *middleware] if is_traced else middleware
+
+    def _send_hooks(self) -> dict[str, SendHook]:
+        code_mode = CodeModeBridge(self.pipeline, self.workspaces, self.store.agents, self.running_calls)
+        return {"code": partial(before_code_call, code_mode), "search": partial(before_search_call, self.sandboxes)}
+
+    def _make_server(self, entry: Entry, facilities: Facilities) -> Server:
+        if self._replayer:
+            return self._replayer.make_server(entry, facilities)
+        if entry.settings.builtin == "human":
+            return HumanServer(entry, facilities, self.approval_queue)
+        if entry.settings.builtin == "registry":
+            additions = AdditionTools(
+                self.added_servers,
+                self.servers,
+                self.sandboxes,
+                self.approval_queue,
+                self.store.approvals,
+                self.recorder,
+            )
+            return RegistryServer(
+                entry, facilities, self.pipeline, self.tool_search, self._truncated_results, additions
+            )
+        return Server(entry, facilities)
+
+    def gateway_for(
+        self, identity: Identity, route: str | None = None, trace_headers: Mapping[str, str] = {}
+    ) -> ScopedGateway:
+        """The gateway as this caller sees it, on /mcp or on /mcp/<route>."""
+        view = CallerView(self.catalog, self.policies, identity, route, trace_headers)
+        return ScopedGateway(view, self.pipeline, self.catalog, self.servers, self._resources)
+
+    def update_sources(self) -> None:
+        """Switch to a manifest file that did not exist when the gateway started."""
+        sources = self.sources.current()
+        if sources != self.sources:
+            self.sources = sources
+            for listener in self.source_listeners:
+                listener(sources)
+
+    def read_manifest(self) -> Manifest:
+        """This blocks. Whatever is wrong is in the manifest's `problems`."""
+        home = self.store.home.path
+        if self._replayer:
+            return self._replayer.manifest(home)
+        manifest = load(self.sources, home, self.store.secrets.get, lenient=self.options.allow_missing_variables)
+        try:
+            manifest.locked = manifest.read_lock(self.sources.lock_path) | manifest.shipped_offers()
+        except ManifestError as error:
+            manifest.problems += error.problems
+        return manifest
+
+    def apply(self, manifest: Manifest) -> list[str]:
+        """Bring every part in line with the manifest, at start and on each reload. Returns what changed, in words."""
+        self.manifest = manifest
+        manifest.exposure.save((MANIFEST_NAME, LOCK_NAME))  # before any agent can write
+        self.keys.configure(manifest.settings.jwt)
+        self.approval_queue.configure(manifest.settings.approvals)
+        self.tool_search.configure(use_scores=manifest.registry is None or manifest.registry.use_scores)
+        self.status.configure(manifest, self._unpinned_servers())
+        self.workspaces.configure(manifest, code_warm_up(manifest) if self.options.keep_spare_sandboxes else None)
+        if not self._replayer:
+            self.recorder.configure(self.sources, manifest)
+        return self._update_servers()
+
+    def _unpinned_servers(self) -> list[str]:
+        lock_path = self.sources.lock_path
+        if self._replayer or not (lock_path and lock_path.exists()):
+            return []
+        third_party = [each for each in self.manifest.servers.values() if not (each.is_ours or each.settings.disabled)]
+        return [each.name for each in third_party if each.name not in self.manifest.locked]
+
+    def _update_servers(self) -> list[str]:
+        """Serve the manifest's servers, and those that agents have added."""
+        manifest = self.manifest
+        shared_before = self._shared_additions()
+        added, added_definitions = self.added_servers.entries()
+        if added:
+            self.recorder.add_secrets(secret for entry in added.values() for secret in entry.redact.secrets)
+        entries = dict(manifest.servers)
+        if not self._replayer:
+            entries |= implied_registry(manifest)
+        for name, entry in added.items():
+            entries.setdefault(name, entry)
+        changes = self.servers.apply(entries, added_definitions | manifest.locked)
+
+        policies_changed = manifest.settings.agents != self.policies.written
+        authors = frozenset(each.agent for each in self.added_servers.served.values())
+        self.policies.configure(manifest.settings.agents, authors)
+        self.catalog.rebuild(self.servers.by_name.values(), manifest.settings.max_name_length)
+        if policies_changed or shared_before != self._shared_additions():
+            self.catalog.announce_all()
+        if policies_changed:
+            changes.append("the agents' policies changed")
+        return changes
+
+    def _shared_additions(self) -> set[str]:
+        return {each.name for each in self.added_servers.served.values() if each.is_shared}
+
+    async def close(self) -> None:
+        # The stack runs these from the last to the first, and runs them all even if one fails.
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(self.recorder.close)
+            stack.push_async_callback(asyncio.to_thread, self._reaper.close)
+            stack.push_async_callback(self.workspaces.close)
+            stack.push_async_callback(self.servers.close)
+            stack.push_async_callback(self.tool_search.close)
+            stack.push_async_callback(self.added_servers.close)
+            stack.push_async_callback(self.background.close)
+            stack.callback(self.approval_queue.close)
+
+
+@asynccontextmanager
+async def open_runtime(sources: Sources, store: Store, options: RuntimeOptions) -> AsyncIterator[Runtime]:
+    async with tracing() as is_traced:
+        runtime = Runtime(sources, store, options, is_traced=is_traced)
+        try:
+            await runtime.run_labels.resume()
+            yield runtime
+        finally:
+            await runtime.close()

@@ -1,0 +1,80 @@
+"""Building the ASGI application that serves a runtime over HTTP."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
+
+from toolscore.app.runtime import Runtime
+from toolscore.common.tasks import Background
+from toolscore.protocol.server.dispatcher import Dispatcher
+from toolscore.protocol.server.http import HttpEndpoint
+from toolscore.protocol.server.reply import App
+from toolscore.protocol.server.session_ids import SignedSessionIds
+from toolscore.store.cipher import derive_key
+from toolscore.web.asgi import GatewayApp
+from toolscore.web.auth.logins import DashboardLogins
+from toolscore.web.host_check import HostOriginCheck
+
+if TYPE_CHECKING:
+    from toolscore.replication.members import Membership
+
+SESSION_SWEEP_SECONDS = 60.0
+
+
+@asynccontextmanager
+async def open_web_app(
+    runtime: Runtime,
+    host_check: HostOriginCheck,
+    *,
+    require_key: bool,
+    members: "Membership | None" = None,
+    stdio_command: Sequence[str] = (),
+) -> AsyncIterator[GatewayApp]:
+    """`members` is given to a replica. `stdio_command` is what the dashboard tells desktop clients to run."""
+    home = runtime.store.home
+    dispatcher = Dispatcher(derive_key(home, "protocol state"), replica=runtime.options.replica)
+    session_ids = router = None
+    if members:
+        from toolscore.replication.router import ReplicaRouter  # here, because its HTTP client is slow to import
+
+        session_ids = SignedSessionIds(derive_key(home, "sessions"))
+        router = ReplicaRouter(members, runtime.recorder, runtime.added_servers, dispatcher.closing)
+    endpoint = HttpEndpoint(dispatcher, session_ids)
+
+    def load_rest_api(app: GatewayApp) -> App:
+        from toolscore.app.rest_api import build_rest_api
+
+        return build_rest_api(runtime, app, stdio_command)
+
+    app = GatewayApp(
+        gateway_for=runtime.gateway_for,
+        servers=runtime.servers,
+        keys=runtime.keys,
+        logins=DashboardLogins(home),
+        endpoint=endpoint,
+        host_check=host_check,
+        router=router,
+        load_rest_api=load_rest_api,
+        require_key=require_key,
+    )
+    background = Background()
+    background.spawn(_expire_sessions(endpoint))
+    try:
+        yield app
+    finally:
+        end_waiting_requests(runtime, app)
+        app.revocations.close()
+        await background.close()
+
+
+def end_waiting_requests(runtime: Runtime, app: GatewayApp, *, keep_suspended_calls: bool = False) -> None:
+    """End the requests that would never end by themselves, such as streams and approvals. Running calls go on."""
+    app.end_streams(keep_suspended_calls=keep_suspended_calls)
+    runtime.approval_queue.close()
+
+
+async def _expire_sessions(endpoint: HttpEndpoint) -> None:
+    while True:
+        await asyncio.sleep(SESSION_SWEEP_SECONDS)
+        endpoint.sessions.expire()

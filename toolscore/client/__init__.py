@@ -1,0 +1,1 @@
+"""Finding a running gateway, and talking to it."""

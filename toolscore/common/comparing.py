@@ -1,0 +1,61 @@
+"""Comparing what was recorded with what happens now. A masked secret stands for any text."""
+
+import difflib
+import json
+from typing import Any
+
+from toolscore.common.redaction import MASK
+from toolscore.common.text import visible
+
+LINES_SHOWN = 40
+
+
+def canonical(value: Any) -> str:
+    """Equal for equal JSON, whatever the order of its keys and whether 1 is written 1.0."""
+    return json.dumps(_whole_numbers(value), sort_keys=True, ensure_ascii=False)
+
+
+def _whole_numbers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _whole_numbers(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_whole_numbers(each) for each in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def agrees(recorded: Any, live: Any) -> bool:
+    if isinstance(recorded, dict) and isinstance(live, dict):
+        return recorded.keys() == live.keys() and all(agrees(each, live[key]) for key, each in recorded.items())
+    if isinstance(recorded, list) and isinstance(live, list):
+        return len(recorded) == len(live) and all(map(agrees, recorded, live))
+    if isinstance(recorded, str) and MASK in recorded and isinstance(live, str | int):
+        return _fills_in(recorded.split(MASK), str(live))
+    return bool(recorded == live) and isinstance(recorded, bool) == isinstance(live, bool)
+
+
+def _fills_in(known: list[str], text: str) -> bool:
+    first, *middle, last = known
+    position = len(first)
+    for part in middle:
+        if (found := text.find(part, position + 1)) < 0:
+            return False
+        position = found + len(part)
+    return text.startswith(first) and text.endswith(last) and position < len(text) - len(last)
+
+
+def difference(recorded: Any, live: Any, most: int | None = LINES_SHOWN) -> list[str]:
+    """Lines marked - and +, with a little around them. Characters that would not show are spelled out."""
+    changed = difflib.unified_diff([] if recorded is None else _lines(recorded), _lines(live), n=1, lineterm="")
+    lines = [visible(line) for line in list(changed)[2:] if not line.startswith("@@")]
+    return lines if most is None or len(lines) <= most else [*lines[:most], f"... and {len(lines) - most} more"]
+
+
+def _lines(value: Any, path: str = "") -> list[str]:
+    if isinstance(value, dict) and value:
+        return [line for key in sorted(value) for line in _lines(value[key], f"{path}.{key}" if path else key)]
+    if isinstance(value, list) and value:
+        return [line for index, each in enumerate(value) for line in _lines(each, f"{path}[{index}]")]
+    if isinstance(value, str) and ("\n" in value or len(value) > 200):
+        parts = (line[start : start + 200] for line in value.split("\n") for start in range(0, len(line) or 1, 200))
+        return [f"{path}:", *(f"  {part}" for part in parts)]
+    return [f"{path}: {json.dumps(value, ensure_ascii=False)}"]

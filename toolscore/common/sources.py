@@ -1,0 +1,63 @@
+"""The Python files behind a `python` server."""
+
+import contextlib
+import importlib.util
+import re
+from pathlib import Path
+
+from toolscore.common.files import read_text
+
+_NOT_TOOLS = ("setup.py", "conftest.py")
+
+
+def folder_holding(package: str) -> str:
+    spec = importlib.util.find_spec(package)
+    assert spec
+    assert spec.origin
+    return str(Path(spec.origin).parents[1 if spec.submodule_search_locations else 0])
+
+
+def builtins_folder() -> Path:
+    return Path(folder_holding("toolscore_servers"), "toolscore_servers").resolve()
+
+
+def python_files(path: Path) -> list[Path]:
+    """The file itself, or those directly in the folder that may hold tools."""
+    if not path.is_dir():
+        return [path]
+    return [
+        each
+        for each in sorted(path.glob("*.py"))
+        if each.name == "__init__.py" or not (each.name.startswith(("_", ".", "test_")) or each.name in _NOT_TOOLS)
+    ]
+
+
+def neighbours_imported(script: Path) -> list[Path]:
+    """The modules and packages beside it that it imports by name, itself or through them."""
+    found, pending = [script], [script]
+    while pending:
+        with contextlib.suppress(OSError, ValueError):
+            text = source_text(path) if (path := pending.pop()).is_file() else ""
+            lists = re.findall(r"(?m)^[ \t]*(?:from \.?(\w+)|(?:from \. )?import ([\w., ]+))", text)
+            names = {name for each in lists for name in re.findall(r"(?:^|, *)(\w+)", "".join(each))}
+            for name in sorted(names):
+                module, package = script.with_name(f"{name}.py"), script.with_name(name)
+                if (each := module if module.exists() else package) not in found and (inside := _modules_in(each)):
+                    found.append(each)
+                    pending += inside
+    return found[1:]
+
+
+def _modules_in(path: Path) -> list[Path]:
+    return [path] if path.suffix == ".py" else list(path.glob("*.py"))
+
+
+def source_text(path: Path) -> str:
+    """As Python reads it, or where Python would refuse the encoding, as an editor does."""
+    data = path.read_bytes()
+    try:
+        if b"\0" not in data:
+            return importlib.util.decode_source(data)
+    except (SyntaxError, UnicodeDecodeError):
+        pass
+    return read_text(path).text.replace("\r\n", "\n")

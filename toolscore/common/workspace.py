@@ -1,0 +1,83 @@
+"""What passes between a workspace and the servers in it."""
+
+import contextlib
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+VARIABLE = "TOOLSCORE_WORKSPACE"
+TOOLS_VARIABLE = "TOOLSCORE_TOOLS_SOCKET"  # where code calls tools
+OWN_FOLDER = ".toolscore"  # in a workspace: output that was too long for a result
+_SIGNPOST = os.environ.get("TMPDIR") or "/tmp"
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    root: str
+    home: str  # for installed packages and history
+    mounts: list[str] = field(default_factory=list)
+    python: str | None = None  # the user's own, for code to run on
+    libraries: list[str] = field(default_factory=list)  # ToolScore's own site-packages
+    memory_mb: int | None = None
+    max_processes: int | None = None
+    model: str | None = None  # the embedding model's folder
+    chromium: str | None = None
+    is_given: bool = True  # by a gateway
+
+    def encode(self) -> dict[str, str]:
+        return {VARIABLE: json.dumps(asdict(self))}
+
+    @classmethod
+    def find(cls, folder: str = ".") -> "Surroundings":
+        """Outside a gateway, the workspace is `folder`."""
+        if given := os.environ.pop(VARIABLE, None):
+            return cls(**json.loads(given))
+        import site
+
+        root = Path(folder).expanduser().resolve()
+        libraries = [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
+        return cls(str(root), str(root / OWN_FOLDER), libraries=libraries, is_given=False)
+
+    @property
+    def model_folder(self) -> Path:
+        from toolscore.common.ranking.model_files import model_folder
+
+        return Path(self.model) if self.model else model_folder()
+
+    @property
+    def roots(self) -> list[Path]:
+        return [Path(os.path.realpath(each)) for each in (self.root, *self.mounts)]
+
+
+class WorkSign:
+    """Shows that a cell or a job is running, so that its workspace is not taken for idle. A lock: it dies with us."""
+
+    def __init__(self) -> None:
+        self._descriptor = _lock(shared=True)
+
+    def take_down(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
+    @staticmethod
+    def is_shown() -> bool:
+        if (descriptor := _lock(shared=False)) is not None:
+            os.close(descriptor)
+        return descriptor is None and os.name == "posix"
+
+
+def _lock(*, shared: bool) -> int | None:
+    """On the sandbox's temporary folder, which is its own for as long as it runs."""
+    with contextlib.suppress(OSError, ImportError):
+        import fcntl
+
+        descriptor = os.open(_SIGNPOST, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        except OSError:
+            os.close(descriptor)
+            raise
+        return descriptor
+    return None

@@ -1,0 +1,1 @@
+"""Which agent is calling, and which tools it may use."""

@@ -1,0 +1,74 @@
+"""The part of the catalog that one caller can see."""
+
+from collections.abc import Mapping
+
+from toolscore.gateway.auth.policy import Policies, Policy
+from toolscore.gateway.identity import Identity
+from toolscore.registry.catalog import Catalog
+from toolscore.registry.server_catalog import ServerCatalog
+from toolscore.registry.tool import Prompt, ToolMap
+
+_NO_TOOLS = ToolMap()
+
+
+class CallerView:
+    """The catalog, filtered by a caller's policy and by the route that the caller came in on.
+
+    On /mcp, `route` is None and the tools of all servers have prefixed names. On /mcp/<server>, `route` is that
+    server, and its tools have their own names. Nothing is copied, so a view stays right after a reload.
+    """
+
+    __slots__ = ("_catalog", "_policies", "agent", "identity", "is_in_cell", "owner", "route", "trace_headers")
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        policies: Policies,
+        identity: Identity,
+        route: str | None = None,
+        trace_headers: Mapping[str, str] = {},
+        is_in_cell: bool = False,
+    ) -> None:
+        self.identity = identity
+        self.agent = identity.agent
+        self.owner = identity.owner
+        self.route = route
+        self.trace_headers = trace_headers
+        self.is_in_cell = is_in_cell  # the caller is code that the agent runs
+        self._catalog = catalog
+        self._policies = policies
+
+    @property
+    def policy(self) -> Policy:
+        return self._policies.of(self.agent)
+
+    @property
+    def tools(self) -> ToolMap:
+        """The tools that the caller may use, by their names on its route."""
+        return self.policy.allowed_tools(self.tools_before_policy(), on_own_route=self.route is not None)
+
+    def tools_before_policy(self) -> ToolMap:
+        if self.route is None:
+            return self._catalog.tools_of(self.agent)
+        server_catalog = self._catalog.by_server.get(self.route)
+        if server_catalog and server_catalog.server.entry.private_to in (None, self.agent):
+            return server_catalog.tools
+        return _NO_TOOLS
+
+    def catalogs(self) -> list[ServerCatalog]:
+        """The catalog of each server that the caller can see."""
+        policy, by_server = self.policy, self._catalog.by_server
+        return [each for name, each in by_server.items() if self.route in (None, name) and policy.can_see(each)]
+
+    def prompts(self) -> dict[str, Prompt]:
+        if self.route is None:
+            return {prompt.name: prompt for each in self.catalogs() for prompt in each.prompts.values()}
+        return next((each.prompts for each in self.catalogs()), {})
+
+    def with_all_servers(self) -> "CallerView":
+        """What the same caller sees on /mcp."""
+        return CallerView(self._catalog, self._policies, self.identity, None, self.trace_headers, self.is_in_cell)
+
+    def from_cell(self) -> "CallerView":
+        """What code that the caller runs sees on /mcp."""
+        return CallerView(self._catalog, self._policies, self.identity, None, self.trace_headers, is_in_cell=True)

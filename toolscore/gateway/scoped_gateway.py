@@ -1,0 +1,171 @@
+"""The gateway as an MCP server for one caller: the handler of each MCP method."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Protocol
+
+from toolscore.gateway.caller_view import CallerView
+from toolscore.gateway.capabilities import describe_gateway, describe_server
+from toolscore.gateway.identity import Identity
+from toolscore.gateway.lookup import find_prompt, find_tool
+from toolscore.gateway.pipeline import Pipeline
+from toolscore.gateway.relay import relay
+from toolscore.gateway.resources import ResourceRouter, complete
+from toolscore.protocol.calls import Caller, Description, Listener, Release, Request
+from toolscore.protocol.client.lists import LISTS
+from toolscore.protocol.eras import LIST_CHANGES
+from toolscore.protocol.headers import ParamHeaders
+from toolscore.protocol.messages import INVALID_PARAMS, JsonObject, Result, RpcError, unknown_method
+from toolscore.registry.catalog import Catalog
+from toolscore.registry.server_catalog import ServerCatalog
+from toolscore.upstream.manager import ServerManager
+
+PAGE_SIZE = 1000  # some clients read only the first page
+
+
+class ScopedGateway:
+    """Answers one caller's MCP requests, with the servers that the caller's view shows. One is made per request."""
+
+    __slots__ = ("_catalog", "_resources", "_servers", "address", "agent", "owner", "pipeline", "view")
+
+    def __init__(
+        self, view: CallerView, pipeline: Pipeline, catalog: Catalog, servers: ServerManager, resources: ResourceRouter
+    ) -> None:
+        self.view = view
+        self.agent = view.agent
+        self.owner = view.owner
+        self.address = (view.owner, view.route)
+        self.pipeline = pipeline
+        self._catalog = catalog
+        self._servers = servers
+        self._resources = resources
+
+    async def describe(self) -> Description:
+        if self._has_one_server and (catalogs := await self._current_catalogs(without_timeout=True)):
+            return describe_server(catalogs[0])
+        return describe_gateway(self.view.catalogs())
+
+    async def handle(self, request: Request) -> Result:
+        if (handler := _HANDLERS.get(request.method)) is None:
+            raise unknown_method(request.method)
+        return await handler(self, request)
+
+    def param_headers(self, tool: str) -> ParamHeaders:
+        found = self.view.tools.get(tool)
+        return found.param_headers if found else ()
+
+    def watch(self, listener: Listener) -> Release:
+        def pass_on(server: str, method: str, params: JsonObject, recipient: str | None) -> None:
+            server_catalog = self._catalog.by_server.get(server)
+            if server_catalog and method not in LIST_CHANGES and not self.view.policy.can_see(server_catalog):
+                return
+            is_on_route = not server or self.view.route in (None, server)
+            if is_on_route and recipient in (None, self.owner, self.agent):
+                listener(method, params)
+
+        return self._catalog.watch(pass_on)
+
+    async def subscribe(self, uri: str, listener: Listener, caller: Caller) -> Release:
+        catalogs = await self._catalogs_with("resources")
+        names = {each.server.name for each in catalogs}
+
+        def while_allowed(method: str, params: JsonObject) -> None:
+            current = [each for name, each in self._catalog.by_server.items() if name in names]
+            if all(map(self.view.policy.can_see, current)):
+                listener(method, params)
+
+        return await self._resources.subscribe(catalogs, uri, while_allowed, caller)
+
+    def roots_changed(self) -> None:
+        for each in self.view.catalogs():
+            each.server.roots_changed(self.owner)
+
+    async def tool_definitions(self, *, without_timeout: bool = False) -> list[JsonObject]:
+        """A server that is slow to start is left out, unless `without_timeout` is set."""
+        catalogs = await self._current_catalogs(without_timeout=without_timeout)
+        await self._servers.recheck(each.server for each in catalogs)
+        return [{**tool.definition, "name": name} for name, tool in self.view.tools.items() if not tool.withheld]
+
+    async def tool_definition(self, name: str) -> JsonObject:
+        return (await find_tool(self._servers, self.view, name)).definition
+
+    @property
+    def _has_one_server(self) -> bool:
+        return self.view.route is not None
+
+    def _call_tool(self, request: Request) -> Awaitable[Result]:
+        return self.pipeline.call_tool(self.view, request)
+
+    async def _list_tools(self, request: Request) -> Result:
+        return _page(request, await self.tool_definitions(without_timeout=self._has_one_server))
+
+    async def _list_prompts(self, request: Request) -> Result:
+        await self._catalogs_with("prompts", request)
+        return _page(request, [{**prompt.definition, "name": name} for name, prompt in self.view.prompts().items()])
+
+    async def _get_prompt(self, request: Request) -> Result:
+        prompt = await find_prompt(self._servers, self.view, request.text("name"))
+        return await relay(prompt.server, request, name=prompt.definition["name"])
+
+    async def _list_resources(self, request: Request) -> Result:
+        catalogs = await self._catalogs_with("resources", request)
+        return _page(request, await self._resources.listed(catalogs, request.caller, strict=self._has_one_server))
+
+    async def _list_templates(self, request: Request) -> Result:
+        return _page(request, self._resources.templates(await self._catalogs_with("resources", request)))
+
+    async def _read_resource(self, request: Request) -> Result:
+        return await self._resources.read(await self._catalogs_with("resources", request), request)
+
+    async def _complete(self, request: Request) -> Result:
+        reference = request.params.get("ref")
+        if not isinstance(reference, dict):
+            raise RpcError(INVALID_PARAMS, 'completion/complete needs "ref", as an object.')
+        if self._has_one_server and (catalogs := await self._current_catalogs()):
+            return await relay(catalogs[0].server, request)
+        if reference.get("type") != "ref/prompt":
+            return await self._resources.complete(await self._catalogs_with("resources"), request, reference)
+        prompt = await find_prompt(self._servers, self.view, str(reference.get("name")))
+        return await complete(prompt.server, request, {**reference, "name": prompt.definition["name"]})
+
+    async def _current_catalogs(self, *, without_timeout: bool = False) -> list[ServerCatalog]:
+        visible = [each.server for each in self.view.catalogs()]
+        await self._servers.wait_for_lists(visible, without_timeout=without_timeout)
+        return self.view.catalogs()
+
+    async def _catalogs_with(self, capability: str, request: Request | None = None) -> list[ServerCatalog]:
+        """On /mcp/<server>, a `request` that the server cannot handle is refused as the server would refuse it."""
+        catalogs = await self._current_catalogs()
+        capable = [each for each in catalogs if capability in each.definitions.capabilities]
+        is_known = any(each.server.listing.definitions for each in catalogs)
+        if request and self._has_one_server and is_known and not capable:
+            raise unknown_method(request.method)
+        return capable
+
+
+class GatewayFactory(Protocol):
+    """Makes the `ScopedGateway` for a caller."""
+
+    def __call__(
+        self, identity: Identity, route: str | None = None, trace_headers: Mapping[str, str] = {}
+    ) -> ScopedGateway: ...
+
+
+_HANDLERS: dict[str, Callable[[ScopedGateway, Request], Awaitable[Result]]] = {
+    "tools/call": ScopedGateway._call_tool,
+    "tools/list": ScopedGateway._list_tools,
+    "prompts/list": ScopedGateway._list_prompts,
+    "prompts/get": ScopedGateway._get_prompt,
+    "resources/list": ScopedGateway._list_resources,
+    "resources/templates/list": ScopedGateway._list_templates,
+    "resources/read": ScopedGateway._read_resource,
+    "completion/complete": ScopedGateway._complete,
+}
+
+
+def _page(request: Request, items: list[JsonObject]) -> Result:
+    cursor = request.params.get("cursor") or "0"
+    if not (isinstance(cursor, str) and cursor.isdecimal() and len(cursor) < 10):
+        raise RpcError(INVALID_PARAMS, "This cursor is not one of ours. List again from the start.")
+    start, end = int(cursor), int(cursor) + PAGE_SIZE
+    page: Result = {LISTS[request.method][0]: items[start:end]}
+    return {**page, "nextCursor": str(end)} if end < len(items) else page

@@ -1,0 +1,210 @@
+"""A connection to one server, which takes requests in the gateway's own shape."""
+
+import asyncio
+from contextlib import suppress
+
+from toolscore.protocol import eras, limits, messages
+from toolscore.protocol.calls import Caller, Description, Request
+from toolscore.protocol.client.backchannel import Backchannel, Observer
+from toolscore.protocol.client.channel import Channel
+from toolscore.protocol.client.listening import Listening
+from toolscore.protocol.client.negotiation import negotiate, shake_hands
+from toolscore.protocol.client.pending import Pending
+from toolscore.protocol.client.transport import NotSent, ServerFault, SessionLost, TimedOut, Transport
+from toolscore.protocol.eras import Era
+from toolscore.protocol.headers import ParamHeaders
+from toolscore.protocol.messages import JsonObject, Result, RpcError, field
+
+_RELAYED_EXTENSIONS = ("io.modelcontextprotocol/ui",)
+_ROUND_FIELDS = ("inputResponses", "requestState")
+_HOUSEKEEPING_SECONDS = 10.0
+_ROOTS_SECONDS = 1.0
+
+
+class Client:
+    era: Era
+    description: Description
+
+    def __init__(self, transport: Transport, observer: Observer, resident: Caller | None = None) -> None:
+        self.channel = Channel(transport, self._renew_session_soon)
+        self.channel.audience.resident = resident
+        self.backchannel = self.channel.inbox = Backchannel(self.channel, observer)
+        self.listening = Listening(self)
+        self.subscribed: set[str] = set()  # in the handshake era; to be repeated after a new handshake
+        self.observer = observer
+        self._log_level: str | None = None
+        self._handshakes = 0
+        self._handshaking = asyncio.Lock()
+
+    async def open(self, *, first: Era = Era.STATELESS, only: bool = False) -> None:
+        await self.channel.transport.open(self.channel)
+        agreement = await negotiate(self.channel, first=first, only=only)
+        self.era, self.description = agreement.era, agreement.description
+        self.backchannel.stateless = self.era is Era.STATELESS
+
+    async def close(self) -> None:
+        await self.channel.close()
+
+    async def request(self, request: Request, timeout: float | None, mirrors: ParamHeaders = ()) -> Result:
+        if self.era is Era.HANDSHAKE:
+            return await self._request_in_session(request, timeout)
+        params, repeats_itself = request.params, request.caller.era is Era.STATELESS and not request.in_one_piece
+        for _ in range(limits.QUESTION_ROUNDS):
+            try:
+                result = await self.channel.send(self.prepare(request, params, timeout, mirrors))
+            except NotSent as fault:
+                # Once a round has run, the request as a whole can no longer be called unsent.
+                raise fault if params is request.params else ServerFault(str(fault)) from None
+            if repeats_itself or field(result, "resultType") != "input_required":
+                return result
+            params = {**_first_round(request.params), **await _next_round(result, request.caller)}
+        raise ServerFault(f"was still asking questions after {limits.QUESTION_ROUNDS} rounds.")
+
+    def prepare(
+        self, request: Request, params: JsonObject, timeout: float | None, mirrors: ParamHeaders = ()
+    ) -> Pending:
+        caller, params, meta = request.caller, params.copy(), request.meta.copy()
+        call = self.channel.prepare(request.method, params, caller, timeout)
+        if request.method in eras.SUBJECTS:
+            meta["progressToken"] = call.id  # even for a caller that asked for none: it shows the call lives
+        if self.era is Era.STATELESS:
+            call.stateless, call.mirrors = True, mirrors
+            meta[eras.VERSION_KEY] = eras.STATELESS_VERSION
+            meta[eras.CAPABILITIES_KEY] = _relayed(caller.capabilities)
+            meta[eras.CLIENT_INFO_KEY] = caller.info or eras.OUR_INFO
+            if caller.takes_logs:
+                meta[eras.LOG_LEVEL_KEY] = caller.log_level or eras.LOG_LEVELS[0]
+        if meta:
+            params["_meta"] = meta
+        return call
+
+    async def ping(self, timeout: float) -> Result | None:
+        """None if the server stays silent. An error is an answer: the server is alive."""
+        try:
+            return await self.request(Request("ping" if self.era is Era.HANDSHAKE else "server/discover"), timeout)
+        except TimedOut:
+            return None
+        except (RpcError, ServerFault):
+            return {}
+
+    async def take_in_roots(self) -> None:
+        """A server that has just asked for roots should have them before its next call."""
+        if self.backchannel.roots_from:
+            if questions := list(self.backchannel.questions.values()):
+                await asyncio.wait(questions, timeout=_HOUSEKEEPING_SECONDS)
+            await asyncio.sleep(_ROOTS_SECONDS / 10)  # it checks them in its own time, and never says when it is done
+
+    async def _follow_roots(self, caller: Caller) -> None:
+        """A server that keeps the roots of another client of this workspace is told to ask again."""
+        self.channel.audience.note(caller)
+        self.backchannel.roots_from = caller
+        self.backchannel.roots_asked.clear()
+        self.roots_changed()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.backchannel.roots_asked.wait(), _ROOTS_SECONDS)
+            await self.take_in_roots()
+
+    def roots_changed(self) -> None:
+        if self.era is Era.HANDSHAKE and self.channel.audience.resident:
+            self.channel.post(messages.encode_notification(eras.ROOTS_CHANGED))
+
+    async def _request_in_session(self, request: Request, timeout: float | None) -> Result:
+        if self._handshaking.locked():
+            async with self._handshaking:  # a new session takes no calls until it is fully open
+                pass
+        caller, params, handshakes = request.caller, request.params, self._handshakes
+        if "inputResponses" in params or "requestState" in params:
+            params = _first_round(params)
+        earlier = self.channel.audience.resident and self.backchannel.roots_from
+        if earlier and earlier.client != caller.client and caller.can_answer("roots/list"):
+            await self._follow_roots(caller)
+        if caller.log_level and caller.log_level != self._log_level:
+            await self._lower_log_level(caller.log_level)
+        try:
+            return await self.channel.send(self.prepare(request, params, timeout))
+        except SessionLost:
+            await self._renew_session(handshakes)
+        except RpcError as error:
+            if error.code != messages.URL_ELICITATION_REQUIRED or not await self._visited(error, caller):
+                raise
+        return await self.channel.send(self.prepare(request, params, timeout))
+
+    async def _lower_log_level(self, level: str) -> None:
+        """The server sends what its most curious caller wants; the other edge filters for each."""
+        levels = eras.LOG_LEVELS
+        if "logging" in self.description.capabilities and (
+            self._log_level is None or levels.index(level) < levels.index(self._log_level)
+        ):
+            self._log_level = level
+            await self._housekeep("logging/setLevel", {"level": level})
+
+    def _renew_session_soon(self) -> None:
+        self.channel.background.spawn(self._renew_session(self._handshakes))
+
+    async def _renew_session(self, handshakes_seen: int) -> None:
+        async with self._handshaking:
+            if self._handshakes != handshakes_seen:
+                return  # a parallel call has done it
+            try:
+                async with asyncio.timeout(_HOUSEKEEPING_SECONDS):
+                    self.description = (await shake_hands(self.channel)).description
+            except (ServerFault, TimeoutError) as error:
+                self.channel.lost(str(error) or "did not answer a new handshake.")
+                return
+            self._handshakes += 1
+            self._log_level = None
+            for uri in list(self.subscribed):
+                await self._housekeep("resources/subscribe", {"uri": uri})
+        self.observer.on_note("the server had forgotten its session; began a new one")
+        for change in eras.LIST_CHANGES:
+            self.observer.on_change(change, {})
+
+    async def _housekeep(self, method: str, params: JsonObject) -> None:
+        with suppress(RpcError, ServerFault):
+            await self.channel.send(self.channel.prepare(method, params, Caller(), _HOUSEKEEPING_SECONDS))
+
+    async def _visited(self, error: RpcError, caller: Caller) -> bool:
+        """The stateless era has no error that sends a user to a URL, so there it becomes a question."""
+        listed = error.data.get("elicitations") if isinstance(error.data, dict) else None
+        questions = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+        if caller.era is not Era.STATELESS:
+            for question in questions:
+                self.backchannel.expect_completion(question, caller)
+            return False
+        answers = [await caller.ask("elicitation/create", question) for question in questions]
+        return bool(answers) and all(field(answer, "action") == "accept" for answer in answers)
+
+
+def _first_round(params: JsonObject) -> JsonObject:
+    return {name: value for name, value in params.items() if name not in _ROUND_FIELDS}
+
+
+async def _next_round(result: Result, caller: Caller) -> JsonObject:
+    """Put a stateless server's questions to a caller that cannot repeat its request."""
+    questions, state = field(result, "inputRequests") or {}, field(result, "requestState")
+    if not isinstance(questions, dict) or not all(isinstance(each, dict) for each in questions.values()):
+        raise ServerFault("asked for input in a form that cannot be read.")
+    additions: JsonObject = {} if state is None else {"requestState": state}
+    for key, question in questions.items():
+        answer = await caller.ask(str(question.get("method")), question.get("params") or {})
+        additions.setdefault("inputResponses", {})[key] = answer
+    if not questions:
+        await asyncio.sleep(0.25)  # state alone means "not yet"
+    return additions
+
+
+def _relayed(capabilities: JsonObject) -> JsonObject:
+    """A server must not rely on anything that would stop at the gateway."""
+    if not capabilities:
+        return capabilities
+    relayed = {name: capabilities[name] for name in eras.QUESTIONS.values() if name in capabilities}
+    if extensions := relayed_extensions(capabilities):
+        relayed["extensions"] = extensions
+    return relayed
+
+
+def relayed_extensions(capabilities: JsonObject) -> JsonObject:
+    declared = capabilities.get("extensions")
+    if not isinstance(declared, dict):
+        return {}
+    return {name: declared[name] for name in _RELAYED_EXTENSIONS if name in declared}

@@ -1,0 +1,34 @@
+"""Reading a paged list to its end."""
+
+from toolscore.protocol.calls import Caller, Request
+from toolscore.protocol.client.client import Client
+from toolscore.protocol.messages import JsonObject, field
+
+MOST_PAGES = 1000
+
+# Each list: the field that holds its items, and the key that identifies one.
+LISTS = {
+    "tools/list": ("tools", "name"),
+    "prompts/list": ("prompts", "name"),
+    "resources/list": ("resources", "uri"),
+    "resources/templates/list": ("resourceTemplates", "uriTemplate"),
+}
+
+
+async def read_list(
+    client: Client, method: str, timeout: float | None, caller: Caller | None = None
+) -> list[JsonObject]:
+    name, identity = LISTS[method]
+    items: dict[str, JsonObject] = {}
+    cursors: list[str] = []
+    while len(cursors) < MOST_PAGES:
+        request = Request(method, {"cursor": cursors[-1]} if cursors else {}, caller or Caller())
+        page = await client.request(request, timeout)
+        listed, cursor = field(page, name), field(page, "nextCursor")
+        for item in listed if isinstance(listed, list) else ():
+            if isinstance(item, dict) and isinstance(item.get(identity), str):
+                items.setdefault(item[identity], item)
+        if not isinstance(cursor, str) or cursor in cursors:
+            break
+        cursors.append(cursor)
+    return list(items.values())

@@ -1,0 +1,121 @@
+"""Finding out which era a server speaks, and opening the conversation in it."""
+
+import asyncio
+from dataclasses import dataclass
+
+from toolscore.common.tasks import mark_seen
+from toolscore.protocol import eras, messages
+from toolscore.protocol.calls import Caller, Description
+from toolscore.protocol.client.channel import Channel
+from toolscore.protocol.client.transport import Rejected, ServerFault
+from toolscore.protocol.eras import Era
+from toolscore.protocol.messages import JsonObject, RpcError, plain
+
+# How long a probe may meet silence before a handshake is tried beside it.
+PROBE_SECONDS = 1.0
+
+# A shared server is greeted once for all callers, so it is offered whatever any of them may answer.
+OUR_CAPABILITIES = {
+    "elicitation": {"form": {}, "url": {}},
+    "sampling": {"tools": {}},
+    "roots": {"listChanged": True},
+}
+
+
+class WrongEra(ServerFault):
+    """The server refused the only era that it was offered."""
+
+
+@dataclass(frozen=True)
+class Agreement:
+    era: Era
+    description: Description
+
+
+async def negotiate(channel: Channel, *, first: Era, only: bool) -> Agreement:
+    """Try the era `first`, and unless `only`, the other one."""
+    if only:
+        return await (shake_hands if first is Era.HANDSHAKE else _discover)(channel)
+    if first is Era.STATELESS:
+        return await _probe(channel)
+    try:
+        return await shake_hands(channel)
+    except WrongEra as refusal:
+        try:
+            return await _discover(channel)
+        except WrongEra:
+            raise refusal from None
+
+
+async def _probe(channel: Channel) -> Agreement:
+    attempts = [asyncio.create_task(_discover(channel))]
+    try:
+        silence = None if channel.transport.stream_per_request else PROBE_SECONDS
+        await asyncio.wait(attempts, timeout=silence)
+        if attempts[0].done() and not isinstance(attempts[0].exception(), WrongEra):
+            return attempts[0].result()
+        # The probe stays open: a server that is only slow to start answers it after all.
+        attempts.append(asyncio.create_task(shake_hands(channel)))
+        probe, handshake = attempts
+        if not probe.done():
+            await asyncio.wait(attempts, return_when=asyncio.FIRST_COMPLETED)
+        if not probe.done() and isinstance(handshake.exception(), WrongEra):
+            await asyncio.wait([probe], timeout=PROBE_SECONDS * 5)
+        if probe.done() and probe.exception() is None:
+            return probe.result()
+        return await handshake
+    finally:
+        for attempt in attempts:
+            attempt.cancel()
+            attempt.add_done_callback(mark_seen)
+
+
+async def _discover(channel: Channel) -> Agreement:
+    meta = {
+        eras.VERSION_KEY: eras.STATELESS_VERSION,
+        eras.CAPABILITIES_KEY: {},
+        eras.CLIENT_INFO_KEY: eras.OUR_INFO,
+    }
+    result = await _open_with(channel, "server/discover", {"_meta": meta})
+    versions = result.get("supportedVersions")
+    if not isinstance(versions, list) or eras.STATELESS_VERSION not in versions:
+        raise WrongEra(f"does not speak MCP {eras.STATELESS_VERSION}.")
+    return Agreement(Era.STATELESS, _description(result))
+
+
+async def shake_hands(channel: Channel) -> Agreement:
+    greeting = {
+        "protocolVersion": eras.HANDSHAKE_VERSIONS[-1],
+        "capabilities": OUR_CAPABILITIES,
+        "clientInfo": eras.OUR_INFO,
+    }
+    result = await _open_with(channel, "initialize", greeting)
+    version = result.get("protocolVersion")
+    if not isinstance(version, str) or not (version.isascii() and version.isprintable()):
+        raise WrongEra("answered the handshake without naming a protocol version.")
+    channel.transport.handshake_done(version)
+    await channel.transport.send(messages.encode_notification("notifications/initialized"))
+    return Agreement(Era.HANDSHAKE, _description(result))
+
+
+async def _open_with(channel: Channel, method: str, params: JsonObject) -> JsonObject:
+    call = channel.prepare(method, params, Caller(), None)
+    call.stateless = method != "initialize"
+    try:
+        return plain(await channel.send(call))
+    except RpcError as error:
+        raise WrongEra(f"refused {method}: {error.message}") from error
+    except Rejected as error:
+        raise WrongEra(str(error)) from error
+
+
+def _description(result: JsonObject) -> Description:
+    meta, instructions = dict(_object(result.get("_meta"))), result.get("instructions")
+    info = _object(meta.pop(eras.SERVER_INFO_KEY, None) or result.get("serverInfo"))
+    offered = _object(result.get("capabilities"))
+    capabilities = {name: _object(value) for name, value in offered.items() if value not in (None, False)}
+    return Description(capabilities, info, instructions if isinstance(instructions, str) else None, meta)
+
+
+def _object(value: object) -> JsonObject:
+    return value if isinstance(value, dict) else {}

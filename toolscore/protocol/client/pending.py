@@ -1,0 +1,78 @@
+"""One request that a server has yet to answer."""
+
+import asyncio
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from toolscore.protocol import limits
+from toolscore.protocol.calls import Caller
+from toolscore.protocol.headers import ParamHeaders
+from toolscore.protocol.messages import JsonObject, Result
+
+
+class Pending:
+    __slots__ = (
+        "answer",
+        "caller",
+        "deadline",
+        "id",
+        "last_deadline",
+        "method",
+        "mirrors",
+        "params",
+        "patience",
+        "questions",
+        "stateless",
+    )
+
+    def __init__(
+        self,
+        request_id: int,
+        method: str,
+        params: JsonObject,
+        caller: Caller,
+        answer: asyncio.Future[Result],
+        patience: float,
+    ) -> None:
+        now = time.monotonic()
+        self.id = request_id
+        self.method = method
+        self.params = params
+        self.caller = caller
+        self.answer = answer
+        self.mirrors: ParamHeaders = ()
+        self.stateless = False
+        self.patience = patience  # infinite for a request without a timeout
+        self.deadline = now + patience
+        self.last_deadline = now + patience * limits.PROGRESS_EXTENSION
+        self.questions = 0
+
+    @property
+    def answered(self) -> bool:
+        return self.answer.done()
+
+    @property
+    def has_timeout(self) -> bool:
+        return self.patience < math.inf
+
+    def fail(self, error: Exception) -> None:
+        if not self.answer.done():
+            self.answer.set_exception(error)
+
+    def extend(self) -> None:
+        """The server shows signs of life."""
+        self.deadline = min(time.monotonic() + self.patience, self.last_deadline)
+
+    @contextmanager
+    def asking(self) -> Iterator[None]:
+        """Time that the caller takes over a question does not count against the server."""
+        began = time.monotonic()
+        self.questions += 1
+        try:
+            yield
+        finally:
+            self.questions -= 1
+            self.last_deadline += time.monotonic() - began
+            self.extend()

@@ -1,0 +1,39 @@
+"""Noticing that an HTTP client has gone while its request runs.
+
+Under ASGI that takes a task for each request. Most calls end before it would matter, so a request
+gets its watcher only once it has lasted a moment.
+"""
+
+import asyncio
+
+from toolscore.protocol.server.exchange import Exchange
+from toolscore.protocol.server.reply import Receive, until_disconnect
+
+WATCH_AFTER_SECONDS = 0.05
+
+
+class HangUps:
+    def __init__(self) -> None:
+        self._unwatched: dict[Exchange, Receive] = {}
+        self._watchers: dict[Exchange, asyncio.Task[None]] = {}
+        self._timer: asyncio.TimerHandle | None = None
+
+    def add(self, exchange: Exchange, receive: Receive) -> None:
+        self._unwatched[exchange] = receive
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(WATCH_AFTER_SECONDS, self._watch_all)
+
+    def discard(self, exchange: Exchange) -> None:
+        if self._unwatched.pop(exchange, None) is None and (watcher := self._watchers.pop(exchange, None)):
+            watcher.cancel()
+
+    def _watch_all(self) -> None:
+        self._timer = None
+        while self._unwatched:
+            exchange, receive = self._unwatched.popitem()
+            self._watchers[exchange] = asyncio.create_task(_watch(exchange, receive))
+
+
+async def _watch(exchange: Exchange, receive: Receive) -> None:
+    await until_disconnect(receive)
+    exchange.withdraw()

@@ -1,0 +1,226 @@
+"""Streamable HTTP for clients of both eras, as plain ASGI."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+
+from toolscore.common.tasks import first_of
+from toolscore.protocol import headers, limits, messages
+from toolscore.protocol.calls import Service
+from toolscore.protocol.eras import Era
+from toolscore.protocol.headers import Headers
+from toolscore.protocol.messages import Malformed, RpcError
+from toolscore.protocol.server.dispatcher import Dispatcher
+from toolscore.protocol.server.envelope import BadEnvelope, names_stateless_version
+from toolscore.protocol.server.exchange import Exchange
+from toolscore.protocol.server.hangups import HangUps
+from toolscore.protocol.server.reply import (
+    EVENT_STREAM,
+    LINE_STREAM,
+    HeaderList,
+    Receive,
+    Reply,
+    Send,
+    respond,
+    until_disconnect,
+)
+from toolscore.protocol.server.session import Session
+from toolscore.protocol.server.session_ids import SignedSessionIds
+from toolscore.protocol.server.sessions import Sessions
+from toolscore.protocol.server.stream import request_too_large, serve_stream
+
+_STATELESS_STATUS = {
+    messages.HEADER_MISMATCH: 400,
+    messages.MISSING_CAPABILITY: 400,
+    messages.UNSUPPORTED_VERSION: 400,
+    messages.METHOD_NOT_FOUND: 404,
+}
+
+
+class HttpError(Exception):
+    """A request turned away at the HTTP level."""
+
+    def __init__(self, status: int, reason: str | RpcError, headers: HeaderList = ()) -> None:
+        self.status = status
+        self.error = RpcError(messages.REFUSED, reason) if isinstance(reason, str) else reason
+        self.headers = headers
+
+    async def send(self, send: Send) -> None:
+        request_id = self.error.request_id if isinstance(self.error, Malformed) else None
+        await respond(send, self.status, messages.encode_error(request_id, self.error), self.headers)
+
+
+class HttpEndpoint:
+    def __init__(self, edge: Dispatcher, passports: SignedSessionIds | None = None) -> None:
+        self.edge = edge
+        self.sessions = Sessions(passports)
+        self._hang_ups = HangUps()
+        self._streams: Counter[str] = Counter()
+        self._stream_ends: dict[Session, asyncio.Event] = {}
+
+    async def post(self, http: Headers, receive: Receive, send: Send, service: Service) -> None:
+        if not http.get(b"content-type", b"").lower().startswith(b"application/json"):
+            raise HttpError(415, "Send the request with Content-Type: application/json.")
+        if (body := await read_body(http, receive)) is None:
+            return
+        reply = Reply(send)
+        accept = http.get(b"accept", b"*/*")
+        emit = reply.offer if EVENT_STREAM in accept or b"*/*" in accept else None
+        if messages.is_batch(body):
+            await self._post_batch(body, http, receive, send, service, self._session_of(http, service))
+            return
+        try:
+            message = messages.decode(body)
+        except Malformed as error:
+            raise HttpError(400, error) from None
+        request_id, opening = message.request_id, message.method == "initialize"
+        session = self.sessions.blank() if opening else self._session_of(http, service)
+        if message.method is None or request_id is None:
+            if session:
+                self.edge.take(message, service, session)
+            await respond(send, 202)
+            return
+        exchange = Exchange(request_id, service.owner, session, emit)
+        self._hang_ups.add(exchange, receive)
+        try:
+            frame, error_sent = await self.edge.answer(message, exchange, service, http)
+            extra = self._keep(service, session) if opening and session and session.initialized else ()
+            await reply.finish(frame, _status(error_sent, exchange) if error_sent else 200, extra)
+        finally:
+            self._hang_ups.discard(exchange)
+            reply.abandon()
+
+    async def get(self, http: Headers, receive: Receive, send: Send, service: Service) -> None:
+        """The stream on which a handshake-era client hears what belongs to none of its requests."""
+        session = self._required_session(http, service)
+        self._end_stream(session)  # a client that reconnects may not have closed the old one
+        reply, ended = Reply(send), asyncio.Event()
+        with self._counted(service, reply):
+            self._stream_ends[session] = ended
+            reply.open()
+            session.open_outlet(reply.offer)
+            try:
+                await first_of(until_disconnect(receive), ended.wait(), self.edge.closing.wait())
+            finally:
+                if not ended.is_set():
+                    self._end_stream(session)
+            await reply.finish(None)
+
+    async def delete(self, http: Headers, receive: Receive, send: Send, service: Service) -> None:
+        self._end_stream(self._required_session(http, service))
+        self.sessions.remove(service, http[headers.SESSION])
+        await respond(send, 200)
+
+    async def lines(self, receive: Receive, send: Send, service: Service) -> None:
+        """The stdio transport inside one request and its response, for `launch --stdio` to attach by."""
+        reply, gone, input_ended = Reply(send, LINE_STREAM), asyncio.Event(), asyncio.Event()
+
+        async def chunks() -> AsyncIterator[bytes]:
+            while (event := await receive())["type"] == "http.request":
+                yield event.get("body", b"")
+                if not event.get("more_body"):
+                    input_ended.set()
+                    return
+                await reply.drained.wait()
+            gone.set()
+
+        async def hang_up() -> None:
+            await input_ended.wait()
+            await until_disconnect(receive)
+
+        with self._counted(service, reply):
+            reply.open()
+            serving = serve_stream(self.edge, service, chunks(), reply.push, reply.offer)
+            await first_of(serving, gone.wait(), hang_up())
+            await reply.finish(None)
+
+    async def _post_batch(
+        self,
+        body: bytes,
+        http: Headers,
+        receive: Receive,
+        send: Send,
+        service: Service,
+        found: Session | None,
+    ) -> None:
+        session, reply = found or Session(), Reply(send)
+        if not found:
+            session.version = http.get(headers.VERSION, session.version.encode()).decode("latin-1")
+
+        async def answer() -> None:
+            if frame := await self.edge.answer_frame(body, service, session, reply.offer):
+                await reply.finish(frame, 200 if messages.is_batch(frame) else 400)
+            else:
+                await respond(send, 202)
+
+        try:
+            await first_of(answer(), until_disconnect(receive))
+        finally:
+            reply.abandon()
+            if not found:
+                session.close()
+
+    def _keep(self, service: Service, session: Session) -> HeaderList:
+        try:
+            return [(headers.SESSION, self.sessions.add(service, session))]
+        except RpcError as error:
+            session.close()
+            raise HttpError(429, error) from None
+
+    def _session_of(self, http: Headers, service: Service) -> Session | None:
+        session_id = http.get(headers.SESSION)
+        if session_id is None:
+            return None
+        try:
+            session = self.sessions.find(service, session_id)
+        except RpcError as error:
+            raise HttpError(429, error) from None
+        if session is None and not names_stateless_version(http):
+            raise HttpError(404, "This session has ended. Send initialize again, without Mcp-Session-Id.")
+        return session
+
+    def _required_session(self, http: Headers, service: Service) -> Session:
+        if session := self._session_of(http, service):
+            return session
+        raise HttpError(405, "This is an MCP endpoint: POST JSON-RPC messages to it.", [(b"allow", b"POST")])
+
+    def _end_stream(self, session: Session) -> None:
+        if ended := self._stream_ends.pop(session, None):
+            session.outlet = None
+            ended.set()
+
+    @contextmanager
+    def _counted(self, service: Service, reply: Reply) -> Iterator[None]:
+        if self.edge.closing.is_set():
+            raise HttpError(503, "The gateway is stopping.")
+        if self._streams[service.agent] >= limits.STREAMS:
+            reason = f"{limits.STREAMS} of your streams are open. Close some."
+            raise HttpError(429, RpcError(messages.LIMIT_EXCEEDED, reason))
+        self._streams[service.agent] += 1
+        try:
+            yield
+        finally:
+            self._streams[service.agent] -= 1
+            reply.abandon()
+
+
+def _status(error: RpcError, exchange: Exchange) -> int:
+    if isinstance(error, BadEnvelope):
+        return 400
+    return _STATELESS_STATUS.get(error.code, 200) if exchange.era is Era.STATELESS else 200
+
+
+async def read_body(http: Headers, receive: Receive) -> bytes | None:
+    declared = http.get(b"content-length", b"")
+    if declared.isdigit() and int(declared) > limits.REQUEST_BYTES:
+        raise HttpError(413, request_too_large())
+    pieces, size = [], 0
+    while (event := await receive())["type"] == "http.request":
+        pieces.append(event.get("body", b""))
+        size += len(pieces[-1])
+        if size > limits.REQUEST_BYTES:
+            raise HttpError(413, request_too_large())
+        if not event.get("more_body"):
+            return b"".join(pieces)
+    return None

@@ -1,0 +1,105 @@
+"""Turning a live record into what is stored."""
+
+import hashlib
+import re
+import zlib
+from contextlib import suppress
+from weakref import WeakKeyDictionary
+
+import msgspec
+
+from toolscore.common.scrubbing import encoded
+from toolscore.common.text import printable, shorten
+from toolscore.protocol.messages import JsonObject, texts_of
+from toolscore.records.masking import SecretMasker
+from toolscore.registry.tool import ToolMap
+from toolscore.store.record import NOT_FAILED, Record
+
+ROW_BYTES = 300  # about what a call takes in the store beside its payloads, indexes included
+MAX_ERROR_LENGTH = 300
+_EXCEPTION = re.compile(r"[\w.]*(Error|Exception)(:|$)")
+
+
+class RecordedTool(msgspec.Struct, rename="camel", omit_defaults=True):
+    """A tool's definition as it was when a call was made."""
+
+    name: str  # on /mcp
+    server: str
+    definition: JsonObject  # as /mcp/<server> lists it
+    is_registry: bool = False
+
+
+class Toolset(msgspec.Struct):
+    """The tools and instructions that a caller could see when it made a call."""
+
+    tools: list[RecordedTool] = []
+    instructions: dict[str, str] = {}  # by server
+
+
+class RecordEncoder:
+    """Masks the secrets in a record and encodes its payloads as JSON. All but `estimate_size` runs in a thread."""
+
+    def __init__(self, masker: SecretMasker, *, keeps_payloads: bool) -> None:
+        self._masker = masker
+        self.keeps_payloads = keeps_payloads
+        self._described: WeakKeyDictionary[ToolMap, tuple[str, bytes]] = WeakKeyDictionary()
+
+    def estimate_size(self, record: Record) -> int:
+        """About how many bytes it will store. The arguments stay encoded, so that this is done once."""
+        if not self.keeps_payloads:
+            return 0
+        size = 0
+        with suppress(RecursionError):  # the thread's stack has more room
+            record.arguments = encoded(record.arguments)
+            size += len(record.arguments)
+            for value in (record.whole or record.result or {}).values():
+                size += len(value if isinstance(value, msgspec.Raw) else encoded(value))
+        return size
+
+    def encode(self, record: Record, toolsets: dict[str, bytes]) -> None:
+        digest, toolsets[digest] = self._described.get(record.toolset) or self._describe(record.toolset)
+        record.toolset, size = digest, ROW_BYTES
+        if record.server is None:  # a name that the caller made up
+            record.tool = shorten(printable(self._masker.text(record.tool)), 200)
+        if self.keeps_payloads:
+            if record.outcome not in NOT_FAILED and record.result is not None:
+                record.error = _error_summary(self._masker.text(record.error or _error_text(record)))
+            masked = self._masker.json
+            record.arguments = masked(record.arguments)
+            record.result = None if record.result is None else masked(record.result)
+            record.whole = None if record.whole is None else masked(record.whole)
+            size += len(record.arguments) + len(record.result or b"") + len(record.whole or b"")
+        else:
+            record.arguments = record.result = record.whole = record.error = None
+        record.size = size
+
+    def _describe(self, tool_map: ToolMap) -> tuple[str, bytes]:
+        tools = [tool for tool in tool_map.values() if not tool.withheld]
+        definitions = msgspec.json.decode(self._masker.json([tool.definition for tool in tools]))
+        toolset = Toolset()
+        for tool, definition in zip(tools, definitions, strict=True):
+            server = tool.server
+            definition["name"] = tool.definition["name"]  # a name is never masked
+            toolset.tools.append(RecordedTool(tool.name, server.label, definition, tool.traits.is_meta_tool))
+        for server in dict.fromkeys(tool.server for tool in tools):
+            if server.listing.definitions and (instructions := server.listing.definitions.instructions):
+                toolset.instructions[server.label] = self._masker.text(instructions)
+        data = msgspec.json.encode(toolset)
+        self._described[tool_map] = described = hashlib.sha256(data).hexdigest()[:32], zlib.compress(data)
+        return described
+
+
+def read_toolset(compressed: bytes) -> Toolset:
+    return msgspec.json.decode(zlib.decompress(compressed), type=Toolset)
+
+
+def _error_text(record: Record) -> str:
+    return str(record.result["message"]) if record.raised else "\n".join(texts_of(record.result))
+
+
+def _error_summary(text: str) -> str | None:
+    """The line that says most: the first, or of a traceback the last that names an exception."""
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    if any("Traceback (most recent call last)" in line for line in lines):
+        lines = [line for line in reversed(lines) if _EXCEPTION.match(line)] or lines[-1:]
+    return shorten(printable(lines[0][: 2 * MAX_ERROR_LENGTH]), MAX_ERROR_LENGTH) if lines else None

@@ -1,0 +1,1 @@
+"""Writing runs to a file, and reading them back."""

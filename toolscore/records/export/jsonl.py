@@ -1,0 +1,98 @@
+"""Runs as JSON Lines: a line about the run, then a line for each call."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from msgspec import Raw
+
+from toolscore.common.errors import Failure
+from toolscore.common.text import count, did_you_mean, shorten
+from toolscore.protocol.messages import JsonObject
+from toolscore.records.encoder import RecordedTool, read_toolset
+from toolscore.store.history import History, Row
+
+FORMAT, FORMAT_VERSION = "toolscore-run", 1
+
+
+class UnknownRun(Failure):
+    """No run has this label."""
+
+
+def find_runs(history: History, pattern: str, agent: str | None, manifests: Sequence[str] = ()) -> list[Row]:
+    if found := history.runs(pattern, agent, manifests):
+        return found
+    labels = list(dict.fromkeys(run.label for run in history.runs("*", agent, manifests, latest=1000)))
+    hint = did_you_mean(pattern, labels) or (f" The latest: {', '.join(labels[:-6:-1])}." if labels else "")
+    raise UnknownRun(f'There is no run "{shorten(pattern, 200)}".{hint or " No call has been recorded yet."}')
+
+
+def run_lines(history: History, run: Row) -> Iterator[JsonObject]:
+    per_tool = history.tally(run)
+    called = {row.tool for row in per_tool}
+    tools: dict[str, RecordedTool] = {}
+    instructions: dict[str, str] = {}
+    for row in history.toolsets_of(run):
+        toolset = read_toolset(row.compressed)
+        # Behind registry_call the caller saw none of the thousands but those that it called.
+        tools |= {each.name: each for each in toolset.tools if row.is_direct or each.name in called}
+        instructions |= toolset.instructions if row.is_direct else {}
+    yield {
+        "type": "run",
+        "format": FORMAT,
+        "version": FORMAT_VERSION,
+        **describe_run(run),
+        "calls": sum(row.calls for row in per_tool),
+        "instructions": instructions,
+        "tools": msgspec.to_builtins(list(tools.values())),
+    }
+    for row in history.calls_of(run, max((row.last for row in per_tool), default=0)):
+        yield {"type": "call", **describe_call(row), **({"wholeResult": Raw(row.whole)} if row.whole else {})}
+
+
+def describe_run(run: Row) -> JsonObject:
+    return {
+        "label": run.label,
+        "agent": run.agent,
+        "startedAt": _iso_time(run.started),
+        "calls": run.calls - run.trimmed,
+        "trimmed": run.trimmed,
+        "metadata": msgspec.json.decode(run.details or b"{}"),
+    }
+
+
+def list_call(row: Row) -> JsonObject:
+    return {"position": row.position, **describe_call(row)}
+
+
+def describe_call(row: Row) -> JsonObject:
+    """The payloads stay the bytes that they were stored as."""
+    payloads = {"arguments": row.arguments, "protocolError" if row.raised else "result": row.result}
+    return {
+        "id": row.id,
+        "parent": row.parent,
+        "startedAt": _iso_time(row.started),
+        "durationMs": round(row.seconds * 1000, 3),
+        **{name: getattr(row, name) for name in ("agent", "workspace", "run", "route", "server", "tool", "outcome")},
+        "error": row.error,
+        "attempts": row.attempts,
+        "fallback": row.fallback,
+        **{name: Raw(data) for name, data in payloads.items() if data is not None},
+    }
+
+
+def trimming_note(label: str, trimmed: int) -> str:
+    return f'Retention has removed the first {count(trimmed, "call")} of the run "{label}".'
+
+
+def encode_line(line: JsonObject) -> bytes:
+    """Some readers end a line at more than a line feed."""
+    data = msgspec.json.encode(line)
+    if not data.isascii():
+        for separator in "\u2028\u2029\x85":
+            data = data.replace(separator.encode(), b"\\u%04x" % ord(separator))
+    return data + b"\n"
+
+
+def _iso_time(timestamp: float) -> str:
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(timestamp))}.{int(timestamp % 1 * 1e6):06d}Z"

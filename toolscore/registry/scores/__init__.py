@@ -1,0 +1,1 @@
+"""How reliably each tool has worked. The formula is in `stats`."""

@@ -1,0 +1,1 @@
+"""Finding tools by a query, or by their similarity to another tool."""

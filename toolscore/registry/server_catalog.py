@@ -1,0 +1,118 @@
+"""One server's part of the catalog."""
+
+from toolscore.common.text import did_you_mean
+from toolscore.manifest.lock import ServerDefinitions
+from toolscore.manifest.settings import ToolSettings
+from toolscore.protocol import meta_keys
+from toolscore.protocol.headers import find_param_headers
+from toolscore.protocol.messages import JsonObject
+from toolscore.registry.names import exposed_names
+from toolscore.registry.schemas import UnusableSchema, check_references, repair_input_schema
+from toolscore.registry.tool import Prompt, Tool, ToolMap
+from toolscore.upstream.pinning import WITHHELD
+from toolscore.upstream.server import Server
+from toolscore.upstream.traits import ORDINARY_TOOL
+
+_NO_OVERRIDES = ToolSettings()
+
+
+def build_inputs(server: Server, max_name_length: int) -> tuple[object, ...]:
+    """All that a `ServerCatalog` is built from. While these stay the same, it need not be built again."""
+    return server.listing.definitions, server.listing.pinned, server.entry.settings, server.entry.added, max_name_length
+
+
+class ServerCatalog:
+    """One server's tools and prompts, with the manifest's overrides applied and the names that agents see."""
+
+    def __init__(self, server: Server, max_name_length: int) -> None:
+        self.server = server
+        self.definitions = server.listing.definitions or ServerDefinitions("")
+        self.built_from = build_inputs(server, max_name_length)
+        pinned = server.listing.pinned
+        is_pinned = pinned and pinned.fingerprint == server.entry.fingerprint
+        # Instructions reach the model too, so a server cannot change the pinned ones.
+        self.instructions = pinned.instructions if pinned and is_pinned else self.definitions.instructions
+        self.mismatches: list[str] = []  # where the manifest and the server disagree
+        self.tools = ToolMap()  # by their names on /mcp/<server>, as are the prompts
+        wanted = self._wanted_tools()
+        for own_name, name in exposed_names(server.label, list(wanted), max_name_length).items():
+            self.tools[own_name] = self._tool(wanted[own_name], own_name, server.fixed_names.get(own_name, name))
+        prompts = {each["name"]: each for each in self.definitions.prompts if isinstance(each.get("name"), str)}
+        self.prompts = {
+            own_name: Prompt(server, name, prompts[own_name])
+            for own_name, name in exposed_names(server.label, list(prompts), max_name_length).items()
+        }
+
+    @property
+    def listed(self) -> list[Tool]:
+        """The tools that are listed on /mcp."""
+        implied = self.server.entry.implied
+        return [tool for tool in self.tools.values() if implied is None or tool.upstream_name in implied]
+
+    @property
+    def warnings(self) -> list[str]:
+        withheld = [
+            f'the tool "{name}" is withheld: {each.withheld}.' for name, each in self.tools.items() if each.withheld
+        ]
+        return self.mismatches + withheld
+
+    def _wanted_tools(self) -> dict[str, JsonObject]:
+        settings = self.server.entry.settings
+        offered = {each["name"]: each for each in self.definitions.tools if isinstance(each.get("name"), str)}
+        if self.server.listing.definitions:
+            self.mismatches += [
+                f'the manifest names a tool "{name}", which it does not have.{did_you_mean(name, offered)}'
+                for name in (*settings.tools, *(settings.only_tools or ()))
+                if name not in offered
+            ]
+        wanted: dict[str, JsonObject] = {}
+        for original, definition in offered.items():
+            overrides = settings.tools.get(original, _NO_OVERRIDES)
+            if overrides.disabled or (settings.only_tools is not None and original not in settings.only_tools):
+                continue
+            name = overrides.name or original
+            other = settings.tools.get(name, _NO_OVERRIDES)
+            if name != original and name in offered and not (other.disabled or other.name):
+                self.mismatches.append(f'"{original}" is not renamed: it has a tool "{name}" already.')
+                name = original
+            wanted[name] = definition
+        return wanted
+
+    def _tool(self, offered: JsonObject, own_name: str, name: str) -> Tool:
+        overrides = self.server.entry.settings.tools.get(offered["name"], _NO_OVERRIDES)
+        definition = {**{key: value for key, value in offered.items() if value is not None}, "name": own_name}
+        if isinstance(definition.get("description"), str):
+            definition["description"] = self.server.entry.redact(definition["description"])
+        if overrides.description is not None:
+            definition["description"] = overrides.description
+        tool = Tool(self.server, offered["name"], name, definition, overrides.timeout, fallbacks=overrides.fallback)
+        tool.traits = self.server.tool_traits.get(tool.upstream_name, ORDINARY_TOOL)
+        if isinstance(promised := offered.get("outputSchema"), dict) and isinstance(promised.get("properties"), dict):
+            tool.wraps_result = list(promised["properties"]) == ["result"]
+        if self.server.entry.settings.max_result_chars:
+            definition.pop("outputSchema", None)  # clients would refuse a shortened result, which cannot meet it
+        if self.server.entry.is_ours:
+            tool.timeout = tool.timeout or definition.get("_meta", {}).get(meta_keys.TIMEOUT)
+        try:
+            definition["inputSchema"] = repair_input_schema(offered.get("inputSchema"), tool.repairs)
+            tool.param_headers = find_param_headers(definition["inputSchema"])
+        except (UnusableSchema, RecursionError) as error:
+            tool.withheld = str(error) if isinstance(error, UnusableSchema) else "its schema nests too deeply"
+        if offered["name"] in self.server.listing.changes:
+            tool.withheld = WITHHELD
+        _drop_unusable_parts(tool)
+        return tool
+
+
+def _drop_unusable_parts(tool: Tool) -> None:
+    definition = tool.definition
+    kinds = {"description": str, "title": str, "annotations": dict, "_meta": dict, "outputSchema": dict}
+    for key, kind in kinds.items():
+        if not isinstance(definition.get(key, kind()), kind):
+            tool.repairs.append(f'its "{key}" was of the wrong type, and was removed')
+            del definition[key]
+    try:
+        check_references(definition.get("outputSchema", {}))
+    except (UnusableSchema, RecursionError) as error:
+        tool.repairs.append(f"its output schema was removed: {error}")
+        del definition["outputSchema"]

@@ -1,0 +1,81 @@
+"""A tool and a prompt as the gateway serves them."""
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import jsonschema_rs
+import msgspec
+
+from toolscore.manifest.settings import server_prefix
+from toolscore.protocol.headers import ParamHeaders
+from toolscore.protocol.messages import JsonObject
+from toolscore.registry.names import cleaned
+from toolscore.registry.schemas import compile_validator
+from toolscore.upstream.server import Server
+from toolscore.upstream.traits import ORDINARY_TOOL, ToolTraits
+
+
+@dataclass(eq=False)
+class Tool:
+    """One tool of one server, with the manifest's overrides applied."""
+
+    server: Server
+    upstream_name: str  # what its server calls it
+    name: str  # on /mcp; `definition` has its name on /mcp/<server>
+    definition: JsonObject
+    timeout: float | None = None
+    param_headers: ParamHeaders = ()
+    repairs: list[str] = field(default_factory=list)  # what the gateway corrected in the definition
+    withheld: str | None = None  # why agents cannot see or call it, if that is so
+    fallbacks: list[str] = field(default_factory=list)
+    wraps_result: bool = False  # as {"result": value}, which SDKs do to whatever is not an object
+    traits: ToolTraits = ORDINARY_TOOL
+
+    @property
+    def full_name(self) -> str:
+        """Its name for the admin, who sees every agent's private tools side by side."""
+        agent = self.server.entry.private_to
+        return f"{self.name}@{agent}" if agent else self.name
+
+    @cached_property
+    def version(self) -> str:
+        """A hash of the definition, under which its score is kept. Secrets are masked, as they are in the lock file."""
+        text = msgspec.json.encode([self.server.name, self.definition], order="sorted").decode()
+        return hashlib.sha256(self.server.entry.redact(text).encode()).hexdigest()[:32]
+
+    @cached_property
+    def aliases(self) -> frozenset[str]:
+        """Its name, and the names that it would have if it were not renamed or shortened."""
+        prefix = server_prefix(self.server.label)
+        names = {self.name}
+        for own_name in (self.upstream_name, self.definition["name"]):
+            names |= {f"{prefix}_{own_name}", f"{prefix}_{cleaned(own_name)}"}
+        return frozenset(names)
+
+    @property
+    def is_repeatable(self) -> bool:
+        hints = self.definition.get("annotations", {})
+        return hints.get("readOnlyHint") is True or hints.get("idempotentHint") is True
+
+    @cached_property
+    def validator(self) -> "jsonschema_rs.Validator | None":
+        wanted = self.server.entry.settings.validate_arguments or self.server.is_in_process
+        return compile_validator(self.definition["inputSchema"]) if wanted else None
+
+
+class ToolMap(dict[str, Tool]):
+    """Tools by name. A change makes a new map, and maps compare by identity, so one can be the weak key of a cache."""
+
+    __eq__ = object.__eq__
+    __ne__ = object.__ne__
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """One prompt of one server. `name` is its name on /mcp."""
+
+    server: Server
+    name: str
+    definition: JsonObject

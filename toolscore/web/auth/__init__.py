@@ -1,0 +1,1 @@
+"""Authentication of HTTP requests: agents' keys, the admin token and dashboard logins."""

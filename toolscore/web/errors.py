@@ -1,0 +1,67 @@
+"""The HTTP answer to each kind of failure."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from toolscore.common.errors import Failure, UsageError
+from toolscore.common.text import printable
+from toolscore.protocol.server.http import HttpError
+from toolscore.records.export.formats import NoPayloads
+from toolscore.records.export.jsonl import UnknownRun
+from toolscore.sandbox.register import InUse
+from toolscore.sandbox.transfers import NotFound, Unacceptable
+from toolscore.sandbox.workspaces import Crowded
+from toolscore.store.additions import NameTaken, UnknownAddition
+from toolscore.store.agents import AgentExists, UnknownAgent
+from toolscore.store.approvals import AlreadyDecided, UnknownRequest
+from toolscore.store.tasks import StepTaken, UnknownTask
+from toolscore.tasks.toolbox import Overtaken
+from toolscore.web.forwarding import ForwardToReplica, handle_forward
+
+_STATUSES = {
+    400: (Unacceptable, UsageError),
+    404: (UnknownTask, UnknownAgent, UnknownRun, UnknownRequest, UnknownAddition, NotFound),
+    409: (StepTaken, Overtaken, InUse, NoPayloads, AgentExists, AlreadyDecided, NameTaken),
+    429: (Crowded,),
+}
+
+
+def _problem(request: Request, reason: str, status: int, headers: Mapping[str, str] | None = None) -> Response:
+    also = {"message": reason} if "/ap/v1/" in request.scope["path"] else {}  # the Agent Protocol's name for it
+    return JSONResponse({"detail": reason, **also}, status, headers)
+
+
+async def _answer_http(request: Request, error: HTTPException) -> Response:
+    return _problem(request, error.detail, error.status_code, error.headers)
+
+
+async def _answer_failure(request: Request, error: Failure) -> Response:
+    status = next((status for status, kinds in _STATUSES.items() if isinstance(error, kinds)), 503)
+    return _problem(request, printable(str(error)), status)
+
+
+async def _answer_http_error(request: Request, error: HttpError) -> Response:
+    headers = {name.decode(): value.decode("latin-1") for name, value in error.headers}
+    return _problem(request, error.error.message, error.status, headers)
+
+
+async def _answer_invalid(request: Request, error: RequestValidationError) -> Response:
+    """Without the input, which FastAPI would quote and may not be able to encode."""
+    problems = [
+        {"loc": list(map(str, each["loc"])), "msg": each["msg"], "type": each["type"]} for each in error.errors()
+    ]
+    return JSONResponse({"detail": problems}, 422)
+
+
+EXCEPTION_HANDLERS: dict[Any, Any] = {
+    HTTPException: _answer_http,
+    Failure: _answer_failure,
+    HttpError: _answer_http_error,
+    RequestValidationError: _answer_invalid,
+    ForwardToReplica: handle_forward,
+}

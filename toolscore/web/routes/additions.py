@@ -1,0 +1,48 @@
+"""The admin routes for the servers that agents have created or installed."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Response
+
+from toolscore.records.masking import SecretMasker
+from toolscore.store.additions import Additions, describe
+from toolscore.upstream.added import AddedServers
+from toolscore.web.bodies import as_masked_json
+
+
+def addition_routes(stored: Additions, added_servers: AddedServers, masker: SecretMasker) -> APIRouter:
+    routes = APIRouter(prefix="/additions")
+
+    async def set_shared(name: str, is_shared: bool, digest: str | None = None) -> Response:
+        changed = await asyncio.to_thread(stored.share, name, is_shared, digest)
+        await added_servers.refresh()
+        return as_masked_json(masker, describe(changed))
+
+    @routes.get("")
+    async def list_additions() -> Response:
+        additions = await asyncio.to_thread(stored.listed)
+        return as_masked_json(masker, [describe(each) for each in additions])
+
+    @routes.get("/{name}")
+    async def read_addition(name: str) -> Response:
+        """One server, with its source code or the command that it runs."""
+        addition = await asyncio.to_thread(stored.named, name)
+        return as_masked_json(masker, describe(addition, whole=True))
+
+    @routes.post("/{name}/share")
+    async def share_addition(name: str, digest: Annotated[str | None, Body(embed=True)] = None) -> Response:
+        """Give the server to all agents. With a `digest`, this fails if the server has changed since you read it."""
+        return await set_shared(name, True, digest)
+
+    @routes.post("/{name}/unshare")
+    async def unshare_addition(name: str) -> Response:
+        return await set_shared(name, False)
+
+    @routes.delete("/{name}")
+    async def remove_addition(name: str) -> Response:
+        addition = await asyncio.to_thread(stored.named, name)
+        await added_servers.remove(addition)
+        return as_masked_json(masker, describe(addition))
+
+    return routes

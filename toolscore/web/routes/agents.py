@@ -1,0 +1,47 @@
+"""The admin routes for agents and their keys."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import APIRouter, Body
+
+from toolscore.common.errors import UsageError
+from toolscore.gateway.auth.policy import Policies
+from toolscore.protocol.messages import JsonObject
+from toolscore.registry.catalog import Catalog
+from toolscore.store.agents import Agents
+from toolscore.store.home import DEFAULT_AGENT
+
+
+def agent_routes(agents: Agents, policies: Policies, catalog: Catalog) -> APIRouter:
+    routes = APIRouter(prefix="/agents")
+
+    def describe(name: str, *, is_revoked: bool) -> JsonObject:
+        policy = policies.of(name)
+        tools = policy.allowed_tools(catalog.tools_of(name))
+        return {
+            "name": name,
+            "state": "revoked" if is_revoked else "active",
+            "policy": policy.settings.model_dump(by_alias=True, exclude_defaults=True),
+            "tools": sum(not tool.withheld for tool in tools.values()),
+        }
+
+    @routes.get("")
+    async def list_agents() -> list[JsonObject]:
+        """Every agent, with the policy that applies to it. Keys are never listed."""
+        stored = await asyncio.to_thread(agents.list)
+        others = [describe(each.name, is_revoked=bool(each.revoked_at)) for each in stored]
+        return [describe(DEFAULT_AGENT, is_revoked=False), *others]
+
+    @routes.post("", status_code=201)
+    async def add_agent(name: Annotated[str, Body(embed=True, max_length=20_000)]) -> JsonObject:
+        """The key is not stored, so this is the only time that it is shown."""
+        return {"name": name, "key": await asyncio.to_thread(agents.add, name)}
+
+    @routes.delete("/{agent}", status_code=204)
+    async def revoke_agent(agent: str) -> None:
+        if agent == DEFAULT_AGENT:
+            raise UsageError("The default agent's key is the home's. Run `toolscore agents revoke default` there.")
+        await asyncio.to_thread(agents.revoke, agent)
+
+    return routes

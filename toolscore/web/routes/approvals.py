@@ -1,0 +1,39 @@
+"""The admin routes for the calls and questions that wait for a person."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Response
+
+from toolscore.store.approvals import Approvals, Decision
+from toolscore.web.bodies import as_json
+
+Text = Annotated[str, Body(embed=True, max_length=20_000)]
+OptionalText = Annotated[str | None, Body(embed=True, max_length=20_000)]
+
+
+def approval_routes(approvals: Approvals) -> APIRouter:
+    routes = APIRouter(prefix="/approvals")
+
+    async def decide(id: str, decision: Decision, reply: str | None, secrets: dict[str, str] | None = None) -> Response:
+        return as_json(await asyncio.to_thread(approvals.decide, id, decision, reply, secrets or {}))
+
+    @routes.get("")
+    async def list_approvals(all: bool = False) -> Response:
+        """The pending calls and questions. With `all`, also those that ended in the last day."""
+        return as_json(await asyncio.to_thread(approvals.listed, everything=all))
+
+    @routes.post("/{id}/approve")
+    async def approve(id: str, secrets: Annotated[dict[str, str] | None, Body(embed=True)] = None) -> Response:
+        """To approve an install, also give the `secrets` that its request lists."""
+        return await decide(id, "approved", None, secrets)
+
+    @routes.post("/{id}/deny")
+    async def deny(id: str, reason: OptionalText = None) -> Response:
+        return await decide(id, "denied", reason)
+
+    @routes.post("/{id}/answer")
+    async def answer(id: str, answer: Text) -> Response:
+        return await decide(id, "answered", answer)
+
+    return routes

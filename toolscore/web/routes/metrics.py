@@ -1,0 +1,37 @@
+"""The route that Prometheus scrapes."""
+
+import asyncio
+from collections.abc import Sized
+from importlib import import_module
+
+from fastapi import APIRouter, Depends, Response
+
+from toolscore.gateway.status import StatusReport
+from toolscore.records.recorder import Recorder
+from toolscore.registry.catalog import Catalog
+from toolscore.store.approvals import Approvals
+from toolscore.web.auth.access import AccessControl
+
+
+def metrics_routes(
+    recorder: Recorder,
+    catalog: Catalog,
+    status: StatusReport,
+    approvals: Approvals,
+    running_calls: Sized,
+    access: AccessControl,
+) -> APIRouter:
+    routes = APIRouter(include_in_schema=False)
+
+    @routes.get("/metrics", dependencies=[Depends(access.require_admin)])
+    async def read_metrics() -> Response:
+        await asyncio.to_thread(import_module, "prometheus_client")  # it is slow to import, and seldom needed
+        from toolscore.web.prometheus import MEDIA_TYPE, MetricsSnapshot
+
+        await recorder.flush()
+        await recorder.scores.refresh()
+        pending = await asyncio.to_thread(approvals.count_pending)
+        snapshot = MetricsSnapshot(recorder, catalog, status.servers(), len(running_calls), pending)
+        return Response(await asyncio.to_thread(snapshot.text), media_type=MEDIA_TYPE)
+
+    return routes

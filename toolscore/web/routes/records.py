@@ -1,0 +1,160 @@
+"""The routes for recorded calls and runs."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from typing import Annotated, TypeAlias
+
+import msgspec
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from fastapi.responses import StreamingResponse
+
+from toolscore.gateway.identity import Identity
+from toolscore.protocol.messages import JsonObject
+from toolscore.records.export.formats import Format, export
+from toolscore.records.export.jsonl import describe_run, find_runs, list_call
+from toolscore.records.recorder import Recorder
+from toolscore.store.history import Filter, History
+from toolscore.store.record import Record
+from toolscore.web.auth.access import AgentDependency
+from toolscore.web.bodies import read_object
+
+# Stores the calls that have ended, on every replica.
+Flush: TypeAlias = Callable[[], Awaitable[None]]
+
+MAX_METADATA_BYTES = 2**20
+MAX_CALLS = 100_000
+
+
+def own_run_routes(history: History, recorder: Recorder, flush: Flush, calling_agent: AgentDependency) -> APIRouter:
+    routes, an_agent = APIRouter(prefix="/runs"), Depends(calling_agent)
+
+    @routes.get("")
+    async def list_own_runs(agent: Annotated[str, an_agent], pattern: str = "*") -> list[JsonObject]:
+        return await _list_runs(history, flush, pattern, agent)
+
+    @routes.get("/{label}")
+    async def export_own_run(agent: Annotated[str, an_agent], label: str, format: Format = "jsonl") -> Response:
+        """The label may be a pattern, with * and ?."""
+        return await _export(history, recorder, flush, label, agent, format)
+
+    @routes.put("/{label}")
+    async def put_metadata(agent: Annotated[str, an_agent], label: str, request: Request) -> Response:
+        """The body's keys are added to those that the run has. A null removes one."""
+        Identity(agent, run=label).checked()
+        changes = await read_object(request, MAX_METADATA_BYTES, '{"reward": 1}')
+
+        def merge(stored: bytes | None) -> bytes:
+            merged = {**msgspec.json.decode(stored or b"{}"), **changes}
+            data = recorder.masker.json({key: value for key, value in merged.items() if value is not None})
+            if len(data) > MAX_METADATA_BYTES:
+                raise _too_large()
+            return data
+
+        data = await asyncio.to_thread(history.describe_run, recorder.source.id, agent, label, merge)
+        return Response(
+            b'{"label":%b,"metadata":%b}' % (msgspec.json.encode(label), data), media_type="application/json"
+        )
+
+    return routes
+
+
+def admin_record_routes(
+    history: History, recorder: Recorder, flush: Flush, running_calls: Mapping[str, Record]
+) -> APIRouter:
+    routes = APIRouter()
+
+    @routes.get("/calls")
+    async def list_calls(
+        agent: str | None = None,
+        workspace: str | None = None,
+        run: str | None = None,
+        server: str | None = None,
+        tool: str | None = None,
+        outcome: str | None = None,
+        failed: bool = False,
+        since: Annotated[float | None, Query(allow_inf_nan=False)] = None,
+        after: Annotated[int | None, Query(ge=0, lt=2**63)] = None,
+        before: Annotated[int | None, Query(ge=0, lt=2**63)] = None,
+        limit: Annotated[int, Query(ge=0, le=MAX_CALLS)] = 1000,
+        payloads: bool = True,
+    ) -> Response:
+        """The latest calls, oldest first. With `after`, the calls that follow that position."""
+        await flush()
+        wanted = Filter(
+            agent=agent,
+            workspace=workspace,
+            run=run,
+            server=server,
+            tool=tool,
+            outcome=outcome,
+            failed=failed,
+            since=since,
+            after=after,
+            before=before,
+            limit=limit,
+            payloads=payloads,
+        )
+        data = await asyncio.to_thread(lambda: msgspec.json.encode([*map(list_call, history.calls(wanted))]))
+        return Response(data, media_type="application/json")
+
+    @routes.get("/calls/running")
+    async def list_running_calls() -> list[JsonObject]:
+        names, now = ("id", "parent", "agent", "workspace", "run", "tool"), time.time()
+        return [
+            {**{name: getattr(each, name) for name in names}, "durationMs": round((now - each.started) * 1000)}
+            for each in itertools.islice(running_calls.values(), 1000)
+        ]
+
+    @routes.get("/runs")
+    async def list_runs(
+        pattern: str = "*", agent: str | None = None, latest: Annotated[int | None, Query(ge=1, le=10**9)] = None
+    ) -> list[JsonObject]:
+        return await _list_runs(history, flush, pattern, agent, latest)
+
+    @routes.get("/runs/{label}")
+    async def export_run(label: str, agent: str | None = None, format: Format = "jsonl") -> Response:
+        return await _export(history, recorder, flush, label, agent, format)
+
+    @routes.get("/records")
+    async def read_recording_state() -> JsonObject:
+        """Tries to store the calls that have ended, and reports how many could not be stored."""
+        await flush()
+        return recorder.state
+
+    return routes
+
+
+async def _list_runs(
+    history: History, flush: Flush, pattern: str, agent: str | None, latest: int | None = None
+) -> list[JsonObject]:
+    await flush()
+    return [describe_run(each) for each in await asyncio.to_thread(history.runs, pattern, agent, (), latest)]
+
+
+async def _export(
+    history: History, recorder: Recorder, flush: Flush, pattern: str, agent: str | None, kind: Format
+) -> Response:
+    await flush()
+    if recorder.state["trouble"]:
+        raise HTTPException(
+            503, "The latest calls cannot be stored just now, so an export would lack them. Retry later."
+        )
+    lines = await asyncio.to_thread(lambda: export(history, find_runs(history, pattern, agent), kind))
+    return StreamingResponse(_in_chunks(lines), media_type="application/jsonl")
+
+
+def _in_chunks(lines: Iterator[bytes]) -> Iterator[bytes]:
+    """Each step of this iterator costs a visit to a thread."""
+    chunk = bytearray()
+    for line in lines:
+        chunk += line
+        if len(chunk) > 2**16:
+            yield bytes(chunk)
+            chunk = bytearray()
+    yield bytes(chunk)
+
+
+def _too_large() -> HTTPException:
+    return HTTPException(413, "A run's metadata has at most 1 MiB. Keep larger things in the workspace.")

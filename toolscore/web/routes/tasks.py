@@ -1,0 +1,111 @@
+"""The routes by which whoever runs a task stores its steps, and the dashboard's for starting and following one."""
+
+from typing import Annotated, TypeVar
+
+import msgspec
+from fastapi import APIRouter, Depends, HTTPException, Path, Request, Response
+
+from toolscore.common.errors import Failure, UsageError
+from toolscore.gateway.auth.keys import KeyChecker
+from toolscore.gateway.identity import Identity
+from toolscore.protocol import limits
+from toolscore.protocol.messages import JsonObject
+from toolscore.store.home import DEFAULT_AGENT, DEFAULT_WORKSPACE
+from toolscore.tasks.steps import Step, Task
+from toolscore.web.auth.access import AgentDependency
+from toolscore.web.bodies import as_json, read_object
+from toolscore.web.task_runner import TaskRunner
+
+T = TypeVar("T")
+
+MAX_TASK_BYTES = 2**19
+TASKS_LISTED = 200
+
+
+def own_task_routes(runner: TaskRunner, calling_agent: AgentDependency) -> APIRouter:
+    routes, an_agent = APIRouter(prefix="/tasks"), Depends(calling_agent)
+
+    @routes.get("")
+    async def list_own_tasks(agent: Annotated[str, an_agent]) -> Response:
+        """The latest tasks, newest first."""
+        return as_json((await runner.listed(agent, 0, TASKS_LISTED, newest_first=True))[0])
+
+    @routes.post("", status_code=201)
+    async def store_task(agent: Annotated[str, an_agent], request: Request) -> Response:
+        """Store a task that the caller will run. To have the gateway run it, use the Agent Protocol."""
+        return as_json(await runner.create(await _read_task(request), agent), 201)
+
+    @routes.get("/{id}")
+    async def read_own_task(agent: Annotated[str, an_agent], id: str) -> Response:
+        return await _with_steps(runner, await runner.get(id, agent))
+
+    @routes.put("/{id}/steps/{number}", status_code=204)
+    async def store_step(
+        agent: Annotated[str, an_agent], id: str, number: Annotated[int, Path(ge=1, le=10**6)], request: Request
+    ) -> None:
+        """Store the next step, or update one that is still open. Any other number gives 409."""
+        task, given = await runner.get(id, agent), await read_object(request, limits.REQUEST_BYTES, '{"kind": "stop"}')
+        await runner.put_step(task, number, converted(given, Step))
+
+    return routes
+
+
+def admin_task_routes(runner: TaskRunner, keys: KeyChecker) -> APIRouter:
+    routes = APIRouter(prefix="/tasks")
+
+    @routes.get("")
+    async def list_tasks() -> Response:
+        """The latest tasks, and the model profiles. If no model is set up, `lack` says what is missing."""
+        tasks, model_problem = (await runner.listed(None, 0, TASKS_LISTED, newest_first=True))[0], None
+        try:
+            runner.settings.profile()
+        except UsageError as error:
+            model_problem = str(error)
+        return as_json({"tasks": tasks, "profiles": list(runner.settings.profiles), "lack": model_problem})
+
+    @routes.post("", status_code=201)
+    async def start_task(request: Request) -> Response:
+        """With `input`, and optionally `agent`, `profile` and `workspace`. The gateway runs it to its end."""
+        wanted = await _read_task(request)
+        runner.settings.profile(wanted.profile)
+        task = await runner.create(wanted, await keys.agent_named(wanted.agent or DEFAULT_AGENT))
+        try:
+            await runner.run_in_background(task)
+        except Failure as failure:
+            await runner.stop(task, str(failure))
+            raise
+        return as_json(task, 201)
+
+    @routes.get("/{id}")
+    async def read_task(id: str) -> Response:
+        return await _with_steps(runner, await runner.get(id, None))
+
+    @routes.post("/{id}/resume", status_code=204)
+    async def resume_task(id: str) -> None:
+        await runner.run_in_background(await runner.get(id, None))
+
+    @routes.post("/{id}/stop", status_code=204)
+    async def stop_task(id: str) -> None:
+        """The task stops after its current step."""
+        await runner.stop(await runner.get(id, None), "The admin stopped it.")
+
+    return routes
+
+
+def converted(given: JsonObject, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(given, kind)
+    except msgspec.ValidationError as error:
+        raise HTTPException(422, f"{error}.") from None
+
+
+async def _read_task(request: Request) -> Task:
+    task = converted(await read_object(request, MAX_TASK_BYTES, '{"input": "Count the rows."}'), Task)
+    if not task.input.strip():
+        raise HTTPException(422, "The task is empty. Say what is to be done.")
+    Identity(DEFAULT_AGENT, task.workspace or DEFAULT_WORKSPACE).checked()
+    return task
+
+
+async def _with_steps(runner: TaskRunner, task: Task) -> Response:
+    return as_json({**msgspec.to_builtins(task), "steps": await runner.steps(task)})

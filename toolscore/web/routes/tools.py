@@ -1,0 +1,117 @@
+"""The tools over REST: the body is the arguments, and the reply the MCP result."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import Annotated
+
+import msgspec
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+
+from toolscore.common.tasks import first_of
+from toolscore.gateway.lookup import CallRejected
+from toolscore.gateway.scoped_gateway import GatewayFactory, ScopedGateway
+from toolscore.gateway.tool_search import DEFAULT_RESULTS, MAX_RESULTS, ToolSearch
+from toolscore.protocol import calls, limits, meta_keys
+from toolscore.protocol.messages import JsonObject, Result, RpcError, field, tool_failure
+from toolscore.protocol.server.reply import until_disconnect
+from toolscore.protocol.server.version_compat import without_stateless_fields
+from toolscore.records.masking import SecretMasker
+from toolscore.store.record import Outcome
+from toolscore.upstream.added import AddedServers
+from toolscore.web.auth.access import AgentDependency, key_of
+from toolscore.web.auth.callers import identity_of, trace_headers
+from toolscore.web.auth.revocations import RevocationWatcher
+from toolscore.web.bodies import as_json, parse_object, read_bytes
+from toolscore.web.forwarding import require_workspace_here
+
+_STATUSES = {Outcome.PENDING: 202, Outcome.DENIED: 403, Outcome.LIMITED: 429}
+_BODY = {"requestBody": {"content": {"application/json": {"schema": {"type": "object"}}}}}
+
+
+def tool_routes(
+    gateway_for: GatewayFactory,
+    added_servers: AddedServers,
+    tool_search: ToolSearch,
+    masker: SecretMasker,
+    agent_of_request: AgentDependency,
+    revocations: RevocationWatcher | None,
+) -> APIRouter:
+    """Without `revocations`, these are the routes by which the admin acts as an agent. Secrets are masked in them."""
+
+    async def gateway_of(
+        request: Request,
+        agent: Annotated[str, Depends(agent_of_request)],
+        workspace: str | None = None,
+        run: str | None = None,
+    ) -> ScopedGateway:
+        http = dict(request.headers.raw)
+        return gateway_for(identity_of(agent, request.scope["query_string"], http), None, trace_headers(http))
+
+    def answer(value: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+        return as_json(value if revocations else msgspec.Raw(masker.json(value)), status, headers)
+
+    routes, a_gateway, running = APIRouter(), Depends(gateway_of), dict[str, int]()
+
+    @routes.get("/tools")
+    async def list_tools(gateway: Annotated[ScopedGateway, a_gateway]) -> Response:
+        """The definitions of the tools that the agent may use."""
+        await added_servers.refresh_if_replicated()
+        return answer(await gateway.tool_definitions())
+
+    @routes.get("/search")
+    async def search(
+        gateway: Annotated[ScopedGateway, a_gateway],
+        query: Annotated[str, Query(min_length=1)],
+        limit: Annotated[int, Query(ge=1, le=MAX_RESULTS)] = DEFAULT_RESULTS,
+        scores: bool = True,
+    ) -> Response:
+        """The tools for a task, best first."""
+        return answer(await tool_search.search(gateway.view, query, limit, use_scores=scores))
+
+    @routes.post("/tools/{name}", openapi_extra=_BODY)
+    async def call_tool(gateway: Annotated[ScopedGateway, a_gateway], name: str, request: Request) -> Response:
+        """A tool that fails gives 200 and a result with `isError`."""
+        agent = gateway.agent
+        if running.get(agent, 0) >= limits.CALLS_IN_FLIGHT:
+            reason = f"{limits.CALLS_IN_FLIGHT} of your requests are running. Retry when one has ended."
+            raise HTTPException(429, reason, {"Retry-After": "1"})
+        running[agent] = running.get(agent, 0) + 1
+        watched = revocations.enter(key_of(request), agent) if revocations else None
+        try:
+            body = await read_bytes(request, limits.REQUEST_BYTES)
+            arguments = parse_object(body, '{"path": "notes.txt"}')
+            if router := request.app.state.router:
+                await require_workspace_here(request, await router.placement_key(gateway.view, name, arguments), body)
+            result, status = await _cancel_on_disconnect(request, _call(gateway, name, arguments))
+        finally:
+            running[agent] -= 1
+            if revocations:
+                revocations.leave(watched)
+        wait = field(result, "_meta")[meta_keys.RETRY_AFTER] if status == 429 else None
+        return answer(without_stateless_fields("tools/call", result), status, wait and {"Retry-After": str(wait)})
+
+    return routes
+
+
+async def _call(gateway: ScopedGateway, name: str, arguments: JsonObject) -> tuple[Result, int]:
+    request = calls.Request("tools/call", {"name": name, "arguments": arguments}, calls.Caller(gateway.owner))
+    try:
+        call = await gateway.pipeline.prepare(gateway.view, request)
+        result = await gateway.pipeline.run(call)
+    except CallRejected as rejection:
+        # A tool that the agent may not use is, to that agent, not there.
+        raise HTTPException(403 if name in gateway.view.tools else 404, rejection.message) from None
+    except RpcError as error:
+        return {**tool_failure(error.message), "_meta": {meta_keys.ERROR: error.to_wire()}}, 200
+    return result, _STATUSES.get(call.record.outcome, 200)
+
+
+async def _cancel_on_disconnect(request: Request, work: Awaitable[tuple[Result, int]]) -> tuple[Result, int]:
+    task = asyncio.ensure_future(work)
+    try:
+        await first_of(asyncio.wait([task]), until_disconnect(request.receive))
+        if not task.done():
+            raise HTTPException(400, "The caller hung up.")
+        return task.result()
+    finally:
+        task.cancel()

@@ -1,0 +1,121 @@
+"""The routes for workspaces and their files."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
+from pathlib import PurePosixPath
+from typing import Annotated, Literal
+from urllib.parse import quote
+
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.responses import JSONResponse, StreamingResponse
+from starlette.requests import ClientDisconnect
+
+from toolscore.gateway.identity import Identity
+from toolscore.protocol.messages import JsonObject
+from toolscore.sandbox import transfers
+from toolscore.sandbox.workspaces import Workspaces
+from toolscore.web.auth.access import AgentDependency
+from toolscore.web.forwarding import require_workspace_here
+
+# What an agent wrote must never run as a page of the gateway's.
+_INERT = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandbox; default-src 'none'"}
+
+
+def workspace_routes(workspaces: Workspaces, agent_of_request: AgentDependency) -> APIRouter:
+    async def owner_of(name: str, agent: Annotated[str, Depends(agent_of_request)], request: Request) -> str:
+        owner = Identity(agent, name).checked().owner
+        await require_workspace_here(request, owner)
+        return owner
+
+    routes = APIRouter(prefix="/workspaces")
+    an_owner, a_stack = Depends(owner_of), Depends(response_exit_stack)
+
+    @routes.get("")
+    async def list_workspaces(agent: Annotated[str, Depends(agent_of_request)]) -> list[JsonObject]:
+        return await transfers.list_workspaces(workspaces, agent)
+
+    @routes.get("/{name}")
+    async def describe_workspace(owner: Annotated[str, an_owner]) -> JsonObject:
+        return await transfers.describe(workspaces, owner)
+
+    @routes.put("/{name}", status_code=201)
+    @routes.post("/{name}", status_code=201, include_in_schema=False)
+    async def create_workspace(owner: Annotated[str, an_owner], request: Request) -> JsonObject:
+        """The body, if there is one, is a zip or tar archive of its files."""
+        has_body = request.headers.get("content-length", "0") != "0" or "transfer-encoding" in request.headers
+        skipped = await transfers.create(workspaces, owner, _body(request) if has_body else None)
+        return {**await transfers.describe(workspaces, owner), "skipped": skipped}
+
+    @routes.delete("/{name}", status_code=204)
+    async def remove_workspace(owner: Annotated[str, an_owner]) -> None:
+        await workspaces.remove(await transfers.require(workspaces, owner))
+
+    @routes.get("/{name}/export")
+    async def export_workspace(
+        name: str,
+        owner: Annotated[str, an_owner],
+        stack: Annotated[AsyncExitStack, a_stack],
+        format: Literal["tar.gz", "zip"] = "tar.gz",
+    ) -> Response:
+        return await send_download(workspaces, stack, owner, f"{name}.{format}", do="pack", format=format)
+
+    @routes.get("/{name}/files", include_in_schema=False)
+    async def list_files(owner: Annotated[str, an_owner], stack: Annotated[AsyncExitStack, a_stack]) -> Response:
+        return await get_file(owner, stack, "")
+
+    @routes.get("/{name}/files/{path:path}")
+    async def get_file(
+        owner: Annotated[str, an_owner], stack: Annotated[AsyncExitStack, a_stack], path: str
+    ) -> Response:
+        """A file's bytes, or a folder's entries."""
+        return await send_download(workspaces, stack, owner, PurePosixPath(path).name, do="get", path=path)
+
+    @routes.put("/{name}/files/{path:path}")
+    async def put_file(owner: Annotated[str, an_owner], path: str, request: Request) -> Response:
+        outcome = await transfers.upload(workspaces, owner, path, _body(request))
+        return JSONResponse({"path": path, "size": outcome.get("size")}, 201 if outcome.get("created") else 200)
+
+    @routes.delete("/{name}/files/{path:path}", status_code=204)
+    async def delete_file(owner: Annotated[str, an_owner], path: str) -> None:
+        await transfers.delete(workspaces, owner, path)
+
+    return routes
+
+
+def admin_workspace_routes(workspaces: Workspaces) -> APIRouter:
+    routes = APIRouter()
+
+    @routes.get("/workspaces")
+    async def list_all_workspaces() -> list[JsonObject]:
+        return await transfers.list_workspaces(workspaces)
+
+    return routes
+
+
+async def response_exit_stack() -> AsyncIterator[AsyncExitStack]:
+    """A dependency whose stack is closed only after the whole response has been sent."""
+    async with AsyncExitStack() as stack:
+        yield stack
+
+
+async def send_download(
+    workspaces: Workspaces, stack: AsyncExitStack, owner: str, filename: str, **request: str
+) -> Response:
+    download = await stack.enter_async_context(transfers.download(workspaces, owner, **request))
+    if download.size is None:
+        return StreamingResponse(download.chunks, headers=_INERT, media_type="application/json")
+    headers = {
+        "Content-Length": str(download.size),
+        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(filename)}",
+    }
+    return StreamingResponse(download.chunks, headers={**headers, **_INERT}, media_type="application/octet-stream")
+
+
+async def _body(request: Request) -> AsyncIterator[bytes]:
+    if request.headers.get("content-type", "").startswith("multipart/form-data"):
+        raise transfers.Unacceptable("The body is the file itself, not a form. With curl: -T FILE.")
+    try:
+        async for data in request.stream():
+            yield data
+    except ClientDisconnect:
+        raise transfers.Unacceptable("The upload was cut short, and nothing was kept.") from None

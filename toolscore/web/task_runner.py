@@ -1,0 +1,152 @@
+"""Tasks as the gateway keeps them, and runs them for the Agent Protocol and the dashboard."""
+
+import asyncio
+import contextlib
+import logging
+import os
+from collections.abc import AsyncIterator, Callable
+
+import httpx2
+import msgspec
+
+from toolscore.common.errors import Failure
+from toolscore.common.tasks import Background, first_of
+from toolscore.gateway.auth.keys import KeyChecker
+from toolscore.manifest.loading import Manifest
+from toolscore.manifest.profiles import TaskSettings
+from toolscore.protocol.server.reply import App
+from toolscore.records.recorder import Recorder
+from toolscore.store.tasks import Row, StepTaken, Tasks
+from toolscore.tasks.agent import Agent, by_human_server
+from toolscore.tasks.journal import Journal
+from toolscore.tasks.model import Model
+from toolscore.tasks.steps import Step, Task
+from toolscore.tasks.toolbox import Overtaken, Toolbox
+
+logger = logging.getLogger("toolscore")
+
+
+def in_process_client(app: App, key: str) -> httpx2.AsyncClient:
+    """An HTTP client whose requests go straight to `app`, with no socket."""
+    transport = httpx2.ASGITransport(app, raise_app_exceptions=False)
+    return httpx2.AsyncClient(
+        transport=transport, base_url="http://localhost", headers={"authorization": f"Bearer {key}"}
+    )
+
+
+class TaskRunner:
+    """Stores tasks and their steps, and runs them for the Agent Protocol and the dashboard."""
+
+    def __init__(
+        self,
+        tasks: Tasks,
+        recorder: Recorder,
+        keys: KeyChecker,
+        app: App,
+        closing: asyncio.Event,
+        background: Background,
+        current_manifest: Callable[[], Manifest],
+    ) -> None:
+        self._tasks = tasks
+        self._recorder = recorder
+        self._keys = keys
+        self._app = app
+        self._closing = closing
+        self._background = background
+        self._current_manifest = current_manifest
+        self._running: set[str] = set()
+
+    @property
+    def settings(self) -> TaskSettings:
+        return self._current_manifest().settings.tasks
+
+    async def create(self, task: Task, agent: str) -> Task:
+        task.id = os.urandom(6).hex()
+        task.workspace = task.workspace or task.run
+        await asyncio.to_thread(self._tasks.create, task.id, agent, self._recorder.source.id, self._masked(task))
+        return await self.get(task.id, agent)
+
+    async def get(self, id: str, agent: str | None) -> Task:
+        return _task_in(await asyncio.to_thread(self._tasks.get, id, agent))
+
+    async def listed(
+        self, agent: str | None, offset: int, limit: int, *, newest_first: bool = False
+    ) -> tuple[list[Task], int]:
+        rows, total = await asyncio.to_thread(self._tasks.listed, agent, offset, limit, newest_first=newest_first)
+        return [*map(_task_in, rows)], total
+
+    async def change(self, task: Task, change: Callable[[Task], None]) -> None:
+        def apply(content: bytes) -> bytes:
+            change(stored := msgspec.json.decode(content, type=Task))
+            return self._masked(stored)
+
+        change(task)
+        await asyncio.to_thread(self._tasks.change, task.id, apply)
+
+    async def steps(self, task: Task) -> list[Step]:
+        return [msgspec.json.decode(each, type=Step) for each in await asyncio.to_thread(self._tasks.steps, task.id)]
+
+    async def put_step(self, task: Task, number: int, step: Step, *, amends: bool = False) -> None:
+        def put() -> None:
+            self._tasks.put_step(task.id, number, self._masked(step), step.state, is_open=step.is_open, amends=amends)
+
+        await asyncio.to_thread(put)
+
+    async def stop(self, task: Task, reason: str) -> None:
+        """Stores a "stop" step, so that whoever is running the task is refused the next one."""
+        while not ((steps := await self.steps(task)) and steps[-1].kind == "end"):
+            with contextlib.suppress(StepTaken):
+                await self.put_step(task, len(steps) + 1, Step("stop", output=reason, has_failed=True))
+                return
+
+    @contextlib.asynccontextmanager
+    async def toolbox(self, task: Task) -> AsyncIterator[Toolbox]:
+        async with in_process_client(self._app, self._keys.on_behalf_of(task.agent)) as client:
+            yield Toolbox(client)
+
+    @contextlib.asynccontextmanager
+    async def agent(self, task: Task) -> AsyncIterator[Agent]:
+        if task.id in self._running:
+            raise StepTaken("A step of this task is running. Wait for it to end.")
+        self._running.add(task.id)
+        try:
+            model = await asyncio.to_thread(Model, self.settings.profile(task.profile))
+            async with self.toolbox(task) as toolbox, contextlib.aclosing(model):
+                journal = Journal(toolbox, task, model.profile, await self.steps(task))
+                yield Agent(journal, model, by_human_server(journal))
+        finally:
+            self._running.discard(task.id)
+
+    async def run_in_background(self, task: Task) -> None:
+        """An error that keeps the task from starting is raised here. A later one stops the task."""
+        stack = contextlib.AsyncExitStack()
+        agent = await stack.enter_async_context(self.agent(task))
+
+        async def run() -> None:
+            reason = "The gateway was stopped."
+            async with stack:
+                try:
+                    await first_of(agent.work(), self._closing.wait())
+                except Failure as failure:
+                    logger.warning("The task %s has stopped. %s", task.id, failure)
+                    if isinstance(failure, Overtaken):
+                        return
+                    reason = str(failure)
+                with contextlib.suppress(Failure):
+                    steps = await self.steps(task)
+                    is_ours = len(steps) == len(agent.journal.steps)  # or another has taken it over
+                    if is_ours and not (steps and steps[-1].is_last):
+                        await self.stop(task, reason)
+
+        self._background.spawn(run())
+
+    def _masked(self, value: Task | Step) -> bytes:
+        """Only free text is masked, because a secret could equal one of our own keys or values."""
+        masker, fields = self._recorder.masker, msgspec.to_builtins(value)
+        texts = {key: fields[key] for key in fields.keys() & {"input", "additionalInput", "name", "output", "details"}}
+        return msgspec.json.encode(fields | {key: msgspec.Raw(masker.json(each)) for key, each in texts.items()})
+
+
+def _task_in(row: Row) -> Task:
+    stored = msgspec.json.decode(row.content, type=Task)
+    return msgspec.structs.replace(stored, agent=row.agent, state=row.state, created=row.created)
