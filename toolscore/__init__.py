@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from toolscore.app.gateway import Gateway
+    from toolscore.authoring.adapters import from_langchain
     from toolscore.authoring.context import Context
     from toolscore.authoring.decorator import tool
-    from toolscore.authoring.foreign import from_langchain
     from toolscore.authoring.server import serve
     from toolscore.authoring.values import Image, ToolError
 
@@ -20,7 +20,7 @@ _MODULES = {
     "Gateway": "app.gateway",
     "Image": "authoring.values",
     "ToolError": "authoring.values",
-    "from_langchain": "authoring.foreign",
+    "from_langchain": "authoring.adapters",
     "serve": "authoring.server",
     "tool": "authoring.decorator",
 }

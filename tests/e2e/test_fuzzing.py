@@ -127,11 +127,11 @@ def test_a_damaged_stream_gives_bounded_frames_that_are_messages_or_refused():
         lines = framing.LineSplitter(100).feed(splintered(framing.line(frame) * 3, dice))
         events = framing.EventParser(100).feed(splintered(framing.event(frame) * 3, dice))
         for each in (*lines, *(event.data for event in events)):
-            if not isinstance(each, framing.Oversized):
+            if not isinstance(each, framing.OversizedFrame):
                 assert len(each) <= 100
                 try:
                     sent = messages.encode_result(1, messages.decode(each).result or {})
-                except messages.Malformed as error:
+                except messages.MalformedMessage as error:
                     sent = messages.encode_error(error.request_id, error)
                 assert json.loads(framing.line(sent))["jsonrpc"] == "2.0"
 

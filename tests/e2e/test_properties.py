@@ -41,7 +41,7 @@ def test_lines_are_the_same_however_the_stream_is_cut(lines, places, limit):
     found = [
         each for piece in in_pieces(b"".join(line + b"\n" for line in lines), places) for each in splitter.feed(piece)
     ]
-    assert [None if isinstance(each, framing.Oversized) else each for each in found] == [
+    assert [None if isinstance(each, framing.OversizedFrame) else each for each in found] == [
         None if len(line) > limit else line for line in lines
     ]
 
@@ -58,7 +58,7 @@ def test_events_survive_any_cut_line_end_and_indentation(documents, places, line
 def test_the_line_breaks_in_an_event_count_towards_its_limit(lines):
     data = "\n".join(lines).encode()
     (event,) = framing.EventParser(10).feed("".join(f"data: {each}\n" for each in lines).encode() + b"\n")
-    assert isinstance(event.data, framing.Oversized) if len(data) > 10 else event.data == data
+    assert isinstance(event.data, framing.OversizedFrame) if len(data) > 10 else event.data == data
 
 
 @given(objects, st.integers() | st.text(), st.booleans())
@@ -78,7 +78,7 @@ def test_a_result_is_relayed_whole_on_one_line(result, request_id, escaped):
 def test_any_frame_is_a_message_or_has_one_of_the_two_specified_errors(frame):
     try:
         outcome = messages.decode(frame).jsonrpc
-    except messages.Malformed as error:
+    except messages.MalformedMessage as error:
         outcome = json.loads(messages.encode_error(error.request_id, error))["error"]["code"]
     assert outcome in ("2.0", -32700, -32600)
 

@@ -17,7 +17,7 @@ from tests.support.wire import ALL_CAPABILITIES, META, RpcFailure, text_of
 from toolscore import Gateway
 from toolscore.app import web_app
 from toolscore.protocol import limits
-from toolscore.protocol.server.reply import Reply
+from toolscore.protocol.server.reply import HttpReply
 from toolscore.sandbox.cgroups import Cgroups
 
 pytestmark = pytest.mark.slow
@@ -177,7 +177,7 @@ def test_one_agents_calls_in_flight_are_capped_and_cost_another_nothing(gateway)
 
 def test_parked_calls_are_capped(gateway):
     client = gateway.connect("stateless", key=gateway.site.new_agent("asker"), capabilities=ALL_CAPABILITIES)
-    parked = [client.call("quiz_ask") for _ in range(limits.PARKED_CALLS)]
+    parked = [client.call("quiz_ask") for _ in range(limits.SUSPENDED_CALLS)]
     with pytest.raises(RpcFailure, match="Answer some first"):
         client.call("quiz_ask")
     answers = {key: {"action": "decline"} for key in parked[0]["inputRequests"]}
@@ -240,7 +240,7 @@ async def test_notifications_wait_for_a_client_up_to_8_mib():
     async def send(message):
         received.append(message.get("body", b""))
 
-    reply, received = Reply(send), []
+    reply, received = HttpReply(send), []
     for frame in (b"x" * (8 * MIB - 1), b"y", b"z"):
         reply.offer(frame)
     await reply.finish(b"the answer")

@@ -12,7 +12,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
 
-class Lender:
+class PackageFinder:
     def __init__(self, folders: dict[str, str]) -> None:
         self._folders = folders
 
@@ -24,8 +24,8 @@ class Lender:
 
 if __name__ == "__main__":
     loans = json.loads(sys.argv[2])
-    sys.meta_path.insert(0, Lender({"toolscore": loans.pop("toolscore")}))
-    sys.meta_path.append(Lender(loans))
+    sys.meta_path.insert(0, PackageFinder({"toolscore": loans.pop("toolscore")}))
+    sys.meta_path.append(PackageFinder(loans))
 
     from toolscore.authoring.host import main
 

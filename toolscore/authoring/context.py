@@ -8,7 +8,7 @@ from toolscore.authoring.values import ToolError
 from toolscore.protocol.eras import LOG_LEVELS
 
 
-class Line(Protocol):
+class CallerChannel(Protocol):
     """The way back to a caller. It may be used from any thread."""
 
     def progress(self, report: dict[str, Any]) -> None: ...
@@ -30,7 +30,9 @@ class Sent:
 class Context:
     """Give a tool a parameter of this type and it is filled in; the model never sees it."""
 
-    def __init__(self, line: Line, *, agent: str, workspace: str, run: str, options: Mapping[str, Any]) -> None:
+    def __init__(
+        self, line: CallerChannel, *, agent: str, workspace: str, run: str, options: Mapping[str, Any]
+    ) -> None:
         self.agent = agent
         self.workspace = workspace
         self.run = run
@@ -76,10 +78,10 @@ class Context:
         answers: Iterable[str] | Callable[[str], str] = (),
     ) -> "RecordingContext":
         """A context for a unit test. It gives `answers` in turn, and keeps what the tool sent."""
-        return RecordingContext(_Script(answers), agent, workspace, run, options or {})
+        return RecordingContext(_ScriptedChannel(answers), agent, workspace, run, options or {})
 
 
-class _Script:
+class _ScriptedChannel:
     def __init__(self, answers: Iterable[str] | Callable[[str], str]) -> None:
         self.reports: list[tuple[float, float | None, str | None]] = []
         self.logs: list[tuple[str, object]] = []
@@ -104,7 +106,9 @@ class _Script:
 
 
 class RecordingContext(Context):
-    def __init__(self, script: _Script, agent: str, workspace: str, run: str, options: Mapping[str, Any]) -> None:
+    def __init__(
+        self, script: _ScriptedChannel, agent: str, workspace: str, run: str, options: Mapping[str, Any]
+    ) -> None:
         super().__init__(script, agent=agent, workspace=workspace, run=run, options=options)
         self.progress_reports = script.reports
         self.logs = script.logs

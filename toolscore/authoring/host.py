@@ -10,15 +10,15 @@ from toolscore.protocol.stdio import StandardStreams
 def main(target: str) -> None:
     streams = StandardStreams()  # before any of the user's code can print
 
-    from toolscore.authoring import loading, server
-    from toolscore.authoring.collect import Toolbox
+    from toolscore.authoring import importer, server
+    from toolscore.authoring.collection import ToolCollection
     from toolscore.authoring.service import ToolService
 
     options = server.take_options()
     sys.argv = [target]
     ours = set(sys.modules)
-    toolbox = server.importing_into = Toolbox()
-    modules = loading.load(target, toolbox.problems)
+    toolbox = server.importing_into = ToolCollection()
+    modules = importer.load(target, toolbox.problems)
     server.importing_into = None
     toolbox.add_modules(modules)
     if not toolbox.tools:
@@ -26,5 +26,5 @@ def main(target: str) -> None:
         print(meta_keys.LOAD_REPORT, *(toolbox.problems or [empty]), sep="\n", file=sys.stderr, flush=True)
         sys.exit(meta_keys.LOAD_FAILED)
     files = [vars(sys.modules[name]).get("__file__") for name in sys.modules.keys() - ours if sys.modules[name]]
-    sources = sorted(Path(each) for each in files if isinstance(each, str) and loading.is_users_file(each))
+    sources = sorted(Path(each) for each in files if isinstance(each, str) and importer.is_users_file(each))
     server.run(ToolService(Path(target).stem, toolbox, options, sources), streams)

@@ -19,10 +19,10 @@ from toolscore.protocol.messages import JsonObject, Result
 def jsonable(value: object) -> Any:
     if isinstance(value, str):
         return _valid_text(value)
-    return pydantic_core.to_jsonable_python(value, fallback=_foreign, inf_nan_mode="null", bytes_mode="base64")
+    return pydantic_core.to_jsonable_python(value, fallback=_json_fallback, inf_nan_mode="null", bytes_mode="base64")
 
 
-def _foreign(value: object) -> object:
+def _json_fallback(value: object) -> object:
     """Arrays and their scalars know how to become lists and numbers; anything else is shown as its text."""
     if callable(as_list := getattr(value, "tolist", None)):
         return as_list()
@@ -70,7 +70,7 @@ class ResultShape:
         if self._adapter is not None:
             data = self._checked(self._adapter, value)
             return {
-                "content": [block(data)],
+                "content": [content_block(data)],
                 "structuredContent": {"result": data} if self._wrapped else data,
             }
         if value is None and self._promises_text:
@@ -78,11 +78,11 @@ class ResultShape:
         if isinstance(value, list | tuple) and (
             self._promises_blocks or any(isinstance(each, Image) for each in value)
         ):
-            return {"content": [block(each) for each in value]}
+            return {"content": [content_block(each) for each in value]}
         if value is None or isinstance(value, str | bytes | Image):
-            return {"content": [block("Done." if value is None else value)]}
+            return {"content": [content_block("Done." if value is None else value)]}
         data = jsonable(value)
-        return {"content": [block(data)], **({"structuredContent": data} if isinstance(data, dict) else {})}
+        return {"content": [content_block(data)], **({"structuredContent": data} if isinstance(data, dict) else {})}
 
     @staticmethod
     def _checked(adapter: TypeAdapter[Any], value: object) -> Any:
@@ -92,7 +92,7 @@ class ResultShape:
             first = error.errors()[0]
             where = "".join(f" at {part}" for part in first["loc"][-1:])
             raise _bad_result(f"does not match its return annotation{where}: {first['msg']}") from None
-        data = adapter.dump_python(valid, mode="json", by_alias=True, fallback=_foreign)
+        data = adapter.dump_python(valid, mode="json", by_alias=True, fallback=_json_fallback)
         if b"null" in (text := pydantic_core.to_json(data, inf_nan_mode="null")):
             data = pydantic_core.from_json(text)
             _refuse_lost_numbers(adapter, data)
@@ -132,7 +132,7 @@ def _mentions_image(annotation: Any) -> bool:
     return annotation is Image or any(map(_mentions_image, typing.get_args(annotation)))
 
 
-def block(value: object) -> JsonObject:
+def content_block(value: object) -> JsonObject:
     if isinstance(value, bytes):
         blob = {"uri": "toolscore://result", "mimeType": "application/octet-stream"}
         return {"type": "resource", "resource": {**blob, "blob": base64.b64encode(value).decode()}}

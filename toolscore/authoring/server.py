@@ -9,18 +9,18 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from toolscore.authoring.collect import Toolbox
+from toolscore.authoring.adapters import is_framework_tool_class
+from toolscore.authoring.collection import ToolCollection
 from toolscore.authoring.decorator import mark_of, tool
-from toolscore.authoring.foreign import is_foreign_class
+from toolscore.authoring.function_tool import DefinitionError
 from toolscore.authoring.service import ToolService
-from toolscore.authoring.signature import DefinitionError
 from toolscore.protocol import limits, meta_keys
 from toolscore.protocol.server.dispatcher import Dispatcher
 from toolscore.protocol.server.stream import serve_stream
 from toolscore.protocol.stdio import StandardStreams
 
 # Set while the gateway's host imports a file. A call to `serve` there hands over its tools and returns.
-importing_into: Toolbox | None = None
+importing_into: ToolCollection | None = None
 
 
 def serve(*tools: object) -> None:
@@ -29,7 +29,7 @@ def serve(*tools: object) -> None:
     Each may be a function, an object with `@tool` methods, a LangChain or smolagents tool, or a module.
     With none, the tools of the calling module are served.
     """
-    toolbox = importing_into or Toolbox()
+    toolbox = importing_into or ToolCollection()
     for each in tools or [sys.modules[sys._getframe(1).f_globals["__name__"]]]:
         _add(toolbox, each)
     if importing_into:
@@ -41,14 +41,14 @@ def serve(*tools: object) -> None:
     run(ToolService(name, toolbox, take_options()), StandardStreams())
 
 
-def _add(toolbox: Toolbox, given: Any) -> None:
+def _add(toolbox: ToolCollection, given: Any) -> None:
     if isinstance(given, ModuleType):
         toolbox.add_modules([given])
     elif isinstance(given, type):
         toolbox.add_class(given)
     elif mark_of(given):
         toolbox.add(given)
-    elif callable(given) and hasattr(given, "__name__") and not is_foreign_class(type(given)):
+    elif callable(given) and hasattr(given, "__name__") and not is_framework_tool_class(type(given)):
         toolbox.add(tool(given))
     else:
         toolbox.add_object(given)

@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from toolscore import __version__
-from toolscore.authoring.collect import Toolbox
+from toolscore.authoring.caller_channel import McpCallerChannel
+from toolscore.authoring.collection import ToolCollection
 from toolscore.authoring.context import Context
-from toolscore.authoring.line import CallerLine
-from toolscore.authoring.results import block, jsonable, with_value
-from toolscore.authoring.signature import FunctionTool
+from toolscore.authoring.function_tool import FunctionTool
+from toolscore.authoring.results import content_block, jsonable, with_value
 from toolscore.authoring.values import ToolError
-from toolscore.authoring.workers import Workers
+from toolscore.authoring.workers import WorkerThreads
 from toolscore.common.text import did_you_mean
 from toolscore.protocol import meta_keys
-from toolscore.protocol.calls import Caller, Description, Listener, Release, Request
+from toolscore.protocol.calls import Caller, Listener, Request, ServerDescription, Unsubscribe
 from toolscore.protocol.headers import ParamHeaders
 from toolscore.protocol.messages import INVALID_PARAMS, Result, RpcError, tool_failure, unknown_method
 
@@ -27,22 +27,22 @@ class ToolService:
     agent = owner = address = "client"
 
     def __init__(
-        self, name: str, toolbox: Toolbox, options: Mapping[str, Any], sources: list[Path] | None = None
+        self, name: str, toolbox: ToolCollection, options: Mapping[str, Any], sources: list[Path] | None = None
     ) -> None:
         """`sources` are given when a gateway runs this server: the files whose change should reload it."""
         self._name = name
         self._toolbox = toolbox
         self._options = options
         self._sources = sources
-        self._workers = Workers()
+        self._workers = WorkerThreads()
 
-    async def describe(self) -> Description:
+    async def describe(self) -> ServerDescription:
         report = {
             "sources": [str(path) for path in self._sources or ()],
             "problems": self._toolbox.problems,
             "stuck": self._workers.stuck,
         }
-        return Description(
+        return ServerDescription(
             {"tools": {}, "logging": {}},
             {"name": self._name, "version": __version__},
             meta={} if self._sources is None else {meta_keys.HOST: report},
@@ -60,7 +60,7 @@ class ToolService:
         try:
             return await self._call(tools[name], request)
         except ToolError as error:
-            failure = {"content": [block(each) for each in (str(error), *error.images)], "isError": True}
+            failure = {"content": [content_block(each) for each in (str(error), *error.images)], "isError": True}
             is_marked = error.callers_fault and meta_keys.CALLER in request.meta  # only a gateway has a use for it
             return {**failure, "_meta": {meta_keys.CALLERS_FAULT: True}} if is_marked else failure
         except (Exception, SystemExit, KeyboardInterrupt) as error:
@@ -75,7 +75,7 @@ class ToolService:
             return tool_failure(jsonable(f"{name} failed{place}: {type(error).__name__}: {error}"))
 
     async def _call(self, tool: FunctionTool, request: Request) -> Result:
-        line = CallerLine(request.caller) if tool.wants_context else None
+        line = McpCallerChannel(request.caller) if tool.wants_context else None
         call = tool.bind(request.params.get("arguments") or {}, self._context(line, request) if line else None)
         # Behind a gateway the timeout is the gateway's to keep, since its manifest may override it.
         clock = asyncio.timeout(tool.timeout if self._sources is None else None)
@@ -96,7 +96,7 @@ class ToolService:
         result = tool.shape.render(value)
         return with_value(result, value) if meta_keys.VALUE in request.meta else result
 
-    def _context(self, line: CallerLine, request: Request) -> Context:
+    def _context(self, line: McpCallerChannel, request: Request) -> Context:
         stamp = request.meta.get(meta_keys.CALLER)
         who = stamp if isinstance(stamp, dict) else {}
         agent, workspace, run = (str(who.get(name, "default")) for name in ("agent", "workspace", "run"))
@@ -110,10 +110,10 @@ class ToolService:
     def param_headers(self, tool: str) -> ParamHeaders:
         return ()
 
-    def watch(self, listener: Listener) -> Release:
+    def watch(self, listener: Listener) -> Unsubscribe:
         return lambda: None  # these tools never change while the process lives
 
-    async def subscribe(self, uri: str, listener: Listener, caller: Caller) -> Release:
+    async def subscribe(self, uri: str, listener: Listener, caller: Caller) -> Unsubscribe:
         raise unknown_method("resources/subscribe")
 
     def roots_changed(self) -> None:

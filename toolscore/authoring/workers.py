@@ -15,7 +15,7 @@ from typing import Any
 IDLE_THREADS = 32
 
 
-class Workers:
+class WorkerThreads:
     def __init__(self) -> None:
         self._idle: list[queue.SimpleQueue[Callable[[], None] | None]] = []
         self._running: set[asyncio.Future[Any]] = set()

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from toolscore.authoring.workers import Workers
+from toolscore.authoring.workers import WorkerThreads
 from toolscore.cli.address import address_of
 from toolscore.cli.output import say
 from toolscore.cli.ranking import print_found, print_scores
@@ -78,7 +78,7 @@ async def show(*, stays: bool) -> None:
             say("\nFor your own tools: `toolscore launch`, then `toolscore scores`, `search` and `calls`.")
             if stays:
                 say(f"\nAll of this is in the dashboard: {link}\nPress Enter or Ctrl-C to end the demo.")
-                if not await Workers().run(sys.stdin.readline):
+                if not await WorkerThreads().run(sys.stdin.readline):
                     await asyncio.Event().wait()  # there is no keyboard
 
 

@@ -4,7 +4,7 @@ import json
 import sys
 from contextlib import suppress
 
-from toolscore.authoring.workers import Workers
+from toolscore.authoring.workers import WorkerThreads
 from toolscore.cli.output import warn
 from toolscore.common.text import shorten
 from toolscore.tasks.steps import Step
@@ -49,7 +49,7 @@ async def ask_on_terminal(question: str) -> str | None:
         print("Your answer: ", end="", file=sys.stderr, flush=True)
         return sys.stdin.readline().strip()
 
-    return str(await Workers().run(read)) or None
+    return str(await WorkerThreads().run(read)) or None
 
 
 def _plan(arguments: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 import sys
 
-from toolscore.authoring.workers import Workers
+from toolscore.authoring.workers import WorkerThreads
 from toolscore.cli.output import warn
 from toolscore.cli.tools import value_from_text
 from toolscore.common.text import printable
@@ -32,7 +32,7 @@ class TerminalCaller(Caller):
     async def ask(self, method: str, params: JsonObject) -> Result:
         if not self.can_answer(method):
             raise cannot_answer(method)
-        answer: Result = await Workers().run(lambda: _fill_in(params))
+        answer: Result = await WorkerThreads().run(lambda: _fill_in(params))
         return answer
 
 

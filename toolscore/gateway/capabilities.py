@@ -2,7 +2,7 @@
 
 from toolscore.manifest.settings import server_prefix
 from toolscore.protocol import eras
-from toolscore.protocol.calls import Description
+from toolscore.protocol.calls import ServerDescription
 from toolscore.protocol.messages import JsonObject
 from toolscore.registry.server_catalog import ServerCatalog
 
@@ -14,24 +14,24 @@ _ALL_CAPABILITIES: JsonObject = {
 }
 
 
-def describe_gateway(catalogs: list[ServerCatalog]) -> Description:
+def describe_gateway(catalogs: list[ServerCatalog]) -> ServerDescription:
     """For /mcp."""
     sections = [
         f"## The {server_prefix(each.server.label)}_* tools\n\n{each.instructions}"
         for each in catalogs
         if each.instructions
     ]
-    return Description(_advertised(_ALL_CAPABILITIES, catalogs), eras.OUR_INFO, "\n\n".join(sections) or None)
+    return ServerDescription(_advertised(_ALL_CAPABILITIES, catalogs), eras.OUR_INFO, "\n\n".join(sections) or None)
 
 
-def describe_server(catalog: ServerCatalog) -> Description:
+def describe_server(catalog: ServerCatalog) -> ServerDescription:
     """For /mcp/<server>."""
     definitions = catalog.server.listing.definitions
     if definitions is None:  # it has not started yet, so it may turn out to have anything
         return describe_gateway([])
     info = {**eras.OUR_INFO, "name": catalog.server.label, **definitions.server_info}
     capabilities = {"tools": {}, **definitions.capabilities} if definitions.tools else definitions.capabilities
-    return Description(_advertised(capabilities, [catalog]), info, catalog.instructions)
+    return ServerDescription(_advertised(capabilities, [catalog]), info, catalog.instructions)
 
 
 def _advertised(capabilities: JsonObject, catalogs: list[ServerCatalog]) -> JsonObject:

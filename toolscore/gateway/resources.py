@@ -11,7 +11,7 @@ from typing import TypeVar
 from toolscore.gateway.relay import relay, unavailable_error
 from toolscore.manifest.settings import server_prefix
 from toolscore.protocol import eras
-from toolscore.protocol.calls import Caller, Listener, Release, Request
+from toolscore.protocol.calls import Caller, Listener, Request, Unsubscribe
 from toolscore.protocol.client.transport import ServerFault
 from toolscore.protocol.messages import (
     METHOD_NOT_FOUND,
@@ -74,8 +74,8 @@ class ResourceRouter:
 
     async def subscribe(
         self, catalogs: Sequence[ServerCatalog], asked: str, listener: Listener, caller: Caller
-    ) -> Release:
-        async def subscribe_at(catalog: ServerCatalog, uri: str) -> Release:
+    ) -> Unsubscribe:
+        async def subscribe_at(catalog: ServerCatalog, uri: str) -> Unsubscribe:
             def under_alias(method: str, params: JsonObject) -> None:
                 listener(eras.RESOURCE_UPDATED, {**params, "uri": _alias_prefix(catalog) + params["uri"]})
 

@@ -10,7 +10,7 @@ from toolscore.gateway.lookup import find_prompt, find_tool
 from toolscore.gateway.pipeline import Pipeline
 from toolscore.gateway.relay import relay
 from toolscore.gateway.resources import ResourceRouter, complete
-from toolscore.protocol.calls import Caller, Description, Listener, Release, Request
+from toolscore.protocol.calls import Caller, Listener, Request, ServerDescription, Unsubscribe
 from toolscore.protocol.client.lists import LISTS
 from toolscore.protocol.eras import LIST_CHANGES
 from toolscore.protocol.headers import ParamHeaders
@@ -39,7 +39,7 @@ class ScopedGateway:
         self._servers = servers
         self._resources = resources
 
-    async def describe(self) -> Description:
+    async def describe(self) -> ServerDescription:
         if self._has_one_server and (catalogs := await self._current_catalogs(without_timeout=True)):
             return describe_server(catalogs[0])
         return describe_gateway(self.view.catalogs())
@@ -53,7 +53,7 @@ class ScopedGateway:
         found = self.view.tools.get(tool)
         return found.param_headers if found else ()
 
-    def watch(self, listener: Listener) -> Release:
+    def watch(self, listener: Listener) -> Unsubscribe:
         def pass_on(server: str, method: str, params: JsonObject, recipient: str | None) -> None:
             server_catalog = self._catalog.by_server.get(server)
             if server_catalog and method not in LIST_CHANGES and not self.view.policy.can_see(server_catalog):
@@ -64,7 +64,7 @@ class ScopedGateway:
 
         return self._catalog.watch(pass_on)
 
-    async def subscribe(self, uri: str, listener: Listener, caller: Caller) -> Release:
+    async def subscribe(self, uri: str, listener: Listener, caller: Caller) -> Unsubscribe:
         catalogs = await self._catalogs_with("resources")
         names = {each.server.name for each in catalogs}
 

@@ -39,7 +39,7 @@ class Sender:
             hook = self._hooks.get(server.entry.settings.builtin or "")
             if hook and (refusal := hook(call, meta)):
                 return refusal
-        outgoing = Request("tools/call", params, request.caller, meta, request.in_one_piece)
+        outgoing = Request("tools/call", params, request.caller, meta, request.must_not_repeat)
         call.fault = None
         try:
             result = await server.request(outgoing, tool.timeout, tool.param_headers)

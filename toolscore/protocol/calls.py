@@ -9,7 +9,7 @@ from toolscore.protocol.headers import ParamHeaders
 from toolscore.protocol.messages import INVALID_PARAMS, MISSING_CAPABILITY, JsonObject, Result, RpcError
 
 Listener: TypeAlias = Callable[[str, JsonObject], None]
-Release: TypeAlias = Callable[[], None]
+Unsubscribe: TypeAlias = Callable[[], None]
 
 
 class Caller:
@@ -75,7 +75,7 @@ class Request:
     caller: Caller = field(default_factory=Caller)
     meta: JsonObject = field(default_factory=dict)  # `_meta`, less what belongs to one hop
     # The server's questions are put to the caller meanwhile, even to one that could repeat its request for them.
-    in_one_piece: bool = False
+    must_not_repeat: bool = False
 
     def text(self, name: str) -> str:
         value = self.params.get(name)
@@ -85,7 +85,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Description:
+class ServerDescription:
     """What a server says of itself."""
 
     capabilities: JsonObject
@@ -94,7 +94,7 @@ class Description:
     meta: JsonObject = field(default_factory=dict)
 
 
-class Service(Protocol):
+class McpService(Protocol):
     """What the serving edge serves, as one particular client sees it."""
 
     @property
@@ -109,16 +109,16 @@ class Service(Protocol):
     def address(self) -> Hashable:
         """State handed to a client is honoured only at the address that it came from."""
 
-    async def describe(self) -> Description: ...
+    async def describe(self) -> ServerDescription: ...
 
     async def handle(self, request: Request) -> Result: ...
 
     def param_headers(self, tool: str) -> ParamHeaders:
         """The tool's arguments that HTTP clients must repeat in headers."""
 
-    def watch(self, listener: Listener) -> Release:
+    def watch(self, listener: Listener) -> Unsubscribe:
         """Hear of list changes, and of log lines that belong to no call."""
 
-    async def subscribe(self, uri: str, listener: Listener, caller: Caller) -> Release: ...
+    async def subscribe(self, uri: str, listener: Listener, caller: Caller) -> Unsubscribe: ...
 
     def roots_changed(self) -> None: ...

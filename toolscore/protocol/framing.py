@@ -6,7 +6,7 @@ _ENDS_KEPT = 300
 
 
 @dataclass(frozen=True)
-class Oversized:
+class OversizedFrame:
     """The two ends of a frame that went over the limit; the rest was never held."""
 
     head: bytes
@@ -32,8 +32,8 @@ class LineSplitter:
         self._partial = bytearray()
         self._head: bytes | None = None
 
-    def feed(self, data: bytes) -> list[bytes | Oversized]:
-        lines: list[bytes | Oversized] = []
+    def feed(self, data: bytes) -> list[bytes | OversizedFrame]:
+        lines: list[bytes | OversizedFrame] = []
         start = 0
         while (end := data.find(b"\n", start)) >= 0:
             if self._partial or end - start > self._limit:
@@ -46,11 +46,11 @@ class LineSplitter:
             self._hold(data[start:])
         return lines
 
-    def flush(self) -> bytes | Oversized:
+    def flush(self) -> bytes | OversizedFrame:
         """Whatever came after the last line break."""
         held, head = bytes(self._partial), self._head
         self._partial, self._head = bytearray(), None
-        return held if head is None else Oversized(head, held)
+        return held if head is None else OversizedFrame(head, held)
 
     def _hold(self, piece: bytes) -> None:
         self._partial += piece
@@ -61,15 +61,15 @@ class LineSplitter:
 
 
 @dataclass(frozen=True)
-class Event:
+class ServerSentEvent:
     kind: str
-    data: bytes | Oversized
+    data: bytes | OversizedFrame
 
 
 class EventParser:
     """Server-sent events, with their data left as bytes."""
 
-    _oversized: Oversized | None
+    _oversized: OversizedFrame | None
 
     def __init__(self, limit: int) -> None:
         self.last_id: str | None = None
@@ -84,7 +84,7 @@ class EventParser:
         self._first_line = True
         self._begin_event()
 
-    def feed(self, data: bytes) -> list[Event]:
+    def feed(self, data: bytes) -> list[ServerSentEvent]:
         if not data:
             return []
         if self._after_cr:
@@ -92,14 +92,14 @@ class EventParser:
         self._after_cr = data.endswith(b"\r")
         events = []
         for text in self._lines.feed(data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")):
-            if isinstance(text, Oversized):
-                self._oversized = Oversized(text.head.partition(b":")[2], text.tail)
+            if isinstance(text, OversizedFrame):
+                self._oversized = OversizedFrame(text.head.partition(b":")[2], text.tail)
             elif text:
                 self._read_field(text.removeprefix(b"\xef\xbb\xbf") if self._first_line else text)
             else:
                 self.last_id = self._id or self.last_id
                 if payload := self._oversized or b"\n".join(self._data):
-                    events.append(Event(self._kind, payload))
+                    events.append(ServerSentEvent(self._kind, payload))
                 self._begin_event()
             self._first_line = False
         return events
@@ -119,7 +119,7 @@ class EventParser:
             self._data.append(value)
             if self._size > self._limit:
                 del self._data[1:]
-                self._oversized = Oversized(self._data[0][:_ENDS_KEPT], value[-_ENDS_KEPT:])
+                self._oversized = OversizedFrame(self._data[0][:_ENDS_KEPT], value[-_ENDS_KEPT:])
         elif name == b"event":
             self._kind = value.decode(errors="replace") or "message"
         elif name == b"id":

@@ -89,7 +89,7 @@ def check_routing(headers: Headers, version: str, method: str, params: JsonObjec
         raise _mismatch(NAME)
 
 
-def check_mirrors(headers: Headers, params: JsonObject, mirrors: ParamHeaders) -> None:
+def check_param_headers(headers: Headers, params: JsonObject, mirrors: ParamHeaders) -> None:
     for header, path in mirrors:
         expected, given = _argument_text(params, path), decode_value(headers.get(header))
         if expected is None:

@@ -11,7 +11,7 @@ CONNECTIONS = 4096
 
 # For each agent, so that one cannot use up another's share.
 CALLS_IN_FLIGHT = 1024
-PARKED_CALLS = 256
+SUSPENDED_CALLS = 256
 SESSIONS = 1024
 STREAMS = 1024
 

@@ -56,7 +56,7 @@ class RpcError(Exception):
         return error if self.data is UNSET else {**error, "data": self.data}
 
 
-class Malformed(RpcError):
+class MalformedMessage(RpcError):
     """A message that cannot be used, with its id if that much could be read."""
 
     def __init__(self, code: int, message: str, request_id: RequestId | None = None) -> None:
@@ -96,20 +96,20 @@ def decode(frame: bytes) -> Message:
             frame.decode()  # Raw fields are not checked, and bad bytes would break the next reader
         message = _decode(frame)
     except (ValueError, msgspec.DecodeError, RecursionError):
-        message = _decode_mended(frame)
+        message = _decode_leniently(frame)
     if message.jsonrpc != "2.0":
-        raise Malformed(INVALID_REQUEST, 'Invalid request: "jsonrpc" must be "2.0".', message.request_id)
+        raise MalformedMessage(INVALID_REQUEST, 'Invalid request: "jsonrpc" must be "2.0".', message.request_id)
     if message.method is None:
         if message.result is None and message.error is None:
-            raise Malformed(INVALID_REQUEST, 'Invalid request: "method" is missing.', message.request_id)
+            raise MalformedMessage(INVALID_REQUEST, 'Invalid request: "method" is missing.', message.request_id)
     elif message.id is None:
-        raise Malformed(INVALID_REQUEST, 'Invalid request: "id" must be a string or an integer.')
+        raise MalformedMessage(INVALID_REQUEST, 'Invalid request: "id" must be a string or an integer.')
     elif _may_nest_too_deep(frame) and nests_too_deep(message.params or {}):
         raise _too_deep(message.request_id)
     return message
 
 
-def _decode_mended(frame: bytes) -> Message:
+def _decode_leniently(frame: bytes) -> Message:
     """Accept text that is not valid Unicode, as when JavaScript cuts a string inside an emoji."""
     frame = frame.decode("utf-8-sig", errors="replace").encode()
     frame = _ESCAPE.sub(lambda match: rb"\ufffd" if match["lone"] else match[0], frame)
@@ -122,10 +122,10 @@ def _decode_mended(frame: bytes) -> Message:
     try:
         msgspec.json.decode(frame, type=Raw)
     except msgspec.DecodeError as error:
-        raise Malformed(PARSE_ERROR, f"Parse error: {error}") from None
+        raise MalformedMessage(PARSE_ERROR, f"Parse error: {error}") from None
     except RecursionError:
         raise _too_deep(None) from None
-    raise Malformed(INVALID_REQUEST, f"Invalid request: {reason}", _read_id(frame))
+    raise MalformedMessage(INVALID_REQUEST, f"Invalid request: {reason}", _read_id(frame))
 
 
 def _read_id(frame: bytes) -> RequestId | None:
@@ -166,9 +166,9 @@ def nests_too_deep(value: JsonObject | list[Any]) -> bool:
     return True
 
 
-def _too_deep(request_id: RequestId | None) -> Malformed:
+def _too_deep(request_id: RequestId | None) -> MalformedMessage:
     reason = f"The message nests deeper than {limits.NESTING_DEPTH} levels. Send a flatter value."
-    return Malformed(INVALID_REQUEST, reason, request_id)
+    return MalformedMessage(INVALID_REQUEST, reason, request_id)
 
 
 def is_batch(frame: bytes) -> bool:
@@ -181,9 +181,9 @@ def split_batch(frame: bytes) -> list[bytes]:
     except RecursionError:
         raise _too_deep(None) from None
     except msgspec.DecodeError as error:
-        raise Malformed(PARSE_ERROR, f"Parse error: {error}") from None
+        raise MalformedMessage(PARSE_ERROR, f"Parse error: {error}") from None
     if not 0 < len(parts) <= limits.BATCH_MESSAGES:
-        raise Malformed(INVALID_REQUEST, f"A batch holds from 1 to {limits.BATCH_MESSAGES} messages.")
+        raise MalformedMessage(INVALID_REQUEST, f"A batch holds from 1 to {limits.BATCH_MESSAGES} messages.")
     return [bytes(part) for part in parts]
 
 

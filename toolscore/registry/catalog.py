@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from toolscore.protocol import eras
-from toolscore.protocol.calls import Release
+from toolscore.protocol.calls import Unsubscribe
 from toolscore.protocol.messages import JsonObject
 from toolscore.registry.server_catalog import ServerCatalog, build_inputs
 from toolscore.registry.tool import ToolMap
@@ -35,7 +35,7 @@ class Catalog:
             self._by_agent[agent] = ToolMap(self.tools | own)
         return self._by_agent[agent]
 
-    def watch(self, watcher: Watcher) -> Release:
+    def watch(self, watcher: Watcher) -> Unsubscribe:
         self._watchers.add(watcher)
         return lambda: self._watchers.discard(watcher)
 

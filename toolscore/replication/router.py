@@ -14,10 +14,10 @@ from typing import Any
 from toolscore.gateway.caller_view import CallerView
 from toolscore.protocol import eras, headers, messages
 from toolscore.protocol.headers import Headers
-from toolscore.protocol.messages import Malformed, Message, RequestId
+from toolscore.protocol.messages import MalformedMessage, Message, RequestId
 from toolscore.protocol.server.http import read_body
 from toolscore.protocol.server.reply import App, Receive, Scope, Send, respond
-from toolscore.protocol.server.seal import replica_named
+from toolscore.protocol.server.request_state import replica_named
 from toolscore.records.recorder import Recorder
 from toolscore.replication.members import Membership
 from toolscore.replication.peer import Peer, PeerUnreachable
@@ -76,7 +76,7 @@ class ReplicaRouter:
             if (read := await read_body(http, receive)) is None:
                 return None
             body, receive = read, replay_body(read, receive)
-            with suppress(Malformed):  # a batch, too
+            with suppress(MalformedMessage):  # a batch, too
                 message = messages.decode(body)
         if message and message.method == "tools/list":
             await self._added_servers.refresh_if_replicated()

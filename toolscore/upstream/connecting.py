@@ -8,9 +8,9 @@ from toolscore.common import environment
 from toolscore.manifest.entries import Entry
 from toolscore.manifest.placement import EMPTY_FOLDER
 from toolscore.protocol.calls import Caller
-from toolscore.protocol.client.backchannel import Observer
 from toolscore.protocol.client.client import Client
 from toolscore.protocol.client.negotiation import WrongEra
+from toolscore.protocol.client.server_messages import ConnectionObserver
 from toolscore.protocol.client.transport import Rejected, ServerFault, Transport
 from toolscore.protocol.eras import Era
 from toolscore.sandbox.host import Reaper
@@ -29,7 +29,7 @@ from toolscore.upstream.stdio import StdioTransport
 class Wish:
     """What a connection is opened for."""
 
-    observer: Observer
+    observer: ConnectionObserver
     era: Era | None = None  # only this one will do
     resident: Caller | None = None  # the connection is this caller's alone
 

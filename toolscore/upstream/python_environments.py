@@ -35,7 +35,7 @@ _OUR_VERSION = sys.version.split()[0].rstrip("+")
 _HOST_NEEDS = ["pydantic>=2.12,<3", "msgspec>=0.19", "docstring-parser>=0.17"]
 _HOST_IMPORTS = (
     *("pydantic", "pydantic_core", "annotated_types", "typing_extensions", "typing_inspection"),
-    *("msgspec", "docstring_parser"),
+    *("msgspec", "docstring_parser", "itsdangerous"),
 )
 _BLOCK = re.compile(r"^# /// script[ \t]*\n((?:#(?: .*)?\n)*?)# ///[ \t]*$", re.MULTILINE)
 _IDENTIFY = "import platform, sysconfig; print(platform.python_version(), sysconfig.get_config_var('EXT_SUFFIX'))"

@@ -221,10 +221,10 @@ class Server:
         client = observer.client = await self.connector.connect(Wish(observer, instance.era, instance.resident))
         try:
             if self.is_believed(instance):
-                await client.listening.to_list_changes()
+                await client.changes.watch_lists()
                 await self.listing.read(client)
             await self.subscriptions.renew(instance, client)
-            await client.take_in_roots()
+            await client.wait_for_roots()
         except BaseException:
             await client.close()
             raise

@@ -6,7 +6,7 @@ import httpx2
 
 from toolscore.common.tasks import Background, first_of, mark_seen
 from toolscore.protocol import limits
-from toolscore.protocol.client.pending import Pending
+from toolscore.protocol.client.pending import PendingRequest
 from toolscore.protocol.client.transport import NotSent, Receiver, Rejected, ServerFault
 from toolscore.protocol.framing import EventParser
 from toolscore.upstream.http import Remote, is_event_stream, read_some, same_origin
@@ -26,7 +26,7 @@ class SseTransport:
         self._background.spawn(self._listen())
         await self._endpoint
 
-    async def send(self, frame: bytes, call: Pending | None = None) -> None:
+    async def send(self, frame: bytes, call: PendingRequest | None = None) -> None:
         await (first_of(self._post(frame), asyncio.wait([call.answer])) if call else self._post(frame))
 
     async def _post(self, frame: bytes) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from toolscore.common.tasks import first_of
 from toolscore.protocol import framing, limits, meta_keys
-from toolscore.protocol.client.pending import Pending
+from toolscore.protocol.client.pending import PendingRequest
 from toolscore.protocol.client.transport import NotSent, Receiver
 from toolscore.sandbox.process import Process, describe_exit
 from toolscore.upstream.log import Output
@@ -35,7 +35,7 @@ class StdioTransport:
         self._stack.push_async_callback(self.child.stop)
         self._watching = asyncio.create_task(self._watch())
 
-    async def send(self, frame: bytes, call: Pending | None = None) -> None:
+    async def send(self, frame: bytes, call: PendingRequest | None = None) -> None:
         if call and not self.child.writable.is_set():  # it has stopped reading, and the call may time out here
             await first_of(self.child.writable.wait(), asyncio.wait([call.answer]))
             if call.answered:

@@ -8,9 +8,9 @@ import httpx2
 from toolscore.common.tasks import Background
 from toolscore.common.text import shorten
 from toolscore.protocol import headers, limits, messages
-from toolscore.protocol.client.pending import Pending
+from toolscore.protocol.client.pending import PendingRequest
 from toolscore.protocol.client.transport import NotSent, Receiver, Rejected, ServerFault, SessionLost, TimedOut
-from toolscore.protocol.framing import EventParser, Oversized
+from toolscore.protocol.framing import EventParser, OversizedFrame
 from toolscore.protocol.messages import Result
 from toolscore.upstream.faults import NeedsLogin
 from toolscore.upstream.http import Remote, is_event_stream, read_some
@@ -33,7 +33,7 @@ class StreamableTransport:
     async def open(self, receiver: Receiver) -> None:
         self._receiver = receiver
 
-    async def send(self, frame: bytes, call: Pending | None = None) -> None:
+    async def send(self, frame: bytes, call: PendingRequest | None = None) -> None:
         if call is None:
             async with self._remote.exchange("POST", {**_POST, **self._session}, frame) as response:
                 if not is_event_stream(response):
@@ -65,10 +65,10 @@ class StreamableTransport:
                     pass
         await self._remote.close()
 
-    async def _request(self, frame: bytes, call: Pending) -> None:
+    async def _request(self, frame: bytes, call: PendingRequest) -> None:
         own = self._session if call.method != "initialize" else {}
         if call.stateless:
-            own = headers.routing_headers(call.method, call.params, call.mirrors)
+            own = headers.routing_headers(call.method, call.params, call.param_headers)
         events = EventParser(limits.RESULT_BYTES)
         try:
             try:
@@ -85,7 +85,7 @@ class StreamableTransport:
                 self._receiver.lost(str(fault))
 
     async def _read_reply(
-        self, response: httpx2.Response, call: Pending, events: EventParser, *, in_session: bool
+        self, response: httpx2.Response, call: PendingRequest, events: EventParser, *, in_session: bool
     ) -> None:
         if call.method == "initialize":
             self._new_session_id = response.headers.get("mcp-session-id", "").encode() or None
@@ -97,7 +97,7 @@ class StreamableTransport:
         if in_session and (status == 404 or (status == 400 and b"session" in body[:500].lower())):
             raise SessionLost("has forgotten its session.")
         if len(body) > limits.RESULT_BYTES:
-            self._receiver.receive(Oversized(body[:300], b""), call.id)
+            self._receiver.receive(OversizedFrame(body[:300], b""), call.id)
         elif (status < 300 and body.lstrip()[:1] in (b"{", b"[")) or _is_rpc_error(body, status, call):
             self._receiver.receive(body, call.id)
         else:
@@ -110,7 +110,7 @@ class StreamableTransport:
                 if event.kind == "message":
                     self._receiver.receive(event.data, parent)
 
-    async def _resume(self, call: Pending, events: EventParser) -> None:
+    async def _resume(self, call: PendingRequest, events: EventParser) -> None:
         """A handshake-era server may close a request's stream, and expect the client back for the rest."""
         fruitless = 0
         while not call.answered and not call.stateless and events.last_id and fruitless < RESUMPTIONS:
@@ -163,13 +163,13 @@ class StreamableTransport:
             opened.set()
 
 
-def _is_rpc_error(body: bytes, status: int, call: Pending) -> bool:
+def _is_rpc_error(body: bytes, status: int, call: PendingRequest) -> bool:
     # Trouble while opening must not pass for the server's word on its era.
     if call.method in ("initialize", "server/discover") and (status >= 500 or status == 429):
         return False
     try:
         return messages.decode(body).error is not None
-    except messages.Malformed:
+    except messages.MalformedMessage:
         return False
 
 

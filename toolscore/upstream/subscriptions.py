@@ -34,7 +34,7 @@ class Subscriptions:
         instance.subscriptions += 1
         client.channel.audience.note(subscription.caller)  # the server may log what it is asked to watch
         try:
-            await client.listening.subscribe(subscription.uri)
+            await client.changes.subscribe(subscription.uri)
         except BaseException:
             self.remove(subscription)
             raise
@@ -50,7 +50,7 @@ class Subscriptions:
         """A new process knows nothing of what the last one was asked to watch."""
         for uri in self._uris(instance):
             with suppress(RpcError, ServerFault):
-                await client.listening.subscribe(uri)
+                await client.changes.subscribe(uri)
 
     def deliver(self, instance: Instance, params: JsonObject) -> None:
         uri = str(params.get("uri"))
@@ -65,7 +65,7 @@ class Subscriptions:
 
     async def _unsubscribe(self, uri: str, instance: Instance, client: Client) -> None:
         if uri not in self._uris(instance):
-            await client.listening.unsubscribe(uri)
+            await client.changes.unsubscribe(uri)
 
     def _uris(self, instance: Instance) -> set[str]:
         return {each.uri for each, place in self.all.items() if place is instance}

@@ -50,7 +50,7 @@ class GatewayApp:
         self.router = router
         self.requires_key = require_key
         self.revocations = RevocationWatcher(keys)
-        self.closing = endpoint.edge.closing
+        self.closing = endpoint.dispatcher.closing
         self.stdio_clients = 0  # connected through `launch --stdio`
         self.stdio_clients_changed = asyncio.Event()
         self._gateway_for = gateway_for
@@ -73,7 +73,7 @@ class GatewayApp:
         if keep_suspended_calls:
             self.closing.set()
         else:
-            self._endpoint.edge.close()
+            self._endpoint.dispatcher.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path: str = scope["path"]

@@ -27,5 +27,5 @@ class ApprovalMiddleware:
             call.record.outcome = Outcome.DENIED
             return tool_failure(f"{call.name} changed or was withdrawn while this call waited, so it was not made.")
         call.tool = current
-        call.request = replace(call.request, in_one_piece=True)  # a repeat of it would need a second approval
+        call.request = replace(call.request, must_not_repeat=True)  # a repeat of it would need a second approval
         return await call_next(call)

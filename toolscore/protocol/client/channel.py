@@ -12,15 +12,15 @@ from typing import Protocol
 from toolscore.common.tasks import Background, mark_seen
 from toolscore.protocol import eras, limits, messages
 from toolscore.protocol.calls import Caller
-from toolscore.protocol.client.audience import Audience
-from toolscore.protocol.client.pending import Pending
+from toolscore.protocol.client.caller_tracker import CallerTracker
+from toolscore.protocol.client.pending import PendingRequest
 from toolscore.protocol.client.transport import NotSent, ServerFault, TimedOut, Transport
-from toolscore.protocol.framing import Oversized
-from toolscore.protocol.messages import JsonObject, Malformed, Message, Result, RpcError
+from toolscore.protocol.framing import OversizedFrame
+from toolscore.protocol.messages import JsonObject, MalformedMessage, Message, Result, RpcError
 
 
-class Inbox(Protocol):
-    def on_message(self, message: Message, parent: Pending | None) -> None:
+class MessageHandler(Protocol):
+    def on_message(self, message: Message, parent: PendingRequest | None) -> None:
         """A request or notification from the server."""
 
     def on_chatter(self, text: bytes) -> None: ...
@@ -28,14 +28,14 @@ class Inbox(Protocol):
     def on_lost(self, reason: str) -> None: ...
 
 
-class Channel:
-    inbox: Inbox
+class RpcChannel:
+    inbox: MessageHandler
 
     def __init__(self, transport: Transport, on_session_forgotten: Callable[[], None]) -> None:
         self.on_session_forgotten = on_session_forgotten
         self.transport = transport
-        self.pending: dict[int, Pending] = {}
-        self.audience = Audience()
+        self.pending: dict[int, PendingRequest] = {}
+        self.audience = CallerTracker()
         self.background = Background()
         self.ended: str | None = None
         self._ids = itertools.count(1)
@@ -48,15 +48,15 @@ class Channel:
         """Other gateways use it too, and each hears all of its answers, so our ids must be unlike theirs."""
         self._ids = itertools.count(random.randrange(1, 2**31 - 2**27))
 
-    def prepare(self, method: str, params: JsonObject, caller: Caller, timeout: float | None) -> Pending:
-        return Pending(next(self._ids), method, params, caller, self._loop.create_future(), timeout or math.inf)
+    def prepare(self, method: str, params: JsonObject, caller: Caller, timeout: float | None) -> PendingRequest:
+        return PendingRequest(next(self._ids), method, params, caller, self._loop.create_future(), timeout or math.inf)
 
-    def find(self, request_id: object) -> Pending | None:
+    def find(self, request_id: object) -> PendingRequest | None:
         if isinstance(request_id, str) and request_id.isdecimal() and len(request_id) < 20:
             request_id = int(request_id)  # some servers turn our numbers into text
         return self.pending.get(request_id) if isinstance(request_id, int) else None
 
-    async def send(self, call: Pending) -> Result:
+    async def send(self, call: PendingRequest) -> Result:
         if self.ended:
             raise NotSent(self.ended)
         frame = messages.encode_request(call.id, call.method, call.params)
@@ -85,8 +85,8 @@ class Channel:
         if not self.ended:
             self.background.spawn(deliver())
 
-    def receive(self, frame: bytes | Oversized, parent: int | None = None) -> None:
-        if isinstance(frame, Oversized):
+    def receive(self, frame: bytes | OversizedFrame, parent: int | None = None) -> None:
+        if isinstance(frame, OversizedFrame):
             size = limits.RESULT_BYTES // limits.MIB
             self._unreadable(frame, parent, f"sent a result larger than {size} MiB. Ask it for less at a time.")
             return
@@ -95,8 +95,8 @@ class Channel:
                 batch = [messages.decode(part) for part in messages.split_batch(frame)]
             else:
                 batch = [messages.decode(frame)]
-        except Malformed as error:
-            self._unreadable(Oversized(frame, frame), parent, f"sent an unreadable answer. {error}")
+        except MalformedMessage as error:
+            self._unreadable(OversizedFrame(frame, frame), parent, f"sent an unreadable answer. {error}")
             return
         for message in batch:
             if message.method is not None:
@@ -138,20 +138,20 @@ class Channel:
         now = time.monotonic()
         for call in self.pending.values():
             if call.deadline <= now and call.questions:
-                call.deadline = now + call.patience
+                call.deadline = now + call.timeout
             elif call.deadline <= now and not call.answered:
                 self._abandon(call, "The request timed out.")
                 call.fail(_timed_out(call))
         self._wake_at(min((call.deadline for call in self.pending.values() if not call.answered), default=math.inf))
 
-    def _abandon(self, call: Pending, reason: str) -> None:
+    def _abandon(self, call: PendingRequest, reason: str) -> None:
         if call.method in ("initialize", "server/discover"):
             return
         self.audience.abandon(call.caller)
         if not (call.stateless and self.transport.stream_per_request):  # there, closing the stream says it
             self.post(messages.encode_notification(eras.CANCELLED, {"requestId": call.id, "reason": reason}))
 
-    def _unreadable(self, frame: Oversized, parent: int | None, reason: str) -> None:
+    def _unreadable(self, frame: OversizedFrame, parent: int | None, reason: str) -> None:
         # Text printed without a line break ends up in front of the next message.
         start = frame.head.find(b'{"')
         if start > 0 and frame.head is frame.tail and b'"jsonrpc"' in frame.head and frame.head[:1] not in b"{[":
@@ -165,8 +165,8 @@ class Channel:
             self.inbox.on_chatter(frame.head)
 
 
-def _timed_out(call: Pending) -> TimedOut:
-    seconds = call.patience
+def _timed_out(call: PendingRequest) -> TimedOut:
+    seconds = call.timeout
     if call.deadline == call.last_deadline:
         cap = seconds * limits.PROGRESS_EXTENSION
         return TimedOut(f"timed out: it was still reporting progress after {cap:g} s, and was cancelled.")

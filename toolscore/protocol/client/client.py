@@ -4,12 +4,12 @@ import asyncio
 from contextlib import suppress
 
 from toolscore.protocol import eras, limits, messages
-from toolscore.protocol.calls import Caller, Description, Request
-from toolscore.protocol.client.backchannel import Backchannel, Observer
-from toolscore.protocol.client.channel import Channel
-from toolscore.protocol.client.listening import Listening
+from toolscore.protocol.calls import Caller, Request, ServerDescription
+from toolscore.protocol.client.change_subscriptions import ChangeSubscriptions
+from toolscore.protocol.client.channel import RpcChannel
 from toolscore.protocol.client.negotiation import negotiate, shake_hands
-from toolscore.protocol.client.pending import Pending
+from toolscore.protocol.client.pending import PendingRequest
+from toolscore.protocol.client.server_messages import ConnectionObserver, ServerMessageRouter
 from toolscore.protocol.client.transport import NotSent, ServerFault, SessionLost, TimedOut, Transport
 from toolscore.protocol.eras import Era
 from toolscore.protocol.headers import ParamHeaders
@@ -23,13 +23,13 @@ _ROOTS_SECONDS = 1.0
 
 class Client:
     era: Era
-    description: Description
+    description: ServerDescription
 
-    def __init__(self, transport: Transport, observer: Observer, resident: Caller | None = None) -> None:
-        self.channel = Channel(transport, self._renew_session_soon)
+    def __init__(self, transport: Transport, observer: ConnectionObserver, resident: Caller | None = None) -> None:
+        self.channel = RpcChannel(transport, self._renew_session_soon)
         self.channel.audience.resident = resident
-        self.backchannel = self.channel.inbox = Backchannel(self.channel, observer)
-        self.listening = Listening(self)
+        self.backchannel = self.channel.inbox = ServerMessageRouter(self.channel, observer)
+        self.changes = ChangeSubscriptions(self)
         self.subscribed: set[str] = set()  # in the handshake era; to be repeated after a new handshake
         self.observer = observer
         self._log_level: str | None = None
@@ -48,7 +48,7 @@ class Client:
     async def request(self, request: Request, timeout: float | None, mirrors: ParamHeaders = ()) -> Result:
         if self.era is Era.HANDSHAKE:
             return await self._request_in_session(request, timeout)
-        params, repeats_itself = request.params, request.caller.era is Era.STATELESS and not request.in_one_piece
+        params, repeats_itself = request.params, request.caller.era is Era.STATELESS and not request.must_not_repeat
         for _ in range(limits.QUESTION_ROUNDS):
             try:
                 result = await self.channel.send(self.prepare(request, params, timeout, mirrors))
@@ -62,13 +62,13 @@ class Client:
 
     def prepare(
         self, request: Request, params: JsonObject, timeout: float | None, mirrors: ParamHeaders = ()
-    ) -> Pending:
+    ) -> PendingRequest:
         caller, params, meta = request.caller, params.copy(), request.meta.copy()
         call = self.channel.prepare(request.method, params, caller, timeout)
         if request.method in eras.SUBJECTS:
             meta["progressToken"] = call.id  # even for a caller that asked for none: it shows the call lives
         if self.era is Era.STATELESS:
-            call.stateless, call.mirrors = True, mirrors
+            call.stateless, call.param_headers = True, mirrors
             meta[eras.VERSION_KEY] = eras.STATELESS_VERSION
             meta[eras.CAPABILITIES_KEY] = _relayed(caller.capabilities)
             meta[eras.CLIENT_INFO_KEY] = caller.info or eras.OUR_INFO
@@ -87,7 +87,7 @@ class Client:
         except (RpcError, ServerFault):
             return {}
 
-    async def take_in_roots(self) -> None:
+    async def wait_for_roots(self) -> None:
         """A server that has just asked for roots should have them before its next call."""
         if self.backchannel.roots_from:
             if questions := list(self.backchannel.questions.values()):
@@ -102,7 +102,7 @@ class Client:
         self.roots_changed()
         with suppress(TimeoutError):
             await asyncio.wait_for(self.backchannel.roots_asked.wait(), _ROOTS_SECONDS)
-            await self.take_in_roots()
+            await self.wait_for_roots()
 
     def roots_changed(self) -> None:
         if self.era is Era.HANDSHAKE and self.channel.audience.resident:

@@ -4,7 +4,7 @@ from toolscore.protocol.calls import Caller, Request
 from toolscore.protocol.client.client import Client
 from toolscore.protocol.messages import JsonObject, field
 
-MOST_PAGES = 1000
+MAX_PAGES = 1000
 
 # Each list: the field that holds its items, and the key that identifies one.
 LISTS = {
@@ -21,7 +21,7 @@ async def read_list(
     name, identity = LISTS[method]
     items: dict[str, JsonObject] = {}
     cursors: list[str] = []
-    while len(cursors) < MOST_PAGES:
+    while len(cursors) < MAX_PAGES:
         request = Request(method, {"cursor": cursors[-1]} if cursors else {}, caller or Caller())
         page = await client.request(request, timeout)
         listed, cursor = field(page, name), field(page, "nextCursor")

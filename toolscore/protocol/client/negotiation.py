@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from toolscore.common.tasks import mark_seen
 from toolscore.protocol import eras, messages
-from toolscore.protocol.calls import Caller, Description
-from toolscore.protocol.client.channel import Channel
+from toolscore.protocol.calls import Caller, ServerDescription
+from toolscore.protocol.client.channel import RpcChannel
 from toolscore.protocol.client.transport import Rejected, ServerFault
 from toolscore.protocol.eras import Era
 from toolscore.protocol.messages import JsonObject, RpcError, plain
@@ -27,12 +27,12 @@ class WrongEra(ServerFault):
 
 
 @dataclass(frozen=True)
-class Agreement:
+class NegotiatedProtocol:
     era: Era
-    description: Description
+    description: ServerDescription
 
 
-async def negotiate(channel: Channel, *, first: Era, only: bool) -> Agreement:
+async def negotiate(channel: RpcChannel, *, first: Era, only: bool) -> NegotiatedProtocol:
     """Try the era `first`, and unless `only`, the other one."""
     if only:
         return await (shake_hands if first is Era.HANDSHAKE else _discover)(channel)
@@ -47,7 +47,7 @@ async def negotiate(channel: Channel, *, first: Era, only: bool) -> Agreement:
             raise refusal from None
 
 
-async def _probe(channel: Channel) -> Agreement:
+async def _probe(channel: RpcChannel) -> NegotiatedProtocol:
     attempts = [asyncio.create_task(_discover(channel))]
     try:
         silence = None if channel.transport.stream_per_request else PROBE_SECONDS
@@ -70,7 +70,7 @@ async def _probe(channel: Channel) -> Agreement:
             attempt.add_done_callback(mark_seen)
 
 
-async def _discover(channel: Channel) -> Agreement:
+async def _discover(channel: RpcChannel) -> NegotiatedProtocol:
     meta = {
         eras.VERSION_KEY: eras.STATELESS_VERSION,
         eras.CAPABILITIES_KEY: {},
@@ -80,10 +80,10 @@ async def _discover(channel: Channel) -> Agreement:
     versions = result.get("supportedVersions")
     if not isinstance(versions, list) or eras.STATELESS_VERSION not in versions:
         raise WrongEra(f"does not speak MCP {eras.STATELESS_VERSION}.")
-    return Agreement(Era.STATELESS, _description(result))
+    return NegotiatedProtocol(Era.STATELESS, _description(result))
 
 
-async def shake_hands(channel: Channel) -> Agreement:
+async def shake_hands(channel: RpcChannel) -> NegotiatedProtocol:
     greeting = {
         "protocolVersion": eras.HANDSHAKE_VERSIONS[-1],
         "capabilities": OUR_CAPABILITIES,
@@ -95,10 +95,10 @@ async def shake_hands(channel: Channel) -> Agreement:
         raise WrongEra("answered the handshake without naming a protocol version.")
     channel.transport.handshake_done(version)
     await channel.transport.send(messages.encode_notification("notifications/initialized"))
-    return Agreement(Era.HANDSHAKE, _description(result))
+    return NegotiatedProtocol(Era.HANDSHAKE, _description(result))
 
 
-async def _open_with(channel: Channel, method: str, params: JsonObject) -> JsonObject:
+async def _open_with(channel: RpcChannel, method: str, params: JsonObject) -> JsonObject:
     call = channel.prepare(method, params, Caller(), None)
     call.stateless = method != "initialize"
     try:
@@ -109,12 +109,12 @@ async def _open_with(channel: Channel, method: str, params: JsonObject) -> JsonO
         raise WrongEra(str(error)) from error
 
 
-def _description(result: JsonObject) -> Description:
+def _description(result: JsonObject) -> ServerDescription:
     meta, instructions = dict(_object(result.get("_meta"))), result.get("instructions")
     info = _object(meta.pop(eras.SERVER_INFO_KEY, None) or result.get("serverInfo"))
     offered = _object(result.get("capabilities"))
     capabilities = {name: _object(value) for name, value in offered.items() if value not in (None, False)}
-    return Description(capabilities, info, instructions if isinstance(instructions, str) else None, meta)
+    return ServerDescription(capabilities, info, instructions if isinstance(instructions, str) else None, meta)
 
 
 def _object(value: object) -> JsonObject:

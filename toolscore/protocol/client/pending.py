@@ -12,7 +12,7 @@ from toolscore.protocol.headers import ParamHeaders
 from toolscore.protocol.messages import JsonObject, Result
 
 
-class Pending:
+class PendingRequest:
     __slots__ = (
         "answer",
         "caller",
@@ -20,11 +20,11 @@ class Pending:
         "id",
         "last_deadline",
         "method",
-        "mirrors",
+        "param_headers",
         "params",
-        "patience",
         "questions",
         "stateless",
+        "timeout",
     )
 
     def __init__(
@@ -42,9 +42,9 @@ class Pending:
         self.params = params
         self.caller = caller
         self.answer = answer
-        self.mirrors: ParamHeaders = ()
+        self.param_headers: ParamHeaders = ()
         self.stateless = False
-        self.patience = patience  # infinite for a request without a timeout
+        self.timeout = patience  # infinite for a request without a timeout
         self.deadline = now + patience
         self.last_deadline = now + patience * limits.PROGRESS_EXTENSION
         self.questions = 0
@@ -55,7 +55,7 @@ class Pending:
 
     @property
     def has_timeout(self) -> bool:
-        return self.patience < math.inf
+        return self.timeout < math.inf
 
     def fail(self, error: Exception) -> None:
         if not self.answer.done():
@@ -63,7 +63,7 @@ class Pending:
 
     def extend(self) -> None:
         """The server shows signs of life."""
-        self.deadline = min(time.monotonic() + self.patience, self.last_deadline)
+        self.deadline = min(time.monotonic() + self.timeout, self.last_deadline)
 
     @contextmanager
     def asking(self) -> Iterator[None]:

@@ -2,8 +2,8 @@
 
 from typing import Protocol
 
-from toolscore.protocol.client.pending import Pending
-from toolscore.protocol.framing import Oversized
+from toolscore.protocol.client.pending import PendingRequest
+from toolscore.protocol.framing import OversizedFrame
 
 
 class ServerFault(Exception):
@@ -31,7 +31,7 @@ class TimedOut(ServerFault):
 
 
 class Receiver(Protocol):
-    def receive(self, frame: bytes | Oversized, parent: int | None = None) -> None:
+    def receive(self, frame: bytes | OversizedFrame, parent: int | None = None) -> None:
         """`parent` is the request on whose own stream the frame came, where there is such a thing."""
 
     def session_forgotten(self) -> None:
@@ -47,7 +47,7 @@ class Transport(Protocol):
 
     async def open(self, receiver: Receiver) -> None: ...
 
-    async def send(self, frame: bytes, call: Pending | None = None) -> None:
+    async def send(self, frame: bytes, call: PendingRequest | None = None) -> None:
         """Without a `call`, this returns only when later messages can no longer overtake the frame."""
 
     def handshake_done(self, version: str) -> None: ...

@@ -7,20 +7,20 @@ from collections import Counter
 from typing import NamedTuple
 
 from toolscore.protocol import eras, limits, messages
-from toolscore.protocol.calls import Request, Service
+from toolscore.protocol.calls import McpService, Request
 from toolscore.protocol.eras import Era
 from toolscore.protocol.headers import Headers
-from toolscore.protocol.messages import Malformed, Message, Result, RpcError
+from toolscore.protocol.messages import MalformedMessage, Message, Result, RpcError
 from toolscore.protocol.server import handshake, stateless, version_compat
-from toolscore.protocol.server.envelope import open_request
-from toolscore.protocol.server.exchange import Exchange
-from toolscore.protocol.server.parking import Parking
+from toolscore.protocol.server.envelope import parse_request
+from toolscore.protocol.server.inbound_request import InboundRequest
 from toolscore.protocol.server.session import Emit, Session
+from toolscore.protocol.server.suspended_calls import SuspendedCalls
 
 logger = logging.getLogger("toolscore")
 
 
-class Answer(NamedTuple):
+class DispatchResult(NamedTuple):
     frame: bytes | None  # None for a request that its client withdrew
     error: RpcError | None = None
 
@@ -30,7 +30,7 @@ class Dispatcher:
         self, signing_key: bytes | None = None, *, names_parents: bool = False, replica: str | None = None
     ) -> None:
         self.closing = asyncio.Event()
-        self._parking = Parking(signing_key or os.urandom(32), replica)
+        self._parking = SuspendedCalls(signing_key or os.urandom(32), replica)
         self._names_parents = names_parents
         self._in_flight: Counter[str] = Counter()
 
@@ -40,8 +40,8 @@ class Dispatcher:
         self._parking.close()
 
     async def answer(
-        self, message: Message, exchange: Exchange, service: Service, http: Headers | None = None
-    ) -> Answer:
+        self, message: Message, exchange: InboundRequest, service: McpService, http: Headers | None = None
+    ) -> DispatchResult:
         task = exchange.task = asyncio.current_task()
         exchange.names_parent = self._names_parents
         request_id, principal, session = exchange.request_id, service.agent, exchange.session
@@ -49,7 +49,7 @@ class Dispatcher:
         if session:
             session.running.add(exchange)
         try:
-            request = open_request(message.method or "", message.params or {}, exchange, service, http)
+            request = parse_request(message.method or "", message.params or {}, exchange, service, http)
             if self._in_flight[principal] > limits.CALLS_IN_FLIGHT:
                 reason = f"{limits.CALLS_IN_FLIGHT} of your requests are running. Retry when one has ended."
                 raise RpcError(messages.LIMIT_EXCEEDED, reason)
@@ -57,25 +57,25 @@ class Dispatcher:
                 result = await self._answer_stateless(request, service, exchange)
             else:
                 result = await self._answer_handshake(request, service, session)
-            return Answer(messages.encode_result(request_id, result))
+            return DispatchResult(messages.encode_result(request_id, result))
         except RpcError as error:
             fitted = version_compat.error_for_stateless(error) if exchange.era is Era.STATELESS else error
-            return Answer(messages.encode_error(request_id, fitted), error)
+            return DispatchResult(messages.encode_error(request_id, fitted), error)
         except asyncio.CancelledError:
             if exchange.withdrawn and task and task.uncancel() == 0:
-                return Answer(None)
+                return DispatchResult(None)
             raise
         except Exception as error:
             logger.exception("Could not answer %s: %r", message.method, error)
             failure = RpcError(messages.INTERNAL_ERROR, f"Internal error ({type(error).__name__}).")
-            return Answer(messages.encode_error(request_id, failure), failure)
+            return DispatchResult(messages.encode_error(request_id, failure), failure)
         finally:
             exchange.emit = exchange.task = None
             self._in_flight[principal] -= 1
             if session:
                 session.running.discard(exchange)
 
-    def take(self, message: Message, service: Service, session: Session) -> None:
+    def take(self, message: Message, service: McpService, session: Session) -> None:
         """A message that gets no answer: a notification, or the client's answer to a question."""
         if message.method is None:
             session.take_answer(message)
@@ -84,29 +84,33 @@ class Dispatcher:
         elif message.method == eras.ROOTS_CHANGED:
             service.roots_changed()
 
-    async def answer_frame(self, frame: bytes, service: Service, session: Session, emit: Emit | None) -> bytes | None:
+    async def answer_frame(
+        self, frame: bytes, service: McpService, session: Session, emit: Emit | None
+    ) -> bytes | None:
         try:
             if messages.is_batch(frame):
                 return await self._answer_batch(frame, service, session, emit)
             message = messages.decode(frame)
-        except Malformed as error:
+        except MalformedMessage as error:
             return messages.encode_error(error.request_id, error)
         if message.method is None or message.request_id is None:
             self.take(message, service, session)
             return None
-        exchange = Exchange(message.request_id, service.owner, session, emit)
+        exchange = InboundRequest(message.request_id, service.owner, session, emit)
         return (await self.answer(message, exchange, service)).frame
 
-    async def _answer_batch(self, frame: bytes, service: Service, session: Session, emit: Emit | None) -> bytes | None:
+    async def _answer_batch(
+        self, frame: bytes, service: McpService, session: Session, emit: Emit | None
+    ) -> bytes | None:
         parts = messages.split_batch(frame)
         if session.version != eras.BATCHING_VERSION or any(map(messages.is_batch, parts)):
             reason = f"Only revision {eras.BATCHING_VERSION} has batches. Send each message by itself."
-            raise Malformed(messages.INVALID_REQUEST, reason)
+            raise MalformedMessage(messages.INVALID_REQUEST, reason)
         answers = await asyncio.gather(*(self.answer_frame(part, service, session, emit) for part in parts))
         joined = b",".join(filter(None, answers))
         return b"[%b]" % joined if joined else None
 
-    async def _answer_stateless(self, request: Request, service: Service, exchange: Exchange) -> Result:
+    async def _answer_stateless(self, request: Request, service: McpService, exchange: InboundRequest) -> Result:
         if request.method in eras.SUBJECTS:
             result = await self._parking.run(service, request, exchange)
         elif request.method == "server/discover":
@@ -117,7 +121,7 @@ class Dispatcher:
             result = await service.handle(request)
         return version_compat.for_stateless(request.method, result)
 
-    async def _answer_handshake(self, request: Request, service: Service, session: Session | None) -> Result:
+    async def _answer_handshake(self, request: Request, service: McpService, session: Session | None) -> Result:
         if local := handshake.METHODS.get(request.method):
             if session:
                 return await local(request, service, session)

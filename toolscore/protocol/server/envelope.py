@@ -1,11 +1,11 @@
 """Reading who is asking: from the request itself (stateless), or from its session (handshake)."""
 
 from toolscore.protocol import eras, headers
-from toolscore.protocol.calls import Request, Service
+from toolscore.protocol.calls import McpService, Request
 from toolscore.protocol.eras import Era
 from toolscore.protocol.headers import Headers
 from toolscore.protocol.messages import INVALID_PARAMS, UNSUPPORTED_VERSION, JsonObject, RpcError
-from toolscore.protocol.server.exchange import Exchange
+from toolscore.protocol.server.inbound_request import InboundRequest
 
 _HANDSHAKE_HEADERS = frozenset({None, *(version.encode() for version in eras.HANDSHAKE_VERSIONS)})
 
@@ -18,8 +18,8 @@ def names_stateless_version(http: Headers) -> bool:
     return http.get(headers.VERSION) not in _HANDSHAKE_HEADERS
 
 
-def open_request(
-    method: str, params: JsonObject, exchange: Exchange, service: Service, http: Headers | None
+def parse_request(
+    method: str, params: JsonObject, exchange: InboundRequest, service: McpService, http: Headers | None
 ) -> Request:
     meta = params.pop("_meta", None)
     if meta is None:
@@ -34,7 +34,7 @@ def open_request(
         if http is not None:
             headers.check_routing(http, version, method, params)
             if method == "tools/call" and (mirrors := service.param_headers(str(params.get("name")))):
-                headers.check_mirrors(http, params, mirrors)
+                headers.check_param_headers(http, params, mirrors)
         if version != eras.STATELESS_VERSION:
             supported = {"supported": [eras.STATELESS_VERSION], "requested": version}
             raise RpcError(UNSUPPORTED_VERSION, "Unsupported protocol version", supported)
@@ -56,7 +56,7 @@ def _is_stateless(method: str, version: object, http: Headers | None) -> bool:
     return http is not None and method != "initialize" and names_stateless_version(http)
 
 
-def _read_envelope(version: object, meta: JsonObject, exchange: Exchange) -> None:
+def _read_envelope(version: object, meta: JsonObject, exchange: InboundRequest) -> None:
     capabilities = meta.pop(eras.CAPABILITIES_KEY, None)
     if not isinstance(version, str) or not isinstance(capabilities, dict):
         known = ", ".join(eras.HANDSHAKE_VERSIONS)

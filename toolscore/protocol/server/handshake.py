@@ -3,13 +3,13 @@
 from collections.abc import Awaitable, Callable
 
 from toolscore.protocol import eras, limits
-from toolscore.protocol.calls import Request, Service
+from toolscore.protocol.calls import McpService, Request
 from toolscore.protocol.messages import LIMIT_EXCEEDED, Result, RpcError
 from toolscore.protocol.server.envelope import checked_level
 from toolscore.protocol.server.session import Session
 
 
-async def _initialize(request: Request, service: Service, session: Session) -> Result:
+async def _initialize(request: Request, service: McpService, session: Session) -> Result:
     wanted, capabilities = request.text("protocolVersion"), request.params.get("capabilities")
     info = request.params.get("clientInfo")
     session.version = wanted if wanted in eras.HANDSHAKE_VERSIONS else eras.HANDSHAKE_VERSIONS[-1]
@@ -30,16 +30,16 @@ async def _initialize(request: Request, service: Service, session: Session) -> R
     return result
 
 
-async def _ping(request: Request, service: Service, session: Session) -> Result:
+async def _ping(request: Request, service: McpService, session: Session) -> Result:
     return {}
 
 
-async def _set_level(request: Request, service: Service, session: Session) -> Result:
+async def _set_level(request: Request, service: McpService, session: Session) -> Result:
     session.log_level = checked_level(request.params.get("level"))
     return {}
 
 
-async def _subscribe(request: Request, service: Service, session: Session) -> Result:
+async def _subscribe(request: Request, service: McpService, session: Session) -> Result:
     uri = request.text("uri")
     if uri not in session.subscriptions:
         check_subscription_count(len(session.subscriptions) + 1)
@@ -49,7 +49,7 @@ async def _subscribe(request: Request, service: Service, session: Session) -> Re
     return {}
 
 
-async def _unsubscribe(request: Request, service: Service, session: Session) -> Result:
+async def _unsubscribe(request: Request, service: McpService, session: Session) -> Result:
     if release := session.subscriptions.pop(request.text("uri"), None):
         release()
     return {}
@@ -60,7 +60,7 @@ def check_subscription_count(wanted: int) -> None:
         raise RpcError(LIMIT_EXCEEDED, f"At most {limits.SUBSCRIPTIONS} resources can be watched at once.")
 
 
-METHODS: dict[str, Callable[[Request, Service, Session], Awaitable[Result]]] = {
+METHODS: dict[str, Callable[[Request, McpService, Session], Awaitable[Result]]] = {
     "initialize": _initialize,
     "ping": _ping,
     "logging/setLevel": _set_level,

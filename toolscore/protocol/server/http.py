@@ -7,27 +7,27 @@ from contextlib import contextmanager
 
 from toolscore.common.tasks import first_of
 from toolscore.protocol import headers, limits, messages
-from toolscore.protocol.calls import Service
+from toolscore.protocol.calls import McpService
 from toolscore.protocol.eras import Era
 from toolscore.protocol.headers import Headers
-from toolscore.protocol.messages import Malformed, RpcError
+from toolscore.protocol.messages import MalformedMessage, RpcError
+from toolscore.protocol.server.disconnects import DisconnectWatcher
 from toolscore.protocol.server.dispatcher import Dispatcher
 from toolscore.protocol.server.envelope import BadEnvelope, names_stateless_version
-from toolscore.protocol.server.exchange import Exchange
-from toolscore.protocol.server.hangups import HangUps
+from toolscore.protocol.server.inbound_request import InboundRequest
 from toolscore.protocol.server.reply import (
     EVENT_STREAM,
     LINE_STREAM,
     HeaderList,
+    HttpReply,
     Receive,
-    Reply,
     Send,
     respond,
     until_disconnect,
 )
 from toolscore.protocol.server.session import Session
 from toolscore.protocol.server.session_ids import SignedSessionIds
-from toolscore.protocol.server.sessions import Sessions
+from toolscore.protocol.server.session_table import SessionTable
 from toolscore.protocol.server.stream import request_too_large, serve_stream
 
 _STATELESS_STATUS = {
@@ -47,24 +47,24 @@ class HttpError(Exception):
         self.headers = headers
 
     async def send(self, send: Send) -> None:
-        request_id = self.error.request_id if isinstance(self.error, Malformed) else None
+        request_id = self.error.request_id if isinstance(self.error, MalformedMessage) else None
         await respond(send, self.status, messages.encode_error(request_id, self.error), self.headers)
 
 
 class HttpEndpoint:
     def __init__(self, edge: Dispatcher, passports: SignedSessionIds | None = None) -> None:
-        self.edge = edge
-        self.sessions = Sessions(passports)
-        self._hang_ups = HangUps()
+        self.dispatcher = edge
+        self.sessions = SessionTable(passports)
+        self._hang_ups = DisconnectWatcher()
         self._streams: Counter[str] = Counter()
         self._stream_ends: dict[Session, asyncio.Event] = {}
 
-    async def post(self, http: Headers, receive: Receive, send: Send, service: Service) -> None:
+    async def post(self, http: Headers, receive: Receive, send: Send, service: McpService) -> None:
         if not http.get(b"content-type", b"").lower().startswith(b"application/json"):
             raise HttpError(415, "Send the request with Content-Type: application/json.")
         if (body := await read_body(http, receive)) is None:
             return
-        reply = Reply(send)
+        reply = HttpReply(send)
         accept = http.get(b"accept", b"*/*")
         emit = reply.offer if EVENT_STREAM in accept or b"*/*" in accept else None
         if messages.is_batch(body):
@@ -72,49 +72,49 @@ class HttpEndpoint:
             return
         try:
             message = messages.decode(body)
-        except Malformed as error:
+        except MalformedMessage as error:
             raise HttpError(400, error) from None
         request_id, opening = message.request_id, message.method == "initialize"
         session = self.sessions.blank() if opening else self._session_of(http, service)
         if message.method is None or request_id is None:
             if session:
-                self.edge.take(message, service, session)
+                self.dispatcher.take(message, service, session)
             await respond(send, 202)
             return
-        exchange = Exchange(request_id, service.owner, session, emit)
+        exchange = InboundRequest(request_id, service.owner, session, emit)
         self._hang_ups.add(exchange, receive)
         try:
-            frame, error_sent = await self.edge.answer(message, exchange, service, http)
+            frame, error_sent = await self.dispatcher.answer(message, exchange, service, http)
             extra = self._keep(service, session) if opening and session and session.initialized else ()
             await reply.finish(frame, _status(error_sent, exchange) if error_sent else 200, extra)
         finally:
             self._hang_ups.discard(exchange)
             reply.abandon()
 
-    async def get(self, http: Headers, receive: Receive, send: Send, service: Service) -> None:
+    async def get(self, http: Headers, receive: Receive, send: Send, service: McpService) -> None:
         """The stream on which a handshake-era client hears what belongs to none of its requests."""
         session = self._required_session(http, service)
         self._end_stream(session)  # a client that reconnects may not have closed the old one
-        reply, ended = Reply(send), asyncio.Event()
+        reply, ended = HttpReply(send), asyncio.Event()
         with self._counted(service, reply):
             self._stream_ends[session] = ended
             reply.open()
             session.open_outlet(reply.offer)
             try:
-                await first_of(until_disconnect(receive), ended.wait(), self.edge.closing.wait())
+                await first_of(until_disconnect(receive), ended.wait(), self.dispatcher.closing.wait())
             finally:
                 if not ended.is_set():
                     self._end_stream(session)
             await reply.finish(None)
 
-    async def delete(self, http: Headers, receive: Receive, send: Send, service: Service) -> None:
+    async def delete(self, http: Headers, receive: Receive, send: Send, service: McpService) -> None:
         self._end_stream(self._required_session(http, service))
         self.sessions.remove(service, http[headers.SESSION])
         await respond(send, 200)
 
-    async def lines(self, receive: Receive, send: Send, service: Service) -> None:
+    async def lines(self, receive: Receive, send: Send, service: McpService) -> None:
         """The stdio transport inside one request and its response, for `launch --stdio` to attach by."""
-        reply, gone, input_ended = Reply(send, LINE_STREAM), asyncio.Event(), asyncio.Event()
+        reply, gone, input_ended = HttpReply(send, LINE_STREAM), asyncio.Event(), asyncio.Event()
 
         async def chunks() -> AsyncIterator[bytes]:
             while (event := await receive())["type"] == "http.request":
@@ -131,7 +131,7 @@ class HttpEndpoint:
 
         with self._counted(service, reply):
             reply.open()
-            serving = serve_stream(self.edge, service, chunks(), reply.push, reply.offer)
+            serving = serve_stream(self.dispatcher, service, chunks(), reply.push, reply.offer)
             await first_of(serving, gone.wait(), hang_up())
             await reply.finish(None)
 
@@ -141,15 +141,15 @@ class HttpEndpoint:
         http: Headers,
         receive: Receive,
         send: Send,
-        service: Service,
+        service: McpService,
         found: Session | None,
     ) -> None:
-        session, reply = found or Session(), Reply(send)
+        session, reply = found or Session(), HttpReply(send)
         if not found:
             session.version = http.get(headers.VERSION, session.version.encode()).decode("latin-1")
 
         async def answer() -> None:
-            if frame := await self.edge.answer_frame(body, service, session, reply.offer):
+            if frame := await self.dispatcher.answer_frame(body, service, session, reply.offer):
                 await reply.finish(frame, 200 if messages.is_batch(frame) else 400)
             else:
                 await respond(send, 202)
@@ -161,14 +161,14 @@ class HttpEndpoint:
             if not found:
                 session.close()
 
-    def _keep(self, service: Service, session: Session) -> HeaderList:
+    def _keep(self, service: McpService, session: Session) -> HeaderList:
         try:
             return [(headers.SESSION, self.sessions.add(service, session))]
         except RpcError as error:
             session.close()
             raise HttpError(429, error) from None
 
-    def _session_of(self, http: Headers, service: Service) -> Session | None:
+    def _session_of(self, http: Headers, service: McpService) -> Session | None:
         session_id = http.get(headers.SESSION)
         if session_id is None:
             return None
@@ -180,7 +180,7 @@ class HttpEndpoint:
             raise HttpError(404, "This session has ended. Send initialize again, without Mcp-Session-Id.")
         return session
 
-    def _required_session(self, http: Headers, service: Service) -> Session:
+    def _required_session(self, http: Headers, service: McpService) -> Session:
         if session := self._session_of(http, service):
             return session
         raise HttpError(405, "This is an MCP endpoint: POST JSON-RPC messages to it.", [(b"allow", b"POST")])
@@ -191,8 +191,8 @@ class HttpEndpoint:
             ended.set()
 
     @contextmanager
-    def _counted(self, service: Service, reply: Reply) -> Iterator[None]:
-        if self.edge.closing.is_set():
+    def _counted(self, service: McpService, reply: HttpReply) -> Iterator[None]:
+        if self.dispatcher.closing.is_set():
             raise HttpError(503, "The gateway is stopping.")
         if self._streams[service.agent] >= limits.STREAMS:
             reason = f"{limits.STREAMS} of your streams are open. Close some."
@@ -205,7 +205,7 @@ class HttpEndpoint:
             reply.abandon()
 
 
-def _status(error: RpcError, exchange: Exchange) -> int:
+def _status(error: RpcError, exchange: InboundRequest) -> int:
     if isinstance(error, BadEnvelope):
         return 400
     return _STATELESS_STATUS.get(error.code, 200) if exchange.era is Era.STATELESS else 200

@@ -33,7 +33,7 @@ async def until_disconnect(receive: Receive) -> None:
         pass
 
 
-class Reply:
+class HttpReply:
     __slots__ = ("_backlog", "_backlog_bytes", "_ended", "_kind", "_pump", "_send", "_stirred", "drained")
 
     def __init__(self, send: Send, kind: bytes = EVENT_STREAM) -> None:

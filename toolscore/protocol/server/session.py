@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
 from toolscore.protocol import eras, limits
-from toolscore.protocol.calls import Release, Service
+from toolscore.protocol.calls import McpService, Unsubscribe
 from toolscore.protocol.messages import (
     UNANSWERED,
     JsonObject,
@@ -20,7 +20,7 @@ from toolscore.protocol.messages import (
 )
 
 if TYPE_CHECKING:
-    from toolscore.protocol.server.exchange import Exchange
+    from toolscore.protocol.server.inbound_request import InboundRequest
 
 Emit: TypeAlias = Callable[[bytes], None]
 
@@ -41,16 +41,16 @@ class Session:
         self.capabilities: JsonObject = {}
         self.info: JsonObject | None = None
         self.log_level: str | None = None
-        self.running: set[Exchange] = set()
-        self.subscriptions: dict[str, Release] = {}
+        self.running: set[InboundRequest] = set()
+        self.subscriptions: dict[str, Unsubscribe] = {}
         self.outlet: Emit | None = None  # for messages that belong to no request
         self.last_seen = time.monotonic()
         self._missed: set[str] = set()
         self._questions: dict[RequestId, asyncio.Future[Result]] = {}
         self._question_ids = itertools.count(first_question)
-        self._stop_watching: Release | None = None
+        self._stop_watching: Unsubscribe | None = None
 
-    def watch(self, service: Service) -> None:
+    def watch(self, service: McpService) -> None:
         self._stop_watching = self._stop_watching or service.watch(self.notify)
 
     def open_outlet(self, outlet: Emit) -> None:

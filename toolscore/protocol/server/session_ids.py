@@ -7,7 +7,7 @@ import random
 
 import msgspec
 
-from toolscore.protocol.calls import Service
+from toolscore.protocol.calls import McpService
 from toolscore.protocol.messages import JsonObject
 from toolscore.protocol.server.session import Session
 
@@ -25,14 +25,14 @@ class SignedSessionIds:
         """A client's answer goes to every replica, so no two may number their questions alike."""
         return Session(first_question=random.randrange(1, 2**30))
 
-    def issue(self, service: Service, session: Session) -> bytes:
+    def issue(self, service: McpService, session: Session) -> bytes:
         details = [session.capabilities, session.info and {key: session.info.get(key) for key in ("name", "version")}]
         if len(msgspec.json.encode(details)) > _LONGEST_DETAILS:
             details = [_essence(session.capabilities), None]
         body = base64.urlsafe_b64encode(msgspec.json.encode([os.urandom(8).hex(), session.version, *details]))
         return b"%b.%b" % (body, self._signature(service, body))
 
-    def revive(self, service: Service, session_id: bytes) -> Session | None:
+    def revive(self, service: McpService, session_id: bytes) -> Session | None:
         body, _, signature = session_id.partition(b".")
         if session_id in self._ended or not hmac.compare_digest(signature, self._signature(service, body)):
             return None
@@ -46,7 +46,7 @@ class SignedSessionIds:
         if len(self._ended) > _ENDED_KEPT:
             del self._ended[next(iter(self._ended))]
 
-    def _signature(self, service: Service, body: bytes) -> bytes:
+    def _signature(self, service: McpService, body: bytes) -> bytes:
         return (
             hmac.new(self._key, b"%b %b" % (body, repr(service.address).encode()), "sha256").hexdigest()[:32].encode()
         )

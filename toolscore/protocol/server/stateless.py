@@ -4,7 +4,7 @@ import asyncio
 from contextlib import ExitStack, suppress
 
 from toolscore.protocol import eras, limits
-from toolscore.protocol.calls import Request, Service
+from toolscore.protocol.calls import McpService, Request
 from toolscore.protocol.messages import (
     INVALID_PARAMS,
     INVALID_REQUEST,
@@ -13,11 +13,11 @@ from toolscore.protocol.messages import (
     RpcError,
     encode_notification,
 )
-from toolscore.protocol.server.exchange import Exchange
 from toolscore.protocol.server.handshake import check_subscription_count
+from toolscore.protocol.server.inbound_request import InboundRequest
 
 
-async def discover(service: Service) -> Result:
+async def discover(service: McpService) -> Result:
     description = await service.describe()
     result: Result = {
         "supportedVersions": [eras.STATELESS_VERSION],
@@ -29,7 +29,7 @@ async def discover(service: Service) -> Result:
     return result
 
 
-async def listen(request: Request, service: Service, exchange: Exchange, closing: asyncio.Event) -> Result:
+async def listen(request: Request, service: McpService, exchange: InboundRequest, closing: asyncio.Event) -> Result:
     wanted = request.params.get("notifications")
     uris = (wanted.get("resourceSubscriptions") or []) if isinstance(wanted, dict) else None
     if not isinstance(wanted, dict) or not isinstance(uris, list) or not all(isinstance(u, str) for u in uris):

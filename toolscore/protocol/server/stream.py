@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator
 
 from toolscore.common.tasks import Background, first_of
 from toolscore.protocol import limits, messages
-from toolscore.protocol.calls import Service
-from toolscore.protocol.framing import LineSplitter, Oversized
+from toolscore.protocol.calls import McpService
+from toolscore.protocol.framing import LineSplitter, OversizedFrame
 from toolscore.protocol.server.dispatcher import Dispatcher
 from toolscore.protocol.server.session import Emit, Session
 
@@ -20,7 +20,7 @@ def request_too_large(limit: int = limits.REQUEST_BYTES) -> messages.RpcError:
 
 async def serve_stream(
     edge: Dispatcher,
-    service: Service,
+    service: McpService,
     chunks: AsyncIterator[bytes],
     send_answer: Emit,
     send_aside: Emit,
@@ -29,8 +29,8 @@ async def serve_stream(
     session, answering, lines = Session(), Background(), LineSplitter(limit)
     session.open_outlet(send_aside)
 
-    async def answer(frame: bytes | Oversized) -> None:
-        if isinstance(frame, Oversized):
+    async def answer(frame: bytes | OversizedFrame) -> None:
+        if isinstance(frame, OversizedFrame):
             request_id = messages.guess_id(frame.head, frame.tail)
             send_answer(messages.encode_error(request_id, request_too_large(limit)))
         elif frame.strip() and (reply := await edge.answer_frame(frame, service, session, send_aside)):

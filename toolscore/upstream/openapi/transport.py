@@ -13,7 +13,7 @@ from toolscore.common.scrubbing import Scrubber
 from toolscore.common.tasks import Background
 from toolscore.manifest.entries import Entry, is_http_url
 from toolscore.protocol import eras, limits, messages, meta_keys
-from toolscore.protocol.client.pending import Pending
+from toolscore.protocol.client.pending import PendingRequest
 from toolscore.protocol.client.transport import Receiver, ServerFault
 from toolscore.protocol.messages import INVALID_PARAMS, JsonObject, Result, RpcError, tool_failure
 from toolscore.upstream.faults import CannotStart
@@ -46,7 +46,7 @@ class OpenApiTransport:
         # No cookie is kept: one that an agent's call was given would go out with every other agent's.
         self._client = new_client(self._api.base, cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])))
 
-    async def send(self, frame: bytes, call: Pending | None = None) -> None:
+    async def send(self, frame: bytes, call: PendingRequest | None = None) -> None:
         if call:
             answering = self._background.spawn(self._answer(call))
             call.answer.add_done_callback(lambda _: answering.cancel())
@@ -59,7 +59,7 @@ class OpenApiTransport:
         if self._client:
             await self._client.aclose()
 
-    async def _answer(self, call: Pending) -> None:
+    async def _answer(self, call: PendingRequest) -> None:
         try:
             result = await self._handle(call.method, call.params)
         except (ServerFault, RpcError) as error:

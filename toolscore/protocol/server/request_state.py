@@ -13,7 +13,7 @@ from toolscore.protocol.calls import Request
 from toolscore.protocol.messages import INVALID_PARAMS, RpcError
 
 
-class State(msgspec.Struct, array_like=True):
+class RequestState(msgspec.Struct, array_like=True):
     ticket: str | None = None  # a call parked here
     upstream: str | None = None  # or a server's own state, which only this caller may bring back
     replica: str | None = None  # that has the parked call
@@ -30,23 +30,23 @@ def stale_state() -> RpcError:
 def replica_named(sealed: object) -> str | None:
     """Unchecked: the replica that it names does that."""
     with suppress(ValueError, msgspec.DecodeError):
-        return msgspec.json.decode(base64.urlsafe_b64decode(str(sealed).partition(".")[0]), type=State).replica
+        return msgspec.json.decode(base64.urlsafe_b64decode(str(sealed).partition(".")[0]), type=RequestState).replica
     return None
 
 
-class Seal:
+class RequestStateSigner:
     def __init__(self, key: bytes) -> None:
         self._key = key
 
-    def close(self, state: State, address: Hashable, request: Request) -> str:
+    def close(self, state: RequestState, address: Hashable, request: Request) -> str:
         body = base64.urlsafe_b64encode(msgspec.json.encode(state)).decode()
         return f"{body}.{self._signature(body, address, request)}"
 
-    def open(self, sealed: object, address: Hashable, request: Request) -> State:
+    def open(self, sealed: object, address: Hashable, request: Request) -> RequestState:
         body, _, signature = sealed.partition(".") if isinstance(sealed, str) else ("", "", "")
         if not hmac.compare_digest(signature.encode(), self._signature(body, address, request).encode()):
             raise stale_state()
-        state = msgspec.json.decode(base64.urlsafe_b64decode(body), type=State)
+        state = msgspec.json.decode(base64.urlsafe_b64decode(body), type=RequestState)
         if state.expires < time.time():
             raise stale_state()
         return state

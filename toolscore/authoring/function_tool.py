@@ -34,14 +34,14 @@ class FunctionTool:
         self.origin = function if mark.origin is None else mark.origin
         self.timeout = mark.timeout
         self._source = _innermost(function)
-        self.place = place_of(function) if mark.origin is None else f"{type(mark.origin).__name__}({mark.name})"
+        self.place = location_of(function) if mark.origin is None else f"{type(mark.origin).__name__}({mark.name})"
         if (
             not mark.schema
-            and (inner := wrapped_without_trace(self._source))
+            and (inner := hidden_function(self._source))
             and self._source.__code__.co_flags & inspect.CO_VARARGS
         ):
             reason = f"{inner.__name__} cannot be a tool, because a decorator hides its arguments. {USE_WRAPS}."
-            raise DefinitionError(f"{place_of(inner)}: {reason}")
+            raise DefinitionError(f"{location_of(inner)}: {reason}")
         self.name: str = mark.name or getattr(function, "__name__", None) or self._source.__name__
         self.is_async = inspect.iscoroutinefunction(function)
         self._local_names = mark.local_names
@@ -151,12 +151,12 @@ def _model(fields: dict[str, Any], config: pydantic.ConfigDict) -> tuple[pydanti
     return adapter, schema_of(adapter, "validation")
 
 
-def place_of(function: Any) -> str:
+def location_of(function: Any) -> str:
     code = getattr(_innermost(function), "__code__", None)
     return f"{code.co_filename}:{code.co_firstlineno}" if code else repr(function)
 
 
-def wrapped_without_trace(wrapper: object) -> types.FunctionType | None:
+def hidden_function(wrapper: object) -> types.FunctionType | None:
     """The function inside a decorator's wrapper, where nothing but its closure shows that there is one."""
     if type(wrapper) is not types.FunctionType or "<locals>" not in wrapper.__qualname__:
         return None

@@ -12,7 +12,7 @@ from toolscore.protocol.calls import Caller
 from toolscore.protocol.messages import JsonObject, RpcError, field
 
 
-class CallerLine:
+class McpCallerChannel:
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
         self._loop = asyncio.get_running_loop()

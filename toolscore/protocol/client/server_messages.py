@@ -6,14 +6,14 @@ from typing import Protocol
 
 from toolscore.protocol import eras, limits, messages
 from toolscore.protocol.calls import Caller
-from toolscore.protocol.client.channel import Channel
-from toolscore.protocol.client.pending import Pending
+from toolscore.protocol.client.channel import RpcChannel
+from toolscore.protocol.client.pending import PendingRequest
 from toolscore.protocol.messages import UNANSWERED, JsonObject, Message, RequestId, RpcError
 
 _ONE_PROCESS_EACH = 'Give this server "scope": "workspace" in the manifest, and each caller a workspace of its own.'
 
 
-class Observer(Protocol):
+class ConnectionObserver(Protocol):
     """Hears whatever belongs to no single call."""
 
     def on_change(self, method: str, params: JsonObject) -> None: ...
@@ -26,8 +26,8 @@ class Observer(Protocol):
     def on_lost(self, reason: str) -> None: ...
 
 
-class Backchannel:
-    def __init__(self, channel: Channel, observer: Observer) -> None:
+class ServerMessageRouter:
+    def __init__(self, channel: RpcChannel, observer: ConnectionObserver) -> None:
         self.stateless = False
         self.acknowledgements: dict[int, asyncio.Future[JsonObject]] = {}
         self.questions: dict[RequestId, asyncio.Task[None]] = {}
@@ -43,7 +43,7 @@ class Backchannel:
     def on_lost(self, reason: str) -> None:
         self._observer.on_lost(reason)
 
-    def on_message(self, message: Message, parent: Pending | None) -> None:
+    def on_message(self, message: Message, parent: PendingRequest | None) -> None:
         method, params = message.method or "", message.params or {}
         meta = params.pop("_meta", None)
         meta = meta if isinstance(meta, dict) else {}
@@ -64,10 +64,10 @@ class Backchannel:
         """Remember who is to hear that a question answered out of band has been dealt with."""
         if isinstance(elicitation := params.get("elicitationId"), str):
             self._elicitations[elicitation] = caller
-            if len(self._elicitations) > limits.PARKED_CALLS:
+            if len(self._elicitations) > limits.SUSPENDED_CALLS:
                 del self._elicitations[next(iter(self._elicitations))]
 
-    def _on_notification(self, method: str, params: JsonObject, parent: Pending | None) -> None:
+    def _on_notification(self, method: str, params: JsonObject, parent: PendingRequest | None) -> None:
         if method == eras.PROGRESS:
             if (call := self._channel.find(params.get("progressToken"))) and not call.answered:
                 call.extend()
@@ -88,7 +88,7 @@ class Backchannel:
         elif isinstance(request_id, int | str) and (question := self.questions.get(request_id)):
             question.cancel()
 
-    def _on_log(self, params: JsonObject, parent: Pending | None) -> None:
+    def _on_log(self, params: JsonObject, parent: PendingRequest | None) -> None:
         audience = self._channel.audience
         # A stateless server logs only inside calls that asked for it. An older one may log at any
         # time about anything it has seen, so its lines are certain only while it has had one owner.
@@ -100,7 +100,9 @@ class Backchannel:
             parent.caller.notify(eras.LOG, params)
         self._observer.on_log(params, None if parent else owner)
 
-    def _on_request(self, request_id: RequestId, method: str, params: JsonObject, parent: Pending | None) -> None:
+    def _on_request(
+        self, request_id: RequestId, method: str, params: JsonObject, parent: PendingRequest | None
+    ) -> None:
         if method == "ping":
             self._channel.post(messages.encode_result(request_id, {}))
             return
@@ -118,7 +120,7 @@ class Backchannel:
             self.roots_asked.set()
         task.add_done_callback(lambda _: self.questions.pop(request_id, None))
 
-    def _addressee(self, method: str, parent: Pending | None) -> tuple[Pending | None, Caller]:
+    def _addressee(self, method: str, parent: PendingRequest | None) -> tuple[PendingRequest | None, Caller]:
         if method not in eras.QUESTIONS:
             raise messages.unknown_method(method)
         if len(self.questions) >= limits.CALLS_IN_FLIGHT:
@@ -138,7 +140,7 @@ class Backchannel:
         raise RpcError(UNANSWERED, f"No call is running, so there is nobody to ask. {_ONE_PROCESS_EACH}")
 
     async def _relay(
-        self, request_id: RequestId, method: str, params: JsonObject, call: Pending | None, caller: Caller
+        self, request_id: RequestId, method: str, params: JsonObject, call: PendingRequest | None, caller: Caller
     ) -> None:
         asking = asyncio.ensure_future(caller.ask(method, params))
         if call:

@@ -6,24 +6,24 @@ gets its watcher only once it has lasted a moment.
 
 import asyncio
 
-from toolscore.protocol.server.exchange import Exchange
+from toolscore.protocol.server.inbound_request import InboundRequest
 from toolscore.protocol.server.reply import Receive, until_disconnect
 
 WATCH_AFTER_SECONDS = 0.05
 
 
-class HangUps:
+class DisconnectWatcher:
     def __init__(self) -> None:
-        self._unwatched: dict[Exchange, Receive] = {}
-        self._watchers: dict[Exchange, asyncio.Task[None]] = {}
+        self._unwatched: dict[InboundRequest, Receive] = {}
+        self._watchers: dict[InboundRequest, asyncio.Task[None]] = {}
         self._timer: asyncio.TimerHandle | None = None
 
-    def add(self, exchange: Exchange, receive: Receive) -> None:
+    def add(self, exchange: InboundRequest, receive: Receive) -> None:
         self._unwatched[exchange] = receive
         if self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(WATCH_AFTER_SECONDS, self._watch_all)
 
-    def discard(self, exchange: Exchange) -> None:
+    def discard(self, exchange: InboundRequest) -> None:
         if self._unwatched.pop(exchange, None) is None and (watcher := self._watchers.pop(exchange, None)):
             watcher.cancel()
 
@@ -34,6 +34,6 @@ class HangUps:
             self._watchers[exchange] = asyncio.create_task(_watch(exchange, receive))
 
 
-async def _watch(exchange: Exchange, receive: Receive) -> None:
+async def _watch(exchange: InboundRequest, receive: Receive) -> None:
     await until_disconnect(receive)
     exchange.withdraw()

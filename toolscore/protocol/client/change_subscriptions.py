@@ -18,13 +18,13 @@ ACKNOWLEDGE_SECONDS = 10.0
 REOPEN_SECONDS = 1.0
 
 
-class Listening:
+class ChangeSubscriptions:
     def __init__(self, client: "Client") -> None:
         self._client = client
         self._streams: dict[str, asyncio.Task[None]] = {}
         self._turn = asyncio.Lock()  # an unsubscribe must not overtake the next subscribe
 
-    async def to_list_changes(self) -> None:
+    async def watch_lists(self) -> None:
         offered = self._client.description.capabilities
         wanted = {
             name: True

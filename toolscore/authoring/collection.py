@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from types import FunctionType, ModuleType
 from typing import Any
 
+from toolscore.authoring.adapters import adapted, framework_tools_in, is_framework_tool_class
 from toolscore.authoring.decorator import mark_of
-from toolscore.authoring.foreign import adapted, foreign_tools, is_foreign_class
-from toolscore.authoring.signature import USE_WRAPS, DefinitionError, FunctionTool, place_of, wrapped_without_trace
+from toolscore.authoring.function_tool import USE_WRAPS, DefinitionError, FunctionTool, hidden_function, location_of
 
 
 @dataclass
-class Toolbox:
+class ToolCollection:
     tools: dict[str, FunctionTool] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)  # one bad function does not cost the others
 
@@ -42,7 +42,7 @@ class Toolbox:
 
     def add_object(self, holder: object) -> None:
         try:
-            for each in foreign_tools(holder):
+            for each in framework_tools_in(holder):
                 self._add_foreign(each)
         except Exception as error:
             self.problems.append(f"{type(holder).__name__} did not give its tools: {type(error).__name__}: {error}")
@@ -58,7 +58,7 @@ class Toolbox:
     def _add_foreign_classes(self, values: list[Any], modules: list[ModuleType]) -> None:
         """Those that the user wrote and made no instance of."""
         names = {module.__name__ for module in modules}
-        classes = [each for each in values if issubclass(type(each), type) and is_foreign_class(each)]
+        classes = [each for each in values if issubclass(type(each), type) and is_framework_tool_class(each)]
         classes = [each for each in classes if each.__module__ in names]
         in_use = {type(each.origin) for each in self.tools.values()}
         for cls in classes:
@@ -80,7 +80,7 @@ class Toolbox:
                 return
             except Exception as error:
                 self.problems.append(
-                    f"{place_of(methods[unbound[0]])}: this is a method, and {cls.__name__}() failed ({error}). "
+                    f"{location_of(methods[unbound[0]])}: this is a method, and {cls.__name__}() failed ({error}). "
                     f"Make an instance at the top level of the file: instance = {cls.__name__}(...)"
                 )
         for name in methods:
@@ -115,9 +115,9 @@ def _public_values(module: ModuleType) -> Iterator[Any]:
 
 def _hidden_by_decorators(module: ModuleType) -> list[str]:
     return [
-        f"{place_of(inner)}: {name} is not served, because a decorator above @tool hides it. {USE_WRAPS}."
+        f"{location_of(inner)}: {name} is not served, because a decorator above @tool hides it. {USE_WRAPS}."
         for name, value in list(vars(module).items())
-        if (inner := wrapped_without_trace(value)) and inner.__name__ == name and mark_of(inner) and not mark_of(value)
+        if (inner := hidden_function(value)) and inner.__name__ == name and mark_of(inner) and not mark_of(value)
     ]
 
 

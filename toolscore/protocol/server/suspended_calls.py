@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from toolscore.common.tasks import mark_seen
 from toolscore.protocol import limits
-from toolscore.protocol.calls import Request, Service
+from toolscore.protocol.calls import McpService, Request
 from toolscore.protocol.messages import (
     INVALID_PARAMS,
     LIMIT_EXCEEDED,
@@ -22,12 +22,12 @@ from toolscore.protocol.messages import (
     RpcError,
     field,
 )
-from toolscore.protocol.server.exchange import Exchange
-from toolscore.protocol.server.seal import Seal, State, stale_state
+from toolscore.protocol.server.inbound_request import InboundRequest
+from toolscore.protocol.server.request_state import RequestState, RequestStateSigner, stale_state
 
 
-class ParkableCall:
-    def __init__(self, service: Service, request: Request, exchange: Exchange) -> None:
+class SuspendableCall:
+    def __init__(self, service: McpService, request: Request, exchange: InboundRequest) -> None:
         self.principal = service.agent
         self.exchange = exchange
         self.questions: dict[str, tuple[JsonObject, asyncio.Future[Result]]] = {}
@@ -72,14 +72,14 @@ class ParkableCall:
                 answer.set_exception(RpcError(UNANSWERED, "The client did not answer."))
 
 
-class Parking:
+class SuspendedCalls:
     def __init__(self, key: bytes, replica: str | None) -> None:
         self._replica = replica
-        self._seal = Seal(key)
-        self._parked: dict[str, tuple[ParkableCall, asyncio.TimerHandle]] = {}
+        self._seal = RequestStateSigner(key)
+        self._parked: dict[str, tuple[SuspendableCall, asyncio.TimerHandle]] = {}
         self._counts: Counter[str] = Counter()
 
-    async def run(self, service: Service, request: Request, exchange: Exchange) -> Result:
+    async def run(self, service: McpService, request: Request, exchange: InboundRequest) -> Result:
         answers = _answers_in(request)
         if (sealed := request.params.get("requestState")) is not None:
             state = self._seal.open(sealed, service.address, request)
@@ -90,14 +90,14 @@ class Parking:
                 return await self._attend(call, service, request)
             request = replace(request, params={**request.params, "requestState": state.upstream})
         if exchange.takes_questions:
-            return await self._attend(ParkableCall(service, request, exchange), service, request)
+            return await self._attend(SuspendableCall(service, request, exchange), service, request)
         return self._with_sealed_state(await service.handle(request), service, request)
 
     def close(self) -> None:
         for ticket in list(self._parked):
             self._unpark(ticket).end()
 
-    async def _attend(self, call: ParkableCall, service: Service, request: Request) -> Result:
+    async def _attend(self, call: SuspendableCall, service: McpService, request: Request) -> Result:
         try:
             await call.until_done_or_asking()
             ticket = None if call.work.done() else self._park(call)
@@ -110,17 +110,19 @@ class Parking:
         return {
             "resultType": "input_required",
             "inputRequests": {key: question for key, (question, _) in call.questions.items()},
-            "requestState": self._seal.close(State(ticket=ticket, replica=self._replica), service.address, request),
+            "requestState": self._seal.close(
+                RequestState(ticket=ticket, replica=self._replica), service.address, request
+            ),
         }
 
-    def _with_sealed_state(self, result: Result, service: Service, request: Request) -> Result:
+    def _with_sealed_state(self, result: Result, service: McpService, request: Request) -> Result:
         if "requestState" in result and isinstance(upstream := field(result, "requestState"), str):
-            result["requestState"] = self._seal.close(State(upstream=upstream), service.address, request)
+            result["requestState"] = self._seal.close(RequestState(upstream=upstream), service.address, request)
         return result
 
-    def _park(self, call: ParkableCall) -> str:
-        if self._counts[call.principal] >= limits.PARKED_CALLS:
-            reason = f"{limits.PARKED_CALLS} calls are already waiting for your answers. Answer some first."
+    def _park(self, call: SuspendableCall) -> str:
+        if self._counts[call.principal] >= limits.SUSPENDED_CALLS:
+            reason = f"{limits.SUSPENDED_CALLS} calls are already waiting for your answers. Answer some first."
             raise RpcError(LIMIT_EXCEEDED, reason)
         ticket = os.urandom(12).hex()
         loop = asyncio.get_running_loop()
@@ -132,7 +134,7 @@ class Parking:
         call.exchange.emit = None
         return ticket
 
-    def _unpark(self, ticket: str) -> ParkableCall:
+    def _unpark(self, ticket: str) -> SuspendableCall:
         if ticket not in self._parked:
             raise stale_state()
         call, expiry = self._parked.pop(ticket)

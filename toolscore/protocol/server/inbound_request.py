@@ -18,10 +18,10 @@ from toolscore.protocol.messages import (
 from toolscore.protocol.server.session import Emit, Session, wants_log
 
 if TYPE_CHECKING:
-    from toolscore.protocol.server.parking import ParkableCall
+    from toolscore.protocol.server.suspended_calls import SuspendableCall
 
 
-class Exchange(Caller):
+class InboundRequest(Caller):
     """The caller as a server meets it: whatever is sent here goes out in the client's own era."""
 
     __slots__ = (
@@ -43,7 +43,7 @@ class Exchange(Caller):
         self.emit = emit  # None once the answer has gone, or if the client takes no stream
         self.token: object = None
         self.task: asyncio.Task[Any] | None = None
-        self.parkable: ParkableCall | None = None
+        self.parkable: SuspendableCall | None = None
         self.names_parent = False
         self.withdrawn = False
         self.endless = False  # a listen stream
@@ -59,7 +59,7 @@ class Exchange(Caller):
             self.emit = None
             self.task.cancel()
 
-    def continue_as(self, repeat: "Exchange") -> None:
+    def continue_as(self, repeat: "InboundRequest") -> None:
         self.request_id, self.emit, self.token = repeat.request_id, repeat.emit, repeat.token
         self.log_level = repeat.log_level
 

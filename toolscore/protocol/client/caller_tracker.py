@@ -8,13 +8,13 @@ import time
 from collections.abc import Collection
 
 from toolscore.protocol.calls import Caller
-from toolscore.protocol.client.pending import Pending
+from toolscore.protocol.client.pending import PendingRequest
 
 # A cancelled call gets no answer, so nothing shows when the server really stops working on it.
 ABANDONED_SECONDS = 300.0
 
 
-class Audience:
+class CallerTracker:
     def __init__(self) -> None:
         self.resident: Caller | None = None  # the latest caller, on a connection that only one owner uses
         self._owners: set[str] = set()
@@ -36,7 +36,7 @@ class Audience:
         """The owner of every call so far, if there is just one."""
         return next(iter(self._owners)) if len(self._owners) == 1 else None
 
-    def suspects(self, pending: Collection[Pending]) -> list[Pending] | None:
+    def suspects(self, pending: Collection[PendingRequest]) -> list[PendingRequest] | None:
         """The calls that a message may belong to, newest first; None if they are not all one client's."""
         now = time.monotonic()
         self._abandoned = {owner: until for owner, until in self._abandoned.items() if until > now}

@@ -9,8 +9,8 @@ from typing import Any
 import pydantic
 
 from toolscore.authoring.decorator import ToolMark, marked
+from toolscore.authoring.function_tool import DefinitionError, invalid_arguments, read_docstring
 from toolscore.authoring.schemas import flattened, schema_of
-from toolscore.authoring.signature import DefinitionError, invalid_arguments, read_docstring
 from toolscore.authoring.values import Image, ToolError
 from toolscore.protocol.messages import JsonObject
 
@@ -18,33 +18,33 @@ _LANGCHAIN, _SMOLAGENTS = ("langchain_core", "BaseTool"), ("smolagents", "Tool")
 _TOOLKIT = ("langchain_core", "BaseToolkit")
 
 
-def _descends(cls: type, *bases: tuple[str, str]) -> bool:
+def _inherits_from(cls: type, *bases: tuple[str, str]) -> bool:
     return any((str(each.__module__).partition(".")[0], each.__name__) in bases for each in cls.__mro__)
 
 
-def is_foreign_class(cls: type) -> bool:
-    return _descends(cls, _LANGCHAIN, _SMOLAGENTS)
+def is_framework_tool_class(cls: type) -> bool:
+    return _inherits_from(cls, _LANGCHAIN, _SMOLAGENTS)
 
 
-def foreign_tools(value: Any) -> list[Any]:
+def framework_tools_in(value: Any) -> list[Any]:
     """It, or those in it, if it is such a tool, a toolkit, or a list of tools."""
-    if _descends(type(value), _TOOLKIT):
+    if _inherits_from(type(value), _TOOLKIT):
         value = value.get_tools()
     values = value if type(value) in (list, tuple) else [value]
-    kinds = set(filter(is_foreign_class, set(map(type, values))))  # a list may be a million numbers
+    kinds = set(filter(is_framework_tool_class, set(map(type, values))))  # a list may be a million numbers
     return [each for each in values if type(each) in kinds]
 
 
 def adapted(tool: Any) -> Callable[..., Any]:
     try:
-        return from_langchain(tool) if _descends(type(tool), _LANGCHAIN) else _from_smolagents(tool)
+        return from_langchain(tool) if _inherits_from(type(tool), _LANGCHAIN) else _from_smolagents(tool)
     except Exception as error:
         raise DefinitionError(f"{getattr(tool, 'name', type(tool).__name__)} cannot be a tool: {error}") from None
 
 
 def from_langchain(tool: Any) -> Callable[..., Any]:
     """A LangChain tool as a `@tool` function, with its name, its description and those of its arguments."""
-    if not _descends(type(tool), _LANGCHAIN):
+    if not _inherits_from(type(tool), _LANGCHAIN):
         raise TypeError(f"from_langchain takes a LangChain tool, not {tool!r}. On a plain function, use @tool.")
 
     def without_injected(arguments: JsonObject) -> JsonObject:
@@ -79,7 +79,7 @@ def _prefers_async(tool: Any) -> bool:
 
 
 def _langchain_schema(tool: Any) -> JsonObject:
-    if tool.args_schema is None and _descends(type(tool), ("langchain_core", "Tool")):  # it takes one string
+    if tool.args_schema is None and _inherits_from(type(tool), ("langchain_core", "Tool")):  # it takes one string
         return {"type": "object", "properties": tool.args, "required": list(tool.args)}
     model = tool.tool_call_schema  # without the arguments that LangChain injects
     if isinstance(model, type) and issubclass(model, pydantic.BaseModel):
@@ -96,7 +96,7 @@ def _as_tool_errors(tool: Any) -> Iterator[None]:
             raise
         raise invalid_arguments(tool.name, error) from None
     except Exception as error:
-        if _descends(type(error), ("langchain_core", "ToolException")):
+        if _inherits_from(type(error), ("langchain_core", "ToolException")):
             raise ToolError(str(error)) from None
         raise
 
@@ -115,7 +115,7 @@ def _from_smolagents(tool: Any) -> Callable[..., Any]:
 
     def call(**arguments: Any) -> Any:
         value = tool(**arguments)
-        if _descends(type(value), ("PIL", "Image")):
+        if _inherits_from(type(value), ("PIL", "Image")):
             getattr(value, "to_raw", lambda: value)().save(picture := io.BytesIO(), "PNG")
             return Image(picture.getvalue())
         return value
