@@ -13,7 +13,7 @@ from tests.support.externals import ROOT
 from tests.support.site import puppet
 from toolscore.manifest import jsonc
 from toolscore.manifest.settings import GatewaySettings, SandboxSettings, ServerSettings
-from toolscore.tasks.pool import read_problems
+from toolscore.tasks.pool import read_tasks
 
 PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -76,7 +76,7 @@ def test_a_pages_commands_and_manifests_are_valid_and_its_links_lead_somewhere(p
         _check_manifest(text)
     for text in examples(page, "jsonl") if page.name == "tasks.md" else ():
         (tmp_path / "tasks").write_text(text)
-        assert read_problems(tmp_path / "tasks")
+        assert read_tasks(tmp_path / "tasks")
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else []

@@ -12,7 +12,7 @@ from toolscore.common.errors import UsageError
 from toolscore.manifest.loading import load
 from toolscore.manifest.sources import Sources
 from toolscore.protocol import framing, messages
-from toolscore.tasks.pool import read_problems
+from toolscore.tasks.pool import read_tasks
 
 TIMES = int(os.environ.get("FUZZ", 1))
 pytestmark = pytest.mark.timeout(180 * TIMES)
@@ -153,7 +153,7 @@ def test_a_damaged_task_is_read_or_refused_with_its_file(tmp_path):
     for _ in range(500 * TIMES):
         path.write_bytes(damaged(TASK, dice))
         try:
-            said = [str(path) for each in read_problems(path) if json.dumps(each.as_json())]
+            said = [str(path) for each in read_tasks(path) if json.dumps(each.as_json())]
         except UsageError as error:
             said = [str(error)]
         assert all(each.startswith(str(path)) for each in said)

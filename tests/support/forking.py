@@ -31,7 +31,7 @@ PRELOADED = (
     ),
     *(
         f"toolscore.cli.{name}"
-        for name in ("main", "commands", "local", "remote", "history_access", "workspace_access", "terminal")
+        for name in ("main", "command_tree", "local", "remote", "history_access", "workspace_access", "terminal_caller")
     ),
     *(f"toolscore.{name}" for name in ("app.launch", "app.survey", "app.rest_api", "upstream.sse", "upstream.oauth")),
 )

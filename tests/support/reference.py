@@ -12,7 +12,7 @@ from pydantic import BaseModel
 import toolscore
 from tests.support.externals import ROOT
 from toolscore.app.rest_api import build_rest_api
-from toolscore.cli.commands import app
+from toolscore.cli.command_tree import app
 from toolscore.manifest import builtins
 from toolscore.manifest.settings import GatewaySettings, SandboxSettings, ServerSettings
 

@@ -14,7 +14,7 @@ def main() -> None:
     # Imports make little garbage, so collecting during them, and at the exit, only slows a command.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    from toolscore.cli.commands import app
+    from toolscore.cli.command_tree import app
 
     arguments = sys.argv[1:]
     end = arguments.index("--") if "--" in arguments else len(arguments)

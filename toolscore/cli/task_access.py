@@ -14,7 +14,7 @@ from toolscore.manifest.errors import ManifestError
 from toolscore.manifest.loading import load
 from toolscore.store.home import AGENT_KEY, Home
 from toolscore.store.store import Store
-from toolscore.tasks.model import Model
+from toolscore.tasks.model import ChatModel
 from toolscore.tasks.toolbox import Toolbox
 from toolscore.upstream.http import new_client
 
@@ -45,7 +45,7 @@ async def open_toolbox(manifests: list[Path] | None) -> AsyncIterator[Toolbox]:
 @asynccontextmanager
 async def open_models(
     manifests: list[Path] | None, usual: str | None, **given: object
-) -> AsyncIterator[Callable[[str | None], Model]]:
+) -> AsyncIterator[Callable[[str | None], ChatModel]]:
     """Yields the model for each profile. `given` is what the flags say, which wins."""
     with Store(home := Home.locate()) as store:
         manifest = load(sources_of(manifests, home), home.path, store.secrets.get, lenient=True)
@@ -53,8 +53,10 @@ async def open_models(
         raise ManifestError(*problems)
 
     @cache
-    def model_for(profile: str | None) -> Model:
-        stack.push_async_callback((model := Model(manifest.settings.tasks.profile(profile or usual, **given))).aclose)
+    def model_for(profile: str | None) -> ChatModel:
+        stack.push_async_callback(
+            (model := ChatModel(manifest.settings.tasks.profile(profile or usual, **given))).aclose
+        )
         return model
 
     async with AsyncExitStack() as stack:

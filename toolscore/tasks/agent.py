@@ -8,21 +8,21 @@ from dataclasses import dataclass
 from toolscore.common.errors import Failure
 from toolscore.protocol.messages import JsonObject
 from toolscore.tasks import prompts
+from toolscore.tasks.context_window import head_and_tail
 from toolscore.tasks.conversation import HUMAN_ASK, Ask, Conclusion, Conversation
-from toolscore.tasks.fitting import head_and_tail
 from toolscore.tasks.journal import Journal, OverBudget, Paused
-from toolscore.tasks.model import Model
+from toolscore.tasks.model import ChatModel
 from toolscore.tasks.steps import Step
-from toolscore.tasks.toolbox import Overtaken
+from toolscore.tasks.toolbox import StepConflict
 
-LONGEST_REPORT = 4000
+MAX_REPORT_LENGTH = 4000
 
 
-async def nobody(question: str) -> None:
+async def ask_nobody(question: str) -> None:
     return None
 
 
-def by_human_server(journal: Journal) -> Ask:
+def ask_through_human_server(journal: Journal) -> Ask:
     """The question waits in the dashboard, and for `toolscore approvals`."""
 
     async def ask(question: str) -> str | None:
@@ -34,12 +34,12 @@ def by_human_server(journal: Journal) -> Ask:
 
 
 @dataclass
-class Agent:
+class TaskAgent:
     journal: Journal
-    model: Model
-    ask: Ask = nobody
+    model: ChatModel
+    ask: Ask = ask_nobody
 
-    async def work(self, way: Callable[[], Awaitable[Conclusion]] | None = None) -> Step:
+    async def run(self, way: Callable[[], Awaitable[Conclusion]] | None = None) -> Step:
         """To its end, a budget's, or the journal's allowance. Returns the latest step."""
         journal, toolbox, task = self.journal, self.journal.toolbox, self.journal.task
         if journal.steps and journal.steps[-1].kind == "end":
@@ -48,7 +48,7 @@ class Agent:
             await toolbox.describe_run(task.run, prompt=task.input, task=task.id, purpose=task.purpose)
         try:
             said = (await (way or self._solve)()).arguments
-            end = await journal.take(
+            end = await journal.run_step(
                 Step("end", output=said.get("answer", ""), has_failed=said.get("success") is False)
             )
             await toolbox.describe_run(task.run, answer=head_and_tail(end.output, 100_000), success=not end.has_failed)
@@ -56,7 +56,7 @@ class Agent:
             pass
         except OverBudget as reason:
             await journal.stop(str(reason))
-        except Overtaken:
+        except StepConflict:
             raise
         except Failure as failure:
             with contextlib.suppress(Failure):  # it may be the gateway that is down
@@ -67,7 +67,7 @@ class Agent:
     async def answer_unaided(self) -> Conclusion:
         return await Conversation(
             self.journal, self.model, "unaided", prompts.UNAIDED, self.journal.task.input, []
-        ).hold()
+        ).run()
 
     async def _solve(self) -> Conclusion:
         first = await self._consult(prompts.PLANNER, "", prompts.ACT)
@@ -81,7 +81,9 @@ class Agent:
             part = f"{reports}\n\nYour part, and only this: {subtask['goal']}\nMilestones: {milestones or 'none'}"
             said = (await self._act(f"{subtask['goal']} {milestones}", part)).arguments
             outcome = "failed" if said.get("success") is False else "is done"
-            reports += f'\n\nThe subtask "{subtask["goal"]}" {outcome}: {head_and_tail(said["answer"], LONGEST_REPORT)}'
+            reports += (
+                f'\n\nThe subtask "{subtask["goal"]}" {outcome}: {head_and_tail(said["answer"], MAX_REPORT_LENGTH)}'
+            )
             progress = (
                 f"{reports}\n\nStill to do: {json.dumps(remaining, ensure_ascii=False) if remaining else 'nothing'}"
             )
@@ -95,15 +97,15 @@ class Agent:
         brief = self._brief(progress)
         return await Conversation(
             self.journal, self.model, "planner", instructions, brief, [prompts.PLAN, ending]
-        ).hold()
+        ).run()
 
     async def _act(self, query: str, part: str) -> Conclusion:
         instructions = f"{prompts.ACTOR}\n\n{self.journal.profile.instructions}".strip()
         actor = Conversation(
             self.journal, self.model, "actor", instructions, self._brief(part), [prompts.FINISH], self.ask
         )
-        await actor.equip(query)
-        return await actor.hold()
+        await actor.load_tools(query)
+        return await actor.run()
 
     def _brief(self, more: str) -> str:
         task = self.journal.task

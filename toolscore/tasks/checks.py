@@ -44,25 +44,25 @@ class Attempt:
             return ""
 
 
-def plain(text: str) -> str:
+def normalized(text: str) -> str:
     """Without what does not change an answer: case, spacing, quotes, a full stop, commas between thousands."""
     text = re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", " ".join(text.casefold().split())).replace("\u2212", "-")
     return text.rstrip(".").strip("\"'`*").rstrip(".")
 
 
 def as_number(text: str) -> Decimal | None:
-    return Decimal(found[0]) if (found := _NUMBER.fullmatch(plain(text))) else None
+    return Decimal(found[0]) if (found := _NUMBER.fullmatch(normalized(text))) else None
 
 
 def mentions(text: str, value: str) -> bool:
     """As a whole word or number: 42 is in 42.0, and not in 142, -42 or 42.5."""
     if (number := as_number(value)) is not None:
-        return number in map(Decimal, _NUMBER.findall(plain(text)))
-    value = plain(value)
+        return number in map(Decimal, _NUMBER.findall(normalized(text)))
+    value = normalized(value)
     before, after = (
         rf"(?{look}!{_LETTER})" * bool(re.match(_LETTER, end)) for look, end in (("<", value), ("", value[-1:]))
     )
-    return bool(re.search(before + re.escape(value) + after, plain(text)))
+    return bool(re.search(before + re.escape(value) + after, normalized(text)))
 
 
 def _pattern(written: str) -> str:
@@ -97,7 +97,7 @@ class Equals(_Check):
 
     async def objection(self, attempt: Attempt) -> str | None:
         given, wanted = (
-            plain(each) if as_number(each) is None else as_number(each) for each in (attempt.answer, self.value)
+            normalized(each) if as_number(each) is None else as_number(each) for each in (attempt.answer, self.value)
         )
         return None if given == wanted else f'{attempt.quoted} is not "{self.value}"'
 
@@ -116,7 +116,7 @@ class Near(_Check):
     tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 1e-6
 
     async def objection(self, attempt: Attempt) -> str | None:
-        numbers = _NUMBER.findall(plain(attempt.answer))
+        numbers = _NUMBER.findall(normalized(attempt.answer))
         if numbers and abs(float(numbers[-1]) - self.value) <= self.tolerance * (1 + 1e-9):
             return None
         return f"the last number in {attempt.quoted} is not within {self.tolerance:g} of {self.value:.15g}"
@@ -172,7 +172,7 @@ class ToolCalled(_Check):
         return None if fnmatch.filter(called, self.tool) else f"no call of {self.tool} succeeded"
 
 
-class Command(_Check):
+class CommandSucceeds(_Check):
     type: Literal["command"]
     command: Filled
     timeout: Annotated[float, Field(gt=0, le=3600)] = 60
@@ -187,7 +187,8 @@ class Command(_Check):
 
 
 CHECKS_SUFFIX = "-checks"  # their calls are no part of the agent's run
-OF_THE_ANSWER = Equals, Contains, Near
+ANSWER_CHECKS = Equals, Contains, Near
 Check: TypeAlias = Annotated[
-    Equals | Contains | Near | FileExists | FileMatches | FitsSchema | ToolCalled | Command, Field(discriminator="type")
+    Equals | Contains | Near | FileExists | FileMatches | FitsSchema | ToolCalled | CommandSucceeds,
+    Field(discriminator="type"),
 ]

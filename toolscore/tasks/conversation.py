@@ -10,18 +10,18 @@ import jsonschema_rs
 from toolscore.common.text import did_you_mean, shorten
 from toolscore.protocol.messages import JsonObject
 from toolscore.tasks import prompts
-from toolscore.tasks.fitting import head_and_tail
+from toolscore.tasks.context_window import head_and_tail
 from toolscore.tasks.journal import Journal
-from toolscore.tasks.model import Model
+from toolscore.tasks.model import ChatModel
 from toolscore.tasks.steps import Step
 from toolscore.tasks.toolbox import Observation
 
 Ask: TypeAlias = Callable[[str], Awaitable[str | None]]
 
-LONGEST_OBSERVATION = 100_000
-MOST_TOOLS = 100  # offered at once; OpenAI's API takes 128
+MAX_OBSERVATION_LENGTH = 100_000
+MAX_TOOLS = 100  # offered at once; OpenAI's API takes 128
 HUMAN_ASK = "human_ask"
-NOBODY = "Nobody can answer. Decide for yourself, and say what you assumed."
+NO_ANSWER = "Nobody can answer. Decide for yourself, and say what you assumed."
 
 
 class Conclusion(NamedTuple):
@@ -32,7 +32,7 @@ class Conclusion(NamedTuple):
 @dataclass
 class Conversation:
     journal: Journal
-    model: Model
+    model: ChatModel
     role: str
     instructions: str
     brief: str
@@ -41,7 +41,7 @@ class Conversation:
     _tools: dict[str, JsonObject] | None = None  # the gateway's; None if it may use none
     _said: list[JsonObject] = field(default_factory=list)
 
-    async def equip(self, query: str) -> None:
+    async def load_tools(self, query: str) -> None:
         await self._find_tools(query, self.journal.profile.always_tools)
 
     async def _find_tools(self, query: str, also: Sequence[str] = ()) -> str:
@@ -53,14 +53,14 @@ class Conversation:
             tools = {each["name"]: each for each in found if each["name"] != HUMAN_ASK}
             step.output, step.details = ", ".join(tools) or "No tool was found.", {"tools": list(tools.values())}
 
-        step = await self.journal.take(Step("search", shorten(query, 200)), search)
+        step = await self.journal.run_step(Step("search", shorten(query, 200)), search)
         known = {**(self._tools or {}), **{each["name"]: each for each in step.details["tools"]}}
-        self._tools = dict(list(known.items())[-MOST_TOOLS:])
+        self._tools = dict(list(known.items())[-MAX_TOOLS:])
         return step.output
 
-    async def hold(self) -> Conclusion:
+    async def run(self) -> Conclusion:
         while True:
-            turn = await self.journal.take(Step("turn", self.role), self._take_turn)
+            turn = await self.journal.run_step(Step("turn", self.role), self._take_turn)
             calls, conclusion = turn.details["calls"], None
             if not calls and turn.output.strip():
                 return Conclusion(None, {"answer": turn.output.strip()})
@@ -83,7 +83,7 @@ class Conversation:
         return {each["name"]: each for each in own}
 
     async def _take_turn(self, step: Step) -> None:
-        brief = "\n\n".join([self.brief, *(f"The user adds: {each}" for each in self.journal.remarks)])
+        brief = "\n\n".join([self.brief, *(f"The user adds: {each}" for each in self.journal.user_remarks)])
         opening = [{"role": "system", "content": self.instructions}, {"role": "user", "content": brief}]
         # Not every server can take a lone surrogate, even as an escape.
         messages = json.loads(json.dumps([*opening, *self._said], ensure_ascii=False).encode(errors="replace"))
@@ -96,14 +96,14 @@ class Conversation:
             for index, each in enumerate(turn.calls)
         ]
         step.output, step.tokens, step.details = turn.text, turn.tokens, {"model": turn.model, "calls": calls}
-        step.details |= {"trouble": turn.trouble} if turn.trouble else {}
+        step.details |= {"trouble": turn.fallback_reason} if turn.fallback_reason else {}
 
     async def _perform(self, name: str, written: str, calls_in_turn: int) -> str | Conclusion:
         try:
             arguments = self._checked(name, written, calls_in_turn)
         except ValueError as mistake:
             refused = Step("call", name, str(mistake), {"arguments": written, "isMalformed": True}, has_failed=True)
-            return (await self.journal.take(refused)).output
+            return (await self.journal.run_step(refused)).output
         if name not in self._own_tools:
             return await self._call(name, arguments)
         if name == "discover":
@@ -133,17 +133,17 @@ class Conversation:
             task, hint = self.journal.task, did_you_mean(name, self._tools or ()) or " `discover` finds tools."
             seen = await self.journal.toolbox.call(name, arguments, task.workspace, task.run)
             text, step.has_failed = seen or Observation(f'There is no tool "{name}".{hint}', True)
-            step.output = head_and_tail(text, LONGEST_OBSERVATION)
+            step.output = head_and_tail(text, MAX_OBSERVATION_LENGTH)
 
-        step = await self.journal.take(Step("call", name, details={"arguments": arguments}), call)
+        step = await self.journal.run_step(Step("call", name, details={"arguments": arguments}), call)
         return f"Error: {step.output}" if step.has_failed else step.output
 
     async def _ask(self, question: str) -> str:
         async def wait(step: Step) -> None:
-            step.output = (self.ask and await self.ask(question)) or NOBODY
+            step.output = (self.ask and await self.ask(question)) or NO_ANSWER
 
-        await self.journal.take(Step("question", output=question))
-        return (await self.journal.take(Step("answer"), wait)).output
+        await self.journal.run_step(Step("question", output=question))
+        return (await self.journal.run_step(Step("answer"), wait)).output
 
 
 def _parsed(written: str) -> JsonObject | None:

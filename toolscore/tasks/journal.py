@@ -32,14 +32,14 @@ class Journal:
     profile: Profile
     steps: list[Step] = field(default_factory=list)
     on_step: Callable[[Step], None] = lambda _: None
-    allowance: int | None = None  # of new steps
-    given: str | None = None  # by the user, for the next new step
+    steps_allowed: int | None = None  # of new steps
+    user_input: str | None = None  # by the user, for the next new step
     _next: int = 0
 
     @property
-    def remarks(self) -> list[str]:
+    def user_remarks(self) -> list[str]:
         """What the user has added along the way."""
-        said = [*(each.input for each in self.steps if each.kind != "answer"), self.given]
+        said = [*(each.input for each in self.steps if each.kind != "answer"), self.user_input]
         return [each for each in dict.fromkeys(said) if each and each != self.task.input]
 
     @property
@@ -50,13 +50,13 @@ class Journal:
     def tokens(self) -> int:
         return sum(each.tokens for each in self.steps)
 
-    async def take(self, step: Step, work: Callable[[Step], Awaitable[None]] | None = None) -> Step:
+    async def run_step(self, step: Step, work: Callable[[Step], Awaitable[None]] | None = None) -> Step:
         """The stored one, or else this one, with what the work made of it."""
         if stored := await self._recall(step):
             return stored
-        if self.allowance == 0:
+        if self.steps_allowed == 0:
             raise Paused
-        step.input, began = self.given, time.monotonic()
+        step.input, began = self.user_input, time.monotonic()
         if work:
             self._check_budgets(step)
             if step.kind == "call":
@@ -73,11 +73,15 @@ class Journal:
         number = len(self.steps) - step.is_open
         step.seconds, step.is_open = round(time.monotonic() - began, 3), False
         await self._store(number, step)
-        self._next, self.given, self.allowance = len(self.steps), None, self.allowance and self.allowance - 1
+        self._next, self.user_input, self.steps_allowed = (
+            len(self.steps),
+            None,
+            self.steps_allowed and self.steps_allowed - 1,
+        )
         return step
 
     async def stop(self, reason: str) -> None:
-        await self._store(len(self.steps), Step("stop", output=reason, has_failed=True, input=self.given))
+        await self._store(len(self.steps), Step("stop", output=reason, has_failed=True, input=self.user_input))
 
     async def _recall(self, wanted: Step) -> Step | None:
         while self._next < len(self.steps):

@@ -9,7 +9,7 @@ from toolscore.common.errors import Failure, Outage
 from toolscore.common.text import shorten
 from toolscore.manifest.profiles import Profile
 from toolscore.protocol.messages import JsonObject
-from toolscore.tasks.fitting import estimate_tokens, fitted
+from toolscore.tasks.context_window import estimate_tokens, fit_messages
 
 RETRIES = 4  # the library's, which honour Retry-After
 ANSWER_SECONDS = 600
@@ -21,10 +21,10 @@ class Turn(NamedTuple):
     calls: list[JsonObject]  # as on the wire
     tokens: int
     model: str
-    trouble: str = ""  # why it was the fallback
+    fallback_reason: str = ""  # why it was the fallback
 
 
-class Model:
+class ChatModel:
     def __init__(self, profile: Profile) -> None:
         """This blocks."""
         try:
@@ -49,8 +49,8 @@ class Model:
             room = self.profile.context_tokens
             for is_last in (False, False, True):
                 try:
-                    turn = await self._ask(model, fitted(messages, room - estimate_tokens(tools)), tools)
-                    return turn._replace(trouble="; ".join(reasons))
+                    turn = await self._ask(model, fit_messages(messages, room - estimate_tokens(tools)), tools)
+                    return turn._replace(fallback_reason="; ".join(reasons))
                 except (openai.OpenAIError, ValueError) as error:
                     if is_last or not any(sign in str(error).lower() for sign in _TOO_LONG):
                         said = str(error).replace(self.profile.api_key or "\0", "[secret]")

@@ -12,12 +12,12 @@ from toolscore.common.errors import UsageError
 from toolscore.common.files import SavedText, read_text, write_atomically
 from toolscore.common.text import shorten
 from toolscore.manifest.sections import Filled, Text
-from toolscore.tasks.checks import OF_THE_ANSWER, Check
+from toolscore.tasks.checks import ANSWER_CHECKS, Check
 
-_MISTAKES_SHOWN = 20
+MAX_ERRORS_SHOWN = 20
 
 
-class Problem(BaseModel):
+class CheckedTask(BaseModel):
     """Keys that it does not know are the author's own."""
 
     model_config = ConfigDict(extra="allow")
@@ -30,7 +30,7 @@ class Problem(BaseModel):
 
     @property
     def answers(self) -> list[str]:
-        values = [each.value for each in self.checks if isinstance(each, OF_THE_ANSWER)]
+        values = [each.value for each in self.checks if isinstance(each, ANSWER_CHECKS)]
         return [each if isinstance(each, str) else f"{each:.15g}" for each in values]
 
     def as_json(self) -> dict[str, Any]:
@@ -38,8 +38,8 @@ class Problem(BaseModel):
         return {**self.model_dump(by_alias=True, exclude_none=True), "files": files}
 
 
-def read_problems(path: Path) -> list[Problem]:
-    problems, mistakes = dict[str, Problem](), list[str]()
+def read_tasks(path: Path) -> list[CheckedTask]:
+    problems, errors = dict[str, CheckedTask](), list[str]()
     try:
         lines = read_text(path).text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     except (OSError, UnicodeError) as error:
@@ -54,13 +54,13 @@ def read_problems(path: Path) -> list[Problem]:
                 if problems.setdefault(problem.id, problem) is not problem:
                     raise ValueError(f'another task has the id "{shorten(problem.id, 100)}"')
             except (ValueError, RecursionError) as error:
-                mistakes.append(f"{path}:{number}: {explain(error)}.")
-    if mistakes:
-        raise UsageError("\n".join(mistakes[:_MISTAKES_SHOWN]))
+                errors.append(f"{path}:{number}: {explain(error)}.")
+    if errors:
+        raise UsageError("\n".join(errors[:MAX_ERRORS_SHOWN]))
     return list(problems.values())
 
 
-def append_problem(path: Path, problem: Problem) -> None:
+def append_task(path: Path, problem: CheckedTask) -> None:
     saved = read_text(path) if path.exists() else SavedText("")
     ending = "\r\n" if "\r\n" in saved.text else "\n"
     earlier = saved.text + ending * (saved.text[-1:] not in ("", "\n"))
@@ -75,11 +75,11 @@ def explain(error: Exception) -> str:
     return str(error)
 
 
-def _read_line(line: str, folder: Path) -> Problem:
+def _read_line(line: str, folder: Path) -> CheckedTask:
     given = json.loads(line)
     if not isinstance(given, dict) or not isinstance(files := given.get("files") or {}, dict):
         raise ValueError('expected {"task": "...", "files": {"PATH": "TEXT"}, "checks": [...]}')
-    return Problem.model_validate(
+    return CheckedTask.model_validate(
         {**given, "files": {name: _content(name, each, folder) for name, each in files.items()}}
     )
 

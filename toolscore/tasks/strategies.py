@@ -4,26 +4,26 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from toolscore.protocol.messages import JsonObject
-from toolscore.tasks.checks import OF_THE_ANSWER, as_number, mentions, plain
-from toolscore.tasks.pool import Problem
+from toolscore.tasks.checks import ANSWER_CHECKS, as_number, mentions, normalized
+from toolscore.tasks.pool import CheckedTask
 
 DECLINED, MALFORMED, DUPLICATE, LEAKED = "declined", "malformed", "duplicate", "leaked answer"
 WRONG, UNSOLVED, NEEDS_NO_TOOLS = "wrong answer", "unsolved", "solved without tools"
 
 
-class Rejected(Exception):
+class CandidateRejected(Exception):
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(detail)
         self.reason = reason
 
 
 @dataclass
-class Lead:
+class Source:
     """What one candidate is made from: a run, or tasks of the pool."""
 
     strategy: "Strategy"
     run: JsonObject | None = None
-    parents: list[Problem] = field(default_factory=list)
+    parents: list[CheckedTask] = field(default_factory=list)
     results: list[str] = field(default_factory=list)  # of real calls: the run's, and the author's own
 
     @property
@@ -44,53 +44,55 @@ class Strategy:
     name: str
     parents: int  # none for a seed, which starts from a run
     prompt: str
-    checks: Callable[[Lead, JsonObject], list[JsonObject]]
-    suits: Callable[[Lead], bool] = lambda _: True
+    checks: Callable[[Source, JsonObject], list[JsonObject]]
+    suits: Callable[[Source], bool] = lambda _: True
     explores: bool = False  # its author has tools
 
 
-def _own_checks(lead: Lead, draft: JsonObject) -> list[JsonObject]:
+def _own_checks(source: Source, draft: JsonObject) -> list[JsonObject]:
     """Its answer must be a fact that a tool really gave."""
-    if not plain(answer := draft.get("answer", "")):
+    if not normalized(answer := draft.get("answer", "")):
         return list(draft.get("checks", ()))
-    if not any(mentions(result, answer) for result in lead.results):
-        raise Rejected(WRONG, f'no tool result has "{answer}"')
+    if not any(mentions(result, answer) for result in source.results):
+        raise CandidateRejected(WRONG, f'no tool result has "{answer}"')
     return [
-        {"type": "contains", "value": answer} if as_number(answer) is None else {"type": "near", "value": plain(answer)}
+        {"type": "contains", "value": answer}
+        if as_number(answer) is None
+        else {"type": "near", "value": normalized(answer)}
     ]
 
 
-def _answer_only(lead: Lead, draft: JsonObject) -> list[JsonObject]:
-    return _own_checks(lead, {**draft, "checks": []})
+def _answer_only(source: Source, draft: JsonObject) -> list[JsonObject]:
+    return _own_checks(source, {**draft, "checks": []})
 
 
-def _chained(lead: Lead, draft: JsonObject) -> list[JsonObject]:
-    _keep_hidden(draft, *lead.parents[0].answers)
-    return _own_checks(lead, draft)
+def _chained(source: Source, draft: JsonObject) -> list[JsonObject]:
+    _keep_hidden(draft, *source.parents[0].answers)
+    return _own_checks(source, draft)
 
 
-def _same_answer(lead: Lead, draft: JsonObject) -> list[JsonObject]:
-    [parent], replaced = lead.parents, draft.get("replaced", "")
-    if not (plain(replaced) and mentions(parent.task, replaced)):
-        raise Rejected(MALFORMED, "what it replaced is not in the question")
+def _same_answer(source: Source, draft: JsonObject) -> list[JsonObject]:
+    [parent], replaced = source.parents, draft.get("replaced", "")
+    if not (normalized(replaced) and mentions(parent.task, replaced)):
+        raise CandidateRejected(MALFORMED, "what it replaced is not in the question")
     _keep_hidden(draft, replaced)
     return list(parent.as_json()["checks"])
 
 
-def _all_answers(lead: Lead, draft: JsonObject) -> list[JsonObject]:
-    answers = [{"type": "contains", "value": answer} for parent in lead.parents for answer in parent.answers]
-    others = [each for parent in lead.parents for each in parent.checks if not isinstance(each, OF_THE_ANSWER)]
+def _all_answers(source: Source, draft: JsonObject) -> list[JsonObject]:
+    answers = [{"type": "contains", "value": answer} for parent in source.parents for answer in parent.answers]
+    others = [each for parent in source.parents for each in parent.checks if not isinstance(each, ANSWER_CHECKS)]
     return [*answers, *(each.model_dump(by_alias=True) for each in others)]
 
 
 def _keep_hidden(draft: JsonObject, *steps_on_the_way: str) -> None:
     if leaked := next((each for each in steps_on_the_way if mentions(draft["task"], each)), None):
-        raise Rejected(LEAKED, f'it names "{leaked}", which is to be found out')
+        raise CandidateRejected(LEAKED, f'it names "{leaked}", which is to be found out')
 
 
-def _has_succeeded(lead: Lead) -> bool:
+def _has_succeeded(source: Source) -> bool:
     """Where nobody has said, the author judges."""
-    about = lead.run["metadata"] if lead.run else {}
+    about = source.run["metadata"] if source.run else {}
     return (
         reward > 0
         if isinstance(reward := about.get("reward"), int | float)
@@ -98,8 +100,8 @@ def _has_succeeded(lead: Lead) -> bool:
     )
 
 
-def _are_questions(lead: Lead) -> bool:
-    return all(each.answers for each in lead.parents)
+def _are_questions(source: Source) -> bool:
+    return all(each.answers for each in source.parents)
 
 
 AUTHOR = """You write a task for testing an agent that has tools. Its workspace will hold only the task's files.

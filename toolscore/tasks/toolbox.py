@@ -18,7 +18,7 @@ MOST_FILES, MOST_FOLDERS = 1000, 100
 _NOT_LISTED = (".toolscore", ".git", ".venv", "node_modules", "__pycache__")
 
 
-class Overtaken(Failure):
+class StepConflict(Failure):
     """Somebody else has stored this step."""
 
 
@@ -47,7 +47,7 @@ class Toolbox:
             "PUT", f"tasks/{task.id}/steps/{number}", 409, content=_encoded(msgspec.to_builtins(step))
         )
         if response.status_code == 409:
-            raise Overtaken(f"The task {task.id} was stopped, or is being run elsewhere.")
+            raise StepConflict(f"The task {task.id} was stopped, or is being run elsewhere.")
 
     async def search(self, query: str, limit: int) -> list[JsonObject]:
         return list((await self._json("GET", "search", params={"query": query[:2000], "limit": limit}))["tools"])

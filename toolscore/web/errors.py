@@ -20,13 +20,13 @@ from toolscore.store.additions import NameTaken, UnknownAddition
 from toolscore.store.agents import AgentExists, UnknownAgent
 from toolscore.store.approvals import AlreadyDecided, UnknownRequest
 from toolscore.store.tasks import StepTaken, UnknownTask
-from toolscore.tasks.toolbox import Overtaken
+from toolscore.tasks.toolbox import StepConflict
 from toolscore.web.forwarding import ForwardToReplica, handle_forward
 
 _STATUSES = {
     400: (Unacceptable, UsageError),
     404: (UnknownTask, UnknownAgent, UnknownRun, UnknownRequest, UnknownAddition, NotFound),
-    409: (StepTaken, Overtaken, InUse, NoPayloads, AgentExists, AlreadyDecided, NameTaken),
+    409: (StepTaken, StepConflict, InUse, NoPayloads, AgentExists, AlreadyDecided, NameTaken),
     429: (Crowded,),
 }
 

@@ -17,11 +17,11 @@ from toolscore.manifest.profiles import TaskSettings
 from toolscore.protocol.server.reply import App
 from toolscore.records.recorder import Recorder
 from toolscore.store.tasks import Row, StepTaken, Tasks
-from toolscore.tasks.agent import Agent, by_human_server
+from toolscore.tasks.agent import TaskAgent, ask_through_human_server
 from toolscore.tasks.journal import Journal
-from toolscore.tasks.model import Model
+from toolscore.tasks.model import ChatModel
 from toolscore.tasks.steps import Step, Task
-from toolscore.tasks.toolbox import Overtaken, Toolbox
+from toolscore.tasks.toolbox import StepConflict, Toolbox
 
 logger = logging.getLogger("toolscore")
 
@@ -105,15 +105,15 @@ class TaskRunner:
             yield Toolbox(client)
 
     @contextlib.asynccontextmanager
-    async def agent(self, task: Task) -> AsyncIterator[Agent]:
+    async def agent(self, task: Task) -> AsyncIterator[TaskAgent]:
         if task.id in self._running:
             raise StepTaken("A step of this task is running. Wait for it to end.")
         self._running.add(task.id)
         try:
-            model = await asyncio.to_thread(Model, self.settings.profile(task.profile))
+            model = await asyncio.to_thread(ChatModel, self.settings.profile(task.profile))
             async with self.toolbox(task) as toolbox, contextlib.aclosing(model):
                 journal = Journal(toolbox, task, model.profile, await self.steps(task))
-                yield Agent(journal, model, by_human_server(journal))
+                yield TaskAgent(journal, model, ask_through_human_server(journal))
         finally:
             self._running.discard(task.id)
 
@@ -126,10 +126,10 @@ class TaskRunner:
             reason = "The gateway was stopped."
             async with stack:
                 try:
-                    await first_of(agent.work(), self._closing.wait())
+                    await first_of(agent.run(), self._closing.wait())
                 except Failure as failure:
                     logger.warning("The task %s has stopped. %s", task.id, failure)
-                    if isinstance(failure, Overtaken):
+                    if isinstance(failure, StepConflict):
                         return
                     reason = str(failure)
                 with contextlib.suppress(Failure):

@@ -176,10 +176,10 @@ async def _take_step(runner: TaskRunner, task: Task, body: _Body) -> JsonObject:
         return body.input
 
     async with runner.agent(task) as agent:
-        agent.journal.allowance, agent.journal.given, agent.ask = 1, body.input, answer
+        agent.journal.steps_allowed, agent.journal.user_input, agent.ask = 1, body.input, answer
         steps, before = agent.journal.steps, len(agent.journal.steps)
         try:
-            await agent.work()
+            await agent.run()
         except Outage:
             if len(steps) == before:  # otherwise its last step says so
                 raise

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from toolscore.common.errors import Failure
 from toolscore.common.text import shorten
 from toolscore.protocol.messages import JsonObject
-from toolscore.tasks.agent import Agent
+from toolscore.tasks.agent import TaskAgent
 from toolscore.tasks.checks import Attempt, Check
 from toolscore.tasks.journal import Journal
-from toolscore.tasks.model import Model
-from toolscore.tasks.pool import Problem
+from toolscore.tasks.model import ChatModel
+from toolscore.tasks.pool import CheckedTask
 from toolscore.tasks.steps import Purpose, Task
 from toolscore.tasks.toolbox import Toolbox
 
@@ -22,7 +22,7 @@ TOOLS_SHOWN = 10
 
 @dataclass(frozen=True)
 class Verdict:
-    problem: Problem
+    task: CheckedTask
     journal: Journal | None
     objections: list[str]
     error: str | None = None  # why it could not be judged
@@ -33,7 +33,7 @@ class Verdict:
 
     def as_json(self) -> JsonObject:
         journal = self.journal
-        about = {"id": self.problem.id, "passed": self.has_passed, "objections": self.objections, "error": self.error}
+        about = {"id": self.task.id, "passed": self.has_passed, "objections": self.objections, "error": self.error}
         if journal is None:
             return {**about, "steps": 0, "tokens": 0}
         last = journal.steps[-1] if journal.steps else None
@@ -42,32 +42,34 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Bench:
+class Evaluator:
     toolbox: Toolbox
-    model_for: Callable[[str | None], Model]  # by profile
+    model_for: Callable[[str | None], ChatModel]  # by profile
     purpose: Purpose
     keeps_workspaces: bool = False
 
     @contextlib.asynccontextmanager
     async def fresh_agent(
         self, text: str, files: Mapping[str, bytes], profile: str | None = None
-    ) -> AsyncIterator[Agent]:
+    ) -> AsyncIterator[TaskAgent]:
         model = self.model_for(profile)
         task = await self.toolbox.create_task(Task(text, profile, self.purpose, uploads=list(files)))
         try:
             await self.toolbox.upload(task.workspace, files)
-            yield Agent(Journal(self.toolbox, task, model.profile), model)
+            yield TaskAgent(Journal(self.toolbox, task, model.profile), model)
         finally:
             with contextlib.suppress(Failure):
                 if not self.keeps_workspaces:
                     await asyncio.shield(self.toolbox.remove_workspace(task.workspace))
 
-    async def attempt(self, problem: Problem, checks: list[Check] | None = None, *, unaided: bool = False) -> Verdict:
+    async def attempt(
+        self, problem: CheckedTask, checks: list[Check] | None = None, *, unaided: bool = False
+    ) -> Verdict:
         journal = None
         try:
             async with self.fresh_agent(problem.task, problem.files, problem.profile) as agent:
                 journal = agent.journal
-                if (last := await agent.work(agent.answer_unaided if unaided else None)).has_failed:
+                if (last := await agent.run(agent.answer_unaided if unaided else None)).has_failed:
                     ending = "was stopped" if last.kind == "stop" else "gave up"
                     objections = [f"it {ending}: {shorten(last.output, 200).rstrip('.')}"]
                 else:
@@ -80,13 +82,13 @@ class Bench:
 
 
 async def evaluate(
-    bench: Bench, problems: list[Problem], jobs: int, on_verdict: Callable[[Verdict], None]
+    evaluator: Evaluator, problems: list[CheckedTask], jobs: int, on_verdict: Callable[[Verdict], None]
 ) -> JsonObject:
     turn = asyncio.Semaphore(jobs)
 
-    async def attempt(problem: Problem) -> Verdict:
+    async def attempt(problem: CheckedTask) -> Verdict:
         async with turn:
-            on_verdict(verdict := await bench.attempt(problem))
+            on_verdict(verdict := await evaluator.attempt(problem))
             return verdict
 
     verdicts = await asyncio.gather(*map(attempt, problems))

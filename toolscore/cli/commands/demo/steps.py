@@ -11,8 +11,8 @@ from pathlib import Path
 
 from toolscore.authoring.workers import WorkerThreads
 from toolscore.cli.address import address_of
+from toolscore.cli.commands.scores import print_found, print_scores
 from toolscore.cli.output import say
-from toolscore.cli.ranking import print_found, print_scores
 from toolscore.cli.remote import RemoteAccess, open_remote
 from toolscore.client.discovery import running_gateways
 from toolscore.common.errors import Failure
@@ -61,7 +61,7 @@ class _Agent:
 async def show(*, stays: bool) -> None:
     with tempfile.TemporaryDirectory(prefix="toolscore-demo-") as scratch:
         folder = Path(scratch)
-        tools = str(Path(__file__).with_name("demo_tools.py"))
+        tools = str(Path(__file__).with_name("tools.py"))
         servers = {name: {"python": tools, "options": {"brokenBy": str(folder / name)}} for name in SERVERS}
         manifest = {"mcpServers": {**servers, "registry": {"builtin": "registry"}}}
         (folder / "mcp_servers.json").write_text(json.dumps(manifest))

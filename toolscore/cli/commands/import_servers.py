@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from toolscore.cli.editing import editing, manifest_to_edit, starting_text
+from toolscore.cli.file_edits import editing, manifest_to_edit, starting_text
 from toolscore.cli.options import Manifests
 from toolscore.cli.output import indented, say, warn
 from toolscore.common.errors import Failure, UsageError

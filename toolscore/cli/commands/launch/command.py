@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from toolscore import __version__
+from toolscore.cli.commands.launch.json_logs import JsonLines, log_calls
+from toolscore.cli.commands.status import print_servers
 from toolscore.cli.event_loop import run
-from toolscore.cli.inspecting import print_servers
-from toolscore.cli.json_logs import JsonLines, log_calls
 from toolscore.cli.options import Backend, Manifests, checked_project
 from toolscore.cli.output import say
 from toolscore.common.addresses import is_loopback
@@ -109,7 +109,7 @@ def launch(
     project = workspace_dir and checked_project(workspace_dir, home)
     sources = replace(sources, flags=Flags(builtins, sandbox, project, replay and absolute(replay)))
     if stdio:
-        from toolscore.cli.attach import attach
+        from toolscore.cli.commands.launch.stdio import attach
 
         flags = [f"--host={host}", f"--port={port or 0}", *(["--no-auth"] if no_auth else [])]
         flags += [f"--allow-host={each}" for each in allow_host or ()]

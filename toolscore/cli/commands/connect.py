@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 import typer
 
-from toolscore.cli.editing import editing, starting_text
+from toolscore.cli.commands.import_servers import Ledger
+from toolscore.cli.commands.launch.command import own_command
 from toolscore.cli.elsewhere import remote_url
-from toolscore.cli.importing import Ledger
-from toolscore.cli.launching import own_command
+from toolscore.cli.file_edits import editing, starting_text
 from toolscore.cli.options import Manifests, checked_project, sources_of
 from toolscore.cli.output import say, warn
 from toolscore.common.errors import UsageError

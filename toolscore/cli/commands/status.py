@@ -4,10 +4,10 @@ from typing import Annotated, Any
 
 import typer
 
+from toolscore.cli.commands.tools import troubles
 from toolscore.cli.event_loop import run
 from toolscore.cli.options import AsJson, Manifests, sources_of
 from toolscore.cli.output import indented, print_json, print_table, say, warn
-from toolscore.cli.tools import troubles
 from toolscore.common.text import count
 from toolscore.store.home import Home
 

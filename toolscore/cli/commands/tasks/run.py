@@ -51,9 +51,9 @@ def run_task(
     as_json: AsJson = False,
 ) -> None:
     """Have the model do a task with the tools. Its answer goes to standard output."""
+    from toolscore.cli.commands.tasks.progress import ask_on_terminal, show_progress
     from toolscore.cli.task_access import open_models, open_toolbox
-    from toolscore.cli.task_progress import ask_on_terminal, show_progress
-    from toolscore.tasks.agent import Agent, by_human_server
+    from toolscore.tasks.agent import TaskAgent, ask_through_human_server
     from toolscore.tasks.journal import Journal
     from toolscore.tasks.steps import Task
 
@@ -84,9 +84,9 @@ def run_task(
                 warn(f"Task {task.id}, in the workspace {task.workspace}. If it is cut short, --resume goes on.")
                 journal = Journal(toolbox, task, chosen.profile, steps, show_progress)
                 try:
-                    await Agent(
-                        journal, chosen, ask_on_terminal if sys.stdin.isatty() else by_human_server(journal)
-                    ).work()
+                    await TaskAgent(
+                        journal, chosen, ask_on_terminal if sys.stdin.isatty() else ask_through_human_server(journal)
+                    ).run()
                 except asyncio.CancelledError:  # Ctrl-C
                     warn(f"Interrupted. To go on: toolscore tasks run --resume {task.id}")
                     with suppress(Failure):
@@ -127,8 +127,8 @@ def show(
     """Show a task's steps; with --json, whole."""
     import msgspec
 
+    from toolscore.cli.commands.tasks.progress import call_of, lines_of
     from toolscore.cli.task_access import open_toolbox
-    from toolscore.cli.task_progress import call_of, lines_of
 
     async def fetch() -> tuple["Task", list["Step"]]:
         async with open_toolbox(manifests) as toolbox:

@@ -5,33 +5,32 @@ from typing import Annotated
 import typer
 
 from toolscore import __version__
-from toolscore.cli import (
-    accepting,
+from toolscore.cli.commands import (
+    accept,
+    add,
     additions,
     agents,
     approvals,
-    connecting,
-    copying,
+    calls,
+    connect,
+    copy_home,
     dashboard,
-    demo,
     doctor,
-    importing,
-    inspecting,
-    installing,
-    launching,
-    logging_in,
-    pools,
-    ranking,
-    records,
+    import_servers,
+    install,
+    login,
+    scores,
     secrets,
-    servers,
-    setting_up,
-    syncing,
-    tasks,
+    setup,
+    status,
+    sync,
     tools,
-    verifying,
+    verify,
     workspaces,
 )
+from toolscore.cli.commands.demo.command import demo
+from toolscore.cli.commands.launch.command import launch
+from toolscore.cli.commands.tasks import evaluate, run
 
 app = typer.Typer(
     help="An agent's whole toolbox behind one MCP endpoint.",
@@ -42,21 +41,21 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for command in (
-    *(launching.launch, servers.init, servers.add, servers.remove, installing.install, syncing.sync),
-    *(inspecting.status, inspecting.logs, tools.tools, tools.call, ranking.search, ranking.scores),
-    *(records.calls, records.runs, records.export, verifying.verify, demo.demo, dashboard.dashboard),
-    *(connecting.connect, setting_up.setup, doctor.doctor, logging_in.login, accepting.accept, copying.copy_home),
+    *(launch, add.init, add.add, add.remove, install.install, sync.sync),
+    *(status.status, status.logs, tools.tools, tools.call, scores.search, scores.scores),
+    *(calls.calls, calls.runs, calls.export, verify.verify, demo, dashboard.dashboard),
+    *(connect.connect, setup.setup, doctor.doctor, login.login, accept.accept, copy_home.copy_home),
 ):
     # So that `add` can point out a forgotten `--` itself.
-    app.command(context_settings={"ignore_unknown_options": command is servers.add})(command)
-app.command("import")(importing.import_servers)
+    app.command(context_settings={"ignore_unknown_options": command is add.add})(command)
+app.command("import")(import_servers.import_servers)
 app.add_typer(additions.app, name="additions")
 app.add_typer(agents.app, name="agents")
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(secrets.app, name="secrets")
-tasks.app.command("eval")(pools.evaluate)
-tasks.app.command()(pools.synthesize)
-app.add_typer(tasks.app, name="tasks")
+run.app.command("eval")(evaluate.evaluate)
+run.app.command()(evaluate.synthesize)
+app.add_typer(run.app, name="tasks")
 app.add_typer(workspaces.app, name="workspaces")
 
 

@@ -66,7 +66,7 @@ def call(
 ) -> None:
     """Call a tool and print its result. The exit status is 1 if the tool fails."""
     from toolscore.cli.access import open_access
-    from toolscore.cli.terminal import TerminalCaller
+    from toolscore.cli.terminal_caller import TerminalCaller
     from toolscore.protocol.server.version_compat import without_stateless_fields
 
     given, as_text = _read_arguments(arguments or [])

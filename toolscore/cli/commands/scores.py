@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from toolscore.cli.commands.tools import summary
 from toolscore.cli.event_loop import run
 from toolscore.cli.options import AsJson, Manifests
 from toolscore.cli.output import print_json, print_table, say, warn
-from toolscore.cli.tools import summary
 from toolscore.common.errors import UsageError
 from toolscore.common.text import count
 from toolscore.protocol.messages import JsonObject

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from toolscore.cli.commands.tasks.run import MaxSeconds, MaxSteps, MaxTokens, ModelName, ProfileName
 from toolscore.cli.event_loop import run
 from toolscore.cli.options import AsJson, Manifests
 from toolscore.cli.output import print_json, print_table, say, warn
-from toolscore.cli.tasks import MaxSeconds, MaxSteps, MaxTokens, ModelName, ProfileName
 from toolscore.common.errors import Failure, UsageError
 from toolscore.common.text import count, did_you_mean, shorten
 from toolscore.protocol.messages import JsonObject
 
 if TYPE_CHECKING:
-    from toolscore.tasks.evaluating import Verdict
-    from toolscore.tasks.strategies import Lead
+    from toolscore.tasks.evaluation import Verdict
+    from toolscore.tasks.strategies import Source
 
 
 def evaluate(
@@ -36,18 +36,18 @@ def evaluate(
 ) -> None:
     """Run a file's tasks in fresh workspaces, and judge each by its checks."""
     from toolscore.cli.task_access import open_models, open_toolbox
-    from toolscore.tasks import evaluating
-    from toolscore.tasks.pool import read_problems
+    from toolscore.tasks import evaluation
+    from toolscore.tasks.pool import read_tasks
 
     if fail_under and fail_under <= 1:
         raise UsageError(f"--fail-under takes a percentage. Did you mean {fail_under * 100:g}?")
-    if not (problems := read_problems(file)):
+    if not (problems := read_tasks(file)):
         raise UsageError(f'{file} has no task. Each line is like {{"task": "...", "checks": [...]}}.')
     numbers = itertools.count(1)
 
     def announce(verdict: "Verdict") -> None:
         outcome = "passed" if verdict.has_passed else f"failed: {verdict.error or '; '.join(verdict.objections)}"
-        warn(f"[{next(numbers)}/{len(problems)}] {verdict.problem.id} {outcome}")
+        warn(f"[{next(numbers)}/{len(problems)}] {verdict.task.id} {outcome}")
 
     async def work() -> JsonObject:
         budgets = {"max_steps": max_steps, "max_tokens": max_tokens, "max_seconds": max_seconds}
@@ -55,8 +55,8 @@ def evaluate(
             for each in problems:
                 model_for(each.profile)  # before anything is started
             async with open_toolbox(manifests) as toolbox:
-                return await evaluating.evaluate(
-                    evaluating.Bench(toolbox, model_for, "eval", keep), problems, jobs, announce
+                return await evaluation.evaluate(
+                    evaluation.Evaluator(toolbox, model_for, "eval", keep), problems, jobs, announce
                 )
 
     report = run(work())
@@ -109,24 +109,24 @@ def synthesize(
 
     from toolscore.cli.task_access import open_models, open_toolbox
     from toolscore.store.home import Home
-    from toolscore.tasks.evaluating import Bench
+    from toolscore.tasks.evaluation import Evaluator
     from toolscore.tasks.strategies import STRATEGIES
-    from toolscore.tasks.synthesis import Synthesis
+    from toolscore.tasks.synthesis import Synthesizer
 
     known, numbers = {each.name: each for each in STRATEGIES}, itertools.count(1)
     names = [name.strip() for each in strategy or known for name in each.split(",")]
     for name in set(names) - known.keys():
         raise UsageError(f'There is no strategy "{name}".{did_you_mean(name, known)} There are: {", ".join(known)}.')
 
-    def announce(lead: "Lead", outcome: str, detail: str) -> None:
+    def announce(lead: "Source", outcome: str, detail: str) -> None:
         warn(f"[{next(numbers)}] {lead.key}: {outcome}: {shorten(' '.join(detail.split()), 160)}")
 
     async def work() -> JsonObject:
         async with open_models(manifests, profile, model=model, max_steps=max_steps) as model_for:
             model_for(None)  # before anything is started
             async with open_toolbox(manifests) as toolbox:
-                bench = Bench(toolbox, model_for, "synthesis")
-                return await Synthesis(bench, pool, [known[each] for each in names], depth, announce).grow(limit)
+                bench = Evaluator(toolbox, model_for, "synthesis")
+                return await Synthesizer(bench, pool, [known[each] for each in names], depth, announce).grow(limit)
 
     try:
         with FileLock(

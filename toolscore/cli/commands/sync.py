@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
+from toolscore.cli.commands.tools import troubles
 from toolscore.cli.event_loop import run
 from toolscore.cli.options import Manifests, sources_of
 from toolscore.cli.output import hush_servers, say, warn
-from toolscore.cli.tools import troubles
 from toolscore.common.errors import Failure, UsageError
 from toolscore.common.text import count
 from toolscore.manifest.errors import ManifestError

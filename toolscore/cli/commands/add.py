@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from toolscore.cli.editing import editing, manifest_to_edit, starting_text
+from toolscore.cli.file_edits import editing, manifest_to_edit, starting_text
 from toolscore.cli.options import Manifests, pairs
 from toolscore.cli.output import say, warn
 from toolscore.common.errors import Failure, UsageError

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from toolscore.cli.editing import editing, manifest_to_edit, starting_text
 from toolscore.cli.event_loop import run
+from toolscore.cli.file_edits import editing, manifest_to_edit, starting_text
 from toolscore.cli.options import Manifests, pairs, sources_of
 from toolscore.cli.output import hush_servers, say, warn
 from toolscore.cli.prompts import ask_secret

@@ -17,7 +17,7 @@ def demo(
     ] = None,
 ) -> None:
     """Watch a tool break, lose its rank and heal, and replay the run. It needs no network, key or sandbox."""
-    from toolscore.cli.demo_show import show
+    from toolscore.cli.commands.demo.steps import show
 
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # either stops its gateways
     with suppress(KeyboardInterrupt):

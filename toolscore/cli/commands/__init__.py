@@ -1,0 +1,1 @@
+"""The commands. Each file or folder is named after its command."""

@@ -1,0 +1,1 @@
+"""`toolscore launch`."""

@@ -1,0 +1,1 @@
+"""`toolscore tasks` and its subcommands."""
