@@ -18,7 +18,7 @@ from jupyter_client.manager import start_new_kernel
 
 from benchmarks import gateways
 from benchmarks.load import Client, WrongAnswer
-from toolscore.sandbox.cgroups import Cgroups
+from toolscore.sandbox.backends.bubblewrap.cgroups import Cgroups
 
 SETTLED_CPU = 0.02  # seconds in a quarter of a second
 

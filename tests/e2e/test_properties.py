@@ -21,7 +21,7 @@ from toolscore.manifest.settings import SandboxSettings, ServerSettings, server_
 from toolscore.manifest.sources import Sources
 from toolscore.protocol import framing, headers, messages
 from toolscore.registry.names import exposed_names
-from toolscore.sandbox.link import WINDOW_BYTES, Broken, Link
+from toolscore.sandbox.multiplexer import WINDOW_BYTES, FramingError, Multiplexer
 
 scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()
 values = st.recursive(
@@ -188,9 +188,9 @@ def test_lines_are_read_alike_wherever_the_chunks_fall(content, encoding, skip, 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 7), st.sampled_from([b"{}", b"[", b"", b"x" * 300_000]))))
 def test_whatever_a_sandbox_sends_is_bounded_or_breaks_the_link(frames):
     async def feed():
-        link = Link(lambda *_: None, is_gateway=True)
+        link = Multiplexer(lambda *_: None, is_gateway=True)
         ours = link.open(do="run")
-        with contextlib.suppress(Broken):
+        with contextlib.suppress(FramingError):
             for number, kind, payload in frames:
                 link.feed(struct.pack("!IBI", number, kind, len(payload)) + payload)
         link.end({})

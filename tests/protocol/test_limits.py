@@ -18,7 +18,7 @@ from toolscore import Gateway
 from toolscore.app import web_app
 from toolscore.protocol import limits
 from toolscore.protocol.server.reply import HttpReply
-from toolscore.sandbox.cgroups import Cgroups
+from toolscore.sandbox.backends.bubblewrap.cgroups import Cgroups
 
 pytestmark = pytest.mark.slow
 
@@ -61,7 +61,7 @@ def gateway(shared_site):
     if (cgroups := Cgroups.find()) is None:  # the last test still holds its peak to the cap
         return site.launch()
     site.cleanup.callback((cgroup := cgroups.make(2 * MEMORY_CAP_MB, 8192)).remove)  # as much again for its servers
-    return site.launch(command=cgroup.entered(TOOLSCORE))
+    return site.launch(command=cgroup.wrap_command(TOOLSCORE))
 
 
 @pytest.fixture(scope="module")

@@ -34,7 +34,7 @@ async def open_live_runtime(
             await reloader.load()
             background.spawn(reloader.run())
             background.spawn(runtime.added_servers.refresh_forever())
-            background.spawn(runtime.sandboxes.keep_tidy())
+            background.spawn(runtime.sandboxes.sweep_periodically())
             background.spawn(_index_large_catalog(runtime))
             runtime.recorder.schedule_cleanup()
             try:

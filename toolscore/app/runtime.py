@@ -43,12 +43,12 @@ from toolscore.manifest.errors import ManifestError
 from toolscore.manifest.exposure import Exposure
 from toolscore.manifest.loading import Manifest, load
 from toolscore.manifest.sources import LOCK_NAME, MANIFEST_NAME, Sources
+from toolscore.process.reaper import Reaper
 from toolscore.records.recorder import Recorder
 from toolscore.records.truncated_results import TruncatedResults
 from toolscore.registry.catalog import Catalog
-from toolscore.sandbox.host import Reaper
-from toolscore.sandbox.provider import SandboxFactory
-from toolscore.sandbox.workspaces import Workspaces
+from toolscore.sandbox.factory import SandboxFactory
+from toolscore.sandbox.workspaces.manager import Workspaces
 from toolscore.store.store import Store
 from toolscore.upstream.added import AddedServers
 from toolscore.upstream.manager import ServerManager
@@ -84,7 +84,7 @@ class Runtime:
 
         # Servers, and the sandboxes that they run in
         self._reaper = Reaper()
-        self.sandboxes = SandboxFactory(store.home, self._reaper, store.places if store.is_shared else None)
+        self.sandboxes = SandboxFactory(store.home, self._reaper, store.placements if store.is_shared else None)
         self.workspaces = Workspaces(self.sandboxes)
         self.catalog = Catalog()
         logs = store.home.folder("logs", sources.identity)
@@ -124,7 +124,7 @@ class Runtime:
 
     def _middleware(self, is_traced: bool) -> list[Middleware]:
         """The steps that every call passes through, outermost first."""
-        shared_limits = self.store.admissions if self.store.is_shared else None
+        shared_limits = self.store.rate_limits if self.store.is_shared else None
         middleware: list[Middleware] = [
             self._record_middleware,
             RateLimitMiddleware(shared_limits, self.options.replica, self.background),

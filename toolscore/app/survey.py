@@ -9,7 +9,7 @@ from toolscore.manifest.lock import ServerDefinitions
 from toolscore.manifest.sources import Sources
 from toolscore.protocol.messages import JsonObject
 from toolscore.registry.server_catalog import ServerCatalog
-from toolscore.sandbox.report import Trial, try_sandbox
+from toolscore.sandbox.report import SandboxCheck, check_sandbox
 from toolscore.store.store import Store
 from toolscore.upstream.offers import without_secrets
 from toolscore.upstream.server import Server
@@ -25,7 +25,7 @@ class Survey:
     unreachable: list[str] = field(default_factory=list)
     statuses: list[JsonObject] = field(default_factory=list)
     catalogs: dict[str, ServerCatalog] = field(default_factory=dict)
-    sandbox: Trial | None = None
+    sandbox: SandboxCheck | None = None
 
 
 async def survey(sources: Sources, store: Store, manifest: Manifest, *, with_sandbox: bool = False) -> Survey:
@@ -44,7 +44,7 @@ async def survey(sources: Sources, store: Store, manifest: Manifest, *, with_san
         found.statuses = list(await asyncio.gather(*map(start_and_stop, servers)))
         found.catalogs = {server.name: runtime.catalog.by_server[server.name] for server in servers}
         if with_sandbox and any(server.entry.settings.sandbox for server in servers):
-            found.sandbox = await try_sandbox(runtime.sandboxes)
+            found.sandbox = await check_sandbox(runtime.sandboxes)
     for server in servers:
         if definitions := server.listing.definitions:
             found.definitions[server.name] = without_secrets(definitions, server.entry)

@@ -18,7 +18,7 @@ from toolscore.protocol.messages import JsonObject
 from toolscore.records import spool
 from toolscore.records.export.formats import Format, export
 from toolscore.records.export.jsonl import describe_run, find_runs, list_call
-from toolscore.store.history import Filter
+from toolscore.store.history import CallFilter
 from toolscore.store.home import Home
 from toolscore.store.store import Store
 
@@ -34,7 +34,7 @@ class LocalHistory:
         self._history = store.history
         self._manifests = manifests
 
-    async def calls(self, wanted: Filter) -> list[JsonObject]:
+    async def calls(self, wanted: CallFilter) -> list[JsonObject]:
         return [list_call(row) for row in self._history.calls(wanted, self._manifests)]
 
     async def runs(self, pattern: str, agent: str | None) -> list[JsonObject]:
@@ -50,7 +50,7 @@ class RemoteHistory:
     def __init__(self, gateway: "RemoteAccess") -> None:
         self._gateway = gateway
 
-    async def calls(self, wanted: Filter) -> list[JsonObject]:
+    async def calls(self, wanted: CallFilter) -> list[JsonObject]:
         return list(await self._gateway.manage(f"calls?{_query(**asdict(wanted))}"))
 
     async def runs(self, pattern: str, agent: str | None) -> list[JsonObject]:

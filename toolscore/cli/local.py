@@ -50,7 +50,9 @@ class LocalAccess:
         )
 
     async def scores(self, agent: str | None) -> list[JsonObject]:
-        return await self._core.status.scores(agent and self._core.store.agents.named(agent), without_timeout=True)
+        return await self._core.status.scores(
+            agent and self._core.store.agents.resolve_name(agent), without_timeout=True
+        )
 
     async def recording(self) -> JsonObject:
         return self._core.recorder.state
@@ -69,7 +71,7 @@ class LocalAccess:
 
 
 def _own_agent(store: Store) -> str:
-    agent = store.agents.given(store.home.key(AGENT_KEY))
+    agent = store.agents.find_by_key(store.home.key(AGENT_KEY))
     if agent and agent.revoked_at:
         raise Failure(f'{AGENT_KEY} has the key of "{agent.name}", which is revoked. Unset it, or set another.')
     return agent.name if agent else DEFAULT_AGENT

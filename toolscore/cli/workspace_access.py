@@ -15,8 +15,8 @@ from toolscore.common.errors import Failure
 from toolscore.gateway.identity import Identity
 from toolscore.protocol.client.transport import ServerFault
 from toolscore.protocol.messages import JsonObject
-from toolscore.sandbox import transfers
-from toolscore.sandbox.workspaces import Workspaces
+from toolscore.sandbox.workspaces import transfers
+from toolscore.sandbox.workspaces.manager import Workspaces
 from toolscore.store.home import DEFAULT_AGENT, DEFAULT_WORKSPACE, Home
 from toolscore.upstream.http import Remote
 
@@ -94,4 +94,4 @@ async def open_workspaces(
             raise Failure(f"The gateway {fault}") from None
     else:
         async with own_core(sources_of(manifests, home), home) as runtime:
-            yield LocalWorkspaces(runtime.workspaces, agent and runtime.store.agents.named(agent))
+            yield LocalWorkspaces(runtime.workspaces, agent and runtime.store.agents.resolve_name(agent))

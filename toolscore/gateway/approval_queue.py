@@ -17,7 +17,7 @@ from toolscore.manifest.agents import ApprovalSettings
 from toolscore.protocol import meta_keys
 from toolscore.protocol.messages import Result, RpcError, field, tool_failure
 from toolscore.records.masking import SecretMasker
-from toolscore.store.approvals import Approvals, Decision, Row, TooManyPending, shown
+from toolscore.store.approvals import ApprovalStore, Decision, Row, TooManyPending, format_arguments
 from toolscore.store.record import Outcome
 
 T = TypeVar("T")
@@ -45,7 +45,7 @@ class Consent(NamedTuple):
 class ApprovalQueue:
     """Holds each call that needs an approval or an answer, until a person decides or the wait runs out."""
 
-    def __init__(self, approvals: Approvals, masker: SecretMasker) -> None:
+    def __init__(self, approvals: ApprovalStore, masker: SecretMasker) -> None:
         self._approvals = approvals
         self._masker = masker
         self._settings = ApprovalSettings()
@@ -87,7 +87,7 @@ class ApprovalQueue:
         """None unless the agent's policy allows approval in its own client, and the client can show the whole call."""
         if not (call.view.policy.settings.approve_in_client and call.request.caller.can_answer("elicitation/create")):
             return None
-        arguments = shown(self._masker.json(call.arguments))
+        arguments = format_arguments(self._masker.json(call.arguments))
         message = f"Allow {call.record.agent} to call {call.tool.name} once, with these arguments?\n{arguments}"
         return partial(_elicit_approval, call, message) if len(message) <= MAX_DIALOG_LENGTH else None
 

@@ -21,9 +21,9 @@ from toolscore.protocol import limits
 from toolscore.protocol.calls import Caller, Request
 from toolscore.protocol.messages import JsonObject, RpcError, nests_too_deep
 from toolscore.registry.tool import Tool
-from toolscore.sandbox.link import Channel, Closed
-from toolscore.sandbox.workspaces import Workspaces
-from toolscore.store.agents import Agents
+from toolscore.sandbox.multiplexer import Channel, ChannelClosed
+from toolscore.sandbox.workspaces.manager import Workspaces
+from toolscore.store.agents import AgentStore
 from toolscore.store.home import DEFAULT_AGENT
 
 MAX_CONCURRENT_CALLS = 16  # for each workspace; more calls wait
@@ -48,7 +48,7 @@ class CodeModeBridge:
     """Runs each of a cell's tool calls through the pipeline, as a child of the call that started the cell."""
 
     def __init__(
-        self, pipeline: Pipeline, workspaces: Workspaces, agents: Agents, running_calls: Container[str]
+        self, pipeline: Pipeline, workspaces: Workspaces, agents: AgentStore, running_calls: Container[str]
     ) -> None:
         self._pipeline = pipeline
         self._workspaces = workspaces
@@ -63,7 +63,7 @@ class CodeModeBridge:
             self._latest_cells = {
                 owner: cell
                 for owner, cell in self._latest_cells.items()
-                if self._workspaces.is_live(owner) or cell.call.record.id in self._running_calls
+                if self._workspaces.is_active(owner) or cell.call.record.id in self._running_calls
             }
         cell = self._latest_cells.setdefault(call.view.owner, _Cell(call))
         cell.call = call
@@ -80,7 +80,7 @@ class CodeModeBridge:
                 reply = {"error": str(failure)}
             await channel.send(msgspec.json.encode(reply))
 
-        with channel, suppress(Closed):
+        with channel, suppress(ChannelClosed):
             if (cell := self._latest_cells.get(owner)) is None:
                 await channel.send(b'{"error": "Tools can be called only once code_run has been."}')
                 return
@@ -120,7 +120,7 @@ async def _read_line(channel: Channel) -> bytes | None:
             line += data
         if data.endswith(b"\n"):
             return bytes(line) if fits else None
-    raise Closed
+    raise ChannelClosed
 
 
 def _decode(line: bytes | None) -> _CellRequest:

@@ -14,7 +14,7 @@ from toolscore.records.recorder import Recorder
 from toolscore.registry.catalog import Catalog
 from toolscore.registry.names import could_belong_to
 from toolscore.registry.server_catalog import ServerCatalog
-from toolscore.store.agents import Agents
+from toolscore.store.agents import AgentStore
 from toolscore.store.home import DEFAULT_AGENT
 from toolscore.upstream.instance import State
 from toolscore.upstream.manager import ServerManager
@@ -32,7 +32,7 @@ class StatusReport:
         policies: Policies,
         circuit_breaker: CircuitBreakerMiddleware,
         recorder: Recorder,
-        agents: Agents,
+        agents: AgentStore,
     ) -> None:
         self.rejected_edit: Sequence[Problem] = ()  # why the manifest on disk is not the one being served
         self._catalog = catalog

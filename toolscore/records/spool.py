@@ -36,5 +36,5 @@ def store_batches(store: Store) -> None:
             except msgspec.DecodeError:
                 path.rename(path.with_suffix(".damaged"))
                 continue
-            store.batches.save(batch, update_stats, patience=1, is_repeat=True)
+            store.batches.save(batch, update_stats, timeout=1, is_repeat=True)
             path.unlink()

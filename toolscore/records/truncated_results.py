@@ -11,7 +11,7 @@ from toolscore.common.errors import Failure, UsageError
 from toolscore.common.text import count
 from toolscore.protocol.messages import Result, field, texts_of
 from toolscore.records.recorder import Recorder
-from toolscore.store.history import History
+from toolscore.store.history import CallHistory
 
 CHARACTERS_IN_MEMORY = 32 * 2**20
 GREP_SECONDS = 2.0
@@ -39,7 +39,7 @@ def _parsed(text: str) -> object:
 class TruncatedResults:
     """Keeps the whole text of results that were truncated: the latest in memory, and the others in the store."""
 
-    def __init__(self, recorder: Recorder, history: History) -> None:
+    def __init__(self, recorder: Recorder, history: CallHistory) -> None:
         self._recorder = recorder
         self._history = history
         self._recent: OrderedDict[tuple[str, str], str] = OrderedDict()

@@ -10,8 +10,8 @@ from toolscore.common.errors import Failure, Outage
 from toolscore.common.tasks import Background
 from toolscore.protocol.messages import JsonObject
 from toolscore.replication.peer import Peer
-from toolscore.sandbox.storage import Storage
-from toolscore.store.certificates import Authority
+from toolscore.sandbox.storage.folders import WorkspaceFolders
+from toolscore.store.certificates import CertificateAuthority
 from toolscore.store.home import SECRET_KEY
 from toolscore.store.key_check import KEYS, check_secret_key, fingerprints
 from toolscore.store.replicas import Replica
@@ -30,9 +30,9 @@ class Membership:
 
     def __init__(self, store: Store, id: str, url: str) -> None:
         """This blocks."""
-        self.authority = Authority(store.home)
+        self.authority = CertificateAuthority(store.home)
         self.peers: dict[str, Peer] = {}
-        self.own = Replica(id, url, store.places.disk, fingerprints(store.home))
+        self.own = Replica(id, url, store.placements.disk, fingerprints(store.home))
         self._store = store
         self._places: dict[str, tuple[str, float]] = {}
         self._secrets = store.secrets.list()
@@ -72,7 +72,7 @@ class Membership:
         replica, expiry = self._places.get(owner) or ("", 0)
         if time.monotonic() > expiry or not (replica == self.own.id or self._takes_work(replica)):
             try:
-                assigned = await asyncio.to_thread(self._store.places.assign, owner, self.own)
+                assigned = await asyncio.to_thread(self._store.placements.assign, owner, self.own)
                 replica = assigned.id
                 if replica != self.own.id and replica not in self.peers:
                     self._add_peer(assigned)
@@ -94,22 +94,22 @@ class Membership:
         return replica in self.peers and self.peers[replica].takes_work
 
     def _add_peer(self, replica: Replica) -> None:
-        self.peers[replica.id] = Peer(replica, self.authority.as_gateway)
+        self.peers[replica.id] = Peer(replica, self.authority.client_context)
         self._places.clear()  # it may have the files of some
 
     def _join(self) -> None:
         replicas = self._store.replicas
         check_secret_key(self._store.database, self._store.home, with_replicas=False)  # which may be dead
         replicas.announce(self.own)
-        mismatched = {each.id: each for each in replicas.listed() if each.fingerprints != self.own.fingerprints}
+        mismatched = {each.id: each for each in replicas.list_all() if each.fingerprints != self.own.fingerprints}
         for _ in range(3 if mismatched else 0):  # they may be the rows of replicas that were killed
             time.sleep(HEARTBEAT_SECONDS)
-            for each in replicas.listed():
+            for each in replicas.list_all():
                 if each.id in mismatched and each.beat != mismatched[each.id].beat:
                     self._report_key_mismatch(mismatched.pop(each.id))
         for dead in mismatched:
             replicas.forget(dead)
-        self._store.places.adopt(Storage(self._store.home).owners())
+        self._store.placements.adopt(WorkspaceFolders(self._store.home).owners())
 
     def _report_key_mismatch(self, other: Replica) -> None:
         for name, ours, theirs in zip(KEYS, self.own.fingerprints.split(), other.fingerprints.split(), strict=False):
@@ -129,7 +129,7 @@ class Membership:
     async def _heartbeat(self, *, is_due: bool = True) -> None:
         def exchange() -> dict[str, Replica]:
             self._store.replicas.announce(self.own)
-            return {each.id: each for each in self._store.replicas.listed() if each.id != self.own.id}
+            return {each.id: each for each in self._store.replicas.list_all() if each.id != self.own.id}
 
         async with self._heartbeat_lock:
             self.own = self.own._replace(beat=self.own.beat + 1)

@@ -1,1 +1,1 @@
-"""Where a process runs: sandboxes, the workspaces that they serve, and the egress guard."""
+"""Sandboxes, the workspaces that they serve, and the egress guard that controls their network access."""

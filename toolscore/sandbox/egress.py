@@ -11,7 +11,7 @@ import h11
 from toolscore.common.addresses import normal_host
 from toolscore.common.egress.dialing import Connection, Denied, authority, dial
 from toolscore.common.egress.rules import Rules
-from toolscore.sandbox.link import Channel, Message, splice
+from toolscore.sandbox.multiplexer import Channel, Message, splice
 
 HEAD_SECONDS = 30.0
 _HOST = re.compile(r"[a-z0-9_.:-]{1,253}")

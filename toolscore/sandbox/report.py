@@ -7,25 +7,25 @@ from dataclasses import dataclass, field
 
 from toolscore.common.errors import Failure
 from toolscore.manifest.settings import WITH_IMAGES
-from toolscore.sandbox.plan import NoSandbox
-from toolscore.sandbox.process import Program
-from toolscore.sandbox.provider import SandboxFactory
+from toolscore.process.base import Program
+from toolscore.sandbox.backends.base import SandboxUnavailable
+from toolscore.sandbox.factory import SandboxFactory
 
 
 @dataclass
-class Trial:
+class SandboxCheck:
     text: str
     works: bool = False
     is_safe: bool = False
     warnings: list[str] = field(default_factory=list)
 
 
-async def describe_sandbox(provider: SandboxFactory) -> str:
+async def describe_sandbox(factory: SandboxFactory) -> str:
     try:
-        backend = await provider.backends.choose(provider.plan)
-    except NoSandbox as lack:
+        backend = await factory.backends.choose(factory.spec)
+    except SandboxUnavailable as lack:
         return f"code and shell will refuse to run. {lack}"
-    settings, project = provider.manifest.sandbox, provider.manifest.project
+    settings, project = factory.manifest.sandbox, factory.manifest.project
     if backend.confines:
         caps = f"{settings.memory_mb} MB and {settings.max_processes} processes a workspace, held by {backend.limiter}"
         text = f"{backend.name}; network: {settings.network}; {caps}"
@@ -36,34 +36,34 @@ async def describe_sandbox(provider: SandboxFactory) -> str:
     return f"{text}. The default workspace is {project}" if project else text
 
 
-async def try_sandbox(provider: SandboxFactory) -> Trial:
+async def check_sandbox(factory: SandboxFactory) -> SandboxCheck:
     """Start one, and the Python that code would run on."""
     said = bytearray()
     try:
-        backend = await provider.backends.choose(provider.plan)
-        lease = await provider.lease(backend, provider.plan, None)
+        backend = await factory.backends.choose(factory.spec)
+        lease = await factory.lease(backend, factory.spec, None)
     except Failure as error:
-        return Trial(str(error))
-    python = provider.plan.python or backend.runtime.python
+        return SandboxCheck(str(error))
+    python = factory.spec.python or backend.runtime.python
     try:
         process = await lease.sandbox.run(Program([python, "-c", ""], lease.sandbox.root, {}), said.extend, said.extend)
         status = await asyncio.wait_for(process.wait(), 60)
     except OSError as error:
         status, said = 1, bytearray(str(error).encode())
     finally:
-        await provider.release(lease)
+        await factory.release(lease)
     if status:
         reason = said.decode(errors="replace").strip()[-500:]
-        return Trial(
+        return SandboxCheck(
             f"{python} does not run in it ({reason}). Check sandbox.python, or add what it needs to sandbox.mounts."
         )
     warnings = [
         f"the password in {name} is not given to sandboxes. If packages need it, set {name} in sandbox.env."
-        for name in sorted(provider.indexes.with_passwords)
-        if name not in provider.plan.environment
+        for name in sorted(factory.indexes.with_passwords)
+        if name not in factory.spec.environment
     ]
-    if "browser" in provider.manifest.builtins and backend.name not in WITH_IMAGES and not provider.plan.chromium:
+    if "browser" in factory.manifest.builtins and backend.name not in WITH_IMAGES and not factory.spec.chromium:
         warnings.append("Chromium is not installed, so the browser will not start. Run `toolscore setup`.")
     if sys.platform == "linux" and os.geteuid() == 0 and backend.name != "kubernetes":
         warnings.append("the gateway runs as root, so what agents write is root's. Run it as an ordinary user.")
-    return Trial(await describe_sandbox(provider), True, backend.confines, warnings)
+    return SandboxCheck(await describe_sandbox(factory), True, backend.confines, warnings)

@@ -9,10 +9,12 @@ from toolscore.common.egress.rules import Rules
 from toolscore.common.errors import Failure
 from toolscore.common.tasks import Background
 from toolscore.common.workspace import Surroundings
-from toolscore.sandbox.link import Broken, Channel, Link, Message
-from toolscore.sandbox.plan import HOME, MODEL, WORKSPACE, Backend, Folders, NoSandbox, Plan
-from toolscore.sandbox.process import Process, Program, Sink, describe_exit
-from toolscore.sandbox.unconfined import Unconfined
+from toolscore.process.base import Process, Program, Sink, describe_exit
+from toolscore.sandbox.backends.base import Backend, SandboxUnavailable
+from toolscore.sandbox.backends.unconfined import UnconfinedBackend
+from toolscore.sandbox.mounts import HOME, MODEL, WORKSPACE, SandboxFolders
+from toolscore.sandbox.multiplexer import Channel, FramingError, Message, Multiplexer
+from toolscore.sandbox.spec import SandboxSpec
 
 PROXY_PORT = 3128
 START_SECONDS = 120.0
@@ -27,12 +29,14 @@ POD_REPLACED = (
 class Sandbox:
     process: Process
 
-    def __init__(self, backend: Backend, plan: Plan, folders: Folders, rules: Callable[[], Rules]) -> None:
+    def __init__(
+        self, backend: Backend, spec: SandboxSpec, folders: SandboxFolders, rules: Callable[[], Rules]
+    ) -> None:
         self.backend = backend
-        self.plan = plan
-        self.link = Link(self._accept, is_gateway=True)
+        self.spec = spec
+        self.multiplexer = Multiplexer(self._accept, is_gateway=True)
         self.root, self.home = (WORKSPACE, HOME) if backend.confines else (str(folders.files), str(folders.home))
-        self.guests: set[Guest] = set()
+        self.guests: set[SandboxedProcess] = set()
         self.on_deserted: Callable[[], object] = lambda: None
         self.on_call: Callable[[Channel], Coroutine[Any, Any, None]] | None = None  # only a workspace's has one
         self.folders = folders
@@ -44,45 +48,47 @@ class Sandbox:
 
     @property
     def is_running(self) -> bool:
-        return self.link.ending is None
+        return self.multiplexer.outcome is None
 
     @property
     def outlives_gateway(self) -> bool:
         return self.folders.volume is not None
 
     @property
-    def lack(self) -> NoSandbox | None:
+    def unavailable_reason(self) -> SandboxUnavailable | None:
         """Set if this only stands in for a sandbox, and must run nothing of an agent's."""
-        return self.backend.lack if isinstance(self.backend, Unconfined) else None
+        return self.backend.unavailable_reason if isinstance(self.backend, UnconfinedBackend) else None
 
     @property
-    def surroundings(self) -> Surroundings:
-        plan, confines = self.plan, self.backend.confines
-        mounts = [each.target if confines else str(each.source) for each in plan.data if confines or each.writable]
+    def workspace_env(self) -> Surroundings:
+        spec, confines = self.spec, self.backend.confines
+        mounts = [
+            each.target if confines else str(each.source) for each in spec.user_mounts if confines or each.writable
+        ]
         mounts += [self.folders.files.as_posix()] if self.folders.is_project and confines else []
-        memory, processes = (plan.memory_mb, plan.max_processes) if confines else (None, None)
-        model = MODEL if confines else str(plan.model) if plan.model else None
+        memory, processes = (spec.memory_mb, spec.max_processes) if confines else (None, None)
+        model = MODEL if confines else str(spec.model) if spec.model else None
         libraries = self.backend.runtime.libraries
         return Surroundings(
-            self.root, self.home, mounts, plan.python, libraries, memory, processes, model, plan.chromium
+            self.root, self.home, mounts, spec.python, libraries, memory, processes, model, spec.chromium
         )
 
     @property
     def environment(self) -> dict[str, str]:
-        variables = {"HOME": self.home, "LANG": "C.UTF-8", **self.plan.inherited}
+        variables = {"HOME": self.home, "LANG": "C.UTF-8", **self.spec.inherited_environment}
         if self.backend.confines:
             proxy, direct = f"http://127.0.0.1:{PROXY_PORT}", "localhost,127.0.0.1,::1,0.0.0.0,sandbox"
             proxies = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": direct}
             variables |= {**proxies, **{name.upper(): value for name, value in proxies.items()}}
             variables |= {"USER": "sandbox", "NODE_USE_ENV_PROXY": "1"}
-        return variables if self.lack else {**variables, **self.plan.environment}
+        return variables if self.unavailable_reason else {**variables, **self.spec.environment}
 
     async def start(self) -> None:
-        self.process = await self.backend.start(self.plan, self.folders, self._on_stdout, self._on_stderr)
-        self.link.write, self.link.writable = self.process.write, self.process.writable
+        self.process = await self.backend.start(self.spec, self.folders, self._on_stdout, self._on_stderr)
+        self.multiplexer.write, self.multiplexer.writable = self.process.write, self.process.writable
         self._background.spawn(self._watch())
         try:
-            await asyncio.wait([answer := self.follow_rules().closed], timeout=START_SECONDS)
+            await asyncio.wait([answer := self.apply_egress_rules().closed], timeout=START_SECONDS)
             if not (answer.done() and answer.result().get("done")):
                 words = self._errors.decode(errors="replace").strip() or "It said nothing."
                 raise Failure(f"The sandbox ({self.backend.name}) did not start. {words}")
@@ -91,13 +97,13 @@ class Sandbox:
             await asyncio.shield(self.stop())
             raise
 
-    def follow_rules(self) -> Channel:
+    def apply_egress_rules(self) -> Channel:
         ports = {**self._rules().forwarded, PROXY_PORT: None} if self.backend.confines else {}
-        return self.link.open(do="listen", ports=list(ports.items()))
+        return self.multiplexer.open(do="listen", ports=list(ports.items()))
 
     async def is_working(self) -> bool:
         """Whether a cell or a job is running."""
-        with self.link.open(do="working") as channel:
+        with self.multiplexer.open(do="working") as channel:
             await asyncio.wait([channel.closed], timeout=LEAVING_SECONDS)
             return not channel.closed.done() or channel.closed.result().get("working") is True
 
@@ -110,7 +116,7 @@ class Sandbox:
         ready = next((each for each in self._ready if each[0] == program and not each[1].closed.done()), None)
         if ready:
             self._ready.remove(ready)
-        guest = Guest(self, ready[1] if ready else self._open(program, role), on_stdout, on_stderr)
+        guest = SandboxedProcess(self, ready[1] if ready else self._open(program, role), on_stdout, on_stderr)
         try:
             reply = await asyncio.shield(guest.channel.reply)
             if not reply.get("started"):
@@ -122,17 +128,17 @@ class Sandbox:
 
     async def retire(self) -> bool:
         """Have a pod end, unless another gateway is using it."""
-        with self.link.open(do="retire") as channel:
+        with self.multiplexer.open(do="retire") as channel:
             await asyncio.wait([channel.closed], timeout=LEAVING_SECONDS)
             return channel.closed.done() and channel.closed.result().get("retired") is True
 
     async def stop(self, cause: str = "was stopped") -> None:
-        self.link.end({"error": f"its sandbox {cause}"})
+        self.multiplexer.end({"error": f"its sandbox {cause}"})
         await self._background.close()
         await self.process.stop()
 
     def _open(self, program: Program, role: str = "") -> Channel:
-        return self.link.open(
+        return self.multiplexer.open(
             do="run", command=program.command, cwd=str(program.cwd), environment=dict(program.environment), role=role
         )
 
@@ -142,7 +148,7 @@ class Sandbox:
 
             self._background.spawn(guard(channel, request, self._rules()))
         elif request.get("do") != "call":
-            raise Broken
+            raise FramingError
         elif self.on_call:
             self._background.spawn(self.on_call(channel))
         else:
@@ -150,9 +156,9 @@ class Sandbox:
 
     def _on_stdout(self, data: bytes) -> None:
         try:
-            self.link.feed(data)
-        except Broken:
-            self.link.end({"error": "its sandbox sent the gateway something unreadable"})
+            self.multiplexer.feed(data)
+        except FramingError:
+            self.multiplexer.end({"error": "its sandbox sent the gateway something unreadable"})
 
     def _on_stderr(self, data: bytes) -> None:
         self._errors = (self._errors + data)[-_ERROR_BYTES:]
@@ -161,11 +167,11 @@ class Sandbox:
         status = await self.process.wait()
         cause = self.process.cause or describe_exit(status)
         if status in (137, -9) and self.backend.confines and not self.process.cause:
-            cause += f", as it is when over its cap of {self.plan.memory_mb} MB of memory"
-        self.link.end({"error": f"its sandbox {cause}"})
+            cause += f", as it is when over its cap of {self.spec.memory_mb} MB of memory"
+        self.multiplexer.end({"error": f"its sandbox {cause}"})
 
 
-class Guest:
+class SandboxedProcess:
     """A process in a sandbox."""
 
     pid: int | None = None
@@ -173,7 +179,7 @@ class Guest:
     def __init__(self, sandbox: Sandbox, channel: Channel, on_stdout: Sink, on_stderr: Sink) -> None:
         loop = asyncio.get_running_loop()
         self.exited: asyncio.Future[int] = loop.create_future()
-        self.silent: asyncio.Future[None] = loop.create_future()
+        self.stdout_closed: asyncio.Future[None] = loop.create_future()
         self.writable = channel.writable
         self.cause: str | None = None
         self.channel = channel
@@ -196,13 +202,13 @@ class Guest:
             await asyncio.wait_for(self.wait(), LEAVING_SECONDS)
 
     def _finish(self, outcome: Message) -> None:
-        status, plan = outcome.get("status"), self._sandbox.plan
+        status, spec = outcome.get("status"), self._sandbox.spec
         if not isinstance(status, int) or abs(status) > 255:
             status, self.cause = -1, f"ended, because {str(outcome.get('error', 'it was stopped'))[:200]}"
         elif status == -9 and self._sandbox.backend.confines:
-            self.cause = f"was killed, as happens past the sandbox's cap of {plan.memory_mb} MB of memory"
+            self.cause = f"was killed, as happens past the sandbox's cap of {spec.memory_mb} MB of memory"
         self.exited.set_result(status)
-        self.silent.set_result(None)
+        self.stdout_closed.set_result(None)
         self._sandbox.guests.discard(self)
         if not self._sandbox.guests:
             self._sandbox.on_deserted()

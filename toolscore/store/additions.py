@@ -17,7 +17,7 @@ from toolscore.store.cipher import Cipher
 from toolscore.store.database import CONTROL
 from toolscore.store.tables import additions
 
-MOST_FOR_AN_AGENT = 50
+MAX_PER_AGENT = 50
 
 
 class UnknownAddition(Failure):
@@ -28,7 +28,7 @@ class NameTaken(Failure):
     pass
 
 
-class Content(msgspec.Struct, frozen=True):
+class AdditionContent(msgspec.Struct, frozen=True):
     entry: dict[str, Any]  # as in a manifest, but never expanded
     source: str = ""
     secrets: list[str] = []
@@ -40,7 +40,7 @@ class Addition:
     id: str
     agent: str
     label: str
-    content: Content | None  # None if it was sealed with another key
+    content: AdditionContent | None  # None if it was sealed with another key
     origin: str | None = None
     version: str | None = None
     is_shared: bool = False
@@ -55,12 +55,12 @@ class Addition:
         return "installed" if self.origin else "created"
 
 
-class Additions:
+class AdditionStore:
     def __init__(self, database: Engine, cipher: Cipher) -> None:
         self._database = database
         self._cipher = cipher
 
-    def check_room(self, agent: str, label: str) -> None:
+    def check_can_add(self, agent: str, label: str) -> None:
         with self._database.reading() as connection:
             _check_room(connection, agent, label)
 
@@ -89,7 +89,7 @@ class Additions:
             connection.execute(additions.update().where(_is(addition)).values(is_shared=wanted, updated=time.time()))
             return self._named(connection, addition.name)
 
-    def named(self, name: str) -> Addition:
+    def get(self, name: str) -> Addition:
         """By `LABEL@AGENT`, or by its label if no other has that."""
         with self._database.reading() as connection:
             return self._named(connection, name)
@@ -98,7 +98,7 @@ class Additions:
         with self._database.reading() as connection:
             return {row.id: row.updated for row in connection.execute(sa.select(additions.c.id, additions.c.updated))}
 
-    def listed(self, ids: Collection[str] | None = None) -> list[Addition]:
+    def list_all(self, ids: Collection[str] | None = None) -> list[Addition]:
         wanted = sa.true() if ids is None or len(ids) > 500 else additions.c.id.in_(ids)
         with self._database.reading() as connection:
             return [*map(self._read, connection.execute(additions.select().where(wanted).order_by("agent", "label")))]
@@ -119,7 +119,7 @@ class Additions:
 
     def _read(self, row: Any) -> Addition:
         plain = self._cipher.unseal(f"{row.label}@{row.agent}", row.sealed)
-        content = msgspec.json.decode(plain, type=Content) if plain else None
+        content = msgspec.json.decode(plain, type=AdditionContent) if plain else None
         return Addition(row.id, row.agent, row.label, content, row.origin, row.version, row.is_shared, row.updated)
 
 
@@ -136,8 +136,8 @@ def _check_room(connection: sa.Connection, agent: str, label: str) -> None:
     if connection.execute(shared).first():
         raise NameTaken(f'The name "{label}" is taken by another server. Choose another.')
     others = sa.select(sa.func.count()).where((additions.c.agent == agent) & (additions.c.label != label))
-    if connection.execute(others).scalar_one() >= MOST_FOR_AN_AGENT:
-        raise NameTaken(f"You have added {MOST_FOR_AN_AGENT} servers, which is the most. Remove one first.")
+    if connection.execute(others).scalar_one() >= MAX_PER_AGENT:
+        raise NameTaken(f"You have added {MAX_PER_AGENT} servers, which is the most. Remove one first.")
 
 
 def digest_of(addition: Addition) -> str:
@@ -146,7 +146,7 @@ def digest_of(addition: Addition) -> str:
 
 
 def describe(addition: Addition, *, whole: bool = False) -> dict[str, Any]:
-    content = addition.content or Content({})
+    content = addition.content or AdditionContent({})
     about = {
         **{name: getattr(addition, name) for name in ("name", "agent", "kind", "origin", "version", "updated")},
         "shared": addition.is_shared,

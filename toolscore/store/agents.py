@@ -30,13 +30,13 @@ class AgentExists(Failure):
 
 
 @dataclass(frozen=True)
-class Agent:
+class StoredAgent:
     name: str
     created_at: float
     revoked_at: float | None
 
 
-class Agents:
+class AgentStore:
     """Every agent but `default`, whose key belongs to the home or to the environment."""
 
     def __init__(self, database: Engine) -> None:
@@ -62,7 +62,7 @@ class Agents:
                 connection.execute(agents.insert().values(name=name, created_at=time.time(), **values))
         return key
 
-    def named(self, name: str) -> str:
+    def resolve_name(self, name: str) -> str:
         """The name, if there is such an agent. A token's agent is also known by its claim."""
         name = agent_name(name)
         names = [DEFAULT_AGENT, *(agent.name for agent in self.list())]
@@ -72,7 +72,7 @@ class Agents:
         return name
 
     def revoke(self, name: str) -> None:
-        name = self.named(name)
+        name = self.resolve_name(name)
         active = (agents.c.name == name) & agents.c.revoked_at.is_(None)
         with self._database.writing(CONTROL) as connection:
             connection.execute(agents.update().where(active).values(revoked_at=time.time()))
@@ -93,20 +93,20 @@ class Agents:
             rows = connection.execute(agents.select().where(agents.c.name.in_(names) & agents.c.revoked_at.is_(None)))
             return {row.name: row.key_hash for row in rows}
 
-    def list(self) -> list[Agent]:
+    def list(self) -> list[StoredAgent]:
         with self._database.reading() as connection:
             rows = connection.execute(agents.select().order_by(agents.c.name))
-            return [Agent(row.name, row.created_at, row.revoked_at) for row in rows]
+            return [StoredAgent(row.name, row.created_at, row.revoked_at) for row in rows]
 
-    def given(self, key: str) -> Agent | None:
+    def find_by_key(self, key: str) -> StoredAgent | None:
         """The agent that this key was made for, even if it is revoked."""
         with self._database.reading() as connection:
             row = connection.execute(
                 agents.select().where(agents.c.key_hash == hash_key(key.encode(errors="replace")))
             ).first()
-        return None if row is None else Agent(row.name, row.created_at, row.revoked_at)
+        return None if row is None else StoredAgent(row.name, row.created_at, row.revoked_at)
 
-    def holder_of(self, key: bytes) -> str | None:
+    def authenticate(self, key: bytes) -> str | None:
         valid = (agents.c.key_hash == hash_key(key)) & agents.c.revoked_at.is_(None)
         with self._database.reading() as connection:
             return connection.execute(agents.select().with_only_columns(agents.c.name).where(valid)).scalar()

@@ -18,7 +18,7 @@ from toolscore.store.tables import approvals
 Row: TypeAlias = Any
 Decision: TypeAlias = Literal["approved", "denied", "answered"]
 
-MOST_PENDING = 100  # for each agent, so that one cannot bury the others' requests
+MAX_PENDING = 100  # for each agent, so that one cannot bury the others' requests
 KEPT_SECONDS = 86400  # after a request has expired
 _PATIENCE_SECONDS = 2.0
 
@@ -39,7 +39,7 @@ def _is_open(now: float) -> sa.ColumnElement[bool]:
     return sa.and_(approvals.c.expires > now, sa.not_(approvals.c.is_used))
 
 
-class Approvals:
+class ApprovalStore:
     def __init__(self, database: Engine, cipher: Cipher) -> None:
         self._database = database
         self._cipher = cipher
@@ -54,8 +54,8 @@ class Approvals:
             if found := next((row for row in rows if row.id not in attended), None):
                 return found, False
             pending = sa.select(sa.func.count()).where(its_own & (approvals.c.state == "pending"))
-            if connection.execute(pending).scalar_one() >= MOST_PENDING:
-                raise TooManyPending(f"{MOST_PENDING} of your requests are waiting for a person already.")
+            if connection.execute(pending).scalar_one() >= MAX_PENDING:
+                raise TooManyPending(f"{MAX_PENDING} of your requests are waiting for a person already.")
             connection.execute(approvals.delete().where(approvals.c.expires < now - KEPT_SECONDS))
             new = {"id": os.urandom(5).hex(), "state": "pending", "created": now, "expires": now + seconds}
             inserting = approvals.insert().values(**values, **new, is_used=False).returning(approvals)
@@ -118,7 +118,7 @@ class Approvals:
         with self._database.reading() as connection:
             return connection.execute(query).scalar_one()
 
-    def listed(self, *, everything: bool = False) -> list[dict[str, Any]]:
+    def list_all(self, *, everything: bool = False) -> list[dict[str, Any]]:
         """Oldest first."""
         wanted = sa.true() if everything else _is_open(time.time()) & (approvals.c.state == "pending")
         with self._database.reading() as connection:
@@ -135,7 +135,7 @@ def describe(row: Row) -> dict[str, Any]:
     return {
         **{name: getattr(row, name) for name in ("id", "kind", "agent", "workspace", "run", "tool")},
         "arguments": msgspec.json.decode(row.arguments),
-        "shown": shown(row.arguments),
+        "shown": format_arguments(row.arguments),
         "state": "expired" if has_expired else row.state,
         "used": row.is_used,
         "inClient": bool(row.in_client),
@@ -145,7 +145,7 @@ def describe(row: Row) -> dict[str, Any]:
     }
 
 
-def shown(arguments: bytes) -> str:
+def format_arguments(arguments: bytes) -> str:
     """As text for a person: every digit as it was sent, and no character that could hide."""
     return visible(msgspec.json.format(arguments).decode())
 

@@ -19,7 +19,7 @@ from toolscore.store.record import Record
 EvidenceRows: TypeAlias = dict[tuple[str, str], bytes]
 Fold: TypeAlias = Callable[[EvidenceRows, Sequence[Record]], EvidenceRows]
 
-LARGEST_IN_ROW = 4096
+MAX_INLINE_BYTES = 4096
 _ROWS_AT_ONCE = 512
 _PLAIN = (
     *("id", "started", "agent", "workspace", "run", "route", "parent", "server", "tool"),
@@ -55,14 +55,14 @@ class Batch(msgspec.Struct):
     toolsets: dict[str, bytes]
 
 
-class Batches:
+class BatchStore:
     def __init__(self, database: Engine) -> None:
         self._database = database
 
-    def save(self, batch: Batch, fold: Fold, patience: float, *, is_repeat: bool = False) -> EvidenceRows:
+    def save(self, batch: Batch, fold: Fold, timeout: float, *, is_repeat: bool = False) -> EvidenceRows:
         """Returns the evidence that changed. A try that seemed to fail may have been stored all the same."""
         source, records = batch.source, batch.records
-        with self._database.writing(RECORDS, patience) as connection:
+        with self._database.writing(RECORDS, timeout) as connection:
             if is_repeat:
                 records = _not_stored(connection, source.id, records)
             _add_calls(connection, source.id, records)
@@ -89,7 +89,7 @@ def _add_calls(connection: sa.Connection, source: str, records: list[Record]) ->
     rows, large = [], []
     for each in records:
         arguments, result = each.arguments, each.result
-        if each.size > LARGEST_IN_ROW or each.whole:
+        if each.size > MAX_INLINE_BYTES or each.whole:
             large.append((each.id, each.agent, arguments, result, each.whole))
             arguments = result = None
         rows.append((*_plain_values(each), source, str(each.outcome), arguments, result))

@@ -16,13 +16,13 @@ from toolscore.store.home import Home
 _AUTHORITY = "toolscore authority"
 
 
-class Authority:
+class CertificateAuthority:
     def __init__(self, home: Home) -> None:
         self._home = home
         self.certificate = self._certify(_AUTHORITY, x509.BasicConstraints(ca=True, path_length=0))
 
     @cached_property
-    def as_gateway(self) -> SSLContext:
+    def client_context(self) -> SSLContext:
         """Only gateways have a client's certificate, so a pod's own opens nothing."""
         identity = self._identity("gateway", x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH]))
         return mutual_context(identity, self.certificate, is_server=False)

@@ -28,7 +28,7 @@ _WITH_PAYLOADS = sa.select(
 
 
 @dataclass(frozen=True)
-class Filter:
+class CallFilter:
     """Each text is a name, or a pattern with * and ?."""
 
     agent: str | None = None
@@ -45,11 +45,11 @@ class Filter:
     before: int | None = None
 
 
-class History:
+class CallHistory:
     def __init__(self, database: Engine) -> None:
         self._database = database
 
-    def calls(self, wanted: Filter, manifests: Sequence[str] = ()) -> list[Row]:
+    def calls(self, wanted: CallFilter, manifests: Sequence[str] = ()) -> list[Row]:
         """In the order of storing."""
         query = (_WITH_PAYLOADS if wanted.payloads else _BARE).where(self._through(calls.c.source, manifests))
         for name in ("agent", "workspace", "run", "server", "tool", "outcome"):
@@ -92,7 +92,7 @@ class History:
             yield from self._all(query.where((calls.c.id > last) & (calls.c.id <= end)).order_by(calls.c.id))
             last = end
 
-    def tally(self, run: Row) -> list[Row]:
+    def count_by_tool(self, run: Row) -> list[Row]:
         """For each tool that the run called: `tool`, `calls`, and the `last` position."""
         numbers = sa.func.count().label("calls"), sa.func.max(calls.c.position).label("last")
         return self._all(sa.select(calls.c.tool, *numbers).where(_is_of(run)).group_by(calls.c.tool))

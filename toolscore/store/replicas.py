@@ -8,7 +8,7 @@ from toolscore.common.sql.engine import Engine
 from toolscore.store.database import PLACES
 from toolscore.store.tables import admissions, places, replicas
 
-PATIENCE_SECONDS = 2.0
+LOCK_TIMEOUT_SECONDS = 2.0
 
 
 class Replica(NamedTuple):
@@ -20,24 +20,24 @@ class Replica(NamedTuple):
     beat: int = 0  # it counts up while the replica lives, so no clocks need agree
 
 
-class Replicas:
+class ReplicaStore:
     def __init__(self, database: Engine) -> None:
         self._database = database
 
-    def listed(self) -> list[Replica]:
+    def list_all(self) -> list[Replica]:
         with self._database.reading() as connection:
             return read_replicas(connection)
 
     def announce(self, replica: Replica) -> None:
         """It is put back if another has taken it for dead."""
-        with self._database.writing(f"replica {replica.id}", PATIENCE_SECONDS) as connection:
+        with self._database.writing(f"replica {replica.id}", LOCK_TIMEOUT_SECONDS) as connection:
             values = replica._asdict()
             if not connection.execute(replicas.update().where(replicas.c.id == replica.id).values(values)).rowcount:
                 connection.execute(replicas.insert().values(values))
 
     def forget(self, replica: str) -> None:
         its_places = places.c.replica == replica
-        with self._database.writing(PLACES, PATIENCE_SECONDS) as connection:
+        with self._database.writing(PLACES, LOCK_TIMEOUT_SECONDS) as connection:
             connection.execute(replicas.delete().where(replicas.c.id == replica))
             connection.execute(places.delete().where(its_places & places.c.disk.is_(None)))
             connection.execute(places.update().where(its_places).values(replica=None, is_running=False))

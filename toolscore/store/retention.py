@@ -21,10 +21,10 @@ class Retention:
     def __init__(self, database: Engine) -> None:
         self._database = database
 
-    def trim(self, own: Source, patience: float) -> bool:
+    def trim(self, own: Source, timeout: float) -> bool:
         """Whether there is more to do. The limits of the caller's `own` manifest may have just been edited."""
         now = time.time()
-        with self._database.writing(RECORDS, patience) as connection:
+        with self._database.writing(RECORDS, timeout) as connection:
             limits = {"max_age": own.max_age, "max_size": own.max_size}
             connection.execute(sources.update().where(sources.c.id == own.id).values(limits))
             more = [_trim_source(connection, source, now) for source in connection.execute(sources.select()).all()]

@@ -21,7 +21,7 @@ def check_name(name: str) -> None:
         raise UsageError("A secret's name has letters, digits, dots, slashes, hyphens and underscores.")
 
 
-class Secrets:
+class SecretStore:
     def __init__(self, database: Engine, home: Home) -> None:
         self._database = database
         self._home = home

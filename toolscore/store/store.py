@@ -4,20 +4,20 @@ import os
 from types import TracebackType
 
 from toolscore.common.environment import DATABASE_URL
-from toolscore.store.additions import Additions
-from toolscore.store.admissions import Admissions
-from toolscore.store.agents import Agents
-from toolscore.store.approvals import Approvals
-from toolscore.store.batches import Batches
+from toolscore.store.additions import AdditionStore
+from toolscore.store.agents import AgentStore
+from toolscore.store.approvals import ApprovalStore
+from toolscore.store.batches import BatchStore
 from toolscore.store.cipher import Cipher
 from toolscore.store.database import open_database
-from toolscore.store.history import History
+from toolscore.store.history import CallHistory
 from toolscore.store.home import Home
-from toolscore.store.places import Places
-from toolscore.store.replicas import Replicas
+from toolscore.store.placements import WorkspacePlacements
+from toolscore.store.rate_limits import RateLimitStore
+from toolscore.store.replicas import ReplicaStore
 from toolscore.store.retention import Retention
-from toolscore.store.secrets import Secrets
-from toolscore.store.tasks import Tasks
+from toolscore.store.secrets import SecretStore
+from toolscore.store.tasks import TaskStore
 
 
 class Store:
@@ -25,16 +25,16 @@ class Store:
         self.home = home
         self.database = open_database(home, os.environ.get(DATABASE_URL))
         self.is_shared = self.database.is_shared
-        self.agents = Agents(self.database)
-        self.secrets = Secrets(self.database, home)
-        self.approvals = Approvals(self.database, Cipher(home, "approvals"))
-        self.additions = Additions(self.database, Cipher(home, "additions"))
-        self.batches = Batches(self.database)
-        self.history = History(self.database)
-        self.tasks = Tasks(self.database)
-        self.replicas = Replicas(self.database)
-        self.places = Places(self.database, home)
-        self.admissions = Admissions(self.database)
+        self.agents = AgentStore(self.database)
+        self.secrets = SecretStore(self.database, home)
+        self.approvals = ApprovalStore(self.database, Cipher(home, "approvals"))
+        self.additions = AdditionStore(self.database, Cipher(home, "additions"))
+        self.batches = BatchStore(self.database)
+        self.history = CallHistory(self.database)
+        self.tasks = TaskStore(self.database)
+        self.replicas = ReplicaStore(self.database)
+        self.placements = WorkspacePlacements(self.database, home)
+        self.rate_limits = RateLimitStore(self.database)
         self.retention = Retention(self.database)
 
     def close(self) -> None:

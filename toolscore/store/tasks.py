@@ -22,7 +22,7 @@ class StepTaken(Failure):
     pass
 
 
-class Tasks:
+class TaskStore:
     """Where `agent` may be None, that is the admin, who sees all."""
 
     def __init__(self, database: Engine) -> None:
@@ -39,7 +39,7 @@ class Tasks:
                 return row
         raise UnknownTask(f'There is no task "{shorten(id, 100)}". `toolscore tasks list` shows them.')
 
-    def listed(
+    def list_page(
         self, agent: str | None, offset: int, limit: int, *, newest_first: bool = False
     ) -> tuple[list[Row], int]:
         """With how many there are in all."""

@@ -17,8 +17,8 @@ from toolscore.manifest.loading import Manifest
 from toolscore.manifest.lock import ServerDefinitions
 from toolscore.manifest.placement import EMPTY_FOLDER
 from toolscore.manifest.settings import APPLIED_AT_ONCE, ServerSettings, server_prefix
-from toolscore.sandbox.storage import Storage
-from toolscore.store.additions import Addition, Content, NameTaken
+from toolscore.sandbox.storage.folders import WorkspaceFolders
+from toolscore.store.additions import Addition, AdditionContent, NameTaken
 from toolscore.store.store import Store
 from toolscore.upstream.log import log_path
 from toolscore.upstream.manager import ServerManager
@@ -66,7 +66,7 @@ class AddedServers:
     async def check_name(self, agent: str, label: str) -> None:
         if label.lower() in self._taken():
             raise NameTaken(f'The name "{label}" is taken by another server. Choose another.')
-        await asyncio.to_thread(self._store.additions.check_room, agent, label)
+        await asyncio.to_thread(self._store.additions.check_can_add, agent, label)
 
     async def add(self, addition: Addition) -> None:
         """Served if it starts, and otherwise gone without a trace. A caller that hangs up does not stop that."""
@@ -103,7 +103,7 @@ class AddedServers:
             known = {key: each for key, each in self._known.items() if times.get(key) == each.updated}
             if len(known) == len(times) == len(self._known):
                 return
-            fresh = await asyncio.to_thread(self._store.additions.listed, times.keys() - known.keys())
+            fresh = await asyncio.to_thread(self._store.additions.list_all, times.keys() - known.keys())
             before, self._known = self._known, known | {each.id: each for each in fresh}
             self._on_change()
         if gone := [each for key, each in before.items() if key not in self._known]:
@@ -134,7 +134,7 @@ class AddedServers:
         return {server_prefix(name).lower() for name in self._manifest.servers}
 
     def _entry(self, addition: Addition) -> Entry:
-        content = addition.content or Content({})
+        content = addition.content or AdditionContent({})
         settings = ServerSettings.model_validate(content.entry)
         has_own_sandbox = settings.sandbox and settings.scope == "shared"
         return Entry(
@@ -160,7 +160,7 @@ class AddedServers:
 
 def sweep_folders(store: Store, spared: Iterable[str] = ()) -> None:
     """Delete the files of those that the store does not have, unless a gateway is still using them."""
-    storage = Storage(store.home)
+    storage = WorkspaceFolders(store.home)
     if present := {*storage.additions()} - {*spared}:
         for orphan in present - store.additions.update_times().keys():
             with suppress(OSError):

@@ -7,15 +7,15 @@ from functools import partial
 from toolscore.common import environment
 from toolscore.manifest.entries import Entry
 from toolscore.manifest.placement import EMPTY_FOLDER
+from toolscore.process.base import Program
+from toolscore.process.reaper import Reaper
 from toolscore.protocol.calls import Caller
 from toolscore.protocol.client.client import Client
 from toolscore.protocol.client.negotiation import WrongEra
 from toolscore.protocol.client.server_messages import ConnectionObserver
 from toolscore.protocol.client.transport import Rejected, ServerFault, Transport
 from toolscore.protocol.eras import Era
-from toolscore.sandbox.host import Reaper
-from toolscore.sandbox.process import Program
-from toolscore.sandbox.workspaces import Workspaces
+from toolscore.sandbox.workspaces.manager import Workspaces
 from toolscore.store.store import Store
 from toolscore.upstream import starters
 from toolscore.upstream.faults import CannotStart, StartTimedOut
@@ -130,7 +130,7 @@ class Connector:
 
     async def _open(self, transport: Transport, wish: Wish, pinned: Era | None, first: Era | None = None) -> Client:
         client, seconds = Client(transport, wish.observer, wish.resident), self.entry.settings.start_timeout
-        if self.entry.in_workspace and self._workspaces.sandboxes.has_pods:
+        if self.entry.in_workspace and self._workspaces.sandboxes.workspaces_are_remote:
             client.channel.share_server()
         if self.entry.kind in ("python", "pypi") and self.entry.settings.sandbox:
             from toolscore.upstream.python_environments import INSTALL_SECONDS, declared_dependencies

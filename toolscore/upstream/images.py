@@ -10,12 +10,13 @@ from docker.errors import DockerException
 from toolscore.common.errors import Failure
 from toolscore.common.tasks import Background
 from toolscore.manifest.entries import Entry
-from toolscore.sandbox import containers
-from toolscore.sandbox.host import Reaper
-from toolscore.sandbox.plan import NoSandbox, arrange, masks
-from toolscore.sandbox.planning import plan_for_server
-from toolscore.sandbox.process import Process, Sink
-from toolscore.sandbox.workspaces import Workspaces
+from toolscore.process.base import Process, Sink
+from toolscore.process.reaper import Reaper
+from toolscore.sandbox.backends.base import SandboxUnavailable
+from toolscore.sandbox.backends.docker import containers
+from toolscore.sandbox.mounts import arrange_mounts
+from toolscore.sandbox.spec import masked_paths, server_spec
+from toolscore.sandbox.workspaces.manager import Workspaces
 from toolscore.upstream.faults import CannotStart
 from toolscore.upstream.starters import Starter
 
@@ -39,7 +40,7 @@ async def as_container(entry: Entry, owner: str, workspaces: Workspaces, reaper:
 
     try:
         await asyncio.to_thread(pull)  # here, since it may take longer than a start is given
-    except NoSandbox as lack:
+    except SandboxUnavailable as lack:
         raise CannotStart(f'cannot start: "image" servers run in Docker, and {lack}. Install or start it.') from None
     except Failure as error:
         raise CannotStart(f"cannot start: {error}") from None
@@ -67,9 +68,9 @@ async def _confine(
 ) -> dict[str, Any]:
     """It joins the network of a Docker sandbox made for it, and so has the egress guard as its only way out."""
     provider = workspaces.sandboxes
-    if owner and provider.has_pods:
+    if owner and provider.workspaces_are_remote:
         raise Failure('A container cannot share the files of a pod. Give this server "scope": "shared".')
-    plan = replace(plan_for_server(provider.manifest, provider.indexes, entry), backend="docker")
+    plan = replace(server_spec(provider.manifest, provider.indexes, entry), backend="docker")
     backend = await provider.backends.choose(plan)
     lease = await provider.lease(backend, plan, None)
     stack.push_async_callback(provider.release, lease)
@@ -78,7 +79,7 @@ async def _confine(
         async with workspaces.use(owner) as sandbox:
             folders = replace(folders, files=sandbox.folders.files, is_project=sandbox.folders.is_project)
             _stop_with(sandbox.process, container, stack)
-    mounts = arrange(folders, [*plan.files, *plan.data])
+    mounts = arrange_mounts(folders, [*plan.file_mounts, *plan.user_mounts])
     settings.update(
         environment={**lease.sandbox.environment, **settings["environment"]}, user=getattr(backend, "user", None)
     )
@@ -86,7 +87,7 @@ async def _confine(
     return {
         **containers.restrictions(plan, mounts),
         "network_mode": network,
-        "tmpfs": dict.fromkeys(masks(plan, mounts), "ro"),
+        "tmpfs": dict.fromkeys(masked_paths(plan, mounts), "ro"),
     }
 
 

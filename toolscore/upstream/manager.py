@@ -106,7 +106,7 @@ class ServerManager:
         self._background.spawn(wait_and_work(set(self._background.tasks)))
 
     async def close(self) -> None:
-        self.facilities.workspaces.sandboxes.leave_pods()
+        self.facilities.workspaces.sandboxes.detach_all()
         await self._background.close()
         await asyncio.gather(*(server.stop() for server in (*self.by_name.values(), *self._retiring)))
 

@@ -11,16 +11,16 @@ from mcp.client import oauth
 from toolscore.common.addresses import is_loopback
 from toolscore.manifest.entries import Entry
 from toolscore.protocol.client.transport import NotSent
-from toolscore.store.secrets import Secrets
+from toolscore.store.secrets import SecretStore
 from toolscore.upstream.login import login_advice, secret_prefix
 
 TOKEN_TRUSTED_SECONDS = 5.0  # so that a call need not read the store
 
 
-class SecretStore:
+class OAuthSecrets:
     """The SDK's `OAuthStore`. Its compare-and-set lets gateways that share a home refresh a token once."""
 
-    def __init__(self, secrets: Secrets, url: str) -> None:
+    def __init__(self, secrets: SecretStore, url: str) -> None:
         self._secrets = secrets
         self._prefix = secret_prefix(url)
 
@@ -47,7 +47,7 @@ def _unexpired(stored: str | None) -> str | None:
 
 
 class OAuthLogin:
-    def __init__(self, entry: Entry, secrets: Secrets) -> None:
+    def __init__(self, entry: Entry, secrets: SecretStore) -> None:
         self.advice = login_advice(entry)
         self._entry = entry
         self._secrets = secrets
@@ -119,7 +119,7 @@ class OAuthLogin:
     def _build(self, settings: oauth.ServerSettings) -> oauth.UserAuth:
         app = oauth.OAuthApp(
             "ToolScore",
-            store=SecretStore(self._secrets, self._url),
+            store=OAuthSecrets(self._secrets, self._url),
             authorization_handler=_never,
             server_settings={self._url: settings},
             http_client_factory=self._http_client,

@@ -20,9 +20,10 @@ from packaging.specifiers import SpecifierSet
 from toolscore.common import environment
 from toolscore.common.sources import folder_holding, python_files, source_text
 from toolscore.manifest.entries import Entry
+from toolscore.process.base import Program
+from toolscore.process.host import HostProcess
+from toolscore.process.reaper import Reaper
 from toolscore.protocol import meta_keys
-from toolscore.sandbox.host import Child, Reaper
-from toolscore.sandbox.process import Program
 from toolscore.store.home import Home
 from toolscore.upstream.faults import CannotStart
 from toolscore.upstream.log import Output, ServerLog
@@ -193,7 +194,7 @@ class PythonSetup:
 
     async def _run(self, command: Sequence[str], failure: str) -> str:
         output, said = Output(self._log, self._entry.redact), bytearray()
-        child = Child(self._reaper, said.extend, output.feed)
+        child = HostProcess(self._reaper, said.extend, output.feed)
         try:
             async with asyncio.timeout(INSTALL_SECONDS):
                 await child.start(command, self._entry.cwd, self._environment)

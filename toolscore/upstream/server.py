@@ -12,14 +12,14 @@ from typing import Protocol
 from toolscore.common.errors import Failure
 from toolscore.common.tasks import Background
 from toolscore.manifest.entries import Entry
+from toolscore.process.reaper import Reaper
 from toolscore.protocol.calls import Caller, Request
 from toolscore.protocol.client.client import Client
 from toolscore.protocol.client.lists import read_list
 from toolscore.protocol.client.transport import NotSent, ServerFault, TimedOut
 from toolscore.protocol.headers import ParamHeaders
 from toolscore.protocol.messages import JsonObject, Result, field
-from toolscore.sandbox.host import Reaper
-from toolscore.sandbox.workspaces import Crowded, Workspaces
+from toolscore.sandbox.workspaces.manager import WorkspaceLimitReached, Workspaces
 from toolscore.store.store import Store
 from toolscore.upstream.connecting import Connector, Wish
 from toolscore.upstream.faults import CannotStart, HeldBack, Withheld
@@ -139,7 +139,9 @@ class Server:
                     result["content"], sandbox.news = [*content, {"type": "text", "text": sandbox.news}], None
                 return result
         except Failure as error:
-            raise (HeldBack if isinstance(error, Crowded) else CannotStart)(f"cannot run. {error}") from None
+            raise (HeldBack if isinstance(error, WorkspaceLimitReached) else CannotStart)(
+                f"cannot run. {error}"
+            ) from None
 
     async def _send(self, request: Request, timeout: float, mirrors: ParamHeaders, *, resend: bool = True) -> Result:
         try:

@@ -16,15 +16,16 @@ from toolscore.common.workspace import Surroundings
 from toolscore.manifest.entries import Entry
 from toolscore.manifest.placement import existing_path
 from toolscore.manifest.settings import WITH_IMAGES
+from toolscore.process.base import Process, Program, Sink
+from toolscore.process.host import HostProcess
+from toolscore.process.reaper import Reaper
 from toolscore.protocol import meta_keys
-from toolscore.sandbox.host import Child, Reaper
-from toolscore.sandbox.planning import host_program, plan_for_server, search_path
-from toolscore.sandbox.process import Process, Program, Sink
-from toolscore.sandbox.provider import SandboxFactory
+from toolscore.sandbox.backends.unconfined import host_runtime
+from toolscore.sandbox.factory import SandboxFactory
 from toolscore.sandbox.sandbox import Sandbox
-from toolscore.sandbox.storage import Storage
-from toolscore.sandbox.unconfined import host_runtime
-from toolscore.sandbox.workspaces import Workspaces
+from toolscore.sandbox.spec import host_program, search_path, server_spec
+from toolscore.sandbox.storage.folders import WorkspaceFolders
+from toolscore.sandbox.workspaces.manager import Workspaces
 from toolscore.upstream.faults import CannotStart
 from toolscore.upstream.programs import find_program
 
@@ -36,7 +37,7 @@ _SYSTEM_PATH = ["/usr/local/bin", "/usr/bin", "/bin"]
 
 def on_host(program: Program, reaper: Reaper) -> Starter:
     async def start(stack: AsyncExitStack, on_stdout: Sink, on_stderr: Sink) -> Process:
-        child = Child(reaper, on_stdout, on_stderr)
+        child = HostProcess(reaper, on_stdout, on_stderr)
         try:
             await child.start(program.command, program.cwd, program.environment)
         except (OSError, ValueError) as error:
@@ -94,11 +95,11 @@ def program_in(sandbox: Sandbox, entry: Entry) -> Program:
         variables[meta_keys.SOURCE_VARIABLE] = base64.b64encode(entry.added.source.encode()).decode()
     if settings.builtin:
         command = sandbox.backend.runtime.command(f"toolscore_servers.{settings.builtin}")
-        return Program(command, sandbox.root, {**variables, **sandbox.surroundings.encode()})
+        return Program(command, sandbox.root, {**variables, **sandbox.workspace_env.encode()})
     program = settings.command or settings.interpreter or ""
     if program and sandbox.backend.name not in WITH_IMAGES:
         program = str(host_program(entry) or find_program(program, {"PATH": search_path(entry)}))
-        own = [each.target for each in sandbox.plan.programs if each.target.endswith("/bin")]
+        own = [each.target for each in sandbox.spec.program_mounts if each.target.endswith("/bin")]
         inside = os.pathsep.join([str(Path(program).parent), *own, *_SYSTEM_PATH])
         variables["PATH"] = inside if sandbox.backend.confines else search_path(entry)
     # One that was moved here keeps its folder, and its arguments mean what they did.
@@ -118,14 +119,14 @@ def program_in(sandbox: Sandbox, entry: Entry) -> Program:
 
 
 async def _own_sandbox(entry: Entry, provider: SandboxFactory, stack: AsyncExitStack) -> Sandbox:
-    plan = plan_for_server(provider.manifest, provider.indexes, entry)
-    folder = None if entry.in_workspace else own_folder(entry, provider.storage)
+    plan = server_spec(provider.manifest, provider.indexes, entry)
+    folder = None if entry.in_workspace else own_folder(entry, provider.folders)
     lease = await provider.lease(await provider.backends.choose(plan), plan, folder)
     stack.push_async_callback(provider.release, lease)
     return lease.sandbox
 
 
-def own_folder(entry: Entry, storage: Storage) -> Path:
+def own_folder(entry: Entry, storage: WorkspaceFolders) -> Path:
     if entry.added:
         return storage.addition_folder(entry.added.id)
     return storage.server_folder(hashlib.sha256(os.fsencode(entry.folder)).hexdigest()[:8], entry.name)

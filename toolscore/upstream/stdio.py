@@ -5,10 +5,10 @@ from contextlib import AsyncExitStack
 from typing import Any
 
 from toolscore.common.tasks import first_of
+from toolscore.process.base import Process, describe_exit
 from toolscore.protocol import framing, limits, meta_keys
 from toolscore.protocol.client.pending import PendingRequest
 from toolscore.protocol.client.transport import NotSent, Receiver
-from toolscore.sandbox.process import Process, describe_exit
 from toolscore.upstream.log import Output
 from toolscore.upstream.starters import Starter
 
@@ -63,7 +63,7 @@ class StdioTransport:
 
     async def _watch(self) -> None:
         child = self.child
-        endings: list[asyncio.Future[Any]] = [child.exited, child.silent]
+        endings: list[asyncio.Future[Any]] = [child.exited, child.stdout_closed]
         await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         await asyncio.wait([child.exited], timeout=SILENT_SECONDS)
         status = await child.wait() if child.exited.done() else None

@@ -13,9 +13,9 @@ from toolscore.common.text import printable
 from toolscore.protocol.server.http import HttpError
 from toolscore.records.export.formats import NoPayloads
 from toolscore.records.export.jsonl import UnknownRun
-from toolscore.sandbox.register import InUse
-from toolscore.sandbox.transfers import NotFound, Unacceptable
-from toolscore.sandbox.workspaces import Crowded
+from toolscore.sandbox.storage.base import WorkspaceInUse
+from toolscore.sandbox.workspaces.manager import WorkspaceLimitReached
+from toolscore.sandbox.workspaces.transfers import InvalidTransfer, NotFound
 from toolscore.store.additions import NameTaken, UnknownAddition
 from toolscore.store.agents import AgentExists, UnknownAgent
 from toolscore.store.approvals import AlreadyDecided, UnknownRequest
@@ -24,10 +24,10 @@ from toolscore.tasks.toolbox import StepConflict
 from toolscore.web.forwarding import ForwardToReplica, handle_forward
 
 _STATUSES = {
-    400: (Unacceptable, UsageError),
+    400: (InvalidTransfer, UsageError),
     404: (UnknownTask, UnknownAgent, UnknownRun, UnknownRequest, UnknownAddition, NotFound),
-    409: (StepTaken, StepConflict, InUse, NoPayloads, AgentExists, AlreadyDecided, NameTaken),
-    429: (Crowded,),
+    409: (StepTaken, StepConflict, WorkspaceInUse, NoPayloads, AgentExists, AlreadyDecided, NameTaken),
+    429: (WorkspaceLimitReached,),
 }
 
 

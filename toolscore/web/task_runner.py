@@ -16,7 +16,7 @@ from toolscore.manifest.loading import Manifest
 from toolscore.manifest.profiles import TaskSettings
 from toolscore.protocol.server.reply import App
 from toolscore.records.recorder import Recorder
-from toolscore.store.tasks import Row, StepTaken, Tasks
+from toolscore.store.tasks import Row, StepTaken, TaskStore
 from toolscore.tasks.agent import TaskAgent, ask_through_human_server
 from toolscore.tasks.journal import Journal
 from toolscore.tasks.model import ChatModel
@@ -39,7 +39,7 @@ class TaskRunner:
 
     def __init__(
         self,
-        tasks: Tasks,
+        tasks: TaskStore,
         recorder: Recorder,
         keys: KeyChecker,
         app: App,
@@ -72,7 +72,7 @@ class TaskRunner:
     async def listed(
         self, agent: str | None, offset: int, limit: int, *, newest_first: bool = False
     ) -> tuple[list[Task], int]:
-        rows, total = await asyncio.to_thread(self._tasks.listed, agent, offset, limit, newest_first=newest_first)
+        rows, total = await asyncio.to_thread(self._tasks.list_page, agent, offset, limit, newest_first=newest_first)
         return [*map(_task_in, rows)], total
 
     async def change(self, task: Task, change: Callable[[Task], None]) -> None:

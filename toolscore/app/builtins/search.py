@@ -3,7 +3,7 @@
 from toolscore.gateway.call import Call
 from toolscore.protocol import meta_keys
 from toolscore.protocol.messages import JsonObject
-from toolscore.sandbox.provider import SandboxFactory
+from toolscore.sandbox.factory import SandboxFactory
 
 
 def before_search_call(sandboxes: SandboxFactory, call: Call, meta: JsonObject) -> None:

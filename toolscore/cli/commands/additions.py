@@ -26,7 +26,7 @@ def list_additions(as_json: AsJson = False, _: Ignored = None) -> None:
         from toolscore.store.additions import describe
 
         with open_store() as store:
-            rows = [*map(describe, store.additions.listed())]
+            rows = [*map(describe, store.additions.list_all())]
     if as_json:
         print_json(rows)
     elif rows:
@@ -45,7 +45,7 @@ def show(name: Name, as_json: AsJson = False, _: Ignored = None) -> None:
         from toolscore.store.additions import describe
 
         with open_store() as store:
-            about = describe(store.additions.named(name), whole=True)
+            about = describe(store.additions.get(name), whole=True)
     if as_json:
         print_json(about)
     else:
@@ -80,7 +80,7 @@ def remove(name: Name, _: Ignored = None) -> None:
         from toolscore.upstream.added import sweep_folders
 
         with open_store() as store:
-            store.additions.remove(found := store.additions.named(name))
+            store.additions.remove(found := store.additions.get(name))
             sweep_folders(store)
         name = found.name
     say(f"Removed {name}.")

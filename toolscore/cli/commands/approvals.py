@@ -81,7 +81,7 @@ def _listed(*, everything: bool = False) -> list[JsonObject]:
     if remote_url():
         return list(manage_remotely(f"approvals?all={everything}"))
     with open_store() as store:
-        return store.approvals.listed(everything=everything)
+        return store.approvals.list_all(everything=everything)
 
 
 def _decide(request: str, verb: str, reply: str | None, secrets: dict[str, str] | None = None) -> None:

@@ -55,15 +55,15 @@ def calls(
     from dataclasses import replace
 
     from toolscore.cli.history_access import open_history
-    from toolscore.store.history import Filter
+    from toolscore.store.history import CallFilter
 
     most = (USUAL_JSON_ROWS if as_json else USUAL_ROWS) if limit is None else limit
     names = agent, workspace, label, server, tool, _checked_outcome(outcome)
-    wanted = Filter(*names, failed, None if since is None else _moment(since), None, most, as_json)
+    wanted = CallFilter(*names, failed, None if since is None else _moment(since), None, most, as_json)
 
     async def show() -> None:
         async with open_history(manifests) as history:
-            latest = await history.calls(Filter(limit=1, payloads=False)) if follow else []
+            latest = await history.calls(CallFilter(limit=1, payloads=False)) if follow else []
             found = await history.calls(wanted)
             if not follow:
                 _print_calls(found, as_json, is_cut=limit is None and len(found) == most)

@@ -20,8 +20,8 @@ def copy_home(
 ) -> None:
     """Copy a home's SQLite store into the empty PostgreSQL database at TOOLSCORE_DATABASE_URL."""
     from toolscore.client.discovery import running_gateways
-    from toolscore.sandbox.storage import Storage
-    from toolscore.store import copying
+    from toolscore.sandbox.storage.folders import WorkspaceFolders
+    from toolscore.store import postgres_copy
 
     if not (url := os.environ.get(DATABASE_URL)):
         raise UsageError(
@@ -30,7 +30,7 @@ def copy_home(
     home = Home(folder.expanduser().resolve()) if folder else Home.locate()
     if home.path.is_dir() and (running := running_gateways(home)):
         raise Failure(f"The gateway at {running[0].url} is using this home. Stop it first, so that nothing is missed.")
-    counts = copying.copy_home(home, url, Storage(home).owners() if home.path.is_dir() else [])
+    counts = postgres_copy.copy_home(home, url, WorkspaceFolders(home).owners() if home.path.is_dir() else [])
     say(f"Copied {', '.join(count(counts[table], noun) for table, noun in _NOUNS.items())}, the scores and memory.")
     say(f"Workspaces' files stay in {home.path}. To serve them, launch one replica on that home.")
     for variable in (SECRET_KEY, AGENT_KEY, ADMIN_TOKEN):

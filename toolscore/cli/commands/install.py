@@ -146,7 +146,7 @@ async def _try(label: str, entry: dict[str, Any], order: _Order, path: Path, run
     from toolscore.upstream.starters import own_folder
     from toolscore.upstream.trial import DidNotStart, try_server
 
-    exposure, storage = runtime.manifest.exposure, runtime.workspaces.storage
+    exposure, storage = runtime.manifest.exposure, runtime.workspaces.folders
     mistakes: list[Complaint] = []
     variables = Variables(
         path.parent,

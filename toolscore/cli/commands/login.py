@@ -12,7 +12,7 @@ from toolscore.common.text import did_you_mean
 
 if TYPE_CHECKING:
     from toolscore.manifest.entries import Entry
-    from toolscore.store.secrets import Secrets
+    from toolscore.store.secrets import SecretStore
 
 
 def login(
@@ -38,7 +38,7 @@ def login(
     say(f"Logged out of {server}." if logout else f"Logged in to {server}.")
 
 
-async def _log_in_or_out(entry: "Entry", secrets: "Secrets", *, logout: bool) -> None:
+async def _log_in_or_out(entry: "Entry", secrets: "SecretStore", *, logout: bool) -> None:
     import httpx2
     from mcp.client import oauth
 

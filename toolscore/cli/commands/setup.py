@@ -59,28 +59,29 @@ def setup(
 
 
 def _set_up_sandbox(choice: str, image: str, home: Home, search_path: str, yes: bool) -> str:
-    from toolscore.sandbox.backends import candidates, explain_lack, open_backend
-    from toolscore.sandbox.host import Reaper
-    from toolscore.sandbox.plan import NotBuilt, NotInstalled, Plan
+    from toolscore.process.reaper import Reaper
+    from toolscore.sandbox.backends.base import BubblewrapNotInstalled, ImageNotBuilt
+    from toolscore.sandbox.backends.selector import candidates, explain_unavailable, open_backend
+    from toolscore.sandbox.spec import SandboxSpec
 
-    plan = Plan(choice, image)
+    plan = SandboxSpec(choice, image)
     causes: dict[str, Failure] = {}
     for name in candidates(choice):
         try:
             try:
                 backend = open_backend(name, plan, home, Reaper(), search_path)
-            except (NotInstalled, NotBuilt) as lack:
-                if isinstance(lack, NotBuilt):
+            except (BubblewrapNotInstalled, ImageNotBuilt) as lack:
+                if isinstance(lack, ImageNotBuilt):
                     _build_image(image, yes)
                 elif reason := _install("bubblewrap", ["bubblewrap"], search_path, yes):
-                    raise NotInstalled(reason) from None
+                    raise BubblewrapNotInstalled(reason) from None
                 backend = open_backend(name, plan, home, Reaper(), search_path)
         except Failure as cause:
             causes[name] = cause
         else:
             say(f"The sandbox is ready: {name}." if backend.confines else "No sandbox is wanted: nothing to do.")
             return name
-    raise explain_lack(causes)
+    raise explain_unavailable(causes)
 
 
 def _set_up_chromium(search_path: str, yes: bool) -> None:
@@ -139,11 +140,11 @@ def _install(title: str, packages: list[str], search_path: str, yes: bool) -> st
 
 
 def _build_image(base: str, yes: bool) -> None:
-    from toolscore.sandbox import containers, image
-    from toolscore.sandbox.plan import NotBuilt
+    from toolscore.sandbox.backends.base import ImageNotBuilt
+    from toolscore.sandbox.backends.docker import containers, image
 
     if not _may(f"Build the sandbox's Docker image, from {base}?", yes):
-        raise NotBuilt("the sandbox's Docker image is not built yet")
+        raise ImageNotBuilt("the sandbox's Docker image is not built yet")
     say(f"Building the sandbox's image from {base}, which takes a few minutes ...")
     with containers.connect() as engine:
         image.build(engine, base)

@@ -41,7 +41,7 @@ class KeyChecker:
         self._admin_token = store.home.key(ADMIN_TOKEN).encode()
         home_key = store.home.key(AGENT_KEY)
         # If TOOLSCORE_KEY holds another agent's key, that key must not become the default agent's.
-        self._other_agents_key = home_key if store.agents.given(home_key) else None
+        self._other_agents_key = home_key if store.agents.find_by_key(home_key) else None
         # For this user's own commands, whose environment may lack the keys that the gateway was given.
         self.local_key = _local_credential(store, "local key")
         self.local_admin_token = _local_credential(store, "local admin token")
@@ -67,7 +67,7 @@ class KeyChecker:
         return await asyncio.shield(lookup)
 
     async def agent_named(self, name: str) -> str:
-        return await asyncio.to_thread(self._store.agents.named, name)
+        return await asyncio.to_thread(self._store.agents.resolve_name, name)
 
     def on_behalf_of(self, agent: str) -> str:
         """A key for work that the gateway does as that agent. It is shown to nobody but other replicas."""
@@ -117,7 +117,7 @@ class KeyChecker:
         if named := self._delegator(key):
             return named if named == DEFAULT_AGENT or self._store.agents.key_hashes([named]) else None
         if not (self._is_jwt(key) and (settings := self.jwt)):
-            return self._store.agents.holder_of(key)
+            return self._store.agents.authenticate(key)
         if self._verifier is None or self._verifier.settings != settings:
             from toolscore.gateway.auth.jwt_verifier import JwtVerifier
 

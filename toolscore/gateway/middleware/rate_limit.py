@@ -12,7 +12,7 @@ from toolscore.common.text import count
 from toolscore.gateway.call import Call, Handler
 from toolscore.protocol import meta_keys
 from toolscore.protocol.messages import Result, tool_failure
-from toolscore.store.admissions import WINDOW_SECONDS, Admissions, Applicant, Excess, Limits
+from toolscore.store.rate_limits import WINDOW_SECONDS, AdmissionRequest, CallLimits, LimitExceeded, RateLimitStore
 from toolscore.store.record import Outcome
 
 RETRY_SECONDS = 1.0
@@ -26,7 +26,7 @@ class RateLimitMiddleware:
     `replica` is this gateway's id among them.
     """
 
-    def __init__(self, shared_store: Admissions | None, replica: str | None, background: Background) -> None:
+    def __init__(self, shared_store: RateLimitStore | None, replica: str | None, background: Background) -> None:
         self._shared_store = shared_store
         self._replica = replica
         self._background = background
@@ -40,7 +40,7 @@ class RateLimitMiddleware:
             return await call_next(call)
         if concurrent and call.view.is_in_cell:
             concurrent += 1  # the cell's own call is only waiting for this one
-        limits, agent, now = Limits(per_minute, concurrent), call.view.agent, time.monotonic()
+        limits, agent, now = CallLimits(per_minute, concurrent), call.view.agent, time.monotonic()
         if agent not in self._local:
             self._local[agent] = _LocalUsage()
         usage = self._local[agent]
@@ -53,27 +53,29 @@ class RateLimitMiddleware:
             outcome = await self._call_within_shared_limits(call_next, call, limits)
         finally:
             usage.running -= 1
-        if not isinstance(outcome, Excess):
+        if not isinstance(outcome, LimitExceeded):
             return outcome
         with suppress(ValueError):  # a refused call does not count
             usage.start_times.remove(now)
         return _refuse(call, outcome)
 
-    async def _call_within_shared_limits(self, call_next: Handler, call: Call, limits: Limits) -> Result | Excess:
+    async def _call_within_shared_limits(
+        self, call_next: Handler, call: Call, limits: CallLimits
+    ) -> Result | LimitExceeded:
         if self._shared_store is None:
             return await call_next(call)
         agent = call.view.agent
         if agent not in self._shared:
             self._shared[agent] = _SharedUsage(agent, self._shared_store, self._background)
         usage = self._shared[agent]
-        applicant = Applicant(call.record.id, limits, self._replica if limits.at_once else None)
+        request = AdmissionRequest(call.record.id, limits, self._replica if limits.concurrent else None)
         try:
-            if excess := await usage.admit(applicant):
+            if excess := await usage.admit(request):
                 return excess
             return await call_next(call)
         finally:
-            if applicant.replica:
-                await usage.release(applicant.call)
+            if request.replica:
+                await usage.release(request.call_id)
 
 
 class _LocalUsage:
@@ -83,37 +85,39 @@ class _LocalUsage:
         self.start_times: deque[float] = deque()  # within the last minute
         self.running = 0
 
-    def excess(self, limits: Limits, now: float) -> Excess | None:
+    def excess(self, limits: CallLimits, now: float) -> LimitExceeded | None:
         while self.start_times and self.start_times[0] <= now - WINDOW_SECONDS:
             self.start_times.popleft()
         if limits.per_minute and len(self.start_times) >= limits.per_minute:
-            return Excess(is_of_rate=True, seconds=self.start_times[-limits.per_minute] + WINDOW_SECONDS - now)
-        if limits.at_once and self.running >= limits.at_once:
-            return Excess(is_of_rate=False)
+            return LimitExceeded(
+                is_rate_limit=True, retry_after=self.start_times[-limits.per_minute] + WINDOW_SECONDS - now
+            )
+        if limits.concurrent and self.running >= limits.concurrent:
+            return LimitExceeded(is_rate_limit=False)
         return None
 
 
 class _SharedUsage:
     """One agent's calls on all replicas. The calls that arrive during one query go to the database together, next."""
 
-    def __init__(self, agent: str, store: Admissions, background: Background) -> None:
+    def __init__(self, agent: str, store: RateLimitStore, background: Background) -> None:
         self._agent = agent
         self._store = store
         self._background = background
-        self._starting: dict[Applicant, asyncio.Future[Excess | None]] = {}
+        self._starting: dict[AdmissionRequest, asyncio.Future[LimitExceeded | None]] = {}
         self._ended: dict[str, asyncio.Future[None]] = {}
         self._has_work = asyncio.Event()
         self._syncing: asyncio.Task[None] | None = None
 
-    async def admit(self, applicant: Applicant) -> Excess | None:
+    async def admit(self, request: AdmissionRequest) -> LimitExceeded | None:
         """While the database is down every call is admitted, so each replica goes by its own count."""
-        verdict: asyncio.Future[Excess | None] = asyncio.get_running_loop().create_future()
-        self._starting[applicant] = verdict
+        verdict: asyncio.Future[LimitExceeded | None] = asyncio.get_running_loop().create_future()
+        self._starting[request] = verdict
         self._sync_soon()
         try:
             return await asyncio.shield(verdict)
         finally:
-            self._starting.pop(applicant, None)
+            self._starting.pop(request, None)
 
     async def release(self, call_id: str) -> None:
         """This waits a little for the database, or the caller's next call might find this one still counted."""
@@ -131,7 +135,7 @@ class _SharedUsage:
             self._has_work.clear()
             starting, self._starting = self._starting, {}
             ended = list(self._ended)
-            verdicts: list[Excess | None] = [None] * len(starting)
+            verdicts: list[LimitExceeded | None] = [None] * len(starting)
             with suppress(Outage):
                 verdicts = await asyncio.to_thread(self._store.admit, self._agent, list(starting), ended)
                 for call_id in ended:
@@ -143,14 +147,14 @@ class _SharedUsage:
                     await asyncio.wait_for(self._has_work.wait(), RETRY_SECONDS)
 
 
-def _refuse(call: Call, excess: Excess) -> Result:
+def _refuse(call: Call, excess: LimitExceeded) -> Result:
     settings = call.view.policy.settings
-    if excess.is_of_rate:
+    if excess.is_rate_limit:
         reason = f"You may make {count(settings.calls_per_minute or 0, 'call')} a minute."
     else:
         at_once = count(settings.max_concurrent_calls or 0, "call")
         reason = f"You may have {at_once} running at once, and one must end first."
-    return rate_limited(call, reason, excess.seconds)
+    return rate_limited(call, reason, excess.retry_after)
 
 
 def rate_limited(call: Call, reason: str, retry_after: float) -> Result:

@@ -10,7 +10,7 @@ from toolscore.common.errors import Failure
 from toolscore.common.text import count, did_you_mean, shorten
 from toolscore.protocol.messages import JsonObject
 from toolscore.records.encoder import RecordedTool, read_toolset
-from toolscore.store.history import History, Row
+from toolscore.store.history import CallHistory, Row
 
 FORMAT, FORMAT_VERSION = "toolscore-run", 1
 
@@ -19,7 +19,7 @@ class UnknownRun(Failure):
     """No run has this label."""
 
 
-def find_runs(history: History, pattern: str, agent: str | None, manifests: Sequence[str] = ()) -> list[Row]:
+def find_runs(history: CallHistory, pattern: str, agent: str | None, manifests: Sequence[str] = ()) -> list[Row]:
     if found := history.runs(pattern, agent, manifests):
         return found
     labels = list(dict.fromkeys(run.label for run in history.runs("*", agent, manifests, latest=1000)))
@@ -27,8 +27,8 @@ def find_runs(history: History, pattern: str, agent: str | None, manifests: Sequ
     raise UnknownRun(f'There is no run "{shorten(pattern, 200)}".{hint or " No call has been recorded yet."}')
 
 
-def run_lines(history: History, run: Row) -> Iterator[JsonObject]:
-    per_tool = history.tally(run)
+def run_lines(history: CallHistory, run: Row) -> Iterator[JsonObject]:
+    per_tool = history.count_by_tool(run)
     called = {row.tool for row in per_tool}
     tools: dict[str, RecordedTool] = {}
     instructions: dict[str, str] = {}

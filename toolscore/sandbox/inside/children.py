@@ -7,7 +7,7 @@ import signal
 import sys
 from typing import Any
 
-from toolscore.sandbox.link import Channel, Message
+from toolscore.sandbox.multiplexer import Channel, Message
 
 LEAVING_SECONDS = 1.0  # after its input has closed
 LAST_OUTPUT_SECONDS = 0.2  # for its pipes to drain, which a grandchild may hold open
@@ -31,7 +31,7 @@ class _Pipes(asyncio.SubprocessProtocol):
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd == 2:
-            self._channel.aside(data)
+            self._channel.write_stderr(data)
             return
         self._channel.write(data)
         if not self._channel.writable.is_set():
@@ -59,7 +59,7 @@ class _Pipes(asyncio.SubprocessProtocol):
         self.writable.set()
 
 
-class Children:
+class ProcessRunner:
     def __init__(self) -> None:
         self._pids: set[int] = set()
         self._starting = 0

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import IO
 
 from toolscore.common.paths import Refused, confine, open_regular, remove_tree
-from toolscore.sandbox.link import Channel, Closed, Message
+from toolscore.sandbox.multiplexer import Channel, ChannelClosed, Message
 
 CHUNK_BYTES = 128 * 1024
 
 
-class Files:
+class FileTransfers:
     def __init__(self, root: Path) -> None:
         self._root = root
 
@@ -103,6 +103,6 @@ async def _receive(channel: Channel, file: IO[bytes]) -> int:
     async for data in channel:
         file.write(data)
     if not channel.has_ended:
-        raise Closed
+        raise ChannelClosed
     file.flush()
     return file.tell()

@@ -11,28 +11,28 @@ from pathlib import Path
 
 from toolscore.common.tls import mutual_context
 from toolscore.common.workspace import WorkSign
-from toolscore.sandbox.connection import IDENTITY_VARIABLE, POD_PORT, Connection
-from toolscore.sandbox.inside.residents import Residents
+from toolscore.sandbox.inside.residents import ResidentServers
 from toolscore.sandbox.inside.supervisor import Supervisor, supervising
-from toolscore.sandbox.link import Channel, Message
+from toolscore.sandbox.multiplexer import Channel, Message
+from toolscore.sandbox.pod_connection import IDENTITY_VARIABLE, POD_PORT, PodConnection
 
 FIRST_GATEWAY_SECONDS = 120.0
 LOOK_SECONDS = 0.5
 
 
-class _Gateway(Connection):
+class _Gateway(PodConnection):
     def __init__(self, supervisor: Supervisor) -> None:
         super().__init__(lambda data: self._link.feed(data))
         self._supervisor = supervisor
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self._link = self._supervisor.new_link()
+        self._link = self._supervisor.new_multiplexer()
         self._link.write, self._link.writable = self.write, self.writable
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self._supervisor.links.remove(self._link)
+        self._supervisor.multiplexers.remove(self._link)
         self._link.end({})
 
 
@@ -46,16 +46,16 @@ class Pod:
         self._was_attached = False
         self._listen = supervisor.services["listen"]
         supervisor.services |= {"listen": self._greet, "retire": self._retire}
-        Residents(supervisor)
+        ResidentServers(supervisor)
         with contextlib.suppress(OSError):
             mark.touch()
 
     async def serve(self, server: asyncio.Server, idle_timeout: float | None, work_timeout: float) -> None:
         """Until it is retired, or no gateway has been attached for `idle_timeout`."""
         self._server, attended = server, time.monotonic()
-        while self.supervisor.links or not self._is_retired:
+        while self.supervisor.multiplexers or not self._is_retired:
             await asyncio.sleep(LOOK_SECONDS / 10 if self._is_retired else LOOK_SECONDS)
-            attended = time.monotonic() if self.supervisor.links else attended
+            attended = time.monotonic() if self.supervisor.multiplexers else attended
             alone, allowed = time.monotonic() - attended, idle_timeout if self._was_attached else FIRST_GATEWAY_SECONDS
             if (
                 allowed is not None
@@ -69,7 +69,7 @@ class Pod:
         return {**await self._listen(channel, request), "replaced": is_news}
 
     async def _retire(self, channel: Channel, request: Message) -> Message:
-        if self.supervisor.links == [channel.link]:
+        if self.supervisor.multiplexers == [channel.multiplexer]:
             self._close()
         return {"retired": self._is_retired}
 

@@ -11,12 +11,12 @@ from collections.abc import Callable
 
 from toolscore.common.tasks import first_of
 from toolscore.sandbox.inside.supervisor import Supervisor
-from toolscore.sandbox.link import Channel, Closed, Link, Message
+from toolscore.sandbox.multiplexer import Channel, ChannelClosed, Message, Multiplexer
 
 UNREAD_BYTES = 128 * 2**20  # after which a gateway that does not read is dropped
 
 
-class Resident:
+class ResidentServer:
     def __init__(self, process: Channel) -> None:
         self.process = process
         self.unread: dict[Channel, int] = {}  # by listener
@@ -32,7 +32,7 @@ class Resident:
             self._joining.add(channel)
         partial = bytearray()
         try:
-            with contextlib.suppress(Closed):
+            with contextlib.suppress(ChannelClosed):
                 async for data in channel:
                     partial += data
                     if end := b"\n" in data and partial.rindex(b"\n") + 1:
@@ -57,17 +57,17 @@ class Resident:
 
     def _pass_aside(self, data: bytes) -> None:
         for channel in self.unread:
-            if channel.link.writable.is_set():
-                channel.aside(data)
+            if channel.multiplexer.writable.is_set():
+                channel.write_stderr(data)
 
 
-class Residents:
+class ResidentServers:
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
-        self._living: dict[str, Resident] = {}
+        self._living: dict[str, ResidentServer] = {}
         # A link within this process, on which the supervisor runs them as it would for a gateway.
-        inner, self._link = supervisor.new_link(), Link(lambda *_: None, is_gateway=True)
-        supervisor.links.remove(inner)
+        inner, self._link = supervisor.new_multiplexer(), Multiplexer(lambda *_: None, is_gateway=True)
+        supervisor.multiplexers.remove(inner)
         loop = asyncio.get_running_loop()
         inner.write = lambda data: loop.call_soon(self._link.feed, data)
         self._link.write = lambda data: loop.call_soon(inner.feed, data)
@@ -77,12 +77,16 @@ class Residents:
         key = json.dumps(request, sort_keys=True)
         resident = self._living.get(key)
         # A gateway that asks for one which it has already wants it replaced.
-        if not resident or resident.process.closed.done() or any(each.link is channel.link for each in resident.unread):
-            resident = self._living[key] = Resident(self._link.open(**{**request, "do": "start"}))
+        if (
+            not resident
+            or resident.process.closed.done()
+            or any(each.multiplexer is channel.multiplexer for each in resident.unread)
+        ):
+            resident = self._living[key] = ResidentServer(self._link.open(**{**request, "do": "start"}))
         process = resident.process
 
         async def attend() -> None:
-            await resident.attend(channel, lambda: self._prefer(channel.link))
+            await resident.attend(channel, lambda: self._prefer(channel.multiplexer))
             is_replaced = self._living.get(key) is not resident
             if (channel.has_ended or is_replaced) and not resident.unread:
                 if not is_replaced:
@@ -96,8 +100,8 @@ class Residents:
             await channel.writable.wait()
         return process.closed.result() if process.closed.done() else {}
 
-    def _prefer(self, link: Link) -> None:
+    def _prefer(self, link: Multiplexer) -> None:
         """A cell's tool calls go to the gateway that sent the last request."""
-        if link in (links := self._supervisor.links):
+        if link in (links := self._supervisor.multiplexers):
             links.remove(link)
             links.append(link)

@@ -14,7 +14,7 @@ from importlib.util import spec_from_file_location
 from types import ModuleType
 
 
-class Packages:
+class OwnPackageFinder:
     def __init__(self, folders: dict[str, str]) -> None:
         self._folders = folders
 
@@ -27,7 +27,7 @@ class Packages:
 if __name__ == "__main__":
     places, module = json.loads(sys.argv.pop(1)), sys.argv.pop(1)
     gc.set_threshold(20_000)  # imports make little garbage
-    sys.meta_path.insert(0, Packages(places["packages"]))
+    sys.meta_path.insert(0, OwnPackageFinder(places["packages"]))
     sys.path += places["libraries"]
     if sys.platform == "linux":
         try:

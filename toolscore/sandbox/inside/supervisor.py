@@ -14,9 +14,9 @@ from toolscore.common.paths import Refused
 from toolscore.common.tasks import Background
 from toolscore.common.workspace import TOOLS_VARIABLE, WorkSign
 from toolscore.protocol.stdio import StandardStreams
-from toolscore.sandbox.inside.children import Children
-from toolscore.sandbox.inside.files import Files
-from toolscore.sandbox.link import Channel, Link, Message, splice
+from toolscore.sandbox.inside.children import ProcessRunner
+from toolscore.sandbox.inside.files import FileTransfers
+from toolscore.sandbox.multiplexer import Channel, Message, Multiplexer, splice
 
 _PR_SET_DUMPABLE = 4
 _KEYCTL, _JOIN_SESSION_KEYRING = {"x86_64": 250, "aarch64": 219}, 1
@@ -24,11 +24,11 @@ _KEYCTL, _JOIN_SESSION_KEYRING = {"x86_64": 250, "aarch64": 219}, 1
 
 class Supervisor:
     def __init__(self, root: Path) -> None:
-        self.links: list[Link] = []  # what begins inside goes out by the last
-        self.children = Children()
+        self.multiplexers: list[Multiplexer] = []  # what begins inside goes out by the last
+        self.children = ProcessRunner()
         self.background = Background()
         self._listeners: dict[int, asyncio.Server] = {}
-        files = Files(root)
+        files = FileTransfers(root)
         self.services: dict[str, Callable[[Channel, Message], Awaitable[Message]]] = {
             "listen": self._listen,
             "working": self._look_for_work,
@@ -40,13 +40,13 @@ class Supervisor:
             "unpack": files.unpack,
         }
 
-    def new_link(self) -> Link:
-        self.links.append(link := Link(self._accept, is_gateway=False))
+    def new_multiplexer(self) -> Multiplexer:
+        self.multiplexers.append(link := Multiplexer(self._accept, is_gateway=False))
         return link
 
     def _open(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, **request: object) -> None:
-        if self.links:
-            self.background.spawn(splice(self.links[-1].open(**request), reader, writer))
+        if self.multiplexers:
+            self.background.spawn(splice(self.multiplexers[-1].open(**request), reader, writer))
         else:
             writer.close()
 
@@ -118,7 +118,7 @@ async def supervising(root: str, max_processes: int) -> AsyncIterator[Supervisor
                 folder = tempfile.TemporaryDirectory(prefix=".tools-", dir=_short_folder(), ignore_cleanup_errors=True)
                 await supervisor.take_calls(stack.enter_context(folder))
         yield supervisor
-    for link in supervisor.links:
+    for link in supervisor.multiplexers:
         link.end({})
     await supervisor.background.wait(0.5 if is_first else 2)
     os._exit(0)  # waits for no thread
@@ -127,7 +127,7 @@ async def supervising(root: str, max_processes: int) -> AsyncIterator[Supervisor
 async def main(root: str, max_processes: int) -> None:
     streams = StandardStreams()
     async with supervising(root, max_processes) as supervisor:
-        (link := supervisor.new_link()).write = streams.write
+        (link := supervisor.new_multiplexer()).write = streams.write
         async for chunk in streams.chunks():
             link.feed(chunk)
 

@@ -6,12 +6,12 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Response
 
 from toolscore.records.masking import SecretMasker
-from toolscore.store.additions import Additions, describe
+from toolscore.store.additions import AdditionStore, describe
 from toolscore.upstream.added import AddedServers
 from toolscore.web.bodies import as_masked_json
 
 
-def addition_routes(stored: Additions, added_servers: AddedServers, masker: SecretMasker) -> APIRouter:
+def addition_routes(stored: AdditionStore, added_servers: AddedServers, masker: SecretMasker) -> APIRouter:
     routes = APIRouter(prefix="/additions")
 
     async def set_shared(name: str, is_shared: bool, digest: str | None = None) -> Response:
@@ -21,13 +21,13 @@ def addition_routes(stored: Additions, added_servers: AddedServers, masker: Secr
 
     @routes.get("")
     async def list_additions() -> Response:
-        additions = await asyncio.to_thread(stored.listed)
+        additions = await asyncio.to_thread(stored.list_all)
         return as_masked_json(masker, [describe(each) for each in additions])
 
     @routes.get("/{name}")
     async def read_addition(name: str) -> Response:
         """One server, with its source code or the command that it runs."""
-        addition = await asyncio.to_thread(stored.named, name)
+        addition = await asyncio.to_thread(stored.get, name)
         return as_masked_json(masker, describe(addition, whole=True))
 
     @routes.post("/{name}/share")
@@ -41,7 +41,7 @@ def addition_routes(stored: Additions, added_servers: AddedServers, masker: Secr
 
     @routes.delete("/{name}")
     async def remove_addition(name: str) -> Response:
-        addition = await asyncio.to_thread(stored.named, name)
+        addition = await asyncio.to_thread(stored.get, name)
         await added_servers.remove(addition)
         return as_masked_json(masker, describe(addition))
 

@@ -15,7 +15,7 @@ from starlette.datastructures import UploadFile
 from toolscore.common.errors import Outage
 from toolscore.gateway.identity import Identity
 from toolscore.protocol.messages import JsonObject
-from toolscore.sandbox.workspaces import Workspaces
+from toolscore.sandbox.workspaces.manager import Workspaces
 from toolscore.tasks.steps import Step, Task
 from toolscore.web.auth.access import AgentDependency
 from toolscore.web.bodies import as_json, read_object

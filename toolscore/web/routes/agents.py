@@ -9,11 +9,11 @@ from toolscore.common.errors import UsageError
 from toolscore.gateway.auth.policy import Policies
 from toolscore.protocol.messages import JsonObject
 from toolscore.registry.catalog import Catalog
-from toolscore.store.agents import Agents
+from toolscore.store.agents import AgentStore
 from toolscore.store.home import DEFAULT_AGENT
 
 
-def agent_routes(agents: Agents, policies: Policies, catalog: Catalog) -> APIRouter:
+def agent_routes(agents: AgentStore, policies: Policies, catalog: Catalog) -> APIRouter:
     routes = APIRouter(prefix="/agents")
 
     def describe(name: str, *, is_revoked: bool) -> JsonObject:

@@ -5,14 +5,14 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Response
 
-from toolscore.store.approvals import Approvals, Decision
+from toolscore.store.approvals import ApprovalStore, Decision
 from toolscore.web.bodies import as_json
 
 Text = Annotated[str, Body(embed=True, max_length=20_000)]
 OptionalText = Annotated[str | None, Body(embed=True, max_length=20_000)]
 
 
-def approval_routes(approvals: Approvals) -> APIRouter:
+def approval_routes(approvals: ApprovalStore) -> APIRouter:
     routes = APIRouter(prefix="/approvals")
 
     async def decide(id: str, decision: Decision, reply: str | None, secrets: dict[str, str] | None = None) -> Response:
@@ -21,7 +21,7 @@ def approval_routes(approvals: Approvals) -> APIRouter:
     @routes.get("")
     async def list_approvals(all: bool = False) -> Response:
         """The pending calls and questions. With `all`, also those that ended in the last day."""
-        return as_json(await asyncio.to_thread(approvals.listed, everything=all))
+        return as_json(await asyncio.to_thread(approvals.list_all, everything=all))
 
     @routes.post("/{id}/approve")
     async def approve(id: str, secrets: Annotated[dict[str, str] | None, Body(embed=True)] = None) -> Response:

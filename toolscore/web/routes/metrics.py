@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, Response
 from toolscore.gateway.status import StatusReport
 from toolscore.records.recorder import Recorder
 from toolscore.registry.catalog import Catalog
-from toolscore.store.approvals import Approvals
+from toolscore.store.approvals import ApprovalStore
 from toolscore.web.auth.access import AccessControl
 
 
@@ -17,7 +17,7 @@ def metrics_routes(
     recorder: Recorder,
     catalog: Catalog,
     status: StatusReport,
-    approvals: Approvals,
+    approvals: ApprovalStore,
     running_calls: Sized,
     access: AccessControl,
 ) -> APIRouter:

@@ -15,7 +15,7 @@ from toolscore.protocol.messages import JsonObject
 from toolscore.records.export.formats import Format, export
 from toolscore.records.export.jsonl import describe_run, find_runs, list_call
 from toolscore.records.recorder import Recorder
-from toolscore.store.history import Filter, History
+from toolscore.store.history import CallFilter, CallHistory
 from toolscore.store.record import Record
 from toolscore.web.auth.access import AgentDependency
 from toolscore.web.bodies import read_object
@@ -27,7 +27,7 @@ MAX_METADATA_BYTES = 2**20
 MAX_CALLS = 100_000
 
 
-def own_run_routes(history: History, recorder: Recorder, flush: Flush, calling_agent: AgentDependency) -> APIRouter:
+def own_run_routes(history: CallHistory, recorder: Recorder, flush: Flush, calling_agent: AgentDependency) -> APIRouter:
     routes, an_agent = APIRouter(prefix="/runs"), Depends(calling_agent)
 
     @routes.get("")
@@ -61,7 +61,7 @@ def own_run_routes(history: History, recorder: Recorder, flush: Flush, calling_a
 
 
 def admin_record_routes(
-    history: History, recorder: Recorder, flush: Flush, running_calls: Mapping[str, Record]
+    history: CallHistory, recorder: Recorder, flush: Flush, running_calls: Mapping[str, Record]
 ) -> APIRouter:
     routes = APIRouter()
 
@@ -82,7 +82,7 @@ def admin_record_routes(
     ) -> Response:
         """The latest calls, oldest first. With `after`, the calls that follow that position."""
         await flush()
-        wanted = Filter(
+        wanted = CallFilter(
             agent=agent,
             workspace=workspace,
             run=run,
@@ -127,14 +127,14 @@ def admin_record_routes(
 
 
 async def _list_runs(
-    history: History, flush: Flush, pattern: str, agent: str | None, latest: int | None = None
+    history: CallHistory, flush: Flush, pattern: str, agent: str | None, latest: int | None = None
 ) -> list[JsonObject]:
     await flush()
     return [describe_run(each) for each in await asyncio.to_thread(history.runs, pattern, agent, (), latest)]
 
 
 async def _export(
-    history: History, recorder: Recorder, flush: Flush, pattern: str, agent: str | None, kind: Format
+    history: CallHistory, recorder: Recorder, flush: Flush, pattern: str, agent: str | None, kind: Format
 ) -> Response:
     await flush()
     if recorder.state["trouble"]:

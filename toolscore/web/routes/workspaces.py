@@ -12,8 +12,8 @@ from starlette.requests import ClientDisconnect
 
 from toolscore.gateway.identity import Identity
 from toolscore.protocol.messages import JsonObject
-from toolscore.sandbox import transfers
-from toolscore.sandbox.workspaces import Workspaces
+from toolscore.sandbox.workspaces import transfers
+from toolscore.sandbox.workspaces.manager import Workspaces
 from toolscore.web.auth.access import AgentDependency
 from toolscore.web.forwarding import require_workspace_here
 
@@ -113,9 +113,9 @@ async def send_download(
 
 async def _body(request: Request) -> AsyncIterator[bytes]:
     if request.headers.get("content-type", "").startswith("multipart/form-data"):
-        raise transfers.Unacceptable("The body is the file itself, not a form. With curl: -T FILE.")
+        raise transfers.InvalidTransfer("The body is the file itself, not a form. With curl: -T FILE.")
     try:
         async for data in request.stream():
             yield data
     except ClientDisconnect:
-        raise transfers.Unacceptable("The upload was cut short, and nothing was kept.") from None
+        raise transfers.InvalidTransfer("The upload was cut short, and nothing was kept.") from None

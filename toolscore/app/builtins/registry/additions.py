@@ -19,9 +19,9 @@ from toolscore.protocol import meta_keys
 from toolscore.protocol.messages import JsonObject, Result, structured
 from toolscore.records.recorder import Recorder
 from toolscore.registry.search.similarity import summary_of
-from toolscore.sandbox.provider import SandboxFactory
-from toolscore.store.additions import Addition, Content
-from toolscore.store.approvals import Approvals
+from toolscore.sandbox.factory import SandboxFactory
+from toolscore.store.additions import Addition, AdditionContent
+from toolscore.store.approvals import ApprovalStore
 from toolscore.upstream.added import AddedServers
 from toolscore.upstream.manager import ServerManager
 from toolscore.upstream.trial import DidNotStart
@@ -44,7 +44,7 @@ class AdditionTools:
         servers: ServerManager,
         sandboxes: SandboxFactory,
         approval_queue: ApprovalQueue,
-        approvals: Approvals,
+        approvals: ApprovalStore,
         recorder: Recorder,
     ) -> None:
         self._added = added_servers
@@ -90,7 +90,7 @@ class AdditionTools:
 
         is_upgrade = earlier and earlier.origin == origin
         addition_id = earlier.id if earlier and is_upgrade else os.urandom(8).hex()  # the same id keeps its files
-        content = Content(_manifest_entry(option, values | secrets), "", list(secrets.values()))
+        content = AdditionContent(_manifest_entry(option, values | secrets), "", list(secrets.values()))
         try:
             await self._added.add(Addition(addition_id, agent, label, content, origin, version))
         except DidNotStart as failure:
@@ -112,7 +112,7 @@ class AdditionTools:
             raise Failure(f'"{label}" is a server that you installed. Choose another name, or remove it first.')
         entry = {"python": meta_keys.CREATED_FILE, "sandbox": True, "scope": "workspace"}
         try:
-            await self._added.add(Addition(os.urandom(8).hex(), agent, label, Content(entry, source or "\n")))
+            await self._added.add(Addition(os.urandom(8).hex(), agent, label, AdditionContent(entry, source or "\n")))
         except DidNotStart as failure:
             outcome = "The earlier version is still served." if earlier else "Nothing was created."
             raise Failure(f"{_with_source_lines(str(failure), source)}\n{outcome}") from None

@@ -1,0 +1,99 @@
+"""The host's own processes, which never outlive the gateway."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import cast
+
+from toolscore.common import reaping
+from toolscore.process.base import Sink
+from toolscore.process.reaper import Reaper
+
+INPUT_CLOSED_SECONDS = 1.0  # to leave of its own accord
+TERMINATED_SECONDS = 1.5  # to obey SIGTERM
+LAST_OUTPUT_SECONDS = 0.2  # for its pipes to drain, which a grandchild may hold open
+
+
+class HostProcess(asyncio.SubprocessProtocol):
+    def __init__(self, reaper: Reaper, on_stdout: Sink, on_stderr: Sink):
+        loop = self._loop = asyncio.get_running_loop()
+        self.exited: asyncio.Future[int] = loop.create_future()
+        self.stdout_closed: asyncio.Future[None] = loop.create_future()
+        self.cause: str | None = None
+        self.writable = asyncio.Event()
+        self.writable.set()
+        self.pid: int | None = None
+        self._outbox: list[bytes] = []
+        self._reaper = reaper
+        self._mark = reaper.new_mark()
+        self._handlers = {1: on_stdout, 2: on_stderr}
+        self._drained: asyncio.Future[None] = loop.create_future()
+
+    async def start(self, command: Sequence[str], cwd: Path | str, environment: Mapping[str, str]) -> None:
+        await self._loop.subprocess_exec(
+            lambda: self,
+            *command,
+            cwd=str(cwd),
+            env={**environment, reaping.MARK_VARIABLE: self._mark},
+            start_new_session=True,
+        )
+
+    def write(self, data: bytes) -> bool:
+        if self._stdin.is_closing() or self.exited.done():
+            return False
+        # Gathered for one turn of the loop: each write is a system call, and wakes the child.
+        if not self._outbox:
+            self._loop.call_soon(self._flush)
+        self._outbox.append(data)
+        return True
+
+    def _flush(self) -> None:
+        data, self._outbox = b"".join(self._outbox), []
+        if not self._stdin.is_closing():
+            self._stdin.write(data)
+
+    async def wait(self) -> int:
+        status = await asyncio.shield(self.exited)
+        await asyncio.wait([self._drained], timeout=LAST_OUTPUT_SECONDS)
+        return status
+
+    async def stop(self) -> None:
+        if self.pid is None:
+            return
+        groups = [self.pid]
+        # Found first: once the child has gone, its children's ancestry no longer shows.
+        family = await asyncio.to_thread(reaping.find, self._mark, groups)
+        self._stdin.close()
+        await asyncio.wait([self.exited], timeout=INPUT_CLOSED_SECONDS)
+        await asyncio.to_thread(reaping.end, self._mark, groups, TERMINATED_SECONDS, family)
+        await asyncio.wait([self.exited], timeout=TERMINATED_SECONDS)
+        self._transport.close()
+        self._reaper.forget(groups[0])
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.SubprocessTransport, transport)
+        self._stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
+        self.pid = self._transport.get_pid()
+        self._reaper.watch(self.pid)
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self._handlers[fd](data)
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == 0:
+            self.writable.set()
+        elif self._handlers.pop(fd, None):
+            if fd == 1:
+                self.stdout_closed.set_result(None)
+            if not self._handlers:
+                self._drained.set_result(None)
+
+    def process_exited(self) -> None:
+        self.writable.set()
+        self.exited.set_result(self._transport.get_returncode() or 0)
+
+    def pause_writing(self) -> None:
+        self.writable.clear()
+
+    def resume_writing(self) -> None:
+        self.writable.set()

@@ -1,0 +1,1 @@
+"""The ways to run a sandbox. Each implements `base.Backend`, and `selector` chooses one."""

@@ -1,0 +1,1 @@
+"""The Docker back end, the image that it runs, and containers as processes."""

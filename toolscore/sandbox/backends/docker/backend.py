@@ -1,0 +1,52 @@
+"""The Docker back end: a container with no network, from an image that `toolscore setup` builds."""
+
+import os
+import sys
+from pathlib import Path
+
+from toolscore.common.paths import is_within
+from toolscore.process.base import Process, Sink
+from toolscore.process.reaper import Reaper
+from toolscore.sandbox.backends.base import SUPERVISOR, ImageNotBuilt, PythonRuntime, SandboxUnavailable
+from toolscore.sandbox.backends.docker import containers, image
+from toolscore.sandbox.installations import our_packages
+from toolscore.sandbox.mounts import WORKSPACE, Mount, SandboxFolders, arrange_mounts
+from toolscore.sandbox.spec import SandboxSpec, masked_paths
+
+
+class DockerBackend:
+    name, confines, limiter = "docker", True, "the engine's cgroups"
+
+    def __init__(self, reaper: Reaper, base: str) -> None:
+        """This blocks."""
+        self.engine, self._image = containers.connect(), image.name_for(base)
+        with containers.translate_errors("be asked about itself"):
+            if not containers.has_image(self.engine, self._image):
+                raise ImageNotBuilt("the sandbox's Docker image is not built yet")
+            details = self.engine.info()
+        if not (details.get("MemoryLimit") and details.get("PidsLimit")):
+            raise SandboxUnavailable("this Docker engine cannot cap memory and processes")
+        # Files must belong to the user. A rootless engine sees to that for its root, and Docker Desktop for anyone.
+        is_rootless = any("rootless" in each for each in details.get("SecurityOptions") or ())
+        self.user = "0" if is_rootless else f"{os.getuid()}:{os.getgid()}" if sys.platform == "linux" else "1000:1000"
+        self._reaper = reaper
+        self.runtime = PythonRuntime.of_image()
+        self._code = [Mount(path, self.runtime.packages[name]) for name, path in our_packages().items()]
+
+    async def start(self, spec: SandboxSpec, folders: SandboxFolders, on_stdout: Sink, on_stderr: Sink) -> Process:
+        files = [
+            each for each in spec.file_mounts if not is_within(Path(each.target), Path("/usr"))
+        ]  # the image has its own
+        mounts = arrange_mounts(folders, [*self._code, *files, *spec.user_mounts])
+        host = containers.restrictions(spec, mounts)
+        host.update(network_mode="none", tmpfs=dict.fromkeys(masked_paths(spec, mounts), "ro"))
+        host.update(extra_hosts={"sandbox": "127.0.0.1"})
+        container = containers.Container(self.engine, self._reaper, on_stdout, on_stderr)
+        command = self.runtime.command(SUPERVISOR, WORKSPACE, "0")
+        await container.start(
+            self._image, host, entrypoint=command, user=self.user, working_dir=WORKSPACE, hostname="sandbox"
+        )
+        return container
+
+    async def close(self) -> None:
+        self.engine.close()

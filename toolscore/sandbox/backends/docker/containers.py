@@ -1,0 +1,183 @@
+"""A Docker container as a process. The SDK blocks, so each has a thread that reads and one that writes."""
+
+import asyncio
+import contextlib
+import queue
+import socket
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import docker
+from docker.errors import APIError, DockerException, ImageNotFound
+from docker.types import LogConfig
+from docker.types import Mount as DockerMount
+from docker.utils.socket import frames_iter
+
+from toolscore.common.errors import Failure
+from toolscore.common.reaping import CONTAINER_LABEL
+from toolscore.process.base import Sink
+from toolscore.process.reaper import Reaper
+from toolscore.sandbox.backends.base import SandboxUnavailable
+from toolscore.sandbox.mounts import Mount
+from toolscore.sandbox.spec import SandboxSpec
+
+LEAVING_SECONDS = 1.0
+_HIGH_WATER_BYTES = 1024 * 1024
+
+
+def connect() -> docker.APIClient:
+    """This blocks."""
+    try:
+        return docker.from_env(max_pool_size=64).api
+    except DockerException as error:
+        denied = "Permission denied" in str(error)
+        reason = "you may not use the Docker engine's socket" if denied else "no Docker engine answers"
+        raise SandboxUnavailable(reason) from None
+
+
+@contextlib.contextmanager
+def translate_errors(action: str) -> Iterator[None]:
+    try:
+        yield
+    except (DockerException, OSError) as error:
+        reason = error.explanation if isinstance(error, APIError) else error
+        raise Failure(f"Docker could not {action}: {reason}") from None
+
+
+def has_image(engine: docker.APIClient, image: str) -> bool:
+    try:
+        return bool(engine.inspect_image(image))
+    except ImageNotFound:
+        return False
+
+
+def pull_if_missing(engine: docker.APIClient, image: str) -> None:
+    with translate_errors(f"pull the image {image}"):
+        if not has_image(engine, image):
+            for event in engine.pull(image, stream=True, decode=True):
+                if "error" in event:
+                    raise DockerException(event["error"])
+
+
+def restrictions(spec: SandboxSpec, mounts: list[Mount]) -> dict[str, Any]:
+    return {
+        "cap_drop": ["ALL"],
+        "security_opt": ["no-new-privileges"],
+        "read_only": True,
+        "mem_limit": spec.memory_mb * 2**20,
+        "memswap_limit": spec.memory_mb * 2**20,
+        "shm_size": spec.memory_mb * 2**19,
+        "pids_limit": spec.max_processes,
+        "mounts": [DockerMount(each.target, str(each.source), "bind", read_only=not each.writable) for each in mounts],
+    }
+
+
+class Container:
+    pid: int | None = None
+
+    def __init__(self, engine: docker.APIClient, reaper: Reaper, on_stdout: Sink, on_stderr: Sink) -> None:
+        loop = self._loop = asyncio.get_running_loop()
+        self.exited: asyncio.Future[int] = loop.create_future()
+        self.stdout_closed: asyncio.Future[None] = loop.create_future()
+        self.writable = asyncio.Event()
+        self.writable.set()
+        self.cause: str | None = None
+        self.id: str | None = None
+        self._engine = engine
+        self._label = reaper.watch_containers()
+        self._sinks = {1: on_stdout, 2: on_stderr}
+        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._unsent = 0
+        self._room = threading.Semaphore(16)
+        self._socket: Any = None
+
+    async def start(self, image: str, host: Mapping[str, Any], **settings: Any) -> None:
+        creating = asyncio.ensure_future(asyncio.to_thread(self._create, image, host, settings))
+        try:
+            await asyncio.shield(creating)
+        except BaseException:
+            await asyncio.wait([creating])  # or it would be made after we had removed it
+            await asyncio.to_thread(self._remove)
+            raise
+
+    def write(self, data: bytes) -> bool:
+        if self.exited.done():
+            return False
+        self._unsent += len(data)
+        if self._unsent > _HIGH_WATER_BYTES:
+            self.writable.clear()
+        self._outbox.put(data)
+        return True
+
+    async def wait(self) -> int:
+        return await asyncio.shield(self.exited)
+
+    async def stop(self) -> None:
+        self._outbox.put(None)
+        await asyncio.wait([self.exited], timeout=LEAVING_SECONDS)
+        await asyncio.to_thread(self._remove)
+        await asyncio.wait([self.exited], timeout=10 * LEAVING_SECONDS)
+
+    def _create(self, image: str, host: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
+        engine = self._engine
+        with translate_errors(f"start the image {image}"):
+            # No log: it would keep a copy of every call on the engine's disk.
+            configuration = engine.create_host_config(auto_remove=True, log_config=LogConfig(type="none"), **host)
+            self.id = engine.create_container(
+                image,
+                stdin_open=True,  # without `detach` also once: its input ends when we go, however we go
+                host_config=configuration,
+                labels={CONTAINER_LABEL: self._label},
+                use_config_proxy=False,
+                **settings,
+            )["Id"]
+            self._attachment = engine.attach_socket(self.id, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
+            self._socket = getattr(self._attachment, "_sock", self._attachment)
+            self._socket.settimeout(None)
+            # Asked before the start, since a container that has removed itself has no status to ask for.
+            url = f"{engine.base_url}/v{engine.api_version}/containers/{self.id}/wait"
+            self._ending = engine.post(url, params={"condition": "removed"}, stream=True, timeout=None)
+            engine.start(self.id)
+        for work in (self._read, self._write):
+            threading.Thread(target=work, name="container", daemon=True).start()
+
+    def _remove(self) -> None:
+        if self.id and not self.exited.done():
+            with contextlib.suppress(DockerException, OSError):
+                self._engine.remove_container(self.id, force=True, v=True)
+
+    def _read(self) -> None:
+        status = 255
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            with contextlib.suppress(OSError, ValueError, KeyError), contextlib.closing(self._ending):
+                with contextlib.suppress(OSError):
+                    for stream, data in frames_iter(self._socket, tty=False):
+                        self._room.acquire()
+                        self._loop.call_soon_threadsafe(self._deliver, stream, data)
+                status = self._ending.json()["StatusCode"]
+            self._outbox.put(None)
+            self._attachment.close()
+            self._socket.close()
+            self._loop.call_soon_threadsafe(self._finish, status)
+
+    def _write(self) -> None:
+        with contextlib.suppress(OSError, RuntimeError):
+            while (data := self._outbox.get()) is not None:
+                self._socket.sendall(data)
+                self._loop.call_soon_threadsafe(self._sent, len(data))
+            self._socket.shutdown(socket.SHUT_WR)
+
+    def _deliver(self, stream: int, data: bytes) -> None:
+        self._room.release()
+        self._sinks.get(stream, self._sinks[2])(data)
+
+    def _sent(self, size: int) -> None:
+        self._unsent -= size
+        if self._unsent <= _HIGH_WATER_BYTES:
+            self.writable.set()
+
+    def _finish(self, status: int) -> None:
+        self.writable.set()
+        self.exited.set_result(status)
+        self.stdout_closed.set_result(None)

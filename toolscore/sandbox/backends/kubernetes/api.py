@@ -1,0 +1,73 @@
+"""Pods and volume claims in one namespace, as plain dictionaries, with failures in our own words."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, Literal, TypeAlias
+
+import httpx2
+import lightkube
+import yaml
+from lightkube.resources.core_v1 import PersistentVolumeClaim, Pod
+
+from toolscore.common.errors import Failure, Outage
+from toolscore.sandbox.backends.base import SandboxUnavailable
+from toolscore.sandbox.backends.kubernetes.objects import LABELS
+
+Kind: TypeAlias = Literal["pod", "claim"]
+ApiObject: TypeAlias = dict[str, Any]
+
+_KINDS: dict[Kind, Any] = {"pod": Pod, "claim": PersistentVolumeClaim}
+
+
+class KubernetesApi:
+    def __init__(self, namespace: str | None) -> None:
+        """This blocks."""
+        try:
+            self._client: Any = lightkube.AsyncClient(namespace=namespace)
+        except (lightkube.ConfigError, OSError, KeyError, TypeError, AttributeError, yaml.YAMLError) as error:
+            raise SandboxUnavailable(f"the gateway is in no cluster, and KUBECONFIG leads to none ({error})") from None
+        self.namespace: str = self._client.namespace
+
+    async def get(self, kind: Kind, name: str) -> ApiObject | None:
+        with self._explained(f"show a {kind}", harmless=404):
+            return dict((await self._client.get(_KINDS[kind], name)).to_dict())
+        return None
+
+    async def listed(self, kind: Kind, **options: object) -> list[ApiObject]:
+        with self._explained(f"list {kind}s"):
+            return [
+                each.to_dict()
+                async for each in self._client.list(_KINDS[kind], labels=LABELS, chunk_size=500, **options)
+            ]
+
+    async def create(self, kind: Kind, thing: ApiObject) -> bool:
+        """False if there is one of that name, or if it lost a race for the namespace's quota."""
+        with self._explained(f"make the workspace's {kind}", harmless=409):
+            await self._client.create(_KINDS[kind].from_dict(thing))
+            return True
+        return False
+
+    async def delete(self, kind: Kind, name: str, grace: int | None = None) -> None:
+        with self._explained(f"delete a {kind}", harmless=404):
+            await self._client.delete(_KINDS[kind], name, grace_period=grace)
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    @contextlib.contextmanager
+    def _explained(self, wish: str, harmless: int = 0) -> Iterator[None]:
+        try:
+            yield
+        except lightkube.ApiError as error:
+            if error.response.status_code != harmless:
+                reason = str(error).rstrip(".")
+                raise Failure(f"Kubernetes would not {wish}: {reason}. Tell whoever runs the gateway.") from None
+        except (httpx2.HTTPError, OSError, lightkube.ConfigError) as error:
+            raise Outage(
+                f"Kubernetes does not answer at {self._client.config.cluster.server} ({str(error) or 'timed out'}). "
+                "Try again later, or have whoever runs the gateway check the cluster, KUBECONFIG and NO_PROXY."
+            ) from None
+
+
+def is_being_deleted(thing: ApiObject) -> bool:
+    return bool(thing["metadata"].get("deletionTimestamp"))

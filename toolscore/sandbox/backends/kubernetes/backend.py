@@ -1,0 +1,142 @@
+"""Finding or making a workspace's pod, and attaching to it."""
+
+import asyncio
+import os
+import ssl
+import time
+from datetime import datetime
+
+from lightkube import operators
+
+from toolscore.common.errors import Failure
+from toolscore.manifest.settings import DEFAULT_IMAGE
+from toolscore.process.base import Process, Sink
+from toolscore.sandbox.backends.base import PythonRuntime, SandboxUnavailable
+from toolscore.sandbox.backends.kubernetes import objects, status
+from toolscore.sandbox.backends.kubernetes.api import ApiObject, KubernetesApi, is_being_deleted
+from toolscore.sandbox.backends.kubernetes.attachment import PodAttachment
+from toolscore.sandbox.backends.kubernetes.volumes import ClusterStorage
+from toolscore.sandbox.mounts import SandboxFolders
+from toolscore.sandbox.pod_connection import POD_PORT
+from toolscore.sandbox.spec import SandboxSpec
+from toolscore.store.certificates import CertificateAuthority
+from toolscore.store.home import Home
+
+START_SECONDS = 120.0  # once it has a node
+CONNECT_SECONDS = 3.0
+SILENT_SECONDS = 20.0  # for one that is running
+ABANDONED_SECONDS = 900.0  # for one that has not started
+
+
+class KubernetesBackend:
+    name, confines, limiter = "kubernetes", True, "each pod's limits"
+
+    def __init__(self, spec: SandboxSpec, home: Home) -> None:
+        """This blocks."""
+        if spec.image == DEFAULT_IMAGE:
+            raise SandboxUnavailable(
+                "sandbox.image does not name the image that pods run, which ToolScore's Dockerfile builds"
+            )
+        self.runtime = PythonRuntime.of_image()
+        self._api = KubernetesApi(spec.pod.namespace)
+        self._authority = CertificateAuthority(home)
+
+    def volumes(self, spec: SandboxSpec) -> ClusterStorage:
+        return ClusterStorage(self._api, spec)
+
+    async def start(self, spec: SandboxSpec, folders: SandboxFolders, on_stdout: Sink, on_stderr: Sink) -> Process:
+        if owner := folders.volume:
+            await self.volumes(spec).create(owner)
+        name = objects.name_of(owner) if owner else f"server-{os.urandom(12).hex()}"
+        start = _Start(self._api, self._authority, objects.pod_for(name, owner, spec, self._authority), spec)
+        while (attachment := await start.advance(on_stdout)) is None:
+            await asyncio.sleep(min(0.1 + start.waited / 20, 2))
+        return attachment
+
+    async def sweep(self) -> None:
+        for pod in await self._api.listed("pod", fields={"status.phase": operators.not_equal("Running")}):
+            age = time.time() - datetime.fromisoformat(str(pod["metadata"]["creationTimestamp"])).timestamp()
+            is_due, name = status.has_ended(pod) or age > ABANDONED_SECONDS, pod["metadata"]["name"]
+            # By now another replica may have put a new one in its place.
+            if is_due and not is_being_deleted(pod) and _uid(await self._api.get("pod", name)) == _uid(pod):
+                await self._api.delete("pod", name)
+
+    async def close(self) -> None:
+        await self._api.close()
+
+
+def _uid(pod: ApiObject | None) -> str | None:
+    return pod["metadata"]["uid"] if pod else None
+
+
+class _Start:
+    def __init__(
+        self, api: KubernetesApi, authority: CertificateAuthority, wanted: ApiObject, spec: SandboxSpec
+    ) -> None:
+        self._api, self._authority, self._wanted, self._plan = api, authority, wanted, spec
+        self._name: str = wanted["metadata"]["name"]
+        self._began = time.monotonic()
+        self._silent_since: float | None = None
+        self._is_new = False
+
+    @property
+    def waited(self) -> float:
+        return time.monotonic() - self._began
+
+    async def advance(self, on_data: Sink) -> PodAttachment | None:
+        """One look at the pod, and whatever follows from it."""
+        pod = await self._api.get("pod", self._name)
+        if self.waited > self._plan.pod.schedule_timeout + START_SECONDS:
+            raise Failure(f"The workspace's pod has not started yet ({status.waiting_for(pod)}). Try again later.")
+        if pod is None:
+            self._is_new, self._silent_since = await self._api.create("pod", self._wanted), None
+        elif status.phase(pod) == "Running" and not is_being_deleted(pod):
+            return await self._attach(pod, on_data)
+        elif not is_being_deleted(pod):
+            await self._judge(pod)
+        elif self.waited > SILENT_SECONDS and status.has_lost_its_node(pod):
+            await self._api.delete("pod", self._name, grace=0)
+        return None
+
+    async def _judge(self, pod: ApiObject) -> None:
+        recipes = {each["metadata"]["annotations"].get(objects.RECIPE) for each in (pod, self._wanted)}
+        if len(recipes) == 1 and (failure := status.hopeless(pod) or (self._is_new and status.ending(pod))):
+            await self._api.delete("pod", self._name)
+            raise Failure(
+                f"The workspace's pod cannot start ({failure}). Whoever runs the gateway should check sandbox.image."
+            )
+        if status.has_ended(pod) or len(recipes) > 1:
+            await self._api.delete("pod", self._name)
+        elif (reason := status.unschedulable(pod)) is not None and self.waited > self._plan.pod.schedule_timeout:
+            # A workspace's is left, since a cluster may add a node for it. No later try would look for a server's.
+            if not self._wanted["metadata"]["annotations"].get(objects.OWNER):
+                await self._api.delete("pod", self._name)
+            raise Failure(
+                f"No node can take the workspace's pod: {reason} Try again later, or have whoever runs the gateway add "
+                "a node, or check sandbox.requests, nodeSelector and storageClassName."
+            )
+
+    async def _attach(self, pod: ApiObject, on_data: Sink) -> PodAttachment | None:
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                _, attachment = await asyncio.get_running_loop().create_connection(
+                    lambda: PodAttachment(self._api, self._name, on_data),
+                    pod["status"]["podIP"],
+                    POD_PORT,
+                    ssl=self._authority.client_context,
+                    server_hostname=self._name,
+                )
+            return attachment
+        except ssl.SSLCertVerificationError:  # the secret key has changed, or another pod has its address
+            await self._api.delete("pod", self._name)
+        except (OSError, KeyError):
+            self._silent_since = self._silent_since or time.monotonic()
+            if time.monotonic() < self._silent_since + SILENT_SECONDS:
+                return None
+            if not status.has_lost_its_node(pod):
+                raise Failure(
+                    f"The pod {self._api.namespace}/{self._name} runs, but does not answer on port {POD_PORT}. "
+                    "The gateway must be on the pods' network, and no NetworkPolicy in the way."
+                ) from None
+            await self._api.delete("pod", self._name, grace=0)
+        return None

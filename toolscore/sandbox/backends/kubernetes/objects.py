@@ -1,0 +1,91 @@
+"""The pod and the volume claim of one workspace, as the API takes them."""
+
+import hashlib
+import json
+from typing import Any
+
+from toolscore.sandbox.backends.base import PythonRuntime
+from toolscore.sandbox.mounts import HOME, WORKSPACE
+from toolscore.sandbox.pod_connection import IDENTITY_VARIABLE, POD_PORT
+from toolscore.sandbox.spec import SandboxSpec
+from toolscore.store.certificates import CertificateAuthority
+
+LABELS = {"app.kubernetes.io/name": "toolscore-workspace", "app.kubernetes.io/managed-by": "toolscore"}
+OWNER, RECIPE = "toolscore/workspace", "toolscore/recipe"  # annotations
+_CONFINED = {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True, "capabilities": {"drop": ["ALL"]}}
+
+
+def name_of(owner: str) -> str:
+    return f"workspace-{hashlib.sha256(owner.encode()).hexdigest()[:24]}"
+
+
+def claim_for(owner: str, spec: SandboxSpec) -> dict[str, Any]:
+    wanted = {
+        "accessModes": ["ReadWriteOnce"],
+        "storageClassName": spec.pod.storage_class_name,
+        "resources": {"requests": {"storage": f"{spec.pod.volume_mb}Mi"}},
+    }
+    return {"metadata": {"name": name_of(owner), "labels": LABELS, "annotations": {OWNER: owner}}, "spec": wanted}
+
+
+def pod_for(name: str, owner: str | None, plan: SandboxSpec, authority: CertificateAuthority) -> dict[str, Any]:
+    """With no owner it has no volume, and ends with its gateway."""
+    settings, (idle_timeout, work_timeout) = plan.pod, plan.unattended
+    timeouts = (idle_timeout or None, work_timeout) if owner else (0, 0)
+    arguments = json.dumps([WORKSPACE, HOME, plan.max_processes, *timeouts])
+    # The kernel counts processes by user, over the whole node, so each pod has a user of its own.
+    user = 100_000 + int(hashlib.sha256(name.encode()).hexdigest(), 16) % 10**9
+    size = {"sizeLimit": f"{settings.volume_mb}Mi"}
+    limits = {"cpu": f"{round(settings.cpus * 1000)}m", "memory": f"{plan.memory_mb}Mi"}
+    common = {
+        "image": plan.image,
+        "securityContext": _CONFINED,
+        "resources": {"limits": limits, "requests": settings.requests},
+    }
+    folders = {
+        **common,
+        "name": "folders",  # the kubelet would make them root's
+        "command": ["mkdir", "-p", "/volume/files", "/volume/home"],
+        "volumeMounts": [{"name": "own", "mountPath": "/volume"}],
+    }
+    supervisor = {
+        **common,
+        "name": "workspace",
+        "command": PythonRuntime.of_image().command("toolscore.sandbox.inside.pod", arguments),
+        "workingDir": WORKSPACE,
+        "env": [
+            {"name": IDENTITY_VARIABLE, "value": json.dumps([authority.server_identity(name), authority.certificate])}
+        ],
+        "ports": [{"name": "link", "containerPort": POD_PORT}],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [
+            {"name": "own", "mountPath": WORKSPACE, "subPath": "files"},
+            {"name": "own", "mountPath": HOME, "subPath": "home"},
+            {"name": "tmp", "mountPath": "/tmp"},
+        ],
+    }
+    spec = {
+        "initContainers": [folders],
+        "containers": [supervisor],
+        "volumes": [
+            {"name": "own", **({"persistentVolumeClaim": {"claimName": name}} if owner else {"emptyDir": size})},
+            {"name": "tmp", "emptyDir": size},
+        ],
+        "securityContext": {
+            **dict.fromkeys(("runAsUser", "runAsGroup", "fsGroup"), user),
+            "runAsNonRoot": True,
+            "fsGroupChangePolicy": "OnRootMismatch",
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "hostname": "sandbox",
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": 1,
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "runtimeClassName": settings.runtime_class_name,
+        "nodeSelector": settings.node_selector,
+        "tolerations": settings.tolerations,
+        "imagePullSecrets": [{"name": each} for each in settings.image_pull_secrets],
+    }
+    annotations = {OWNER: owner or "", RECIPE: hashlib.sha256(json.dumps(spec).encode()).hexdigest()[:16]}
+    return {"metadata": {"name": name, "labels": LABELS, "annotations": annotations}, "spec": spec}

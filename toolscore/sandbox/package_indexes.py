@@ -1,0 +1,120 @@
+"""The host's package indexes and certificates, as a sandbox needs to know them. Passwords stay behind."""
+
+import configparser
+import contextlib
+import os
+import re
+import shutil
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import platformdirs
+
+from toolscore.common.addresses import HostPattern, normal_host
+from toolscore.common.files import read_text
+
+_PIP_KEYS = ("index-url", "extra-index-url", "find-links", "no-index", "trusted-host", "cert", "constraint", "timeout")
+_PASSED = ("UV_INDEX_URL", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX_URL", "UV_NATIVE_TLS", "GOPROXY", "HF_ENDPOINT")
+_CERTIFICATES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
+    *("GIT_SSL_CAINFO", "NIX_SSL_CERT_FILE", "NPM_CONFIG_CAFILE"),
+)
+
+
+@dataclass
+class PackageIndexes:
+    environment: dict[str, str] = field(default_factory=dict)
+    hosts: list[HostPattern] = field(default_factory=lambda: [HostPattern(each, (443,)) for each in _default_hosts()])
+    paths: list[Path] = field(default_factory=list)
+    with_passwords: set[str] = field(default_factory=set)  # the variables that lost one
+
+    def add(self, name: str, value: str) -> None:
+        words = [value] if Path(value).is_absolute() and os.path.exists(value) else value.split()  # noqa: PTH110
+        self.environment[name] = " ".join(self._take(name, word) for word in words)
+
+    def _take(self, name: str, word: str) -> str:
+        with contextlib.suppress(ValueError):
+            url = urlsplit(word)
+            if url.scheme in ("http", "https") and url.hostname:
+                port = url.port or (443 if url.scheme == "https" else 80)
+                self.hosts.append(HostPattern(normal_host(url.hostname), (port,)))
+                if "@" in url.netloc:
+                    self.with_passwords.add(name)
+                return url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
+            path = Path(url2pathname(url.path) if url.scheme == "file" else word).expanduser()
+            if path.is_absolute() and path.exists():
+                self.paths += [path, *(_packages_of(path) if "INDEX" in name else ())]
+                return word if url.scheme == "file" else str(path)
+        return word
+
+
+def read_indexes(search_path: str) -> PackageIndexes:
+    settings = {**_pip_settings(), "NPM_CONFIG_REGISTRY": _npm_registry()}
+    settings |= {name: os.environ.get(name, "") for name in (*_PASSED, *_CERTIFICATES)}
+    indexes = PackageIndexes()
+    indexes.hosts += [HostPattern(host, (443,))] if (host := _npm_default_host(search_path)) else []
+    for name, value in settings.items():
+        if value.strip():
+            indexes.add(name, value.strip())
+    return indexes
+
+
+def _packages_of(index: Path) -> list[Path]:
+    """An index on disk links to its packages in a folder beside it. One page shows which."""
+    for page in index.glob("*/index.html"):
+        if link := re.search(r'href="\.\./\.\./([\w-]+)/', page.read_text(errors="replace")):
+            return [index.with_name(link[1])]
+        break
+    return []
+
+
+def _default_hosts() -> list[str]:
+    """Where pip goes when told nothing. A network may answer for those names from a mirror of its own."""
+    try:
+        from pip._internal.models.index import PyPI
+
+        return [PyPI.netloc, PyPI.file_storage_domain]
+    except (ImportError, AttributeError):  # no promise of pip's; a public address is reached all the same
+        return []
+
+
+def _pip_settings() -> dict[str, str]:
+    """As pip reads them. Asking pip itself would add half a second to a first call."""
+    name, chosen = "pip.ini" if sys.platform == "win32" else "pip.conf", os.environ.get("PIP_CONFIG_FILE")
+    shared = platformdirs.site_config_dir("pip", appauthor=False, multipath=True).split(os.pathsep)
+    own = ["~/.pip", "~/.config/pip", platformdirs.user_config_dir("pip", appauthor=False, roaming=True)]
+    files = [
+        *(Path(each, name).expanduser() for each in (*shared, "/etc", *own, sys.prefix)),
+        *([Path(chosen)] if chosen else []),
+    ]
+    parser = configparser.RawConfigParser()
+    for path in [] if chosen == os.devnull else files:
+        with contextlib.suppress(OSError, ValueError, configparser.Error):
+            parser.read_string(read_text(path).text)
+    sections = [parser[section] for section in ("global", "install") if parser.has_section(section)]
+    found = {key.replace("_", "-"): value for section in sections for key, value in section.items()}
+    variables = {f"PIP_{key.upper().replace('-', '_')}": found.get(key, "") for key in _PIP_KEYS}
+    return {name: os.environ.get(name) or value for name, value in variables.items()}
+
+
+def _npm_registry() -> str:
+    if chosen := os.environ.get("NPM_CONFIG_REGISTRY") or os.environ.get("npm_config_registry"):  # noqa: SIM112
+        return chosen
+    try:
+        found = re.search(r"^\s*registry\s*=\s*\"?([^\s\"]+)", read_text(Path.home() / ".npmrc").text, re.MULTILINE)
+    except (OSError, ValueError):
+        return ""
+    return found[1] if found else ""
+
+
+def _npm_default_host(search_path: str) -> str:
+    """From npm's own table of defaults, since running it takes as long as a kernel's start."""
+    if npm := shutil.which("npm", path=search_path):
+        table = Path(npm).resolve().parent / "../node_modules/@npmcli/config/lib/definitions/definitions.js"
+        with contextlib.suppress(OSError, ValueError):
+            if found := re.search(r"Definition\('registry', {\s*default: 'https://([^/']+)", read_text(table).text):
+                return found[1]
+    return ""

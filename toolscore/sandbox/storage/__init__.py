@@ -1,0 +1,1 @@
+"""Where sandboxes keep their files: the interface, and its implementation on the gateway's own disk."""

@@ -1,0 +1,1 @@
+"""Workspaces: starting and stopping their sandboxes, and moving files in and out."""

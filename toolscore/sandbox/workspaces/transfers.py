@@ -1,0 +1,110 @@
+"""Listing and making workspaces, and moving their files. The sandbox does the opening: a path may be a planted link."""
+
+import asyncio
+import contextlib
+import errno
+from collections.abc import AsyncIterable, AsyncIterator
+from dataclasses import dataclass
+
+from toolscore.common.errors import Failure
+from toolscore.common.text import did_you_mean
+from toolscore.sandbox.multiplexer import Channel, ChannelClosed, Message
+from toolscore.sandbox.storage.base import WorkspaceInUse
+from toolscore.sandbox.workspaces.manager import Workspaces
+
+
+class NotFound(Failure):
+    pass
+
+
+class InvalidTransfer(Failure):
+    """The path or the archive is at fault."""
+
+
+@dataclass(frozen=True)
+class FileDownload:
+    size: int | None  # None for a folder, whose content is its list as JSON
+    chunks: AsyncIterator[bytes]
+
+
+async def list_workspaces(workspaces: Workspaces, agent: str | None = None) -> list[Message]:
+    states = sorted((await workspaces.states()).items())
+    return [_description(workspaces, *each) for each in states if agent in (None, each[0].rpartition("/")[0])]
+
+
+async def describe(workspaces: Workspaces, owner: str) -> Message:
+    if (is_running := (await workspaces.states(owner)).get(owner)) is None:
+        agent, _, name = owner.rpartition("/")
+        hint = did_you_mean(name, [each["name"] for each in await list_workspaces(workspaces, agent)])
+        raise NotFound(f'There is no workspace named "{name}".{hint}')
+    return _description(workspaces, owner, is_running)
+
+
+def _description(workspaces: Workspaces, owner: str, is_running: bool) -> Message:
+    agent, _, name = owner.rpartition("/")
+    state = "running" if is_running else "stopped"
+    return {"name": name, "agent": agent, "state": state, "project": bool(workspaces.sandboxes.project_of(owner))}
+
+
+async def require(workspaces: Workspaces, owner: str) -> str:
+    await describe(workspaces, owner)
+    return owner
+
+
+async def create(workspaces: Workspaces, owner: str, archive: AsyncIterable[bytes] | None) -> list[str]:
+    """Returns what the archive held that was left out. If it fails, there is no workspace."""
+    if await workspaces.states(owner) or not await (await workspaces.sandboxes.workspace_storage()).create(owner):
+        raise WorkspaceInUse(f'There already is a workspace named "{owner.rpartition("/")[2]}". Remove it first.')
+    try:
+        outcome = await _send(workspaces, owner, archive, do="unpack") if archive else {}
+    except BaseException:
+        await asyncio.shield(workspaces.remove(owner))
+        raise
+    return [str(each) for each in outcome.get("skipped") or ()]
+
+
+async def upload(workspaces: Workspaces, owner: str, path: str, content: AsyncIterable[bytes]) -> Message:
+    return await _send(workspaces, owner, content, do="put", path=path)
+
+
+async def delete(workspaces: Workspaces, owner: str, path: str) -> None:
+    await require(workspaces, owner)
+    await _send(workspaces, owner, None, do="delete", path=path)
+
+
+@contextlib.asynccontextmanager
+async def download(workspaces: Workspaces, owner: str, **request: str) -> AsyncIterator[FileDownload]:
+    async def chunks(channel: Channel) -> AsyncIterator[bytes]:
+        async for data in channel:
+            yield data
+        _check(await asyncio.shield(channel.closed), request)
+
+    await require(workspaces, owner)
+    async with workspaces.use(owner) as sandbox:
+        with sandbox.multiplexer.open(**request) as channel:
+            if "type" not in (reply := await asyncio.shield(channel.reply)):
+                _check(reply, request)
+            yield FileDownload(size if isinstance(size := reply.get("size"), int) else None, chunks(channel))
+
+
+async def _send(workspaces: Workspaces, owner: str, content: AsyncIterable[bytes] | None, **request: str) -> Message:
+    async with workspaces.use(owner) as sandbox:
+        with sandbox.multiplexer.open(**request) as channel:
+            with contextlib.suppress(ChannelClosed):  # its outcome says why
+                if content:
+                    async for data in content:
+                        await channel.send(data)
+                channel.end()
+            return _check(await asyncio.shield(channel.closed), request)
+
+
+def _check(outcome: Message, request: dict[str, str]) -> Message:
+    if outcome.get("done"):
+        return outcome
+    reason, number = str(outcome.get("error"))[:1000].rstrip("."), outcome.get("errno")
+    if outcome.get("refused"):
+        raise InvalidTransfer(f"{reason}.")
+    if number is None or number in (errno.ENOSPC, errno.EDQUOT, errno.EIO):
+        raise Failure(f"The transfer failed: {reason}.")
+    is_missing = number in (errno.ENOENT, errno.ENOTDIR) and request["do"] in ("get", "delete")
+    raise (NotFound if is_missing else InvalidTransfer)(f"{request.get('path') or 'The workspace'}: {reason}.")
