@@ -275,6 +275,6 @@ async def test_idle_sessions_and_unanswered_questions_expire(site, monkeypatch):
             await asyncio.to_thread(eventually, lambda: journal.received("notifications/cancelled"))
             await asyncio.to_thread(eventually, lambda: [each for each in journal.received(None) if "error" in each])
             # Any use would count as activity, so the session is watched from outside.
-            by_caller = embedded._web_app._endpoint.sessions._tables
+            by_caller = embedded._web_app._endpoint.sessions._by_agent
             await asyncio.to_thread(eventually, lambda: not any(by_caller.values()))
             assert (await http.post("/mcp", json=PING, headers={"mcp-session-id": session})).status_code == 404

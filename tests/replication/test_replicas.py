@@ -319,3 +319,10 @@ def test_the_running_replicas_keys_count_while_nothing_is_encrypted(site):
         assert (
             "another TOOLSCORE_SECRET_KEY" in site.run(*command, env={"TOOLSCORE_SECRET_KEY": "other"}, status=1).stderr
         )
+
+
+def test_a_session_that_release_0_1_0_began_goes_on_after_an_upgrade(pair):
+    session = "WyJiMWRjOGJjMjE5YjhhNTY2IiwiMjAyNS0wNi0xOCIse30sbnVsbF0=.ac109297f615aa08c0b4f939bf0428b0"
+    ping = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
+    assert pair[0].post(ping, mcp_session_id=session).json()["result"] == {}
+    assert pair[0].post(ping, mcp_session_id=session[:-4] + "0000").status_code == 404

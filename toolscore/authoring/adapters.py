@@ -27,7 +27,7 @@ def is_framework_tool_class(cls: type) -> bool:
 
 
 def framework_tools_in(value: Any) -> list[Any]:
-    """It, or those in it, if it is such a tool, a toolkit, or a list of tools."""
+    """The LangChain or smolagents tools in a value, which may be one tool, a toolkit or a list."""
     if _inherits_from(type(value), _TOOLKIT):
         value = value.get_tools()
     values = value if type(value) in (list, tuple) else [value]
@@ -48,7 +48,7 @@ def from_langchain(tool: Any) -> Callable[..., Any]:
         raise TypeError(f"from_langchain takes a LangChain tool, not {tool!r}. On a plain function, use @tool.")
 
     def without_injected(arguments: JsonObject) -> JsonObject:
-        """Those are the application's to give, and never a model's."""
+        """Injected arguments are for the application to give, and never for a model."""
         hidden = getattr(tool.args_schema, "model_fields", {}).keys() - described.keys()
         return {name: value for name, value in arguments.items() if name not in hidden}
 
@@ -69,7 +69,11 @@ def from_langchain(tool: Any) -> Callable[..., Any]:
     schema = {key: value for key, value in schema.items() if key != "description"}
     function = call_async if _prefers_async(tool) else call
     function.__name__ = function.__qualname__ = tool.name
-    return marked(function, ToolMark(tool.name, summary, {}, None, {}, {**schema, "properties": described}, tool))
+    return marked(function, _mark_for(tool, summary, {**schema, "properties": described}))
+
+
+def _mark_for(tool: Any, description: str, schema: JsonObject) -> ToolMark:
+    return ToolMark(tool.name, description, hints={}, timeout=None, local_names={}, schema=schema, origin=tool)
 
 
 def _prefers_async(tool: Any) -> bool:
@@ -116,11 +120,13 @@ def _from_smolagents(tool: Any) -> Callable[..., Any]:
     def call(**arguments: Any) -> Any:
         value = tool(**arguments)
         if _inherits_from(type(value), ("PIL", "Image")):
-            getattr(value, "to_raw", lambda: value)().save(picture := io.BytesIO(), "PNG")
+            image = value.to_raw() if hasattr(value, "to_raw") else value
+            picture = io.BytesIO()
+            image.save(picture, "PNG")
             return Image(picture.getvalue())
         return value
 
     schema = flattened(
         {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
     )
-    return marked(call, ToolMark(tool.name, tool.description, {}, None, {}, schema, tool))
+    return marked(call, _mark_for(tool, tool.description, schema))

@@ -13,6 +13,8 @@ from types import ModuleType
 
 
 class PackageFinder:
+    """An import hook that finds each of a few named packages in a given folder."""
+
     def __init__(self, folders: dict[str, str]) -> None:
         self._folders = folders
 

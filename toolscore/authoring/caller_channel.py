@@ -13,6 +13,8 @@ from toolscore.protocol.messages import JsonObject, RpcError, field
 
 
 class McpCallerChannel:
+    """Sends a tool's progress, log lines and questions to its MCP caller, by way of the event loop."""
+
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
         self._loop = asyncio.get_running_loop()
@@ -21,7 +23,7 @@ class McpCallerChannel:
         self._abandoned = False
 
     def abandon(self) -> None:
-        """A thread cannot be stopped from outside, so it is stopped the next time that it speaks."""
+        """A thread cannot be stopped from outside, so it is stopped the next time that it uses its context."""
         self._abandoned = True
         for question in self._questions:
             question.cancel()

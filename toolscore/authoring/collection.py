@@ -13,6 +13,8 @@ from toolscore.authoring.function_tool import USE_WRAPS, DefinitionError, Functi
 
 @dataclass
 class ToolCollection:
+    """The tools found in a user's code, and the reason for each one that could not be served."""
+
     tools: dict[str, FunctionTool] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)  # one bad function does not cost the others
 
@@ -28,10 +30,10 @@ class ToolCollection:
         if (first := self.tools.setdefault(found.name, found)) is not found:
             clash = (
                 "its class has several instances. Keep one at the top level, or serve their methods under other names"
-                if first.place == found.place
-                else f"the other is at {first.place}. Rename one"
+                if first.location == found.location
+                else f"the other is at {first.location}. Rename one"
             )
-            self.problems.append(f'{found.place}: two tools are named {found.name}: {clash}: @tool(name="...").')
+            self.problems.append(f'{found.location}: two tools are named {found.name}: {clash}: @tool(name="...").')
 
     def _has(self, origin: object) -> bool:
         # Bound methods are equal without being the same, and another framework's tools the other way round.
@@ -40,23 +42,23 @@ class ToolCollection:
             for each in self.tools.values()
         )
 
-    def add_object(self, holder: object) -> None:
+    def add_object(self, instance: object) -> None:
         try:
-            for each in framework_tools_in(holder):
-                self._add_foreign(each)
+            for each in framework_tools_in(instance):
+                self._add_framework_tool(each)
         except Exception as error:
-            self.problems.append(f"{type(holder).__name__} did not give its tools: {type(error).__name__}: {error}")
-        for name in _marked_methods(type(holder)):
-            self.add(getattr(holder, name))
+            self.problems.append(f"{type(instance).__name__} did not give its tools: {type(error).__name__}: {error}")
+        for name in _marked_methods(type(instance)):
+            self.add(getattr(instance, name))
 
-    def _add_foreign(self, tool: object) -> None:
+    def _add_framework_tool(self, tool: object) -> None:
         try:
             self.add(adapted(tool))
         except DefinitionError as error:
             self.problems.append(str(error))
 
-    def _add_foreign_classes(self, values: list[Any], modules: list[ModuleType]) -> None:
-        """Those that the user wrote and made no instance of."""
+    def _add_framework_classes(self, values: list[Any], modules: list[ModuleType]) -> None:
+        """The LangChain and smolagents tool classes that the user wrote and made no instance of."""
         names = {module.__name__ for module in modules}
         classes = [each for each in values if issubclass(type(each), type) and is_framework_tool_class(each)]
         classes = [each for each in classes if each.__module__ in names]
@@ -64,7 +66,7 @@ class ToolCollection:
         for cls in classes:
             if not any(cls in other.__mro__ for other in in_use | (set(classes) - {cls})):
                 try:
-                    self._add_foreign(cls())
+                    self._add_framework_tool(cls())
                 except Exception as error:
                     self.problems.append(
                         f"{cls.__name__}() failed ({error}). Make an instance at the top level of the file."
@@ -100,7 +102,7 @@ class ToolCollection:
             if type(value) in (list, tuple):  # as in `tools = [from_langchain(each) for each in ...]`
                 for function in (each for each in value if type(each) is FunctionType):
                     self.add(function)
-        self._add_foreign_classes(values, modules)
+        self._add_framework_classes(values, modules)
         for module in modules:
             self.problems += _hidden_by_decorators(module)
         for cls in classes:

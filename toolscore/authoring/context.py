@@ -9,7 +9,7 @@ from toolscore.protocol.eras import LOG_LEVELS
 
 
 class CallerChannel(Protocol):
-    """The way back to a caller. It may be used from any thread."""
+    """How a `Context` reaches the caller. It may be used from any thread."""
 
     def progress(self, report: dict[str, Any]) -> None: ...
 
@@ -21,7 +21,7 @@ class CallerChannel(Protocol):
 
 
 class Sent:
-    """Nothing is left to wait for, but an async tool may `await` it all the same."""
+    """What `progress` and `log` return. Nothing is left to wait for, but an async tool may `await` it."""
 
     def __await__(self) -> Generator[Any, None, None]:
         yield from asyncio.sleep(0).__await__()
@@ -37,7 +37,7 @@ class Context:
         self.workspace = workspace
         self.run = run
         self.options = options
-        self._line = line
+        self._channel = line
 
     def progress(self, done: float, total: float | None = None, message: str | None = None) -> Sent:
         """Say how far the work is. Each report also puts off the call's timeout."""
@@ -46,14 +46,14 @@ class Context:
             "total": None if total is None else float(total),
             "message": None if message is None else str(message),
         }
-        self._line.progress({name: value for name, value in report.items() if value is not None})
+        self._channel.progress({name: value for name, value in report.items() if value is not None})
         return Sent()
 
     def log(self, message: object, level: str = "info") -> Sent:
         """Send a line to the caller's log."""
         if level not in LOG_LEVELS:
             raise ValueError(f"level must be one of {', '.join(LOG_LEVELS)}; got {level!r}.")
-        self._line.log(level, message)
+        self._channel.log(level, message)
         return Sent()
 
     def ask(self, question: str, choices: Sequence[str] | None = None) -> Any:
@@ -61,11 +61,11 @@ class Context:
 
         Raises `ToolError` if they decline, or if the client cannot ask.
         """
-        asking = self._line.ask(question, choices)
+        asking = self._channel.ask(question, choices)
         try:
             asyncio.get_running_loop()
         except RuntimeError:
-            return self._line.wait(asking)
+            return self._channel.wait(asking)
         return asking
 
     @staticmethod
@@ -86,7 +86,9 @@ class _ScriptedChannel:
         self.reports: list[tuple[float, float | None, str | None]] = []
         self.logs: list[tuple[str, object]] = []
         self.questions: list[str] = []
-        self._answers = answers if callable(answers) else iter([answers] if isinstance(answers, str) else answers)
+        if isinstance(answers, str):
+            answers = [answers]
+        self._answers = answers if callable(answers) else iter(answers)
 
     def progress(self, report: dict[str, Any]) -> None:
         self.reports.append((report["progress"], report.get("total"), report.get("message")))
@@ -106,6 +108,8 @@ class _ScriptedChannel:
 
 
 class RecordingContext(Context):
+    """The context that `Context.for_test` makes. It keeps `progress_reports`, `logs` and `questions` to check."""
+
     def __init__(
         self, script: _ScriptedChannel, agent: str, workspace: str, run: str, options: Mapping[str, Any]
     ) -> None:

@@ -14,6 +14,8 @@ _MARK = "__toolscore__"
 
 @dataclass(frozen=True)
 class ToolMark:
+    """The arguments of `@tool`, which the decorator attaches to the function."""
+
     name: str | None
     description: str | None
     hints: dict[str, bool]

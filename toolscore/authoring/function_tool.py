@@ -1,4 +1,4 @@
-"""A marked function, read into a tool definition and a way to call it with JSON arguments."""
+"""Reading a marked function into a tool definition."""
 
 import contextlib
 import functools
@@ -29,17 +29,16 @@ class DefinitionError(Exception):
 
 
 class FunctionTool:
+    """One `@tool` function: its MCP definition, and the way to call it with JSON arguments."""
+
     def __init__(self, function: Callable[..., Any], mark: ToolMark) -> None:
         self.function = function
         self.origin = function if mark.origin is None else mark.origin
         self.timeout = mark.timeout
         self._source = _innermost(function)
-        self.place = location_of(function) if mark.origin is None else f"{type(mark.origin).__name__}({mark.name})"
-        if (
-            not mark.schema
-            and (inner := hidden_function(self._source))
-            and self._source.__code__.co_flags & inspect.CO_VARARGS
-        ):
+        self.location = location_of(function) if mark.origin is None else f"{type(mark.origin).__name__}({mark.name})"
+        inner = None if mark.schema else hidden_function(self._source)
+        if inner and self._source.__code__.co_flags & inspect.CO_VARARGS:
             reason = f"{inner.__name__} cannot be a tool, because a decorator hides its arguments. {USE_WRAPS}."
             raise DefinitionError(f"{location_of(inner)}: {reason}")
         self.name: str = mark.name or getattr(function, "__name__", None) or self._source.__name__
@@ -53,13 +52,13 @@ class FunctionTool:
         summary, notes = read_docstring(inspect.getdoc(self._source) or "")
         signature = inspect.signature(function)
         self._arguments, schema = self._read_parameters(signature, notes)
-        self.shape = ResultShape(self._return_type(signature))
+        self.result_shape = ResultShape(self._return_type(signature))
         self.wants_context = bool(self._context_names)
         parts = {
             "name": self.name,
             "description": mark.description or summary,
             "inputSchema": mark.schema or schema,
-            "outputSchema": self.shape.schema,
+            "outputSchema": self.result_shape.schema,
             "annotations": mark.hints,
             "_meta": mark.timeout and {meta_keys.TIMEOUT: mark.timeout},
         }
@@ -92,9 +91,9 @@ class FunctionTool:
         try:
             model = _model(fields, config)
         except _UNSUPPORTED as error:
-            self._problems += self._blame(fields) or [str(error).splitlines()[0]]
+            self._problems += self._unsupported_parameters(fields) or [str(error).splitlines()[0]]
         if self._problems:
-            raise DefinitionError(f"{self.place}: {self.name} cannot be a tool: {'; '.join(self._problems)}.")
+            raise DefinitionError(f"{self.location}: {self.name} cannot be a tool: {'; '.join(self._problems)}.")
         return model
 
     def _read_parameter(self, parameter: inspect.Parameter, note: str | None) -> tuple[Any, Any] | None:
@@ -119,7 +118,7 @@ class FunctionTool:
         ours = pydantic.Field(alias=name, description=note)
         return Annotated[(kind, ours, *extras)], ... if default is _EMPTY else default
 
-    def _blame(self, fields: dict[str, Any]) -> list[str]:
+    def _unsupported_parameters(self, fields: dict[str, Any]) -> list[str]:
         problems = []
         for key, field in fields.items():
             try:

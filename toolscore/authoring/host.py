@@ -17,14 +17,14 @@ def main(target: str) -> None:
     options = server.take_options()
     sys.argv = [target]
     ours = set(sys.modules)
-    toolbox = server.importing_into = ToolCollection()
-    modules = importer.load(target, toolbox.problems)
+    collection = server.importing_into = ToolCollection()
+    modules = importer.load(target, collection.problems)
     server.importing_into = None
-    toolbox.add_modules(modules)
-    if not toolbox.tools:
+    collection.add_modules(modules)
+    if not collection.tools:
         empty = f"{target} has no tools. Add `from toolscore import tool`, and put @tool above a function."
-        print(meta_keys.LOAD_REPORT, *(toolbox.problems or [empty]), sep="\n", file=sys.stderr, flush=True)
+        print(meta_keys.LOAD_REPORT, *(collection.problems or [empty]), sep="\n", file=sys.stderr, flush=True)
         sys.exit(meta_keys.LOAD_FAILED)
     files = [vars(sys.modules[name]).get("__file__") for name in sys.modules.keys() - ours if sys.modules[name]]
     sources = sorted(Path(each) for each in files if isinstance(each, str) and importer.is_users_file(each))
-    server.run(ToolService(Path(target).stem, toolbox, options, sources), streams)
+    server.run(ToolService(Path(target).stem, collection, options, sources), streams)

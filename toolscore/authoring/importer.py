@@ -24,7 +24,7 @@ class _FreshLoader(SourceFileLoader):
 
 
 def _find_fresh(folder: str) -> FileFinder:
-    """The same for whatever the user's files import from their own folders."""
+    """Skips cached bytecode for whatever the user's files import from their own folders, too."""
     if not (Path(folder).is_dir() and is_users_file(folder)):
         raise ImportError  # the usual finders take it from here
     return FileFinder(folder, (ExtensionFileLoader, EXTENSION_SUFFIXES), (_FreshLoader, SOURCE_SUFFIXES))
@@ -109,12 +109,13 @@ def _explain(error: BaseException, target: Path | str) -> str:
         return f'There is no file, folder or module named {target}. Check "python" in the manifest.'
     if isinstance(error, ModuleNotFoundError) and error.name:
         package = error.name.partition(".")[0]
-        return (
+        advice = (
             f"{place}: {reason}. Declare its package at the top of the file, and it will be installed:\n"
             f'  # /// script\n  # dependencies = ["{package}"]\n  # ///'
-        ) + '\nOr set "interpreter" in the manifest to a Python that has it.' * (
-            Path(target).name != meta_keys.CREATED_FILE
         )
+        if Path(target).name != meta_keys.CREATED_FILE:  # an agent's own server has no manifest entry
+            advice += '\nOr set "interpreter" in the manifest to a Python that has it.'
+        return advice
     if isinstance(error, SystemExit):
         return f'{place}: the file exits when imported. Put its script under `if __name__ == "__main__":`.'
     return f"{place}: {reason}"

@@ -29,29 +29,31 @@ def serve(*tools: object) -> None:
     Each may be a function, an object with `@tool` methods, a LangChain or smolagents tool, or a module.
     With none, the tools of the calling module are served.
     """
-    toolbox = importing_into or ToolCollection()
+    collection = importing_into or ToolCollection()
     for each in tools or [sys.modules[sys._getframe(1).f_globals["__name__"]]]:
-        _add(toolbox, each)
+        _add(collection, each)
     if importing_into:
         return
-    if toolbox.problems or not toolbox.tools:
-        raise DefinitionError("\n".join(toolbox.problems) or "There is nothing to serve. Mark a function with @tool.")
+    if collection.problems or not collection.tools:
+        raise DefinitionError(
+            "\n".join(collection.problems) or "There is nothing to serve. Mark a function with @tool."
+        )
     script = Path(sys.argv[0])
     name = script.parent.name if script.stem == "__main__" else script.stem
-    run(ToolService(name, toolbox, take_options()), StandardStreams())
+    run(ToolService(name, collection, take_options()), StandardStreams())
 
 
-def _add(toolbox: ToolCollection, given: Any) -> None:
+def _add(collection: ToolCollection, given: Any) -> None:
     if isinstance(given, ModuleType):
-        toolbox.add_modules([given])
+        collection.add_modules([given])
     elif isinstance(given, type):
-        toolbox.add_class(given)
+        collection.add_class(given)
     elif mark_of(given):
-        toolbox.add(given)
+        collection.add(given)
     elif callable(given) and hasattr(given, "__name__") and not is_framework_tool_class(type(given)):
-        toolbox.add(tool(given))
+        collection.add(tool(given))
     else:
-        toolbox.add_object(given)
+        collection.add_object(given)
 
 
 def take_options() -> dict[str, Any]:
@@ -62,8 +64,8 @@ def take_options() -> dict[str, Any]:
 def run(service: ToolService, streams: StandardStreams) -> None:
     async def serve_streams() -> None:
         # The gateway adds to a request that was within its limit, so there is room to spare here.
-        edge, limit = Dispatcher(names_parents=True), 2 * limits.REQUEST_BYTES
-        await serve_stream(edge, service, streams.chunks(), streams.send, streams.send, limit)
+        dispatcher, limit = Dispatcher(tags_logs=True), 2 * limits.REQUEST_BYTES
+        await serve_stream(dispatcher, service, streams.chunks(), streams.send, streams.send, limit)
 
     with contextlib.suppress(KeyboardInterrupt):
         asyncio.run(serve_streams())

@@ -1,4 +1,4 @@
-"""A toolbox as an MCP service."""
+"""A collection of tools as an MCP service."""
 
 import asyncio
 import inspect
@@ -24,14 +24,16 @@ from toolscore.protocol.messages import INVALID_PARAMS, Result, RpcError, tool_f
 
 
 class ToolService:
+    """Serves a collection of tools: it lists them, and runs each call in a thread or on the event loop."""
+
     agent = owner = address = "client"
 
     def __init__(
-        self, name: str, toolbox: ToolCollection, options: Mapping[str, Any], sources: list[Path] | None = None
+        self, name: str, collection: ToolCollection, options: Mapping[str, Any], sources: list[Path] | None = None
     ) -> None:
         """`sources` are given when a gateway runs this server: the files whose change should reload it."""
         self._name = name
-        self._toolbox = toolbox
+        self._collection = collection
         self._options = options
         self._sources = sources
         self._workers = WorkerThreads()
@@ -39,7 +41,7 @@ class ToolService:
     async def describe(self) -> ServerDescription:
         report = {
             "sources": [str(path) for path in self._sources or ()],
-            "problems": self._toolbox.problems,
+            "problems": self._collection.problems,
             "stuck": self._workers.stuck,
         }
         return ServerDescription(
@@ -49,7 +51,7 @@ class ToolService:
         )
 
     async def handle(self, request: Request) -> Result:
-        tools = self._toolbox.tools
+        tools = self._collection.tools
         if request.method == "tools/list":
             return {"tools": [each.definition for each in tools.values()]}
         if request.method != "tools/call":
@@ -75,37 +77,34 @@ class ToolService:
             return tool_failure(jsonable(f"{name} failed{place}: {type(error).__name__}: {error}"))
 
     async def _call(self, tool: FunctionTool, request: Request) -> Result:
-        line = McpCallerChannel(request.caller) if tool.wants_context else None
-        call = tool.bind(request.params.get("arguments") or {}, self._context(line, request) if line else None)
+        channel = McpCallerChannel(request.caller) if tool.wants_context else None
+        call = tool.bind(request.params.get("arguments") or {}, self._context(channel, request) if channel else None)
         # Behind a gateway the timeout is the gateway's to keep, since its manifest may override it.
-        clock = asyncio.timeout(tool.timeout if self._sources is None else None)
+        deadline = asyncio.timeout(tool.timeout if self._sources is None else None)
         try:
-            async with clock:
+            async with deadline:
                 value = call() if tool.is_async else await self._workers.run(call)
                 if inspect.isawaitable(value):
                     value = await value
         except BaseException as error:
-            if line:
-                line.abandon()
-            if clock.expired():
+            if channel:
+                channel.abandon()
+            if deadline.expired():
                 raise ToolError(f"{tool.name} timed out after {tool.timeout:g} s.") from None
             task = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and task and not task.cancelling():
                 raise ToolError(f"{tool.name} failed: something that it awaited was cancelled.") from None
             raise
-        result = tool.shape.render(value)
+        result = tool.result_shape.render(value)
         return with_value(result, value) if meta_keys.VALUE in request.meta else result
 
-    def _context(self, line: McpCallerChannel, request: Request) -> Context:
-        stamp = request.meta.get(meta_keys.CALLER)
-        who = stamp if isinstance(stamp, dict) else {}
+    def _context(self, channel: McpCallerChannel, request: Request) -> Context:
+        caller = request.meta.get(meta_keys.CALLER)
+        who = caller if isinstance(caller, dict) else {}
         agent, workspace, run = (str(who.get(name, "default")) for name in ("agent", "workspace", "run"))
-        options = (
-            {**self._options, **more}
-            if isinstance(more := request.meta.get(meta_keys.OPTIONS), dict)
-            else self._options
-        )
-        return Context(line, agent=agent, workspace=workspace, run=run, options=options)
+        for_this_call = request.meta.get(meta_keys.OPTIONS)
+        options = {**self._options, **for_this_call} if isinstance(for_this_call, dict) else self._options
+        return Context(channel, agent=agent, workspace=workspace, run=run, options=options)
 
     def param_headers(self, tool: str) -> ParamHeaders:
         return ()

@@ -16,6 +16,8 @@ IDLE_THREADS = 32
 
 
 class WorkerThreads:
+    """Runs blocking functions in daemon threads, and starts as many threads as there are calls."""
+
     def __init__(self) -> None:
         self._idle: list[queue.SimpleQueue[Callable[[], None] | None]] = []
         self._running: set[asyncio.Future[Any]] = set()

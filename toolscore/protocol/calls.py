@@ -1,4 +1,4 @@
-"""The one shape that a request has between the two edges, whatever era it came in."""
+"""A request as it travels between the server side and the client side, the same in both eras."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -13,7 +13,11 @@ Unsubscribe: TypeAlias = Callable[[], None]
 
 
 class Caller:
-    """The channel back to whoever made a request. This base hears nothing and cannot be asked."""
+    """The way back to whoever made a request, for progress, log lines and questions.
+
+    A question is a request from a server to its client: elicitation, sampling or roots. This base class drops
+    notifications, and can answer no question.
+    """
 
     __slots__ = ("capabilities", "era", "info", "log_level", "owner")
 
@@ -46,7 +50,9 @@ class Caller:
         declared = self.capabilities[eras.QUESTIONS[method]]
         parts = {*declared} if isinstance(declared, dict) else set()
         if method == "elicitation/create":
-            if (mode := str(params.get("mode", "form"))) not in (parts & {"form", "url"} or {"form"}):
+            mode = str(params.get("mode", "form"))
+            modes = parts & {"form", "url"} or {"form"}  # a client that names no mode has forms only
+            if mode not in modes:
                 raise cannot_answer(method, mode)
         elif method == "sampling/createMessage" and "tools" in params and "tools" not in parts:
             raise cannot_answer(method, "tools")
@@ -63,18 +69,21 @@ class Caller:
 
 def cannot_answer(method: str, part: str | None = None) -> RpcError:
     needed = eras.QUESTIONS.get(method, method)
-    lacking = f"{needed}.{part}" if part else needed
-    reason = f"The server has a question ({method}), and this client does not support {lacking}."
+    missing = f"{needed}.{part}" if part else needed
+    reason = f"The server has a question ({method}), and this client does not support {missing}."
     return RpcError(MISSING_CAPABILITY, reason, {"requiredCapabilities": {needed: {part: {}} if part else {}}})
 
 
 @dataclass(slots=True)
 class Request:
+    """An MCP request, together with the caller that made it."""
+
     method: str
     params: JsonObject = field(default_factory=dict)  # without `_meta`; never changed in place
     caller: Caller = field(default_factory=Caller)
-    meta: JsonObject = field(default_factory=dict)  # `_meta`, less what belongs to one hop
-    # The server's questions are put to the caller meanwhile, even to one that could repeat its request for them.
+    meta: JsonObject = field(default_factory=dict)  # `_meta`, without the keys that describe one connection
+    # A stateless caller usually answers a question by repeating its request. If this is set, the request is sent
+    # only once, and the caller is asked while it runs.
     must_not_repeat: bool = False
 
     def text(self, name: str) -> str:
@@ -86,7 +95,7 @@ class Request:
 
 @dataclass(frozen=True)
 class ServerDescription:
-    """What a server says of itself."""
+    """The capabilities, name and instructions that a server gives when a client connects."""
 
     capabilities: JsonObject
     info: JsonObject
@@ -95,19 +104,19 @@ class ServerDescription:
 
 
 class McpService(Protocol):
-    """What the serving edge serves, as one particular client sees it."""
+    """What an MCP server must implement to be served. An instance stands for one client's view of it."""
 
     @property
     def agent(self) -> str:
-        """Whose limits the client counts against."""
+        """The agent whose limits the client counts against."""
 
     @property
     def owner(self) -> str:
-        """Whose questions and log lines the client may see."""
+        """The workspace whose questions and log lines the client may see."""
 
     @property
     def address(self) -> Hashable:
-        """State handed to a client is honoured only at the address that it came from."""
+        """Where the client is connected. A session id or a `requestState` is valid only at its own address."""
 
     async def describe(self) -> ServerDescription: ...
 

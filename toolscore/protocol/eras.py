@@ -6,6 +6,8 @@ from toolscore import __version__
 
 
 class Era(StrEnum):
+    """Which of MCP's two generations a peer speaks."""
+
     HANDSHAKE = "handshake"
     STATELESS = "stateless"
 

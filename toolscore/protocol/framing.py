@@ -27,6 +27,8 @@ def event(frame: bytes) -> bytes:
 
 
 class LineSplitter:
+    """Cuts a byte stream into lines. Of a line over the limit it keeps only the two ends."""
+
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._partial = bytearray()
@@ -62,12 +64,14 @@ class LineSplitter:
 
 @dataclass(frozen=True)
 class ServerSentEvent:
+    """One event of a server-sent event stream."""
+
     kind: str
     data: bytes | OversizedFrame
 
 
 class EventParser:
-    """Server-sent events, with their data left as bytes."""
+    """Cuts a byte stream into server-sent events, and leaves their data as bytes."""
 
     _oversized: OversizedFrame | None
 
@@ -115,7 +119,8 @@ class EventParser:
         name, _, value = text.partition(b":")
         value = value.removeprefix(b" ")
         if name == b"data":
-            self._size += len(value) + bool(self._data)  # with the line break that joins them
+            separator = 1 if self._data else 0  # the line break that will join the lines
+            self._size += separator + len(value)
             self._data.append(value)
             if self._size > self._limit:
                 del self._data[1:]

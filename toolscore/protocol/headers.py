@@ -69,11 +69,11 @@ def _argument_text(params: JsonObject, path: tuple[str, ...]) -> str | None:
     return str(value) if isinstance(value, str | int | float) else None
 
 
-def routing_headers(method: str, params: JsonObject, mirrors: ParamHeaders) -> dict[bytes, bytes]:
+def routing_headers(method: str, params: JsonObject, param_headers: ParamHeaders) -> dict[bytes, bytes]:
     headers = {VERSION: eras.STATELESS_VERSION.encode(), METHOD: encode_value(method)}
     if isinstance(subject := params.get(eras.SUBJECTS.get(method, "")), str):
         headers[NAME] = encode_value(subject)
-    for header, path in mirrors:
+    for header, path in param_headers:
         if (text := _argument_text(params, path)) is not None:
             headers[header] = encode_value(text)
     return headers
@@ -89,8 +89,8 @@ def check_routing(headers: Headers, version: str, method: str, params: JsonObjec
         raise _mismatch(NAME)
 
 
-def check_param_headers(headers: Headers, params: JsonObject, mirrors: ParamHeaders) -> None:
-    for header, path in mirrors:
+def check_param_headers(headers: Headers, params: JsonObject, param_headers: ParamHeaders) -> None:
+    for header, path in param_headers:
         expected, given = _argument_text(params, path), decode_value(headers.get(header))
         if expected is None:
             agrees = header not in headers

@@ -1,4 +1,4 @@
-"""What one peer may cost. docs/protocol.md states each of these."""
+"""The limits on what one peer may cost. The protocol reference in the manual states each of them."""
 
 MIB = 1024 * 1024
 

@@ -37,7 +37,7 @@ REFUSED = -31003
 
 
 class RpcError(Exception):
-    """An error answer, a peer's or our own."""
+    """A JSON-RPC error, whether a peer sent it or we are going to."""
 
     def __init__(self, code: int, message: str, data: Any = UNSET) -> None:
         super().__init__(message)
@@ -69,6 +69,8 @@ def unknown_method(method: str) -> RpcError:
 
 
 class Message(msgspec.Struct):
+    """A JSON-RPC request, notification or response."""
+
     jsonrpc: str = ""
     id: RequestId | UnsetType | None = UNSET
     method: str | None = None
@@ -188,25 +190,29 @@ def split_batch(frame: bytes) -> list[bytes]:
 
 
 def field(result: Result, name: str) -> Any:
+    """One field of a result, decoded if it is still raw bytes."""
     value = result.get(name)
     return msgspec.json.decode(value) if isinstance(value, Raw) else value
 
 
 def plain(result: Result) -> JsonObject:
+    """The result with every field decoded."""
     return {name: field(result, name) for name in result}
 
 
 def texts_of(result: Result) -> list[str]:
-    """Of a tool's result, whatever shape its server gave it."""
+    """The texts in a tool's result. A result of an unexpected shape has none."""
     try:
         blocks = field(result, "content")
     except (ValueError, RecursionError):
         return []
-    return [text for block in blocks if (text := text_in(block)) is not None] if isinstance(blocks, list) else []
+    if not isinstance(blocks, list):
+        return []
+    return [text for text in map(text_in, blocks) if text is not None]
 
 
 def readable(result: Result, note: str = "") -> str:
-    """For a reader of text, who is told in brackets of whatever else there is."""
+    """A tool's result as plain text. Each block that is not text becomes a short description in brackets."""
 
     def line(block: JsonObject) -> str:
         inner = block["resource"] if isinstance(block.get("resource"), dict) else block

@@ -4,7 +4,7 @@ PREFIX = "toolscore/"
 
 # In a request's `_meta`: {agent, workspace, run}. The gateway strips a caller's own copy.
 CALLER = "toolscore/caller"
-# In a request's `_meta`: options that may differ from call to call. Stripped likewise.
+# In a request's `_meta`: options that may differ from call to call. The gateway strips a caller's copy too.
 OPTIONS = "toolscore/options"
 # In a request's `_meta`: true if code is calling. In its result's: a value that the content has only as text.
 VALUE = "toolscore/value"
@@ -14,8 +14,10 @@ TIMEOUT = "toolscore/timeout"
 CALLERS_FAULT = "toolscore/callersFault"
 # In a result's `_meta`: the tool that answered in place of the one called.
 FALLBACK = "toolscore/fallback"
-# In a refusal's `_meta`: the seconds after which to retry; the id of the request that waits for a person.
-RETRY_AFTER, PENDING = "toolscore/retryAfter", "toolscore/pending"
+# In a refusal's `_meta`: the seconds after which to retry.
+RETRY_AFTER = "toolscore/retryAfter"
+# In a refusal's `_meta`: the id of the request that waits for a person.
+PENDING = "toolscore/pending"
 # In a failure's `_meta`, over REST: the JSON-RPC error that the server gave.
 ERROR = "toolscore/error"
 # In the `_meta` of a content block that the gateway added to a failure.
@@ -25,9 +27,11 @@ HOST = "toolscore/host"
 
 # The manifest's `options`, as JSON. A variable, because any user can read a command line.
 OPTIONS_VARIABLE = "TOOLSCORE_SERVER_OPTIONS"
-# The source that an agent submitted, in base64; and the name of the file that it is run from.
-SOURCE_VARIABLE, CREATED_FILE = "TOOLSCORE_SERVER_SOURCE", "created_source.py"
+# The source that an agent submitted, in base64.
+SOURCE_VARIABLE = "TOOLSCORE_SERVER_SOURCE"
+# The name of the file that such a source is run from.
+CREATED_FILE = "created_source.py"
 # The exit status of a host whose code did not load, which starting again would not cure.
 LOAD_FAILED = 78
-# Such a host's last words on stderr follow this line.
+# On such a host's stderr, the reason follows this line.
 LOAD_REPORT = "The tools could not be loaded:"

@@ -15,7 +15,7 @@ _CHUNK_BYTES = 256 * 1024
 
 
 class StandardStreams:
-    """Takes the streams for itself. From then on `print`, `input` and child processes cannot reach them."""
+    """Reserves stdin and stdout for the protocol, so that `print`, `input` and child processes cannot reach them."""
 
     def __init__(self) -> None:
         self._input, self.output = os.dup(0), os.dup(1)

@@ -32,7 +32,7 @@ class Subscriptions:
     async def add(self, subscription: Subscription, instance: Instance, client: Client) -> None:
         self.all[subscription], subscription.holder = instance, self
         instance.subscriptions += 1
-        client.channel.audience.note(subscription.caller)  # the server may log what it is asked to watch
+        client.channel.callers.note(subscription.caller)  # the server may log what it is asked to watch
         try:
             await client.changes.subscribe(subscription.uri)
         except BaseException:

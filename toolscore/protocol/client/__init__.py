@@ -1,1 +1,1 @@
-"""The edge that faces servers: requests become messages of the era that the server speaks."""
+"""The side that faces servers. It sends each request in the era that its server speaks."""

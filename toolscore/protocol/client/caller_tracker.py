@@ -15,6 +15,8 @@ ABANDONED_SECONDS = 300.0
 
 
 class CallerTracker:
+    """Remembers who has used a connection, to work out whom a server's message is for."""
+
     def __init__(self) -> None:
         self.resident: Caller | None = None  # the latest caller, on a connection that only one owner uses
         self._owners: set[str] = set()
@@ -36,7 +38,7 @@ class CallerTracker:
         """The owner of every call so far, if there is just one."""
         return next(iter(self._owners)) if len(self._owners) == 1 else None
 
-    def suspects(self, pending: Collection[PendingRequest]) -> list[PendingRequest] | None:
+    def possible_senders(self, pending: Collection[PendingRequest]) -> list[PendingRequest] | None:
         """The calls that a message may belong to, newest first; None if they are not all one client's."""
         now = time.monotonic()
         self._abandoned = {owner: until for owner, until in self._abandoned.items() if until > now}

@@ -2,27 +2,44 @@
 
 import asyncio
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from toolscore.common.tasks import mark_seen
 from toolscore.protocol import eras
-from toolscore.protocol.calls import Request
+from toolscore.protocol.calls import Request, ServerDescription
+from toolscore.protocol.client.channel import RpcChannel
+from toolscore.protocol.client.pending import PendingRequest
+from toolscore.protocol.client.server_messages import ConnectionObserver, ServerMessageRouter
 from toolscore.protocol.client.transport import ServerFault
 from toolscore.protocol.eras import Era
-from toolscore.protocol.messages import INVALID_PARAMS, JsonObject, RpcError
-
-if TYPE_CHECKING:
-    from toolscore.protocol.client.client import Client
+from toolscore.protocol.messages import INVALID_PARAMS, JsonObject, Result, RpcError
 
 ACKNOWLEDGE_SECONDS = 10.0
 REOPEN_SECONDS = 1.0
 
 
+class _Connection(Protocol):
+    """The part of `Client` that subscriptions use."""
+
+    era: Era
+    description: ServerDescription
+    channel: RpcChannel
+    router: ServerMessageRouter
+    observer: ConnectionObserver
+    subscribed: set[str]
+
+    async def request(self, request: Request, timeout: float | None) -> Result: ...
+
+    def prepare(self, request: Request, params: JsonObject, timeout: float | None) -> PendingRequest: ...
+
+
 class ChangeSubscriptions:
-    def __init__(self, client: "Client") -> None:
+    """Keeps a server reporting changes to its lists, and to the resources that callers watch."""
+
+    def __init__(self, client: _Connection) -> None:
         self._client = client
         self._streams: dict[str, asyncio.Task[None]] = {}
-        self._turn = asyncio.Lock()  # an unsubscribe must not overtake the next subscribe
+        self._lock = asyncio.Lock()  # an unsubscribe must not overtake the next subscribe
 
     async def watch_lists(self) -> None:
         offered = self._client.description.capabilities
@@ -36,7 +53,7 @@ class ChangeSubscriptions:
                 await self._open(wanted)
 
     async def subscribe(self, uri: str) -> None:
-        async with self._turn:
+        async with self._lock:
             if uri in self._streams or uri in self._client.subscribed:
                 return
             if self._client.era is Era.HANDSHAKE:
@@ -53,7 +70,7 @@ class ChangeSubscriptions:
             self._streams[uri] = stream
 
     async def unsubscribe(self, uri: str) -> None:
-        async with self._turn:
+        async with self._lock:
             if stream := self._streams.pop(uri, None):
                 stream.cancel()
             elif uri in self._client.subscribed:
@@ -65,7 +82,7 @@ class ChangeSubscriptions:
     async def _open(self, wanted: JsonObject) -> tuple[asyncio.Task[None], object]:
         acknowledged: asyncio.Future[JsonObject] = asyncio.get_running_loop().create_future()
         acknowledged.add_done_callback(mark_seen)
-        stream = self._client.channel.background.spawn(self._hold(wanted, acknowledged))
+        stream = self._client.channel.background.spawn(self._keep_open(wanted, acknowledged))
         try:
             async with asyncio.timeout(ACKNOWLEDGE_SECONDS):
                 return stream, (await acknowledged).get("notifications")
@@ -73,13 +90,13 @@ class ChangeSubscriptions:
             stream.cancel()
             raise
 
-    async def _hold(self, wanted: JsonObject, acknowledged: asyncio.Future[JsonObject]) -> None:
+    async def _keep_open(self, wanted: JsonObject, acknowledged: asyncio.Future[JsonObject]) -> None:
         client = self._client
         request = Request("subscriptions/listen", {"notifications": wanted})
         try:
             while True:
                 call = client.prepare(request, request.params, None)
-                client.backchannel.acknowledgements[call.id] = acknowledged
+                client.router.acknowledgements[call.id] = acknowledged
                 try:
                     await client.channel.send(call)
                 except (RpcError, ServerFault) as error:
@@ -87,7 +104,7 @@ class ChangeSubscriptions:
                         acknowledged.set_exception(error)
                         return
                 finally:
-                    del client.backchannel.acknowledgements[call.id]
+                    del client.router.acknowledgements[call.id]
                 await asyncio.sleep(REOPEN_SECONDS)
                 acknowledged = self._catch_up_when_acknowledged(wanted)
         finally:

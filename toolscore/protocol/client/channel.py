@@ -1,4 +1,4 @@
-"""JSON-RPC with one server: our ids, its answers, and cancellation. It knows nothing of eras' rules."""
+"""JSON-RPC with one server, the same in both eras."""
 
 import asyncio
 import itertools
@@ -20,22 +20,26 @@ from toolscore.protocol.messages import JsonObject, MalformedMessage, Message, R
 
 
 class MessageHandler(Protocol):
+    """Gets everything from a server that is not a response."""
+
     def on_message(self, message: Message, parent: PendingRequest | None) -> None:
         """A request or notification from the server."""
 
-    def on_chatter(self, text: bytes) -> None: ...
+    def on_stray_output(self, text: bytes) -> None: ...
 
     def on_lost(self, reason: str) -> None: ...
 
 
 class RpcChannel:
-    inbox: MessageHandler
+    """Sends requests over a transport, matches the responses to them, and times them out or cancels them."""
+
+    handler: MessageHandler
 
     def __init__(self, transport: Transport, on_session_forgotten: Callable[[], None]) -> None:
         self.on_session_forgotten = on_session_forgotten
         self.transport = transport
         self.pending: dict[int, PendingRequest] = {}
-        self.audience = CallerTracker()
+        self.callers = CallerTracker()
         self.background = Background()
         self.ended: str | None = None
         self._ids = itertools.count(1)
@@ -61,7 +65,7 @@ class RpcChannel:
             raise NotSent(self.ended)
         frame = messages.encode_request(call.id, call.method, call.params)
         self.pending[call.id] = call
-        self.audience.note(call.caller)
+        self.callers.note(call.caller)
         if call.deadline < self._next_deadline:
             self._wake_at(call.deadline)
         try:
@@ -100,7 +104,7 @@ class RpcChannel:
             return
         for message in batch:
             if message.method is not None:
-                self.inbox.on_message(message, self.find(parent))
+                self.handler.on_message(message, self.find(parent))
             elif (call := self.find(message.id) or self.find(parent)) is None or call.answered:
                 continue
             elif message.error is not None:
@@ -114,7 +118,7 @@ class RpcChannel:
     def lost(self, reason: str) -> None:
         if not self.ended:
             self._end(reason)
-            self.inbox.on_lost(reason)
+            self.handler.on_lost(reason)
 
     async def close(self) -> None:
         self._end(self.ended or "was stopped while the call was running.")
@@ -147,7 +151,7 @@ class RpcChannel:
     def _abandon(self, call: PendingRequest, reason: str) -> None:
         if call.method in ("initialize", "server/discover"):
             return
-        self.audience.abandon(call.caller)
+        self.callers.abandon(call.caller)
         if not (call.stateless and self.transport.stream_per_request):  # there, closing the stream says it
             self.post(messages.encode_notification(eras.CANCELLED, {"requestId": call.id, "reason": reason}))
 
@@ -155,14 +159,14 @@ class RpcChannel:
         # Text printed without a line break ends up in front of the next message.
         start = frame.head.find(b'{"')
         if start > 0 and frame.head is frame.tail and b'"jsonrpc"' in frame.head and frame.head[:1] not in b"{[":
-            self.inbox.on_chatter(frame.head[:start])
+            self.handler.on_stray_output(frame.head[:start])
             self.receive(frame.head[start:], parent)
             return
         is_answer = b'"method"' not in frame.head[:100] and b'"jsonrpc"' in frame.head[:100] + frame.tail[-100:]
         if call := self.find(messages.guess_id(frame.head, frame.tail) if is_answer else None) or self.find(parent):
             call.fail(ServerFault(reason))
         if frame.head.strip():
-            self.inbox.on_chatter(frame.head)
+            self.handler.on_stray_output(frame.head)
 
 
 def _timed_out(call: PendingRequest) -> TimedOut:

@@ -1,4 +1,4 @@
-"""A connection to one server, which takes requests in the gateway's own shape."""
+"""A connection to one server."""
 
 import asyncio
 from contextlib import suppress
@@ -7,7 +7,7 @@ from toolscore.protocol import eras, limits, messages
 from toolscore.protocol.calls import Caller, Request, ServerDescription
 from toolscore.protocol.client.change_subscriptions import ChangeSubscriptions
 from toolscore.protocol.client.channel import RpcChannel
-from toolscore.protocol.client.negotiation import negotiate, shake_hands
+from toolscore.protocol.client.negotiation import handshake_with, negotiate
 from toolscore.protocol.client.pending import PendingRequest
 from toolscore.protocol.client.server_messages import ConnectionObserver, ServerMessageRouter
 from toolscore.protocol.client.transport import NotSent, ServerFault, SessionLost, TimedOut, Transport
@@ -17,18 +17,23 @@ from toolscore.protocol.messages import JsonObject, Result, RpcError, field
 
 _RELAYED_EXTENSIONS = ("io.modelcontextprotocol/ui",)
 _ROUND_FIELDS = ("inputResponses", "requestState")
-_HOUSEKEEPING_SECONDS = 10.0
+_OWN_REQUEST_SECONDS = 10.0
 _ROOTS_SECONDS = 1.0
 
 
 class Client:
+    """An MCP client for one server. It takes a `Request` of either era, and sends it in the server's.
+
+    `resident` is given if only one workspace uses the connection. It is asked any question that comes outside a call.
+    """
+
     era: Era
     description: ServerDescription
 
     def __init__(self, transport: Transport, observer: ConnectionObserver, resident: Caller | None = None) -> None:
         self.channel = RpcChannel(transport, self._renew_session_soon)
-        self.channel.audience.resident = resident
-        self.backchannel = self.channel.inbox = ServerMessageRouter(self.channel, observer)
+        self.channel.callers.resident = resident
+        self.router = self.channel.handler = ServerMessageRouter(self.channel, observer)
         self.changes = ChangeSubscriptions(self)
         self.subscribed: set[str] = set()  # in the handshake era; to be repeated after a new handshake
         self.observer = observer
@@ -38,37 +43,38 @@ class Client:
 
     async def open(self, *, first: Era = Era.STATELESS, only: bool = False) -> None:
         await self.channel.transport.open(self.channel)
-        agreement = await negotiate(self.channel, first=first, only=only)
-        self.era, self.description = agreement.era, agreement.description
-        self.backchannel.stateless = self.era is Era.STATELESS
+        negotiated = await negotiate(self.channel, first=first, only=only)
+        self.era, self.description = negotiated.era, negotiated.description
+        self.router.stateless = self.era is Era.STATELESS
 
     async def close(self) -> None:
         await self.channel.close()
 
-    async def request(self, request: Request, timeout: float | None, mirrors: ParamHeaders = ()) -> Result:
+    async def request(self, request: Request, timeout: float | None, param_headers: ParamHeaders = ()) -> Result:
         if self.era is Era.HANDSHAKE:
             return await self._request_in_session(request, timeout)
-        params, repeats_itself = request.params, request.caller.era is Era.STATELESS and not request.must_not_repeat
+        params = request.params
+        caller_repeats = request.caller.era is Era.STATELESS and not request.must_not_repeat
         for _ in range(limits.QUESTION_ROUNDS):
             try:
-                result = await self.channel.send(self.prepare(request, params, timeout, mirrors))
+                result = await self.channel.send(self.prepare(request, params, timeout, param_headers))
             except NotSent as fault:
                 # Once a round has run, the request as a whole can no longer be called unsent.
                 raise fault if params is request.params else ServerFault(str(fault)) from None
-            if repeats_itself or field(result, "resultType") != "input_required":
+            if caller_repeats or field(result, "resultType") != "input_required":
                 return result
             params = {**_first_round(request.params), **await _next_round(result, request.caller)}
         raise ServerFault(f"was still asking questions after {limits.QUESTION_ROUNDS} rounds.")
 
     def prepare(
-        self, request: Request, params: JsonObject, timeout: float | None, mirrors: ParamHeaders = ()
+        self, request: Request, params: JsonObject, timeout: float | None, param_headers: ParamHeaders = ()
     ) -> PendingRequest:
         caller, params, meta = request.caller, params.copy(), request.meta.copy()
         call = self.channel.prepare(request.method, params, caller, timeout)
         if request.method in eras.SUBJECTS:
             meta["progressToken"] = call.id  # even for a caller that asked for none: it shows the call lives
         if self.era is Era.STATELESS:
-            call.stateless, call.param_headers = True, mirrors
+            call.stateless, call.param_headers = True, param_headers
             meta[eras.VERSION_KEY] = eras.STATELESS_VERSION
             meta[eras.CAPABILITIES_KEY] = _relayed(caller.capabilities)
             meta[eras.CLIENT_INFO_KEY] = caller.info or eras.OUR_INFO
@@ -89,23 +95,23 @@ class Client:
 
     async def wait_for_roots(self) -> None:
         """A server that has just asked for roots should have them before its next call."""
-        if self.backchannel.roots_from:
-            if questions := list(self.backchannel.questions.values()):
-                await asyncio.wait(questions, timeout=_HOUSEKEEPING_SECONDS)
+        if self.router.roots_from:
+            if questions := list(self.router.questions.values()):
+                await asyncio.wait(questions, timeout=_OWN_REQUEST_SECONDS)
             await asyncio.sleep(_ROOTS_SECONDS / 10)  # it checks them in its own time, and never says when it is done
 
     async def _follow_roots(self, caller: Caller) -> None:
         """A server that keeps the roots of another client of this workspace is told to ask again."""
-        self.channel.audience.note(caller)
-        self.backchannel.roots_from = caller
-        self.backchannel.roots_asked.clear()
+        self.channel.callers.note(caller)
+        self.router.roots_from = caller
+        self.router.roots_asked.clear()
         self.roots_changed()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.backchannel.roots_asked.wait(), _ROOTS_SECONDS)
+            await asyncio.wait_for(self.router.roots_asked.wait(), _ROOTS_SECONDS)
             await self.wait_for_roots()
 
     def roots_changed(self) -> None:
-        if self.era is Era.HANDSHAKE and self.channel.audience.resident:
+        if self.era is Era.HANDSHAKE and self.channel.callers.resident:
             self.channel.post(messages.encode_notification(eras.ROOTS_CHANGED))
 
     async def _request_in_session(self, request: Request, timeout: float | None) -> Result:
@@ -115,7 +121,7 @@ class Client:
         caller, params, handshakes = request.caller, request.params, self._handshakes
         if "inputResponses" in params or "requestState" in params:
             params = _first_round(params)
-        earlier = self.channel.audience.resident and self.backchannel.roots_from
+        earlier = self.channel.callers.resident and self.router.roots_from
         if earlier and earlier.client != caller.client and caller.can_answer("roots/list"):
             await self._follow_roots(caller)
         if caller.log_level and caller.log_level != self._log_level:
@@ -125,18 +131,18 @@ class Client:
         except SessionLost:
             await self._renew_session(handshakes)
         except RpcError as error:
-            if error.code != messages.URL_ELICITATION_REQUIRED or not await self._visited(error, caller):
+            if error.code != messages.URL_ELICITATION_REQUIRED or not await self._ask_to_visit_urls(error, caller):
                 raise
         return await self.channel.send(self.prepare(request, params, timeout))
 
     async def _lower_log_level(self, level: str) -> None:
-        """The server sends what its most curious caller wants; the other edge filters for each."""
+        """The server logs at the lowest level that any caller wants, and each caller's lines are filtered later."""
         levels = eras.LOG_LEVELS
         if "logging" in self.description.capabilities and (
             self._log_level is None or levels.index(level) < levels.index(self._log_level)
         ):
             self._log_level = level
-            await self._housekeep("logging/setLevel", {"level": level})
+            await self._send_own_request("logging/setLevel", {"level": level})
 
     def _renew_session_soon(self) -> None:
         self.channel.background.spawn(self._renew_session(self._handshakes))
@@ -146,30 +152,30 @@ class Client:
             if self._handshakes != handshakes_seen:
                 return  # a parallel call has done it
             try:
-                async with asyncio.timeout(_HOUSEKEEPING_SECONDS):
-                    self.description = (await shake_hands(self.channel)).description
+                async with asyncio.timeout(_OWN_REQUEST_SECONDS):
+                    self.description = (await handshake_with(self.channel)).description
             except (ServerFault, TimeoutError) as error:
                 self.channel.lost(str(error) or "did not answer a new handshake.")
                 return
             self._handshakes += 1
             self._log_level = None
             for uri in list(self.subscribed):
-                await self._housekeep("resources/subscribe", {"uri": uri})
+                await self._send_own_request("resources/subscribe", {"uri": uri})
         self.observer.on_note("the server had forgotten its session; began a new one")
         for change in eras.LIST_CHANGES:
             self.observer.on_change(change, {})
 
-    async def _housekeep(self, method: str, params: JsonObject) -> None:
+    async def _send_own_request(self, method: str, params: JsonObject) -> None:
         with suppress(RpcError, ServerFault):
-            await self.channel.send(self.channel.prepare(method, params, Caller(), _HOUSEKEEPING_SECONDS))
+            await self.channel.send(self.channel.prepare(method, params, Caller(), _OWN_REQUEST_SECONDS))
 
-    async def _visited(self, error: RpcError, caller: Caller) -> bool:
+    async def _ask_to_visit_urls(self, error: RpcError, caller: Caller) -> bool:
         """The stateless era has no error that sends a user to a URL, so there it becomes a question."""
         listed = error.data.get("elicitations") if isinstance(error.data, dict) else None
         questions = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
         if caller.era is not Era.STATELESS:
             for question in questions:
-                self.backchannel.expect_completion(question, caller)
+                self.router.expect_completion(question, caller)
             return False
         answers = [await caller.ask("elicitation/create", question) for question in questions]
         return bool(answers) and all(field(answer, "action") == "accept" for answer in answers)

@@ -28,6 +28,8 @@ class WrongEra(ServerFault):
 
 @dataclass(frozen=True)
 class NegotiatedProtocol:
+    """The era that a server turned out to speak, and what it said about itself."""
+
     era: Era
     description: ServerDescription
 
@@ -35,11 +37,11 @@ class NegotiatedProtocol:
 async def negotiate(channel: RpcChannel, *, first: Era, only: bool) -> NegotiatedProtocol:
     """Try the era `first`, and unless `only`, the other one."""
     if only:
-        return await (shake_hands if first is Era.HANDSHAKE else _discover)(channel)
+        return await handshake_with(channel) if first is Era.HANDSHAKE else await _discover(channel)
     if first is Era.STATELESS:
         return await _probe(channel)
     try:
-        return await shake_hands(channel)
+        return await handshake_with(channel)
     except WrongEra as refusal:
         try:
             return await _discover(channel)
@@ -55,7 +57,7 @@ async def _probe(channel: RpcChannel) -> NegotiatedProtocol:
         if attempts[0].done() and not isinstance(attempts[0].exception(), WrongEra):
             return attempts[0].result()
         # The probe stays open: a server that is only slow to start answers it after all.
-        attempts.append(asyncio.create_task(shake_hands(channel)))
+        attempts.append(asyncio.create_task(handshake_with(channel)))
         probe, handshake = attempts
         if not probe.done():
             await asyncio.wait(attempts, return_when=asyncio.FIRST_COMPLETED)
@@ -83,13 +85,13 @@ async def _discover(channel: RpcChannel) -> NegotiatedProtocol:
     return NegotiatedProtocol(Era.STATELESS, _description(result))
 
 
-async def shake_hands(channel: RpcChannel) -> NegotiatedProtocol:
-    greeting = {
+async def handshake_with(channel: RpcChannel) -> NegotiatedProtocol:
+    params = {
         "protocolVersion": eras.HANDSHAKE_VERSIONS[-1],
         "capabilities": OUR_CAPABILITIES,
         "clientInfo": eras.OUR_INFO,
     }
-    result = await _open_with(channel, "initialize", greeting)
+    result = await _open_with(channel, "initialize", params)
     version = result.get("protocolVersion")
     if not isinstance(version, str) or not (version.isascii() and version.isprintable()):
         raise WrongEra("answered the handshake without naming a protocol version.")

@@ -13,6 +13,8 @@ from toolscore.protocol.messages import JsonObject, Result
 
 
 class PendingRequest:
+    """A request that has been sent, with its deadline and the future of its response."""
+
     __slots__ = (
         "answer",
         "caller",
@@ -34,7 +36,7 @@ class PendingRequest:
         params: JsonObject,
         caller: Caller,
         answer: asyncio.Future[Result],
-        patience: float,
+        timeout: float,
     ) -> None:
         now = time.monotonic()
         self.id = request_id
@@ -44,9 +46,9 @@ class PendingRequest:
         self.answer = answer
         self.param_headers: ParamHeaders = ()
         self.stateless = False
-        self.timeout = patience  # infinite for a request without a timeout
-        self.deadline = now + patience
-        self.last_deadline = now + patience * limits.PROGRESS_EXTENSION
+        self.timeout = timeout  # infinite for a request without a timeout
+        self.deadline = now + timeout
+        self.last_deadline = now + timeout * limits.PROGRESS_EXTENSION
         self.questions = 0
 
     @property

@@ -1,4 +1,4 @@
-"""What a server says unasked: progress, log lines, changes and questions, each taken to its owner."""
+"""The messages that a server sends of its own accord: progress, log lines, list changes and questions."""
 
 import asyncio
 from contextlib import nullcontext
@@ -14,7 +14,7 @@ _ONE_PROCESS_EACH = 'Give this server "scope": "workspace" in the manifest, and 
 
 
 class ConnectionObserver(Protocol):
-    """Hears whatever belongs to no single call."""
+    """Is told what happens on a connection outside any single call."""
 
     def on_change(self, method: str, params: JsonObject) -> None: ...
 
@@ -27,6 +27,8 @@ class ConnectionObserver(Protocol):
 
 
 class ServerMessageRouter:
+    """Delivers each notification and question from a server to the caller that it belongs to."""
+
     def __init__(self, channel: RpcChannel, observer: ConnectionObserver) -> None:
         self.stateless = False
         self.acknowledgements: dict[int, asyncio.Future[JsonObject]] = {}
@@ -37,7 +39,7 @@ class ServerMessageRouter:
         self._observer = observer
         self._elicitations: dict[str, Caller] = {}
 
-    def on_chatter(self, text: bytes) -> None:
+    def on_stray_output(self, text: bytes) -> None:
         self._observer.on_note("stdout: " + text[:2000].decode(errors="replace").rstrip())
 
     def on_lost(self, reason: str) -> None:
@@ -89,13 +91,13 @@ class ServerMessageRouter:
             question.cancel()
 
     def _on_log(self, params: JsonObject, parent: PendingRequest | None) -> None:
-        audience = self._channel.audience
+        callers = self._channel.callers
         # A stateless server logs only inside calls that asked for it. An older one may log at any
         # time about anything it has seen, so its lines are certain only while it has had one owner.
-        owner = None if self.stateless else audience.only_owner
+        owner = None if self.stateless else callers.only_owner
         if parent is None and (self.stateless or owner):
             listening = [call for call in self._channel.pending.values() if call.caller.takes_logs]
-            parent = next(iter(audience.suspects(listening) or ()), None)
+            parent = next(iter(callers.possible_senders(listening) or ()), None)
         if parent:
             parent.caller.notify(eras.LOG, params)
         self._observer.on_log(params, None if parent else owner)
@@ -107,7 +109,7 @@ class ServerMessageRouter:
             self._channel.post(messages.encode_result(request_id, {}))
             return
         try:
-            call, caller = self._addressee(method, parent)
+            call, caller = self._recipient(method, parent)
         except RpcError as error:
             self._observer.on_note(f"refused {method}: {error.message}")
             self._channel.post(messages.encode_error(request_id, error))
@@ -120,23 +122,23 @@ class ServerMessageRouter:
             self.roots_asked.set()
         task.add_done_callback(lambda _: self.questions.pop(request_id, None))
 
-    def _addressee(self, method: str, parent: PendingRequest | None) -> tuple[PendingRequest | None, Caller]:
+    def _recipient(self, method: str, parent: PendingRequest | None) -> tuple[PendingRequest | None, Caller]:
         if method not in eras.QUESTIONS:
             raise messages.unknown_method(method)
         if len(self.questions) >= limits.CALLS_IN_FLIGHT:
             raise RpcError(messages.LIMIT_EXCEEDED, "Too many of this server's questions are unanswered.")
         if parent and parent.caller.owner:
             return parent, parent.caller
-        audience = self._channel.audience
-        calls = audience.suspects(self._channel.pending.values())
+        callers = self._channel.callers
+        calls = callers.possible_senders(self._channel.pending.values())
         if calls is None:
             reason = "This question does not say whose it is, and another caller has a call running or just cancelled."
             raise RpcError(UNANSWERED, f"{reason} {_ONE_PROCESS_EACH}")
         if calls:
             call = min(calls, key=lambda each: (not each.caller.can_answer(method), each.questions))
             return call, call.caller
-        if audience.resident:
-            return None, audience.resident
+        if callers.resident:
+            return None, callers.resident
         raise RpcError(UNANSWERED, f"No call is running, so there is nobody to ask. {_ONE_PROCESS_EACH}")
 
     async def _relay(

@@ -27,21 +27,25 @@ class Rejected(ServerFault):
 
 
 class TimedOut(ServerFault):
-    pass
+    """The server gave no answer within the request's timeout."""
 
 
 class Receiver(Protocol):
+    """What a transport delivers its frames and its failures to."""
+
     def receive(self, frame: bytes | OversizedFrame, parent: int | None = None) -> None:
         """`parent` is the request on whose own stream the frame came, where there is such a thing."""
 
     def session_forgotten(self) -> None:
-        """Noticed outside any request."""
+        """The server has forgotten the session, and this was noticed outside any request."""
 
     def lost(self, reason: str) -> None:
         """The transport has ended, and not because it was closed."""
 
 
 class Transport(Protocol):
+    """Carries frames to and from one server, for example over stdio or HTTP."""
+
     # Whether each request has a stream of its own. Without one, silence may be a server's only refusal.
     stream_per_request: bool
 

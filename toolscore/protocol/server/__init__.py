@@ -1,1 +1,1 @@
-"""The edge that faces clients: their messages, of either era, become requests to a `Service`."""
+"""The side that faces clients. It turns their messages, of either era, into requests to an `McpService`."""

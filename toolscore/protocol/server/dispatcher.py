@@ -21,48 +21,55 @@ logger = logging.getLogger("toolscore")
 
 
 class DispatchResult(NamedTuple):
-    frame: bytes | None  # None for a request that its client withdrew
+    """The encoded response to a request, and the error in it, if there is one."""
+
+    frame: bytes | None  # None for a request that its client cancelled
     error: RpcError | None = None
 
 
 class Dispatcher:
+    """Passes each client message to a service and encodes the response, whatever transport carries them.
+
+    With `tags_logs`, each log line names the request that caused it, which stdio otherwise cannot show.
+    """
+
     def __init__(
-        self, signing_key: bytes | None = None, *, names_parents: bool = False, replica: str | None = None
+        self, signing_key: bytes | None = None, *, tags_logs: bool = False, replica: str | None = None
     ) -> None:
         self.closing = asyncio.Event()
-        self._parking = SuspendedCalls(signing_key or os.urandom(32), replica)
-        self._names_parents = names_parents
+        self._suspended_calls = SuspendedCalls(signing_key or os.urandom(32), replica)
+        self._tags_logs = tags_logs
         self._in_flight: Counter[str] = Counter()
 
     def close(self) -> None:
         """End what would never end by itself. Running calls go on."""
         self.closing.set()
-        self._parking.close()
+        self._suspended_calls.close()
 
     async def answer(
-        self, message: Message, exchange: InboundRequest, service: McpService, http: Headers | None = None
+        self, message: Message, inbound: InboundRequest, service: McpService, http: Headers | None = None
     ) -> DispatchResult:
-        task = exchange.task = asyncio.current_task()
-        exchange.names_parent = self._names_parents
-        request_id, principal, session = exchange.request_id, service.agent, exchange.session
-        self._in_flight[principal] += 1
+        task = inbound.task = asyncio.current_task()
+        inbound.tags_logs = self._tags_logs
+        request_id, agent, session = inbound.request_id, service.agent, inbound.session
+        self._in_flight[agent] += 1
         if session:
-            session.running.add(exchange)
+            session.running.add(inbound)
         try:
-            request = parse_request(message.method or "", message.params or {}, exchange, service, http)
-            if self._in_flight[principal] > limits.CALLS_IN_FLIGHT:
+            request = parse_request(message.method or "", message.params or {}, inbound, service, http)
+            if self._in_flight[agent] > limits.CALLS_IN_FLIGHT:
                 reason = f"{limits.CALLS_IN_FLIGHT} of your requests are running. Retry when one has ended."
                 raise RpcError(messages.LIMIT_EXCEEDED, reason)
-            if exchange.era is Era.STATELESS:
-                result = await self._answer_stateless(request, service, exchange)
+            if inbound.era is Era.STATELESS:
+                result = await self._answer_stateless(request, service, inbound)
             else:
                 result = await self._answer_handshake(request, service, session)
             return DispatchResult(messages.encode_result(request_id, result))
         except RpcError as error:
-            fitted = version_compat.error_for_stateless(error) if exchange.era is Era.STATELESS else error
-            return DispatchResult(messages.encode_error(request_id, fitted), error)
+            adapted = version_compat.error_for_stateless(error) if inbound.era is Era.STATELESS else error
+            return DispatchResult(messages.encode_error(request_id, adapted), error)
         except asyncio.CancelledError:
-            if exchange.withdrawn and task and task.uncancel() == 0:
+            if inbound.is_cancelled and task and task.uncancel() == 0:
                 return DispatchResult(None)
             raise
         except Exception as error:
@@ -70,15 +77,15 @@ class Dispatcher:
             failure = RpcError(messages.INTERNAL_ERROR, f"Internal error ({type(error).__name__}).")
             return DispatchResult(messages.encode_error(request_id, failure), failure)
         finally:
-            exchange.emit = exchange.task = None
-            self._in_flight[principal] -= 1
+            inbound.emit = inbound.task = None
+            self._in_flight[agent] -= 1
             if session:
-                session.running.discard(exchange)
+                session.running.discard(inbound)
 
-    def take(self, message: Message, service: McpService, session: Session) -> None:
+    def receive(self, message: Message, service: McpService, session: Session) -> None:
         """A message that gets no answer: a notification, or the client's answer to a question."""
         if message.method is None:
-            session.take_answer(message)
+            session.receive_answer(message)
         elif message.method == eras.CANCELLED:
             session.cancel((message.params or {}).get("requestId"))
         elif message.method == eras.ROOTS_CHANGED:
@@ -94,10 +101,10 @@ class Dispatcher:
         except MalformedMessage as error:
             return messages.encode_error(error.request_id, error)
         if message.method is None or message.request_id is None:
-            self.take(message, service, session)
+            self.receive(message, service, session)
             return None
-        exchange = InboundRequest(message.request_id, service.owner, session, emit)
-        return (await self.answer(message, exchange, service)).frame
+        inbound = InboundRequest(message.request_id, service.owner, session, emit)
+        return (await self.answer(message, inbound, service)).frame
 
     async def _answer_batch(
         self, frame: bytes, service: McpService, session: Session, emit: Emit | None
@@ -110,25 +117,25 @@ class Dispatcher:
         joined = b",".join(filter(None, answers))
         return b"[%b]" % joined if joined else None
 
-    async def _answer_stateless(self, request: Request, service: McpService, exchange: InboundRequest) -> Result:
+    async def _answer_stateless(self, request: Request, service: McpService, inbound: InboundRequest) -> Result:
         if request.method in eras.SUBJECTS:
-            result = await self._parking.run(service, request, exchange)
+            result = await self._suspended_calls.run(service, request, inbound)
         elif request.method == "server/discover":
             result = await stateless.discover(service)
         elif request.method == "subscriptions/listen":
-            result = await stateless.listen(request, service, exchange, self.closing)
+            result = await stateless.listen(request, service, inbound, self.closing)
         else:
             result = await service.handle(request)
         return version_compat.for_stateless(request.method, result)
 
     async def _answer_handshake(self, request: Request, service: McpService, session: Session | None) -> Result:
-        if local := handshake.METHODS.get(request.method):
+        if handler := handshake.METHODS.get(request.method):
             if session:
-                return await local(request, service, session)
-            passing = Session()
+                return await handler(request, service, session)
+            temporary = Session()
             try:
-                return await local(request, service, passing)
+                return await handler(request, service, temporary)
             finally:
-                passing.close()
+                temporary.close()
         version = session.version if session else eras.HANDSHAKE_VERSIONS[-1]
         return version_compat.for_handshake(request.method, await service.handle(request), version)

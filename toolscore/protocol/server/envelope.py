@@ -1,4 +1,4 @@
-"""Reading who is asking: from the request itself (stateless), or from its session (handshake)."""
+"""Reading a client's version and capabilities: from the request's `_meta` if stateless, or else from its session."""
 
 from toolscore.protocol import eras, headers
 from toolscore.protocol.calls import McpService, Request
@@ -11,7 +11,7 @@ _HANDSHAKE_HEADERS = frozenset({None, *(version.encode() for version in eras.HAN
 
 
 class BadEnvelope(RpcError):
-    """Refused before any work began, which HTTP reports as 400."""
+    """A request whose `_meta` is invalid. HTTP reports it as 400."""
 
 
 def names_stateless_version(http: Headers) -> bool:
@@ -19,34 +19,34 @@ def names_stateless_version(http: Headers) -> bool:
 
 
 def parse_request(
-    method: str, params: JsonObject, exchange: InboundRequest, service: McpService, http: Headers | None
+    method: str, params: JsonObject, inbound: InboundRequest, service: McpService, http: Headers | None
 ) -> Request:
     meta = params.pop("_meta", None)
     if meta is None:
         meta = {}
     elif not isinstance(meta, dict):
         raise BadEnvelope(INVALID_PARAMS, '"_meta" must be an object.')
-    exchange.token = meta.pop("progressToken", None)
+    inbound.progress_token = meta.pop("progressToken", None)
     version = meta.pop(eras.VERSION_KEY, None)
     if _is_stateless(method, version, http):
-        exchange.era = Era.STATELESS
-        _read_envelope(version, meta, exchange)
+        inbound.era = Era.STATELESS
+        _read_envelope(version, meta, inbound)
         if http is not None:
             headers.check_routing(http, version, method, params)
-            if method == "tools/call" and (mirrors := service.param_headers(str(params.get("name")))):
-                headers.check_param_headers(http, params, mirrors)
+            if method == "tools/call" and (param_headers := service.param_headers(str(params.get("name")))):
+                headers.check_param_headers(http, params, param_headers)
         if version != eras.STATELESS_VERSION:
             supported = {"supported": [eras.STATELESS_VERSION], "requested": version}
             raise RpcError(UNSUPPORTED_VERSION, "Unsupported protocol version", supported)
     else:
-        exchange.era = Era.HANDSHAKE
-        if session := exchange.session:
-            exchange.capabilities, exchange.info = session.capabilities, session.info
-            exchange.log_level = session.log_level
+        inbound.era = Era.HANDSHAKE
+        if session := inbound.session:
+            inbound.capabilities, inbound.info = session.capabilities, session.info
+            inbound.log_level = session.log_level
         # Only the stateless era has these, and only there is the state checked.
         params.pop("requestState", None)
         params.pop("inputResponses", None)
-    return Request(method, params, exchange, meta)
+    return Request(method, params, inbound, meta)
 
 
 def _is_stateless(method: str, version: object, http: Headers | None) -> bool:
@@ -56,7 +56,7 @@ def _is_stateless(method: str, version: object, http: Headers | None) -> bool:
     return http is not None and method != "initialize" and names_stateless_version(http)
 
 
-def _read_envelope(version: object, meta: JsonObject, exchange: InboundRequest) -> None:
+def _read_envelope(version: object, meta: JsonObject, inbound: InboundRequest) -> None:
     capabilities = meta.pop(eras.CAPABILITIES_KEY, None)
     if not isinstance(version, str) or not isinstance(capabilities, dict):
         known = ", ".join(eras.HANDSHAKE_VERSIONS)
@@ -65,11 +65,11 @@ def _read_envelope(version: object, meta: JsonObject, exchange: InboundRequest) 
             f'params._meta needs "{eras.VERSION_KEY}" (a string) and "{eras.CAPABILITIES_KEY}" (an object). '
             f"Only these versions go without: {known}.",
         )
-    exchange.capabilities = capabilities
+    inbound.capabilities = capabilities
     info = meta.pop(eras.CLIENT_INFO_KEY, None)
-    exchange.info = info if isinstance(info, dict) else None
+    inbound.info = info if isinstance(info, dict) else None
     if (level := meta.pop(eras.LOG_LEVEL_KEY, None)) is not None:
-        exchange.log_level = checked_level(level)
+        inbound.log_level = checked_level(level)
 
 
 def checked_level(level: object) -> str:

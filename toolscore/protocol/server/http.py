@@ -39,7 +39,7 @@ _STATELESS_STATUS = {
 
 
 class HttpError(Exception):
-    """A request turned away at the HTTP level."""
+    """A request that is refused with an HTTP status, before any service sees it."""
 
     def __init__(self, status: int, reason: str | RpcError, headers: HeaderList = ()) -> None:
         self.status = status
@@ -52,10 +52,12 @@ class HttpError(Exception):
 
 
 class HttpEndpoint:
-    def __init__(self, edge: Dispatcher, passports: SignedSessionIds | None = None) -> None:
-        self.dispatcher = edge
-        self.sessions = SessionTable(passports)
-        self._hang_ups = DisconnectWatcher()
+    """The Streamable HTTP transport. It has a method for each HTTP verb, and keeps the clients' sessions."""
+
+    def __init__(self, dispatcher: Dispatcher, signed_ids: SignedSessionIds | None = None) -> None:
+        self.dispatcher = dispatcher
+        self.sessions = SessionTable(signed_ids)
+        self._disconnects = DisconnectWatcher()
         self._streams: Counter[str] = Counter()
         self._stream_ends: dict[Session, asyncio.Event] = {}
 
@@ -66,7 +68,7 @@ class HttpEndpoint:
             return
         reply = HttpReply(send)
         accept = http.get(b"accept", b"*/*")
-        emit = reply.offer if EVENT_STREAM in accept or b"*/*" in accept else None
+        emit = reply.push_if_room if EVENT_STREAM in accept or b"*/*" in accept else None
         if messages.is_batch(body):
             await self._post_batch(body, http, receive, send, service, self._session_of(http, service))
             return
@@ -74,32 +76,32 @@ class HttpEndpoint:
             message = messages.decode(body)
         except MalformedMessage as error:
             raise HttpError(400, error) from None
-        request_id, opening = message.request_id, message.method == "initialize"
-        session = self.sessions.blank() if opening else self._session_of(http, service)
+        request_id, is_initialize = message.request_id, message.method == "initialize"
+        session = self.sessions.new_session() if is_initialize else self._session_of(http, service)
         if message.method is None or request_id is None:
             if session:
-                self.dispatcher.take(message, service, session)
+                self.dispatcher.receive(message, service, session)
             await respond(send, 202)
             return
-        exchange = InboundRequest(request_id, service.owner, session, emit)
-        self._hang_ups.add(exchange, receive)
+        inbound = InboundRequest(request_id, service.owner, session, emit)
+        self._disconnects.add(inbound, receive)
         try:
-            frame, error_sent = await self.dispatcher.answer(message, exchange, service, http)
-            extra = self._keep(service, session) if opening and session and session.initialized else ()
-            await reply.finish(frame, _status(error_sent, exchange) if error_sent else 200, extra)
+            frame, error_sent = await self.dispatcher.answer(message, inbound, service, http)
+            extra = self._register(service, session) if is_initialize and session and session.initialized else ()
+            await reply.finish(frame, _status(error_sent, inbound) if error_sent else 200, extra)
         finally:
-            self._hang_ups.discard(exchange)
+            self._disconnects.discard(inbound)
             reply.abandon()
 
     async def get(self, http: Headers, receive: Receive, send: Send, service: McpService) -> None:
-        """The stream on which a handshake-era client hears what belongs to none of its requests."""
+        """Open the stream on which a handshake-era client gets the messages that belong to none of its requests."""
         session = self._required_session(http, service)
         self._end_stream(session)  # a client that reconnects may not have closed the old one
         reply, ended = HttpReply(send), asyncio.Event()
-        with self._counted(service, reply):
+        with self._counted_stream(service, reply):
             self._stream_ends[session] = ended
             reply.open()
-            session.open_outlet(reply.offer)
+            session.open_stream(reply.push_if_room)
             try:
                 await first_of(until_disconnect(receive), ended.wait(), self.dispatcher.closing.wait())
             finally:
@@ -113,7 +115,7 @@ class HttpEndpoint:
         await respond(send, 200)
 
     async def lines(self, receive: Receive, send: Send, service: McpService) -> None:
-        """The stdio transport inside one request and its response, for `launch --stdio` to attach by."""
+        """Carry the stdio transport inside one HTTP request and its response. `launch --stdio` connects this way."""
         reply, gone, input_ended = HttpReply(send, LINE_STREAM), asyncio.Event(), asyncio.Event()
 
         async def chunks() -> AsyncIterator[bytes]:
@@ -129,9 +131,9 @@ class HttpEndpoint:
             await input_ended.wait()
             await until_disconnect(receive)
 
-        with self._counted(service, reply):
+        with self._counted_stream(service, reply):
             reply.open()
-            serving = serve_stream(self.dispatcher, service, chunks(), reply.push, reply.offer)
+            serving = serve_stream(self.dispatcher, service, chunks(), reply.push, reply.push_if_room)
             await first_of(serving, gone.wait(), hang_up())
             await reply.finish(None)
 
@@ -149,7 +151,7 @@ class HttpEndpoint:
             session.version = http.get(headers.VERSION, session.version.encode()).decode("latin-1")
 
         async def answer() -> None:
-            if frame := await self.dispatcher.answer_frame(body, service, session, reply.offer):
+            if frame := await self.dispatcher.answer_frame(body, service, session, reply.push_if_room):
                 await reply.finish(frame, 200 if messages.is_batch(frame) else 400)
             else:
                 await respond(send, 202)
@@ -161,7 +163,7 @@ class HttpEndpoint:
             if not found:
                 session.close()
 
-    def _keep(self, service: McpService, session: Session) -> HeaderList:
+    def _register(self, service: McpService, session: Session) -> HeaderList:
         try:
             return [(headers.SESSION, self.sessions.add(service, session))]
         except RpcError as error:
@@ -187,11 +189,11 @@ class HttpEndpoint:
 
     def _end_stream(self, session: Session) -> None:
         if ended := self._stream_ends.pop(session, None):
-            session.outlet = None
+            session.stream = None
             ended.set()
 
     @contextmanager
-    def _counted(self, service: McpService, reply: HttpReply) -> Iterator[None]:
+    def _counted_stream(self, service: McpService, reply: HttpReply) -> Iterator[None]:
         if self.dispatcher.closing.is_set():
             raise HttpError(503, "The gateway is stopping.")
         if self._streams[service.agent] >= limits.STREAMS:
@@ -205,10 +207,10 @@ class HttpEndpoint:
             reply.abandon()
 
 
-def _status(error: RpcError, exchange: InboundRequest) -> int:
+def _status(error: RpcError, inbound: InboundRequest) -> int:
     if isinstance(error, BadEnvelope):
         return 400
-    return _STATELESS_STATUS.get(error.code, 200) if exchange.era is Era.STATELESS else 200
+    return _STATELESS_STATUS.get(error.code, 200) if inbound.era is Era.STATELESS else 200
 
 
 async def read_body(http: Headers, receive: Receive) -> bytes | None:

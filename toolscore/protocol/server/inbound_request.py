@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 from toolscore.protocol import eras
 from toolscore.protocol.calls import Caller
@@ -17,23 +18,20 @@ from toolscore.protocol.messages import (
 )
 from toolscore.protocol.server.session import Emit, Session, wants_log
 
-if TYPE_CHECKING:
-    from toolscore.protocol.server.suspended_calls import SuspendableCall
-
 
 class InboundRequest(Caller):
-    """The caller as a server meets it: whatever is sent here goes out in the client's own era."""
+    """The `Caller` of a request that came over the wire. What is sent to it goes out in the client's own era."""
 
     __slots__ = (
+        "ask_by_suspending",
         "emit",
-        "endless",
-        "names_parent",
-        "parkable",
+        "is_cancelled",
+        "is_listen_stream",
+        "progress_token",
         "request_id",
         "session",
+        "tags_logs",
         "task",
-        "token",
-        "withdrawn",
     )
 
     def __init__(self, request_id: RequestId, owner: str, session: Session | None, emit: Emit | None) -> None:
@@ -41,37 +39,38 @@ class InboundRequest(Caller):
         self.request_id = request_id
         self.session = session
         self.emit = emit  # None once the answer has gone, or if the client takes no stream
-        self.token: object = None
+        self.progress_token: object = None
         self.task: asyncio.Task[Any] | None = None
-        self.parkable: SuspendableCall | None = None
-        self.names_parent = False
-        self.withdrawn = False
-        self.endless = False  # a listen stream
+        self.ask_by_suspending: Callable[[str, JsonObject], Awaitable[Result]] | None = None  # for stateless clients
+        self.tags_logs = False
+        self.is_cancelled = False
+        self.is_listen_stream = False
 
     @property
     def client(self) -> object:
         return self.session or super().client
 
-    def withdraw(self) -> None:
+    def cancel(self) -> None:
         """The client cancelled, or hung up."""
-        if not self.withdrawn and self.task is not None:
-            self.withdrawn = True
+        if not self.is_cancelled and self.task is not None:
+            self.is_cancelled = True
             self.emit = None
             self.task.cancel()
 
     def continue_as(self, repeat: "InboundRequest") -> None:
-        self.request_id, self.emit, self.token = repeat.request_id, repeat.emit, repeat.token
+        """A stateless client has repeated its request, so the responses now go to the repeat."""
+        self.request_id, self.emit, self.progress_token = repeat.request_id, repeat.emit, repeat.progress_token
         self.log_level = repeat.log_level
 
     def progress(self, params: JsonObject) -> None:
-        if self.token is not None and self.emit:
-            self.emit(encode_notification(eras.PROGRESS, {**params, "progressToken": self.token}))
+        if self.progress_token is not None and self.emit:
+            self.emit(encode_notification(eras.PROGRESS, {**params, "progressToken": self.progress_token}))
 
     def notify(self, method: str, params: JsonObject) -> None:
         if method == eras.LOG:
             if not self.takes_logs or not wants_log(self.log_level, params):
                 return
-            if self.names_parent:
+            if self.tags_logs:
                 params = {**params, "_meta": {eras.PARENT_KEY: self.request_id}}
         elif self.era is Era.STATELESS:
             return
@@ -80,8 +79,8 @@ class InboundRequest(Caller):
 
     async def ask(self, method: str, params: JsonObject) -> Result:
         self.require_able_to_answer(method, params)
-        if self.parkable:
-            return await self.parkable.ask(method, params)
+        if self.ask_by_suspending:
+            return await self.ask_by_suspending(method, params)
         if self.era is Era.STATELESS or self.session is None or not (emit := self._channel()):
             raise RpcError(UNANSWERED, "The client has no stream open on which to ask it.")
         if params.get("mode") == "url":
@@ -90,5 +89,5 @@ class InboundRequest(Caller):
 
     def _channel(self) -> Emit | None:
         if self.emit is None and self.era is Era.HANDSHAKE and self.session:
-            return self.session.outlet
+            return self.session.stream
         return self.emit

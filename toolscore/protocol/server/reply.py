@@ -16,8 +16,8 @@ EVENT_STREAM = b"text/event-stream"
 LINE_STREAM = b"application/jsonl"
 KEEPALIVE_SECONDS = 15.0
 _JSON = (b"content-type", b"application/json")
-# For each kind of stream: how a message is framed, and what is sent to keep it open.
-_STREAMS = {EVENT_STREAM: (framing.event, b": keepalive\n\n"), LINE_STREAM: (framing.line, b"")}
+_FRAMING = {EVENT_STREAM: framing.event, LINE_STREAM: framing.line}
+_KEEPALIVE = {EVENT_STREAM: b": keepalive\n\n", LINE_STREAM: b""}
 
 
 async def respond(send: Send, status: int, body: bytes = b"", headers: HeaderList = ()) -> None:
@@ -34,7 +34,9 @@ async def until_disconnect(receive: Receive) -> None:
 
 
 class HttpReply:
-    __slots__ = ("_backlog", "_backlog_bytes", "_ended", "_kind", "_pump", "_send", "_stirred", "drained")
+    """The response to one POST. It becomes a stream as soon as something must be sent before the answer."""
+
+    __slots__ = ("_backlog", "_backlog_bytes", "_ended", "_kind", "_pump", "_send", "_wake_up", "drained")
 
     def __init__(self, send: Send, kind: bytes = EVENT_STREAM) -> None:
         self._send = send
@@ -43,16 +45,16 @@ class HttpReply:
         self._ended = False
 
     def open(self) -> None:
-        """Commit to a stream."""
+        """Make the response a stream."""
         if self._pump is None:
             self._backlog: list[bytes] = []
             self._backlog_bytes = 0
-            self._stirred = asyncio.Event()
+            self._wake_up = asyncio.Event()
             self.drained = asyncio.Event()
             self.drained.set()
             self._pump = asyncio.create_task(self._stream())
 
-    def offer(self, frame: bytes) -> None:
+    def push_if_room(self, frame: bytes) -> None:
         """Send something other than an answer, unless the client has stopped reading."""
         if self._pump is None or self._backlog_bytes < limits.BACKLOG_BYTES:
             self.push(frame)
@@ -60,11 +62,11 @@ class HttpReply:
     def push(self, frame: bytes) -> None:
         if not self._ended:
             self.open()
-            self._backlog.append(_STREAMS[self._kind][0](frame))
+            self._backlog.append(_FRAMING[self._kind](frame))
             self._backlog_bytes += len(frame)
             if self._backlog_bytes >= limits.BACKLOG_BYTES:
                 self.drained.clear()
-            self._stirred.set()
+            self._wake_up.set()
 
     async def finish(self, frame: bytes | None, status: int = 200, headers: HeaderList = ()) -> None:
         if self._pump is None and frame is not None:
@@ -75,7 +77,7 @@ class HttpReply:
         if frame is not None:
             self.push(frame)
         self._ended = True
-        self._stirred.set()
+        self._wake_up.set()
         if self._pump:
             await self._pump
 
@@ -90,9 +92,9 @@ class HttpReply:
         while not self._ended:
             try:
                 async with asyncio.timeout(KEEPALIVE_SECONDS):
-                    await self._stirred.wait()
+                    await self._wake_up.wait()
             except TimeoutError:
-                self._backlog.append(_STREAMS[self._kind][1])
+                self._backlog.append(_KEEPALIVE[self._kind])
             await self._flush(more=True)
         await self._flush(more=False)
 
@@ -100,7 +102,7 @@ class HttpReply:
         body = b"".join(self._backlog)
         self._backlog.clear()
         self._backlog_bytes = 0
-        self._stirred.clear()
+        self._wake_up.clear()
         await self._send({"type": "http.response.body", "body": body, "more_body": more})
         if self._backlog_bytes < limits.BACKLOG_BYTES:
             self.drained.set()

@@ -1,23 +1,45 @@
-"""Signing the `requestState` that a client carries from one round of a request to the next."""
+"""The `requestState` that a stateless client carries from one round of a request to the next."""
 
-import base64
-import hmac
 import time
 from collections.abc import Hashable
-from contextlib import suppress
 
 import msgspec
+from itsdangerous import BadData
 
 from toolscore.protocol import eras, limits
 from toolscore.protocol.calls import Request
 from toolscore.protocol.messages import INVALID_PARAMS, RpcError
+from toolscore.protocol.server.tokens import TokenSigner, decode_payload
 
 
 class RequestState(msgspec.Struct, array_like=True):
-    ticket: str | None = None  # a call parked here
-    upstream: str | None = None  # or a server's own state, which only this caller may bring back
-    replica: str | None = None  # that has the parked call
+    """Either the ticket of a call that is suspended here, or a server's own state."""
+
+    ticket: str | None = None
+    upstream: str | None = None
+    replica: str | None = None  # the one that has the suspended call
     expires: int = msgspec.field(default_factory=lambda: int(time.time() + limits.QUESTION_SECONDS))
+
+
+class RequestStateSigner:
+    """Signs a state so that only the same caller can bring it back, and only with the same request."""
+
+    def __init__(self, key: bytes) -> None:
+        self._signer = TokenSigner(key)
+
+    def sign(self, state: RequestState, address: Hashable, request: Request) -> str:
+        return self._signer.sign(state, _context(address, request))
+
+    def verify(self, token: object, address: Hashable, request: Request) -> RequestState:
+        state = self._signer.verify(str(token), _context(address, request), RequestState)
+        if state is None or state.expires < time.time():
+            raise stale_state()
+        return state
+
+
+def _context(address: Hashable, request: Request) -> list[object]:
+    subject = request.params.get(eras.SUBJECTS[request.method])
+    return [repr(address), request.method, subject, request.params.get("arguments") or {}]
 
 
 def stale_state() -> RpcError:
@@ -27,31 +49,9 @@ def stale_state() -> RpcError:
     )
 
 
-def replica_named(sealed: object) -> str | None:
-    """Unchecked: the replica that it names does that."""
-    with suppress(ValueError, msgspec.DecodeError):
-        return msgspec.json.decode(base64.urlsafe_b64decode(str(sealed).partition(".")[0]), type=RequestState).replica
-    return None
-
-
-class RequestStateSigner:
-    def __init__(self, key: bytes) -> None:
-        self._key = key
-
-    def close(self, state: RequestState, address: Hashable, request: Request) -> str:
-        body = base64.urlsafe_b64encode(msgspec.json.encode(state)).decode()
-        return f"{body}.{self._signature(body, address, request)}"
-
-    def open(self, sealed: object, address: Hashable, request: Request) -> RequestState:
-        body, _, signature = sealed.partition(".") if isinstance(sealed, str) else ("", "", "")
-        if not hmac.compare_digest(signature.encode(), self._signature(body, address, request).encode()):
-            raise stale_state()
-        state = msgspec.json.decode(base64.urlsafe_b64decode(body), type=RequestState)
-        if state.expires < time.time():
-            raise stale_state()
-        return state
-
-    def _signature(self, body: str, address: Hashable, request: Request) -> str:
-        subject = request.params.get(eras.SUBJECTS[request.method])
-        bound = [body, repr(address), request.method, subject, request.params.get("arguments") or {}]
-        return hmac.new(self._key, msgspec.json.encode(bound, order="sorted"), "sha256").hexdigest()
+def replica_named(token: object) -> str | None:
+    """The replica that a state names. The signature is not checked here, because that replica checks it."""
+    try:
+        return decode_payload(str(token).partition(".")[0], RequestState).replica
+    except (BadData, msgspec.DecodeError, UnicodeError):
+        return None

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Protocol, TypeAlias
 
 from toolscore.protocol import eras, limits
 from toolscore.protocol.calls import McpService, Unsubscribe
@@ -19,10 +19,16 @@ from toolscore.protocol.messages import (
     encode_request,
 )
 
-if TYPE_CHECKING:
-    from toolscore.protocol.server.inbound_request import InboundRequest
-
 Emit: TypeAlias = Callable[[bytes], None]
+
+
+class RunningRequest(Protocol):
+    """What a session needs to know about each of its requests."""
+
+    request_id: RequestId
+    is_listen_stream: bool
+
+    def cancel(self) -> None: ...
 
 
 def wants_log(threshold: str | None, params: JsonObject) -> bool:
@@ -33,7 +39,7 @@ def wants_log(threshold: str | None, params: JsonObject) -> bool:
 
 
 class Session:
-    """A stream's running requests, and whatever a handshake settled."""
+    """One client's running requests, open questions and subscriptions, and what its handshake agreed."""
 
     def __init__(self, first_question: int = 1) -> None:
         self.version = eras.BATCHING_VERSION  # what the specification assumes of a client that does not say
@@ -41,11 +47,11 @@ class Session:
         self.capabilities: JsonObject = {}
         self.info: JsonObject | None = None
         self.log_level: str | None = None
-        self.running: set[InboundRequest] = set()
+        self.running: set[RunningRequest] = set()
         self.subscriptions: dict[str, Unsubscribe] = {}
-        self.outlet: Emit | None = None  # for messages that belong to no request
+        self.stream: Emit | None = None  # for messages that belong to no request
         self.last_seen = time.monotonic()
-        self._missed: set[str] = set()
+        self._missed: set[str] = set()  # the list changes that came while it had no stream
         self._questions: dict[RequestId, asyncio.Future[Result]] = {}
         self._question_ids = itertools.count(first_question)
         self._stop_watching: Unsubscribe | None = None
@@ -53,17 +59,17 @@ class Session:
     def watch(self, service: McpService) -> None:
         self._stop_watching = self._stop_watching or service.watch(self.notify)
 
-    def open_outlet(self, outlet: Emit) -> None:
-        self.outlet = outlet
+    def open_stream(self, stream: Emit) -> None:
+        self.stream = stream
         while self._missed:
             self.notify(self._missed.pop(), {})
 
     def notify(self, method: str, params: JsonObject) -> None:
-        if self.outlet is None:
+        if self.stream is None:
             if method in eras.LIST_CHANGES:
                 self._missed.add(method)
         elif method != eras.LOG or wants_log(self.log_level, params):
-            self.outlet(encode_notification(method, params))
+            self.stream(encode_notification(method, params))
 
     async def ask(self, emit: Emit, method: str, params: JsonObject) -> Result:
         question_id = next(self._question_ids)
@@ -80,7 +86,7 @@ class Session:
             if answer.cancelled():
                 emit(encode_notification(eras.CANCELLED, {"requestId": question_id}))
 
-    def take_answer(self, message: Message) -> None:
+    def receive_answer(self, message: Message) -> None:
         answer = None if message.request_id is None else self._questions.get(message.request_id)
         if answer is None or answer.done():
             return
@@ -90,19 +96,20 @@ class Session:
             answer.set_result(message.result or {})
 
     def cancel(self, request_id: object) -> None:
-        for exchange in self.running:
-            if exchange.request_id == request_id:
-                exchange.withdraw()
+        for inbound in self.running:
+            if inbound.request_id == request_id:
+                inbound.cancel()
 
     def close(self) -> None:
-        self.outlet = None
-        for exchange in self.running:
-            exchange.withdraw()
+        self.stream = None
+        for inbound in self.running:
+            inbound.cancel()
         for answer in self._questions.values():
             if not answer.done():
                 answer.set_exception(RpcError(UNANSWERED, "The client left without answering."))
         while self.subscriptions:
-            self.subscriptions.popitem()[1]()
+            _, unsubscribe = self.subscriptions.popitem()
+            unsubscribe()
         if self._stop_watching:
             self._stop_watching()
             self._stop_watching = None

@@ -29,22 +29,22 @@ async def discover(service: McpService) -> Result:
     return result
 
 
-async def listen(request: Request, service: McpService, exchange: InboundRequest, closing: asyncio.Event) -> Result:
+async def listen(request: Request, service: McpService, inbound: InboundRequest, closing: asyncio.Event) -> Result:
     wanted = request.params.get("notifications")
     uris = (wanted.get("resourceSubscriptions") or []) if isinstance(wanted, dict) else None
     if not isinstance(wanted, dict) or not isinstance(uris, list) or not all(isinstance(u, str) for u in uris):
         raise RpcError(INVALID_PARAMS, 'subscriptions/listen needs a "notifications" filter.')
-    if exchange.emit is None:
+    if inbound.emit is None:
         raise RpcError(INVALID_REQUEST, "subscriptions/listen needs Accept: text/event-stream.")
     check_subscription_count(len(uris))
-    exchange.endless = True
+    inbound.is_listen_stream = True
     offered = (await service.describe()).capabilities
     agreed: JsonObject = {
         name: True
         for capability, name in eras.LIST_CHANGES.values()
         if wanted.get(name) and offered.get(capability, {}).get("listChanged")
     }
-    tag = {eras.SUBSCRIPTION_KEY: exchange.request_id}
+    tag = {eras.SUBSCRIPTION_KEY: inbound.request_id}
     early: list[bytes] | None = []  # nothing may come before the acknowledgement
 
     def send(method: str, params: JsonObject) -> None:
@@ -52,8 +52,8 @@ async def listen(request: Request, service: McpService, exchange: InboundRequest
         if early is not None:
             if len(early) < limits.SUBSCRIPTIONS:
                 early.append(frame)
-        elif exchange.emit:
-            exchange.emit(frame)
+        elif inbound.emit:
+            inbound.emit(frame)
 
     def send_if_agreed(method: str, params: JsonObject) -> None:
         if method in eras.LIST_CHANGES and eras.LIST_CHANGES[method][1] in agreed:
@@ -63,11 +63,11 @@ async def listen(request: Request, service: McpService, exchange: InboundRequest
         held.callback(service.watch(send_if_agreed))
         for uri in dict.fromkeys(uris):
             with suppress(RpcError):  # the acknowledgement leaves out what cannot be honoured
-                held.callback(await service.subscribe(uri, send, exchange))
+                held.callback(await service.subscribe(uri, send, inbound))
                 agreed.setdefault("resourceSubscriptions", []).append(uri)
         missed, early = early or [], None
         send(eras.ACKNOWLEDGED, {"notifications": agreed})
         for frame in missed:
-            exchange.emit(frame)
+            inbound.emit(frame)
         await closing.wait()
     return {"_meta": tag}

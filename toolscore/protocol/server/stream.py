@@ -9,7 +9,7 @@ from toolscore.protocol.framing import LineSplitter, OversizedFrame
 from toolscore.protocol.server.dispatcher import Dispatcher
 from toolscore.protocol.server.session import Emit, Session
 
-# After its input ends, as with `echo REQUEST | server`, a client still gets the answers that are near.
+# After its input ends, as with `echo REQUEST | server`, a client still gets the answers that come within this time.
 LINGER_SECONDS = 10.0
 
 
@@ -19,21 +19,21 @@ def request_too_large(limit: int = limits.REQUEST_BYTES) -> messages.RpcError:
 
 
 async def serve_stream(
-    edge: Dispatcher,
+    dispatcher: Dispatcher,
     service: McpService,
     chunks: AsyncIterator[bytes],
     send_answer: Emit,
-    send_aside: Emit,
+    send_other: Emit,
     limit: int = limits.REQUEST_BYTES,
 ) -> None:
     session, answering, lines = Session(), Background(), LineSplitter(limit)
-    session.open_outlet(send_aside)
+    session.open_stream(send_other)
 
     async def answer(frame: bytes | OversizedFrame) -> None:
         if isinstance(frame, OversizedFrame):
             request_id = messages.guess_id(frame.head, frame.tail)
             send_answer(messages.encode_error(request_id, request_too_large(limit)))
-        elif frame.strip() and (reply := await edge.answer_frame(frame, service, session, send_aside)):
+        elif frame.strip() and (reply := await dispatcher.answer_frame(frame, service, session, send_other)):
             send_answer(reply)
 
     async def read() -> None:
@@ -43,11 +43,11 @@ async def serve_stream(
         answering.spawn(answer(lines.flush()))
 
     try:
-        await first_of(read(), edge.closing.wait())
-        for exchange in session.running:
-            if exchange.endless and not edge.closing.is_set():
-                exchange.withdraw()
-        await answering.wait(None if edge.closing.is_set() else LINGER_SECONDS)
+        await first_of(read(), dispatcher.closing.wait())
+        for inbound in session.running:
+            if inbound.is_listen_stream and not dispatcher.closing.is_set():
+                inbound.cancel()
+        await answering.wait(None if dispatcher.closing.is_set() else LINGER_SECONDS)
     finally:
         session.close()
         answering.cancel()

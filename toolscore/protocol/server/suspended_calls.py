@@ -1,7 +1,7 @@
 """Questions for stateless clients, which answer by repeating their request.
 
-When the work behind a request asks something, the work keeps running here while the client is told
-`input_required`. The repeat finds it again by a ticket that is good once.
+When the work behind a request asks a question, the work is suspended here, and the client is told `input_required`.
+The client's repeat finds the work again with a ticket that can be used once.
 """
 
 import asyncio
@@ -27,32 +27,34 @@ from toolscore.protocol.server.request_state import RequestState, RequestStateSi
 
 
 class SuspendableCall:
-    def __init__(self, service: McpService, request: Request, exchange: InboundRequest) -> None:
-        self.principal = service.agent
-        self.exchange = exchange
+    """A request whose work runs in its own task, so that the work can outlive the response that carries a question."""
+
+    def __init__(self, service: McpService, request: Request, inbound: InboundRequest) -> None:
+        self.agent = service.agent
+        self.inbound = inbound
         self.questions: dict[str, tuple[JsonObject, asyncio.Future[Result]]] = {}
         self._numbers = itertools.count(1)
-        self._stirred = asyncio.Event()
-        self._over = False
-        exchange.parkable = self
+        self._wake_up = asyncio.Event()
+        self._has_ended = False
+        inbound.ask_by_suspending = self.ask
         self.work = asyncio.create_task(service.handle(request))
         self.work.add_done_callback(mark_seen)
-        self.work.add_done_callback(lambda _: self._stirred.set())
+        self.work.add_done_callback(lambda _: self._wake_up.set())
 
     async def ask(self, method: str, params: JsonObject) -> Result:
-        if self._over:
+        if self._has_ended:
             raise RpcError(UNANSWERED, "The call has ended, so its client can no longer be asked.")
         key = f"question-{next(self._numbers)}"
         answer: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         params = {name: value for name, value in params.items() if name != "elicitationId"}
         self.questions[key] = ({"method": method, "params": params}, answer)
-        self._stirred.set()
+        self._wake_up.set()
         try:
             return await answer
         finally:
             self.questions.pop(key, None)
 
-    def take_answers(self, answers: JsonObject) -> None:
+    def receive_answers(self, answers: JsonObject) -> None:
         for key in answers.keys() & self.questions.keys():
             answer = self.questions.pop(key)[1]
             if not answer.done():
@@ -60,12 +62,12 @@ class SuspendableCall:
 
     async def until_done_or_asking(self) -> None:
         while not self.work.done() and not self.questions:
-            self._stirred.clear()
-            await self._stirred.wait()
+            self._wake_up.clear()
+            await self._wake_up.wait()
 
     def end(self) -> None:
-        self._over = True
-        self.exchange.emit = None
+        self._has_ended = True
+        self.inbound.emit = None
         self.work.cancel()
         for _, answer in self.questions.values():
             if not answer.done():
@@ -73,73 +75,77 @@ class SuspendableCall:
 
 
 class SuspendedCalls:
+    """Runs the requests that may ask questions, and holds those that are waiting for an answer."""
+
     def __init__(self, key: bytes, replica: str | None) -> None:
         self._replica = replica
-        self._seal = RequestStateSigner(key)
-        self._parked: dict[str, tuple[SuspendableCall, asyncio.TimerHandle]] = {}
+        self._signer = RequestStateSigner(key)
+        self._suspended: dict[str, tuple[SuspendableCall, asyncio.TimerHandle]] = {}
         self._counts: Counter[str] = Counter()
 
-    async def run(self, service: McpService, request: Request, exchange: InboundRequest) -> Result:
+    async def run(self, service: McpService, request: Request, inbound: InboundRequest) -> Result:
         answers = _answers_in(request)
-        if (sealed := request.params.get("requestState")) is not None:
-            state = self._seal.open(sealed, service.address, request)
+        if (token := request.params.get("requestState")) is not None:
+            state = self._signer.verify(token, service.address, request)
             if state.ticket is not None:
-                call = self._unpark(state.ticket)
-                call.exchange.continue_as(exchange)
-                call.take_answers(answers)
-                return await self._attend(call, service, request)
+                call = self._resume(state.ticket)
+                call.inbound.continue_as(inbound)
+                call.receive_answers(answers)
+                return await self._wait_for_result_or_question(call, service, request)
             request = replace(request, params={**request.params, "requestState": state.upstream})
-        if exchange.takes_questions:
-            return await self._attend(SuspendableCall(service, request, exchange), service, request)
-        return self._with_sealed_state(await service.handle(request), service, request)
+        if inbound.takes_questions:
+            return await self._wait_for_result_or_question(SuspendableCall(service, request, inbound), service, request)
+        return self._with_signed_state(await service.handle(request), service, request)
 
     def close(self) -> None:
-        for ticket in list(self._parked):
-            self._unpark(ticket).end()
+        for ticket in list(self._suspended):
+            self._resume(ticket).end()
 
-    async def _attend(self, call: SuspendableCall, service: McpService, request: Request) -> Result:
+    async def _wait_for_result_or_question(
+        self, call: SuspendableCall, service: McpService, request: Request
+    ) -> Result:
         try:
             await call.until_done_or_asking()
-            ticket = None if call.work.done() else self._park(call)
+            ticket = None if call.work.done() else self._suspend(call)
         except BaseException:
             call.end()
             raise
         if ticket is None:
             call.end()
-            return self._with_sealed_state(call.work.result(), service, request)
+            return self._with_signed_state(call.work.result(), service, request)
         return {
             "resultType": "input_required",
             "inputRequests": {key: question for key, (question, _) in call.questions.items()},
-            "requestState": self._seal.close(
+            "requestState": self._signer.sign(
                 RequestState(ticket=ticket, replica=self._replica), service.address, request
             ),
         }
 
-    def _with_sealed_state(self, result: Result, service: McpService, request: Request) -> Result:
+    def _with_signed_state(self, result: Result, service: McpService, request: Request) -> Result:
         if "requestState" in result and isinstance(upstream := field(result, "requestState"), str):
-            result["requestState"] = self._seal.close(RequestState(upstream=upstream), service.address, request)
+            result["requestState"] = self._signer.sign(RequestState(upstream=upstream), service.address, request)
         return result
 
-    def _park(self, call: SuspendableCall) -> str:
-        if self._counts[call.principal] >= limits.SUSPENDED_CALLS:
+    def _suspend(self, call: SuspendableCall) -> str:
+        if self._counts[call.agent] >= limits.SUSPENDED_CALLS:
             reason = f"{limits.SUSPENDED_CALLS} calls are already waiting for your answers. Answer some first."
             raise RpcError(LIMIT_EXCEEDED, reason)
         ticket = os.urandom(12).hex()
         loop = asyncio.get_running_loop()
-        self._parked[ticket] = (
+        self._suspended[ticket] = (
             call,
-            loop.call_later(limits.QUESTION_SECONDS, lambda: self._unpark(ticket).end()),
+            loop.call_later(limits.QUESTION_SECONDS, lambda: self._resume(ticket).end()),
         )
-        self._counts[call.principal] += 1
-        call.exchange.emit = None
+        self._counts[call.agent] += 1
+        call.inbound.emit = None
         return ticket
 
-    def _unpark(self, ticket: str) -> SuspendableCall:
-        if ticket not in self._parked:
+    def _resume(self, ticket: str) -> SuspendableCall:
+        if ticket not in self._suspended:
             raise stale_state()
-        call, expiry = self._parked.pop(ticket)
+        call, expiry = self._suspended.pop(ticket)
         expiry.cancel()
-        self._counts[call.principal] -= 1
+        self._counts[call.agent] -= 1
         return call
 
 

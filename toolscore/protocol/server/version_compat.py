@@ -1,4 +1,4 @@
-"""Fitting results and errors to the revision that a client speaks."""
+"""Adapting results and errors to the revision that a client speaks."""
 
 import msgspec
 
@@ -44,18 +44,18 @@ def for_handshake(method: str, result: Result, version: str) -> Result:
     is_stateless = "resultType" in result
     result = without_stateless_fields(method, result)
     if method == "tools/call":
-        if "structuredContent" in result and not _may_stay(result["structuredContent"], is_stateless):
+        if "structuredContent" in result and not _needs_no_wrapping(result["structuredContent"], is_stateless):
             value = result["structuredContent"]
             result["structuredContent"] = {"result": value}
             if not field(result, "content"):
                 result["content"] = [{"type": "text", "text": msgspec.json.encode(value).decode()}]
         if version < _CONTENT_SINCE["resource_link"] and isinstance(blocks := field(result, "content"), list):
-            result["content"] = [_fit_block(block, version) for block in blocks]
+            result["content"] = [_adapt_block(block, version) for block in blocks]
     elif method == "prompts/get" and version < _CONTENT_SINCE["resource_link"]:
         messages = field(result, "messages") or []
-        result["messages"] = [{**each, "content": _fit_block(each.get("content"), version)} for each in messages]
+        result["messages"] = [{**each, "content": _adapt_block(each.get("content"), version)} for each in messages]
     elif method == "tools/list":
-        result["tools"] = [_fit_tool(tool) for tool in field(result, "tools")]
+        result["tools"] = [_adapt_tool(tool) for tool in field(result, "tools")]
     return result
 
 
@@ -72,14 +72,14 @@ def without_stateless_fields(method: str, result: Result) -> Result:
     return result
 
 
-def _may_stay(value: object, is_stateless: bool) -> bool:
+def _needs_no_wrapping(value: object, is_stateless: bool) -> bool:
     if isinstance(value, msgspec.Raw):
         # Handshake-era servers write null for "none", which is theirs to keep.
         return memoryview(value)[0] in (b"{" if is_stateless else b"{n")
     return isinstance(value, dict)
 
 
-def _fit_block(block: object, version: str) -> object:
+def _adapt_block(block: object, version: str) -> object:
     if not isinstance(block, dict) or version >= _CONTENT_SINCE.get(str(block.get("type")), ""):
         return block
     if block["type"] == "resource_link":
@@ -88,19 +88,22 @@ def _fit_block(block: object, version: str) -> object:
     return {"type": "resource", "resource": audio}
 
 
-def _fit_tool(tool: JsonObject) -> JsonObject:
-    """These clients refuse the whole list if one output schema describes anything but an object."""
+def _adapt_tool(tool: JsonObject) -> JsonObject:
+    """Handshake-era clients refuse the whole list if one output schema describes anything but an object."""
     if tool.get("outputSchema", {"type": "object"}).get("type") != "object":
         tool = {name: value for name, value in tool.items() if name != "outputSchema"}
-    return tool | {key: _fit_schema(tool[key]) for key in ("inputSchema", "outputSchema") if key in tool}
+    return tool | {key: _adapt_schema(tool[key]) for key in ("inputSchema", "outputSchema") if key in tool}
 
 
-def _fit_schema(schema: JsonObject) -> JsonObject:
-    """They also refuse `true` and `false` as a property's schema."""
+def _adapt_schema(schema: JsonObject) -> JsonObject:
+    """Handshake-era clients refuse `true` and `false` as a property's schema."""
     properties = schema.get("properties")
     if not isinstance(properties, dict) or not any(isinstance(each, bool) for each in properties.values()):
         return schema
-    spelt: JsonObject = {
-        name: {} if each is True else {"not": {}} if each is False else each for name, each in properties.items()
-    }
-    return {**schema, "properties": spelt}
+    return {**schema, "properties": {name: _as_object_schema(each) for name, each in properties.items()}}
+
+
+def _as_object_schema(schema: object) -> object:
+    if isinstance(schema, bool):
+        return {} if schema else {"not": {}}
+    return schema
