@@ -19,7 +19,7 @@ import uvloop
 from benchmarks import gateways
 from benchmarks.load import Client, WrongAnswer
 from tests.support import externals
-from toolscore.common.ranking.model import Model
+from toolscore.common.ranking.model import EmbeddingModel
 
 REALLY_EMBEDDED = 1000
 FILTERS = {
@@ -39,7 +39,7 @@ def sentences(count: int) -> list[str]:
     ]
 
 
-def vectors_for(texts: list[str], model: Model) -> np.ndarray:
+def vectors_for(texts: list[str], model: EmbeddingModel) -> np.ndarray:
     """Embedding all would be slow, and a scan takes as long whatever the numbers: the rest are blends."""
     real, chance = np.array([model.embed(each) for each in texts[:REALLY_EMBEDDED]]), np.random.default_rng(1)
     blends = sum(real[chance.integers(len(real), size=len(texts) - len(real))] for _ in range(3))
@@ -72,7 +72,7 @@ async def measure(options: argparse.Namespace) -> dict:
         return time.perf_counter() - began
 
     os.environ["TOOLSCORE_MODEL_DIR"], homes = str(externals.model()), []
-    (model := Model(externals.model())).is_ready(60)
+    (model := EmbeddingModel(externals.model())).is_ready(60)
     vectors = vectors_for(texts := sentences(options.memories), model)
     queries = {index: " ".join(texts[index].split()[:12]) for index in range(0, options.queries * 8, 8)}
     with gateways.started("toolscore", command) as gateway:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 
-from toolscore.common.workspace import Surroundings
+from toolscore.common.workspace import WorkspaceEnv
 
 _MEMORY = ("memory.events", "memory/memory.oom_control")  # as cgroups 2 and 1 have them
 _PROCESSES = ("pids.events", "pids/pids.events")
@@ -12,7 +12,7 @@ _COUNT = re.compile(rb"^(?:oom_kill|max) (\d+)", re.MULTILINE)
 
 
 class Caps:
-    def __init__(self, surroundings: Surroundings) -> None:
+    def __init__(self, surroundings: WorkspaceEnv) -> None:
         self._counters: list[tuple[int, str]] = []
         if surroundings.memory_mb:
             memory = f"The workspace ran out of its {surroundings.memory_mb} MB of memory, and a process was killed."

@@ -8,7 +8,7 @@ import sysconfig
 from pathlib import Path
 
 from toolscore import ToolError
-from toolscore.common.workspace import Surroundings
+from toolscore.common.workspace import WorkspaceEnv
 
 _NO_EDITOR = "sh -c 'echo \"There is no editor here. Pass the text as an option or in a file.\" >&2; exit 1' --"
 _NON_INTERACTIVE = {
@@ -21,7 +21,7 @@ _NON_INTERACTIVE = {
 
 
 class Environment:
-    def __init__(self, surroundings: Surroundings) -> None:
+    def __init__(self, surroundings: WorkspaceEnv) -> None:
         self._surroundings = surroundings
         self._folder = Path(surroundings.home, "python")
         self._is_checked = False

@@ -14,7 +14,7 @@ import psutil
 
 from toolscore import ToolError
 from toolscore.common import reaping
-from toolscore.common.workspace import WorkSign
+from toolscore.common.workspace import BusyLock
 
 from .caps import make_expendable
 from .mistakes import Mistake
@@ -63,8 +63,8 @@ class Job:
         os.set_blocking(self._input, False)
         self._stream = TextStream(reading, output.add)
         self.ended = asyncio.create_task(self._follow())
-        sign = WorkSign()
-        self.ended.add_done_callback(lambda _: sign.take_down())
+        sign = BusyLock()
+        self.ended.add_done_callback(lambda _: sign.release())
 
     @property
     def takes_input(self) -> bool:

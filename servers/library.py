@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from toolscore.common.documents import Unreadable, is_document
+from toolscore.common.documents import UnreadableDocument, is_document
 from toolscore.common.encodings import detect
-from toolscore.common.paths import Refused, open_regular
-from toolscore.common.ranking.index import Index
-from toolscore.common.ranking.model import Model
+from toolscore.common.paths import PathRefused, open_regular
+from toolscore.common.ranking.index import TextIndex
+from toolscore.common.ranking.model import EmbeddingModel
 from toolscore.common.ranking.vectors import VectorCache
 from toolscore.common.text import count
 
@@ -42,8 +42,8 @@ class Library:
     def __init__(self, folders: Sequence[Path], cache: Path, model_folder: Path) -> None:
         self._folders = folders
         self._cache = VectorCache(cache, 2 * MOST_PASSAGES)
-        self._model = Model(model_folder)
-        self._index = Index()
+        self._model = EmbeddingModel(model_folder)
+        self._index = TextIndex()
         self._hits: list[Hit] = []  # by row
         self._files: dict[Path, _File] = {}
         self._changed = threading.Condition()  # guards all of this
@@ -70,7 +70,7 @@ class Library:
                 else None
             )
             hits = [self._hits[row] for row, _ in self._index.search(query, vector, limit, among)]
-            notes = [self._model.caveat(len(self._index.lacking_vectors())), *self._troubles()]
+            notes = [self._model.caveat(len(self._index.rows_without_vectors())), *self._troubles()]
             notes += [] if is_current else [f"Still reading the files: {len(self._files):,} so far. Ask again soon."]
         return hits, list(filter(None, notes))
 
@@ -91,7 +91,7 @@ class Library:
                     self._scan()
                     with self._changed:
                         self._scanned = asked
-                        pending = self._index.lacking_vectors() if self._model.is_ready(0) else []
+                        pending = self._index.rows_without_vectors() if self._model.is_ready(0) else []
                         self._changed.notify_all()
                 else:
                     self._embed(pending[-EMBEDDED_AT_ONCE:])
@@ -114,7 +114,7 @@ class Library:
         found = dict(self._stamps())
         with self._changed:
             if self._index.is_mostly_removed:
-                self._index, self._hits, self._files = Index(), [], {}
+                self._index, self._hits, self._files = TextIndex(), [], {}
             for path in [path for path, known in self._files.items() if found.get(path) != known.stamp]:
                 for row in self._files.pop(path).rows:
                     self._index.remove(row)
@@ -148,5 +148,5 @@ class Library:
                 if size > largest(path.suffix):
                     return [], "too large" if is_document(path.suffix) or detect(file.read(4096)) else None
                 return read_passages(file, path.suffix), None
-        except (OSError, Refused, Unreadable):
+        except (OSError, PathRefused, UnreadableDocument):
             return [], "unreadable"

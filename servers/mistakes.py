@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from toolscore import ToolError
-from toolscore.common.paths import Refused, confine
+from toolscore.common.paths import PathRefused, confine
 
 
 class Mistake(ToolError):
@@ -16,5 +16,5 @@ class Mistake(ToolError):
 def path_within(roots: Sequence[Path], given: str) -> Path:
     try:
         return confine(roots, given)
-    except Refused as error:
+    except PathRefused as error:
         raise Mistake(str(error)) from None

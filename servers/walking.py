@@ -11,7 +11,7 @@ import regex
 from pathspec import GitIgnoreSpec
 
 from toolscore.common.files import decode_text
-from toolscore.common.paths import Refused, open_regular
+from toolscore.common.paths import PathRefused, open_regular
 from toolscore.common.workspace import OWN_FOLDER
 
 DEADLINE_SECONDS = 10.0
@@ -98,7 +98,7 @@ class Walk:
 def _read_rules(folder: Path) -> list[_Rule]:
     lines: list[str] = []
     for path in (folder / name for name in _IGNORE_FILES):
-        with contextlib.suppress(OSError, ValueError, Refused), open_regular(path) as file:
+        with contextlib.suppress(OSError, ValueError, PathRefused), open_regular(path) as file:
             lines += [] if path.is_symlink() else decode_text(file.read(2**20)).text.splitlines()
     return _compile(folder, lines)
 

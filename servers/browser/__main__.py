@@ -1,8 +1,8 @@
 import sys
 
 from toolscore import serve
-from toolscore.common.workspace import Surroundings
+from toolscore.common.workspace import WorkspaceEnv
 
 from .tools import Browser
 
-serve(Browser(Surroundings.find(*sys.argv[1:2])))
+serve(Browser(WorkspaceEnv.find(*sys.argv[1:2])))

@@ -13,14 +13,14 @@ from playwright.async_api import BrowserContext, Error, Playwright
 from toolscore import ToolError
 from toolscore.common.chromium import find_chromium
 from toolscore.common.files import write_atomically
-from toolscore.common.workspace import Surroundings
+from toolscore.common.workspace import WorkspaceEnv
 
 VIEWPORT = 1280, 800
 _PREFERENCES = {"plugins": {"always_open_pdf_externally": True}}  # so a PDF is saved, and can be read as text
 
 
 class Profile:
-    def __init__(self, surroundings: Surroundings) -> None:
+    def __init__(self, surroundings: WorkspaceEnv) -> None:
         self._surroundings = surroundings
         self._cookies_file = Path(surroundings.home, "browser", "cookies.json")
         self._cookies: list[Any] = []

@@ -14,10 +14,10 @@ from urllib.request import url2pathname
 from playwright.async_api import BrowserContext, Dialog, Error, Page, Playwright, Route, async_playwright
 
 from toolscore import Image, ToolError
-from toolscore.common.paths import Refused, confine
+from toolscore.common.paths import PathRefused, confine
 from toolscore.common.tasks import Background, mark_seen
 from toolscore.common.text import shorten
-from toolscore.common.workspace import Surroundings
+from toolscore.common.workspace import WorkspaceEnv
 
 from ..caps import Caps
 from ..mistakes import Mistake
@@ -35,7 +35,7 @@ Step: TypeAlias = Callable[[Tab], Awaitable[Outcome]]
 
 
 class Session:
-    def __init__(self, surroundings: Surroundings) -> None:
+    def __init__(self, surroundings: WorkspaceEnv) -> None:
         self.roots = surroundings.roots
         self.tabs: dict[int, Tab] = {}
         self.current: Tab | None = None
@@ -111,7 +111,7 @@ class Session:
     def local_path(self, url: str) -> Path:
         try:
             return confine(self.roots, url2pathname(urlsplit(url).path))
-        except Refused:
+        except PathRefused:
             raise Mistake(
                 f"file: reaches only the workspace, as in file://{self.roots[0].as_posix()}/page.html."
             ) from None

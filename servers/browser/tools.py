@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 from pydantic import Field
 
 from toolscore import Image, tool
-from toolscore.common.workspace import Surroundings
+from toolscore.common.workspace import WorkspaceEnv
 
 from ..mistakes import path_within
 from ..pages import part_of
@@ -22,7 +22,7 @@ LOG_CHARS = 6000
 
 
 class Browser:
-    def __init__(self, surroundings: Surroundings) -> None:
+    def __init__(self, surroundings: WorkspaceEnv) -> None:
         self._surroundings = surroundings
         self._opened: Session | None = None
 

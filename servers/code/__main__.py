@@ -2,11 +2,11 @@ import contextlib
 import sys
 
 from toolscore import ToolError, serve
-from toolscore.common.workspace import Surroundings
+from toolscore.common.workspace import WorkspaceEnv
 
 from .tools import Code
 
-surroundings = Surroundings.find(*sys.argv[1:2])
+surroundings = WorkspaceEnv.find(*sys.argv[1:2])
 code = Code(surroundings)
 try:
     if surroundings.is_given:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from toolscore.common.workspace import Surroundings, WorkSign
+from toolscore.common.workspace import BusyLock, WorkspaceEnv
 
 from ..caps import Caps
 from ..environment import Environment
@@ -20,7 +20,7 @@ STATE_LOST = "All variables and imports were lost; files and installed packages 
 
 
 class Session:
-    def __init__(self, surroundings: Surroundings, environment: Environment) -> None:
+    def __init__(self, surroundings: WorkspaceEnv, environment: Environment) -> None:
         self.history = History(Path(surroundings.home, "cells.jsonl"))
         self.latest: Cell | None = None
         self.news: list[str] = []  # for the top of the next result
@@ -57,8 +57,8 @@ class Session:
         cell, self._next = self._upcoming(), None
         self._counts, self._began, self.latest, self._has_run = self._caps.counts(), file_time(), cell, True
         cell.begin(code, kernel.execute(code))
-        sign = WorkSign()
-        cell.ended.add_done_callback(lambda _: sign.take_down())
+        sign = BusyLock()
+        cell.ended.add_done_callback(lambda _: sign.release())
         cell.ended.add_done_callback(lambda _: self.conclude(cell))
         return cell
 

@@ -10,7 +10,7 @@ from toolscore import Context, Image, ToolError, tool
 from toolscore.common.files import write_atomically
 from toolscore.common.tasks import Background
 from toolscore.common.text import count
-from toolscore.common.workspace import Surroundings
+from toolscore.common.workspace import WorkspaceEnv
 
 from ..caps import Caps
 from ..environment import Environment
@@ -30,7 +30,7 @@ _SEE_NEW_PACKAGES = (
 
 
 class Code:
-    def __init__(self, surroundings: Surroundings) -> None:
+    def __init__(self, surroundings: WorkspaceEnv) -> None:
         self._surroundings = surroundings
         self._root = Path(surroundings.root)
         self._environment = Environment(surroundings)

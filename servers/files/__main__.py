@@ -1,8 +1,8 @@
 import sys
 
 from toolscore import serve
-from toolscore.common.workspace import Surroundings
+from toolscore.common.workspace import WorkspaceEnv
 
 from .tools import Files
 
-serve(Files(Surroundings.find(*sys.argv[1:2])))
+serve(Files(WorkspaceEnv.find(*sys.argv[1:2])))

@@ -12,7 +12,7 @@ from pathlib import Path
 import regex
 
 from toolscore.common.encodings import SAMPLE_BYTES, detect
-from toolscore.common.paths import Refused, open_regular
+from toolscore.common.paths import PathRefused, open_regular
 from toolscore.common.text import count, file_size
 
 from ..mistakes import Mistake
@@ -117,7 +117,7 @@ def _blocks(path: Path, deadline: Deadline) -> Iterator[str]:
     """Whole lines, many at a time, without the last one's end. Nothing for a binary file."""
     try:
         file = open_regular(path)
-    except (OSError, Refused):
+    except (OSError, PathRefused):
         return
     with file:
         if (encoding := detect(file.read(SAMPLE_BYTES))) is None:

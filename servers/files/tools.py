@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Annotated, BinaryIO
 from pydantic import Field
 
 from toolscore import Image, tool
-from toolscore.common.documents import Unreadable, document_lines, is_document
-from toolscore.common.paths import Refused, confine, open_regular
+from toolscore.common.documents import UnreadableDocument, document_lines, is_document
+from toolscore.common.paths import PathRefused, confine, open_regular
 from toolscore.common.text import count, did_you_mean, file_size
-from toolscore.common.workspace import Surroundings
+from toolscore.common.workspace import WorkspaceEnv
 
 from ..mistakes import Mistake
 from ..pictures import bounded
@@ -32,7 +32,7 @@ _ADVICE = {errno.EISDIR: " Use list.", errno.EROFS: " Write a copy in the worksp
 
 
 class Files:
-    def __init__(self, surroundings: Surroundings) -> None:
+    def __init__(self, surroundings: WorkspaceEnv) -> None:
         self._roots = surroundings.roots
         self._changing = threading.Lock()  # so that no edit is made from content that another is replacing
         self._surroundings = surroundings
@@ -176,7 +176,7 @@ class Files:
         path = os.path.expanduser(path) if path.partition("/")[0] == "~" else path  # noqa: PTH111
         try:
             yield (real := confine(self._roots, path, follow=follow))
-        except Refused as error:
+        except PathRefused as error:
             raise Mistake(str(error)) from None
         except FileNotFoundError:
             near = [each.name for each in real.parent.iterdir()] if real and real.parent.is_dir() else []
@@ -232,5 +232,5 @@ class Files:
                 return reading.numbered(
                     reading.window(lines, first - 1, column, reading.width(limit)), first, limit, column
                 )
-        except Unreadable as error:
+        except UnreadableDocument as error:
             raise Mistake(f"{path} cannot be read: {error}. Look at it with code or the shell.") from None

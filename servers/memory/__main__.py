@@ -1,8 +1,8 @@
 import sys
 
 from toolscore import serve
-from toolscore.common.workspace import Surroundings
+from toolscore.common.workspace import WorkspaceEnv
 
 from .tools import Memory
 
-serve(Memory(Surroundings.find(*sys.argv[1:2])))
+serve(Memory(WorkspaceEnv.find(*sys.argv[1:2])))

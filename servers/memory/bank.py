@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from toolscore.common.environment import DATABASE_URL
-from toolscore.common.ranking.model import Model
+from toolscore.common.ranking.model import EmbeddingModel
 
 from ..mistakes import Mistake
 from .filters import is_scalar
@@ -29,7 +29,7 @@ FILLING_SECONDS = 3.0
 class Bank:
     def __init__(self, path: Path, model_folder: Path) -> None:
         self._store = Store(path, os.environ.get(DATABASE_URL))
-        self._model = Model(model_folder)
+        self._model = EmbeddingModel(model_folder)
         self._shelves: dict[str, Shelf] = {}
         self._choosing = threading.Lock()
 
@@ -69,7 +69,7 @@ class Bank:
             found = [
                 {**shelf.entries[row].shown(RESULT_CHARS // len(hits)), "score": round(score, 3)} for row, score in hits
             ]
-            note = self._model.caveat(len(shelf.index.lacking_vectors()))
+            note = self._model.caveat(len(shelf.index.rows_without_vectors()))
             if shelf.index.count and not among.any():
                 note = "There are no memories with that collection and those filters. get lists the collections."
         return {"results": found, **({"note": note} if note else {})}

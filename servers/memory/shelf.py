@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from toolscore.common.ranking.index import Floats, Index, Mask
-from toolscore.common.ranking.model import Model
+from toolscore.common.ranking.index import Floats, Mask, TextIndex
+from toolscore.common.ranking.model import EmbeddingModel
 
 from .filters import Column, matching
 from .store import Store
@@ -66,17 +66,17 @@ class Shelf:
             mask &= np.array([contains in text for text in self._texts], np.bool_)
         return mask
 
-    def fill_in(self, model: Model) -> None:
+    def fill_in(self, model: EmbeddingModel) -> None:
         """Give vectors to the memories that were added while there was no model."""
-        if not (self.filling and self.filling.is_alive()) and self.index.lacking_vectors():
+        if not (self.filling and self.filling.is_alive()) and self.index.rows_without_vectors():
             self.filling = threading.Thread(target=self._fill, args=(model,), name="vectors", daemon=True)
             self.filling.start()
 
-    def _fill(self, model: Model) -> None:
+    def _fill(self, model: EmbeddingModel) -> None:
         while True:
             with self.lock:
                 self.catch_up()
-                batch = [self.entries[row] for row in self.index.lacking_vectors()[-BATCH:]]
+                batch = [self.entries[row] for row in self.index.rows_without_vectors()[-BATCH:]]
             if not batch:
                 return
             vectors = {each.id: as_bytes(model.embed(each.text)) for each in batch}
@@ -95,7 +95,7 @@ class Shelf:
         return row
 
     def _clear(self) -> None:
-        self.index = Index()
+        self.index = TextIndex()
         self.entries: list[Entry] = []
         self._texts: list[str] = []
         self._rows: dict[str, int] = {}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import Field
 
 from toolscore import Context, tool
-from toolscore.common.workspace import Surroundings
+from toolscore.common.workspace import WorkspaceEnv
 
 from ..mistakes import Mistake
 
@@ -19,7 +19,7 @@ NOTHING: dict[str, Any] = {}  # a default that keeps "or null" out of the schema
 
 
 class Memory:
-    def __init__(self, surroundings: Surroundings) -> None:
+    def __init__(self, surroundings: WorkspaceEnv) -> None:
         self._surroundings = surroundings
         self._opened: Bank | None = None
         self._opening = threading.Lock()

@@ -1,8 +1,8 @@
 import sys
 
 from toolscore import serve
-from toolscore.common.workspace import Surroundings
+from toolscore.common.workspace import WorkspaceEnv
 
 from .tools import Search
 
-serve(Search(Surroundings.find(*sys.argv[1:2])))
+serve(Search(WorkspaceEnv.find(*sys.argv[1:2])))

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import httpx2
 
 from toolscore import ToolError, __version__
-from toolscore.common.egress.dialing import Denied
-from toolscore.common.egress.rules import Rules
+from toolscore.common.egress.connections import EgressDenied
+from toolscore.common.egress.rules import EgressRules
 from toolscore.common.egress.transport import GuardedTransport
 
 from ..mistakes import Mistake
@@ -40,7 +40,7 @@ def _certificates() -> ssl.SSLContext:
     return httpx2.create_ssl_context()
 
 
-async def download(given: str, rules: Rules, seconds: float = SECONDS) -> Download:
+async def download(given: str, rules: EgressRules, seconds: float = SECONDS) -> Download:
     place, transport = given.strip(), GuardedTransport(lambda: rules, verify=_certificates())
     client = httpx2.AsyncClient(transport=transport, headers=_HEADERS, timeout=httpx2.Timeout(None, connect=10))
     try:
@@ -53,7 +53,7 @@ async def download(given: str, rules: Rules, seconds: float = SECONDS) -> Downlo
                 if isinstance(outcome := await _get(client, url), Download):
                     return outcome
                 url = url.join(outcome)
-    except Denied as denial:
+    except EgressDenied as denial:
         raise Mistake(
             f"{place} {'is refused by the egress guard' if denial.status == 403 else 'failed'}: {denial}."
         ) from None

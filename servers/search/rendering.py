@@ -3,7 +3,7 @@
 import io
 import re
 
-from toolscore.common.documents import Unreadable, document_lines
+from toolscore.common.documents import UnreadableDocument, document_lines
 from toolscore.common.encodings import SAMPLE_BYTES, detect
 from toolscore.common.text import file_size, shorten
 
@@ -47,5 +47,5 @@ def _document(got: Download, suffix: str) -> str:
         raise Mistake(f"{got.url} is larger than {file_size(LARGEST_BYTES)}. {_ELSEWHERE}")
     try:
         return "\n".join(document_lines(io.BytesIO(got.body), suffix))
-    except Unreadable as error:
+    except UnreadableDocument as error:
         raise Mistake(f"{got.url} cannot be read: {error}.") from None

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import Field
 
 from toolscore import Context, ToolError, tool
-from toolscore.common.workspace import Surroundings
+from toolscore.common.workspace import WorkspaceEnv
 
 from ..mistakes import Mistake
 
@@ -22,7 +22,7 @@ Limit = Annotated[int, Field(ge=1, le=20)]
 
 
 class Search:
-    def __init__(self, surroundings: Surroundings) -> None:
+    def __init__(self, surroundings: WorkspaceEnv) -> None:
         self._surroundings = surroundings
         self._web: Web | None = None
         self._library: Library | None = None
@@ -45,7 +45,7 @@ class Search:
             links: Keep link addresses.
             whole: Include navigation and footers.
         """
-        from toolscore.common.egress.rules import Rules
+        from toolscore.common.egress.rules import EgressRules
 
         from ..pages import part_of
         from .download import SECONDS, download
@@ -54,7 +54,7 @@ class Search:
         key = ctx.agent, url, links, whole
         if (page := self._pages.pop(key, None)) is None or not offset:
             got = await download(
-                url, Rules.decode(ctx.options.get("egress")), ctx.options.get("fetchTimeout") or SECONDS
+                url, EgressRules.decode(ctx.options.get("egress")), ctx.options.get("fetchTimeout") or SECONDS
             )
             page = await asyncio.to_thread(render, got, links=links, whole=whole)
         self._pages[key] = heading, text = page

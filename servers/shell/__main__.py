@@ -1,11 +1,11 @@
 import sys
 
 from toolscore import serve
-from toolscore.common.workspace import Surroundings
+from toolscore.common.workspace import WorkspaceEnv
 
 from .tools import Shell
 
-shell = Shell(Surroundings.find(*sys.argv[1:2]))
+shell = Shell(WorkspaceEnv.find(*sys.argv[1:2]))
 try:
     serve(shell)
 finally:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from toolscore import Context, ToolError, tool
 from toolscore.common.text import shorten
-from toolscore.common.workspace import Surroundings
+from toolscore.common.workspace import WorkspaceEnv
 
 from ..caps import Caps
 from ..environment import Environment
@@ -38,7 +38,7 @@ class _Entry:
 
 
 class Shell:
-    def __init__(self, surroundings: Surroundings) -> None:
+    def __init__(self, surroundings: WorkspaceEnv) -> None:
         self._root = Path(surroundings.root)
         self._environment = Environment(surroundings)
         self._caps = Caps(surroundings)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.support import web
 from tests.support.sandboxes import Agent
 from toolscore.common.addresses import parse_host_pattern
-from toolscore.common.egress.rules import Rules
+from toolscore.common.egress.rules import EgressRules
 
 NOT_PUBLIC = """
     127.0.0.1 127.9.9.9 0.0.0.0 10.1.2.3 172.16.0.1 172.31.255.255 192.168.1.1 169.254.169.254 100.64.0.1 192.0.0.192
@@ -21,7 +21,7 @@ THROUGH_GUARD = 'curl -sS --noproxy "" --proxy $http_proxy'
 
 
 def refusal(address, host="a.example", port=443, network="public", allow=(), **more):
-    rules = Rules(network, tuple(map(parse_host_pattern, allow)), **more)
+    rules = EgressRules(network, tuple(map(parse_host_pattern, allow)), **more)
     return rules.refusal(host, port, address and ipaddress.ip_address(address))
 
 

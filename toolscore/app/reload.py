@@ -9,7 +9,7 @@ from pathlib import Path
 import watchfiles
 
 from toolscore.app.runtime import Runtime
-from toolscore.common.sources import python_files
+from toolscore.authoring.source_files import python_files
 from toolscore.manifest.loading import Manifest
 
 logger = logging.getLogger("toolscore")

@@ -9,7 +9,7 @@ from importlib.machinery import EXTENSION_SUFFIXES, SOURCE_SUFFIXES, ExtensionFi
 from pathlib import Path
 from types import CodeType, ModuleType
 
-from toolscore.common.sources import python_files, source_text
+from toolscore.authoring.source_files import python_files, source_text
 from toolscore.protocol import meta_keys
 
 _LIBRARY_FOLDERS = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]

@@ -6,8 +6,8 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
-from toolscore.common.schemas import rewrite
 from toolscore.protocol.messages import JsonObject
+from toolscore.protocol.subschemas import rewrite
 
 if sys.version_info < (3, 12):
     # Here pydantic refuses `typing.TypedDict`, which cannot tell it about generic or inherited

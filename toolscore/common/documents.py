@@ -14,7 +14,7 @@ from toolscore.common.text import printable
 _pdfium = threading.RLock()  # it takes one thread at a time
 
 
-class Unreadable(Exception):
+class UnreadableDocument(Exception):
     pass
 
 
@@ -30,7 +30,9 @@ def document_lines(file: BinaryIO, suffix: str) -> Generator[str, None, None]:
     except MemoryError:
         raise
     except Exception as error:  # each library has kinds of its own
-        raise Unreadable(f"it is damaged, encrypted or not really a {suffix} file ({str(error)[:200]})") from None
+        raise UnreadableDocument(
+            f"it is damaged, encrypted or not really a {suffix} file ({str(error)[:200]})"
+        ) from None
 
 
 def html_as_markdown(html: str) -> str:

@@ -14,7 +14,7 @@ _MOST_LINKS = 40
 _FOLDS_CASE = sys.platform in ("darwin", "win32")
 
 
-class Refused(Exception):
+class PathRefused(Exception):
     """The message is for whoever named the path."""
 
 
@@ -24,7 +24,7 @@ def is_within(path: Path, folder: Path) -> bool:
     return path.is_relative_to(folder)
 
 
-def places_passed(path: Path) -> Iterator[Path]:
+def entries_traversed(path: Path) -> Iterator[Path]:
     """Every entry that opening this absolute path looks up, links included."""
     current, pending, links = Path(path.anchor), list(reversed(path.parts[1:])), 0
     while pending and links <= _MOST_LINKS:
@@ -46,12 +46,12 @@ def confine(roots: Sequence[Path], given: str, *, follow: bool = True) -> Path:
     Without `follow`, a link in the last place is the path itself, as it is to a move or a delete.
     """
     if "\0" in given:
-        raise Refused("A path cannot hold a NUL character.")
+        raise PathRefused("A path cannot hold a NUL character.")
     path = _as_spelled_on_disk(roots[0] / given)
     is_plain = follow or path.name in ("", "..") or path in roots
     real = Path(os.path.realpath(path)) if is_plain else Path(os.path.realpath(path.parent), path.name)
     if not any(real.is_relative_to(root) for root in roots):
-        raise Refused(f"{given} leads outside the workspace. Use a path inside it, such as notes/plan.md.")
+        raise PathRefused(f"{given} leads outside the workspace. Use a path inside it, such as notes/plan.md.")
     return real
 
 
@@ -72,7 +72,7 @@ def open_regular(path: Path) -> BinaryIO:
     file = open(path, "rb", opener=lambda name, flags: os.open(name, flags | getattr(os, "O_NONBLOCK", 0)))  # noqa: SIM115
     if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
         file.close()
-        raise Refused(f"{path.name} is a pipe, a socket or a device. Only regular files can be read.")
+        raise PathRefused(f"{path.name} is a pipe, a socket or a device. Only regular files can be read.")
     return file
 
 

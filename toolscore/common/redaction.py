@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote
 
 MASK = "[secret]"
 # Masking anything shorter would mangle ordinary words and numbers.
-SHORTEST_SECRET = 6
+MIN_SECRET_LENGTH = 6
 _SECRET_NAME = re.compile(r"key|token|secret|passw|credential|authorization|cookie|(^|_)(pat|pass)$")
 # A setting such as MAX_TOKENS, SORT_KEY or TOKEN_FILE. Masking its value would spoil every record that has it.
 _SETTING_NAME = re.compile(
@@ -55,9 +55,9 @@ class Redactor:
         spellings = {
             each
             for secret in self.secrets
-            if len(secret) >= SHORTEST_SECRET
+            if len(secret) >= MIN_SECRET_LENGTH
             for each in _spellings(secret)
-            if len(each) >= SHORTEST_SECRET
+            if len(each) >= MIN_SECRET_LENGTH
         }
         self.spellings = sorted(spellings, key=len, reverse=True)
 

@@ -13,7 +13,7 @@ _SIGNPOST = os.environ.get("TMPDIR") or "/tmp"
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class WorkspaceEnv:
     root: str
     home: str  # for installed packages and history
     mounts: list[str] = field(default_factory=list)
@@ -29,7 +29,7 @@ class Surroundings:
         return {VARIABLE: json.dumps(asdict(self))}
 
     @classmethod
-    def find(cls, folder: str = ".") -> "Surroundings":
+    def find(cls, folder: str = ".") -> "WorkspaceEnv":
         """Outside a gateway, the workspace is `folder`."""
         if given := os.environ.pop(VARIABLE, None):
             return cls(**json.loads(given))
@@ -50,19 +50,19 @@ class Surroundings:
         return [Path(os.path.realpath(each)) for each in (self.root, *self.mounts)]
 
 
-class WorkSign:
+class BusyLock:
     """Shows that a cell or a job is running, so that its workspace is not taken for idle. A lock: it dies with us."""
 
     def __init__(self) -> None:
         self._descriptor = _lock(shared=True)
 
-    def take_down(self) -> None:
+    def release(self) -> None:
         if self._descriptor is not None:
             os.close(self._descriptor)
             self._descriptor = None
 
     @staticmethod
-    def is_shown() -> bool:
+    def is_held() -> bool:
         if (descriptor := _lock(shared=False)) is not None:
             os.close(descriptor)
         return descriptor is None and os.name == "posix"

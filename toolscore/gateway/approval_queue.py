@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from toolscore.common.comparing import canonical
+from toolscore.common.comparison import canonical
 from toolscore.common.errors import Failure
 from toolscore.common.tasks import Background
 from toolscore.gateway.call import Call

@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 
 from pydantic.alias_generators import to_camel
 
+from toolscore.authoring.source_files import builtins_folder, python_files, source_text
 from toolscore.common.redaction import Redactor, is_secret, secrets_within
-from toolscore.common.sources import builtins_folder, python_files, source_text
 from toolscore.manifest.builtins import read_options
 from toolscore.manifest.checking import Complaint, validate
 from toolscore.manifest.errors import KeyPath

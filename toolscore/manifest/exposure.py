@@ -16,7 +16,7 @@ import msgspec
 
 from toolscore.common.errors import Failure
 from toolscore.common.files import SavedText, decode_text, write_atomically
-from toolscore.common.paths import Refused, is_within, open_regular, places_passed
+from toolscore.common.paths import PathRefused, entries_traversed, is_within, open_regular
 from toolscore.manifest.errors import NotAccepted
 
 FORMAT_VERSION = 1
@@ -146,7 +146,7 @@ class Exposure:
 
 
 def _folder_of(path: Path, folders: list[Path]) -> Path | None:
-    passed, real = list(places_passed(path)), Path(os.path.realpath(path))
+    passed, real = list(entries_traversed(path)), Path(os.path.realpath(path))
     for folder in folders:
         if is_within(real, folder) or any(is_within(step.parent, folder) for step in passed):
             return folder
@@ -159,7 +159,7 @@ def _read_planted(path: Path) -> bytes | None:
             return file.read(LARGEST_BYTES)
     except FileNotFoundError:
         return b"(a link to nothing)" if path.is_symlink() else None
-    except Refused:
+    except PathRefused:
         raise OSError(22, "it is not a regular file", str(path)) from None
 
 

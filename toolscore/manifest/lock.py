@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from toolscore.common.comparing import difference
+from toolscore.common.comparison import difference
 from toolscore.common.files import SavedText
 from toolscore.manifest.errors import ManifestError, NotAccepted, Problem
 from toolscore.protocol.messages import JsonObject
@@ -74,4 +74,4 @@ def differences(old: Mapping[str, ServerDefinitions], new: Mapping[str, ServerDe
 
 
 def _shown(before: JsonObject | None, after: JsonObject) -> str:
-    return "".join(f"\n    {line}" for line in difference(before, after, most=None))
+    return "".join(f"\n    {line}" for line in difference(before, after, max_lines=None))

@@ -7,9 +7,9 @@ import sys
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from toolscore.authoring.source_files import builtins_folder
 from toolscore.common.addresses import parse_host_pattern
 from toolscore.common.paths import is_within
-from toolscore.common.sources import builtins_folder
 from toolscore.manifest.checking import Complaint, validate
 from toolscore.manifest.entries import check_names, expand
 from toolscore.manifest.exposure import Exposure

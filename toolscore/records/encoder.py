@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 
-from toolscore.common.scrubbing import encoded
+from toolscore.common.json_redaction import encoded
 from toolscore.common.text import printable, shorten
 from toolscore.protocol.messages import JsonObject, texts_of
 from toolscore.records.masking import SecretMasker

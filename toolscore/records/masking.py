@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from toolscore.common.scrubbing import Scrubber
+from toolscore.common.json_redaction import JsonRedactor
 
 
 class SecretMasker:
@@ -14,12 +14,12 @@ class SecretMasker:
 
     def __init__(self, secrets: Iterable[str]) -> None:
         self._secrets = set(secrets)
-        self._scrubber = Scrubber(self._secrets)
+        self._scrubber = JsonRedactor(self._secrets)
 
     def add(self, secrets: Iterable[str]) -> None:
         if new := set(secrets) - self._secrets:
             self._secrets |= new
-            self._scrubber = Scrubber(self._secrets)
+            self._scrubber = JsonRedactor(self._secrets)
 
     def text(self, text: str) -> str:
         return self._scrubber.text(text)

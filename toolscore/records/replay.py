@@ -4,7 +4,7 @@ import difflib
 from collections import Counter
 from typing import Any
 
-from toolscore.common.comparing import agrees, canonical, difference
+from toolscore.common.comparison import agrees, canonical, difference
 from toolscore.common.redaction import MASK
 from toolscore.common.text import count, shorten
 from toolscore.protocol.messages import Result, RpcError, tool_failure

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from toolscore.common.comparing import canonical
+from toolscore.common.comparison import canonical
 from toolscore.common.redaction import MASK
 from toolscore.protocol import meta_keys
 from toolscore.protocol.messages import JsonObject, Result, plain

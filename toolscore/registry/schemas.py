@@ -6,9 +6,9 @@ from urllib.parse import unquote
 
 import jsonschema_rs
 
-from toolscore.common.schemas import rewrite, subschemas
 from toolscore.protocol import headers
 from toolscore.protocol.messages import JsonObject
+from toolscore.protocol.subschemas import rewrite, subschemas
 
 
 class UnusableSchema(Exception):

@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 import h11
 
 from toolscore.common.addresses import normal_host
-from toolscore.common.egress.dialing import Connection, Denied, authority, dial
-from toolscore.common.egress.rules import Rules
+from toolscore.common.egress.connections import EgressConnection, EgressDenied, authority, dial
+from toolscore.common.egress.rules import EgressRules
 from toolscore.sandbox.multiplexer import Channel, Message, splice
 
 HEAD_SECONDS = 30.0
@@ -19,17 +19,17 @@ _FOR_ONE_HOP = (b"host", b"connection", b"keep-alive", b"proxy-connection", b"pr
 _CLOSE = (b"connection", b"close")
 
 
-async def guard(channel: Channel, request: Message, rules: Rules) -> None:
+async def guard(channel: Channel, request: Message, rules: EgressRules) -> None:
     with channel, contextlib.suppress(OSError, h11.ProtocolError):
         if request.get("host") is None:
             await _proxy(channel, rules)
         elif isinstance(port := request.get("port"), int) and (host := rules.forwarded.get(port)):
-            with contextlib.suppress(Denied):
+            with contextlib.suppress(EgressDenied):
                 connection = await dial(rules, host, port, tunnel=True)
                 await splice(channel, connection.reader, connection.writer)
 
 
-async def _proxy(channel: Channel, rules: Rules) -> None:
+async def _proxy(channel: Channel, rules: EgressRules) -> None:
     client = h11.Connection(h11.SERVER)
     request = await asyncio.wait_for(_next_event(client, channel.read), HEAD_SECONDS)
     if not isinstance(request, h11.Request):
@@ -37,7 +37,7 @@ async def _proxy(channel: Channel, rules: Rules) -> None:
     try:
         host, port, path = _destination(request)
         connection = await dial(rules, host, port, tunnel=request.method == b"CONNECT")
-    except Denied as denial:
+    except EgressDenied as denial:
         # Of a refused CONNECT, clients show only the status line.
         reason = f"{'Refused by' if denial.status == 403 else 'From'} the sandbox's egress guard: {denial}".encode()
         head = b"HTTP/1.1 %d %b\r\ncontent-type: text/plain\r\ncontent-length: %d\r\nconnection: close\r\n\r\n"
@@ -59,10 +59,10 @@ def _destination(request: h11.Request) -> tuple[str, int, bytes]:
         host, port = normal_host(url.hostname or ""), url.port or (0 if is_tunnel else 80)
         if _HOST.fullmatch(host) and port and (is_tunnel or url.scheme == "http"):
             return host, port, ((url.path or "/") + (f"?{url.query}" if url.query else "")).encode("latin-1")
-    raise Denied(400, "expected CONNECT host:port, or a request for a whole http:// URL")
+    raise EgressDenied(400, "expected CONNECT host:port, or a request for a whole http:// URL")
 
 
-def _onward(request: h11.Request, place: bytes, path: bytes, connection: Connection) -> h11.Request:
+def _onward(request: h11.Request, place: bytes, path: bytes, connection: EgressConnection) -> h11.Request:
     """Written afresh from what was checked, so that no later hop can read another host out of it."""
     place = place.removesuffix(b":80")
     headers = [(b"host", place), *_end_to_end(request.headers), *(connection.proxy_headers or ())]
@@ -76,7 +76,7 @@ def _end_to_end(headers: Iterable[tuple[bytes, bytes]]) -> list[tuple[bytes, byt
     return [*(each for each in kept if not (is_chunked and each[0] == b"content-length")), _CLOSE]
 
 
-async def _relay(channel: Channel, client: h11.Connection, request: h11.Request, connection: Connection) -> None:
+async def _relay(channel: Channel, client: h11.Connection, request: h11.Request, connection: EgressConnection) -> None:
     """One request to a connection: a second could name another host."""
     server = h11.Connection(h11.CLIENT)
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from toolscore.common.egress.rules import Rules
+from toolscore.common.egress.rules import EgressRules
 from toolscore.common.errors import Failure
 from toolscore.common.tasks import Background
 from toolscore.manifest.loading import Manifest
@@ -81,7 +81,7 @@ class SandboxFactory:
     def note_gateway_port(self, port: int) -> None:
         self._gateway_ports.add(port)
 
-    def rules(self) -> Rules:
+    def rules(self) -> EgressRules:
         return replace(egress_rules(self.manifest, self.indexes), gateway_ports=frozenset(self._gateway_ports))
 
     @property

@@ -9,9 +9,9 @@ import sys
 from functools import cache
 from pathlib import Path
 
+from toolscore.authoring.source_files import builtins_folder, folder_holding
 from toolscore.common.files import read_text
 from toolscore.common.paths import open_regular
-from toolscore.common.sources import builtins_folder, folder_holding
 
 # Not the whole prefix: that may be ~/.local, or a project.
 _PARTS = ("bin", "lib", "lib64", "libexec", "include", "ssl", "pyvenv.cfg")

@@ -5,10 +5,10 @@ import contextlib
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from toolscore.common.egress.rules import Rules
+from toolscore.common.egress.rules import EgressRules
 from toolscore.common.errors import Failure
 from toolscore.common.tasks import Background
-from toolscore.common.workspace import Surroundings
+from toolscore.common.workspace import WorkspaceEnv
 from toolscore.process.base import Process, Program, Sink, describe_exit
 from toolscore.sandbox.backends.base import Backend, SandboxUnavailable
 from toolscore.sandbox.backends.unconfined import UnconfinedBackend
@@ -30,7 +30,7 @@ class Sandbox:
     process: Process
 
     def __init__(
-        self, backend: Backend, spec: SandboxSpec, folders: SandboxFolders, rules: Callable[[], Rules]
+        self, backend: Backend, spec: SandboxSpec, folders: SandboxFolders, rules: Callable[[], EgressRules]
     ) -> None:
         self.backend = backend
         self.spec = spec
@@ -60,7 +60,7 @@ class Sandbox:
         return self.backend.unavailable_reason if isinstance(self.backend, UnconfinedBackend) else None
 
     @property
-    def workspace_env(self) -> Surroundings:
+    def workspace_env(self) -> WorkspaceEnv:
         spec, confines = self.spec, self.backend.confines
         mounts = [
             each.target if confines else str(each.source) for each in spec.user_mounts if confines or each.writable
@@ -69,7 +69,7 @@ class Sandbox:
         memory, processes = (spec.memory_mb, spec.max_processes) if confines else (None, None)
         model = MODEL if confines else str(spec.model) if spec.model else None
         libraries = self.backend.runtime.libraries
-        return Surroundings(
+        return WorkspaceEnv(
             self.root, self.home, mounts, spec.python, libraries, memory, processes, model, spec.chromium
         )
 

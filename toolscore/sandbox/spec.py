@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from toolscore.authoring.source_files import neighbours_imported
 from toolscore.common.addresses import parse_host_pattern
 from toolscore.common.chromium import find_chromium
-from toolscore.common.egress.rules import Rules
+from toolscore.common.egress.rules import EgressRules
 from toolscore.common.paths import is_within
 from toolscore.common.ranking.model_files import model_folder
-from toolscore.common.sources import neighbours_imported
 from toolscore.manifest.entries import Entry
 from toolscore.manifest.exposure import Exposure
 from toolscore.manifest.loading import Manifest
@@ -48,9 +48,9 @@ def masked_paths(spec: SandboxSpec, mounts: Iterable[Mount]) -> list[str]:
     return [each.target_of(path) for each in mounts for path in spec.hidden_paths if is_within(path, each.source)]
 
 
-def egress_rules(manifest: Manifest, indexes: PackageIndexes) -> Rules:
+def egress_rules(manifest: Manifest, indexes: PackageIndexes) -> EgressRules:
     allowed = tuple(filter(None, map(parse_host_pattern, manifest.sandbox.allow_hosts)))
-    return Rules(manifest.sandbox.network, allowed, tuple(indexes.hosts))
+    return EgressRules(manifest.sandbox.network, allowed, tuple(indexes.hosts))
 
 
 def workspace_spec(manifest: Manifest, indexes: PackageIndexes, *, with_servers: bool = True) -> SandboxSpec:

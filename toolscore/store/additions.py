@@ -9,7 +9,7 @@ import msgspec
 import sqlalchemy as sa
 
 from toolscore.common.errors import Failure
-from toolscore.common.scrubbing import Scrubber
+from toolscore.common.json_redaction import JsonRedactor
 from toolscore.common.sql.engine import Engine
 from toolscore.common.text import did_you_mean, shorten
 from toolscore.manifest.lock import ServerDefinitions
@@ -153,5 +153,5 @@ def describe(addition: Addition, *, whole: bool = False) -> dict[str, Any]:
         "digest": digest_of(addition),
         "tools": [each.get("name") for each in (content.offer.tools if content.offer else ())],
     }
-    entry = msgspec.json.decode(Scrubber(content.secrets).json(content.entry))
+    entry = msgspec.json.decode(JsonRedactor(content.secrets).json(content.entry))
     return {**about, "entry": entry, "source": content.source or None} if whole else about

@@ -10,8 +10,8 @@ import httpx2
 
 from toolscore import __version__
 from toolscore.common.addresses import is_loopback
-from toolscore.common.egress.dialing import Denied
-from toolscore.common.egress.rules import Rules
+from toolscore.common.egress.connections import EgressDenied
+from toolscore.common.egress.rules import EgressRules
 from toolscore.common.egress.transport import GuardedTransport
 from toolscore.protocol.client.transport import NotSent, ServerFault
 from toolscore.upstream.faults import NeedsLogin
@@ -32,7 +32,7 @@ def _certificates() -> SSLContext:
     return httpx2.create_ssl_context()
 
 
-def new_client(url: httpx2.URL, rules: Callable[[], Rules] | None = None, **options: Any) -> httpx2.AsyncClient:
+def new_client(url: httpx2.URL, rules: Callable[[], EgressRules] | None = None, **options: Any) -> httpx2.AsyncClient:
     """With `rules`, it reaches only what a sandbox could."""
     settings: dict[str, Any] = {
         "limits": httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=4),
@@ -60,7 +60,7 @@ def without_query(url: httpx2.URL) -> str:
 def as_faults(shown: str) -> Iterator[None]:
     try:
         yield
-    except Denied as denial:
+    except EgressDenied as denial:
         raise NotSent(f"cannot be reached through the egress guard: {denial}.") from None
     except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
         raise NotSent(f"cannot be reached at {shown} ({str(error) or type(error).__name__}). Is it running?") from error
@@ -70,7 +70,7 @@ def as_faults(shown: str) -> Iterator[None]:
 
 class Remote:
     def __init__(
-        self, url: str, headers: Mapping[str, str], login: Login | None, rules: Callable[[], Rules] | None = None
+        self, url: str, headers: Mapping[str, str], login: Login | None, rules: Callable[[], EgressRules] | None = None
     ) -> None:
         self.url = httpx2.URL(url)
         self.shown = without_query(self.url)

@@ -1,6 +1,6 @@
 """Where what a server offers differs from what the lock file pins."""
 
-from toolscore.common.comparing import canonical, difference
+from toolscore.common.comparison import canonical, difference
 from toolscore.manifest.entries import Entry
 from toolscore.manifest.lock import ServerDefinitions
 from toolscore.upstream.offers import without_secrets
@@ -22,5 +22,5 @@ def deviations(offer: ServerDefinitions, pinned: ServerDefinitions, entry: Entry
         before = known.get(str(masked.get("name"))) or known.get(str(offered.get("name")))
         is_same = canonical(before) in (canonical(masked), canonical(offered))
         if not is_same and (before or is_same_entry):
-            found[str(offered.get("name"))] = difference(before, masked, most=None)
+            found[str(offered.get("name"))] = difference(before, masked, max_lines=None)
     return found

@@ -17,8 +17,8 @@ from filelock import AsyncFileLock
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
+from toolscore.authoring.source_files import folder_holding, python_files, source_text
 from toolscore.common import environment
-from toolscore.common.sources import folder_holding, python_files, source_text
 from toolscore.manifest.entries import Entry
 from toolscore.process.base import Program
 from toolscore.process.host import HostProcess
@@ -128,7 +128,13 @@ class PythonSetup:
         if declared.dependencies:
             python = await self._own_environment(python, version, sorted(set(declared.dependencies)))
         if settings.pypi:
-            command = [python, "-P", str(_PACKAGE / "common" / "console_script.py"), settings.pypi, *settings.args]
+            command = [
+                python,
+                "-P",
+                str(_PACKAGE / "sandbox" / "inside" / "console_script.py"),
+                settings.pypi,
+                *settings.args,
+            ]
             return Program(command, self._entry.cwd, environment.for_command(settings.env))
         command = [python, "-P", str(_PACKAGE / "authoring" / "bootstrap.py"), target, json.dumps(loans)]
         variables = {"PYTHONIOENCODING": "utf-8", meta_keys.OPTIONS_VARIABLE: json.dumps(settings.options)}

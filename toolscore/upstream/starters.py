@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from toolscore.common import environment
 from toolscore.common.ranking.model_files import model_folder
-from toolscore.common.workspace import Surroundings
+from toolscore.common.workspace import WorkspaceEnv
 from toolscore.manifest.entries import Entry
 from toolscore.manifest.placement import existing_path
 from toolscore.manifest.settings import WITH_IMAGES
@@ -54,7 +54,7 @@ def builtin_on_host(entry: Entry, home: Path, reaper: Reaper) -> Starter:
     """A trusted built-in; or another, only to say what it offers where no agent can have touched it."""
     settings, variables = entry.settings, {}
     if not settings.sandbox:
-        surroundings = Surroundings(str(home), str(home), model=str(model_folder()))
+        surroundings = WorkspaceEnv(str(home), str(home), model=str(model_folder()))
         variables = {**settings.env, **surroundings.encode(), meta_keys.OPTIONS_VARIABLE: json.dumps(settings.options)}
     if settings.builtin == "memory":
         variables |= environment.for_database()

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from toolscore.common.schemas import Schema, rewrite
 from toolscore.protocol.messages import JsonObject
+from toolscore.protocol.subschemas import Schema, rewrite
 
 ADMIN_PREFIX = "/api/v1/admin"
 _ANY_TOOL = "/api/v1/tools/{name}"

@@ -54,7 +54,7 @@ def doctor(manifests: Manifests = None, as_json: AsJson = False) -> None:
     findings = [Finding(ERROR, "manifest", text) for text in mistakes] or [Finding(OK, "manifest", str(sources))]
     findings += [Finding(WARNING, "manifest", str(note)) for note in manifest.notes]
     findings += [*_about_servers(found), *_about_sandbox(found), *_about_tools(found)]
-    if manifest.builtins & {"files", "search", "memory"} and model_files.lacking(model_files.model_folder()):
+    if manifest.builtins & {"files", "search", "memory"} and model_files.missing_files(model_files.model_folder()):
         text = "the embedding model is not installed, so searches rank by words alone"
         findings.append(Finding(WARNING, "model", text, "Run `toolscore setup`"))
     if locked and (

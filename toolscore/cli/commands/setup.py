@@ -108,7 +108,7 @@ def _set_up_model(yes: bool) -> None:
     from toolscore.common.ranking import model_files
 
     try:
-        if model_files.lacking(folder := model_files.model_folder()):
+        if model_files.missing_files(folder := model_files.model_folder()):
             if not _may(f"Download the embedding model {model_files.REPOSITORY} (23 MB) to {folder}?", yes):
                 raise Failure("the embedding model is not installed")
             model_files.download(folder)

@@ -58,7 +58,7 @@ def verify(
 
 
 async def _check(step: "VerifyStep", live: JsonObject | None, access: "Access", everything: bool) -> JsonObject:
-    from toolscore.common.comparing import agrees, difference
+    from toolscore.common.comparison import agrees, difference
     from toolscore.protocol.calls import Caller
     from toolscore.protocol.messages import RpcError
     from toolscore.records.verify import NOT_READ_ONLY, comparable, comparable_error, is_read_only
@@ -79,7 +79,7 @@ async def _check(step: "VerifyStep", live: JsonObject | None, access: "Access", 
 
 
 def _changed_definitions(sent: dict[str, "VerifyStep"], live: list[JsonObject]) -> list[JsonObject]:
-    from toolscore.common.comparing import agrees, difference
+    from toolscore.common.comparison import agrees, difference
 
     pairs = [(sent[now["name"]].recorded_definition, now) for now in live if now["name"] in sent]
     return [
@@ -90,7 +90,7 @@ def _changed_definitions(sent: dict[str, "VerifyStep"], live: list[JsonObject]) 
 
 
 def _report(findings: list[JsonObject]) -> None:
-    from toolscore.common.comparing import canonical
+    from toolscore.common.comparison import canonical
     from toolscore.records.verify import NOT_READ_ONLY
 
     for each in findings:

@@ -15,7 +15,7 @@ from toolscore.cli.output import print_json, print_table, say, warn
 from toolscore.cli.prompts import agreed
 from toolscore.common.errors import Failure, UsageError
 from toolscore.common.files import chunks_of
-from toolscore.common.paths import Refused
+from toolscore.common.paths import PathRefused
 from toolscore.protocol.messages import JsonObject
 
 app = typer.Typer(help="Manage the workspaces in which agents work.", no_args_is_help=True)
@@ -126,7 +126,7 @@ def remove(
 
 
 def _as_archive(source: Path) -> IO[bytes]:
-    from toolscore.common.archives import pack
+    from toolscore.sandbox.inside.archives import pack
 
     if not source.exists():
         raise UsageError(f"There is no folder or archive {source}.")
@@ -135,7 +135,7 @@ def _as_archive(source: Path) -> IO[bytes]:
     spool = tempfile.TemporaryFile()  # noqa: SIM115
     try:
         pack(source, spool, "tar.gz")
-    except Refused as error:
+    except PathRefused as error:
         raise Failure(str(error)) from None
     spool.seek(0)
     return spool

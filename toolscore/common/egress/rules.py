@@ -7,7 +7,7 @@ from toolscore.common.addresses import Address, HostPattern, is_loopback, is_pub
 
 
 @dataclass(frozen=True)
-class Rules:
+class EgressRules:
     network: str = "public"
     allowed: tuple[HostPattern, ...] = ()
     indexes: tuple[HostPattern, ...] = ()  # where the host gets its packages
@@ -19,7 +19,7 @@ class Rules:
         return {"network": self.network, "allowed": self.allowed, "gatewayPorts": sorted(self.gateway_ports)}
 
     @classmethod
-    def decode(cls, given: dict[str, Any] | None) -> "Rules":
+    def decode(cls, given: dict[str, Any] | None) -> "EgressRules":
         if given is None:
             return cls()
         allowed = tuple(HostPattern(host, ports and tuple(ports)) for host, ports in given["allowed"])

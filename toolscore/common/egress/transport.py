@@ -7,12 +7,12 @@ from typing import Any
 import httpx2
 
 from toolscore.common.addresses import normal_host
-from toolscore.common.egress.dialing import find_route
-from toolscore.common.egress.rules import Rules
+from toolscore.common.egress.connections import find_route
+from toolscore.common.egress.rules import EgressRules
 
 
 class GuardedTransport(httpx2.AsyncBaseTransport):
-    def __init__(self, rules: Callable[[], Rules], **settings: Any) -> None:
+    def __init__(self, rules: Callable[[], EgressRules], **settings: Any) -> None:
         self._rules = rules
         self._settings = settings
         # By host too: a connection whose certificate fitted one name must not serve another at that address.

@@ -20,7 +20,7 @@ _ROWS_FOR_BLAS = 20_000
 _K1, _B = 1.2, 0.75
 
 
-class Index:
+class TextIndex:
     def __init__(self, words_weight: float = WORDS_WEIGHT) -> None:
         self._words_weight = words_weight
         self.size = 0  # removed rows included
@@ -41,7 +41,7 @@ class Index:
         """Rows are never used again, so its owner should then build a new one."""
         return self.size > 2 * self.count + 1000
 
-    def lacking_vectors(self) -> list[int]:
+    def rows_without_vectors(self) -> list[int]:
         rows: list[int] = np.flatnonzero(self.alive & ~self._embedded[: self.size]).tolist()
         return rows
 

@@ -14,7 +14,7 @@ LOADING_SECONDS = 5.0  # that a first caller waits
 _NOT_INSTALLED = "is not installed (the user can run `toolscore setup`)"
 
 
-class Model:
+class EmbeddingModel:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._parts: tuple[Any, Any] | None = None
@@ -54,7 +54,7 @@ class Model:
 
     def _load(self) -> None:
         try:
-            if model_files.lacking(self._folder):
+            if model_files.missing_files(self._folder):
                 self._trouble = _NOT_INSTALLED
                 return
             self._trouble = ""

@@ -25,7 +25,7 @@ def model_folder() -> Path:
     return platformdirs.user_cache_path("toolscore", appauthor=False) / "all-MiniLM-L6-v2"
 
 
-def lacking(folder: Path) -> list[str]:
+def missing_files(folder: Path) -> list[str]:
     """Stored vectors mean something only to the very model that made them, so any other file counts as missing."""
 
     def digest(path: Path) -> str | None:
@@ -38,12 +38,12 @@ def download(folder: Path) -> None:
     from huggingface_hub import hf_hub_download
 
     with tempfile.TemporaryDirectory() as scratch:
-        for name in lacking(folder):
+        for name in missing_files(folder):
             try:
                 fetched = hf_hub_download(REPOSITORY, name, revision=REVISION, cache_dir=scratch, token=False)
             except Exception as error:  # its errors share no base
                 reason = str(error).strip().splitlines()[0][:200] if str(error).strip() else type(error).__name__
                 raise Failure(f"{name} of {REPOSITORY} could not be downloaded from Hugging Face ({reason})") from None
             write_atomically(folder / name, Path(fetched).read_bytes())
-    if wrong := lacking(folder):
+    if wrong := missing_files(folder):
         raise Failure(f"what was downloaded as {wrong[0]} is not the expected file")

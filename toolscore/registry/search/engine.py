@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from toolscore.common.ranking.index import Floats
-from toolscore.common.ranking.model import Model
+from toolscore.common.ranking.model import EmbeddingModel
 from toolscore.common.ranking.model_files import model_folder
 from toolscore.common.ranking.vectors import VectorCache
 from toolscore.common.tasks import Background
@@ -42,7 +42,7 @@ class SearchEngine:
         self._catalog = catalog
         self._index = ToolIndex()
         self._cache = VectorCache(cache_folder / "vectors.db")
-        self._model = Model(model_folder())
+        self._model = EmbeddingModel(model_folder())
         self._index_thread = ThreadPoolExecutor(1, "search")
         self._background = Background()
         self._indexed: Mapping[str, Tool] = {}

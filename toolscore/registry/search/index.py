@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
-from toolscore.common.ranking.index import Floats, Index, Mask
+from toolscore.common.ranking.index import Floats, Mask, TextIndex
 from toolscore.common.ranking.words import meaningful_terms, spelled_out
 from toolscore.registry.schemas import properties_of
 from toolscore.registry.search.rerank import Hit
@@ -19,7 +19,7 @@ class ToolIndex:
     """Indexes tools by their words and by their embeddings. Its methods block, and are for one thread at a time."""
 
     def __init__(self) -> None:
-        self._index = Index(WORDS_WEIGHT)
+        self._index = TextIndex(WORDS_WEIGHT)
         self._indexed: Mapping[str, Tool] = {}
         self._rows: dict[Tool, int] = {}
         self._tools: dict[int, Tool] = {}
@@ -35,7 +35,7 @@ class ToolIndex:
             return
         wanted = {tool for tool in tools.values() if not (tool.withheld or tool.traits.is_meta_tool)}
         if self._index.is_mostly_removed:
-            self._index, self._rows, self._tools = Index(WORDS_WEIGHT), {}, {}
+            self._index, self._rows, self._tools = TextIndex(WORDS_WEIGHT), {}, {}
         for tool in self._rows.keys() - wanted:
             self._index.remove(row := self._rows.pop(tool))
             del self._tools[row]
@@ -43,7 +43,7 @@ class ToolIndex:
             row = self._rows[tool] = self._index.add(*_fields(tool))
             self._tools[row] = tool
         self._indexed, self._waiting = tools, {}
-        for row in self._index.lacking_vectors():
+        for row in self._index.rows_without_vectors():
             self._waiting.setdefault(_embedding_text(self._tools[row]), []).append(row)
 
     def add_vectors(self, vectors: Mapping[str, Floats]) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from toolscore.common.paths import Refused, confine, open_regular, remove_tree
+from toolscore.common.paths import PathRefused, confine, open_regular, remove_tree
 from toolscore.sandbox.multiplexer import Channel, ChannelClosed, Message
 
 CHUNK_BYTES = 128 * 1024
@@ -38,7 +38,7 @@ class FileTransfers:
         if path.is_dir() or request["path"].endswith("/"):
             raise OSError(errno.EISDIR, "This names a folder")
         if blocking := next((each for each in path.parents if each.exists() and not each.is_dir()), None):
-            raise Refused(f"{blocking.relative_to(self._root)} is a file, so nothing can be put in it.")
+            raise PathRefused(f"{blocking.relative_to(self._root)} is a file, so nothing can be put in it.")
         path.parent.mkdir(parents=True, exist_ok=True)
         draft, is_new = path.with_name(f".upload-{os.urandom(4).hex()}"), not path.exists()
         try:
@@ -54,7 +54,7 @@ class FileTransfers:
 
     async def delete(self, channel: Channel, request: Message) -> Message:
         if (path := confine([self._root], request["path"], follow=False)) == self._root:
-            raise Refused("Name a file or folder. To delete the workspace itself, leave out /files.")
+            raise PathRefused("Name a file or folder. To delete the workspace itself, leave out /files.")
         if stat.S_ISDIR(path.lstat().st_mode):
             await asyncio.to_thread(remove_tree, path)
         else:
@@ -64,7 +64,7 @@ class FileTransfers:
     async def pack(self, channel: Channel, request: Message) -> Message:
         from tempfile import TemporaryFile
 
-        from toolscore.common import archives
+        from toolscore.sandbox.inside import archives
 
         with TemporaryFile() as spool:
             await asyncio.to_thread(archives.pack, self._root, spool, request["format"])
@@ -76,7 +76,7 @@ class FileTransfers:
     async def unpack(self, channel: Channel, request: Message) -> Message:
         from tempfile import TemporaryFile
 
-        from toolscore.common import archives
+        from toolscore.sandbox.inside import archives
 
         with TemporaryFile() as spool:
             await _receive(channel, spool)

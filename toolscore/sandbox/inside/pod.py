@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from toolscore.common.tls import mutual_context
-from toolscore.common.workspace import WorkSign
+from toolscore.common.workspace import BusyLock
 from toolscore.sandbox.inside.residents import ResidentServers
 from toolscore.sandbox.inside.supervisor import Supervisor, supervising
 from toolscore.sandbox.multiplexer import Channel, Message
@@ -60,7 +60,7 @@ class Pod:
             if (
                 allowed is not None
                 and alone > allowed + LOOK_SECONDS
-                and not (alone < work_timeout and WorkSign.is_shown())
+                and not (alone < work_timeout and BusyLock.is_held())
             ):
                 self._close()
 

@@ -13,7 +13,7 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-from toolscore.common.sources import folder_holding
+from toolscore.authoring.source_files import folder_holding
 from toolscore.protocol import meta_keys
 
 _BINARY_TAG = "import sysconfig; print(sysconfig.get_config_var('EXT_SUFFIX'))"
@@ -68,7 +68,7 @@ def main(
     if dependencies:
         os.environ["PYTHONPATH"] = _installed(python, tag, dependencies)
     if arguments is not None:  # -S: it gets what it declares, and none of our own packages
-        script = Path(loans["toolscore"], "toolscore", "common", "console_script.py")
+        script = Path(loans["toolscore"], "toolscore", "sandbox", "inside", "console_script.py")
         os.execvp(python, [python, "-P", "-S", str(script), target, *arguments])
     bootstrap = Path(loans["toolscore"], "toolscore", "authoring", "bootstrap.py")
     os.execvp(python, [python, "-P", str(bootstrap), target, json.dumps(loans)])

@@ -10,9 +10,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
-from toolscore.common.paths import Refused
+from toolscore.common.paths import PathRefused
 from toolscore.common.tasks import Background
-from toolscore.common.workspace import TOOLS_VARIABLE, WorkSign
+from toolscore.common.workspace import TOOLS_VARIABLE, BusyLock
 from toolscore.protocol.stdio import StandardStreams
 from toolscore.sandbox.inside.children import ProcessRunner
 from toolscore.sandbox.inside.files import FileTransfers
@@ -56,7 +56,7 @@ class Supervisor:
     async def _serve(self, channel: Channel, request: Message) -> None:
         try:
             channel.close({**await self.services[request["do"]](channel, request), "done": True})
-        except Refused as error:
+        except PathRefused as error:
             channel.close({"error": str(error), "refused": True})
         except OSError as error:
             channel.close({"error": error.strerror or str(error), "errno": error.errno})
@@ -82,7 +82,7 @@ class Supervisor:
         os.environ[TOOLS_VARIABLE] = path
 
     async def _look_for_work(self, channel: Channel, request: Message) -> Message:
-        return {"working": WorkSign.is_shown()}
+        return {"working": BusyLock.is_held()}
 
 
 def _harden(max_processes: int) -> None:

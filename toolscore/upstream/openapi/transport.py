@@ -9,7 +9,7 @@ import httpx2
 
 from toolscore.common.errors import Failure
 from toolscore.common.files import decode_text
-from toolscore.common.scrubbing import Scrubber
+from toolscore.common.json_redaction import JsonRedactor
 from toolscore.common.tasks import Background
 from toolscore.manifest.entries import Entry, is_http_url
 from toolscore.protocol import eras, limits, messages, meta_keys
@@ -32,7 +32,7 @@ class OpenApiTransport:
 
     def __init__(self, entry: Entry) -> None:
         self._entry = entry
-        self._scrubber = Scrubber(entry.redact.secrets)
+        self._scrubber = JsonRedactor(entry.redact.secrets)
         self._background = Background()
         self._client: httpx2.AsyncClient | None = None
 

@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import IO, NamedTuple
 
-from toolscore.common.paths import Refused, confine
+from toolscore.common.paths import PathRefused, confine
 
 _UNREADABLE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, KeyError, NotImplementedError, RuntimeError)
 
@@ -46,7 +46,7 @@ def pack(folder: Path, file: IO[bytes], kind: str) -> None:
 
 def _walk(folder: Path) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
-        raise Refused(f"{error.filename} cannot be read ({error.strerror}), so the archive would lack it.")
+        raise PathRefused(f"{error.filename} cannot be read ({error.strerror}), so the archive would lack it.")
 
     for parent, folders, names in os.walk(folder, onerror=refuse):
         paths = (Path(parent, name) for name in sorted([*folders, *names]))
@@ -58,11 +58,11 @@ def unpack(file: IO[bytes], folder: Path) -> list[str]:
     try:
         with _members(file) as members:
             if (size := sum(each.size for each in members)) > shutil.disk_usage(folder).free:
-                raise Refused(f"The archive holds {size // 2**20:,} MB, which is more than the disk has room for.")
+                raise PathRefused(f"The archive holds {size // 2**20:,} MB, which is more than the disk has room for.")
             return [member.name for member in members if not _extract(member, folder)]
     except _UNREADABLE as error:
         reason = str(error).splitlines()[0].rstrip(":") if str(error) else type(error).__name__
-        raise Refused(f"This is not a whole, unencrypted zip or tar archive ({reason}).") from None
+        raise PathRefused(f"This is not a whole, unencrypted zip or tar archive ({reason}).") from None
 
 
 @contextlib.contextmanager
@@ -103,8 +103,8 @@ def _extract(member: _Member, folder: Path) -> bool:
     try:
         name = member.name[2:] if PureWindowsPath(member.name).is_absolute() and member.name[1] == ":" else member.name
         path = confine([folder], name.lstrip("/"), follow=stat.S_ISDIR(member.mode))
-    except Refused:
-        raise Refused(f"The archive's {member.name} would land outside the workspace.") from None
+    except PathRefused:
+        raise PathRefused(f"The archive's {member.name} would land outside the workspace.") from None
     if stat.S_ISDIR(member.mode):
         path.mkdir(parents=True, exist_ok=True)
         return True

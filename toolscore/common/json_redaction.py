@@ -20,7 +20,7 @@ _decode = msgspec.json.Decoder(float_hook=lambda text: msgspec.Raw(text.encode()
 _encode = msgspec.json.Encoder().encode
 
 
-class Scrubber:
+class JsonRedactor:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self._redact = Redactor(secrets)
         self._needles = [encoded(spelling)[1:-1] for spelling in self._redact.spellings]

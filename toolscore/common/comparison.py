@@ -43,11 +43,15 @@ def _fills_in(known: list[str], text: str) -> bool:
     return text.startswith(first) and text.endswith(last) and position < len(text) - len(last)
 
 
-def difference(recorded: Any, live: Any, most: int | None = LINES_SHOWN) -> list[str]:
+def difference(recorded: Any, live: Any, max_lines: int | None = LINES_SHOWN) -> list[str]:
     """Lines marked - and +, with a little around them. Characters that would not show are spelled out."""
     changed = difflib.unified_diff([] if recorded is None else _lines(recorded), _lines(live), n=1, lineterm="")
     lines = [visible(line) for line in list(changed)[2:] if not line.startswith("@@")]
-    return lines if most is None or len(lines) <= most else [*lines[:most], f"... and {len(lines) - most} more"]
+    return (
+        lines
+        if max_lines is None or len(lines) <= max_lines
+        else [*lines[:max_lines], f"... and {len(lines) - max_lines} more"]
+    )
 
 
 def _lines(value: Any, path: str = "") -> list[str]:

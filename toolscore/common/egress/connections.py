@@ -10,53 +10,53 @@ from urllib.parse import SplitResult, unquote, urlsplit
 import psutil
 
 from toolscore.common.addresses import Address, is_loopback, parse_address, unwrapped
-from toolscore.common.egress.rules import Rules
+from toolscore.common.egress.rules import EgressRules
 
 CONNECT_SECONDS = 10.0  # for each address
 MOST_ADDRESSES = 4
 
 
-class Denied(Exception):
+class EgressDenied(Exception):
     def __init__(self, status: int, reason: str) -> None:
         super().__init__(reason)
         self.status = status
 
 
 @dataclass(frozen=True)
-class Connection:
+class EgressConnection:
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
     proxy_headers: list[tuple[bytes, bytes]] | None = None  # set if the other end is a proxy that awaits a request
 
 
 @dataclass(frozen=True)
-class Route:
+class EgressRoute:
     addresses: list[Address]  # checked, and to be used as they are
     proxy: SplitResult | None
 
 
-async def find_route(rules: Rules, host: str, port: int, *, tunnel: bool) -> Route:
+async def find_route(rules: EgressRules, host: str, port: int, *, tunnel: bool) -> EgressRoute:
     if reason := rules.refusal(host, port):
-        raise Denied(403, reason)
+        raise EgressDenied(403, reason)
     addresses, proxy = await _look_up(host, port), _proxy_for(host, port, tunnel)
     rules = replace(rules, own_addresses=_own_addresses())
     refusals = {address: rules.refusal(host, port, address) for address in addresses}
     permitted = [address for address, reason in refusals.items() if not reason]
     # A proxy looks the name up again, and might take any of its addresses.
     if (reason := next(filter(None, refusals.values()), None)) and (proxy or not permitted):
-        raise Denied(403, reason)
+        raise EgressDenied(403, reason)
     if not addresses and not (proxy and rules.may_leave_to_proxy(host, port)):
-        raise Denied(502, f"{host} could not be found")
-    return Route(permitted[:MOST_ADDRESSES], proxy)
+        raise EgressDenied(502, f"{host} could not be found")
+    return EgressRoute(permitted[:MOST_ADDRESSES], proxy)
 
 
-async def dial(rules: Rules, host: str, port: int, *, tunnel: bool) -> Connection:
+async def dial(rules: EgressRules, host: str, port: int, *, tunnel: bool) -> EgressConnection:
     route = await find_route(rules, host, port, tunnel=tunnel)
     try:
         return await (_through(route.proxy, host, port, tunnel) if route.proxy else _directly(route.addresses, port))
     except (OSError, EOFError, ValueError, asyncio.LimitOverrunError) as error:
         whom = "the host's proxy" if route.proxy else f"{host}:{port}"
-        raise Denied(502, f"{whom} could not be reached ({type(error).__name__})") from None
+        raise EgressDenied(502, f"{whom} could not be reached ({type(error).__name__})") from None
 
 
 async def _look_up(host: str, port: int) -> list[Address]:
@@ -81,21 +81,21 @@ def _proxy_for(host: str, port: int, tunnel: bool) -> SplitResult | None:
         return None
     proxy = urlsplit(url if "://" in url else f"http://{url}")
     if proxy.scheme not in ("http", "https"):
-        raise Denied(502, f"the host's proxy speaks {proxy.scheme}, and only an HTTP proxy can be used")
+        raise EgressDenied(502, f"the host's proxy speaks {proxy.scheme}, and only an HTTP proxy can be used")
     return proxy
 
 
-async def _directly(addresses: list[Address], port: int) -> Connection:
+async def _directly(addresses: list[Address], port: int) -> EgressConnection:
     *others, last = addresses
     for address in others:
         try:
             return await _directly([address], port)
         except OSError:
             continue
-    return Connection(*await asyncio.wait_for(asyncio.open_connection(str(last), port), CONNECT_SECONDS))
+    return EgressConnection(*await asyncio.wait_for(asyncio.open_connection(str(last), port), CONNECT_SECONDS))
 
 
-async def _through(proxy: SplitResult, host: str, port: int, tunnel: bool) -> Connection:
+async def _through(proxy: SplitResult, host: str, port: int, tunnel: bool) -> EgressConnection:
     is_secure, headers = proxy.scheme == "https", []
     if proxy.username:
         credentials = unquote(f"{proxy.username}:{proxy.password or ''}").encode()
@@ -103,18 +103,18 @@ async def _through(proxy: SplitResult, host: str, port: int, tunnel: bool) -> Co
     opening = asyncio.open_connection(proxy.hostname, proxy.port or (443 if is_secure else 80), ssl=is_secure or None)
     reader, writer = await asyncio.wait_for(opening, CONNECT_SECONDS)
     if not tunnel:
-        return Connection(reader, writer, headers)
+        return EgressConnection(reader, writer, headers)
     try:
         target = authority(host, port)
         lines = [b"CONNECT %b HTTP/1.1" % target, b"host: " + target, *map(b": ".join, headers)]
         writer.write(b"\r\n".join(lines) + b"\r\n\r\n")
         head = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), 3 * CONNECT_SECONDS)
         if not 200 <= (status := int(head[9:12])) < 300:
-            raise Denied(502, f"the host's proxy answered {status} for {host}:{port}")
+            raise EgressDenied(502, f"the host's proxy answered {status} for {host}:{port}")
     except BaseException:
         writer.close()
         raise
-    return Connection(reader, writer)
+    return EgressConnection(reader, writer)
 
 
 def authority(host: str, port: int) -> bytes:
