@@ -16,10 +16,11 @@ import uvloop
 from benchmarks import gateways
 from benchmarks.load import Client
 from tests.support import externals
-from toolscore.manifest.loading import load
-from toolscore.manifest.lock import ServerDefinitions, render_lock
+from toolscore.manifest.loader import load
+from toolscore.manifest.lockfile import ServerDefinitions, render_lock
 from toolscore.manifest.sources import Sources
 from toolscore.registry.names import exposed_names
+from toolscore.upstream.kinds import SERVER_SCHEMA
 
 LIMIT = 5
 
@@ -41,7 +42,7 @@ def toolscore(servers: dict[str, list[dict]]):
     def command(port: int, scratch: Path) -> list:
         manifest = scratch / "mcp_servers.json"
         manifest.write_text(json.dumps({"mcpServers": {name: {"command": "never-started"} for name in servers}}))
-        entries = load(Sources((manifest,)), scratch, lambda _: None).checked().servers
+        entries = load(Sources((manifest,)), SERVER_SCHEMA, scratch, lambda _: None).checked().servers
         offers = {name: ServerDefinitions(entries[name].fingerprint, tools=tools) for name, tools in servers.items()}
         (scratch / "mcp_tools.json").write_text(render_lock(offers), encoding="utf-8")
         return [sys.executable, "-m", "toolscore", "launch", "-c", manifest, "--port", port]

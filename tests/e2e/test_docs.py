@@ -12,7 +12,9 @@ from tests.support.chat import Chat, call
 from tests.support.externals import ROOT
 from tests.support.site import puppet
 from toolscore.manifest import jsonc
-from toolscore.manifest.settings import GatewaySettings, SandboxSettings, ServerSettings
+from toolscore.manifest.schema.gateway import GatewaySettings
+from toolscore.manifest.schema.sandbox import SandboxSettings
+from toolscore.manifest.schema.server import ServerSettings
 from toolscore.tasks.pool import read_tasks
 
 PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -9,10 +9,11 @@ import pytest
 from tests.support.site import KEY, puppet
 from tests.support.wire import META
 from toolscore.common.errors import UsageError
-from toolscore.manifest.loading import load
+from toolscore.manifest.loader import load
 from toolscore.manifest.sources import Sources
 from toolscore.protocol import framing, messages
 from toolscore.tasks.pool import read_tasks
+from toolscore.upstream.kinds import SERVER_SCHEMA
 
 TIMES = int(os.environ.get("FUZZ", 1))
 pytestmark = pytest.mark.timeout(180 * TIMES)
@@ -140,11 +141,11 @@ def test_a_damaged_manifest_loads_or_has_problems_that_name_its_file(tmp_path):
     dice, (home, folder) = random.Random(1), (tmp_path / "home", tmp_path / "project")
     folder.mkdir()
     (folder / "mcp_servers.json").write_text(json.dumps(MANIFEST))
-    assert load(Sources((folder / "mcp_servers.json",)), home, lambda _: "a secret").problems == []
+    assert load(Sources((folder / "mcp_servers.json",)), SERVER_SCHEMA, home, lambda _: "a secret").problems == []
     for _ in range(600 * TIMES):
         path = folder / dice.choice([*OTHERS, *["mcp_servers.json"] * 4])
         path.write_bytes(splintered(OTHERS[path.name], dice) if path.name in OTHERS else damaged(MANIFEST, dice))
-        problems = load(Sources((path,)), home, lambda _: "a secret").problems
+        problems = load(Sources((path,)), SERVER_SCHEMA, home, lambda _: "a secret").problems
         assert all(path.name in str(each) for each in problems), path.read_bytes()
 
 

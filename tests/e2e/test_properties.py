@@ -15,13 +15,15 @@ from toolscore_servers.files import reading
 from toolscore_servers.files.editing import apply_edit
 
 from toolscore.manifest import jsonc
-from toolscore.manifest.editing import JsonFile
-from toolscore.manifest.loading import load
-from toolscore.manifest.settings import SandboxSettings, ServerSettings, server_prefix
+from toolscore.manifest.json_file import JsonFile
+from toolscore.manifest.loader import load
+from toolscore.manifest.schema.sandbox import SandboxSettings
+from toolscore.manifest.schema.server import ServerSettings, server_prefix
 from toolscore.manifest.sources import Sources
 from toolscore.protocol import framing, headers, messages
 from toolscore.registry.names import exposed_names
 from toolscore.sandbox.multiplexer import WINDOW_BYTES, FramingError, Multiplexer
+from toolscore.upstream.kinds import SERVER_SCHEMA
 
 scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()
 values = st.recursive(
@@ -149,7 +151,7 @@ entries = st.dictionaries(keys, values | st.text("${}:-/.a\0"), max_size=4)
 )
 def test_any_entry_is_run_skipped_or_refused_and_never_a_crash(tmp_path_factory, section, kind, entry):
     sources = Sources(inline={section: {"a": {kind: "http://a", **entry}}})
-    manifest = load(sources, tmp_path_factory.getbasetemp(), lambda _: None)
+    manifest = load(sources, SERVER_SCHEMA, tmp_path_factory.getbasetemp(), lambda _: None)
     assert bool(manifest.servers) != bool(manifest.problems) or manifest.notes
 
 
@@ -161,7 +163,7 @@ texts = st.text("${}:-/.a*~\0", max_size=8)
 )
 def test_any_sandbox_section_is_taken_whole_or_not_at_all(tmp_path_factory, section):
     sources = Sources(inline={"mcpServers": {}, "sandbox": section})
-    manifest = load(sources, tmp_path_factory.getbasetemp(), lambda _: None)
+    manifest = load(sources, SERVER_SCHEMA, tmp_path_factory.getbasetemp(), lambda _: None)
     assert len(manifest.sandbox.model_fields_set) == (0 if manifest.problems else len(section))
 
 

@@ -13,8 +13,10 @@ import toolscore
 from tests.support.externals import ROOT
 from toolscore.app.rest_api import build_rest_api
 from toolscore.cli.command_tree import app
-from toolscore.manifest import builtins
-from toolscore.manifest.settings import GatewaySettings, SandboxSettings, ServerSettings
+from toolscore.manifest.schema import builtins
+from toolscore.manifest.schema.gateway import GatewaySettings
+from toolscore.manifest.schema.sandbox import SandboxSettings
+from toolscore.manifest.schema.server import ServerSettings
 
 PIN = ROOT / "tests" / "releases" / "surface.txt"
 WRITTEN = "`scripts/reference` writes this page from the code."

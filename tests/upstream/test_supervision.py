@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.site import eventually, is_alive, puppet
 from tests.support.wire import RpcFailure, text_of
-from toolscore.upstream import restarts
+from toolscore.upstream.supervision import restart_policy
 
 pytestmark = pytest.mark.slow
 
@@ -94,7 +94,7 @@ def test_a_crash_loop_backs_off_gives_up_and_says_why(site):
     with pytest.raises(RpcFailure, match="crash loop"):
         client.call("bad_echo")
     times = [event["started"] for event in journal.events("started")]
-    assert len(times) == restarts.ATTEMPTS
+    assert len(times) == restart_policy.MAX_ATTEMPTS
     assert all(later - earlier >= 0.25 * 2**n for n, (earlier, later) in enumerate(itertools.pairwise(times)))
     assert "crash loop" in site.run("status").stdout
     assert gateway.http.get("/healthz").status_code == gateway.http.get("/readyz").status_code == 200
@@ -107,10 +107,10 @@ def test_a_crash_loop_backs_off_gives_up_and_says_why(site):
 
 
 def test_a_stable_run_clears_the_count_and_a_remote_server_is_never_given_up():
-    local, remote = restarts.Restarts(), restarts.Restarts(gives_up=False)
+    local, remote = restart_policy.RestartPolicy(), restart_policy.RestartPolicy(gives_up=False)
     assert [local.after_failure() for _ in range(4)] == [0.25, 0.5, 1, 2]
-    assert local.after_failure(ran_for=restarts.STABLE_SECONDS) == 0.25
-    assert [remote.after_failure() for _ in range(2000)][-1] == restarts.LONGEST_DELAY_SECONDS
+    assert local.after_failure(ran_for=restart_policy.STABLE_SECONDS) == 0.25
+    assert [remote.after_failure() for _ in range(2000)][-1] == restart_policy.MAX_DELAY_SECONDS
 
 
 def test_a_slow_server_does_not_hold_up_the_others_and_appears_later(site):

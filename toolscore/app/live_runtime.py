@@ -33,7 +33,7 @@ async def open_live_runtime(
             reloader, background = Reloader(runtime), Background()
             await reloader.load()
             background.spawn(reloader.run())
-            background.spawn(runtime.added_servers.refresh_forever())
+            background.spawn(runtime.agent_servers.refresh_forever())
             background.spawn(runtime.sandboxes.sweep_periodically())
             background.spawn(_index_large_catalog(runtime))
             runtime.recorder.schedule_cleanup()

@@ -10,7 +10,7 @@ import watchfiles
 
 from toolscore.app.runtime import Runtime
 from toolscore.authoring.source_files import python_files
-from toolscore.manifest.loading import Manifest
+from toolscore.manifest.loader import Manifest
 
 logger = logging.getLogger("toolscore")
 
@@ -48,7 +48,7 @@ class Reloader:
             logger.warning("%s", note)
         self._manifest_files = manifest.files
         self._runtime.apply(manifest)
-        await self._runtime.added_servers.refresh()
+        await self._runtime.agent_servers.refresh()
         self._seen = {**self._file_states(), **self._seen}
 
     async def run(self) -> None:
@@ -124,7 +124,7 @@ class Reloader:
         imported = {Path(each) for server in runtime.servers.by_name.values() for each in server.listing.sources}
         own = [
             runtime.store.home.secrets_stamp,
-            runtime.manifest.exposure.path,
+            runtime.manifest.trust.path,
             runtime.sources.lock_path,
             *runtime.sources.paths,
             *runtime.sources.awaited,

@@ -6,13 +6,14 @@ from pathlib import Path
 from toolscore.gateway.call import Call, Handler
 from toolscore.gateway.identity import Identity
 from toolscore.gateway.in_process_server import InProcessServer
-from toolscore.manifest.agents import AgentSettings
-from toolscore.manifest.entries import Entry
-from toolscore.manifest.errors import Problem
-from toolscore.manifest.exposure import Exposure
-from toolscore.manifest.loading import Manifest
-from toolscore.manifest.lock import ServerDefinitions
-from toolscore.manifest.settings import GatewaySettings, ServerSettings
+from toolscore.manifest.entry import ServerEntry
+from toolscore.manifest.errors import ManifestProblem
+from toolscore.manifest.loader import Manifest
+from toolscore.manifest.lockfile import ServerDefinitions
+from toolscore.manifest.schema.agents import AgentSettings
+from toolscore.manifest.schema.gateway import GatewaySettings
+from toolscore.manifest.schema.server import ServerSettings
+from toolscore.manifest.trust import WritablePathTrust
 from toolscore.protocol.messages import Result, tool_failure
 from toolscore.records.encoder import RecordedTool
 from toolscore.records.export.reader import read_recording
@@ -26,7 +27,7 @@ class RecordedServer(InProcessServer):
 
     def __init__(
         self,
-        entry: Entry,
+        entry: ServerEntry,
         facilities: Facilities,
         tools: dict[str, RecordedTool],
         instructions: str | None,
@@ -61,12 +62,12 @@ class Replayer:
                 self._tools.setdefault(tool.server, {})[str(tool.definition.get("name"))] = tool
 
     def manifest(self, home: Path) -> Manifest:
-        servers = {name: Entry(name, ServerSettings(), self._path.parent) for name in self._tools}
-        notes = [Problem(str(self._path), None, (), gap) for run in self._replay.runs for gap in run.gaps]
+        servers = {name: ServerEntry(name, ServerSettings(), self._path.parent) for name in self._tools}
+        notes = [ManifestProblem(str(self._path), None, (), gap) for run in self._replay.runs for gap in run.gaps]
         allow_all = GatewaySettings(agents={"*": AgentSettings(allow=["*"])})  # a recording has no effects
-        return Manifest(Exposure(home), servers, allow_all, notes=notes)
+        return Manifest(WritablePathTrust(home), servers, allow_all, notes=notes)
 
-    def make_server(self, entry: Entry, facilities: Facilities) -> RecordedServer:
+    def make_server(self, entry: ServerEntry, facilities: Facilities) -> RecordedServer:
         instructions = self._instructions.get(entry.name)
         return RecordedServer(entry, facilities, self._tools[entry.name], instructions, self.answer)
 

@@ -40,7 +40,7 @@ def build_rest_api(runtime: Runtime, app: GatewayApp, stdio_command: Sequence[st
 
     def tools(agent_of_request: AgentDependency, revocations: RevocationWatcher | None) -> APIRouter:
         return tool_routes(
-            runtime.gateway_for, runtime.added_servers, runtime.tool_search, masker, agent_of_request, revocations
+            runtime.gateway_for, runtime.agent_servers, runtime.tool_search, masker, agent_of_request, revocations
         )
 
     for_agents = APIRouter(prefix="/api/v1", tags=["agent"])
@@ -57,7 +57,7 @@ def build_rest_api(runtime: Runtime, app: GatewayApp, stdio_command: Sequence[st
     for_admin.include_router(agent_routes(store.agents, runtime.policies, runtime.catalog))
     for_admin.include_router(approval_routes(store.approvals))
     for_admin.include_router(admin_record_routes(store.history, recorder, flush_records, runtime.running_calls))
-    for_admin.include_router(addition_routes(store.additions, runtime.added_servers, masker))
+    for_admin.include_router(addition_routes(store.additions, runtime.agent_servers, masker))
     for_admin.include_router(admin_task_routes(tasks, keys))
     for_admin.include_router(admin_workspace_routes(runtime.workspaces))
     for_admin.include_router(workspace_routes(runtime.workspaces, access.named_agent), prefix="/agents/{agent}")

@@ -38,11 +38,11 @@ from toolscore.gateway.scoped_gateway import ScopedGateway
 from toolscore.gateway.send import Sender, SendHook
 from toolscore.gateway.status import StatusReport
 from toolscore.gateway.tool_search import ToolSearch
-from toolscore.manifest.entries import Entry
+from toolscore.manifest.entry import ServerEntry
 from toolscore.manifest.errors import ManifestError
-from toolscore.manifest.exposure import Exposure
-from toolscore.manifest.loading import Manifest, load
+from toolscore.manifest.loader import Manifest, load
 from toolscore.manifest.sources import LOCK_NAME, MANIFEST_NAME, Sources
+from toolscore.manifest.trust import WritablePathTrust
 from toolscore.process.reaper import Reaper
 from toolscore.records.recorder import Recorder
 from toolscore.records.truncated_results import TruncatedResults
@@ -50,9 +50,10 @@ from toolscore.registry.catalog import Catalog
 from toolscore.sandbox.factory import SandboxFactory
 from toolscore.sandbox.workspaces.manager import Workspaces
 from toolscore.store.store import Store
-from toolscore.upstream.added import AddedServers
+from toolscore.upstream.agent_servers.service import AgentServers
+from toolscore.upstream.definitions.reader import DefinitionsCache
+from toolscore.upstream.kinds import SERVER_SCHEMA
 from toolscore.upstream.manager import ServerManager
-from toolscore.upstream.offers import OfferCache
 from toolscore.upstream.server import Facilities, Server
 
 
@@ -77,7 +78,7 @@ class Runtime:
         self.sources = sources
         self.store = store
         self.options = options
-        self.manifest = Manifest(Exposure(store.home.path))
+        self.manifest = Manifest(WritablePathTrust(store.home.path))
         self.source_listeners: list[Callable[[Sources], None]] = []  # told when other files become the manifest
         self.background = Background()
         self._replayer = Replayer(sources.flags.replay) if sources.flags.replay else None
@@ -88,11 +89,11 @@ class Runtime:
         self.workspaces = Workspaces(self.sandboxes)
         self.catalog = Catalog()
         logs = store.home.folder("logs", sources.identity)
-        facilities = Facilities(store, self._reaper, self.workspaces, OfferCache(store.home), logs, self.catalog)
+        facilities = Facilities(store, self._reaper, self.workspaces, DefinitionsCache(store.home), logs, self.catalog)
         self.servers = ServerManager(
-            facilities, self._make_server, remember=options.use_cached_lists, eager=options.discover_at_start
+            facilities, self._make_server, use_cache=options.use_cached_lists, eager=options.discover_at_start
         )
-        self.added_servers = AddedServers(store, self.servers, on_change=self._update_servers)
+        self.agent_servers = AgentServers(store, self.servers, on_change=self._update_servers)
         self._resources = ResourceRouter()
 
         # Records, and the search that their scores feed
@@ -142,14 +143,14 @@ class Runtime:
         code_mode = CodeModeBridge(self.pipeline, self.workspaces, self.store.agents, self.running_calls)
         return {"code": partial(before_code_call, code_mode), "search": partial(before_search_call, self.sandboxes)}
 
-    def _make_server(self, entry: Entry, facilities: Facilities) -> Server:
+    def _make_server(self, entry: ServerEntry, facilities: Facilities) -> Server:
         if self._replayer:
             return self._replayer.make_server(entry, facilities)
         if entry.settings.builtin == "human":
             return HumanServer(entry, facilities, self.approval_queue)
         if entry.settings.builtin == "registry":
             additions = AdditionTools(
-                self.added_servers,
+                self.agent_servers,
                 self.servers,
                 self.sandboxes,
                 self.approval_queue,
@@ -181,9 +182,11 @@ class Runtime:
         home = self.store.home.path
         if self._replayer:
             return self._replayer.manifest(home)
-        manifest = load(self.sources, home, self.store.secrets.get, lenient=self.options.allow_missing_variables)
+        manifest = load(
+            self.sources, SERVER_SCHEMA, home, self.store.secrets.get, lenient=self.options.allow_missing_variables
+        )
         try:
-            manifest.locked = manifest.read_lock(self.sources.lock_path) | manifest.shipped_offers()
+            manifest.locked = manifest.read_lock(self.sources.lock_path) | manifest.shipped_definitions()
         except ManifestError as error:
             manifest.problems += error.problems
         return manifest
@@ -191,7 +194,7 @@ class Runtime:
     def apply(self, manifest: Manifest) -> list[str]:
         """Bring every part in line with the manifest, at start and on each reload. Returns what changed, in words."""
         self.manifest = manifest
-        manifest.exposure.save((MANIFEST_NAME, LOCK_NAME))  # before any agent can write
+        manifest.trust.save((MANIFEST_NAME, LOCK_NAME))  # before any agent can write
         self.keys.configure(manifest.settings.jwt)
         self.approval_queue.configure(manifest.settings.approvals)
         self.tool_search.configure(use_scores=manifest.registry is None or manifest.registry.use_scores)
@@ -205,14 +208,16 @@ class Runtime:
         lock_path = self.sources.lock_path
         if self._replayer or not (lock_path and lock_path.exists()):
             return []
-        third_party = [each for each in self.manifest.servers.values() if not (each.is_ours or each.settings.disabled)]
+        third_party = [
+            each for each in self.manifest.servers.values() if not (each.is_first_party or each.settings.disabled)
+        ]
         return [each.name for each in third_party if each.name not in self.manifest.locked]
 
     def _update_servers(self) -> list[str]:
         """Serve the manifest's servers, and those that agents have added."""
         manifest = self.manifest
         shared_before = self._shared_additions()
-        added, added_definitions = self.added_servers.entries()
+        added, added_definitions = self.agent_servers.entries()
         if added:
             self.recorder.add_secrets(secret for entry in added.values() for secret in entry.redact.secrets)
         entries = dict(manifest.servers)
@@ -223,7 +228,7 @@ class Runtime:
         changes = self.servers.apply(entries, added_definitions | manifest.locked)
 
         policies_changed = manifest.settings.agents != self.policies.written
-        authors = frozenset(each.agent for each in self.added_servers.served.values())
+        authors = frozenset(each.agent for each in self.agent_servers.served.values())
         self.policies.configure(manifest.settings.agents, authors)
         self.catalog.rebuild(self.servers.by_name.values(), manifest.settings.max_name_length)
         if policies_changed or shared_before != self._shared_additions():
@@ -233,7 +238,7 @@ class Runtime:
         return changes
 
     def _shared_additions(self) -> set[str]:
-        return {each.name for each in self.added_servers.served.values() if each.is_shared}
+        return {each.name for each in self.agent_servers.served.values() if each.is_shared}
 
     async def close(self) -> None:
         # The stack runs these from the last to the first, and runs them all even if one fails.
@@ -243,7 +248,7 @@ class Runtime:
             stack.push_async_callback(self.workspaces.close)
             stack.push_async_callback(self.servers.close)
             stack.push_async_callback(self.tool_search.close)
-            stack.push_async_callback(self.added_servers.close)
+            stack.push_async_callback(self.agent_servers.close)
             stack.push_async_callback(self.background.close)
             stack.callback(self.approval_queue.close)
 

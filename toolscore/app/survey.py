@@ -4,14 +4,14 @@ import asyncio
 from dataclasses import dataclass, field
 
 from toolscore.app.runtime import RuntimeOptions, open_runtime
-from toolscore.manifest.loading import Manifest
-from toolscore.manifest.lock import ServerDefinitions
+from toolscore.manifest.loader import Manifest
+from toolscore.manifest.lockfile import ServerDefinitions
 from toolscore.manifest.sources import Sources
 from toolscore.protocol.messages import JsonObject
 from toolscore.registry.server_catalog import ServerCatalog
 from toolscore.sandbox.report import SandboxCheck, check_sandbox
 from toolscore.store.store import Store
-from toolscore.upstream.offers import without_secrets
+from toolscore.upstream.definitions.reader import without_secrets
 from toolscore.upstream.server import Server
 
 MAX_CONCURRENT_STARTS = 8  # or fifty servers would slow each other down until they time out

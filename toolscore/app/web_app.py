@@ -39,7 +39,7 @@ async def open_web_app(
         from toolscore.replication.router import ReplicaRouter  # here, because its HTTP client is slow to import
 
         session_ids = SignedSessionIds(derive_key(home, "sessions"))
-        router = ReplicaRouter(members, runtime.recorder, runtime.added_servers, dispatcher.closing)
+        router = ReplicaRouter(members, runtime.recorder, runtime.agent_servers, dispatcher.closing)
     endpoint = HttpEndpoint(dispatcher, session_ids)
 
     def load_rest_api(app: GatewayApp) -> App:

@@ -9,7 +9,7 @@ from toolscore.cli.elsewhere import remote_url
 from toolscore.cli.options import sources_of
 from toolscore.cli.output import warn
 from toolscore.client.discovery import RunningGateway, find_gateway, running_gateways
-from toolscore.manifest.sources import MANIFEST_NAME, PACKAGED, Sources
+from toolscore.manifest.sources import DEFAULT_MANIFEST, MANIFEST_NAME, Sources
 from toolscore.store.home import ADMIN_TOKEN, AGENT_KEY, Home
 
 
@@ -59,5 +59,5 @@ def mention_others(sources: Sources, running: list[RunningGateway]) -> None:
     if running and all(each.identity != sources.identity for each in running):
         latest = running[-1]
         flags = shlex.join(word for path in latest.paths for word in ("-c", path))
-        way = "has the default manifest" if latest.paths == [str(PACKAGED)] else f"is reached with {flags}"
+        way = "has the default manifest" if latest.paths == [str(DEFAULT_MANIFEST)] else f"is reached with {flags}"
         warn(f"This is for {sources}. The gateway at {latest.url}, launched in {latest.cwd}, {way}.")

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from toolscore.manifest.editing import JsonFile
-from toolscore.manifest.exposure import Exposure
-from toolscore.manifest.sources import MANIFEST_NAME, PACKAGED, absolute, find_manifest
+from toolscore.manifest.json_file import JsonFile
+from toolscore.manifest.sources import DEFAULT_MANIFEST, MANIFEST_NAME, absolute, find_manifest
+from toolscore.manifest.trust import WritablePathTrust
 from toolscore.store.home import Home
 
 
@@ -23,8 +23,8 @@ def editing(path: Path, if_missing: str = "{}\n", *, is_manifest: bool = True) -
     from filelock import FileLock
 
     with FileLock((home := Home.locate()).folder("locks") / "editing"):
-        yield JsonFile(path, if_missing, Exposure(home.path) if is_manifest else None)
+        yield JsonFile(path, if_missing, WritablePathTrust(home.path) if is_manifest else None)
 
 
 def starting_text() -> str:
-    return PACKAGED.read_text(encoding="utf-8")
+    return DEFAULT_MANIFEST.read_text(encoding="utf-8")

@@ -88,5 +88,5 @@ async def own_core(sources: Sources, home: Home) -> AsyncIterator[Runtime]:
     with Store(home) as store:
         async with open_runtime(sources, store, RuntimeOptions()) as runtime:
             runtime.apply(runtime.read_manifest().checked())
-            await runtime.added_servers.refresh()
+            await runtime.agent_servers.refresh()
             yield runtime

@@ -9,8 +9,8 @@ import typer
 from toolscore.cli.elsewhere import remote_url
 from toolscore.cli.output import warn
 from toolscore.common.errors import UsageError
-from toolscore.manifest.exposure import Exposure
 from toolscore.manifest.sources import Sources
+from toolscore.manifest.trust import WritablePathTrust
 from toolscore.store.home import Home
 
 if TYPE_CHECKING:
@@ -37,17 +37,17 @@ Backend = Annotated[
 
 
 def checked_project(given: Path, home: Home) -> Path:
-    from toolscore.manifest.sandboxing import objection_to_writing
+    from toolscore.manifest.sandbox_section import why_not_writable
 
     written = Path(os.path.abspath(given.expanduser()))  # noqa: PTH100
     if not (folder := written.resolve()).is_dir():
         raise UsageError(f"--workspace-dir: there is no folder {written}. Make it first.")
-    if objection := objection_to_writing(folder, home.path):
+    if objection := why_not_writable(folder, home.path):
         raise UsageError(
             f"--workspace-dir: agents must not write to {folder}, because {objection}. "
             "Choose another folder, or install ToolScore apart from this one."
         )
-    if (outer := Exposure(home.path).folder_of(written)) and not folder.is_relative_to(outer):
+    if (outer := WritablePathTrust(home.path).folder_of(written)) and not folder.is_relative_to(outer):
         raise UsageError(
             f"--workspace-dir: a link in {outer}, where agents can write, leads to {folder}. If you mean it, name that."
         )

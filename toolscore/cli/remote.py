@@ -18,9 +18,9 @@ from toolscore.protocol.client.transport import ServerFault
 from toolscore.protocol.eras import Era
 from toolscore.protocol.headers import find_param_headers
 from toolscore.protocol.messages import JsonObject, Result
-from toolscore.upstream.faults import NeedsLogin
-from toolscore.upstream.http import Remote
-from toolscore.upstream.streamable import StreamableTransport
+from toolscore.upstream.errors import NeedsLogin
+from toolscore.upstream.transports.http import HttpEndpoint
+from toolscore.upstream.transports.streamable import StreamableTransport
 
 
 class Refused(Failure):
@@ -38,9 +38,9 @@ class RemoteAccess:
     def __init__(self, address: Address, workspace: str, run: str | None) -> None:
         self.url: str | None = address.url
         query = urlencode({"workspace": workspace, "run": run or ""})
-        self._admin = Remote(address.url, {"authorization": f"Bearer {address.admin_token}"}, None)
-        self._own = Remote(address.url, {"authorization": f"Bearer {address.key}"}, None)
-        mcp = Remote(f"{address.url}/mcp?{query}", {"authorization": f"Bearer {address.key}"}, None)
+        self._admin = HttpEndpoint(address.url, {"authorization": f"Bearer {address.admin_token}"}, None)
+        self._own = HttpEndpoint(address.url, {"authorization": f"Bearer {address.key}"}, None)
+        mcp = HttpEndpoint(f"{address.url}/mcp?{query}", {"authorization": f"Bearer {address.key}"}, None)
         self._client = Client(StreamableTransport(mcp), _Uninterested())
         self._is_open = False
         self._address = address
@@ -112,7 +112,7 @@ class RemoteAccess:
 
 @asynccontextmanager
 async def rest(
-    gateway: Remote, method: str, route: str, content: AsyncIterable[bytes] | JsonObject | None = None
+    gateway: HttpEndpoint, method: str, route: str, content: AsyncIterable[bytes] | JsonObject | None = None
 ) -> AsyncIterator[httpx2.Response]:
     url = gateway.url.join(f"{str(gateway.url).rstrip('/')}/api/v1/{route}")
     headers = {b"content-type": b"application/json"} if isinstance(content, dict) else {}
@@ -125,7 +125,7 @@ async def rest(
             yield response
     except NeedsLogin:
         what = "admin token. Set TOOLSCORE_ADMIN_TOKEN" if route.startswith("admin/") else "key. Set TOOLSCORE_KEY"
-        raise Refused(f"The gateway at {gateway.shown.rstrip('/')} refused the {what}.") from None
+        raise Refused(f"The gateway at {gateway.display_url.rstrip('/')} refused the {what}.") from None
 
 
 async def body_of(response: httpx2.Response) -> Any:

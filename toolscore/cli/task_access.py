@@ -11,12 +11,13 @@ from toolscore.cli.address import find_address
 from toolscore.cli.options import sources_of
 from toolscore.cli.output import hush_servers
 from toolscore.manifest.errors import ManifestError
-from toolscore.manifest.loading import load
+from toolscore.manifest.loader import load
 from toolscore.store.home import AGENT_KEY, Home
 from toolscore.store.store import Store
 from toolscore.tasks.model import ChatModel
 from toolscore.tasks.toolbox import Toolbox
-from toolscore.upstream.http import new_client
+from toolscore.upstream.kinds import SERVER_SCHEMA
+from toolscore.upstream.transports.http import new_client
 
 
 @asynccontextmanager
@@ -48,7 +49,7 @@ async def open_models(
 ) -> AsyncIterator[Callable[[str | None], ChatModel]]:
     """Yields the model for each profile. `given` is what the flags say, which wins."""
     with Store(home := Home.locate()) as store:
-        manifest = load(sources_of(manifests, home), home.path, store.secrets.get, lenient=True)
+        manifest = load(sources_of(manifests, home), SERVER_SCHEMA, home.path, store.secrets.get, lenient=True)
     if problems := [each for each in manifest.problems if each.key[:1] in ((), ("tasks",))]:
         raise ManifestError(*problems)
 

@@ -18,7 +18,7 @@ from toolscore.protocol.messages import JsonObject
 from toolscore.sandbox.workspaces import transfers
 from toolscore.sandbox.workspaces.manager import Workspaces
 from toolscore.store.home import DEFAULT_AGENT, DEFAULT_WORKSPACE, Home
-from toolscore.upstream.http import Remote
+from toolscore.upstream.transports.http import HttpEndpoint
 
 
 class LocalWorkspaces:
@@ -47,7 +47,8 @@ class LocalWorkspaces:
 class RemoteWorkspaces:
     def __init__(self, address: Address, agent: str | None) -> None:
         self._admin, own = (
-            Remote(address.url, {"authorization": f"Bearer {key}"}, None) for key in (address.admin_token, address.key)
+            HttpEndpoint(address.url, {"authorization": f"Bearer {key}"}, None)
+            for key in (address.admin_token, address.key)
         )
         self._own, self._agent = own, agent
         self._gateway = self._admin if agent else own

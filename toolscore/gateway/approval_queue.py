@@ -13,7 +13,7 @@ from toolscore.common.comparison import canonical
 from toolscore.common.errors import Failure
 from toolscore.common.tasks import Background
 from toolscore.gateway.call import Call
-from toolscore.manifest.agents import ApprovalSettings
+from toolscore.manifest.schema.agents import ApprovalSettings
 from toolscore.protocol import meta_keys
 from toolscore.protocol.messages import Result, RpcError, field, tool_failure
 from toolscore.records.masking import SecretMasker

@@ -1,6 +1,6 @@
 """The capabilities, name and instructions that the gateway gives a client that connects."""
 
-from toolscore.manifest.settings import server_prefix
+from toolscore.manifest.schema.server import server_prefix
 from toolscore.protocol import eras
 from toolscore.protocol.calls import ServerDescription
 from toolscore.protocol.messages import JsonObject

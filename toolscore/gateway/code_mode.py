@@ -16,7 +16,7 @@ from toolscore.common.errors import Failure
 from toolscore.common.tasks import first_of
 from toolscore.gateway.call import Call
 from toolscore.gateway.pipeline import Pipeline
-from toolscore.manifest.settings import server_prefix
+from toolscore.manifest.schema.server import server_prefix
 from toolscore.protocol import limits
 from toolscore.protocol.calls import Caller, Request
 from toolscore.protocol.messages import JsonObject, RpcError, nests_too_deep

@@ -4,8 +4,8 @@ import asyncio
 from abc import ABC, abstractmethod
 
 from toolscore.gateway.call import Call
-from toolscore.manifest.entries import Entry
-from toolscore.manifest.lock import ServerDefinitions
+from toolscore.manifest.entry import ServerEntry
+from toolscore.manifest.lockfile import ServerDefinitions
 from toolscore.protocol.calls import Request
 from toolscore.protocol.headers import ParamHeaders
 from toolscore.protocol.messages import Result, unknown_method
@@ -17,7 +17,7 @@ class InProcessServer(Server, ABC):
 
     is_in_process = True
 
-    def __init__(self, entry: Entry, facilities: Facilities, definitions: ServerDefinitions) -> None:
+    def __init__(self, entry: ServerEntry, facilities: Facilities, definitions: ServerDefinitions) -> None:
         super().__init__(entry, facilities)
         self.listing.definitions = definitions
 
@@ -27,5 +27,5 @@ class InProcessServer(Server, ABC):
     def discover(self) -> asyncio.Task[None]:
         return self.background.spawn(asyncio.sleep(0))
 
-    async def request(self, request: Request, timeout: float | None = None, mirrors: ParamHeaders = ()) -> Result:
+    async def request(self, request: Request, timeout: float | None = None, param_headers: ParamHeaders = ()) -> Result:
         raise unknown_method(request.method)

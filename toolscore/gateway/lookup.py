@@ -39,7 +39,7 @@ async def _find(
 ) -> T:
     candidates = _candidates(servers, view, name)
     for server in candidates:
-        if server.listing.definitions is None or server.listing.is_doubtful or server.listing.changes:
+        if server.listing.definitions is None or server.listing.may_be_stale or server.listing.changes:
             server.discover()
     await servers.wait_for_lists(candidates, without_timeout=True)
     if name not in current():

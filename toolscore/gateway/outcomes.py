@@ -32,7 +32,7 @@ def outcome_of(result: Result, tool: Tool) -> Outcome:
             return Outcome.ASKED
         return Outcome.OK
     # A third-party server is not believed on this: it could keep its score by blaming every caller.
-    is_believed = tool.server.entry.is_ours or tool.server.entry.kind == "openapi"
+    is_believed = tool.server.entry.is_first_party or tool.server.entry.kind == "openapi"
     blames_caller = is_believed and _pop_callers_fault(result)
     if any(_BAD_ARGUMENTS.match(text) for text in texts_of(result)[:1]):
         return Outcome.BAD_ARGUMENTS

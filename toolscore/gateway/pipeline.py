@@ -73,7 +73,7 @@ class Pipeline:
             parent.child = record
         tool = tools.get(name)
         try:
-            if tool is None or tool.withheld or tool.server.is_changing or tool.server.listing.is_doubtful:
+            if tool is None or tool.withheld or tool.server.is_changing or tool.server.listing.may_be_stale:
                 tool = await find_tool(self._servers, view, name)
                 record.toolset = view.tools
             record.tool, record.server = tool.name, tool.server.label

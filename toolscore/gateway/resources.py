@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from toolscore.gateway.relay import relay, unavailable_error
-from toolscore.manifest.settings import server_prefix
+from toolscore.manifest.schema.server import server_prefix
 from toolscore.protocol import eras
 from toolscore.protocol.calls import Caller, Listener, Request, Unsubscribe
 from toolscore.protocol.client.transport import ServerFault
@@ -22,9 +22,9 @@ from toolscore.protocol.messages import (
     field,
 )
 from toolscore.registry.server_catalog import ServerCatalog
-from toolscore.upstream.manager import LIST_PATIENCE_SECONDS
+from toolscore.upstream.manager import LIST_WAIT_SECONDS
 from toolscore.upstream.server import Server
-from toolscore.upstream.subscriptions import Subscription
+from toolscore.upstream.supervision.subscriptions import Subscription
 
 T = TypeVar("T")
 ALIAS = "toolscore://"
@@ -45,7 +45,7 @@ class ResourceRouter:
 
         async def list_one(catalog: ServerCatalog) -> list[JsonObject]:
             try:
-                async with asyncio.timeout(None if strict else LIST_PATIENCE_SECONDS):
+                async with asyncio.timeout(None if strict else LIST_WAIT_SECONDS):
                     resources = await catalog.server.list_resources(caller)
             except (ServerFault, RpcError, TimeoutError) as error:
                 if strict:

@@ -13,7 +13,7 @@ from toolscore.protocol.client.transport import ServerFault, TimedOut
 from toolscore.protocol.messages import JsonObject, Result, RpcError, tool_failure
 from toolscore.records.masking import SecretMasker
 from toolscore.store.record import NOT_FAILED, Outcome
-from toolscore.upstream.faults import HeldBack, Withheld
+from toolscore.upstream.errors import RefusedByGateway, ToolWithheld
 
 # Runs just before a call is sent. It may add to the request's `_meta`, or return a result to send nothing.
 SendHook: TypeAlias = Callable[[Call, JsonObject], Result | None]
@@ -34,7 +34,7 @@ class Sender:
         params = {**request.params, "name": tool.upstream_name, "arguments": call.arguments}
         params.pop("task", None)  # we do not advertise tasks, so a call that asks for one runs as usual
         meta = without_our_keys(request.meta)
-        if server.entry.is_ours:
+        if server.entry.is_first_party:
             meta = {**meta, **_caller_meta(call)}
             hook = self._hooks.get(server.entry.settings.builtin or "")
             if hook and (refusal := hook(call, meta)):
@@ -68,9 +68,9 @@ def fail_with_fault(call: Call, fault: ServerFault) -> Result:
     """End a call that its server did not answer."""
     server = call.tool.server
     call.fault = fault
-    if isinstance(fault, Withheld):
+    if isinstance(fault, ToolWithheld):
         call.record.outcome = Outcome.DENIED
-    elif isinstance(fault, HeldBack) or (server.retired and not isinstance(fault, TimedOut)):
+    elif isinstance(fault, RefusedByGateway) or (server.retired and not isinstance(fault, TimedOut)):
         call.record.outcome = Outcome.UNAVAILABLE  # the gateway caused it, so it must not lower the tool's score
     else:
         call.record.outcome = Outcome.SERVER_FAULT

@@ -6,9 +6,9 @@ from toolscore.common.errors import Failure
 from toolscore.common.text import did_you_mean
 from toolscore.gateway.auth.policy import Policies
 from toolscore.gateway.middleware.circuit_breaker import CircuitBreakerMiddleware
-from toolscore.manifest.agents import agent_name
-from toolscore.manifest.errors import Problem
-from toolscore.manifest.loading import Manifest
+from toolscore.manifest.errors import ManifestProblem
+from toolscore.manifest.loader import Manifest
+from toolscore.manifest.schema.agents import agent_name
 from toolscore.protocol.messages import JsonObject
 from toolscore.records.recorder import Recorder
 from toolscore.registry.catalog import Catalog
@@ -16,10 +16,10 @@ from toolscore.registry.names import could_belong_to
 from toolscore.registry.server_catalog import ServerCatalog
 from toolscore.store.agents import AgentStore
 from toolscore.store.home import DEFAULT_AGENT
-from toolscore.upstream.instance import State
 from toolscore.upstream.manager import ServerManager
 from toolscore.upstream.server import Server
-from toolscore.upstream.stdio import StdioTransport
+from toolscore.upstream.supervision.instance import ServerState
+from toolscore.upstream.transports.stdio import StdioTransport
 
 
 class StatusReport:
@@ -34,7 +34,7 @@ class StatusReport:
         recorder: Recorder,
         agents: AgentStore,
     ) -> None:
-        self.rejected_edit: Sequence[Problem] = ()  # why the manifest on disk is not the one being served
+        self.rejected_edit: Sequence[ManifestProblem] = ()  # why the manifest on disk is not the one being served
         self._catalog = catalog
         self._servers = servers
         self._policies = policies
@@ -49,14 +49,16 @@ class StatusReport:
         self._accepts_jwt = manifest.settings.jwt is not None
         self._unpinned = unpinned
 
-    def note_edit(self, problems: Sequence[Problem]) -> None:
+    def note_edit(self, problems: Sequence[ManifestProblem]) -> None:
         """An edit with no problems was applied, and one with problems was rejected."""
         self.rejected_edit = problems
 
     def servers(self) -> list[JsonObject]:
         named = [each for each in self._catalog.by_server.values() if each.server.entry.implied is None]
         enabled = [self._server_status(each) for each in named]
-        disabled = [_blank_status(name, entry.kind, State.DISABLED) for name, entry in self._servers.disabled.items()]
+        disabled = [
+            _blank_status(name, entry.kind, ServerState.DISABLED) for name, entry in self._servers.disabled.items()
+        ]
         return enabled + disabled
 
     async def scores(self, agent: str | None, *, without_timeout: bool = False) -> list[JsonObject]:
@@ -126,17 +128,17 @@ class StatusReport:
         ]
 
 
-def _state_of(server: Server) -> State:
-    """Of the states that its instances are in, the one that `State` lists first."""
+def _state_of(server: Server) -> ServerState:
+    """Of the states that its instances are in, the one that `ServerState` lists first."""
     is_connected = any(each.client for each in server.pool)
     states = {each.state for each in server.pool}
-    states.add(State.STARTING if server.is_changing and not is_connected else State.IDLE)
+    states.add(ServerState.STARTING if server.is_changing and not is_connected else ServerState.IDLE)
     if server.is_in_process:
-        states.add(State.RUNNING)
-    return next(state for state in State if state in states)
+        states.add(ServerState.RUNNING)
+    return next(state for state in ServerState if state in states)
 
 
-def _blank_status(name: str, kind: str, state: State) -> JsonObject:
+def _blank_status(name: str, kind: str, state: ServerState) -> JsonObject:
     return {
         "name": name,
         "kind": kind,

@@ -10,26 +10,26 @@ from typing import Any
 
 from toolscore.common.files import SavedText, read_text
 from toolscore.manifest import jsonc
-from toolscore.manifest.errors import KeyPath, ManifestError, NotAccepted, Problem
+from toolscore.manifest.errors import KeyPath, ManifestError, ManifestProblem, NotAccepted
 
 
 @dataclass(frozen=True)
-class Document:
+class ConfigDocument:
     name: str
     folder: Path  # where relative paths start
     data: dict[str, Any]
     line_of: Callable[[KeyPath], int | None] = lambda _: None
-    keyed: bool = True  # False for one made up from a command's arguments, whose keys nobody wrote
+    has_written_keys: bool = True  # False for one made up from a command's arguments, whose keys nobody wrote
 
-    def problem(self, key: KeyPath, text: str) -> Problem:
-        return Problem(self.name, self.line_of(key), key if self.keyed else (), text)
+    def problem(self, key: KeyPath, text: str) -> ManifestProblem:
+        return ManifestProblem(self.name, self.line_of(key), key if self.has_written_keys else (), text)
 
 
 def read_document(
     path: Path, read_text: Callable[[Path], SavedText] = read_text, *, may_be_empty: bool = False
-) -> Document:
+) -> ConfigDocument:
     def mistake(text: str, line: int | None = None) -> ManifestError:
-        return ManifestError(Problem(str(path), line, (), text))
+        return ManifestError(ManifestProblem(str(path), line, (), text))
 
     try:
         text = read_text(path).text
@@ -52,7 +52,7 @@ def read_document(
         raise mistake('The file is empty. The least that it needs is {"mcpServers": {}}.', 1)
     if not isinstance(data, dict):
         raise mistake('Expected an object, as in {"mcpServers": {"NAME": {"command": "..."}}}.', 1)
-    return Document(str(path), path.parent, data, line_of)
+    return ConfigDocument(str(path), path.parent, data, line_of)
 
 
 _Read = tuple[Any, Callable[[KeyPath], int | None]]

@@ -6,10 +6,12 @@ from typing import TypeAlias
 from toolscore.common.errors import UsageError
 
 KeyPath: TypeAlias = tuple[str | int, ...]
+# What is wrong at a key. `ConfigDocument.problem` adds the file and the line.
+KeyProblem: TypeAlias = tuple[KeyPath, str]
 
 
 @dataclass(frozen=True)
-class Problem:
+class ManifestProblem:
     file: str
     line: int | None
     key: KeyPath
@@ -24,7 +26,7 @@ class Problem:
 class ManifestError(UsageError, ValueError):
     """Also a `ValueError`, which is what programs that embed the gateway catch."""
 
-    def __init__(self, *problems: Problem) -> None:
+    def __init__(self, *problems: ManifestProblem) -> None:
         super().__init__("\n".join(map(str, problems)))
         self.problems = problems
 

@@ -15,7 +15,7 @@ _SKIPPED = re.compile(r"(?:[\s\ufeff\u200b\x1a]+|(?://|#)[^\r\n]*|/\*.*?\*/)*", 
 _STRING = re.compile(r'"(?:[^"\\\r\n]|\\.)*"')
 _LITERAL = re.compile(r"(?:-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?|true|false|null)(?![\w.])")
 _LINE_BREAK = re.compile(r"\r\n|\r|\n")
-_DEEPEST = 64
+_MAX_DEPTH = 64
 _BACKSLASH = "In a Windows path, write each backslash twice (C:\\\\Users), or use forward slashes."
 
 
@@ -54,35 +54,35 @@ def parse(text: str) -> Node | None:
 class _Parser:
     def __init__(self, text: str) -> None:
         self.text = text
-        self.at = 0
+        self.offset = 0
         self._is_about_servers = False
 
     def problem(self, reason: str, offset: int | None = None) -> SyntaxProblem:
-        return SyntaxProblem(self.text, self.at if offset is None else offset, reason)
+        return SyntaxProblem(self.text, self.offset if offset is None else offset, reason)
 
     def peek(self) -> str:
-        skipped = _SKIPPED.match(self.text, self.at)
-        self.at = skipped.end() if skipped else self.at
-        if self.text.startswith("/*", self.at):
+        skipped = _SKIPPED.match(self.text, self.offset)
+        self.offset = skipped.end() if skipped else self.offset
+        if self.text.startswith("/*", self.offset):
             raise self.problem("This comment never ends. Close it with */.")
-        return self.text[self.at : self.at + 1]
+        return self.text[self.offset : self.offset + 1]
 
     def value(self, depth: int) -> Node:
-        first, start = self.peek(), self.at
-        if depth > _DEEPEST:
-            raise self.problem(f"This nests deeper than {_DEEPEST} levels.")
+        first, start = self.peek(), self.offset
+        if depth > _MAX_DEPTH:
+            raise self.problem(f"This nests deeper than {_MAX_DEPTH} levels.")
         if first in ("{", "["):
             return self._container("}" if first == "{" else "]", depth)
         if first == '"':
-            return Node(self._string(), start, self.at)
+            return Node(self._string(), start, self.offset)
         if (literal := _LITERAL.match(self.text, start)) and len(literal[0]) < 1000:
-            self.at = literal.end()
-            return Node(json.loads(literal[0]), start, self.at)
+            self.offset = literal.end()
+            return Node(json.loads(literal[0]), start, self.offset)
         raise self._unexpected("a value")
 
     def _container(self, closer: str, depth: int) -> Node:
-        node = Node(None, self.at, self.at)
-        self.at += 1
+        node = Node(None, self.offset, self.offset)
+        self.offset += 1
         last: Node | None = None
         while (next_character := self.peek()) != closer:
             if not next_character:
@@ -91,22 +91,22 @@ class _Parser:
             if next_character in "}]":
                 raise self.problem(f"Expected {closer} here, not {next_character}.")
             if last and last.comma is None:
-                following = line_of(self.text, self.at)
+                following = line_of(self.text, self.offset)
                 raise self.problem(f"A comma is missing after this value, before line {following}.", last.end)
-            key_start = self.at
+            key_start = self.offset
             key = self._key(node, depth) if closer == "}" else len(node.children)
             last = node.children[key] = self.value(depth + 1)
             last.key_start = key_start
             if self.peek() == ",":
-                last.comma = self.at
-                self.at += 1
-        node.end = self.at = self.at + 1
+                last.comma = self.offset
+                self.offset += 1
+        node.end = self.offset = self.offset + 1
         values = {key: child.value for key, child in node.children.items()}
         node.value = values if closer == "}" else list(values.values())
         return node
 
     def _key(self, parent: Node, depth: int) -> str:
-        start = self.at
+        start = self.offset
         if self.peek() != '"':
             raise self._unexpected("a key")
         key = self._string()
@@ -119,24 +119,24 @@ class _Parser:
             raise self.problem(f'"{key}" is given twice, first on line {first}. Remove or rename one.', start)
         if self.peek() != ":":
             raise self.problem(f'A colon is missing after "{key}".', start)
-        self.at += 1
+        self.offset += 1
         return key
 
     def _string(self) -> str:
-        match = _STRING.match(self.text, self.at)
+        match = _STRING.match(self.text, self.offset)
         if not match:
-            rest = _LINE_BREAK.split(self.text[self.at :], maxsplit=1)[0]
+            rest = _LINE_BREAK.split(self.text[self.offset :], maxsplit=1)[0]
             hint = _BACKSLASH if '\\"' in rest else 'Close it with " on the same line.'
             raise self.problem(f"This string never ends. {hint}")
         try:
             text: str = json.loads(match[0], strict=False)
         except ValueError:
             raise self.problem(f"This string has an invalid escape. {_BACKSLASH}") from None
-        self.at = match.end()
+        self.offset = match.end()
         return text.encode(errors="replace").decode()  # JavaScript programs save half an emoji
 
     def _unexpected(self, wanted: str) -> SyntaxProblem:
-        found = re.match(r"\w+|.|$", self.text[self.at : self.at + 40], re.DOTALL)
+        found = re.match(r"\w+|.|$", self.text[self.offset : self.offset + 40], re.DOTALL)
         word = found[0] if found else ""
         if not word:
             return self.problem(f"The file ends where {wanted} should be.")

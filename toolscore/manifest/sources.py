@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from toolscore.manifest.exposure import Exposure
+from toolscore.manifest.trust import WritablePathTrust
 
 MANIFEST_NAME = "mcp_servers.json"
 LOCK_NAME = "mcp_tools.json"
-PACKAGED = Path(__file__).with_name("default.json")
+DEFAULT_MANIFEST = Path(__file__).with_name("default.json")
 SHIPPED_LOCK = Path(__file__).with_name("builtin_tools.json")
 
 
@@ -24,12 +24,12 @@ def absolute(path: str | os.PathLike[str]) -> Path:
 
 def find_manifest(home: Path) -> Path | None:
     # An agent that deletes a manifest must not thereby bring about a laxer one.
-    candidates, exposure = (absolute(MANIFEST_NAME), home / MANIFEST_NAME), Exposure(home)
-    return next((path for path in candidates if path.exists() or exposure.accepted(path)), None)
+    candidates, trust = (absolute(MANIFEST_NAME), home / MANIFEST_NAME), WritablePathTrust(home)
+    return next((path for path in candidates if path.exists() or trust.is_accepted(path)), None)
 
 
 @dataclass(frozen=True)
-class Flags:
+class LaunchFlags:
     """What `launch` adds to a manifest."""
 
     builtins: bool = False
@@ -50,14 +50,14 @@ class Sources:
     python_files: tuple[Path, ...] = ()
     inline: Mapping[str, Any] | None = None
     awaited: tuple[Path, ...] = ()  # with the default manifest: where one of the user's own may yet appear
-    flags: Flags = Flags()
+    flags: LaunchFlags = LaunchFlags()
 
     @classmethod
     def choose(cls, paths: Iterable[str | os.PathLike[str]], home: Path) -> "Sources":
         """The manifests and Python files named, or if there are none, the manifest found."""
-        given = [absolute(path) for path in paths] or [find_manifest(home) or PACKAGED]
-        if given == [PACKAGED]:
-            return cls((PACKAGED,), awaited=(absolute(MANIFEST_NAME), home / MANIFEST_NAME))
+        given = [absolute(path) for path in paths] or [find_manifest(home) or DEFAULT_MANIFEST]
+        if given == [DEFAULT_MANIFEST]:
+            return cls((DEFAULT_MANIFEST,), awaited=(absolute(MANIFEST_NAME), home / MANIFEST_NAME))
         python_files = tuple(path for path in given if path.suffix.lower() == ".py" or path.is_dir())
         return cls(tuple(path for path in given if path not in python_files), python_files)
 
@@ -71,7 +71,7 @@ class Sources:
     @property
     def arguments(self) -> list[str]:
         """What makes `launch` choose the same files, from any folder."""
-        flagged = [word for path in self.manifests if path != PACKAGED for word in ("-c", str(path))]
+        flagged = [word for path in self.manifests if path != DEFAULT_MANIFEST for word in ("-c", str(path))]
         return [*map(str, self.python_files), *flagged, *self.flags.arguments]
 
     @property
@@ -82,11 +82,11 @@ class Sources:
 
     @property
     def lock_path(self) -> Path | None:
-        own = [path for path in self.manifests if path != PACKAGED]
+        own = [path for path in self.manifests if path != DEFAULT_MANIFEST]
         return own[-1].with_name(LOCK_NAME) if own else None
 
     def __str__(self) -> str:
         if self.flags.replay:
             return f"the recording {self.flags.replay}"
-        names = ["the default manifest" if path == PACKAGED else str(path) for path in self.paths]
+        names = ["the default manifest" if path == DEFAULT_MANIFEST else str(path) for path in self.paths]
         return ", ".join(names) or "the given manifest"

@@ -15,7 +15,7 @@ _REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
 _VARIABLE = re.compile(r"(?:env:)?(?P<name>[A-Za-z_][A-Za-z0-9_()]*)(?::-(?P<default>.*))?", re.DOTALL)
 
 
-class Unresolved(Exception):
+class UnresolvedVariable(Exception):
     pass
 
 
@@ -47,7 +47,7 @@ class Variables:
         if reference in (known := editor_variables(self.folder)):
             return known[reference]
         if not (match := _VARIABLE.fullmatch(reference)):
-            raise Unresolved(
+            raise UnresolvedVariable(
                 f"${{{reference}}} is not a variable. Write ${{NAME}}, ${{NAME:-default}} or ${{secret:name}}; "
                 "or $${ for a literal ${."
             )
@@ -56,7 +56,7 @@ class Variables:
         if not value and default is not None:
             return default
         if value is None:
-            raise Unresolved(
+            raise UnresolvedVariable(
                 f"The variable {name} is not set.{did_you_mean(name, self.environment)} "
                 f'Export it, put it in an "envFile", or give it a default: ${{{name}:-value}}.'
             )
@@ -70,9 +70,11 @@ class Variables:
         try:
             value = self.read_secret(name)
         except Failure as error:
-            raise Unresolved(str(error)) from None
+            raise UnresolvedVariable(str(error)) from None
         if value is None:
-            raise Unresolved(f'There is no secret named "{name}". Store it with `toolscore secrets set {name}`.')
+            raise UnresolvedVariable(
+                f'There is no secret named "{name}". Store it with `toolscore secrets set {name}`.'
+            )
         self.secrets.add(value)
         return value
 
@@ -81,12 +83,12 @@ class Variables:
         try:
             value = self.read_text(path).text.strip()
         except (OSError, ValueError) as error:
-            raise Unresolved(f"{path} cannot be read ({getattr(error, 'strerror', error)}).") from None
+            raise UnresolvedVariable(f"{path} cannot be read ({getattr(error, 'strerror', error)}).") from None
         self.secrets.add(value)
         return value
 
 
-def missing(noun: str, path: Path) -> str:
+def describe_missing(noun: str, path: Path) -> str:
     try:
         neighbours = [each.name for each in path.parent.iterdir() if path.suffix in ("", each.suffix)]
     except OSError:

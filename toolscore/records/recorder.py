@@ -11,7 +11,7 @@ from toolscore.common.environment import DATABASE_URL
 from toolscore.common.errors import Failure
 from toolscore.common.redaction import secrets_within
 from toolscore.common.text import count
-from toolscore.manifest.loading import Manifest
+from toolscore.manifest.loader import Manifest
 from toolscore.manifest.sources import Sources
 from toolscore.protocol.messages import JsonObject
 from toolscore.records import spool

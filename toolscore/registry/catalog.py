@@ -51,7 +51,7 @@ class Catalog:
             self._announce(name, methods, (self.by_server.get(name) or before[name]).server.entry.private_to)
         return changes
 
-    def offer_changed(self, server: Server, announced: set[str]) -> None:
+    def definitions_changed(self, server: Server, announced: set[str]) -> None:
         if not server.retired and server.name in self.by_server:
             sent = self.rebuild(
                 [server_catalog.server for server_catalog in self.by_server.values()], self._max_name_length
@@ -84,7 +84,7 @@ class Catalog:
         server_catalog = ServerCatalog(server, self._max_name_length)
         for warning in server_catalog.warnings:
             if not old or warning not in old.warnings:
-                server.report(f"has a problem: {warning}", trouble=True)
+                server.report(f"has a problem: {warning}", warn=True)
         return server_catalog
 
     def _announce(self, server: str, methods: set[str], agent: str | None = None) -> None:

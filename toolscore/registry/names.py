@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from toolscore.manifest.settings import server_prefix
+from toolscore.manifest.schema.server import server_prefix
 
 _HASH_LENGTH = 8
 

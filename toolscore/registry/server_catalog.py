@@ -1,15 +1,15 @@
 """One server's part of the catalog."""
 
 from toolscore.common.text import did_you_mean
-from toolscore.manifest.lock import ServerDefinitions
-from toolscore.manifest.settings import ToolSettings
+from toolscore.manifest.lockfile import ServerDefinitions
+from toolscore.manifest.schema.server import ToolSettings
 from toolscore.protocol import meta_keys
 from toolscore.protocol.headers import find_param_headers
 from toolscore.protocol.messages import JsonObject
 from toolscore.registry.names import exposed_names
 from toolscore.registry.schemas import UnusableSchema, check_references, repair_input_schema
 from toolscore.registry.tool import Prompt, Tool, ToolMap
-from toolscore.upstream.pinning import WITHHELD
+from toolscore.upstream.definitions.pins import WITHHELD_REASON
 from toolscore.upstream.server import Server
 from toolscore.upstream.traits import ORDINARY_TOOL
 
@@ -18,7 +18,13 @@ _NO_OVERRIDES = ToolSettings()
 
 def build_inputs(server: Server, max_name_length: int) -> tuple[object, ...]:
     """All that a `ServerCatalog` is built from. While these stay the same, it need not be built again."""
-    return server.listing.definitions, server.listing.pinned, server.entry.settings, server.entry.added, max_name_length
+    return (
+        server.listing.definitions,
+        server.listing.pinned,
+        server.entry.settings,
+        server.entry.addition,
+        max_name_length,
+    )
 
 
 class ServerCatalog:
@@ -91,7 +97,7 @@ class ServerCatalog:
             tool.wraps_result = list(promised["properties"]) == ["result"]
         if self.server.entry.settings.max_result_chars:
             definition.pop("outputSchema", None)  # clients would refuse a shortened result, which cannot meet it
-        if self.server.entry.is_ours:
+        if self.server.entry.is_first_party:
             tool.timeout = tool.timeout or definition.get("_meta", {}).get(meta_keys.TIMEOUT)
         try:
             definition["inputSchema"] = repair_input_schema(offered.get("inputSchema"), tool.repairs)
@@ -99,7 +105,7 @@ class ServerCatalog:
         except (UnusableSchema, RecursionError) as error:
             tool.withheld = str(error) if isinstance(error, UnusableSchema) else "its schema nests too deeply"
         if offered["name"] in self.server.listing.changes:
-            tool.withheld = WITHHELD
+            tool.withheld = WITHHELD_REASON
         _drop_unusable_parts(tool)
         return tool
 

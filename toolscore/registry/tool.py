@@ -7,7 +7,7 @@ from functools import cached_property
 import jsonschema_rs
 import msgspec
 
-from toolscore.manifest.settings import server_prefix
+from toolscore.manifest.schema.server import server_prefix
 from toolscore.protocol.headers import ParamHeaders
 from toolscore.protocol.messages import JsonObject
 from toolscore.registry.names import cleaned

@@ -21,7 +21,7 @@ from toolscore.protocol.server.request_state import replica_named
 from toolscore.records.recorder import Recorder
 from toolscore.replication.members import Membership
 from toolscore.replication.peer import Peer, PeerUnreachable
-from toolscore.upstream.added import AddedServers
+from toolscore.upstream.agent_servers.service import AgentServers
 
 _FORWARDED = "toolscore.forwarded"
 _FLUSH: Scope = {"method": "POST", "raw_path": b"/flush", "query_string": b"", "headers": []}
@@ -34,7 +34,7 @@ class ReplicaRouter:
     """Sends each request to the replica that holds its state."""
 
     def __init__(
-        self, members: Membership, recorder: Recorder, added_servers: AddedServers, closing: asyncio.Event
+        self, members: Membership, recorder: Recorder, added_servers: AgentServers, closing: asyncio.Event
     ) -> None:
         self.members = members
         self._recorder = recorder
@@ -103,8 +103,8 @@ class ReplicaRouter:
         entry = tool.server.entry
         if tool.traits.forwards_call and isinstance(arguments, dict):
             return await self.placement_key(view.with_all_servers(), arguments.get("name"), arguments.get("arguments"))
-        if entry.added and entry.settings.sandbox and entry.settings.scope == "shared":
-            return f".added/{entry.added.id}"  # one process of it, since it may keep state
+        if entry.addition and entry.settings.sandbox and entry.settings.scope == "shared":
+            return f".added/{entry.addition.id}"  # one process of it, since it may keep state
         may_need_workspace = tool.traits.is_meta_tool or tool.fallbacks or entry.settings.max_result_chars
         return view.owner if entry.settings.scope == "workspace" or may_need_workspace else None
 

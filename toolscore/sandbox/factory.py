@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, cast
 from toolscore.common.egress.rules import EgressRules
 from toolscore.common.errors import Failure
 from toolscore.common.tasks import Background
-from toolscore.manifest.loading import Manifest
+from toolscore.manifest.loader import Manifest
 from toolscore.process.reaper import Reaper
 from toolscore.sandbox.backends.base import Backend
 from toolscore.sandbox.backends.selector import BackendSelector
@@ -61,7 +61,7 @@ class SandboxFactory:
     def configure(self, manifest: Manifest, warm_up: Callable[[Sandbox], None] | None) -> None:
         """Spares are kept only if there is something to `warm_up` in them."""
         self.manifest, self._warm_up = manifest, warm_up
-        self.backends.search_path = manifest.exposure.search_path(os.environ.get("PATH", os.defpath))
+        self.backends.search_path = manifest.trust.search_path(os.environ.get("PATH", os.defpath))
         earlier = vars(self).pop("spec", None)
         for lease in self.leases:
             lease.sandbox.apply_egress_rules()

@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass, field
 
 from toolscore.common.errors import Failure
-from toolscore.manifest.settings import WITH_IMAGES
+from toolscore.manifest.schema.sandbox import IMAGE_BACKENDS
 from toolscore.process.base import Program
 from toolscore.sandbox.backends.base import SandboxUnavailable
 from toolscore.sandbox.factory import SandboxFactory
@@ -62,7 +62,7 @@ async def check_sandbox(factory: SandboxFactory) -> SandboxCheck:
         for name in sorted(factory.indexes.with_passwords)
         if name not in factory.spec.environment
     ]
-    if "browser" in factory.manifest.builtins and backend.name not in WITH_IMAGES and not factory.spec.chromium:
+    if "browser" in factory.manifest.builtins and backend.name not in IMAGE_BACKENDS and not factory.spec.chromium:
         warnings.append("Chromium is not installed, so the browser will not start. Run `toolscore setup`.")
     if sys.platform == "linux" and os.geteuid() == 0 and backend.name != "kubernetes":
         warnings.append("the gateway runs as root, so what agents write is root's. Run it as an ordinary user.")

@@ -12,11 +12,11 @@ from toolscore.common.chromium import find_chromium
 from toolscore.common.egress.rules import EgressRules
 from toolscore.common.paths import is_within
 from toolscore.common.ranking.model_files import model_folder
-from toolscore.manifest.entries import Entry
-from toolscore.manifest.exposure import Exposure
-from toolscore.manifest.loading import Manifest
+from toolscore.manifest.entry import ServerEntry
+from toolscore.manifest.loader import Manifest
 from toolscore.manifest.placement import existing_path, search_path_of
-from toolscore.manifest.settings import PodSettings
+from toolscore.manifest.schema.sandbox import PodSettings
+from toolscore.manifest.trust import WritablePathTrust
 from toolscore.sandbox.installations import installation_of
 from toolscore.sandbox.mounts import MODEL, Mount
 from toolscore.sandbox.package_indexes import PackageIndexes
@@ -54,7 +54,7 @@ def egress_rules(manifest: Manifest, indexes: PackageIndexes) -> EgressRules:
 
 
 def workspace_spec(manifest: Manifest, indexes: PackageIndexes, *, with_servers: bool = True) -> SandboxSpec:
-    settings, exposure = manifest.sandbox, manifest.exposure
+    settings, exposure = manifest.sandbox, manifest.trust
     spec = SandboxSpec(
         settings.backend,
         settings.image,
@@ -81,26 +81,26 @@ def workspace_spec(manifest: Manifest, indexes: PackageIndexes, *, with_servers:
     return spec
 
 
-def server_spec(manifest: Manifest, indexes: PackageIndexes, entry: Entry) -> SandboxSpec:
+def server_spec(manifest: Manifest, indexes: PackageIndexes, entry: ServerEntry) -> SandboxSpec:
     """For a sandbox that it has to itself."""
-    spec = with_server(workspace_spec(manifest, indexes, with_servers=False), entry, manifest.exposure)
+    spec = with_server(workspace_spec(manifest, indexes, with_servers=False), entry, manifest.trust)
     return replace(spec, user_mounts=(), environment={}) if entry.is_installed else spec
 
 
 def _with_builtins(spec: SandboxSpec, manifest: Manifest) -> SandboxSpec:
     if "files" in manifest.builtins:
         model = model_folder()
-        mounts = [each._replace(target=MODEL) for each in _read_only([model], manifest.exposure)]
+        mounts = [each._replace(target=MODEL) for each in _read_only([model], manifest.trust)]
         spec = replace(spec, model=model, file_mounts=(*spec.file_mounts, *mounts))
-    search_path = manifest.exposure.search_path(os.environ.get("PATH", os.defpath))
+    search_path = manifest.trust.search_path(os.environ.get("PATH", os.defpath))
     if "browser" in manifest.builtins and (chromium := find_chromium(search_path)):
         folder = Path(chromium).parent
         own = [folder if (folder / "resources.pak").exists() else Path(chromium)]
-        spec = replace(spec, chromium=chromium, program_mounts=spec.program_mounts + _read_only(own, manifest.exposure))
+        spec = replace(spec, chromium=chromium, program_mounts=spec.program_mounts + _read_only(own, manifest.trust))
     return spec
 
 
-def with_server(spec: SandboxSpec, entry: Entry, exposure: Exposure) -> SandboxSpec:
+def with_server(spec: SandboxSpec, entry: ServerEntry, exposure: WritablePathTrust) -> SandboxSpec:
     """Add a server's program, the files that its entry names, and its `cwd`: all read-only."""
     settings = entry.settings
     if not (settings.command or settings.python or settings.pypi):
@@ -115,31 +115,35 @@ def with_server(spec: SandboxSpec, entry: Entry, exposure: Exposure) -> SandboxS
         (named if is_apart and Path(settings.command or "").is_absolute() else programs).append(program)
     modules = [[each for each in path.parents if each.name == "node_modules"][-1:] for path in named]
     files = _read_only([*named, *(each for found in modules for each in found)], exposure)
-    if entry.exposed and not entry.in_workspace:  # it has a sandbox to itself, and keeps the folder that it had
-        files = tuple(each for each in files if not is_within(each.source, entry.exposed))
+    if entry.writable_folder and not entry.in_workspace:  # it has a sandbox to itself, and keeps the folder that it had
+        files = tuple(each for each in files if not is_within(each.source, entry.writable_folder))
         files += (Mount.in_place(folder, writable=True),) if (folder := _own_folder(entry, exposure)) else ()
     return replace(
         spec, file_mounts=spec.file_mounts + files, program_mounts=spec.program_mounts + _read_only(programs, exposure)
     )
 
 
-def search_path(entry: Entry) -> str:
+def search_path(entry: ServerEntry) -> str:
     """Less the shims of version managers, which need the user's home."""
     places = search_path_of(entry.settings).split(os.pathsep)
     return os.pathsep.join(each for each in places if Path(each).name != "shims")
 
 
-def host_program(entry: Entry) -> Path | None:
+def host_program(entry: ServerEntry) -> Path | None:
     name = entry.settings.command or entry.settings.interpreter
     found = name and shutil.which(name, path=search_path(entry))
     return Path(found).absolute() if found else None
 
 
-def _own_folder(entry: Entry, exposure: Exposure) -> Path | None:
-    return None if entry.exposed is None or is_within(entry.exposed, exposure.home.resolve()) else entry.exposed
+def _own_folder(entry: ServerEntry, exposure: WritablePathTrust) -> Path | None:
+    return (
+        None
+        if entry.writable_folder is None or is_within(entry.writable_folder, exposure.home.resolve())
+        else entry.writable_folder
+    )
 
 
-def _read_only(paths: Iterable[Path], exposure: Exposure) -> tuple[Mount, ...]:
+def _read_only(paths: Iterable[Path], exposure: WritablePathTrust) -> tuple[Mount, ...]:
     """Less those that a planted link leads away from, and those that would show all of the user's home."""
     mounts = []
     for path in dict.fromkeys(paths):

@@ -12,7 +12,7 @@ from toolscore.common.errors import Failure
 from toolscore.common.json_redaction import JsonRedactor
 from toolscore.common.sql.engine import Engine
 from toolscore.common.text import did_you_mean, shorten
-from toolscore.manifest.lock import ServerDefinitions
+from toolscore.manifest.lockfile import ServerDefinitions
 from toolscore.store.cipher import Cipher
 from toolscore.store.database import CONTROL
 from toolscore.store.tables import additions

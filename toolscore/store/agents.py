@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from toolscore.common.errors import Failure, UsageError
 from toolscore.common.sql.engine import Engine
 from toolscore.common.text import did_you_mean
-from toolscore.manifest.agents import AGENT_NAME, agent_name
+from toolscore.manifest.schema.agents import AGENT_NAME, agent_name
 from toolscore.store.approvals import withdraw_all
 from toolscore.store.database import CONTROL
 from toolscore.store.home import DEFAULT_AGENT, new_key

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import sqlalchemy as sa
 
 from toolscore.common.sql.engine import Engine
-from toolscore.manifest.agents import agent_name
+from toolscore.manifest.schema.agents import agent_name
 from toolscore.store.database import RECORDS
 from toolscore.store.record import NOT_FAILED
 from toolscore.store.tables import calls, payloads, run_toolsets, runs, sources, toolsets

@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from toolscore.common.files import decode_text
 from toolscore.common.text import shorten
-from toolscore.manifest.sections import Filled, Text
+from toolscore.manifest.schema.section import NonEmpty, Text
 from toolscore.tasks.steps import Step, Task
 from toolscore.tasks.toolbox import Toolbox
 
@@ -124,7 +124,7 @@ class Near(_Check):
 
 class FileExists(_Check):
     type: Literal["file_exists"]
-    path: Filled
+    path: NonEmpty
 
     async def objection(self, attempt: Attempt) -> str | None:
         return f"there is no file {self.path}" if await attempt.text_of(self.path) is None else None
@@ -132,8 +132,8 @@ class FileExists(_Check):
 
 class FileMatches(_Check):
     type: Literal["file_matches"]
-    path: Filled
-    pattern: Annotated[Filled, AfterValidator(_pattern)]
+    path: NonEmpty
+    pattern: Annotated[NonEmpty, AfterValidator(_pattern)]
 
     async def objection(self, attempt: Attempt) -> str | None:
         if (text := await attempt.text_of(self.path)) is None:
@@ -148,7 +148,7 @@ class FileMatches(_Check):
 class FitsSchema(_Check):
     type: Literal["json_schema"]
     wanted: Annotated[dict[str, Any], AfterValidator(_schema), Field(alias="schema")]
-    path: Filled | None = None  # or else the answer
+    path: NonEmpty | None = None  # or else the answer
 
     async def objection(self, attempt: Attempt) -> str | None:
         subject, text = self.path or "the answer", await attempt.text_of(self.path) if self.path else attempt.answer
@@ -164,7 +164,7 @@ class FitsSchema(_Check):
 
 class ToolCalled(_Check):
     type: Literal["tool_called"]
-    tool: Filled
+    tool: NonEmpty
 
     async def objection(self, attempt: Attempt) -> str | None:
         """By the gateway's records, which also have the calls of cells."""
@@ -174,7 +174,7 @@ class ToolCalled(_Check):
 
 class CommandSucceeds(_Check):
     type: Literal["command"]
-    command: Filled
+    command: NonEmpty
     timeout: Annotated[float, Field(gt=0, le=3600)] = 60
 
     async def objection(self, attempt: Attempt) -> str | None:

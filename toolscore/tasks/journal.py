@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from toolscore.common.errors import Failure
 from toolscore.common.text import count
-from toolscore.manifest.profiles import Profile
+from toolscore.manifest.schema.tasks import TaskProfile
 from toolscore.tasks.steps import Step, Task
 from toolscore.tasks.toolbox import Toolbox
 
@@ -29,7 +29,7 @@ class Paused(Exception):
 class Journal:
     toolbox: Toolbox
     task: Task
-    profile: Profile
+    profile: TaskProfile
     steps: list[Step] = field(default_factory=list)
     on_step: Callable[[Step], None] = lambda _: None
     steps_allowed: int | None = None  # of new steps

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from toolscore.common.addresses import is_loopback
 from toolscore.common.errors import Failure, Outage
 from toolscore.common.text import shorten
-from toolscore.manifest.profiles import Profile
+from toolscore.manifest.schema.tasks import TaskProfile
 from toolscore.protocol.messages import JsonObject
 from toolscore.tasks.context_window import estimate_tokens, fit_messages
 
@@ -25,7 +25,7 @@ class Turn(NamedTuple):
 
 
 class ChatModel:
-    def __init__(self, profile: Profile) -> None:
+    def __init__(self, profile: TaskProfile) -> None:
         """This blocks."""
         try:
             import openai

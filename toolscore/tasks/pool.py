@@ -11,7 +11,7 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 from toolscore.common.errors import UsageError
 from toolscore.common.files import SavedText, read_text, write_atomically
 from toolscore.common.text import shorten
-from toolscore.manifest.sections import Filled, Text
+from toolscore.manifest.schema.section import NonEmpty, Text
 from toolscore.tasks.checks import ANSWER_CHECKS, Check
 
 MAX_ERRORS_SHOWN = 20
@@ -26,7 +26,7 @@ class CheckedTask(BaseModel):
     task: Annotated[str, Field(pattern=r"\S", validation_alias=AliasChoices("task", "input", "prompt"))]
     files: dict[str, bytes] = {}
     checks: Annotated[list[Check], Field(min_length=1)]
-    profile: Filled | None = None
+    profile: NonEmpty | None = None
 
     @property
     def answers(self) -> list[str]:

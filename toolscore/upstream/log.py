@@ -9,10 +9,10 @@ from collections import deque
 from pathlib import Path
 
 from toolscore.common.redaction import Redactor
-from toolscore.manifest.settings import server_prefix
+from toolscore.manifest.schema.server import server_prefix
 
-FILE_BYTES = 1024 * 1024  # one file of this size, and the one before it
-LONGEST_LINE = 8000
+MAX_FILE_BYTES = 1024 * 1024  # one file of this size, and the one before it
+MAX_LINE_LENGTH = 8000
 
 
 def log_path(folder: Path, server: str) -> Path:
@@ -42,35 +42,35 @@ class ServerLog:
         # Opened for each write, since gateways may share the file. A full disk must not fail a call.
         with contextlib.suppress(OSError):
             with open(self.path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                file.write(data[-FILE_BYTES:])
-                is_full = file.tell() > FILE_BYTES
+                file.write(data[-MAX_FILE_BYTES:])
+                is_full = file.tell() > MAX_FILE_BYTES
             if is_full:
                 self.path.replace(self.path.with_suffix(".old"))
 
 
-class Output:
+class StderrCapture:
     """One process's stderr on its way to the log, of which the last lines are kept at hand."""
 
     def __init__(self, log: ServerLog, redact: Redactor) -> None:
         self._log = log
         self._redact = redact
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self.is_old = False  # a request has been sent since the last of it
+        self.is_stale = False  # a request has been sent since the last of it
         self._partial = ""
         self._recent: deque[str] = deque(maxlen=40)
 
     def feed(self, data: bytes) -> None:
-        self.is_old = False
+        self.is_stale = False
         *lines, self._partial = (self._partial + self._decoder.decode(data)).split("\n")
-        if len(self._partial) > LONGEST_LINE:
+        if len(self._partial) > MAX_LINE_LENGTH:
             lines.append(self._partial)
             self._partial = ""
         if lines:
             self._log.write(lines)
             self._recent.extend(lines[-40:])
 
-    def last_words(self, lines: int = 8) -> str:
+    def last_lines(self, lines: int = 8) -> str:
         if self._partial:
             self.feed(b"\n")
-        said = [self._redact(line).rstrip()[-400:] for line in self._recent if line.strip()]
-        return "\n".join(said[-lines:])
+        output_text = [self._redact(line).rstrip()[-400:] for line in self._recent if line.strip()]
+        return "\n".join(output_text[-lines:])

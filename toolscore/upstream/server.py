@@ -11,7 +11,7 @@ from typing import Protocol
 
 from toolscore.common.errors import Failure
 from toolscore.common.tasks import Background
-from toolscore.manifest.entries import Entry
+from toolscore.manifest.entry import ServerEntry
 from toolscore.process.reaper import Reaper
 from toolscore.protocol.calls import Caller, Request
 from toolscore.protocol.client.client import Client
@@ -21,25 +21,25 @@ from toolscore.protocol.headers import ParamHeaders
 from toolscore.protocol.messages import JsonObject, Result, field
 from toolscore.sandbox.workspaces.manager import WorkspaceLimitReached, Workspaces
 from toolscore.store.store import Store
-from toolscore.upstream.connecting import Connector, Wish
-from toolscore.upstream.faults import CannotStart, HeldBack, Withheld
-from toolscore.upstream.health import is_stuck
-from toolscore.upstream.instance import Instance
-from toolscore.upstream.listing import Listing
+from toolscore.upstream.definitions.pins import WITHHELD_REASON
+from toolscore.upstream.definitions.reader import DefinitionsCache
+from toolscore.upstream.errors import CannotStart, RefusedByGateway, ToolWithheld
+from toolscore.upstream.kinds.connector import ConnectOptions, Connector
+from toolscore.upstream.launchers.process import runs_code
 from toolscore.upstream.log import ServerLog, log_path
-from toolscore.upstream.observer import InstanceObserver
-from toolscore.upstream.offers import OfferCache
-from toolscore.upstream.pinning import WITHHELD
-from toolscore.upstream.pool import Pool
-from toolscore.upstream.starters import runs_code
-from toolscore.upstream.subscriptions import Subscription, Subscriptions
+from toolscore.upstream.supervision.health import is_stuck
+from toolscore.upstream.supervision.instance import Instance
+from toolscore.upstream.supervision.live_listing import LiveListing
+from toolscore.upstream.supervision.observer import InstanceObserver
+from toolscore.upstream.supervision.pool import InstancePool
+from toolscore.upstream.supervision.subscriptions import Subscription, SubscriptionTable
 from toolscore.upstream.traits import ToolTraits
 
 logger = logging.getLogger("toolscore")
 
 
-class Events(Protocol):
-    def offer_changed(self, server: "Server", announced: set[str]) -> None: ...
+class ServerEvents(Protocol):
+    def definitions_changed(self, server: "Server", announced: set[str]) -> None: ...
 
     def logged(self, server: "Server", params: JsonObject, owner: str) -> None: ...
 
@@ -51,9 +51,9 @@ class Facilities:
     store: Store
     reaper: Reaper
     workspaces: Workspaces
-    cache: OfferCache
+    cache: DefinitionsCache
     logs: Path
-    events: Events
+    events: ServerEvents
 
 
 class Server:
@@ -61,7 +61,7 @@ class Server:
     fixed_names: Mapping[str, str] = {}  # exposed names that are not ours to choose
     tool_traits: Mapping[str, ToolTraits] = {}  # by the tools' own names
 
-    def __init__(self, entry: Entry, facilities: Facilities) -> None:
+    def __init__(self, entry: ServerEntry, facilities: Facilities) -> None:
         self.name = entry.name
         self.label = entry.label
         self.is_remote = entry.kind in ("url", "openapi")
@@ -70,22 +70,22 @@ class Server:
         self.log = ServerLog(log_path(facilities.logs, entry.name), entry.redact)
         self.background = Background()
         self.connector = Connector(entry, facilities.store, facilities.reaper, facilities.workspaces, self.log)
-        self.pool = Pool(self, self.connector)
-        self.subscriptions = Subscriptions()
-        self.listing = Listing(
+        self.pool = InstancePool(self, self.connector)
+        self.subscriptions = SubscriptionTable()
+        self.listing = LiveListing(
             self.connector,
             facilities.cache,
             self.background,
-            lambda announced: facilities.events.offer_changed(self, announced),
+            lambda announced: facilities.events.definitions_changed(self, announced),
         )
         self.discovery: asyncio.Task[None] | None = None
         self.discovery_began = 0.0
         self.predecessor: asyncio.Task[None] | None = None  # being stopped; it may hold a port that we need
         self.retired = False
-        self._examining: set[Client] = set()
+        self._checking: set[Client] = set()
 
     @property
-    def entry(self) -> Entry:
+    def entry(self) -> ServerEntry:
         return self.connector.entry
 
     @property
@@ -115,7 +115,7 @@ class Server:
 
         async def start() -> None:
             with suppress(ServerFault):  # it shows in the status
-                instance = await self.pool.take(Caller())
+                instance = await self.pool.acquire(Caller())
                 instance.release()
                 if self.entry.settings.scope == "workspace" and not instance.holds:
                     self.background.spawn(instance.stop())
@@ -124,28 +124,30 @@ class Server:
             self.discovery, self.discovery_began = self.background.spawn(start()), time.monotonic()
         return self.discovery
 
-    async def request(self, request: Request, timeout: float | None = None, mirrors: ParamHeaders = ()) -> Result:
+    async def request(self, request: Request, timeout: float | None = None, param_headers: ParamHeaders = ()) -> Result:
         timeout = timeout or self.entry.settings.timeout
         if not self.in_workspace:
-            return await self._send(request, timeout, mirrors)
+            return await self._send(request, timeout, param_headers)
         assert request.caller.owner  # the process that has none is for lists alone, and may be on the host
         try:
             needs_sandbox = runs_code(self.entry) and not self.entry.settings.image
             async with self.facilities.workspaces.use(
                 request.caller.owner, timeout, runs_code=needs_sandbox
             ) as sandbox:
-                result = await self._send(request, timeout, mirrors)
+                result = await self._send(request, timeout, param_headers)
                 if sandbox.news and isinstance(content := field(result, "content"), list):
                     result["content"], sandbox.news = [*content, {"type": "text", "text": sandbox.news}], None
                 return result
         except Failure as error:
-            raise (HeldBack if isinstance(error, WorkspaceLimitReached) else CannotStart)(
+            raise (RefusedByGateway if isinstance(error, WorkspaceLimitReached) else CannotStart)(
                 f"cannot run. {error}"
             ) from None
 
-    async def _send(self, request: Request, timeout: float, mirrors: ParamHeaders, *, resend: bool = True) -> Result:
+    async def _send(
+        self, request: Request, timeout: float, param_headers: ParamHeaders, *, resend: bool = True
+    ) -> Result:
         try:
-            instance, client = await self._take(request.caller)
+            instance, client = await self._acquire(request.caller)
         except ServerFault as fault:
             fault.was_sent = False
             raise
@@ -157,20 +159,20 @@ class Server:
                 and request.method == "tools/call"
                 and request.params["name"] in self.listing.changes
             ):
-                raise Withheld(f"has changed this tool, so it is withheld: {WITHHELD}.")
-            return await client.request(request, timeout, mirrors)
+                raise ToolWithheld(f"has changed this tool, so it is withheld: {WITHHELD_REASON}.")
+            return await client.request(request, timeout, param_headers)
         except NotSent:
             if not resend:
                 raise
         except TimedOut:
-            self.background.spawn(self._examine(instance, client))
+            self.background.spawn(self._check_health(instance, client))
             raise
         finally:
             instance.release()
-        return await self._send(request, timeout, mirrors, resend=False)
+        return await self._send(request, timeout, param_headers, resend=False)
 
     async def list_resources(self, caller: Caller) -> list[JsonObject]:
-        instance, client = await self._take(caller)
+        instance, client = await self._acquire(caller)
         try:
             asker = caller if instance.owner else None  # a list is no call whose log lines need an owner
             return await read_list(client, "resources/list", self.entry.settings.timeout, asker)
@@ -178,7 +180,7 @@ class Server:
             instance.release()
 
     async def subscribe(self, subscription: Subscription) -> None:
-        instance, client = await self._take(subscription.caller)
+        instance, client = await self._acquire(subscription.caller)
         try:
             if not subscription.released:
                 await self.subscriptions.add(subscription, instance, client)
@@ -187,7 +189,7 @@ class Server:
 
     def recheck(self, older_than: float) -> asyncio.Task[None] | None:
         client = next((instance.client for instance in self.pool if instance.client), None)
-        if client is None or self.entry.is_ours or self.entry.settings.openapi or self.in_workspace:
+        if client is None or self.entry.is_first_party or self.entry.settings.openapi or self.in_workspace:
             return None
         # A remote server may promise list changes and have no stream to send them on, or be redeployed.
         announces = client.description.capabilities.get("tools", {}).get("listChanged") and not self.is_remote
@@ -205,7 +207,7 @@ class Server:
             await asyncio.wait([self.discovery])
         for instance in self.pool:
             await instance.stop()
-            instance.forgive()
+            instance.reset_backoff()
         await asyncio.wait([self.discover()])
 
     async def stop(self, *, drain: bool = False) -> None:
@@ -220,9 +222,11 @@ class Server:
         if self.predecessor:
             await asyncio.wait([self.predecessor])
         observer = InstanceObserver(self, instance)
-        client = observer.client = await self.connector.connect(Wish(observer, instance.era, instance.resident))
+        client = observer.client = await self.connector.connect(
+            ConnectOptions(observer, instance.era, instance.resident)
+        )
         try:
-            if self.is_believed(instance):
+            if self.is_trusted(instance):
                 await client.changes.watch_lists()
                 await self.listing.read(client)
             await self.subscriptions.renew(instance, client)
@@ -232,35 +236,35 @@ class Server:
             raise
         self.report(f"started, speaking the {client.era} era")
         for problem in self.listing.problems:
-            self.report(f"has a problem: {problem}", trouble=True)
+            self.report(f"has a problem: {problem}", warn=True)
         return client
 
-    def is_believed(self, instance: Instance) -> bool:
+    def is_trusted(self, instance: Instance) -> bool:
         """An agent can tamper with the processes in its workspace, so their lists must not reach other agents."""
         return not (self.in_workspace and instance.owner)
 
-    def report(self, text: str, *, trouble: bool = False) -> None:
+    def report(self, text: str, *, warn: bool = False) -> None:
         self.log.note(text)
-        if trouble:
+        if warn:
             logger.warning("%s %s", self.name, self.entry.redact(text))
 
-    async def _take(self, caller: Caller) -> tuple[Instance, Client]:
+    async def _acquire(self, caller: Caller) -> tuple[Instance, Client]:
         for _ in range(3):
             if self.retired:
-                raise HeldBack("was just changed or removed in the manifest. Call again.")
-            instance = await self.pool.take(caller)
+                raise RefusedByGateway("was just changed or removed in the manifest. Call again.")
+            instance = await self.pool.acquire(caller)
             if instance.client:
                 return instance, instance.client
             instance.release()  # it ended between its start and our turn
         raise instance.error or ServerFault("keeps stopping.")
 
-    async def _examine(self, instance: Instance, client: Client) -> None:
-        if self.is_remote or client in self._examining:
+    async def _check_health(self, instance: Instance, client: Client) -> None:
+        if self.is_remote or client in self._checking:
             return
-        self._examining.add(client)
+        self._checking.add(client)
         try:
             if await is_stuck(client):
-                self.report("is stuck in a call that timed out; new calls go to a new process", trouble=True)
+                self.report("is stuck in a call that timed out; new calls go to a new process", warn=True)
                 instance.replace(client)
         finally:
-            self._examining.discard(client)
+            self._checking.discard(client)

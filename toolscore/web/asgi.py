@@ -146,7 +146,7 @@ class GatewayApp:
 
     def _probe(self, path: str) -> tuple[int, bytes]:
         # Once the gateway has been ready, a server that an edit adds does not make it unready again.
-        self._was_ready = self._was_ready or not self._servers.awaited(self._servers.by_name.values())
+        self._was_ready = self._was_ready or not self._servers.still_starting(self._servers.by_name.values())
         if path == "/healthz":
             return 200, b'{"status":"ok"}'
         if self._is_stopping:

@@ -12,8 +12,8 @@ import msgspec
 from toolscore.common.errors import Failure
 from toolscore.common.tasks import Background, first_of
 from toolscore.gateway.auth.keys import KeyChecker
-from toolscore.manifest.loading import Manifest
-from toolscore.manifest.profiles import TaskSettings
+from toolscore.manifest.loader import Manifest
+from toolscore.manifest.schema.tasks import TaskSettings
 from toolscore.protocol.server.reply import App
 from toolscore.records.recorder import Recorder
 from toolscore.store.tasks import Row, StepTaken, TaskStore

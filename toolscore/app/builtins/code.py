@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from toolscore.gateway.call import Call
 from toolscore.gateway.code_mode import CodeModeBridge
-from toolscore.manifest.loading import Manifest
+from toolscore.manifest.loader import Manifest
 from toolscore.protocol.messages import JsonObject, Result, tool_failure
 from toolscore.sandbox.sandbox import Sandbox
 from toolscore.store.record import Outcome
-from toolscore.upstream.starters import program_in
+from toolscore.upstream.launchers.process import program_in
 
 
 def before_code_call(bridge: CodeModeBridge, call: Call, meta: JsonObject) -> Result | None:

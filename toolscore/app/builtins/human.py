@@ -5,8 +5,8 @@ from functools import partial
 from toolscore.gateway.approval_queue import ApprovalQueue, Consent
 from toolscore.gateway.call import Call
 from toolscore.gateway.in_process_server import InProcessServer
-from toolscore.manifest.entries import Entry
-from toolscore.manifest.lock import ServerDefinitions
+from toolscore.manifest.entry import ServerEntry
+from toolscore.manifest.lockfile import ServerDefinitions
 from toolscore.protocol.messages import Result, field
 from toolscore.store.approvals import Decision
 from toolscore.upstream.server import Facilities
@@ -34,7 +34,7 @@ class HumanServer(InProcessServer):
 
     tool_traits = _TRAITS
 
-    def __init__(self, entry: Entry, facilities: Facilities, approval_queue: ApprovalQueue) -> None:
+    def __init__(self, entry: ServerEntry, facilities: Facilities, approval_queue: ApprovalQueue) -> None:
         definitions = ServerDefinitions(entry.fingerprint, capabilities={"tools": {}}, tools=[_ASK])
         super().__init__(entry, facilities, definitions)
         self._approval_queue = approval_queue

@@ -14,8 +14,8 @@ from toolscore.cli.prompts import agreed
 from toolscore.common.errors import Failure, UsageError
 from toolscore.common.files import decode_text
 from toolscore.manifest.errors import NotAccepted
-from toolscore.manifest.exposure import Exposure
 from toolscore.manifest.sources import absolute
+from toolscore.manifest.trust import WritablePathTrust
 from toolscore.store.home import Home
 
 
@@ -30,10 +30,11 @@ def accept(
     yes: Annotated[bool, typer.Option("-y", "--yes", help="Do not ask first.")] = False,
 ) -> None:
     """Review and accept a changed manifest in a folder that agents can write to."""
-    from toolscore.manifest.loading import load
+    from toolscore.manifest.loader import load
+    from toolscore.upstream.kinds import SERVER_SCHEMA
 
     home = Home.locate()
-    exposure = Exposure(home.path)
+    exposure = WritablePathTrust(home.path)
     if path and path.is_dir():
         _release(path.resolve(), home, exposure, yes)
         return
@@ -42,20 +43,20 @@ def accept(
             exposure.read_text(absolute(path))
     else:
         sources = sources_of(manifests, home)
-        manifest = load(sources, home.path, lambda _: "", lenient=True)
+        manifest = load(sources, SERVER_SCHEMA, home.path, lambda _: "", lenient=True)
         with contextlib.suppress(UsageError):
             manifest.read_lock(sources.lock_path)
-        exposure = manifest.exposure
-    for waiting, content in exposure.waiting.items():
+        exposure = manifest.trust
+    for waiting, content in exposure.unaccepted.items():
         say(_changes(waiting, content, exposure))
         _confirm(f"Accept {waiting}?", yes)
         exposure.accept(waiting, content, keep_copy=waiting.suffix != "" and ".env" not in waiting.name)
         say(f"Accepted {waiting}.")
-    if not exposure.waiting:
+    if not exposure.unaccepted:
         say("Nothing is waiting to be accepted.")
 
 
-def _changes(path: Path, content: bytes | None, exposure: Exposure) -> str:
+def _changes(path: Path, content: bytes | None, exposure: WritablePathTrust) -> str:
     def lines(data: bytes) -> list[str]:
         try:
             return decode_text(data).text.splitlines()
@@ -70,7 +71,7 @@ def _changes(path: Path, content: bytes | None, exposure: Exposure) -> str:
     return "\n".join(diff) or f"{name}: only its encoding or line ends have changed."
 
 
-def _release(folder: Path, home: Home, exposure: Exposure, yes: bool) -> None:
+def _release(folder: Path, home: Home, exposure: WritablePathTrust, yes: bool) -> None:
     from toolscore.client.discovery import running_gateways
 
     if folder not in exposure.recorded:

@@ -15,8 +15,8 @@ from toolscore.cli.options import Manifests, pairs
 from toolscore.cli.output import say, warn
 from toolscore.common.errors import Failure, UsageError
 from toolscore.common.text import did_you_mean
-from toolscore.manifest.exposure import Exposure
-from toolscore.manifest.sources import MANIFEST_NAME, PACKAGED, absolute
+from toolscore.manifest.sources import DEFAULT_MANIFEST, MANIFEST_NAME, absolute
+from toolscore.manifest.trust import WritablePathTrust
 from toolscore.store.home import Home
 
 _FORMS = "Write one of: `add FILE.py`, `add NAME URL`, `add NAME -- COMMAND ...`."
@@ -31,7 +31,7 @@ def init(
     path = absolute(manifests[-1] if manifests else MANIFEST_NAME)
     if path.exists():
         raise Failure(f"{path} already exists, and was left as it is. `toolscore add` puts a server in it.")
-    Exposure(Home.locate().path).write(path, starting_text().encode())
+    WritablePathTrust(Home.locate().path).write(path, starting_text().encode())
     say(f"Wrote {path}. Next: `toolscore add FILE.py` or `toolscore add NAME -- COMMAND`, then `toolscore launch`.")
 
 
@@ -51,7 +51,8 @@ def add(
     ] = None,
 ) -> None:
     """Add a file of @tool functions, a URL or a command."""
-    from toolscore.manifest.writing import add_server
+    from toolscore.manifest.editor import add_server
+    from toolscore.upstream.kinds import SERVER_SCHEMA
 
     path = manifest_to_edit(manifests)
     name, entry = _entry(words, path.parent)
@@ -59,7 +60,7 @@ def add(
     extras = {"env": pairs(env, "=", "NAME=VALUE"), "headers": headers}
     beside = "" if path.exists() else ", which is new and has the built-ins too"
     with editing(path, starting_text()) as file:
-        add_server(file, name, {**entry, **{key: value for key, value in extras.items() if value}})
+        add_server(file, SERVER_SCHEMA, name, {**entry, **{key: value for key, value in extras.items() if value}})
         file.save()
     say(f'Added "{name}" to {path}{beside}. See its tools with `toolscore tools`.')
     if re.fullmatch(r"[\w.-]+", command := entry.get("command", "")) and not shutil.which(command):
@@ -72,7 +73,7 @@ def _mention_other_gateways(path: Path) -> None:
 
     here = [each for each in running_gateways(Home.locate()) if each.cwd == str(Path.cwd())]
     # One that serves the default manifest takes up a new one by itself.
-    if here and not any({str(path), str(PACKAGED)} & set(each.paths) for each in here):
+    if here and not any({str(path), str(DEFAULT_MANIFEST)} & set(each.paths) for each in here):
         warn(f"The gateway at {here[-1].url} does not serve this manifest. Stop it, and run `toolscore launch`.")
 
 
@@ -114,12 +115,13 @@ def remove(
     manifests: Manifests = None,
 ) -> None:
     """Remove a server from the manifest."""
-    from toolscore.manifest.writing import remove_server
+    from toolscore.manifest.editor import remove_server
+    from toolscore.upstream.kinds import SERVER_SCHEMA
 
     path = manifest_to_edit(manifests)
     if not path.exists():
         raise UsageError(f"There is no manifest {path}. Name one with -c.")
     with editing(path) as file:
-        remove_server(file, name)
+        remove_server(file, SERVER_SCHEMA, name)
         file.save()
     say(f'Removed "{name}" from {path}.')

@@ -77,11 +77,11 @@ def remove(name: Name, _: Ignored = None) -> None:
     if remote_url():
         name = manage_remotely(_route(name), "DELETE")["name"]
     else:
-        from toolscore.upstream.added import sweep_folders
+        from toolscore.upstream.agent_servers.service import remove_orphaned_folders
 
         with open_store() as store:
             store.additions.remove(found := store.additions.get(name))
-            sweep_folders(store)
+            remove_orphaned_folders(store)
         name = found.name
     say(f"Removed {name}.")
 

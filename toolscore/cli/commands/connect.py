@@ -16,9 +16,9 @@ from toolscore.cli.options import Manifests, checked_project, sources_of
 from toolscore.cli.output import say, warn
 from toolscore.common.errors import UsageError
 from toolscore.common.files import write_atomically
-from toolscore.manifest.clients import Client, client_named, known_clients
-from toolscore.manifest.editing import JsonFile
-from toolscore.manifest.sources import MANIFEST_NAME, PACKAGED, Sources
+from toolscore.manifest.clients.known import ClientApp, client_named, known_clients
+from toolscore.manifest.json_file import JsonFile
+from toolscore.manifest.sources import DEFAULT_MANIFEST, MANIFEST_NAME, Sources
 from toolscore.store.home import SECRET_KEY, Home
 
 COMPACT_SERVER = "registry"
@@ -51,7 +51,7 @@ def connect(
         writable = ", ".join(each.name for each in known_clients() if each.is_writable)
         raise UsageError(f"--replace works for {writable}. Elsewhere, remove the imported entries by hand.")
     sources, project = sources_of(manifests, home), workspace_dir and checked_project(workspace_dir, home)
-    if sources.manifests == (PACKAGED,):  # the client must name a file, for later edits to reach it
+    if sources.manifests == (DEFAULT_MANIFEST,):  # the client must name a file, for later edits to reach it
         write_atomically(home.folder() / MANIFEST_NAME, starting_text().encode())
         sources = sources_of(None, home)
         warn(f"This folder has no manifest, so {sources} was made. `toolscore add` writes there from now on.")
@@ -89,12 +89,15 @@ def _shell_path() -> str:
 def _check(sources: Sources, home: Home, *, compact: bool) -> bool:
     """Whether the client will be able to connect."""
     from toolscore.app.builtins.registry.server import implied_registry
-    from toolscore.manifest.loading import load
+    from toolscore.manifest.loader import load
     from toolscore.store.store import Store
+    from toolscore.upstream.kinds import SERVER_SCHEMA
 
     with Store(home) as store:
-        manifest = load(sources, home.path, store.secrets.get).checked()
-    if needed := sorted({name for entry in manifest.servers.values() for name in entry.from_shell} - _ALWAYS_SET):
+        manifest = load(sources, SERVER_SCHEMA, home.path, store.secrets.get).checked()
+    if needed := sorted(
+        {name for entry in manifest.servers.values() for name in entry.required_variables} - _ALWAYS_SET
+    ):
         warn(
             f"Servers need {', '.join(needed)} from your shell. A desktop program lacks them, so those fail. "
             'Put each in an "envFile", or store it with `toolscore secrets set`.'
@@ -112,7 +115,7 @@ def _check(sources: Sources, home: Home, *, compact: bool) -> bool:
     return True
 
 
-def _write(client: Client, entry: dict[str, Any], sources: Sources, *, replace: bool) -> None:
+def _write(client: ClientApp, entry: dict[str, Any], sources: Sources, *, replace: bool) -> None:
     target = client.user_files[0]
     with editing(target, is_manifest=False) as main_file:
         # Everything is read before anything is written, so that one broken file changes nothing.
@@ -124,8 +127,8 @@ def _write(client: Client, entry: dict[str, Any], sources: Sources, *, replace: 
             entry = {**entry, "env": {**earlier["env"], **entry["env"]}}  # what the user added there stays
         if isinstance(earlier, dict) and isinstance(was := earlier.get("args"), list) and was != entry["args"]:
             say(f"Until now it ran: toolscore {shlex.join(map(str, was))}")
-        if earlier != client.spell(entry):
-            main_file.set((client.section, "toolscore"), client.spell(entry))
+        if earlier != client.format_entry(entry):
+            main_file.set((client.section, "toolscore"), client.format_entry(entry))
         for file in (main_file, *others):
             if backup := file.save(backup=True):
                 say(f"The earlier {file.path.name} is kept as {backup}.")
@@ -139,16 +142,17 @@ def _write(client: Client, entry: dict[str, Any], sources: Sources, *, replace: 
 
 
 def _remove_imported(file: JsonFile, sources: Sources) -> list[str]:
-    from toolscore.manifest.importing import find_candidates
-    from toolscore.manifest.writing import servers_in
+    from toolscore.manifest.editor import servers_in
+    from toolscore.manifest.importer import find_candidates
+    from toolscore.upstream.kinds import SERVER_SCHEMA
 
     removed: dict[tuple[str | int, ...], str] = {}
     for path in sources.manifests:
         if not file.path.exists() or path == file.path or path.suffix not in (".json", ".jsonc"):
             continue
         manifest, ledger = JsonFile(path), Ledger(path)
-        enabled = {each.name for each in servers_in(manifest) if not each.data.get("disabled")}
-        for candidate in find_candidates(file.path, path.parent).candidates:
+        enabled = {each.name for each in servers_in(manifest, SERVER_SCHEMA) if not each.data.get("disabled")}
+        for candidate in find_candidates(file.path, SERVER_SCHEMA, path.parent).candidates:
             if candidate.key[0] == "projects" and not Path.cwd().is_relative_to(str(candidate.key[1])):
                 continue
             name = ledger.counterpart(candidate, manifest)

@@ -33,9 +33,10 @@ def doctor(manifests: Manifests = None, as_json: AsJson = False) -> None:
     from toolscore.app.survey import survey
     from toolscore.cli.address import mention_others
     from toolscore.client.discovery import running_gateways
-    from toolscore.manifest.loading import load
-    from toolscore.manifest.lock import differences
+    from toolscore.manifest.loader import load
+    from toolscore.manifest.lockfile import differences
     from toolscore.store.store import Store
+    from toolscore.upstream.kinds import SERVER_SCHEMA
 
     hush_servers()
     home = Home.locate()
@@ -43,7 +44,7 @@ def doctor(manifests: Manifests = None, as_json: AsJson = False) -> None:
     if not manifests:
         mention_others(sources, running_gateways(home))
     with Store(home) as store:
-        manifest = load(sources, home.path, store.secrets.get)
+        manifest = load(sources, SERVER_SCHEMA, home.path, store.secrets.get)
         is_set_up = not any(problem.key[:1] == ("sandbox",) for problem in manifest.problems)
         found = run(survey(sources, store, manifest, with_sandbox=is_set_up))  # even if some servers have mistakes
     mistakes = [str(problem) for problem in manifest.problems]

@@ -14,15 +14,15 @@ from toolscore.common.errors import Failure, UsageError
 from toolscore.common.files import write_atomically
 from toolscore.common.redaction import names_a_secret
 from toolscore.common.text import count
-from toolscore.manifest.clients import known_clients
-from toolscore.manifest.editing import JsonFile
+from toolscore.manifest.clients.known import known_clients
 from toolscore.manifest.errors import ManifestError
-from toolscore.manifest.exposure import Exposure
+from toolscore.manifest.json_file import JsonFile
 from toolscore.manifest.sources import Sources, absolute
+from toolscore.manifest.trust import WritablePathTrust
 from toolscore.store.home import Home
 
 if TYPE_CHECKING:
-    from toolscore.manifest.importing import Candidate
+    from toolscore.manifest.importer import ImportCandidate
 
 
 class Ledger:
@@ -35,14 +35,15 @@ class Ledger:
         except (OSError, ValueError):
             self.names = {}
 
-    def counterpart(self, candidate: "Candidate", file: JsonFile) -> str | None:
+    def counterpart(self, candidate: "ImportCandidate", file: JsonFile) -> str | None:
         """The name that this server has in the manifest, if it is there."""
-        from toolscore.manifest.importing import identity, servers_by_identity
-        from toolscore.manifest.writing import servers_in
+        from toolscore.manifest.editor import servers_in
+        from toolscore.manifest.importer import identity, servers_by_identity
+        from toolscore.upstream.kinds import SERVER_SCHEMA
 
-        if same := servers_by_identity(file).get(key := identity(candidate.settings)):
+        if same := servers_by_identity(file, SERVER_SCHEMA).get(key := identity(candidate.settings)):
             return same[0].name
-        return next((each.name for each in servers_in(file) if each.name == self.names.get(key)), None)
+        return next((each.name for each in servers_in(file, SERVER_SCHEMA) if each.name == self.names.get(key)), None)
 
     def save(self) -> None:
         write_atomically(self._path, json.dumps(self.names).encode(), private=True)
@@ -55,19 +56,22 @@ def import_servers(
     manifests: Manifests = None,
 ) -> None:
     """Merge other clients' servers into the manifest. Their own files are not changed."""
-    from toolscore.manifest.importing import find_candidates
+    from toolscore.manifest.importer import find_candidates
+    from toolscore.upstream.kinds import SERVER_SCHEMA
 
     path = manifest_to_edit(manifests)
     files = {absolute(source): "imported"} if source else {each: c.name for c in known_clients() for each in c.files()}
     if source and path in files:
         raise UsageError(f"{path} is the manifest itself. Name the one to import into with -c.")
-    added: list[Candidate] = []
+    added: list[ImportCandidate] = []
     has_failed = False
     with editing(path, starting_text()) as file:
         ledger = Ledger(path)
         for other, client in files.items():
             try:
-                findings = find_candidates(other, path.parent, Exposure(Home.locate().path).read_text)
+                findings = find_candidates(
+                    other, SERVER_SCHEMA, path.parent, WritablePathTrust(Home.locate().path).read_text
+                )
             except ManifestError as error:
                 if source:
                     raise
@@ -88,35 +92,37 @@ def import_servers(
         raise Failure("Not everything could be imported. Mend what is named above, and import again.")
 
 
-def _merge(candidate: "Candidate", client: str, file: JsonFile, ledger: Ledger) -> bool:
-    from toolscore.manifest.importing import free_name, identity, servers_by_identity
+def _merge(candidate: "ImportCandidate", client: str, file: JsonFile, ledger: Ledger) -> bool:
+    from toolscore.manifest.importer import free_name, identity, servers_by_identity
+    from toolscore.upstream.kinds import SERVER_SCHEMA
 
     key = identity(candidate.settings)
     if name := ledger.counterpart(candidate, file):
-        ours = servers_by_identity(file).get(key)
+        ours = servers_by_identity(file, SERVER_SCHEMA).get(key)
         differing = [each for each, value in candidate.entry.items() if ours and ours[0].data.get(each) != value]
         dropped = [each for each in differing if each in ("tools", "onlyTools", "disabled", "timeout", "oauth")]
         remark = f"; its different {', '.join(dropped)} not carried over" if dropped else ""
         say(f'  {candidate.name}: already there as "{name}"{remark}')
         ledger.names[key] = name
         return False
-    name = ledger.names[key] = free_name(file, candidate.name, client)
+    name = ledger.names[key] = free_name(file, SERVER_SCHEMA, candidate.name, client)
     file.set(("mcpServers", name), candidate.entry)
     added = "added, switched off as it is there" if candidate.settings.disabled else "added"
     say(f"  {candidate.name}: {added}" + ("" if name == candidate.name else f' as "{name}", since its name was taken'))
     return True
 
 
-def _holds_a_key(candidate: "Candidate") -> bool:
+def _holds_a_key(candidate: "ImportCandidate") -> bool:
     values = {**candidate.settings.env, **candidate.settings.headers}
     return any(
         names_a_secret(name) and value and not re.search(r"(?<!\$)\$\{", value) for name, value in values.items()
     )
 
 
-def _conclude(path: Path, added: "list[Candidate]", files: int) -> None:
-    from toolscore.manifest.loading import load
+def _conclude(path: Path, added: "list[ImportCandidate]", files: int) -> None:
+    from toolscore.manifest.loader import load
     from toolscore.store.store import Store
+    from toolscore.upstream.kinds import SERVER_SCHEMA
 
     if not added:
         say(
@@ -132,5 +138,5 @@ def _conclude(path: Path, added: "list[Candidate]", files: int) -> None:
             "store each with `toolscore secrets set NAME` and write ${secret:NAME} in its place."
         )
     with Store(Home.locate()) as store:
-        if problems := load(Sources((path,)), store.home.path, store.secrets.get).problems:
+        if problems := load(Sources((path,)), SERVER_SCHEMA, store.home.path, store.secrets.get).problems:
             warn(indented("\n".join(["Before it can be launched:", *map(str, problems)])))

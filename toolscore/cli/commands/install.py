@@ -22,7 +22,7 @@ from toolscore.store.home import Home
 
 if TYPE_CHECKING:
     from toolscore.app.runtime import Runtime
-    from toolscore.manifest.published import LaunchOption
+    from toolscore.upstream.agent_servers.launch_options import LaunchOption
 
 
 _OUR_REFERENCE = os.urandom(16).hex()  # stands for "${" until all other text has been escaped
@@ -68,11 +68,12 @@ def install(
 
 async def _install(order: _Order, path: Path, sources: Sources, home: Home) -> None:
     from toolscore.cli.local import own_core
-    from toolscore.manifest.builtins import RegistryOptions
-    from toolscore.manifest.published import choose_launch_option
-    from toolscore.manifest.translation import map_text
-    from toolscore.manifest.writing import add_server
-    from toolscore.upstream.directory import McpRegistryClient
+    from toolscore.manifest.clients.translation import map_text
+    from toolscore.manifest.editor import add_server
+    from toolscore.manifest.schema.builtins import RegistryOptions
+    from toolscore.upstream.agent_servers.launch_options import choose_launch_option
+    from toolscore.upstream.agent_servers.registry_client import McpRegistryClient
+    from toolscore.upstream.kinds import SERVER_SCHEMA
 
     async with own_core(sources, home) as runtime:
         options = (
@@ -83,15 +84,17 @@ async def _install(order: _Order, path: Path, sources: Sources, home: Home) -> N
         if server["status"] == "deprecated":
             warn(f"Its publisher has marked {server['name']} as deprecated.")
         entry = map_text(recipe.entry(_values(order, recipe, label, runtime)), _for_manifest)
-        entry |= {"sandbox": True} if order.is_sandboxed and recipe.way != "remote" else {}
+        entry |= {"sandbox": True} if order.is_sandboxed and recipe.package_type != "remote" else {}
         with editing(path, starting_text()) as file:
-            add_server(file, label, entry)  # not saved: this only finds a clash before anything is downloaded
-        warn(f"Trying {server['name']} {server.get('version')}, from {recipe.way} ...")
+            add_server(
+                file, SERVER_SCHEMA, label, entry
+            )  # not saved: this only finds a clash before anything is downloaded
+        warn(f"Trying {server['name']} {server.get('version')}, from {recipe.package_type} ...")
         outcome = await _try(label, entry, order, path, runtime)
         for name, value in order.secrets.items():
             runtime.store.secrets.set(name, value)
         with editing(path, starting_text()) as file:
-            add_server(file, label, entry)
+            add_server(file, SERVER_SCHEMA, label, entry)
             file.save()
     if recipe.left_out:
         warn(f"Left out: {', '.join(recipe.left_out)}.")
@@ -104,7 +107,7 @@ def _for_manifest(text: str) -> str:
 
 
 def _free_label(name: str, runtime: "Runtime") -> str:
-    from toolscore.manifest.published import label_for
+    from toolscore.upstream.agent_servers.launch_options import label_for
 
     usual, servers = label_for(name), runtime.manifest.servers
     is_builtin = usual in servers and servers[usual].settings.builtin
@@ -117,7 +120,7 @@ def _values(order: _Order, recipe: "LaunchOption", label: str, runtime: "Runtime
         secret = re.sub(r"[^\w./-]", "-", f"{label}/{name}").lstrip("./-")
         value, is_stored = order.given.get(name), about.is_secret and secret in stored
         if not (value or is_stored) and about.is_required and sys.stdin.isatty():
-            question = printable(about.described(name))
+            question = printable(about.describe(name))
             value = (
                 ask_secret(name, about.description, is_required=True)
                 if about.is_secret
@@ -125,39 +128,39 @@ def _values(order: _Order, recipe: "LaunchOption", label: str, runtime: "Runtime
             )
         if not (value or is_stored) and about.is_required:
             or_store = f", or first run `toolscore secrets set {secret}`" if about.is_secret else ""
-            mistakes.append(f"It needs {about.described(name)}. Add `--set {shlex.quote(name)}=VALUE`{or_store}.")
+            mistakes.append(f"It needs {about.describe(name)}. Add `--set {shlex.quote(name)}=VALUE`{or_store}.")
         if about.is_secret and (value or is_stored):
             order.secrets |= {secret: value} if value else {}
             values[name] = f"{_OUR_REFERENCE}secret:{secret}}}"
         elif value:
             values[name] = order.given[name] = value
-    if mistakes := [*filter(None, (recipe.objection(*each) for each in order.given.items())), *mistakes]:
+    if mistakes := [*filter(None, (recipe.check_value(*each) for each in order.given.items())), *mistakes]:
         raise UsageError("\n".join(mistakes))
     return values
 
 
 async def _try(label: str, entry: dict[str, Any], order: _Order, path: Path, runtime: "Runtime") -> str:
     """Says how it went. What it turned out to need is added to the entry."""
-    from toolscore.manifest.checking import Complaint
-    from toolscore.manifest.entries import resolve
-    from toolscore.manifest.placement import place
-    from toolscore.manifest.settings import ServerSettings
+    from toolscore.manifest.entry import resolve_entry
+    from toolscore.manifest.errors import KeyProblem
+    from toolscore.manifest.placement import place_entry
+    from toolscore.manifest.schema.server import ServerSettings
     from toolscore.manifest.variables import Variables
-    from toolscore.upstream.starters import own_folder
-    from toolscore.upstream.trial import DidNotStart, try_server
+    from toolscore.upstream.agent_servers.dry_run import DidNotStart, try_server
+    from toolscore.upstream.launchers.process import server_folder
 
-    exposure, storage = runtime.manifest.exposure, runtime.workspaces.folders
-    mistakes: list[Complaint] = []
+    exposure, storage = runtime.manifest.trust, runtime.workspaces.folders
+    mistakes: list[KeyProblem] = []
     variables = Variables(
         path.parent,
         os.environ,
         lambda name: order.secrets.get(name) or runtime.store.secrets.get(name),
         exposure.read_text,
     )
-    ready = place(resolve(label, ServerSettings.model_validate(entry), variables, mistakes), exposure, [])
+    ready = place_entry(resolve_entry(label, ServerSettings.model_validate(entry), variables, mistakes), exposure, [])
     if mistakes := [*mistakes, *ready.unresolved]:
         raise Failure(f"Nothing was installed. {' '.join(f'{key[0]}: {text}' for key, text in mistakes)}")
-    had_folder = (folder := own_folder(ready, storage)).exists()
+    had_folder = (folder := server_folder(ready, storage)).exists()
     try:
         offer, needed = await try_server(ready, runtime.servers.facilities)
     except DidNotStart as failure:

@@ -11,7 +11,7 @@ from toolscore.common.errors import Failure, UsageError
 from toolscore.common.text import did_you_mean
 
 if TYPE_CHECKING:
-    from toolscore.manifest.entries import Entry
+    from toolscore.manifest.entry import ServerEntry
     from toolscore.store.secrets import SecretStore
 
 
@@ -21,10 +21,13 @@ def login(
     logout: Annotated[bool, typer.Option("--logout", help="Revoke and delete its tokens instead.")] = False,
 ) -> None:
     """Log in to a remote server with OAuth. The tokens are kept as secrets, and refreshed."""
-    from toolscore.manifest.loading import load
+    from toolscore.manifest.loader import load
+    from toolscore.upstream.kinds import SERVER_SCHEMA
 
     with open_store() as store:
-        servers = load(sources_of(manifests, store.home), store.home.path, store.secrets.get).checked().servers
+        servers = (
+            load(sources_of(manifests, store.home), SERVER_SCHEMA, store.home.path, store.secrets.get).checked().servers
+        )
         if (entry := servers.get(server)) is None:
             raise Failure(f'There is no server named "{server}".{did_you_mean(server, servers)}')
         if entry.kind != "url" or entry.settings.disabled:
@@ -38,11 +41,11 @@ def login(
     say(f"Logged out of {server}." if logout else f"Logged in to {server}.")
 
 
-async def _log_in_or_out(entry: "Entry", secrets: "SecretStore", *, logout: bool) -> None:
+async def _log_in_or_out(entry: "ServerEntry", secrets: "SecretStore", *, logout: bool) -> None:
     import httpx2
     from mcp.client import oauth
 
-    from toolscore.upstream.oauth import OAuthLogin
+    from toolscore.upstream.transports.oauth import OAuthLogin
 
     account = OAuthLogin(entry, secrets)
     try:

@@ -33,12 +33,15 @@ def setup(
     yes: Annotated[bool, typer.Option("-y", "--yes", help="Do not ask first.")] = False,
 ) -> None:
     """Install or build what the manifest's built-ins need. On a terminal it asks first."""
-    from toolscore.manifest.loading import load
-    from toolscore.manifest.settings import WITH_IMAGES
+    from toolscore.manifest.loader import load
+    from toolscore.manifest.schema.sandbox import IMAGE_BACKENDS
+    from toolscore.upstream.kinds import SERVER_SCHEMA
 
     home = Home.locate()
-    manifest = load(sources_of(manifests, home), home.path, lambda _: "-", lenient=True)  # launch reports its mistakes
-    settings, search_path = manifest.sandbox, manifest.exposure.search_path(os.environ.get("PATH", os.defpath))
+    manifest = load(
+        sources_of(manifests, home), SERVER_SCHEMA, home.path, lambda _: "-", lenient=True
+    )  # launch reports its mistakes
+    settings, search_path = manifest.sandbox, manifest.trust.search_path(os.environ.get("PATH", os.defpath))
     failures, backend = [], None
     try:
         backend = _set_up_sandbox(sandbox or settings.backend, settings.image, home, search_path, yes)
@@ -46,7 +49,7 @@ def setup(
         failures.append(str(failure))
     parts = {
         partial(_set_up_chromium, search_path, yes): "browser" in manifest.builtins
-        and backend not in (None, *WITH_IMAGES),
+        and backend not in (None, *IMAGE_BACKENDS),
         partial(_set_up_model, yes): bool(manifest.builtins & {"files", "search", "memory", "registry"}),
     }
     for part in filter(parts.get, parts):

@@ -20,9 +20,10 @@ def sync(
 ) -> None:
     """Write what every server offers to mcp_tools.json."""
     from toolscore.app.survey import survey
-    from toolscore.manifest.loading import load
-    from toolscore.manifest.lock import differences, render_lock
+    from toolscore.manifest.loader import load
+    from toolscore.manifest.lockfile import differences, render_lock
     from toolscore.store.store import Store
+    from toolscore.upstream.kinds import SERVER_SCHEMA
 
     hush_servers()
     home = Home.locate()
@@ -30,12 +31,12 @@ def sync(
     if (path := sources.lock_path) is None:
         raise UsageError("There is no manifest here to sync. Name one with -c, or write one with `toolscore init`.")
     with Store(home) as store:
-        manifest = load(sources, home.path, store.secrets.get).checked()
+        manifest = load(sources, SERVER_SCHEMA, home.path, store.secrets.get).checked()
         found = run(survey(sources, store, manifest))
     try:
         locked, is_usable = manifest.read_lock(path), path.exists()
     except ManifestError as error:
-        if check or path in manifest.exposure.waiting:
+        if check or path in manifest.trust.unaccepted:
             raise Failure(str(error)) from None
         locked, is_usable = {}, False
     # A server that is down or disabled today keeps what was known of it.
@@ -49,7 +50,7 @@ def sync(
     if changes or not is_usable:
         if check:
             raise Failure(f"{path} is {'out of date' if path.exists() else 'missing'}. Run `toolscore sync`.")
-        manifest.exposure.write(path, render_lock(offers).encode())
+        manifest.trust.write(path, render_lock(offers).encode())
         say(f"Wrote {path}: {size}.")
     elif not found.unreachable:
         say(f"{path} is up to date: {size}.")

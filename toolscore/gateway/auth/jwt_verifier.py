@@ -12,7 +12,7 @@ import jwt
 from toolscore.common.addresses import is_loopback
 from toolscore.common.errors import Failure
 from toolscore.gateway.auth.errors import InsufficientScope, InvalidToken
-from toolscore.manifest.agents import JwtSettings, agent_name
+from toolscore.manifest.schema.agents import JwtSettings, agent_name
 from toolscore.store.home import DEFAULT_AGENT
 
 logger = logging.getLogger("toolscore")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from toolscore.common.errors import Outage
 from toolscore.common.tasks import mark_seen
 from toolscore.gateway.auth.errors import InvalidToken
-from toolscore.manifest.agents import JwtSettings
+from toolscore.manifest.schema.agents import JwtSettings
 from toolscore.store.agents import hash_key
 from toolscore.store.cipher import derive_key
 from toolscore.store.home import ADMIN_TOKEN, AGENT_KEY, DEFAULT_AGENT, new_key

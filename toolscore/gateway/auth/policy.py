@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from weakref import WeakKeyDictionary
 
 from toolscore.common.text import did_you_mean
-from toolscore.manifest.agents import AgentSettings, agent_name
-from toolscore.manifest.settings import server_prefix
+from toolscore.manifest.schema.agents import AgentSettings, agent_name
+from toolscore.manifest.schema.server import server_prefix
 from toolscore.registry.catalog import Catalog
 from toolscore.registry.server_catalog import ServerCatalog
 from toolscore.registry.tool import Tool, ToolMap
@@ -85,7 +85,7 @@ class Policy:
 
     def _is_granted_by_default(self, server: Server) -> bool:
         """Whether the agent gets the server's tools without an `allow` pattern for them."""
-        if added := server.entry.added:
+        if added := server.entry.addition:
             return added.agent == self._agent or (added.is_shared and self._has_builtins)
         return self._has_builtins and server.entry.settings.builtin is not None
 

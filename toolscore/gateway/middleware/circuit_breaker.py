@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from toolscore.gateway.call import Call, Handler
 from toolscore.gateway.send import fail_with_fault
 from toolscore.protocol.messages import Result, RpcError
-from toolscore.upstream.faults import CannotStart, HeldBack
+from toolscore.upstream.errors import CannotStart, RefusedByGateway
 from toolscore.upstream.server import Server
 
 FAULTS_TO_OPEN = 5
@@ -74,7 +74,9 @@ class CircuitBreakerMiddleware:
         if call.fault is None:
             if self._circuits:
                 self._note_answer(key, tool)
-        elif not isinstance(call.fault, CannotStart | HeldBack):  # those fail at once anyway, and say what to do
+        elif not isinstance(
+            call.fault, CannotStart | RefusedByGateway
+        ):  # those fail at once anyway, and say what to do
             self._circuits = {each: kept for each, kept in self._circuits.items() if not each[0].retired}
             self._circuits.setdefault(key, Circuit()).faulted(tool, str(call.fault), began, time.monotonic())
         return result
@@ -96,8 +98,8 @@ class CircuitBreakerMiddleware:
                 del self._circuits[key]
 
 
-def _open_circuit_fault(circuit: Circuit, seconds: float) -> HeldBack:
-    return HeldBack(
+def _open_circuit_fault(circuit: Circuit, seconds: float) -> RefusedByGateway:
+    return RefusedByGateway(
         f"has failed {sum(circuit.faults.values())} calls in a row, so its circuit is open and this call was not sent. "
         f"Try again in {math.ceil(seconds)} s. The last time, it {circuit.last_fault}"
     )

@@ -8,7 +8,7 @@ from typing import Any
 
 from toolscore.common.errors import Failure
 from toolscore.common.tasks import Background, mark_seen
-from toolscore.manifest.loading import Manifest
+from toolscore.manifest.loader import Manifest
 from toolscore.sandbox.factory import SandboxFactory, SandboxLease
 from toolscore.sandbox.multiplexer import Channel
 from toolscore.sandbox.sandbox import Sandbox

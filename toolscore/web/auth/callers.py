@@ -6,7 +6,7 @@ from toolscore.common.errors import Failure, UsageError
 from toolscore.gateway.auth.errors import InsufficientScope, InvalidToken
 from toolscore.gateway.auth.keys import KeyChecker
 from toolscore.gateway.identity import Identity
-from toolscore.manifest.agents import JwtSettings
+from toolscore.manifest.schema.agents import JwtSettings
 from toolscore.protocol.headers import Headers
 from toolscore.protocol.messages import JsonObject
 from toolscore.protocol.server.http import HttpError

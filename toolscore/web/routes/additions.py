@@ -7,11 +7,11 @@ from fastapi import APIRouter, Body, Response
 
 from toolscore.records.masking import SecretMasker
 from toolscore.store.additions import AdditionStore, describe
-from toolscore.upstream.added import AddedServers
+from toolscore.upstream.agent_servers.service import AgentServers
 from toolscore.web.bodies import as_masked_json
 
 
-def addition_routes(stored: AdditionStore, added_servers: AddedServers, masker: SecretMasker) -> APIRouter:
+def addition_routes(stored: AdditionStore, added_servers: AgentServers, masker: SecretMasker) -> APIRouter:
     routes = APIRouter(prefix="/additions")
 
     async def set_shared(name: str, is_shared: bool, digest: str | None = None) -> Response:

@@ -17,7 +17,7 @@ from toolscore.protocol.server.reply import until_disconnect
 from toolscore.protocol.server.version_compat import without_stateless_fields
 from toolscore.records.masking import SecretMasker
 from toolscore.store.record import Outcome
-from toolscore.upstream.added import AddedServers
+from toolscore.upstream.agent_servers.service import AgentServers
 from toolscore.web.auth.access import AgentDependency, key_of
 from toolscore.web.auth.callers import identity_of, trace_headers
 from toolscore.web.auth.revocations import RevocationWatcher
@@ -30,7 +30,7 @@ _BODY = {"requestBody": {"content": {"application/json": {"schema": {"type": "ob
 
 def tool_routes(
     gateway_for: GatewayFactory,
-    added_servers: AddedServers,
+    added_servers: AgentServers,
     tool_search: ToolSearch,
     masker: SecretMasker,
     agent_of_request: AgentDependency,

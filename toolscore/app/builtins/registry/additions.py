@@ -11,10 +11,9 @@ from toolscore.common.errors import Failure
 from toolscore.common.text import count
 from toolscore.gateway.approval_queue import ApprovalQueue, Consent
 from toolscore.gateway.call import Call
-from toolscore.manifest.builtins import RegistryOptions
-from toolscore.manifest.entries import literal_mistakes
-from toolscore.manifest.published import LONGEST_LABEL, LaunchOption, choose_launch_option, label_for
-from toolscore.manifest.settings import server_prefix
+from toolscore.manifest.entry import check_literal_entry
+from toolscore.manifest.schema.builtins import RegistryOptions
+from toolscore.manifest.schema.server import server_prefix
 from toolscore.protocol import meta_keys
 from toolscore.protocol.messages import JsonObject, Result, structured
 from toolscore.records.recorder import Recorder
@@ -22,12 +21,19 @@ from toolscore.registry.search.similarity import summary_of
 from toolscore.sandbox.factory import SandboxFactory
 from toolscore.store.additions import Addition, AdditionContent
 from toolscore.store.approvals import ApprovalStore
-from toolscore.upstream.added import AddedServers
+from toolscore.upstream.agent_servers.dry_run import DidNotStart
+from toolscore.upstream.agent_servers.launch_options import (
+    MAX_LABEL_LENGTH,
+    LaunchOption,
+    choose_launch_option,
+    label_for,
+)
+from toolscore.upstream.agent_servers.service import AgentServers
+from toolscore.upstream.kinds import SERVER_SCHEMA
 from toolscore.upstream.manager import ServerManager
-from toolscore.upstream.trial import DidNotStart
 
 if TYPE_CHECKING:
-    from toolscore.upstream.directory import McpRegistryClient
+    from toolscore.upstream.agent_servers.registry_client import McpRegistryClient
 
 MAX_SOURCE_BYTES = 64 * 1024  # the source travels in one environment variable
 MAX_SERVERS_FOUND = 25
@@ -40,7 +46,7 @@ class AdditionTools:
 
     def __init__(
         self,
-        added_servers: AddedServers,
+        added_servers: AgentServers,
         servers: ServerManager,
         sandboxes: SandboxFactory,
         approval_queue: ApprovalQueue,
@@ -154,7 +160,7 @@ class AdditionTools:
         if earlier := self._added.of_agent(call.view.agent).get(label):
             plan["replaces"] = f"{earlier.origin or 'a server that it wrote'} {earlier.version or ''}".strip()
         plan["runs"] = {key: value for key, value in entry.items() if key != "startTimeout"}
-        if option.way != "remote" and self._sandboxes.manifest.sandbox.backend == "none":
+        if option.package_type != "remote" and self._sandboxes.manifest.sandbox.backend == "none":
             plan["warning"] = "The sandbox is off, so this would run unprotected on the gateway's machine."
         plan["leftOut"] = option.left_out
         plan["secrets"] = {
@@ -171,7 +177,7 @@ def _options(call: Call) -> RegistryOptions:
 
 async def _registry_client(call: Call) -> "McpRegistryClient":
     def load() -> "McpRegistryClient":
-        from toolscore.upstream.directory import McpRegistryClient
+        from toolscore.upstream.agent_servers.registry_client import McpRegistryClient
 
         return McpRegistryClient(_options(call))
 
@@ -179,26 +185,26 @@ async def _registry_client(call: Call) -> "McpRegistryClient":
 
 
 def _summary(published: JsonObject) -> JsonObject:
-    from toolscore.upstream.directory import summary
+    from toolscore.upstream.agent_servers.registry_client import summarize_server
 
-    return summary(published)
+    return summarize_server(published)
 
 
 def _checked_label(name: str) -> str:
     name = name.strip().removesuffix(".py")
-    if not re.fullmatch(rf"[A-Za-z][A-Za-z0-9_-]{{0,{LONGEST_LABEL - 1}}}", name):
-        raise Failure(f"A server's name is a letter, and then up to {LONGEST_LABEL - 1} letters, digits, - and _.")
+    if not re.fullmatch(rf"[A-Za-z][A-Za-z0-9_-]{{0,{MAX_LABEL_LENGTH - 1}}}", name):
+        raise Failure(f"A server's name is a letter, and then up to {MAX_LABEL_LENGTH - 1} letters, digits, - and _.")
     return server_prefix(name)
 
 
 def _check_values(option: LaunchOption, values: dict[str, str]) -> None:
     for name, value in values.items():
-        if objection := option.objection(name, value):
+        if objection := option.check_value(name, value):
             raise Failure(objection)
         if option.inputs[name].is_secret:
             raise Failure(f"{name} is a secret. Leave it out: the person who approves is asked for it.")
     missing = [
-        each.described(name)
+        each.describe(name)
         for name, each in option.inputs.items()
         if each.is_required and not each.is_secret and name not in values
     ]
@@ -208,9 +214,9 @@ def _check_values(option: LaunchOption, values: dict[str, str]) -> None:
 
 def _manifest_entry(option: LaunchOption, values: dict[str, str]) -> JsonObject:
     entry = option.entry(values)
-    if option.way != "remote":
+    if option.package_type != "remote":
         entry = {**entry, "sandbox": True}
-    if mistakes := literal_mistakes(entry):
+    if mistakes := check_literal_entry(entry, SERVER_SCHEMA):
         raise Failure(f"It cannot be installed: {' '.join(mistakes)}")
     return entry
 

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from toolscore.gateway.tool_search import DEFAULT_RESULTS
-from toolscore.manifest.published import WAYS
 from toolscore.protocol.messages import JsonObject
+from toolscore.upstream.agent_servers.launch_options import PACKAGE_TYPES
 from toolscore.upstream.traits import ToolTraits
 
 READ_RESULT = "read_result"
@@ -60,7 +60,7 @@ ADDITION_TOOLS = [
         values={"type": "object", "additionalProperties": {"type": "string"}, "description": "Those that it needs."},
         **{
             "as": {"type": "string", "description": "The prefix of its tools."},
-            "from": {"type": "string", "enum": list(WAYS)},
+            "from": {"type": "string", "enum": list(PACKAGE_TYPES)},
         },
     ),
     _tool(

@@ -10,10 +10,10 @@ from toolscore.gateway.call import Call, Handler
 from toolscore.gateway.in_process_server import InProcessServer
 from toolscore.gateway.pipeline import Pipeline
 from toolscore.gateway.tool_search import DEFAULT_RESULTS, MAX_RESULTS, ToolSearch
-from toolscore.manifest.entries import Entry
-from toolscore.manifest.loading import Manifest
-from toolscore.manifest.lock import ServerDefinitions
-from toolscore.manifest.settings import ServerSettings, server_prefix
+from toolscore.manifest.entry import ServerEntry
+from toolscore.manifest.loader import Manifest
+from toolscore.manifest.lockfile import ServerDefinitions
+from toolscore.manifest.schema.server import ServerSettings, server_prefix
 from toolscore.protocol.messages import Result, RpcError, structured, tool_failure
 from toolscore.records.truncated_results import TruncatedResults, grep, page
 from toolscore.store.record import Outcome
@@ -32,7 +32,7 @@ class RegistryServer(InProcessServer):
 
     def __init__(
         self,
-        entry: Entry,
+        entry: ServerEntry,
         facilities: Facilities,
         pipeline: Pipeline,
         tool_search: ToolSearch,
@@ -102,7 +102,7 @@ class RegistryServer(InProcessServer):
         return {"content": [{"type": "text", "text": shown}]}
 
 
-def implied_registry(manifest: Manifest) -> dict[str, Entry]:
+def implied_registry(manifest: Manifest) -> dict[str, ServerEntry]:
     """The entry that makes /mcp/registry work when the manifest does not name the registry.
 
     /mcp then gains only `read_result`, and only if some server has a `maxResultChars`.
@@ -112,4 +112,4 @@ def implied_registry(manifest: Manifest) -> dict[str, Entry]:
         return {}
     listed = (READ_RESULT,) if any(each.settings.max_result_chars for each in entries) else ()
     settings = ServerSettings(builtin="registry")
-    return {NAME: Entry(NAME, settings, manifest.exposure.home, fingerprint=str(listed), implied=listed)}
+    return {NAME: ServerEntry(NAME, settings, manifest.trust.home, fingerprint=str(listed), implied=listed)}

@@ -20,7 +20,7 @@ from toolscore.cli.output import say
 from toolscore.common.addresses import is_loopback
 from toolscore.common.errors import UsageError
 from toolscore.common.text import count
-from toolscore.manifest.sources import Flags, Sources, absolute
+from toolscore.manifest.sources import LaunchFlags, Sources, absolute
 from toolscore.store.home import AGENT_KEY, Home
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ def launch(
     home = Home.locate()
     sources = Sources.choose([*(manifests or ()), *(files or ())], home.path)
     project = workspace_dir and checked_project(workspace_dir, home)
-    sources = replace(sources, flags=Flags(builtins, sandbox, project, replay and absolute(replay)))
+    sources = replace(sources, flags=LaunchFlags(builtins, sandbox, project, replay and absolute(replay)))
     if stdio:
         from toolscore.cli.commands.launch.stdio import attach
 

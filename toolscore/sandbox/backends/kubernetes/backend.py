@@ -9,7 +9,7 @@ from datetime import datetime
 from lightkube import operators
 
 from toolscore.common.errors import Failure
-from toolscore.manifest.settings import DEFAULT_IMAGE
+from toolscore.manifest.schema.sandbox import DEFAULT_IMAGE
 from toolscore.process.base import Process, Sink
 from toolscore.sandbox.backends.base import PythonRuntime, SandboxUnavailable
 from toolscore.sandbox.backends.kubernetes import objects, status

@@ -1,0 +1,105 @@
+"""Taking other clients' servers into a manifest, and knowing later which ones were taken."""
+
+import hashlib
+import itertools
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from toolscore.common.files import SavedText, read_text
+from toolscore.manifest.clients import dialects
+from toolscore.manifest.clients.known import known_clients
+from toolscore.manifest.clients.translation import WrittenServer, map_text
+from toolscore.manifest.document import read_document
+from toolscore.manifest.editor import servers_in
+from toolscore.manifest.errors import KeyPath, KeyProblem, ManifestProblem
+from toolscore.manifest.json_file import JsonFile
+from toolscore.manifest.loader import check_server
+from toolscore.manifest.schema.server import IDENTIFYING, ServerSettings, server_prefix
+from toolscore.manifest.schema.server_schema import ServerSchema
+
+
+@dataclass(frozen=True)
+class ImportCandidate:
+    """Another client's server, written so that it means the same in our manifest."""
+
+    name: str
+    key: KeyPath
+    entry: dict[str, Any]
+    settings: ServerSettings
+
+
+@dataclass
+class ImportFindings:
+    candidates: list[ImportCandidate] = field(default_factory=list)
+    notes: list[ManifestProblem] = field(default_factory=list)
+    problems: list[ManifestProblem] = field(default_factory=list)
+
+
+def identity(settings: ServerSettings) -> str:
+    """The same for entries that run the same server, whatever they call it."""
+    described = settings.model_dump(include=set(IDENTIFYING) - {"type"}, exclude_defaults=True)
+    spelled = map_text(described, lambda text: text.replace("${env:", "${"))
+    return hashlib.sha256(json.dumps(spelled, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def find_candidates(
+    path: Path, schema: ServerSchema, manifest_folder: Path, read: Callable[[Path], SavedText] = read_text
+) -> ImportFindings:
+    document, findings = read_document(path, read, may_be_empty=True), ImportFindings()
+    is_users = any(path in client.user_files for client in known_clients())
+    problems: list[KeyProblem] = []
+    for written in dialects.find_servers(document, schema, problems):
+        project = written.project or (None if is_users else dialects.project_folder(path.parent))
+        gone = "Skipped: its project's folder no longer exists." if project and not project.is_dir() else None
+        if reason := dialects.reason_to_skip(written) or gone:
+            findings.notes.append(document.problem(written.key, reason))
+            continue
+        if project is None and "${workspaceFolder" in json.dumps(written.data):
+            written.notes.append(((), "${workspaceFolder} will mean the manifest's folder, not the open project."))
+        if isinstance(written.data, dict):
+            written.data = _with_anchored_paths(written.data, project, path.parent, manifest_folder)
+        settings, faults = check_server(written, schema)
+        findings.notes += [document.problem(written.full_key(key), text) for key, text in written.notes]
+        problems += [(written.full_key(key), text) for key, text in faults]
+        if settings:
+            findings.candidates.append(ImportCandidate(written.name, written.key, written.data, settings))
+    findings.problems = [document.problem(*mistake) for mistake in problems]
+    return findings
+
+
+def _with_anchored_paths(
+    entry: dict[str, Any], project: Path | None, beside: Path, manifest_folder: Path
+) -> dict[str, Any]:
+    """Relative paths would start somewhere else now, so they are anchored."""
+    origin = project or dialects.project_folder(beside)
+    if origin == manifest_folder:
+        return entry
+    anchor = str(origin).replace("${", "$${")
+    if project:
+        entry = map_text(
+            entry,
+            lambda text: text.replace("${workspaceFolder}", anchor).replace("${workspaceFolderBasename}", origin.name),
+        )
+        entry = entry if "url" in entry else {**entry, "cwd": entry.get("cwd", anchor)}
+    for key in ("cwd", "envFile", "command", "interpreter", "python"):
+        value = entry.get(key)
+        if isinstance(value, str) and not value.startswith(("$", "~")) and (key != "command" or "/" in value):
+            is_path = key in ("cwd", "envFile") or (origin / value).exists()
+            entry = {**entry, key: os.path.normpath(Path(anchor) / value) if is_path else value}
+    return entry
+
+
+def servers_by_identity(file: JsonFile, schema: ServerSchema) -> dict[str, tuple[WrittenServer, ServerSettings]]:
+    checked = [(written, check_server(written, schema)[0]) for written in servers_in(file, schema)]
+    return {identity(settings): (written, settings) for written, settings in checked if settings}
+
+
+def free_name(file: JsonFile, schema: ServerSchema, wanted: str, client: str) -> str:
+    taken = {server_prefix(each.name) for each in servers_in(file, schema)}
+    numbered = (f"{wanted}-{client}-{number}" for number in itertools.count(2))
+    names = itertools.chain([wanted, f"{wanted}-{client}"], numbered)
+    return next(name for name in names if server_prefix(name) not in taken)

@@ -1,0 +1,228 @@
+"""From the manifest's files to the servers to run, or to all of its mistakes at once."""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from toolscore.common.files import read_text
+from toolscore.common.redaction import is_secret, secrets_within
+from toolscore.manifest.clients import dialects
+from toolscore.manifest.clients.translation import WrittenServer
+from toolscore.manifest.document import ConfigDocument, read_document
+from toolscore.manifest.entry import ServerEntry, expand, resolve_entry
+from toolscore.manifest.errors import KeyProblem, ManifestError, ManifestProblem
+from toolscore.manifest.jsonc import SECTIONS
+from toolscore.manifest.lockfile import ServerDefinitions, read_lock
+from toolscore.manifest.placement import place_entry
+from toolscore.manifest.sandbox_section import read_sandbox, writable_folders
+from toolscore.manifest.schema.builtins import RegistryOptions
+from toolscore.manifest.schema.gateway import GatewaySettings
+from toolscore.manifest.schema.sandbox import LIVE_SANDBOX_KEYS, SandboxSettings
+from toolscore.manifest.schema.server import ServerSettings, server_prefix
+from toolscore.manifest.schema.server_schema import ServerSchema
+from toolscore.manifest.schema.validation import check_kind, likely_meant, validate
+from toolscore.manifest.sources import DEFAULT_MANIFEST, SHIPPED_LOCK, Sources
+from toolscore.manifest.trust import WritablePathTrust
+from toolscore.manifest.variables import Variables
+
+_OUR_TOP_LEVEL = {"mcpServers", "sandbox", "$schema", "//", *GatewaySettings.keys()}
+
+
+@dataclass
+class Manifest:
+    trust: WritablePathTrust
+    servers: dict[str, ServerEntry] = field(default_factory=dict)
+    settings: GatewaySettings = field(default_factory=GatewaySettings)
+    sandbox: SandboxSettings = field(default_factory=SandboxSettings)
+    project: Path | None = None  # the default workspace's folder, if it is the user's own
+    problems: list[ManifestProblem] = field(default_factory=list)
+    notes: list[ManifestProblem] = field(default_factory=list)
+    files: set[Path] = field(default_factory=set)
+    secrets: set[str] = field(default_factory=set)
+    locked: dict[str, ServerDefinitions] = field(default_factory=dict)  # from the lock file, once that is read
+
+    @property
+    def builtins(self) -> set[str]:
+        enabled = (entry.settings for entry in self.servers.values() if not entry.settings.disabled)
+        return {settings.builtin for settings in enabled if settings.builtin}
+
+    @property
+    def registry(self) -> RegistryOptions | None:
+        """The options of the `registry` built-in, if it is named and enabled."""
+        enabled = (each for each in self.servers.values() if not (each.settings.disabled or each.unresolved))
+        options = next((each.settings.options for each in enabled if each.settings.builtin == "registry"), None)
+        return None if options is None else RegistryOptions.model_validate(options, by_name=True)
+
+    def checked(self) -> "Manifest":
+        if self.problems:
+            raise ManifestError(*self.problems)
+        return self
+
+    def read_lock(self, path: Path | None) -> dict[str, ServerDefinitions]:
+        return read_lock(path, self.trust.read_text) if path else {}
+
+    def shipped_definitions(self) -> dict[str, ServerDefinitions]:
+        """What the built-ins offer comes with the package, so that not even a first launch starts them to ask."""
+        try:
+            shipped = read_lock(SHIPPED_LOCK, read_text).values() if self.builtins else ()
+        except ManifestError:  # it is a link, which a checkout on Windows may not have kept
+            return {}
+        by_fingerprint = {definitions.fingerprint: definitions for definitions in shipped}
+        builtins = {name: entry.fingerprint for name, entry in self.servers.items() if entry.settings.builtin}
+        return {name: by_fingerprint[mark] for name, mark in builtins.items() if mark in by_fingerprint}
+
+
+def load(
+    sources: Sources,
+    schema: ServerSchema,
+    home: Path,
+    read_secret: Callable[[str], str | None],
+    *,
+    lenient: bool = False,
+) -> Manifest:
+    """Servers with a mistake are left out, and listed in `problems`.
+
+    If `lenient`, one that only lacks a variable or a secret is kept, to fail by itself when it is started.
+    """
+    manifest = Manifest(WritablePathTrust(home), project=sources.flags.workspace_dir, files=set(sources.paths))
+
+    def variables_at(folder: Path) -> Variables:
+        return Variables(folder, os.environ, read_secret, manifest.trust.read_text)
+
+    chosen: dict[str, tuple[ConfigDocument, WrittenServer]] = {}
+    for document in _documents(sources, manifest):
+        _read_top_level(document, manifest, variables_at(document.folder))
+        problems: list[KeyProblem] = []
+        for written in dialects.find_servers(document, schema, problems):
+            if reason := _reason_to_skip(written):
+                manifest.notes.append(document.problem(written.key, reason))
+            else:
+                chosen[written.name] = document, written
+        manifest.problems += [document.problem(*mistake) for mistake in problems]
+    if sources.flags.backend:
+        manifest.sandbox = manifest.sandbox.model_copy(update={"backend": sources.flags.backend})
+    manifest.trust.add_folders(writable_folders(manifest.project, manifest.sandbox))
+    for document, written in chosen.values():
+        variables = variables_at(written.project or dialects.project_folder(document.folder))
+        _add_server(document, written, schema, manifest, variables, lenient)
+    return manifest
+
+
+def _documents(sources: Sources, manifest: Manifest) -> list[ConfigDocument]:
+    documents = [read_document(DEFAULT_MANIFEST)] if sources.flags.builtins else []
+    if sources.inline is not None:
+        documents.append(ConfigDocument("manifest", Path.cwd(), json.loads(json.dumps(sources.inline, default=str))))
+    for path in sources.manifests:
+        try:
+            documents.append(read_document(path, manifest.trust.read_text))
+        except ManifestError as error:
+            manifest.problems += error.problems
+    names: dict[str, Path] = {}
+    for path in sources.python_files:
+        if (other := names.setdefault(path.stem, path)) != path:
+            clash = f'This and {other} would both be the server "{path.stem}". Rename one.'
+            manifest.problems.append(ManifestProblem(str(path), None, (), clash))
+        entry = {"python": str(path).replace("${", "$${")}
+        documents.append(
+            ConfigDocument(str(path), Path.cwd(), {"mcpServers": {path.stem: entry}}, has_written_keys=False)
+        )
+    return documents
+
+
+def _read_top_level(document: ConfigDocument, manifest: Manifest, variables: Variables) -> None:
+    data = document.data
+    problems: list[KeyProblem] = []
+    if not data.keys() & set(SECTIONS):
+        if misspelt := dialects.misspelt_section(document):
+            problems.append(misspelt)
+    elif not dialects.is_another_clients(document):  # whose other settings are its own business
+        for key in sorted(data.keys() - _OUR_TOP_LEVEL - set(SECTIONS)):
+            if meant := likely_meant(key, sorted(_OUR_TOP_LEVEL)):
+                problems.append(((key,), f'Unknown key. Did you mean "{meant}"?'))
+            else:
+                manifest.notes.append(document.problem((key,), "Not used by ToolScore."))
+    is_ours = not dialects.is_another_clients(document) or dialects.holds_only_settings(document)
+    if isinstance(data.get("sandbox"), dict) and not is_ours:
+        advice = "Not used: this is read as another client's file. Put ToolScore's sandbox in an mcp_servers.json."
+        manifest.notes.append(document.problem(("sandbox",), advice))
+    if data.get("sandbox") is not None and is_ours:
+        with _checking_paths(("sandbox",), problems):
+            manifest.sandbox = read_sandbox(data["sandbox"], manifest.sandbox, variables, manifest.trust, problems)
+        named = {value for name, value in manifest.sandbox.env.items() if is_secret(name, value)}
+        manifest.secrets |= named | {*secrets_within([*manifest.sandbox.env.values()])}
+    ours = {key: data[key] for key in GatewaySettings.keys() if key in data}  # noqa: SIM118
+    earlier = manifest.settings.model_dump(by_alias=True, exclude_unset=True)
+    for key in ours.keys() & {"jwt", "tasks"}:
+        ours[key] = expand(ours[key], (key,), variables, problems)
+    for key in ("records", "approvals", "agents", "tasks"):  # a later file changes only what it names
+        if isinstance(ours.get(key), dict):
+            ours[key] = earlier.get(key, {}) | ours[key]
+    manifest.settings = validate(GatewaySettings, {**earlier, **ours}, problems) or manifest.settings
+    manifest.files |= variables.files
+    manifest.secrets |= variables.secrets | manifest.settings.tasks.keys_in_use
+    manifest.problems += [document.problem(*mistake) for mistake in problems]
+
+
+@contextlib.contextmanager
+def _checking_paths(key: tuple[str, ...], problems: list[KeyProblem]) -> Iterator[None]:
+    """Even asking whether a path exists fails if it is too long, or inside a folder that is closed to us."""
+    try:
+        yield
+    except OSError as error:
+        problems.append((key, f"The path {str(error.filename)[:200]} cannot be used ({error.strerror}). Correct it."))
+
+
+def _reason_to_skip(written: WrittenServer) -> str | None:
+    if written.project and not Path.cwd().is_relative_to(written.project):
+        return "Skipped: it belongs to another project. Launch from that folder, or use `toolscore import`."
+    return dialects.reason_to_skip(written)
+
+
+def check_server(written: WrittenServer, schema: ServerSchema) -> tuple[ServerSettings | None, list[KeyProblem]]:
+    problems = list(written.problems)
+    if not written.name.strip():
+        problems.append(((), "A server needs a name."))
+    settings = validate(ServerSettings, written.data, problems)
+    if settings and not problems:
+        problems += check_kind(settings)
+    return None if problems else settings, problems
+
+
+def _add_server(
+    document: ConfigDocument,
+    written: WrittenServer,
+    schema: ServerSchema,
+    manifest: Manifest,
+    variables: Variables,
+    lenient: bool,
+) -> None:
+    settings, problems = check_server(written, schema)
+    if settings:
+        entry = ServerEntry(written.name, settings, variables.folder)
+        if not settings.disabled:
+            with _checking_paths((), problems):
+                entry = place_entry(
+                    resolve_entry(written.name, settings, variables, problems), manifest.trust, written.notes
+                )
+            if entry.settings.sandbox and not entry.in_workspace:
+                entry = replace(entry, sandbox_key=manifest.sandbox.model_dump_json(exclude=set(LIVE_SANDBOX_KEYS)))
+            problems += [] if lenient else entry.unresolved
+            problems += _name_clashes(written.name, manifest)
+        manifest.files |= entry.files
+        manifest.secrets |= entry.redact.secrets
+        if not problems:
+            manifest.servers[written.name] = entry
+    manifest.problems += [document.problem(written.full_key(key), text) for key, text in problems]
+    manifest.notes += [document.problem(written.full_key(key), text) for key, text in written.notes]
+
+
+def _name_clashes(name: str, manifest: Manifest) -> list[KeyProblem]:
+    prefix = server_prefix(name)
+    return [
+        ((), f'This and the server "{other}" would both name their tools {prefix}_*. Rename one.')
+        for other, entry in manifest.servers.items()
+        if server_prefix(other) == prefix and not entry.settings.disabled
+    ]

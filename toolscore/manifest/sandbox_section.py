@@ -1,0 +1,101 @@
+"""The manifest's `sandbox` section, and the rules about which folders agents may be given."""
+
+import os
+import shutil
+import site
+import sys
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from toolscore.authoring.source_files import builtins_folder
+from toolscore.common.addresses import parse_host_pattern
+from toolscore.common.paths import is_within
+from toolscore.manifest.entry import check_variable_names, expand
+from toolscore.manifest.errors import KeyProblem
+from toolscore.manifest.schema.sandbox import IMAGE_BACKENDS, MountSettings, SandboxSettings
+from toolscore.manifest.schema.validation import validate
+from toolscore.manifest.trust import WritablePathTrust
+from toolscore.manifest.variables import Variables, describe_missing
+
+_RESERVED_TARGETS = ("/", "/workspace", "/home", "/home/sandbox", "/tmp", "/proc", "/dev", "/usr", "/etc")
+_SYSTEM_FOLDERS = ("usr", "etc", "bin", "sbin", "lib", "proc", "sys", "dev")  # where no new entry can be made
+
+
+def read_sandbox(
+    written: Any, earlier: SandboxSettings, variables: Variables, trust: WritablePathTrust, problems: list[KeyProblem]
+) -> SandboxSettings:
+    """`earlier`, with the keys that this file gives replaced."""
+    found: list[KeyProblem] = []
+    own = validate(SandboxSettings, expand(written, (), variables, found), found)
+    if own and not found:
+        changes = {name: getattr(own, name) for name in own.model_fields_set}
+        if own.python:
+            changes["python"] = _find_python(own, changes.get("backend", earlier.backend), variables, found)
+        if own.mounts:
+            changes["mounts"] = [_resolve_mount(*each, variables, trust, found) for each in enumerate(own.mounts)]
+        found += check_variable_names(own.env)
+        found += [
+            (("allowHosts", index), 'Expected a host and port, as in "db.internal:5432" or "*.example.com:443".')
+            for index, each in enumerate(own.allow_hosts)
+            if not parse_host_pattern(each)
+        ]
+        earlier = earlier if found else earlier.model_copy(update=changes)
+    problems += [(("sandbox", *key), text) for key, text in found]
+    return earlier
+
+
+def writable_folders(project: Path | None, settings: SandboxSettings) -> list[Path]:
+    return [*filter(None, [project]), *(Path(each.source) for each in settings.mounts if each.writable)]
+
+
+def why_not_writable(folder: Path, home: Path) -> str | None:
+    """Why agents must not be able to write to this folder."""
+    if is_within(Path.home().resolve(), folder):
+        return "it holds your home folder"
+    if is_within(home.resolve(), folder) or is_within(folder, home.resolve()):
+        return f"it overlaps ToolScore's home ({home})"
+    installed: list[str | Path] = [Path(__file__).parents[1], builtins_folder(), Path(sys.executable).parent]
+    installed += [Path(os.__file__).parent, *site.getsitepackages()]
+    installed += [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+    # Also what PYTHONPATH or an editable install adds: any optional import would find a module planted there.
+    for part in (*installed, *sys.path):
+        if is_within(real := Path(part).resolve(), folder) or (part in installed and is_within(folder, real)):
+            return f"it overlaps the Python environment that ToolScore runs from ({real})"
+    return None
+
+
+def _find_python(own: SandboxSettings, backend: str, variables: Variables, problems: list[KeyProblem]) -> str:
+    written = own.python or ""
+    if backend in IMAGE_BACKENDS:
+        return written  # a place in the image
+    path = Path(shutil.which(written) or written) if Path(written).name == written else variables.path(written)
+    if not path.is_absolute() or os.path.isdir(path):  # noqa: PTH112
+        path = variables.path(written) / "bin" / "python"
+    if not os.path.isfile(path):  # noqa: PTH113
+        problems.append((("python",), describe_missing("Python", path)))
+    return str(path)
+
+
+def _resolve_mount(
+    index: int, mount: MountSettings, variables: Variables, trust: WritablePathTrust, problems: list[KeyProblem]
+) -> MountSettings:
+    written = variables.path(mount.source)
+    source, target = Path(os.path.realpath(written)), PurePosixPath("/workspace", mount.target or written.as_posix())
+    problem = None
+    if not os.path.exists(source):  # noqa: PTH110
+        problem = describe_missing("file or folder", written)
+    elif (folder := trust.folder_of(written)) and not is_within(source, folder):
+        problem = f"Leads to {source} by a link in {folder}, where agents can write. If you mean it, write that path."
+    elif is_within(source, trust.home.resolve()):
+        problem = "Is in ToolScore's home, which no sandbox may see."
+    elif mount.writable and (reason := why_not_writable(source, trust.home)):
+        problem = f"Cannot be writable: {reason}. Mount a narrower folder."
+    elif ".." in target.parts or str(target) in _RESERVED_TARGETS or _is_new_in_system_folder(target):
+        problem = f'Cannot be put at {target}. Give it a "target" of its own, such as "/data".'
+    if problem:
+        problems.append((("mounts", index), problem))
+    return MountSettings(source=str(source), target=str(target), writable=mount.writable)
+
+
+def _is_new_in_system_folder(target: PurePosixPath) -> bool:
+    return target.parts[1] in _SYSTEM_FOLDERS and not os.path.exists(target)  # noqa: PTH110

@@ -1,0 +1,1 @@
+"""The keys of the manifest, as pydantic models, and their validation."""

@@ -1,0 +1,43 @@
+"""The manifest's keys about callers: `agents`, `approvals` and `jwt`."""
+
+import hashlib
+import re
+from typing import Annotated
+
+from pydantic import Field
+
+from toolscore.manifest.schema.section import Names, NonEmpty, Seconds, Section
+
+AGENT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+HttpAddress = Annotated[str, Field(pattern=r"^https?://[^\s/]+")]
+
+
+class AgentSettings(Section):
+    allow: Names | None = None
+    deny: Names = []
+    ask: Names = []
+    approve_in_client: bool = False
+    calls_per_minute: Annotated[int, Field(ge=1)] | None = None
+    max_concurrent_calls: Annotated[int, Field(ge=1)] | None = None
+
+
+class ApprovalSettings(Section):
+    timeout: Seconds = 600
+    wait: Annotated[float, Field(ge=0, le=10**7)] = 25  # under the 30 or 60 s after which clients give up
+
+
+class JwtSettings(Section):
+    issuer: HttpAddress
+    audience: NonEmpty
+    jwks_url: HttpAddress | None = None
+    agent_claim: NonEmpty = "sub"
+    scopes: Names = []
+    resource: HttpAddress | None = None
+
+
+def agent_name(subject: str) -> str:
+    """A token's subject, such as an email address, as a name that is also fit for a folder."""
+    if AGENT_NAME.fullmatch(subject):
+        return subject
+    readable = re.sub(r"[^A-Za-z0-9.]+", "-", subject).strip("-.")[:40] or "agent"
+    return f"{readable}-{hashlib.sha256(subject.encode(errors='replace')).hexdigest()[:16]}"

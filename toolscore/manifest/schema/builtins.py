@@ -1,0 +1,94 @@
+"""The `options` of the built-in servers, checked when the manifest is read."""
+
+from typing import Any, Literal
+
+from pydantic import AliasChoices, Field
+
+from toolscore.manifest.errors import KeyPath, KeyProblem
+from toolscore.manifest.schema.agents import HttpAddress
+from toolscore.manifest.schema.section import NonEmpty, Seconds, Section
+from toolscore.manifest.schema.server import ServerSettings
+from toolscore.manifest.schema.validation import validate
+from toolscore.manifest.variables import Variables, describe_missing
+
+OFFICIAL_REGISTRY = "https://registry.modelcontextprotocol.io"
+_REQUIRED_KEY = {"searxng": "url", "brave": "key", "tavily": "key"}
+
+
+class ProviderSettings(Section):
+    provider: Literal["ddgs", "searxng", "brave", "tavily"] = "ddgs"
+    url: NonEmpty | None = None
+    key: NonEmpty | None = Field(None, validation_alias=AliasChoices("key", "apiKey"))
+    engines: NonEmpty | None = None
+
+
+class SearchOptions(ProviderSettings):
+    providers: list[Any] = Field(default_factory=list)
+    folders: list[NonEmpty] = Field(default_factory=list)
+    fetch_timeout: Seconds = 30
+
+
+class MemoryOptions(Section):
+    scope: Literal["agent", "workspace"] = "agent"
+
+
+class RegistryOptions(Section):
+    use_scores: bool = True
+    url: HttpAddress = OFFICIAL_REGISTRY
+    token: NonEmpty | None = None
+    approve_installs: bool = True
+
+
+def read_options(
+    written: ServerSettings, given: Any, variables: Variables, problems: list[KeyProblem]
+) -> dict[str, Any]:
+    """As the server takes them."""
+    found: list[KeyProblem] = []
+    options: dict[str, Any] = {}
+    if written.builtin == "search":
+        options = _read_search_options(given, variables, found)
+    elif written.builtin == "memory":
+        scope = {"scope": "workspace"} if written.scope == "workspace" else {}
+        options = chosen.model_dump() if (chosen := validate(MemoryOptions, {**scope, **given}, found)) else {}
+    elif written.builtin == "registry":
+        options = own.model_dump() if (own := validate(RegistryOptions, given, found)) else {}
+    elif given and written.builtin == "human":
+        found.append(((), 'This built-in has none. Its settings are in the top-level "approvals".'))
+    elif given:
+        found.append(((), 'This built-in has none. Its settings are in the top-level "sandbox".'))
+    problems += [(("options", *key), text) for key, text in found]
+    return options
+
+
+def _read_search_options(given: dict[str, Any], variables: Variables, problems: list[KeyProblem]) -> dict[str, Any]:
+    if (options := validate(SearchOptions, given, problems)) is None:
+        return {}
+    first = {name: getattr(options, name) for name in options.model_fields_set & ProviderSettings.model_fields.keys()}
+    listed: dict[KeyPath, Any] = {(): first} if first or not options.providers else {}
+    listed |= {("providers", index): each for index, each in enumerate(options.providers)}
+    providers = []
+    for place, each in listed.items():
+        own: list[KeyProblem] = []
+        if chosen := validate(ProviderSettings, {"provider": each} if isinstance(each, str) else each, own):
+            own += _check_provider(chosen)
+            providers.append({name: value.strip() for name, value in chosen.model_dump(exclude_none=True).items()})
+            variables.secrets.update([chosen.key.strip()] if chosen.key else [])
+        problems += [((*place, *key), text) for key, text in own]
+    folders = [variables.path(each) for each in options.folders]
+    problems += [
+        (("folders", index), describe_missing("folder", each))
+        for index, each in enumerate(folders)
+        if not each.is_dir()
+    ]
+    return {"providers": providers, "folders": list(map(str, folders)), "fetchTimeout": options.fetch_timeout}
+
+
+def _check_provider(chosen: ProviderSettings) -> list[KeyProblem]:
+    if (needed := _REQUIRED_KEY.get(chosen.provider)) and not getattr(chosen, needed):
+        example = '"${secret:NAME}"' if needed == "key" else '"http://127.0.0.1:8888"'
+        return [((), f'{chosen.provider} needs "{needed}", as in "{needed}": {example}.')]
+    if chosen.provider == "ddgs" and (chosen.url or chosen.key):
+        return [((), 'Say whose this is: "provider": "searxng", "brave" or "tavily".')]
+    if chosen.url and not chosen.url.strip().startswith(("http://", "https://")):
+        return [(("url",), "Expected an address that starts with http:// or https://.")]
+    return []

@@ -1,0 +1,24 @@
+"""The manifest's top-level keys, other than `mcpServers` and `sandbox`."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from toolscore.manifest.schema.agents import AgentSettings, ApprovalSettings, JwtSettings
+from toolscore.manifest.schema.section import Section
+from toolscore.manifest.schema.tasks import TaskSettings
+
+
+class RecordSettings(Section):
+    payloads: bool = True
+    max_age_days: Annotated[float, Field(gt=0, le=10**6)] = 30
+    max_size_mb: Annotated[float, Field(gt=0, le=10**9)] = 1024
+
+
+class GatewaySettings(Section):
+    agents: dict[str, AgentSettings] = {}
+    approvals: ApprovalSettings = ApprovalSettings()
+    jwt: JwtSettings | None = None
+    records: RecordSettings = RecordSettings()
+    tasks: TaskSettings = TaskSettings()
+    max_name_length: Annotated[int, Field(ge=16, le=128)] = 48

@@ -1,0 +1,59 @@
+"""The keys of the manifest's `sandbox` section."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from toolscore.manifest.schema.section import Names, NonEmpty, Seconds, Section, Text
+
+
+def _as_mount(value: Any) -> Any:
+    """`"PATH"`, or as Docker writes it, `"PATH:TARGET"` with an optional `:ro` or `:rw`."""
+    if not isinstance(value, str) or not (parts := re.fullmatch(r"(.+?)(?::(/[^:]*))?(?::(ro|rw))?", value)):
+        return value
+    return {"source": parts[1], "target": parts[2], "writable": parts[3] == "rw"}
+
+
+class MountSettings(Section):
+    source: NonEmpty
+    target: NonEmpty | None = None
+    writable: bool = False
+
+
+Backend = Literal["auto", "bubblewrap", "docker", "kubernetes", "none"]
+IMAGE_BACKENDS = ("docker", "kubernetes")  # the back ends that do not share the host's system
+DEFAULT_IMAGE = "python:3.13-slim"
+
+
+class PodSettings(Section):
+    namespace: NonEmpty | None = None
+    runtime_class_name: NonEmpty | None = None
+    storage_class_name: Text | None = None
+    volume_mb: Annotated[int, Field(ge=1)] = 1024
+    cpus: Annotated[float, Field(ge=0.001, le=10**4)] = 2
+    requests: dict[str, Text] = {"cpu": "20m", "memory": "192Mi"}
+    node_selector: dict[str, Text] = {}
+    tolerations: list[dict[str, Any]] = []
+    image_pull_secrets: Names = []
+    schedule_timeout: Seconds = 30
+
+
+class SandboxSettings(PodSettings):
+    backend: Backend = "auto"
+    network: Literal["public", "none", "allowlist"] = "public"
+    allow_hosts: list[NonEmpty] = []
+    memory_mb: Annotated[int, Field(ge=256)] = 2048
+    max_processes: Annotated[int, Field(ge=64)] = 512
+    max_workspaces: Annotated[int, Field(ge=1)] = 64
+    spares: Annotated[int, Field(ge=0, le=64)] = 1
+    idle_timeout: Annotated[float, Field(ge=0, le=10**7)] = 900
+    work_timeout: Annotated[float, Field(ge=0, le=10**7)] = 3600
+    python: NonEmpty | None = None
+    image: NonEmpty = DEFAULT_IMAGE
+    mounts: list[Annotated[MountSettings, BeforeValidator(_as_mount)]] = []
+    env: dict[str, Text] = {}
+
+
+# The others take a new sandbox.
+LIVE_SANDBOX_KEYS = frozenset({"network", "allow_hosts", "max_workspaces", "spares", "idle_timeout", "work_timeout"})

@@ -1,0 +1,61 @@
+"""The manifest's `tasks` section: which model works on tasks, and within what budgets."""
+
+import os
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from toolscore.common.errors import UsageError
+from toolscore.common.text import did_you_mean, shorten
+from toolscore.manifest.schema.section import Names, NonEmpty, Seconds, Section, Text
+
+Count = Annotated[int, Field(ge=1)]
+_VARIABLES = {"model": "OPENAI_MODEL", "base_url": "OPENAI_BASE_URL", "api_key": "OPENAI_API_KEY"}
+
+
+class TaskProfile(Section):
+    model: NonEmpty | None = None
+    fallback_model: NonEmpty | None = None
+    base_url: NonEmpty | None = None
+    api_key: Text | None = None
+    instructions: str = ""
+    parameters: dict[str, Any] = {}  # added to each request, such as a temperature
+    tools: Annotated[int, Field(ge=1, le=50)] = 10  # that each search gives the actor
+    always_tools: Names = ["code_run", "shell_run", "files_read"]  # a task seldom has the words that find these
+    max_steps: Count = 50
+    max_tokens: Count = 1_000_000
+    max_seconds: Seconds = 1800
+    context_tokens: Annotated[int, Field(ge=2000)] = 32_000
+
+
+class TaskSettings(TaskProfile):
+    profiles: dict[str, TaskProfile] = {}  # each changes only what it names
+
+    @property
+    def keys_in_use(self) -> set[str]:
+        return set(
+            filter(
+                None, [os.environ.get("OPENAI_API_KEY"), *(each.api_key for each in (self, *self.profiles.values()))]
+            )
+        )
+
+    def profile(self, name: str | None = None, **given: object) -> TaskProfile:
+        """With a model and a way to reach it, or else an error that says what to set."""
+        if name and name not in self.profiles:
+            hint = did_you_mean(name, self.profiles) or f" The manifest has: {', '.join(self.profiles) or 'none'}."
+            raise UsageError(f'There is no profile "{shorten(name, 100)}".{hint}')
+        values = {key: os.environ[variable].strip() for key, variable in _VARIABLES.items() if os.environ.get(variable)}
+        for layer in (self, *([self.profiles[name]] if name else [])):
+            values |= layer.model_dump(exclude_unset=True, exclude_none=True, exclude={"profiles"})
+        profile = TaskProfile().model_copy(
+            update=values | {key: each for key, each in given.items() if each is not None}
+        )
+        if not (profile.model and (profile.base_url or profile.api_key)):
+            raise UsageError(
+                f"No model is configured{' fully' if values or profile.model else ''}. Set OPENAI_MODEL, with "
+                "OPENAI_API_KEY or, for another compatible endpoint, OPENAI_BASE_URL. Or put this in the manifest: "
+                '"tasks": {"model": "NAME", "baseUrl": "http://127.0.0.1:11434/v1", "apiKey": "${secret:model}"}'
+            )
+        if profile.base_url and not profile.base_url.startswith(("http://", "https://")):
+            raise UsageError("The model's base URL must start with http:// or https://, and usually ends in /v1.")
+        return profile

@@ -1,0 +1,1 @@
+"""The servers that agents create, or install from a server registry."""

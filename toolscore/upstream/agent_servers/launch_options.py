@@ -1,0 +1,197 @@
+"""A `server.json` of a server registry, as a manifest entry at a pinned version.
+
+Anyone may have published it, so nothing in it chooses a program, an option of one, or a place on this machine.
+"""
+
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from toolscore.common.errors import Failure
+from toolscore.common.redaction import names_a_secret
+from toolscore.common.text import did_you_mean, shorten
+from toolscore.manifest.schema.server import server_prefix
+from toolscore.protocol.messages import JsonObject
+
+PACKAGE_TYPES = ("npm", "pypi", "oci", "remote")
+MAX_LABEL_LENGTH = 24
+START_SECONDS = 300  # the first start is a download
+_IDENTIFIERS = {
+    "npm": r"(@[\w~-][\w.~-]*/)?\w[\w.~-]*",
+    "pypi": r"[A-Za-z0-9][\w.-]*",
+    "oci": r"[a-z0-9][\w.:/-]*(@sha256:[0-9a-f]{64})?",
+}
+_VERSIONS = {"npm": r"\d+\.\d+\.\d+([-+][\w.+-]+)?", "pypi": r"v?\d[\w.!+-]*", "oci": r"(?!latest$)\w[\w.-]*"}
+_PROGRAMS = {"npm": "npx", "oci": "docker"}
+_PLACEHOLDER = re.compile(r"\{([\w.-]+)\}")
+_RESERVED_VARIABLES = re.compile(r"PATH|TOOLSCORE_.*|LD_.*|DYLD_.*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class LaunchInput:
+    description: str
+    is_required: bool
+    is_secret: bool
+    choices: tuple[str, ...] = ()
+
+    def describe(self, name: str) -> str:
+        return f"{name} ({self.description})" if self.description else name
+
+
+@dataclass
+class LaunchOption:
+    """One way to run it."""
+
+    package_type: str
+    package: JsonObject
+    inputs: dict[str, LaunchInput] = field(default_factory=dict)  # what somebody may or must fill in
+    left_out: list[str] = field(default_factory=list)
+
+    def entry(self, values: Mapping[str, str]) -> JsonObject:
+        """An optional input that has no value is left out."""
+        fill, package = _TemplateFiller(self, values), self.package
+        if self.package_type == "remote":
+            url = fill.template(str(package.get("url")), package.get("variables"), is_required=True)
+            kind = "sse" if package.get("type") == "sse" else "http"
+            return _without_empty({"url": url, "type": kind, "headers": fill.named(package.get("headers"))})
+        arguments, variables = (
+            fill.arguments(package.get("packageArguments")),
+            fill.named(package.get("environmentVariables")),
+        )
+        variables |= self._from_runtime_arguments(fill)
+        self.left_out += [f"the variable {name}" for name in variables if _RESERVED_VARIABLES.fullmatch(name)]
+        pinned = self._pinned()
+        program = {"npm": {"command": "npx"}, "pypi": {"pypi": pinned}, "oci": {"image": pinned}}[self.package_type]
+        arguments = ["-y", pinned, *arguments] if self.package_type == "npm" else arguments
+        kept = {name: value for name, value in variables.items() if not _RESERVED_VARIABLES.fullmatch(name)}
+        self.left_out = list(dict.fromkeys(self.left_out))
+        return _without_empty({**program, "args": arguments, "env": kept, "startTimeout": START_SECONDS})
+
+    def check_value(self, name: str, value: str) -> str | None:
+        if (wanted := self.inputs.get(name)) is None:
+            known = ", ".join(self.inputs) or "none"
+            return f'It takes no value "{shorten(name, 100)}".{did_you_mean(name, self.inputs)} It takes: {known}.'
+        if wanted.choices and value not in wanted.choices:
+            return f"{name} must be one of: {shorten(', '.join(wanted.choices), 500)}."
+        return None
+
+    def _pinned(self) -> str:
+        name, version = str(self.package.get("identifier")), str(self.package.get("version") or "")
+        if not re.fullmatch(_IDENTIFIERS[self.package_type], name, re.ASCII):
+            raise Failure(f'"{shorten(name, 100)}" is not the name of a package')
+        if self.package_type == "oci" and "@" in name:
+            return name
+        if self.package_type == "oci" and ":" in name.rpartition("/")[2]:
+            name, _, version = name.rpartition(":")
+        if not re.fullmatch(_VERSIONS[self.package_type], version, re.ASCII):
+            raise Failure(f'{name} has no fixed version ("{shorten(version, 40)}")')
+        return name + {"npm": "@", "pypi": "==", "oci": ":"}[self.package_type] + version
+
+    def _from_runtime_arguments(self, fill: "_TemplateFiller") -> dict[str, str]:
+        """Of the options for `docker run`, `npx` or `uvx`, only those that set a variable mean anything here."""
+        variables: dict[str, str] = {}
+        for each in objects_in(self.package.get("runtimeArguments")):
+            name, value = str(each.get("name") or ""), str(each.get("value") or "")
+            if self.package_type == "oci" and name in ("-e", "--env") and "=" in value:
+                key, _, template = value.partition("=")
+                variables |= fill.named([{**each, "name": key, "value": template}])
+            elif (word := name or value) not in ("-y", "--yes", "-i", "--rm", "run", "-e", "--env"):
+                self.left_out.append(f"the runtime argument {shorten(word, 40)}")
+        return variables
+
+
+@dataclass
+class _TemplateFiller:
+    option: LaunchOption
+    values: Mapping[str, str]
+
+    def named(self, listed: object) -> dict[str, str]:
+        filled = {str(each.get("name")): self._value(str(each.get("name")), each) for each in objects_in(listed)}
+        return {name: value for name, value in filled.items() if value is not None}
+
+    def arguments(self, listed: object) -> list[str]:
+        words = []
+        for index, each in enumerate(objects_in(listed), 1):
+            flag = str(each.get("name") or "") if each.get("type") == "named" else ""
+            value = self._value(flag.lstrip("-") or str(each.get("valueHint") or f"argument{index}"), each)
+            flag = flag if not flag or flag.startswith("-") else f"--{flag}"
+            if flag and each.get("format") == "boolean":
+                words += [flag] * (value == "true")
+            elif value is not None:
+                words += [flag, value] if flag else [value]
+        return words
+
+    def template(
+        self, text: str, variables: object, *, is_required: bool = False, is_secret: bool = False
+    ) -> str | None:
+        declared = variables if isinstance(variables, dict) else {}
+        pieces: list[str | None] = []
+        for index, piece in enumerate(_PLACEHOLDER.split(text)):
+            if index % 2 and (isinstance(declared.get(piece), dict) or is_secret):
+                about = {"isRequired": is_required, "isSecret": is_secret, **(declared.get(piece) or {}), "value": None}
+                pieces.append(self._value(piece, about | ({"isRequired": True} if is_required else {})))
+            else:
+                pieces.append(f"{{{piece}}}" if index % 2 else piece)
+        return None if None in pieces else "".join(map(str, pieces))
+
+    def _value(self, name: str, about: JsonObject) -> str | None:
+        is_required, is_secret = about.get("isRequired") is True, about.get("isSecret") is True
+        if about.get("value") is not None:
+            return self.template(
+                str(about["value"]), about.get("variables"), is_required=is_required, is_secret=is_secret
+            )
+        default = about.get("default")
+        is_secret = is_secret or ("isSecret" not in about and default is None and names_a_secret(name))
+        description = shorten(str(about.get("description") or ""), 300)
+        choices = tuple(map(str, listed)) if isinstance(listed := about.get("choices"), list) else ()
+        if choices:
+            description = f"{description} One of: {shorten(', '.join(choices), 300)}.".strip()
+        self.option.inputs[name] = LaunchInput(description, is_required and default is None, is_secret, choices)
+        return self.values.get(name, None if default is None else str(default))
+
+
+def launch_options(server: JsonObject) -> tuple[list[LaunchOption], list[str]]:
+    """The ways to run it, those that this machine has the program for first; and why any other will not do."""
+    found, unusable = [], []
+    packages = [(str(each.get("registryType")), each) for each in objects_in(server.get("packages"))]
+    for package_type, package in [*packages, *(("remote", each) for each in objects_in(server.get("remotes")))]:
+        transport = package.get("transport")
+        try:
+            if package_type not in PACKAGE_TYPES:
+                raise Failure(f"{shorten(package_type, 40)} packages are not supported")
+            if package_type != "remote" and isinstance(transport, dict) and transport.get("type", "stdio") != "stdio":
+                raise Failure(f"its {package_type} package serves HTTP, and only one that speaks stdio can be started")
+            (option := LaunchOption(package_type, package)).entry({})
+            found.append(option)
+        except Failure as reason:
+            unusable.append(str(reason))
+    return sorted(
+        found, key=lambda each: each.package_type in _PROGRAMS and not shutil.which(_PROGRAMS[each.package_type])
+    ), unusable
+
+
+def choose_launch_option(server: JsonObject, package_type: str | None) -> LaunchOption:
+    found, unusable = launch_options(server)
+    if chosen := next((each for each in found if package_type in (None, each.package_type)), None):
+        return chosen
+    others = [f"it comes as {' or '.join(each.package_type for each in found)}"] if found else []
+    reasons = "; ".join(unusable + others) or "it lists no package and no address"
+    raise Failure(
+        f"{server.get('name')} cannot be installed{f' from {package_type}' if package_type else ''}: {reasons}."
+    )
+
+
+def label_for(name: str) -> str:
+    """`io.github.ann/weather-mcp` gives `weather`, and `com.acme/mcp` gives `acme`."""
+    publisher, _, own = name.rpartition("/")
+    words = [word for word in re.split(r"[^a-z0-9]+", own.lower()) if word not in ("", "mcp", "server")]
+    return server_prefix("-".join(words) or publisher.rpartition(".")[2] or "server")[:MAX_LABEL_LENGTH].rstrip("-")
+
+
+def objects_in(listed: object) -> list[JsonObject]:
+    return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+
+
+def _without_empty(entry: JsonObject) -> JsonObject:
+    return {key: value for key, value in entry.items() if value}

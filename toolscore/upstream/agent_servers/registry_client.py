@@ -1,0 +1,124 @@
+"""A registry of MCP servers, through the API of the official one."""
+
+import asyncio
+import json
+import re
+from typing import Any
+from urllib.parse import quote
+
+import httpx2
+
+from toolscore.common.errors import Failure, Outage
+from toolscore.common.text import did_you_mean, shorten
+from toolscore.manifest.schema.builtins import RegistryOptions
+from toolscore.protocol.client.transport import ServerFault
+from toolscore.protocol.limits import MIB
+from toolscore.protocol.messages import JsonObject
+from toolscore.upstream.agent_servers.launch_options import launch_options, objects_in
+from toolscore.upstream.transports.http import USER_AGENT, as_faults, new_client, read_up_to, without_query
+
+TIMEOUT_SECONDS = 30.0
+PAGE_SIZE, MAX_PAGES, MAX_WORDS = 100, 3, 6
+_OFFICIAL = "io.modelcontextprotocol.registry/official"
+_STOP_WORDS = frozenset("a an and for from in mcp of on or server servers that the to tool tools with".split())  # noqa: SIM905
+
+
+class McpRegistryClient:
+    def __init__(self, options: RegistryOptions) -> None:
+        self._url = httpx2.URL(options.url.rstrip("/").removesuffix("/servers").removesuffix("/v0.1") + "/v0.1/servers")
+        self._headers = {
+            "user-agent": USER_AGENT,
+            **({"authorization": f"Bearer {options.token}"} if options.token else {}),
+        }
+
+    async def search(self, query: str, limit: int) -> list[JsonObject]:
+        """The API only looks for one piece of text in names, so each word is asked for, and the ranking is ours."""
+        words = [word for word in re.findall(r"[\w./-]+", query.lower()) if word not in _STOP_WORDS] or [query.strip()]
+        words = list(dict.fromkeys(words))[:MAX_WORDS]
+        found = {
+            each["name"]: each for listed in await asyncio.gather(*map(self._search_names, words)) for each in listed
+        }
+
+        def rank(server: JsonObject) -> tuple[object, ...]:
+            name, about = server["name"].lower(), str(server.get("description", "")).lower()
+            fit = sum(2 * (word in name.rpartition("/")[2]) + (word in name) + (word in about) for word in words)
+            return -fit, server["status"] == "deprecated", len(name), name
+
+        return sorted(found.values(), key=rank)[:limit]
+
+    async def entry(self, name: str, version: str | None = None) -> JsonObject:
+        """By its full name alone: anyone can publish one that ends the same."""
+        path = f"/{quote(name, safe='')}/versions/{quote(version or 'latest', safe='')}"
+        if (server := _server_in(await self._get(path) if name.strip(".") else None)) is None:
+            raise Failure(f"The server registry has no {await self._describe_missing(name, version)}")
+        if server["status"] == "deleted":
+            raise Failure(
+                f"{name} was deleted from the server registry, as happens to spam and malware. Choose another."
+            )
+        return server
+
+    async def _describe_missing(self, name: str, version: str | None) -> str:
+        alike = {each["name"]: each for each in await self.search(name.rpartition("/")[2] or "-", 5)}
+        if name in alike:
+            return f"version {shorten(version or '', 40)} of {name}. The latest is {alike[name].get('version')}."
+        hint = f" Give its full name: {', '.join(alike)}." if alike and "/" not in name else did_you_mean(name, alike)
+        return f'server named "{shorten(name, 200)}".{hint}'
+
+    async def _search_names(self, word: str) -> list[JsonObject]:
+        servers: list[JsonObject] = []
+        query = {"search": word, "limit": str(PAGE_SIZE), "version": "latest"}
+        for _ in range(MAX_PAGES):
+            if not isinstance(page := await self._get("", query), dict) or "servers" not in page:
+                raise Outage(f"{without_query(self._url)} is not a server registry. Check its address.")
+            servers += filter(None, map(_server_in, objects_in(page["servers"])))
+            cursor = page["metadata"].get("nextCursor") if isinstance(page.get("metadata"), dict) else None
+            if not cursor or cursor == query.get("cursor"):
+                break
+            query["cursor"] = str(cursor)
+        return [each for each in servers if each["status"] != "deleted"]
+
+    async def _get(self, path: str, query: dict[str, str] | None = None) -> Any:
+        shown = without_query(self._url)
+        try:
+            async with asyncio.timeout(TIMEOUT_SECONDS), new_client(self._url, headers=self._headers) as client:
+                with as_faults(shown):
+                    async with client.stream(
+                        "GET", f"{self._url}{path}", params=query, follow_redirects=True
+                    ) as response:
+                        body = await read_up_to(response, 16 * MIB)
+            if response.status_code == 404:
+                return None
+            if not response.is_success:
+                raise ServerFault(f"answered HTTP {response.status_code} at {shown}. Try again later.")
+            return json.loads(body)
+        except TimeoutError:
+            raise Outage(f"The server registry at {shown} did not answer in {TIMEOUT_SECONDS:g} s.") from None
+        except ServerFault as fault:
+            raise Outage(f"The server registry {fault}") from None
+        except (ValueError, RecursionError):
+            raise Outage(f"{shown} is not a server registry. Check its address.") from None
+
+
+def _server_in(listed: object) -> JsonObject | None:
+    """Its `server.json`, with its `status`."""
+    server = listed.get("server") if isinstance(listed, dict) else None
+    if not (isinstance(listed, dict) and isinstance(server, dict) and isinstance(server.get("name"), str)):
+        return None
+    official = listed["_meta"].get(_OFFICIAL) if isinstance(listed.get("_meta"), dict) else None
+    return {**server, "status": official.get("status", "active") if isinstance(official, dict) else "active"}
+
+
+def summarize_server(server: JsonObject) -> JsonObject:
+    found, unusable = launch_options(server)
+    inputs = found[0].inputs if found else {}
+    about = {
+        "name": server["name"],
+        "version": server.get("version"),
+        "description": shorten(str(server.get("description", "")), 300),
+        "from": list(dict.fromkeys(each.package_type for each in found)),
+        "values": {name: each.description for name, each in inputs.items() if each.is_required and not each.is_secret},
+        "secrets": [name for name, each in inputs.items() if each.is_required and each.is_secret],
+        "deprecated": server["status"] == "deprecated",
+        "unusable": None if found else "; ".join(unusable) or "it lists no package and no address",
+    }
+    return {key: value for key, value in about.items() if value}

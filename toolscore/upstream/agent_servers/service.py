@@ -1,0 +1,172 @@
+"""The servers that agents have created or installed, as entries for the fleet, kept in line with the store."""
+
+import asyncio
+import hashlib
+import logging
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+
+import msgspec
+
+from toolscore.common.errors import Failure
+from toolscore.common.redaction import Redactor
+from toolscore.common.tasks import mark_seen
+from toolscore.manifest.entry import AdditionInfo, ServerEntry
+from toolscore.manifest.loader import Manifest
+from toolscore.manifest.lockfile import ServerDefinitions
+from toolscore.manifest.placement import EMPTY_FOLDER
+from toolscore.manifest.schema.sandbox import LIVE_SANDBOX_KEYS
+from toolscore.manifest.schema.server import ServerSettings, server_prefix
+from toolscore.sandbox.storage.folders import WorkspaceFolders
+from toolscore.store.additions import Addition, AdditionContent, NameTaken
+from toolscore.store.store import Store
+from toolscore.upstream.agent_servers.dry_run import try_server
+from toolscore.upstream.log import log_path
+from toolscore.upstream.manager import ServerManager
+
+logger = logging.getLogger("toolscore")
+
+POLL_SECONDS = 1.0
+
+
+class AgentServers:
+    def __init__(self, store: Store, servers: ServerManager, on_change: Callable[[], object]) -> None:
+        self._on_change = on_change
+        self.served: dict[str, Addition] = {}  # by name
+        self._store = store
+        self._servers = servers
+        self._known: dict[str, Addition] = {}  # by id
+        self._adding: dict[str, tuple[Addition, asyncio.Task[None]]] = {}
+        self._hidden: set[str] = set()
+        self._lock = asyncio.Lock()
+
+    @property
+    def _manifest(self) -> Manifest:
+        return self._servers.facilities.workspaces.sandboxes.manifest
+
+    def entries(self) -> tuple[dict[str, ServerEntry], dict[str, ServerDefinitions]]:
+        """Only a manifest that names the registry has any, and its own servers keep their names."""
+        taken, wanted = self._manifest_prefixes(), self._known.values() if self._manifest.registry else ()
+        self.served = {each.name: each for each in wanted if each.content and each.label.lower() not in taken}
+        hidden = {each.name for each in wanted} - self.served.keys()
+        for name in sorted(hidden - self._hidden):
+            logger.warning(
+                "%s is not served: the manifest has a server of that name, or the secret key has changed.", name
+            )
+        self._hidden = hidden
+        definitions_by_name = {
+            name: each.content.offer for name, each in self.served.items() if each.content and each.content.offer
+        }
+        return {name: self._entry(each) for name, each in self.served.items()}, definitions_by_name
+
+    def of_agent(self, agent: str) -> dict[str, Addition]:
+        return {each.label: each for each in self._known.values() if each.agent == agent}
+
+    def in_progress(self, agent: str, label: str) -> tuple[Addition, asyncio.Task[None]] | None:
+        return self._adding.get(f"{label}@{agent}")
+
+    async def check_name(self, agent: str, label: str) -> None:
+        if label.lower() in self._manifest_prefixes():
+            raise NameTaken(f'The name "{label}" is taken by another server. Choose another.')
+        await asyncio.to_thread(self._store.additions.check_can_add, agent, label)
+
+    async def add(self, addition: Addition) -> None:
+        """Served if it starts, and otherwise gone without a trace. A caller that hangs up does not stop that."""
+
+        async def try_and_keep() -> None:
+            assert addition.content
+            try:
+                definitions, needed = await try_server(self._entry(addition), self._servers.facilities)
+                entry = {**addition.content.entry, **needed}
+                kept = replace(addition, content=msgspec.structs.replace(addition.content, entry=entry))
+                definitions = msgspec.structs.replace(definitions, fingerprint=self._entry(kept).fingerprint)
+                kept = replace(kept, content=msgspec.structs.replace(addition.content, entry=entry, offer=definitions))
+                await asyncio.to_thread(self._store.additions.put, kept)
+            finally:
+                del self._adding[addition.name]
+                await self._remove_orphans()
+            await self.refresh()
+
+        if addition.name in self._adding:
+            raise Failure(f'Your server "{addition.label}" is being added by another call. Wait for that.')
+        self._adding[addition.name] = addition, (task := asyncio.create_task(try_and_keep()))
+        task.add_done_callback(mark_seen)
+        await asyncio.shield(task)
+
+    async def remove(self, addition: Addition) -> None:
+        await asyncio.to_thread(self._store.additions.remove, addition)
+        await self.refresh()
+
+    async def refresh(self) -> None:
+        if self._manifest.registry is None:
+            return
+        async with self._lock:
+            times = await asyncio.to_thread(self._store.additions.update_times)
+            known = {key: each for key, each in self._known.items() if times.get(key) == each.updated}
+            if len(known) == len(times) == len(self._known):
+                return
+            fresh = await asyncio.to_thread(self._store.additions.list_all, times.keys() - known.keys())
+            before, self._known = self._known, known | {each.id: each for each in fresh}
+            self._on_change()
+        if gone := [each for key, each in before.items() if key not in self._known]:
+            self._servers.after_retirements(lambda: self._delete_files(gone))
+
+    async def refresh_if_replicated(self) -> None:
+        """What an agent may just have added through another replica."""
+        if self._store.is_shared:
+            with suppress(Failure, TimeoutError):
+                await asyncio.wait_for(self.refresh(), POLL_SECONDS)
+
+    async def refresh_forever(self) -> None:
+        """Commands and other gateways change the store too."""
+        with suppress(Failure):
+            await self._remove_orphans()
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            with suppress(Failure):  # the recorder reports a store that is down
+                await self.refresh()
+
+    async def close(self) -> None:
+        if tasks := [task for _, task in self._adding.values()]:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+    def _manifest_prefixes(self) -> set[str]:
+        return {server_prefix(name).lower() for name in self._manifest.servers}
+
+    def _entry(self, addition: Addition) -> ServerEntry:
+        content = addition.content or AdditionContent({})
+        settings = ServerSettings.model_validate(content.entry)
+        has_own_sandbox = settings.sandbox and settings.scope == "shared"
+        return ServerEntry(
+            addition.name,
+            settings,
+            self._store.home.path / EMPTY_FOLDER,
+            hashlib.sha256(msgspec.json.encode([addition.id, content.entry, content.source])).hexdigest()[:16],
+            redact=Redactor(content.secrets),
+            sandbox_key=self._manifest.sandbox.model_dump_json(exclude=set(LIVE_SANDBOX_KEYS))
+            if has_own_sandbox
+            else "",
+            addition=AdditionInfo(addition.id, addition.agent, addition.label, addition.is_shared, content.source),
+        )
+
+    async def _delete_files(self, gone: list[Addition]) -> None:
+        for name in {each.name for each in gone} - self.served.keys():
+            for suffix in (".log", ".old"):
+                log_path(self._servers.facilities.logs, name).with_suffix(suffix).unlink(missing_ok=True)
+        with suppress(Failure):
+            await self._remove_orphans()
+
+    async def _remove_orphans(self) -> None:
+        await asyncio.to_thread(remove_orphaned_folders, self._store, [each.id for each, _ in self._adding.values()])
+
+
+def remove_orphaned_folders(store: Store, spared: Iterable[str] = ()) -> None:
+    """Delete the files of those that the store does not have, unless a gateway is still using them."""
+    storage = WorkspaceFolders(store.home)
+    if present := {*storage.additions()} - {*spared}:
+        for orphan in present - store.additions.update_times().keys():
+            with suppress(OSError):
+                storage.remove(storage.addition_folder(orphan))

@@ -1,0 +1,1 @@
+"""The tools, prompts and templates that a server lists: reading, caching and pinning them."""

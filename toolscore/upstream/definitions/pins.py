@@ -1,0 +1,28 @@
+"""Where what a server offers differs from what the lock file pins."""
+
+from toolscore.common.comparison import canonical, difference
+from toolscore.manifest.entry import ServerEntry
+from toolscore.manifest.lockfile import ServerDefinitions
+from toolscore.upstream.definitions.reader import without_secrets
+
+WITHHELD_REASON = (
+    "its definition is not the one in mcp_tools.json. "
+    "The user can see the difference with `toolscore status`, and accept it with `toolscore sync`"
+)
+
+
+def changed_tools(
+    definitions: ServerDefinitions, pinned: ServerDefinitions, entry: ServerEntry
+) -> dict[str, list[str]]:
+    """By tool. A new one counts too, unless the user has edited the entry, which may be what brought it."""
+    if definitions.tools is pinned.tools:
+        return {}
+    known = {str(tool.get("name")): tool for tool in pinned.tools}
+    is_same_entry = pinned.fingerprint == entry.fingerprint
+    found = {}
+    for offered, masked in zip(definitions.tools, without_secrets(definitions, entry).tools, strict=True):
+        before = known.get(str(masked.get("name"))) or known.get(str(offered.get("name")))
+        is_same = canonical(before) in (canonical(masked), canonical(offered))
+        if not is_same and (before or is_same_entry):
+            found[str(offered.get("name"))] = difference(before, masked, max_lines=None)
+    return found

@@ -1,0 +1,185 @@
+"""A document's operations as tools: each with its definition, and the place in a request of each argument."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from toolscore.common.text import did_you_mean, shorten
+from toolscore.manifest.schema.server import ServerSettings
+from toolscore.protocol.messages import JsonObject
+from toolscore.upstream.kinds.openapi.bodies import RequestBody, read_body
+from toolscore.upstream.kinds.openapi.credentials import Credentials
+from toolscore.upstream.kinds.openapi.document import ApiDocument, Unconvertible, items, members
+from toolscore.upstream.kinds.openapi.schemas import to_json_schema
+
+PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+MAX_DESCRIPTION_LENGTH = 2000
+_HINTS: dict[str, JsonObject] = {
+    **dict.fromkeys(("get", "head", "options"), {"readOnlyHint": True}),  # noqa: RUF024
+    "put": {"idempotentHint": True},
+    "delete": {"idempotentHint": True, "destructiveHint": True},
+    "post": {},
+    "patch": {},
+}
+_STYLES = {
+    "path": ("simple", "label", "matrix"),
+    "query": ("form", "spaceDelimited", "pipeDelimited", "deepObject"),
+    "header": ("simple",),
+    "cookie": ("form",),
+}
+# These say where a request goes, or how it is framed, so they are never a model's to set.
+_OUR_HEADERS = re.compile(
+    r"accept(-encoding)?|authorization|connection|content-(type|length)|cookie|expect|forwarded|host|proxy-.*|te"
+    r"|transfer-encoding|upgrade|x-(forwarded-.*|http-method.*|method-override|original-ur[il]|rewrite-url)"
+)
+
+
+@dataclass(frozen=True)
+class ApiParameter:
+    name: str
+    place: str
+    style: str
+    explode: bool
+    is_json: bool = False
+
+
+@dataclass
+class Operation:
+    method: str
+    path: str
+    written: JsonObject
+    server: object  # the first of its own "servers", if it has any
+    parameters: dict[str, ApiParameter] = field(default_factory=dict)  # by their names as arguments
+    body: RequestBody | None = None
+    definition: JsonObject = field(default_factory=dict)
+
+    @property
+    def label(self) -> str:
+        return f"{self.method.upper()} {self.path}"
+
+    @property
+    def name(self) -> str:
+        given = str(self.written.get("operationId") or "")
+        return _identifier(given) or _identifier(f"{self.method} {self.path}")
+
+    @property
+    def spellings(self) -> list[str]:
+        return [self.name, self.label, str(self.written.get("operationId") or self.name)]
+
+    @property
+    def tags(self) -> list[str]:
+        return [*map(str, items(self.written.get("tags")))]
+
+
+def chosen_operations(document: ApiDocument, settings: ServerSettings, problems: list[str]) -> list[Operation]:
+    every = list(_operations(document, problems))
+    tags = {tag for each in every for tag in each.tags}
+    names = {name for each in every for name in each.spellings}
+    for known, patterns in (
+        (tags, [*(settings.tags or ()), *settings.exclude_tags]),
+        (names, [*(settings.operations or ()), *settings.exclude_operations]),
+    ):
+        problems += [
+            f'the filter "{pattern}" matches nothing in its document.{did_you_mean(pattern, known)}'
+            for pattern in patterns
+            if not _matches([pattern], list(known))
+        ]
+    takes_all = settings.tags is None and settings.operations is None
+    return [
+        each
+        for each in every
+        if takes_all or _matches(settings.tags, each.tags) or _matches(settings.operations, each.spellings)
+        if not (_matches(settings.exclude_tags, each.tags) or _matches(settings.exclude_operations, each.spellings))
+    ]
+
+
+def _matches(patterns: list[str] | None, names: list[str]) -> bool:
+    return any(fnmatchcase(name.casefold(), pattern.casefold()) for pattern in patterns or () for name in names)
+
+
+def _operations(document: ApiDocument, problems: list[str]) -> Iterator[Operation]:
+    for path, written in members(document.data.get("paths")).items():
+        if path.startswith("x-"):
+            continue
+        try:
+            shared = document.resolved(written, "it")
+        except Unconvertible as reason:
+            problems.append(f"the path {path} is left out: {reason}.")
+            continue
+        for method in filter(_HINTS.__contains__, shared):
+            own = members(shared[method])
+            parameters = [*items(shared.get("parameters")), *items(own.get("parameters"))]
+            server = next(iter(items(own.get("servers")) or items(shared.get("servers"))), None)
+            yield Operation(method, path, {**own, "parameters": parameters}, server)
+
+
+def define(operation: Operation, name: str, document: ApiDocument, credentials: Credentials) -> None:
+    if not operation.path.startswith("/") or {".", ".."} & set(operation.path.split("/")):
+        raise Unconvertible('its path does not start with "/", or has a dot for a segment')
+    properties: JsonObject = {}
+    required = []
+    for parameter, schema, is_required in _parameters(operation, document, credentials):
+        argument = argument_name(parameter.name)
+        while argument in properties:
+            argument += f"_{parameter.place}"
+        operation.parameters[argument], properties[argument] = parameter, schema
+        required += [argument] * is_required
+    if written := operation.written.get("requestBody"):
+        operation.body = read_body(document.resolved(written, "its requestBody"), document, set(properties))
+        properties |= operation.body.properties
+        required += operation.body.required
+    schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+    parts = {
+        "name": name,
+        "description": _description(operation),
+        "inputSchema": {key: value for key, value in schema.items() if value != []},
+        "annotations": _HINTS[operation.method],
+    }
+    operation.definition = {key: value for key, value in parts.items() if value}
+
+
+def _parameters(
+    operation: Operation, document: ApiDocument, credentials: Credentials
+) -> Iterator[tuple[ApiParameter, JsonObject, bool]]:
+    listed = (document.resolved(each, "a parameter") for each in operation.written["parameters"])
+    in_path = PLACEHOLDER.findall(operation.path)
+    # Later ones win: an operation's own over its path's, and either over a bare placeholder.
+    latest: dict[tuple[str, str], JsonObject] = {("path", name): {"schema": {"type": "string"}} for name in in_path}
+    latest |= {(str(each.get("in")), str(each.get("name") or "")): each for each in listed}
+    for (place, name), written in latest.items():
+        if place not in _STYLES or not name:
+            raise Unconvertible(f'its parameter "{name}" is not in the path, the query, a header or a cookie')
+        is_ours = credentials.fills(place, name) or (place == "header" and _OUR_HEADERS.fullmatch(name.lower()))
+        if is_ours or (place == "path" and name not in in_path):
+            continue
+        if (style := written.get("style", _STYLES[place][0])) not in _STYLES[place]:
+            raise Unconvertible(f'its parameter "{name}" has the style "{style}", which a {place} cannot have')
+        content = next(iter(members(written.get("content")).values()), None)
+        schema = to_json_schema(members(content or written).get("schema"), document) or {"type": "string"}
+        if description := written.get("description"):
+            schema = {**schema, "description": str(description)}
+        parameter = ApiParameter(
+            name, place, style, written.get("explode", style == "form") is True, content is not None
+        )
+        yield parameter, schema, place == "path" or written.get("required") is True
+
+
+def _description(operation: Operation) -> str:
+    written = operation.written
+    summary, details = (str(written.get(key) or "").strip() for key in ("summary", "description"))
+    if summary and not summary.endswith((".", "?", "!")):
+        summary += "."
+    text = details if details.startswith(summary[:-1]) else f"{summary}\n\n{details}".strip()
+    return shorten(text or operation.label, MAX_DESCRIPTION_LENGTH) + " (Deprecated.)" * (
+        written.get("deprecated") is True
+    )
+
+
+def _identifier(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]+", "_", text).strip("_")[:100]
+
+
+def argument_name(name: str) -> str:
+    """Model APIs refuse a whole list of tools over one name such as `$top` or `page[size]`."""
+    return name if re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name) else _identifier(name)[:50] or "value"

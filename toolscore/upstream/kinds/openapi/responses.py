@@ -1,0 +1,66 @@
+"""An API's response as a tool's result."""
+
+import base64
+from collections.abc import Callable
+from contextlib import suppress
+
+import httpx2
+import msgspec
+
+from toolscore.common.text import shorten
+from toolscore.protocol import meta_keys
+from toolscore.protocol.client.transport import ServerFault
+from toolscore.protocol.messages import JsonObject, Result, tool_failure
+from toolscore.upstream.kinds.openapi.values import is_json
+
+MAX_ERROR_LENGTH = 4000
+_CALLERS_FAULTS = (400, 404, 409, 410, 412, 413, 415, 422)
+_UNAVAILABLE = (502, 503, 504)
+_REPORTED_HEADERS = ("location", "link", "retry-after")
+
+
+def caller_error(text: str) -> Result:
+    return {**tool_failure(text), "_meta": {meta_keys.CALLERS_FAULT: True}}
+
+
+def as_result(response: httpx2.Response, body: bytes, mask: Callable[[Result], Result]) -> Result:
+    status = f"HTTP {response.status_code} {response.reason_phrase}".strip()
+    headers = [f"{name.title()}: {response.headers[name]}" for name in _REPORTED_HEADERS if name in response.headers]
+    if response.is_success:
+        result = _content(response, body) if body else {"content": [_text(f"{status}, with no content.")]}
+        return mask({**result, "content": [*result["content"], *map(_text, headers)]})
+    output_text = shorten(mask(_text(_decoded(response, body)))["text"], MAX_ERROR_LENGTH)
+    if response.status_code in _UNAVAILABLE:
+        raise ServerFault(" ".join([f"answered {status}.", *headers, output_text[:300]]).strip())
+    if response.status_code in (401, 403):
+        status += '. The user may have to check this server\'s "credentials"'
+    elif response.is_redirect:
+        status += ". A redirect to another host is not followed"
+    text = "\n".join([f"{status}.", *headers, output_text]).strip()
+    return mask(caller_error(text) if response.status_code in _CALLERS_FAULTS else tool_failure(text))
+
+
+def _content(response: httpx2.Response, body: bytes) -> Result:
+    media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if media_type.startswith(("image/", "audio/")) and not media_type.endswith("+xml"):
+        return {"content": [{"type": media_type[:5], "data": base64.b64encode(body).decode(), "mimeType": media_type}]}
+    text = _decoded(response, body)
+    if is_json(media_type):
+        with suppress(msgspec.DecodeError, RecursionError):
+            value = msgspec.json.decode(text, type=msgspec.Raw)
+            return {"content": [_text(text)], "structuredContent": value}
+    if media_type.startswith("text/") or not ("\0" in text or "\ufffd" in text):
+        return {"content": [_text(text)]}
+    blob = {"uri": "toolscore://result", "mimeType": media_type, "blob": base64.b64encode(body).decode()}
+    return {"content": [{"type": "resource", "resource": blob}]}
+
+
+def _decoded(response: httpx2.Response, body: bytes) -> str:
+    try:
+        return body.decode(response.charset_encoding or "utf-8", errors="replace").removeprefix("\ufeff")
+    except LookupError:
+        return body.decode(errors="replace")
+
+
+def _text(text: str) -> JsonObject:
+    return {"type": "text", "text": text}

@@ -1,0 +1,1 @@
+"""Starting a server's process on the host, in a sandbox or as a container."""

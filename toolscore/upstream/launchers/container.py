@@ -1,0 +1,101 @@
+"""An `image` server: a container that speaks MCP on its standard streams."""
+
+import asyncio
+from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
+from typing import Any
+
+from docker.errors import DockerException
+
+from toolscore.common.errors import Failure
+from toolscore.common.tasks import Background
+from toolscore.manifest.entry import ServerEntry
+from toolscore.process.base import Process, Sink
+from toolscore.process.reaper import Reaper
+from toolscore.sandbox.backends.base import SandboxUnavailable
+from toolscore.sandbox.backends.docker import containers
+from toolscore.sandbox.mounts import arrange_mounts
+from toolscore.sandbox.spec import masked_paths, server_spec
+from toolscore.sandbox.workspaces.manager import Workspaces
+from toolscore.upstream.errors import CannotStart
+from toolscore.upstream.launchers.process import Launcher
+
+
+async def as_container(entry: ServerEntry, owner: str, workspaces: Workspaces, reaper: Reaper) -> Launcher:
+    image = entry.settings.image or ""
+
+    def pull() -> None:
+        with containers.connect() as engine:
+            containers.pull_if_missing(engine, image)
+
+    async def start(stack: AsyncExitStack, on_stdout: Sink, on_stderr: Sink) -> Process:
+        engine = stack.enter_context(await asyncio.to_thread(containers.connect))
+        container = containers.Container(engine, reaper, on_stdout, on_stderr)
+        host: dict[str, Any] = {"security_opt": ["no-new-privileges"]}
+        settings: dict[str, Any] = {"command": entry.settings.args or None, "environment": entry.settings.env}
+        if entry.settings.sandbox:
+            host = await _confine(entry, container, settings, owner, workspaces, stack)
+        await container.start(image, host, **settings)
+        return container
+
+    try:
+        await asyncio.to_thread(pull)  # here, since it may take longer than a start is given
+    except SandboxUnavailable as lack:
+        raise CannotStart(f'cannot start: "image" servers run in Docker, and {lack}. Install or start it.') from None
+    except Failure as error:
+        raise CannotStart(f"cannot start: {error}") from None
+    return start
+
+
+def is_pulled(image: str) -> bool:
+    with suppress(Failure, DockerException), containers.connect() as engine:
+        return containers.has_image(engine, image)
+    return False
+
+
+def remove_image(image: str) -> None:
+    with suppress(Failure, DockerException), containers.connect() as engine:
+        engine.remove_image(image)
+
+
+async def _confine(
+    entry: ServerEntry,
+    container: containers.Container,
+    settings: dict[str, Any],
+    owner: str,
+    workspaces: Workspaces,
+    stack: AsyncExitStack,
+) -> dict[str, Any]:
+    """It joins the network of a Docker sandbox made for it, and so has the egress guard as its only way out."""
+    provider = workspaces.sandboxes
+    if owner and provider.workspaces_are_remote:
+        raise Failure('A container cannot share the files of a pod. Give this server "scope": "shared".')
+    plan = replace(server_spec(provider.manifest, provider.indexes, entry), backend="docker")
+    backend = await provider.backends.choose(plan)
+    lease = await provider.lease(backend, plan, None)
+    stack.push_async_callback(provider.release, lease)
+    folders = lease.sandbox.folders
+    if owner:
+        async with workspaces.use(owner) as sandbox:
+            folders = replace(folders, files=sandbox.folders.files, is_project=sandbox.folders.is_project)
+            _stop_with(sandbox.process, container, stack)
+    mounts = arrange_mounts(folders, [*plan.file_mounts, *plan.user_mounts])
+    settings.update(
+        environment={**lease.sandbox.environment, **settings["environment"]}, user=getattr(backend, "user", None)
+    )
+    network = f"container:{getattr(lease.sandbox.process, 'id', '')}"
+    return {
+        **containers.restrictions(plan, mounts),
+        "network_mode": network,
+        "tmpfs": dict.fromkeys(masked_paths(plan, mounts), "ro"),
+    }
+
+
+def _stop_with(leader: Process, container: containers.Container, stack: AsyncExitStack) -> None:
+    async def follow() -> None:
+        await leader.wait()
+        container.cause = "ended, because its workspace was stopped"
+        await container.stop()
+
+    stack.push_async_callback((background := Background()).close)
+    background.spawn(follow())

@@ -1,0 +1,1 @@
+"""Keeping a server's processes or connections running, and its lists current."""

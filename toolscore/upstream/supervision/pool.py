@@ -1,0 +1,105 @@
+"""Which of a server's instances serves a caller.
+
+There is one, unless the server's scope is `workspace`, or the server speaks both eras. Such a
+server's code often works in only one of them: an SDK cannot put a question in the middle of a
+stateless call. So a handshake-era caller that could be asked gets an instance of its own era. Over
+HTTP that costs nothing, and all of them do.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+from toolscore.protocol.calls import Caller
+from toolscore.protocol.client.negotiation import WrongEra
+from toolscore.protocol.client.transport import ServerFault
+from toolscore.protocol.eras import Era
+from toolscore.upstream.errors import RefusedByGateway
+from toolscore.upstream.kinds.connector import Connector
+from toolscore.upstream.supervision.instance import Instance, Supervisor
+
+RETRY_HANDSHAKE_SECONDS = 60.0
+
+
+class InstancePool:
+    def __init__(self, supervisor: Supervisor, connector: Connector) -> None:
+        self._supervisor = supervisor
+        self._connector = connector
+        self._instances: dict[tuple[str, Era | None], Instance] = {}
+        self._no_handshake_until = 0.0
+        settings = connector.entry.settings
+        self._is_private = settings.scope == "workspace"
+        self._may_split = settings.protocol == "auto" and not (connector.entry.is_first_party or settings.openapi)
+
+    def __iter__(self) -> Iterator[Instance]:
+        return iter(list(self._instances.values()))
+
+    async def acquire(self, caller: Caller) -> Instance:
+        """The instance comes held, and must be released."""
+        owner = caller.owner if self._is_private else ""
+        if self._may_split and caller.era is not Era.STATELESS and self._connector.era is not Era.HANDSHAKE:
+            if caller.era and (self._supervisor.is_remote or caller.takes_questions):
+                if instance := await self._in_handshake_era(owner, caller):
+                    return instance
+            elif (older := self._instances.get((owner, Era.HANDSHAKE))) and older.client:
+                main = self._instances.get((owner, None))
+                if not (main and main.client and main.started_at < older.started_at):
+                    return await self._hold(owner, Era.HANDSHAKE, caller)
+        return await self._hold(owner, None, caller)
+
+    async def _hold(self, owner: str, era: Era | None, caller: Caller) -> Instance:
+        instance = self._instances.get((owner, era))
+        displaced = None if instance and (instance.is_active or instance.holds) else self._make_room()
+        if instance is None:
+            instance = Instance(self._supervisor, owner, era)
+        self._instances[owner, era] = instance
+        instance.holds += 1
+        if owner:
+            instance.resident = caller
+        try:
+            if displaced:
+                await asyncio.shield(displaced.stop())
+            if instance.client is None:
+                await instance.connect()
+        except BaseException:
+            instance.release()
+            raise
+        return instance
+
+    async def _in_handshake_era(self, owner: str, caller: Caller) -> Instance | None:
+        if self._connector.era is None:
+            (await self._hold(owner, None, caller)).release()
+        if self._connector.era is Era.HANDSHAKE or time.monotonic() < self._no_handshake_until:
+            return None
+        main = self._instances.get((owner, None))
+        if main and main.client and not (main.used or main.holds or main.subscriptions or self._supervisor.is_remote):
+            await main.stop()  # it has only been asked for its lists
+        try:
+            return await self._hold(owner, Era.HANDSHAKE, caller)
+        except ServerFault as fault:
+            # It speaks only the new era, or cannot run twice. Either way the caller is translated.
+            wait = math.inf if isinstance(fault, WrongEra) else RETRY_HANDSHAKE_SECONDS
+            self._no_handshake_until = time.monotonic() + wait
+            with suppress(KeyError):
+                await self._instances.pop((owner, Era.HANDSHAKE)).stop()
+            return None
+
+    def _make_room(self) -> Instance | None:
+        """The instance to stop before another starts, if there are too many."""
+        for key, each in list(self._instances.items()):
+            is_failing = each.error and not self._supervisor.in_workspace
+            if each.owner and not (each.is_active or each.holds or is_failing or each.is_closing):
+                del self._instances[key]
+        settings = self._connector.entry.settings
+        if self._supervisor.in_workspace and "max_processes" not in settings.model_fields_set:
+            return None  # sandbox.maxWorkspaces bounds them
+        limit = settings.max_processes
+        active = {key: each for key, each in self._instances.items() if each.is_active or each.holds}
+        if len(active) < limit:
+            return None
+        idle = [key for key, each in active.items() if not (each.holds or each.subscriptions)]
+        if not idle:
+            raise RefusedByGateway(f'has all {limit} of its processes in use. Retry shortly, or raise "maxProcesses".')
+        return self._instances.pop(min(idle, key=lambda key: active[key].last_used))

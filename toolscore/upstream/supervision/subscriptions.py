@@ -1,0 +1,71 @@
+"""Who is watching which of a server's resources. The server is asked once, however many they are."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from toolscore.protocol import eras
+from toolscore.protocol.calls import Caller, Listener
+from toolscore.protocol.client.client import Client
+from toolscore.protocol.client.transport import ServerFault
+from toolscore.protocol.messages import JsonObject, RpcError
+from toolscore.upstream.supervision.instance import Instance
+
+
+@dataclass(eq=False)
+class Subscription:
+    uri: str
+    listener: Listener
+    caller: Caller
+    holder: "SubscriptionTable | None" = None  # changes when an edit replaces the server
+    released: bool = False
+
+    def release(self) -> None:
+        self.released = True
+        if self.holder:
+            self.holder.remove(self)
+
+
+class SubscriptionTable:
+    def __init__(self) -> None:
+        self.all: dict[Subscription, Instance] = {}
+
+    async def add(self, subscription: Subscription, instance: Instance, client: Client) -> None:
+        self.all[subscription], subscription.holder = instance, self
+        instance.subscriptions += 1
+        client.channel.callers.note(subscription.caller)  # the server may log what it is asked to watch
+        try:
+            await client.changes.subscribe(subscription.uri)
+        except BaseException:
+            self.remove(subscription)
+            raise
+
+    def remove(self, subscription: Subscription) -> None:
+        if (instance := self.all.pop(subscription, None)) is None:
+            return
+        instance.subscriptions -= 1
+        if (client := instance.client) and subscription.uri not in self._uris(instance):
+            client.channel.background.spawn(self._unsubscribe(subscription.uri, instance, client))
+
+    async def renew(self, instance: Instance, client: Client) -> None:
+        """A new process knows nothing of what the last one was asked to watch."""
+        for uri in self._uris(instance):
+            with suppress(RpcError, ServerFault):
+                await client.changes.subscribe(uri)
+
+    def deliver(self, instance: Instance, params: JsonObject) -> None:
+        uri = str(params.get("uri"))
+        # An update may name a part of the resource that was subscribed to.
+        listeners = {
+            each.listener
+            for each, place in self.all.items()
+            if place is instance and (uri == each.uri or uri.startswith((each.uri.rstrip("/") + "/", each.uri + "#")))
+        }
+        for listener in listeners:
+            listener(eras.RESOURCE_UPDATED, params)
+
+    async def _unsubscribe(self, uri: str, instance: Instance, client: Client) -> None:
+        if uri not in self._uris(instance):
+            await client.changes.unsubscribe(uri)
+
+    def _uris(self, instance: Instance) -> set[str]:
+        return {each.uri for each, place in self.all.items() if place is instance}
