@@ -55,7 +55,7 @@ class CodeModeBridge:
         self._agents = agents
         self._running_calls = running_calls
         self._latest_cells: dict[str, _Cell] = {}  # by workspace; a cell may run on after its call has returned
-        workspaces.on_call = self._serve
+        workspaces.set_tool_call_handler(self._serve)
 
     def start_cell(self, call: Call) -> None:
         """From now on, the tool calls that come from this call's workspace are its children."""

@@ -35,7 +35,7 @@ class SandboxFolders:
     home: Path
     scratch: Path  # made for this start, and removed after it
     is_project: bool = False  # `files` is the user's, so it also appears under its own path
-    volume: str | None = None  # the workspace whose volume has them instead, in a cluster
+    owner: str | None = None  # the workspace that they belong to, if any
 
 
 def arrange_mounts(folders: SandboxFolders, others: Iterable[Mount]) -> list[Mount]:

@@ -38,7 +38,7 @@ class Channel:
         self.writable = asyncio.Event()
         self.writable.set()
         self.has_ended = False  # the other end has sent all of its data
-        self.on_aside: Callable[[bytes], None] = lambda _: None
+        self._on_stderr: Callable[[bytes], None] = lambda _: None
         self.multiplexer: Multiplexer = link
         self._number = number
         self._inbox = bytearray()
@@ -71,8 +71,10 @@ class Channel:
         while data := await self.read():
             yield data
 
-    def deliver_to(self, on_data: Callable[[bytes], None]) -> None:
+    def deliver_to(self, on_data: Callable[[bytes], None], on_stderr: Callable[[bytes], None]) -> None:
+        """Pass what arrives to these functions, in place of `read`."""
         self._on_data = on_data
+        self._on_stderr = on_stderr
         if self._inbox:
             on_data(self._take())
 
@@ -116,7 +118,7 @@ class Channel:
             self._credit = min(self._credit + int.from_bytes(payload[:4]), WINDOW_BYTES)
             self._flush()
         elif kind == STDERR:
-            self.on_aside(payload)
+            self._on_stderr(payload)
         elif kind == END:
             self.has_ended = True
         elif kind == CLOSE:
@@ -151,7 +153,7 @@ class Channel:
 class Multiplexer:
     def __init__(self, on_open: Callable[[Channel, Message], None], *, is_gateway: bool) -> None:
         self.channels: dict[int, Channel] = {}
-        self.write: Callable[[bytes], object] = lambda _: None
+        self._write: Callable[[bytes], object] = lambda _: None
         self.writable = asyncio.Event()
         self.writable.set()
         self._on_open = on_open
@@ -159,6 +161,12 @@ class Multiplexer:
         self._buffer = bytearray()
         self._unread = 0
         self.outcome: Message | None = None
+
+    def connect(self, write: Callable[[bytes], object], writable: asyncio.Event | None = None) -> None:
+        """Send frames with `write`. The stream clears `writable` while its buffer is full."""
+        self._write = write
+        if writable is not None:
+            self.writable = writable
 
     def open(self, **request: object) -> Channel:
         channel = self.channels[self._next] = Channel(self, self._next)
@@ -171,7 +179,7 @@ class Multiplexer:
     def post(self, number: int, kind: int, payload: bytes | memoryview) -> None:
         self._unread = 0 if self.writable.is_set() else self._unread + _HEADER.size + len(payload)
         if self.outcome is None:
-            self.write(_HEADER.pack(number, kind, len(payload)) + payload)
+            self._write(_HEADER.pack(number, kind, len(payload)) + payload)
 
     def feed(self, data: bytes) -> None:
         self._buffer += data

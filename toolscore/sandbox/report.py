@@ -6,7 +6,6 @@ import sys
 from dataclasses import dataclass, field
 
 from toolscore.common.errors import Failure
-from toolscore.manifest.schema.sandbox import IMAGE_BACKENDS
 from toolscore.process.base import Program
 from toolscore.sandbox.backends.base import SandboxUnavailable
 from toolscore.sandbox.factory import SandboxFactory
@@ -41,17 +40,17 @@ async def check_sandbox(factory: SandboxFactory) -> SandboxCheck:
     said = bytearray()
     try:
         backend = await factory.backends.choose(factory.spec)
-        lease = await factory.lease(backend, factory.spec, None)
+        sandbox = await factory.start(backend, factory.spec, None)
     except Failure as error:
         return SandboxCheck(str(error))
     python = factory.spec.python or backend.runtime.python
     try:
-        process = await lease.sandbox.run(Program([python, "-c", ""], lease.sandbox.root, {}), said.extend, said.extend)
+        process = await sandbox.run(Program([python, "-c", ""], sandbox.root, {}), said.extend, said.extend)
         status = await asyncio.wait_for(process.wait(), 60)
     except OSError as error:
         status, said = 1, bytearray(str(error).encode())
     finally:
-        await factory.release(lease)
+        await factory.release(sandbox)
     if status:
         reason = said.decode(errors="replace").strip()[-500:]
         return SandboxCheck(
@@ -62,8 +61,8 @@ async def check_sandbox(factory: SandboxFactory) -> SandboxCheck:
         for name in sorted(factory.indexes.with_passwords)
         if name not in factory.spec.environment
     ]
-    if "browser" in factory.manifest.builtins and backend.name not in IMAGE_BACKENDS and not factory.spec.chromium:
+    if "browser" in factory.manifest.builtins and backend.shares_host_system and not factory.spec.chromium:
         warnings.append("Chromium is not installed, so the browser will not start. Run `toolscore setup`.")
-    if sys.platform == "linux" and os.geteuid() == 0 and backend.name != "kubernetes":
+    if sys.platform == "linux" and os.geteuid() == 0 and not backend.is_remote:
         warnings.append("the gateway runs as root, so what agents write is root's. Run it as an ordinary user.")
     return SandboxCheck(await describe_sandbox(factory), True, backend.confines, warnings)

@@ -40,7 +40,10 @@ class SandboxSpec:
     inherited_environment: Mapping[str, str] = field(default_factory=dict)
     environment: Mapping[str, str] = field(default_factory=dict)
     pod: PodSettings = field(default_factory=PodSettings)
-    unattended: tuple[float, float] = field(default=(0, 0), compare=False)  # a pod's idle and work timeouts
+    # A change to the fields below does not restart a running sandbox.
+    idle_timeout: float = field(default=0, compare=False)
+    work_timeout: float = field(default=0, compare=False)
+    has_project: bool = field(default=False, compare=False)  # the default workspace is a folder of the user's
 
 
 def masked_paths(spec: SandboxSpec, mounts: Iterable[Mount]) -> list[str]:
@@ -71,7 +74,9 @@ def workspace_spec(manifest: Manifest, indexes: PackageIndexes, *, with_servers:
         },
         environment=settings.env,
         pod=PodSettings.model_construct(**{name: getattr(settings, name) for name in PodSettings.model_fields}),
-        unattended=(settings.idle_timeout, settings.work_timeout),
+        idle_timeout=settings.idle_timeout,
+        work_timeout=settings.work_timeout,
+        has_project=manifest.project is not None,
     )
     if with_servers:
         spec = _with_builtins(spec, manifest)

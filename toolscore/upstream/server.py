@@ -135,8 +135,8 @@ class Server:
                 request.caller.owner, timeout, runs_code=needs_sandbox
             ) as sandbox:
                 result = await self._send(request, timeout, param_headers)
-                if sandbox.news and isinstance(content := field(result, "content"), list):
-                    result["content"], sandbox.news = [*content, {"type": "text", "text": sandbox.news}], None
+                if sandbox.notice and isinstance(content := field(result, "content"), list):
+                    result["content"] = [*content, {"type": "text", "text": sandbox.take_notice()}]
                 return result
         except Failure as error:
             raise (RefusedByGateway if isinstance(error, WorkspaceLimitReached) else CannotStart)(

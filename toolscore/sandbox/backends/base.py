@@ -1,60 +1,96 @@
-"""What every back end provides."""
+"""What every back end provides. A back end starts the supervisor, the first process of a sandbox."""
 
+import contextlib
 import json
-from collections.abc import Mapping
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Self
 
 from toolscore.common.errors import Failure
 from toolscore.process.base import Process, Sink
+from toolscore.sandbox.installations import our_libraries, our_packages
 from toolscore.sandbox.mounts import SandboxFolders
+from toolscore.sandbox.multiplexer import Message, Multiplexer
 from toolscore.sandbox.spec import SandboxSpec
+from toolscore.sandbox.storage.base import Storage
 
-IMAGE_ROOT = "/opt/toolscore"  # in an image: our two packages, and `libraries`
+IMAGE_ROOT = "/opt/toolscore"  # where an image has ToolScore's two packages, and their `libraries`
 SUPERVISOR = "toolscore.sandbox.inside.supervisor"
 
 
 class SandboxUnavailable(Failure):
-    """None can be had. The message names the cause and the ways out."""
+    """A back end cannot be used. The message gives the cause."""
 
 
 class BubblewrapNotInstalled(SandboxUnavailable):
-    """Bubblewrap, which `toolscore setup` can install."""
+    """Bubblewrap is missing. `toolscore setup` can install it."""
 
 
 class ImageNotBuilt(SandboxUnavailable):
-    """The Docker image, which `toolscore setup` can build."""
+    """The Docker back end's image is missing. `toolscore setup` can build it."""
 
 
 @dataclass(frozen=True)
 class PythonRuntime:
-    """How ToolScore's code is run inside."""
+    """The interpreter and the import paths with which ToolScore's own code runs in a sandbox."""
 
     python: str
-    packages: Mapping[str, str]
-    libraries: list[str]
+    packages: Mapping[str, str]  # the folder of each of ToolScore's packages
+    libraries: list[str]  # the folders that hold their dependencies
 
     @classmethod
-    def of_image(cls) -> "PythonRuntime":
+    def of_host(cls) -> Self:
+        packages = {name: str(path) for name, path in our_packages().items()}
+        return cls(sys.executable, packages, our_libraries())
+
+    @classmethod
+    def of_image(cls) -> Self:
         packages = {name: f"{IMAGE_ROOT}/{name}" for name in ("toolscore", "toolscore_servers")}
         return cls("python3", packages, [f"{IMAGE_ROOT}/libraries"])
 
     def command(self, module: str, *arguments: str) -> list[str]:
-        places = json.dumps({"packages": self.packages, "libraries": self.libraries})
-        start = f"{self.packages['toolscore']}/sandbox/inside/start.py"
-        return [self.python, "-I", "-S", "-X", "utf8", start, places, module, *arguments]
+        paths = json.dumps({"packages": self.packages, "libraries": self.libraries})
+        script = f"{self.packages['toolscore']}/sandbox/inside/start.py"
+        return [self.python, "-I", "-S", "-X", "utf8", script, paths, module, *arguments]
 
 
-class Backend(Protocol):
+class Backend(ABC):
+    """One way to run sandboxes. The defaults suit a sandbox on this machine that ends with its gateway.
+
+    A constructor checks that the back end works, so it blocks, and it may raise `SandboxUnavailable`.
+    """
+
     name: str
-    confines: bool
     runtime: PythonRuntime
+    limiter: str  # what enforces the memory and process limits, in words for a person
+    confines = True  # False if code runs with all of the user's privileges
+    shares_host_system = False  # sandboxes use the host's programs, and not those of an image
+    supports_spares = False  # a running sandbox's mounts follow a folder that is renamed
+    is_remote = False  # sandboxes run on other machines, where other gateways may be using them too
+    unavailable_reason: SandboxUnavailable | None = None  # set on a fallback, which must run no agent's code
 
-    @property
-    def limiter(self) -> str:
-        """What holds a sandbox to its memory and process caps."""
-
+    @abstractmethod
     async def start(self, spec: SandboxSpec, folders: SandboxFolders, on_stdout: Sink, on_stderr: Sink) -> Process:
-        """Start the supervisor. Stopping it ends all else in the sandbox, except in a pod."""
+        """Start a supervisor, or connect to the one that is running already."""
 
+    @abstractmethod
     async def close(self) -> None: ...
+
+    def storage(self, spec: SandboxSpec, disk: Storage) -> Storage:
+        """The storage that holds the files of this back end's sandboxes."""
+        return disk
+
+    def start_notice(self, greeting: Message) -> str | None:
+        """What the agent should be told about a sandbox that has just started, given the supervisor's first reply."""
+        return None
+
+    def detach(self, folders: SandboxFolders, multiplexer: Multiplexer) -> None:
+        """The gateway is about to stop its servers. Disconnect from a sandbox whose servers should keep running."""
+        return
+
+    @contextlib.asynccontextmanager
+    async def releasing(self, process: Process, multiplexer: Multiplexer) -> AsyncIterator[None]:
+        """Wraps the stopping of `process`, for a back end where that alone does not end the sandbox."""
+        yield

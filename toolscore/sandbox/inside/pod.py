@@ -28,7 +28,7 @@ class _Gateway(PodConnection):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         self._link = self._supervisor.new_multiplexer()
-        self._link.write, self._link.writable = self.write, self.writable
+        self._link.connect(self.write, self.writable)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)

@@ -22,8 +22,7 @@ class ResidentServer:
         self.unread: dict[Channel, int] = {}  # by listener
         self._joining: set[Channel] = set()  # they wait for the line under way to end
         self._is_in_line = False
-        process.on_aside = self._pass_aside
-        process.deliver_to(self._pass_on)
+        process.deliver_to(self._pass_on, self._pass_aside)
 
     async def attend(self, channel: Channel, on_request: Callable[[], None]) -> None:
         """Until the gateway has done with it."""
@@ -69,8 +68,8 @@ class ResidentServers:
         inner, self._link = supervisor.new_multiplexer(), Multiplexer(lambda *_: None, is_gateway=True)
         supervisor.multiplexers.remove(inner)
         loop = asyncio.get_running_loop()
-        inner.write = lambda data: loop.call_soon(self._link.feed, data)
-        self._link.write = lambda data: loop.call_soon(inner.feed, data)
+        inner.connect(lambda data: loop.call_soon(self._link.feed, data))
+        self._link.connect(lambda data: loop.call_soon(inner.feed, data))
         supervisor.services |= {"run": self._run, "start": supervisor.services["run"]}
 
     async def _run(self, channel: Channel, request: Message) -> Message:

@@ -127,7 +127,8 @@ async def supervising(root: str, max_processes: int) -> AsyncIterator[Supervisor
 async def main(root: str, max_processes: int) -> None:
     streams = StandardStreams()
     async with supervising(root, max_processes) as supervisor:
-        (link := supervisor.new_multiplexer()).write = streams.write
+        link = supervisor.new_multiplexer()
+        link.connect(streams.write)
         async for chunk in streams.chunks():
             link.feed(chunk)
 

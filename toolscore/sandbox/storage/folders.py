@@ -1,7 +1,7 @@
-"""Workspaces on disk: `workspaces/AGENT/NAME/{files,home}` in the home.
+"""The layout and locking of workspaces on disk: `workspaces/AGENT/NAME/{files,home}` in the home folder.
 
-Gateways may share a home, so each holds a shared lock on the folders that it has in use. What can be
-locked exclusively is nobody's, and may be renamed or removed.
+Several gateways may share a home, so each holds a shared lock on the folders that it is using. A folder that can be
+locked exclusively is used by nobody, and may be renamed or removed. Everything here blocks.
 """
 
 import contextlib
@@ -11,84 +11,57 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
 from toolscore.common.paths import remove_tree
-from toolscore.sandbox.mounts import SandboxFolders
 from toolscore.store.home import Home
 
-_SCRATCH = "run-"
+_SCRATCH_PREFIX = "run-"
+_NO_LOCK = -1  # stands for a descriptor on Windows, where folders cannot be locked
 
 
-def _folder_name(name: str) -> str:
-    """Distinct even where a disk takes "Bob" and "bob" for one name."""
-    return re.sub(r"[^a-z0-9_.-]|^\.|\.$", lambda match: "".join(f"%{b:02X}" for b in match[0].encode()), name)
-
-
-def _lock(folder: Path, *, alone: bool) -> int | None:
-    """A descriptor, to be closed; -1 where folders cannot be locked. None if another gateway has it."""
-    if sys.platform == "win32":
-        return -1
-    import fcntl
-
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
-    except BlockingIOError:
-        os.close(descriptor)
-        return None
-    return descriptor
-
-
-def _unlock(descriptor: int | None) -> None:
-    if descriptor is not None and descriptor >= 0:
-        os.close(descriptor)
-
-
-@contextlib.contextmanager
-def _alone_in(folder: Path) -> Iterator[bool]:
-    descriptor = _lock(folder, alone=True)
-    try:
-        yield descriptor is not None
-    finally:
-        _unlock(descriptor)
-
-
-@dataclass
 class LockedFolder:
-    """One sandbox's use of a folder. Its methods block."""
+    """A folder that one sandbox is using, with a scratch folder in it that lasts only for this use."""
 
-    folder: Path
-    project: Path | None
-    scratch_name: str
-    lock: int | None
-    is_temporary: bool = False
+    def __init__(self, path: Path, descriptor: int | None, *, is_temporary: bool) -> None:
+        self._path = path
+        self._descriptor = descriptor
+        self._is_temporary = is_temporary
+        self._scratch_name = _SCRATCH_PREFIX + os.urandom(4).hex()
 
     @property
-    def folders(self) -> SandboxFolders:
-        files = self.project or self.folder / "files"
-        return SandboxFolders(files, self.folder / "home", self.folder / self.scratch_name, self.project is not None)
+    def files(self) -> Path:
+        return self._path / "files"
 
-    def become(self, folder: Path) -> bool:
-        """Take the place of a workspace that has nothing in it yet. The sandbox's mounts follow."""
+    @property
+    def home(self) -> Path:
+        return self._path / "home"
+
+    @property
+    def scratch(self) -> Path:
+        return self._path / self._scratch_name
+
+    def move_to(self, path: Path) -> bool:
+        """Become the permanent folder at `path`. Returns False unless that is missing or empty."""
         try:
-            folder.parent.mkdir(0o700, parents=True, exist_ok=True)
-            self.folder = self.folder.rename(folder)  # refused unless that is missing or empty
+            path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            self._path = self._path.rename(path)
         except OSError:
             return False
-        self.is_temporary = False
+        self._is_temporary = False
         return True
 
-    def end(self) -> None:
-        with contextlib.suppress(OSError):  # the next use clears it away
-            remove_tree(self.folder if self.is_temporary else self.folders.scratch)
-        _unlock(self.lock)
-        self.lock = None
+    def unlock(self) -> None:
+        with contextlib.suppress(OSError):  # the next use removes what is left
+            remove_tree(self._path if self._is_temporary else self.scratch)
+        _unlock(self._descriptor)
+        self._descriptor = None
 
 
 class WorkspaceFolders:
+    """Names, creates, locks and removes the folders under `workspaces/` in the home."""
+
     def __init__(self, home: Home) -> None:
         self._home = home
 
@@ -96,7 +69,7 @@ class WorkspaceFolders:
         return self._root.joinpath(*map(_folder_name, owner.rsplit("/", 1)))
 
     def project_folder(self, project: Path) -> Path:
-        """For the packages and history of a workspace whose files are the user's own."""
+        """The folder for the packages and history of a workspace whose files are the user's own."""
         return self._root / ".projects" / hashlib.sha256(os.fsencode(project)).hexdigest()[:16]
 
     def server_folder(self, manifest: str, server: str) -> Path:
@@ -106,7 +79,7 @@ class WorkspaceFolders:
         return self._root / ".added" / addition
 
     def additions(self) -> list[str]:
-        """The ids of those that have a folder."""
+        """The ids of the added servers that have a folder."""
         return [each.name for each in self._root.glob(".added/*")]
 
     def owners(self) -> list[str]:
@@ -114,44 +87,51 @@ class WorkspaceFolders:
         return sorted(f"{unquote(each.parent.name)}/{unquote(each.name)}" for each in folders)
 
     def create(self, owner: str) -> bool:
-        (folder := self.folder(owner)).parent.mkdir(0o700, exist_ok=True)
+        """Returns False if the workspace has a folder already."""
+        folder = self.folder(owner)
+        folder.parent.mkdir(0o700, exist_ok=True)
         try:
             folder.mkdir(0o700)
         except FileExistsError:
             return False
         return True
 
-    def occupy(self, folder: Path | None, project: Path | None = None) -> LockedFolder:
-        """With no folder, a temporary one."""
-        if is_temporary := folder is None:
-            with self._passing_folder() as folder:
-                lock = _lock(folder, alone=False)
+    def lock(self, folder: Path | None, project: Path | None = None) -> LockedFolder:
+        """Prepare `folder`, or a temporary one, for a sandbox. A `project` takes the place of its `files`."""
+        if folder is None:
+            with self._temporary_folder() as temporary:
+                locked = LockedFolder(temporary, _lock(temporary, exclusive=False), is_temporary=True)
         else:
             folder.mkdir(0o700, parents=True, exist_ok=True)
-            with _alone_in(folder) as alone:
-                for leftover in folder.glob(f"{_SCRATCH}*") if alone else ():
-                    remove_tree(leftover)
-            lock = _lock(folder, alone=False)
-        tenancy = LockedFolder(folder, project, _SCRATCH + os.urandom(4).hex(), lock, is_temporary)
-        for each in (tenancy.folders.files, tenancy.folders.home, tenancy.folders.scratch / "tmp"):
-            each.mkdir(parents=True, exist_ok=True)
-        return tenancy
+            with _try_exclusive_lock(folder) as is_unused:
+                if is_unused:
+                    for leftover in folder.glob(f"{_SCRATCH_PREFIX}*"):
+                        remove_tree(leftover)
+            locked = LockedFolder(folder, _lock(folder, exclusive=False), is_temporary=False)
+        for needed in (project or locked.files, locked.home, locked.scratch / "tmp"):
+            needed.mkdir(parents=True, exist_ok=True)
+        return locked
 
     def remove(self, folder: Path) -> bool:
-        """False if another gateway is using it."""
-        with _alone_in(folder) as alone:
-            if alone:
-                with self._passing_folder() as doomed:  # gone at once, even if deleting is cut short
-                    folder.replace(doomed) if sys.platform != "win32" else folder.rename(doomed / "workspace")
-                remove_tree(doomed)
-            return alone
+        """Returns False if another gateway is using the folder."""
+        with _try_exclusive_lock(folder) as is_unused:
+            if not is_unused:
+                return False
+            # Moving it first makes it vanish at once, even if the deletion is interrupted.
+            with self._temporary_folder() as trash:
+                if sys.platform == "win32":
+                    folder.rename(trash / "workspace")
+                else:
+                    folder.replace(trash)
+            remove_tree(trash)
+            return True
 
-    def sweep(self) -> None:
-        """Clear away what gateways that were killed have left."""
-        with self._passing_folder() as marker:
-            for folder in marker.parent.iterdir():
-                with contextlib.suppress(OSError), _alone_in(folder) as alone:
-                    if alone and sys.platform != "win32":
+    def remove_leftovers(self) -> None:
+        """Remove the temporary folders of gateways that were killed."""
+        with self._temporary_folder() as temporary:
+            for folder in temporary.parent.iterdir():
+                with contextlib.suppress(OSError), _try_exclusive_lock(folder) as is_unused:
+                    if is_unused and sys.platform != "win32":
                         remove_tree(folder)
 
     @property
@@ -159,8 +139,43 @@ class WorkspaceFolders:
         return self._home.folder("workspaces").resolve()
 
     @contextlib.contextmanager
-    def _passing_folder(self) -> Iterator[Path]:
+    def _temporary_folder(self) -> Iterator[Path]:
+        """The file lock keeps `remove_leftovers` from deleting the new folder before the caller has locked it."""
         from filelock import FileLock
 
-        with FileLock(self._home.folder("locks") / "workspaces"):  # or a sweep could come before its own lock
+        with FileLock(self._home.folder("locks") / "workspaces"):
             yield Path(tempfile.mkdtemp(dir=self._home.folder("workspaces", ".passing").resolve()))
+
+
+def _folder_name(name: str) -> str:
+    """Percent-encode a name, so that "Bob" and "bob" differ even on a disk that ignores case."""
+    return re.sub(r"[^a-z0-9_.-]|^\.|\.$", lambda match: "".join(f"%{b:02X}" for b in match[0].encode()), name)
+
+
+def _lock(folder: Path, *, exclusive: bool) -> int | None:
+    """Returns a descriptor for `_unlock`, or None if an exclusive lock was wanted and the folder is in use."""
+    if sys.platform == "win32":
+        return _NO_LOCK
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, (fcntl.LOCK_EX | fcntl.LOCK_NB) if exclusive else fcntl.LOCK_SH)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
+def _unlock(descriptor: int | None) -> None:
+    if descriptor is not None and descriptor != _NO_LOCK:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def _try_exclusive_lock(folder: Path) -> Iterator[bool]:
+    descriptor = _lock(folder, exclusive=True)
+    try:
+        yield descriptor is not None
+    finally:
+        _unlock(descriptor)

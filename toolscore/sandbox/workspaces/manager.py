@@ -4,15 +4,17 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
-from typing import Any
+from typing import Any, TypeAlias
 
 from toolscore.common.errors import Failure
 from toolscore.common.tasks import Background, mark_seen
 from toolscore.manifest.loader import Manifest
-from toolscore.sandbox.factory import SandboxFactory, SandboxLease
+from toolscore.sandbox.factory import SandboxFactory
 from toolscore.sandbox.multiplexer import Channel
 from toolscore.sandbox.sandbox import Sandbox
 from toolscore.store.home import DEFAULT_AGENT, DEFAULT_WORKSPACE
+
+ToolCallHandler: TypeAlias = Callable[[str, Channel], Coroutine[Any, Any, None]]
 
 QUEUE_SECONDS = 300.0
 LOOK_SECONDS = 1.0
@@ -23,7 +25,7 @@ class WorkspaceLimitReached(Failure):
 
 
 class _Live:
-    def __init__(self, owner: str, starting: asyncio.Task[SandboxLease]) -> None:
+    def __init__(self, owner: str, starting: asyncio.Task[Sandbox]) -> None:
         self.owner = owner
         self.starting = starting
         self.stopping: asyncio.Task[None] | None = None
@@ -43,7 +45,7 @@ class Workspaces:
     def __init__(self, factory: SandboxFactory) -> None:
         self.sandboxes = factory
         self.folders = factory.folders
-        self.on_call: Callable[[str, Channel], Coroutine[Any, Any, None]] = _refuse_call
+        self._on_tool_call: ToolCallHandler = _refuse_call
         self._live: dict[str, _Live] = {}
         self._removing: dict[str, asyncio.Task[None]] = {}
         self._queue = asyncio.Lock()
@@ -57,6 +59,10 @@ class Workspaces:
             self._review(live)
         self._changed.set()
 
+    def set_tool_call_handler(self, handler: ToolCallHandler) -> None:
+        """Have `handler` serve the tool calls that code in a workspace makes. It gets the owner and the channel."""
+        self._on_tool_call = handler
+
     def is_active(self, owner: str) -> bool:
         return owner in self._live
 
@@ -66,7 +72,7 @@ class Workspaces:
             return {owner or "": True}
         default = f"{DEFAULT_AGENT}/{DEFAULT_WORKSPACE}"
         project = {default: False} if owner in (None, default) and self.sandboxes.project_of(default) else {}
-        listed = await (await self.sandboxes.workspace_storage()).listed(owner)
+        listed = await (await self.sandboxes.workspace_storage()).states(owner)
         return {**project, **listed, **dict.fromkeys(() if owner else self._live, True)}
 
     @contextlib.asynccontextmanager
@@ -85,7 +91,7 @@ class Workspaces:
                 await asyncio.wait([live.starting])
                 if live.starting.cancelled():
                     raise Failure("The workspace was stopped while it was starting.")
-                live.sandbox = live.starting.result().sandbox
+                live.sandbox = live.starting.result()
             if runs_code and live.sandbox.unavailable_reason:
                 raise type(live.sandbox.unavailable_reason)(str(live.sandbox.unavailable_reason))
             yield live.sandbox
@@ -158,18 +164,20 @@ class Workspaces:
         return not (is_working or live.holds or live.last_used != last_used)
 
     def _start(self, owner: str) -> _Live:
-        async def start() -> SandboxLease:
+        def on_empty() -> None:
+            if not live.holds:
+                self._stop(live, "was idle")
+
+        async def start() -> Sandbox:
             try:
-                lease = await self.sandboxes.for_workspace(owner)
+                sandbox = await self.sandboxes.start_for_workspace(owner)
             except Exception:
                 self._stop(live, "did not start")
                 raise
-            live.sandbox = lease.sandbox
-            if not lease.sandbox.outlives_gateway:  # a pod may have servers that another replica started
-                lease.sandbox.on_deserted = lambda: None if live.holds else self._stop(live, "was idle")
-            lease.sandbox.on_call = lambda channel: self.on_call(owner, channel)
+            live.sandbox = sandbox
+            sandbox.set_handlers(on_tool_call=lambda channel: self._on_tool_call(owner, channel), on_empty=on_empty)
             self._review(live)
-            return lease
+            return sandbox
 
         if self._is_closed:
             raise Failure("The gateway is stopping.")
@@ -210,9 +218,9 @@ class Workspaces:
         async def stop() -> None:
             try:
                 live.starting.cancel()
-                [lease] = await asyncio.gather(live.starting, return_exceptions=True)
-                if isinstance(lease, SandboxLease):
-                    await self.sandboxes.release(lease, cause)
+                [sandbox] = await asyncio.gather(live.starting, return_exceptions=True)
+                if isinstance(sandbox, Sandbox):
+                    await self.sandboxes.release(sandbox, cause)
             finally:
                 del self._live[live.owner]
                 self._changed.set()

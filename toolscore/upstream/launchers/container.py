@@ -72,18 +72,16 @@ async def _confine(
         raise Failure('A container cannot share the files of a pod. Give this server "scope": "shared".')
     plan = replace(server_spec(provider.manifest, provider.indexes, entry), backend="docker")
     backend = await provider.backends.choose(plan)
-    lease = await provider.lease(backend, plan, None)
-    stack.push_async_callback(provider.release, lease)
-    folders = lease.sandbox.folders
+    sandbox = await provider.start(backend, plan, None)
+    stack.push_async_callback(provider.release, sandbox)
+    folders = sandbox.folders
     if owner:
-        async with workspaces.use(owner) as sandbox:
-            folders = replace(folders, files=sandbox.folders.files, is_project=sandbox.folders.is_project)
-            _stop_with(sandbox.process, container, stack)
+        async with workspaces.use(owner) as workspace:
+            folders = replace(folders, files=workspace.folders.files, is_project=workspace.folders.is_project)
+            _stop_with(workspace.process, container, stack)
     mounts = arrange_mounts(folders, [*plan.file_mounts, *plan.user_mounts])
-    settings.update(
-        environment={**lease.sandbox.environment, **settings["environment"]}, user=getattr(backend, "user", None)
-    )
-    network = f"container:{getattr(lease.sandbox.process, 'id', '')}"
+    settings.update(environment={**sandbox.environment, **settings["environment"]}, user=getattr(backend, "user", None))
+    network = f"container:{getattr(sandbox.process, 'id', '')}"
     return {
         **containers.restrictions(plan, mounts),
         "network_mode": network,

@@ -15,12 +15,11 @@ from toolscore.common.ranking.model_files import model_folder
 from toolscore.common.workspace import WorkspaceEnv
 from toolscore.manifest.entry import ServerEntry
 from toolscore.manifest.placement import existing_path
-from toolscore.manifest.schema.sandbox import IMAGE_BACKENDS
 from toolscore.process.base import Process, Program, Sink
 from toolscore.process.host import HostProcess
 from toolscore.process.reaper import Reaper
 from toolscore.protocol import meta_keys
-from toolscore.sandbox.backends.unconfined import host_runtime
+from toolscore.sandbox.backends.base import PythonRuntime
 from toolscore.sandbox.factory import SandboxFactory
 from toolscore.sandbox.sandbox import Sandbox
 from toolscore.sandbox.spec import host_program, search_path, server_spec
@@ -58,7 +57,7 @@ def builtin_on_host(entry: ServerEntry, home: Path, reaper: Reaper) -> Launcher:
         variables = {**settings.env, **surroundings.encode(), meta_keys.OPTIONS_VARIABLE: json.dumps(settings.options)}
     if settings.builtin == "memory":
         variables |= environment.for_database()
-    command = host_runtime().command(f"toolscore_servers.{settings.builtin}")
+    command = PythonRuntime.of_host().command(f"toolscore_servers.{settings.builtin}")
     return on_host(Program(command, os.sep, environment.for_command(variables)), reaper)
 
 
@@ -75,7 +74,7 @@ def in_sandbox(entry: ServerEntry, owner: str, workspaces: Workspaces, era: str 
             try:
                 return await sandbox.run(program, on_stdout, on_stderr, role=f"{entry.name} {era}")
             except OSError as error:
-                place = "sandbox.image" if sandbox.backend.name in IMAGE_BACKENDS else "the system or in sandbox.mounts"
+                place = "the system or in sandbox.mounts" if sandbox.backend.shares_host_system else "sandbox.image"
                 raise _not_run(
                     program, error, f"It runs in the sandbox, so what it needs must be in {place}."
                 ) from None
@@ -97,7 +96,7 @@ def program_in(sandbox: Sandbox, entry: ServerEntry) -> Program:
         command = sandbox.backend.runtime.command(f"toolscore_servers.{settings.builtin}")
         return Program(command, sandbox.root, {**variables, **sandbox.workspace_env.encode()})
     program = settings.command or settings.interpreter or ""
-    if program and sandbox.backend.name not in IMAGE_BACKENDS:
+    if program and sandbox.backend.shares_host_system:
         program = str(host_program(entry) or find_program(program, {"PATH": search_path(entry)}))
         own = [each.target for each in sandbox.spec.program_mounts if each.target.endswith("/bin")]
         inside = os.pathsep.join([str(Path(program).parent), *own, *_SYSTEM_PATH])
@@ -122,9 +121,9 @@ def program_in(sandbox: Sandbox, entry: ServerEntry) -> Program:
 async def _own_sandbox(entry: ServerEntry, provider: SandboxFactory, stack: AsyncExitStack) -> Sandbox:
     plan = server_spec(provider.manifest, provider.indexes, entry)
     folder = None if entry.in_workspace else server_folder(entry, provider.folders)
-    lease = await provider.lease(await provider.backends.choose(plan), plan, folder)
-    stack.push_async_callback(provider.release, lease)
-    return lease.sandbox
+    sandbox = await provider.start(await provider.backends.choose(plan), plan, folder)
+    stack.push_async_callback(provider.release, sandbox)
+    return sandbox
 
 
 def server_folder(entry: ServerEntry, storage: WorkspaceFolders) -> Path:

@@ -15,10 +15,15 @@ from toolscore.common.paths import is_within
 from toolscore.process.base import Process, Sink
 from toolscore.process.host import HostProcess
 from toolscore.process.reaper import Reaper
-from toolscore.sandbox.backends.base import SUPERVISOR, BubblewrapNotInstalled, SandboxUnavailable
+from toolscore.sandbox.backends.base import (
+    SUPERVISOR,
+    Backend,
+    BubblewrapNotInstalled,
+    PythonRuntime,
+    SandboxUnavailable,
+)
 from toolscore.sandbox.backends.bubblewrap.cgroups import ROOT, Cgroup, Cgroups
 from toolscore.sandbox.backends.bubblewrap.watchdog import Watchdog, Watched, make_counters
-from toolscore.sandbox.backends.unconfined import host_runtime
 from toolscore.sandbox.installations import our_python
 from toolscore.sandbox.mounts import HOME, WORKSPACE, Mount, SandboxFolders, arrange_mounts
 from toolscore.sandbox.spec import SandboxSpec, masked_paths
@@ -42,8 +47,12 @@ _USER = 1000
 LEAVING_SECONDS = 1.0
 
 
-class BubblewrapBackend:
-    name, confines = "bubblewrap", True
+class BubblewrapBackend(Backend):
+    """Runs each sandbox with bubblewrap, on the host's own programs."""
+
+    name = "bubblewrap"
+    shares_host_system = True
+    supports_spares = True
 
     def __init__(self, reaper: Reaper, search_path: str) -> None:
         """This blocks. Many systems have the program and forbid what it does, so it is tried."""
@@ -51,7 +60,7 @@ class BubblewrapBackend:
             raise SandboxUnavailable("bubblewrap runs only on Linux")
         if not (program := shutil.which("bwrap", path=search_path)):
             raise BubblewrapNotInstalled("bubblewrap is not installed")
-        self.runtime = host_runtime()
+        self.runtime = PythonRuntime.of_host()
         self._reaper = reaper
         self._system = [Mount.in_place(Path(each)) for each in _SYSTEM if Path(each).is_dir()]
         offered = subprocess.run([program, "--help"], capture_output=True, text=True, check=False).stdout
@@ -65,10 +74,7 @@ class BubblewrapBackend:
         self._private = _private_files()
         self._cgroups = Cgroups.find()
         self._watchdog = Watchdog()
-
-    @property
-    def limiter(self) -> str:
-        return "cgroups" if self._cgroups else "a watchdog"
+        self.limiter = "cgroups" if self._cgroups else "a watchdog"
 
     async def start(self, spec: SandboxSpec, folders: SandboxFolders, on_stdout: Sink, on_stderr: Sink) -> Process:
         cgroup = self._cgroups.make(spec.memory_mb, spec.max_processes) if self._cgroups else None

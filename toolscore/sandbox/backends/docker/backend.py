@@ -7,15 +7,18 @@ from pathlib import Path
 from toolscore.common.paths import is_within
 from toolscore.process.base import Process, Sink
 from toolscore.process.reaper import Reaper
-from toolscore.sandbox.backends.base import SUPERVISOR, ImageNotBuilt, PythonRuntime, SandboxUnavailable
+from toolscore.sandbox.backends.base import SUPERVISOR, Backend, ImageNotBuilt, PythonRuntime, SandboxUnavailable
 from toolscore.sandbox.backends.docker import containers, image
 from toolscore.sandbox.installations import our_packages
 from toolscore.sandbox.mounts import WORKSPACE, Mount, SandboxFolders, arrange_mounts
 from toolscore.sandbox.spec import SandboxSpec, masked_paths
 
 
-class DockerBackend:
-    name, confines, limiter = "docker", True, "the engine's cgroups"
+class DockerBackend(Backend):
+    """Runs each sandbox in a Docker container."""
+
+    name = "docker"
+    limiter = "the engine's cgroups"
 
     def __init__(self, reaper: Reaper, base: str) -> None:
         """This blocks."""

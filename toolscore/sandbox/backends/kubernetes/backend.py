@@ -1,35 +1,44 @@
 """Finding or making a workspace's pod, and attaching to it."""
 
 import asyncio
+import contextlib
 import os
 import ssl
 import time
-from datetime import datetime
-
-from lightkube import operators
+from collections.abc import AsyncIterator
 
 from toolscore.common.errors import Failure
 from toolscore.manifest.schema.sandbox import DEFAULT_IMAGE
 from toolscore.process.base import Process, Sink
-from toolscore.sandbox.backends.base import PythonRuntime, SandboxUnavailable
+from toolscore.sandbox.backends.base import Backend, PythonRuntime, SandboxUnavailable
 from toolscore.sandbox.backends.kubernetes import objects, status
 from toolscore.sandbox.backends.kubernetes.api import ApiObject, KubernetesApi, is_being_deleted
 from toolscore.sandbox.backends.kubernetes.attachment import PodAttachment
-from toolscore.sandbox.backends.kubernetes.volumes import ClusterStorage
+from toolscore.sandbox.backends.kubernetes.storage import ClusterStorage
 from toolscore.sandbox.mounts import SandboxFolders
+from toolscore.sandbox.multiplexer import Message, Multiplexer
 from toolscore.sandbox.pod_connection import POD_PORT
 from toolscore.sandbox.spec import SandboxSpec
+from toolscore.sandbox.storage.base import Storage
 from toolscore.store.certificates import CertificateAuthority
 from toolscore.store.home import Home
 
 START_SECONDS = 120.0  # once it has a node
 CONNECT_SECONDS = 3.0
 SILENT_SECONDS = 20.0  # for one that is running
-ABANDONED_SECONDS = 900.0  # for one that has not started
+RETIRE_SECONDS = 2.0
+POD_REPLACED = (
+    "[This workspace's pod was lost, and has been replaced. Variables, shell jobs, browser pages and /tmp are gone; "
+    "files and installed packages are kept.]"
+)
 
 
-class KubernetesBackend:
-    name, confines, limiter = "kubernetes", True, "each pod's limits"
+class KubernetesBackend(Backend):
+    """Runs each sandbox in a pod. A workspace's pod outlives the gateway, and every replica can attach to it."""
+
+    name = "kubernetes"
+    limiter = "each pod's limits"
+    is_remote = True
 
     def __init__(self, spec: SandboxSpec, home: Home) -> None:
         """This blocks."""
@@ -41,32 +50,39 @@ class KubernetesBackend:
         self._api = KubernetesApi(spec.pod.namespace)
         self._authority = CertificateAuthority(home)
 
-    def volumes(self, spec: SandboxSpec) -> ClusterStorage:
+    def storage(self, spec: SandboxSpec, disk: Storage) -> ClusterStorage:
         return ClusterStorage(self._api, spec)
 
     async def start(self, spec: SandboxSpec, folders: SandboxFolders, on_stdout: Sink, on_stderr: Sink) -> Process:
-        if owner := folders.volume:
-            await self.volumes(spec).create(owner)
+        if owner := folders.owner:
+            await ClusterStorage(self._api, spec).create(owner)
         name = objects.name_of(owner) if owner else f"server-{os.urandom(12).hex()}"
         start = _Start(self._api, self._authority, objects.pod_for(name, owner, spec, self._authority), spec)
         while (attachment := await start.advance(on_stdout)) is None:
             await asyncio.sleep(min(0.1 + start.waited / 20, 2))
         return attachment
 
-    async def sweep(self) -> None:
-        for pod in await self._api.listed("pod", fields={"status.phase": operators.not_equal("Running")}):
-            age = time.time() - datetime.fromisoformat(str(pod["metadata"]["creationTimestamp"])).timestamp()
-            is_due, name = status.has_ended(pod) or age > ABANDONED_SECONDS, pod["metadata"]["name"]
-            # By now another replica may have put a new one in its place.
-            if is_due and not is_being_deleted(pod) and _uid(await self._api.get("pod", name)) == _uid(pod):
-                await self._api.delete("pod", name)
+    def start_notice(self, greeting: Message) -> str | None:
+        return POD_REPLACED if greeting.get("replaced") else None
+
+    def detach(self, folders: SandboxFolders, multiplexer: Multiplexer) -> None:
+        if folders.owner:
+            multiplexer.end({"error": "the gateway was stopped. The work goes on in the workspace's pod"})
+
+    @contextlib.asynccontextmanager
+    async def releasing(self, process: Process, multiplexer: Multiplexer) -> AsyncIterator[None]:
+        """Ask the pod to end, and delete it if it agrees. It refuses while another gateway is attached."""
+        assert isinstance(process, PodAttachment)
+        with multiplexer.open(do="retire") as channel:
+            await asyncio.wait([channel.closed], timeout=RETIRE_SECONDS)
+            is_retired = channel.closed.done() and channel.closed.result().get("retired") is True
+        yield
+        if is_retired:
+            with contextlib.suppress(Failure):  # a later sweep deletes it
+                await process.delete_pod()
 
     async def close(self) -> None:
         await self._api.close()
-
-
-def _uid(pod: ApiObject | None) -> str | None:
-    return pod["metadata"]["uid"] if pod else None
 
 
 class _Start:

@@ -28,17 +28,17 @@ def claim_for(owner: str, spec: SandboxSpec) -> dict[str, Any]:
     return {"metadata": {"name": name_of(owner), "labels": LABELS, "annotations": {OWNER: owner}}, "spec": wanted}
 
 
-def pod_for(name: str, owner: str | None, plan: SandboxSpec, authority: CertificateAuthority) -> dict[str, Any]:
+def pod_for(name: str, owner: str | None, spec: SandboxSpec, authority: CertificateAuthority) -> dict[str, Any]:
     """With no owner it has no volume, and ends with its gateway."""
-    settings, (idle_timeout, work_timeout) = plan.pod, plan.unattended
-    timeouts = (idle_timeout or None, work_timeout) if owner else (0, 0)
-    arguments = json.dumps([WORKSPACE, HOME, plan.max_processes, *timeouts])
+    settings = spec.pod
+    timeouts = (spec.idle_timeout or None, spec.work_timeout) if owner else (0, 0)
+    arguments = json.dumps([WORKSPACE, HOME, spec.max_processes, *timeouts])
     # The kernel counts processes by user, over the whole node, so each pod has a user of its own.
     user = 100_000 + int(hashlib.sha256(name.encode()).hexdigest(), 16) % 10**9
     size = {"sizeLimit": f"{settings.volume_mb}Mi"}
-    limits = {"cpu": f"{round(settings.cpus * 1000)}m", "memory": f"{plan.memory_mb}Mi"}
+    limits = {"cpu": f"{round(settings.cpus * 1000)}m", "memory": f"{spec.memory_mb}Mi"}
     common = {
-        "image": plan.image,
+        "image": spec.image,
         "securityContext": _CONFINED,
         "resources": {"limits": limits, "requests": settings.requests},
     }
@@ -64,7 +64,7 @@ def pod_for(name: str, owner: str | None, plan: SandboxSpec, authority: Certific
             {"name": "tmp", "mountPath": "/tmp"},
         ],
     }
-    spec = {
+    pod_spec = {
         "initContainers": [folders],
         "containers": [supervisor],
         "volumes": [
@@ -87,5 +87,5 @@ def pod_for(name: str, owner: str | None, plan: SandboxSpec, authority: Certific
         "tolerations": settings.tolerations,
         "imagePullSecrets": [{"name": each} for each in settings.image_pull_secrets],
     }
-    annotations = {OWNER: owner or "", RECIPE: hashlib.sha256(json.dumps(spec).encode()).hexdigest()[:16]}
-    return {"metadata": {"name": name, "labels": LABELS, "annotations": annotations}, "spec": spec}
+    annotations = {OWNER: owner or "", RECIPE: hashlib.sha256(json.dumps(pod_spec).encode()).hexdigest()[:16]}
+    return {"metadata": {"name": name, "labels": LABELS, "annotations": annotations}, "spec": pod_spec}
