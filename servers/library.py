@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from toolscore.common.documents import UnreadableDocument, is_document
-from toolscore.common.encodings import detect
+from toolscore.common.encodings import decode_start
 from toolscore.common.paths import PathRefused, open_regular
 from toolscore.common.ranking.index import TextIndex
 from toolscore.common.ranking.model import EmbeddingModel
@@ -146,7 +146,8 @@ class Library:
                 if os.path.realpath(opened if os.path.exists(opened) else path) != str(path):  # noqa: PTH110
                     return [], None
                 if size > largest(path.suffix):
-                    return [], "too large" if is_document(path.suffix) or detect(file.read(4096)) else None
+                    is_searchable = is_document(path.suffix) or not decode_start(file).is_binary
+                    return [], "too large" if is_searchable else None
                 return read_passages(file, path.suffix), None
         except (OSError, PathRefused, UnreadableDocument):
             return [], "unreadable"

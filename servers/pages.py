@@ -1,6 +1,5 @@
 """Web pages as text: their encoding, their main content, and long texts a part at a time."""
 
-import codecs
 import contextlib
 import re
 from collections.abc import Iterator
@@ -9,22 +8,13 @@ from typing import Any, NamedTuple
 from urllib.parse import urljoin
 
 from toolscore.common.documents import html_as_markdown
-from toolscore.common.encodings import SAMPLE_BYTES, detect
+from toolscore.common.encodings import decode_text, web_encoding
 
 from .mistakes import Mistake
 
 PART_CHARS = 16_000
 ALMOST_NOTHING = 200  # characters
 _META = re.compile(rb"""<meta[^>]+charset\s*=\s*["']?\s*([\w:.-]+)|^<\?xml[^>]+encoding=["']([\w.-]+)""", re.IGNORECASE)
-# As browsers read these labels.
-_SUPERSETS = {
-    "iso8859-1": "cp1252",
-    "ascii": "cp1252",
-    "gb2312": "gb18030",
-    "gbk": "gb18030",
-    "shift_jis": "cp932",
-    "euc_kr": "cp949",
-}
 _UNSEEN = ("script", "style", "template", "noscript", "svg", "title")  # not "head": lxml may put the content in it
 _AROUND = (
     ".//nav | .//aside | .//footer[not(ancestor::article)] | .//header[not(ancestor::article | ancestor::main)]"
@@ -41,19 +31,14 @@ class Article(NamedTuple):
     needs_scripts: bool
 
 
-def decode_page(data: bytes, declared: str | None, *, is_html: bool) -> str:
-    """By its byte order mark, else the header, else its own declaration, else by detection."""
-    start = first.start() if (first := re.search(rb"[\x80-\xff]", data)) and first.start() >= SAMPLE_BYTES else 0
-    found = detect(data[start : start + SAMPLE_BYTES])
-    if found and found.mark and not start:
-        return data[len(found.mark) :].decode(found.name, "replace")
-    meta = _META.search(data[:8192]) if is_html else None
-    own = (meta[1] or meta[2]).decode() if meta else ""
-    for label in filter(None, (declared, "" if own.lower().startswith("utf-16") else own)):
-        with contextlib.suppress(LookupError, ValueError):
-            name = codecs.lookup(label).name
-            return data.decode(_SUPERSETS.get(name, name), "replace")
-    return data.decode(found.name if found else "utf-8", "replace")
+def decode_page(data: bytes, charset: str | None, *, is_html: bool) -> str:
+    """Decode a page. The `charset` of its HTTP header outranks the one that its markup declares."""
+    declared = web_encoding(charset)
+    if declared is None and is_html and (meta := _META.search(data[:8192])):
+        label = (meta[1] or meta[2]).decode()
+        if not label.lower().startswith("utf-16"):  # A label that could be read as ASCII is not in UTF-16.
+            declared = web_encoding(label)
+    return decode_text(data, declared, errors="replace").text
 
 
 def read_article(html: str, url: str, *, links: bool, whole: bool = False) -> Article:

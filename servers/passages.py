@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
 from toolscore.common.documents import document_lines, is_document
-from toolscore.common.encodings import SAMPLE_BYTES, detect
+from toolscore.common.encodings import decode_text
 
 LONGEST = 800
 SHORTEST = 300  # before a blank line may end one
@@ -31,14 +31,15 @@ def read_passages(file: BinaryIO, suffix: str) -> list[Passage]:
         return list(_gather("page", _by_page(document_lines(file, suffix))))
     if is_document(suffix):
         return list(_gather("line", enumerate(document_lines(file, suffix), 1)))
-    if (encoding := detect(data := file.read(SAMPLE_BYTES))) is None:
+    data = file.read(LARGEST_TEXT)
+    decoded = decode_text(data, errors="replace")
+    if decoded.is_binary:
         return []
-    data += file.read(LARGEST_TEXT)
     if suffix.lower() in (".html", ".htm", ".xhtml"):
         from .pages import decode_page, text_by_line
 
         return list(_gather("line", text_by_line(decode_page(data, None, is_html=True))))
-    text = data[len(encoding.mark) :].decode(encoding.name, "replace")
+    text = decoded.text
     return list(_gather("line", enumerate(re.split(r"\r?\n" if "\n" in text else "\r", text), 1)))
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import regex
 from pathspec import GitIgnoreSpec
 
-from toolscore.common.files import decode_text
+from toolscore.common.encodings import decode_text
 from toolscore.common.paths import PathRefused, open_regular
 from toolscore.common.workspace import OWN_FOLDER
 

@@ -1,12 +1,14 @@
 """Replacing text in a file's content, and no other byte of it."""
 
 import codecs
+import contextlib
 import difflib
 import os
 import re
 import unicodedata
+from dataclasses import replace
 
-from toolscore.common.encodings import SAMPLE_BYTES, Encoding, detect
+from toolscore.common.encodings import SavedText, decode_text
 from toolscore.common.text import shorten
 
 from ..mistakes import Mistake
@@ -22,8 +24,8 @@ def apply_edit(data: bytes, old: str, new: str, *, everywhere: bool, encoding: s
     """The new content, and what changed in words and as a diff."""
     if not old:
         raise Mistake("`old` is empty. To replace or add to the whole file, use write.")
-    found = _encoding_of(data, encoding)
-    text, found = _decode_losslessly(data, found)
+    found = _decode_for_edit(data, old, encoding)
+    text = found.text
     pattern = _pattern(old)
     if not pattern.search(text):  # as a Mac may save accents: the same text, which nobody could type differently
         pattern = _pattern(unicodedata.normalize("NFD", old))
@@ -40,14 +42,14 @@ def apply_edit(data: bytes, old: str, new: str, *, everywhere: bool, encoding: s
     if found.is_guess and (foreign := {each for each in new if not each.isascii() and each not in text}):
         raise Mistake(
             f"The file is not UTF-8, and how it would spell {''.join(sorted(foreign))[:20]} is unknown. "
-            f'It looks like {found.name}: if so, pass encoding="{found.name}".'
+            f'It looks like {found.encoding}: if so, pass encoding="{found.encoding}".'
         )
     usual = max(("\n", "\r\n", "\r"), key=lambda each: text.count(each) - (each != "\r\n") * text.count("\r\n"))
     changed = pattern.sub(lambda match: _with_line_ends(new, match[0], usual), text)
     try:
-        result = found.mark + changed.encode(found.name, _errors(found))
+        result = found.bom + changed.encode(found.encoding, _errors(found))
     except UnicodeEncodeError as error:
-        raise Mistake(f"The file's encoding, {found.name}, has no {error.object[error.start]!a}.") from None
+        raise Mistake(f"The file's encoding, {found.encoding}, has no {error.object[error.start]!a}.") from None
     if result == data:
         raise Mistake("`old` and `new` are the same, so nothing was changed.")
     places = f" in {len(matches):,} places" if len(matches) > 1 else ""
@@ -58,35 +60,41 @@ def _pattern(old: str) -> re.Pattern[str]:
     return re.compile(r"(?:\r\n|(?<!\r)\n|\r(?!\n))".join(map(re.escape, _BREAK.split(old))))
 
 
-def _encoding_of(data: bytes, named: str) -> Encoding:
-    found = detect(data[:SAMPLE_BYTES])
-    if found == Encoding("utf-8") and (first := re.search(rb"[\x80-\xff]", data)) and first.start() >= SAMPLE_BYTES:
-        found = detect(data[first.start() : first.start() + SAMPLE_BYTES])
-    if named and not (found and found.mark):
-        try:
-            "".encode(named)
-            return Encoding(codecs.lookup(named).name)
-        except LookupError:
-            raise Mistake(f'There is no encoding named "{named}". Use a name such as cp1252 or shift_jis.') from None
-    if found is None:
+def _decode_for_edit(data: bytes, old: str, named_encoding: str) -> SavedText:
+    """Decode the file in a way that gives back exactly its bytes when it is encoded again."""
+    found = decode_text(data, _codec_named(named_encoding) if named_encoding else None, errors="replace")
+    if found.is_binary:
         raise Mistake("This is not a text file. Change it with code.")
-    return found
+    if found.is_guess and _holds_as_utf8(data, old):  # It is UTF-8 with a few stray bytes.
+        found = decode_text(data, "utf-8", errors="replace")
+    body = data[len(found.bom) :]
+    with contextlib.suppress(UnicodeError):
+        text = body.decode(found.encoding, _errors(found))
+        if text.encode(found.encoding, _errors(found)) == body:
+            return replace(found, text=text)
+    if not found.is_guess:
+        raise Mistake(f"The file is not whole {found.encoding}, so an edit could damage it. Change it with code.")
+    # The guess was wrong, so only the ASCII in the file can be edited.
+    return SavedText(body.decode("ascii", "surrogateescape"), "ascii", is_guess=True)
 
 
-def _errors(encoding: Encoding) -> str:
-    return "surrogatepass" if encoding.is_wide else "surrogateescape"
-
-
-def _decode_losslessly(data: bytes, encoding: Encoding) -> tuple[str, Encoding]:
-    body = data[len(encoding.mark) :]
+def _codec_named(name: str) -> str:
     try:
-        if (text := body.decode(encoding.name, _errors(encoding))).encode(encoding.name, _errors(encoding)) == body:
-            return text, encoding
-    except UnicodeError:
-        pass
-    if not encoding.is_guess:
-        raise Mistake(f"The file is not whole {encoding.name}, so an edit could damage it. Change it with code.")
-    return body.decode("ascii", "surrogateescape"), Encoding("ascii", is_guess=True)
+        "".encode(name)
+        return codecs.lookup(name).name
+    except LookupError:
+        raise Mistake(f'There is no encoding named "{name}". Use a name such as cp1252 or shift_jis.') from None
+
+
+def _holds_as_utf8(data: bytes, old: str) -> bool:
+    """Whether `old` has non-ASCII characters, and the file has all of them as UTF-8 spells them."""
+    runs = re.findall(r"[^\x00-\x7f]+", old)
+    return bool(runs) and all(run.encode(errors="surrogatepass") in data for run in runs)
+
+
+def _errors(saved: SavedText) -> str:
+    """The error handler that carries undecodable bytes through an edit."""
+    return "surrogatepass" if saved.is_wide else "surrogateescape"
 
 
 def _with_line_ends(new: str, replaced: str, usual: str) -> str:

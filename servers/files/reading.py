@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from toolscore.common.encodings import SAMPLE_BYTES, Encoding, detect
+from toolscore.common.encodings import SavedText, decode_start
 
 from ..mistakes import Mistake
 
@@ -25,15 +25,16 @@ class Line:
 class Text:
     """A file as text. Its lines end as most editors have it: at LF or CRLF, or in a file with neither, at CR."""
 
-    def __init__(self, file: BinaryIO, encoding: Encoding, sample: bytes) -> None:
-        self.encoding = encoding
+    def __init__(self, file: BinaryIO, sample: SavedText) -> None:
+        self.sample = sample
         self._file = file
-        self._break = "\r" if b"\r" in sample.rstrip(b"\r\0") and b"\n" not in sample else "\n"
+        self._break = "\r" if "\r" in sample.text.rstrip("\r") and "\n" not in sample.text else "\n"
 
     @classmethod
     def of(cls, file: BinaryIO) -> "Text | None":
-        sample = file.read(SAMPLE_BYTES)
-        return cls(file, encoding, sample) if (encoding := detect(sample)) else None
+        """Return None if the file is binary."""
+        sample = decode_start(file)
+        return None if sample.is_binary else cls(file, sample)
 
     def count_lines(self) -> int:
         breaks, last = 0, self._break
@@ -55,10 +56,10 @@ class Text:
             yield Line(kept, length)
 
     def _chunks(self, skip: int = 0) -> Iterator[str]:
-        self._file.seek(len(self.encoding.mark))
-        if not self.encoding.is_wide:
+        self._file.seek(len(self.sample.bom))
+        if not self.sample.is_wide:
             skip = self._skip_undecoded(skip)
-        decoder = codecs.getincrementaldecoder(self.encoding.name)("replace")
+        decoder = codecs.getincrementaldecoder(self.sample.encoding)("replace")
         for data in itertools.chain(iter(lambda: self._file.read(_CHUNK), b""), [b""]):
             chunk = decoder.decode(data, final=not data)
             if skip > (breaks := chunk.count(self._break) if skip else 0):

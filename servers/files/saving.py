@@ -6,7 +6,7 @@ import shutil
 import stat
 from pathlib import Path
 
-from toolscore.common.encodings import SAMPLE_BYTES, Encoding, detect
+from toolscore.common.encodings import decode_start
 from toolscore.common.files import write_atomically
 from toolscore.common.paths import open_regular, remove_tree
 
@@ -39,11 +39,11 @@ def save(path: Path, data: bytes) -> None:
 def append(path: Path, text: str) -> None:
     """In the file's own encoding, where that is certain."""
     with open_regular(path) as file:
-        encoding = detect(file.read(SAMPLE_BYTES)) or Encoding("utf-8")
-    if encoding.is_guess and not text.isascii():
+        sample = decode_start(file)
+    if sample.is_guess and not text.isascii():
         raise Mistake(f"{path.name} is not UTF-8, so only ASCII can be appended. Use edit, with an encoding.")
     with path.open("ab") as file:
-        file.write(text.encode(encoding.name, "replace"))
+        file.write(text.encode(sample.encoding, "replace"))
 
 
 def _overwrite(path: Path, data: bytes) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import regex
 
-from toolscore.common.encodings import SAMPLE_BYTES, detect
+from toolscore.common.encodings import decode_start
 from toolscore.common.paths import PathRefused, open_regular
 from toolscore.common.text import count, file_size
 
@@ -120,10 +120,11 @@ def _blocks(path: Path, deadline: Deadline) -> Iterator[str]:
     except (OSError, PathRefused):
         return
     with file:
-        if (encoding := detect(file.read(SAMPLE_BYTES))) is None:
+        sample = decode_start(file)
+        if sample.is_binary:
             return
-        file.seek(len(encoding.mark), os.SEEK_SET)
-        decoder, held = codecs.getincrementaldecoder(encoding.name)("replace"), ""
+        file.seek(len(sample.bom), os.SEEK_SET)
+        decoder, held = codecs.getincrementaldecoder(sample.encoding)("replace"), ""
         while data := file.read(_BLOCK_BYTES):
             deadline.left()
             whole, found, rest = decoder.decode(data).rpartition("\n")

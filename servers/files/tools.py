@@ -218,11 +218,9 @@ class Files:
             raise Mistake(f"{path} is a binary file ({size}). Open it with code or the shell.")
         first = max(text.count_lines() + offset + 1 if offset < 0 else offset, 1)
         shown = reading.numbered(text.lines(first - 1, column, reading.width(limit)), first, limit, column)
-        return (
-            f"{shown}\n[Not UTF-8: shown as {text.encoding.name}, which is a guess]"
-            if text.encoding.is_guess
-            else shown
-        )
+        if text.sample.is_guess:
+            shown += f"\n[Not UTF-8: shown as {text.sample.encoding}, which is a guess]"
+        return shown
 
     def _read_document(self, file: BinaryIO, path: str, suffix: str, offset: int, limit: int, column: int) -> str:
         try:

@@ -4,7 +4,7 @@ import io
 import re
 
 from toolscore.common.documents import UnreadableDocument, document_lines
-from toolscore.common.encodings import SAMPLE_BYTES, detect
+from toolscore.common.encodings import decode_start
 from toolscore.common.text import file_size, shorten
 
 from ..mistakes import Mistake
@@ -28,7 +28,7 @@ def render(got: Download, *, links: bool, whole: bool) -> tuple[str, str]:
         heading, text = "\n".join(filter(None, [article.title, got.url])), article.markdown
         if article.needs_scripts:
             text += "\n\n[There is almost no text without running the page's scripts. Open it in the browser.]"
-    elif got.charset or (detect(got.body[:SAMPLE_BYTES]) and not re.match("image/(?!svg)|audio|video", got.media_type)):
+    elif got.charset or _looks_like_text(got):
         text = decode_page(got.body, got.charset, is_html="xml" in got.media_type)
     elif got.status < 400:
         raise Mistake(
@@ -40,6 +40,11 @@ def render(got: Download, *, links: bool, whole: bool) -> tuple[str, str]:
         raise Mistake(f"{got.url} answered HTTP {got.status}.{advice}\n{shorten(text.strip(), 500)}".rstrip())
     cut = "" if got.is_whole else f"\n[Only its first {file_size(LARGEST_BYTES)} were read. {_ELSEWHERE}]"
     return heading + cut, text.strip() or "[empty]"
+
+
+def _looks_like_text(got: Download) -> bool:
+    is_media = re.match("image/(?!svg)|audio|video", got.media_type)
+    return not is_media and not decode_start(io.BytesIO(got.body)).is_binary
 
 
 def _document(got: Download, suffix: str) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from typing import Any, BinaryIO
 
-from toolscore.common.files import decode_text
+from toolscore.common.encodings import decode_text
 from toolscore.common.text import printable
 
 _pdfium = threading.RLock()  # it takes one thread at a time

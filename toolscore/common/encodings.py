@@ -1,57 +1,108 @@
-"""Telling from its first bytes whether a file is text, and in which encoding."""
+"""Turning bytes into text. chardet identifies every encoding that is not declared."""
 
 import codecs
 import re
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import BinaryIO
 
-from toolscore.common.files import MARKS
+from toolscore.common.errors import Failure
 
 SAMPLE_BYTES = 64 * 1024
 
+# UTF-32 comes first, because its little-endian mark begins with UTF-16's.
+_BOMS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
+# chardet chooses among these. Its full list has encodings, such as UTF-7 and EBCDIC, that would claim ordinary text.
+_CANDIDATES = (
+    *("ascii", "utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"),
+    *("cp874", "cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256"),
+    *("iso8859-2", "iso8859-9", "koi8-r"),
+    *("big5hkscs", "cp932", "cp949", "euc_jis_2004", "gb18030"),
+)
+# Browsers read these labels as their supersets, so that is what those who write them mean.
+_SUPERSETS = {
+    "iso8859-1": "cp1252",
+    "ascii": "cp1252",
+    "gb2312": "gb18030",
+    "gbk": "gb18030",
+    "shift_jis": "cp932",
+    "euc_kr": "cp949",
+}
+_ASCII_RUN = re.compile(rb"[\x01-\x7f]*")
+_BLOCK_BYTES = 4096
 
-class Encoding(NamedTuple):
-    name: str
-    mark: bytes = b""
-    is_guess: bool = False
+
+@dataclass(frozen=True)
+class SavedText:
+    """Decoded text, with what is needed to write it back the way it was saved."""
+
+    text: str
+    encoding: str = "utf-8"
+    bom: bytes = b""
+    is_guess: bool = False  # the encoding is a legacy code page that nothing declared
+    is_binary: bool = False  # the bytes are not text in any encoding
+    data: bytes = field(default=b"", repr=False)  # the bytes that chardet identified
 
     @property
     def is_wide(self) -> bool:
-        return self.name.startswith(("utf-16", "utf-32"))
+        """Whether even an ASCII character takes more than one byte."""
+        return self.encoding.startswith(("utf-16", "utf-32"))
+
+    def encode(self, text: str) -> bytes:
+        """Encode a changed version of the text. Whatever did not change keeps its bytes."""
+        if self.is_guess and self.text.encode(self.encoding) != self.data:
+            raise Failure(f"The file looks like {self.encoding}, but an edit could damage it. Save it as UTF-8.")
+        return self.bom + text.encode(self.encoding)
 
 
-def detect(sample: bytes) -> Encoding | None:
-    """None if it is not text."""
-    for mark, name in MARKS:
-        if sample.startswith(mark):
-            return Encoding(name, mark)
-    if (zeros := sample.count(0)) and (wide := _unmarked_utf16(sample, zeros)):
-        return wide
-    if zeros > max(len(sample) // 100, 2) or len(re.findall(rb"[\x01-\x06\x0e-\x19]", sample)) * 20 > len(sample):
+def decode_text(data: bytes, declared: str | None = None, *, errors: str = "strict") -> SavedText:
+    """Decode `data` as its byte order mark says, or else as `declared`, or else as chardet identifies it."""
+    bom = next(filter(data.startswith, _BOMS), b"")
+    if encoding := _BOMS.get(bom, declared):
+        return SavedText(data[len(bom) :].decode(encoding, errors), encoding, bom)
+
+    import chardet
+
+    found = chardet.detect(_evidence(data), include_encodings=_CANDIDATES, compat_names=False)["encoding"]
+    encoding = "utf-8" if found is None or found == "ascii" else found
+    text = data.decode(encoding, errors)
+    # chardet also names no encoding for text that only begins like a binary format, as in "GIF89a is...".
+    is_binary = found is None and ("\0" in text or "\ufffd" in text)
+    return SavedText(text, encoding, is_guess=not encoding.startswith("utf"), is_binary=is_binary, data=data)
+
+
+def decode_start(file: BinaryIO) -> SavedText:
+    """Decode the start of a file that may be too large to read whole, to learn its encoding."""
+    data = file.read(SAMPLE_BYTES)
+    if not data[-1:].isascii():  # The sample must not end halfway through its only non-ASCII character.
+        data += file.read(_BLOCK_BYTES)
+    return decode_text(data, errors="replace")
+
+
+def web_encoding(label: str | None) -> str | None:
+    """The codec that a `charset` label in HTTP or HTML stands for, or None if it names no text encoding."""
+    try:
+        name = codecs.lookup(label or "").name
+        b"a".decode(name, "replace")  # Codecs such as base64 fail here.
+    except (LookupError, ValueError):
         return None
-    text = codecs.getincrementaldecoder("utf-8")("replace").decode(sample, len(sample) < SAMPLE_BYTES)
-    broken = text.count("\ufffd") - sample.count("\ufffd".encode())
-    if broken <= len(re.findall("[^\x00-\x7f\ufffd]", text)) / 2:
-        return Encoding("utf-8")
-    return Encoding(_code_page(sample), is_guess=True)
+    return _SUPERSETS.get(name, name)
 
 
-def _unmarked_utf16(sample: bytes, zeros: int) -> Encoding | None:
-    for name, high in (("utf-16-le", sample[1::2]), ("utf-16-be", sample[0::2])):
-        if high.count(0) >= max(0.95 * zeros, len(high) / 2):
-            text = codecs.getincrementaldecoder(name)("replace").decode(sample)
-            if "".join(text.split()).isprintable():
-                return Encoding(name)
-    return None
+def _evidence(data: bytes) -> bytes:
+    """The part of `data` to show chardet: a sample that starts at the first block that is not plain ASCII.
 
-
-def _code_page(sample: bytes) -> str:
-    # Western text has its accents one or two at a time, and on so little evidence a detector often errs.
-    runs = re.findall(rb"[\x80-\xff]+", sample)
-    if sum(len(run) for run in runs if len(run) > 2) * 4 < sum(map(len, runs)):
-        return "cp1252"
-    from charset_normalizer import from_bytes
-
-    common = ["cp1251", "koi8_r", "cp932", "euc_jp", "gb18030", "big5", "cp949", "cp1253", "cp1255", "cp1256", "cp874"]
-    whole_lines = sample[: sample.rfind(b"\n") + 1] if len(sample) >= SAMPLE_BYTES else sample
-    best = from_bytes(whole_lines or sample, cp_isolation=[*common, "cp1252"]).best()
-    return best.encoding if best else "cp1252"
+    ASCII says nothing about the encoding, and a long run of it would fill the sample. If all of `data` is ASCII the
+    sample is empty, which chardet calls UTF-8 without loading its models (80 ms and 35 MB).
+    """
+    ascii_run = _ASCII_RUN.match(data)
+    assert ascii_run
+    if ascii_run.end() == len(data):
+        return b""
+    start = ascii_run.end() // _BLOCK_BYTES * _BLOCK_BYTES
+    return data[start : start + SAMPLE_BYTES]

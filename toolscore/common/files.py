@@ -1,51 +1,16 @@
 """Reading text as people save it, and replacing files whole."""
 
-import codecs
 import os
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-# UTF-32 first: its little-endian mark begins with UTF-16's.
-MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
+from toolscore.common.encodings import SavedText, decode_text
 
 
-@dataclass(frozen=True)
-class SavedText:
-    """A file's text, with what it takes to write it back the way it was."""
-
-    text: str
-    encoding: str = "utf-8"
-    mark: bytes = b""
-
-    def encode(self, text: str) -> bytes:
-        return self.mark + text.encode(self.encoding)
-
-
-def read_text(path: Path) -> SavedText:
-    return decode_text(path.read_bytes())
-
-
-def decode_text(data: bytes) -> SavedText:
-    for mark, encoding in MARKS:
-        if data.startswith(mark):
-            return SavedText(data[len(mark) :].decode(encoding), encoding, mark)
-    if b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-        return SavedText(data.decode(encoding), encoding)
-    for encoding in ("utf-8", "cp1252"):
-        try:
-            return SavedText(data.decode(encoding), encoding)
-        except UnicodeDecodeError:
-            continue
-    return SavedText(data.decode("latin-1"), "latin-1")
+def read_text(path: Path, declared: str | None = None) -> SavedText:
+    """Read a text file in whatever encoding it was saved, unless its encoding is `declared`."""
+    return decode_text(path.read_bytes(), declared)
 
 
 def write_atomically(path: Path, data: bytes, *, private: bool = False, follow: bool = True) -> None:

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from toolscore.common.files import SavedText, read_text
+from toolscore.common.encodings import SavedText
+from toolscore.common.files import read_text
 from toolscore.manifest import jsonc
 from toolscore.manifest.errors import KeyPath, ManifestError, ManifestProblem, NotAccepted
 

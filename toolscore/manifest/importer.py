@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from toolscore.common.files import SavedText, read_text
+from toolscore.common.encodings import SavedText
+from toolscore.common.files import read_text
 from toolscore.manifest.clients import dialects
 from toolscore.manifest.clients.known import known_clients
 from toolscore.manifest.clients.translation import WrittenServer, map_text

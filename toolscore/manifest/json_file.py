@@ -5,8 +5,9 @@ import re
 from pathlib import Path
 from typing import Any
 
+from toolscore.common.encodings import SavedText
 from toolscore.common.errors import UsageError
-from toolscore.common.files import SavedText, read_text, write_atomically
+from toolscore.common.files import read_text, write_atomically
 from toolscore.manifest import jsonc
 from toolscore.manifest.errors import KeyPath, ManifestError, ManifestProblem, NotAccepted
 from toolscore.manifest.trust import WritablePathTrust

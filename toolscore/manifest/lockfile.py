@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from toolscore.common.comparison import difference
-from toolscore.common.files import SavedText
+from toolscore.common.encodings import SavedText
 from toolscore.manifest.errors import ManifestError, ManifestProblem, NotAccepted
 from toolscore.protocol.messages import JsonObject
 
@@ -27,13 +27,13 @@ class ServerDefinitions(msgspec.Struct, rename="camel", omit_defaults=True, froz
     resource_templates: list[JsonObject] = []
 
 
-def read_lock(path: Path, read_text: Callable[[Path], SavedText]) -> dict[str, ServerDefinitions]:
+def read_lock(path: Path, read_text: Callable[[Path, str], SavedText]) -> dict[str, ServerDefinitions]:
     def mistake(reason: str, line: int | None = None) -> ManifestError:
         return ManifestError(ManifestProblem(str(path), line, (), reason))
 
     repair = "Restore it, or run `toolscore sync`, which accepts whatever the servers offer now."
     try:
-        data: Any = json.loads(read_text(path).text)
+        data: Any = json.loads(read_text(path, "utf-8").text)
         if data["version"] > FORMAT_VERSION:
             raise mistake("A newer ToolScore wrote this file. Upgrade, or run `toolscore sync` to replace it.")
         return msgspec.convert(data["servers"], dict[str, ServerDefinitions])

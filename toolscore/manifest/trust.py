@@ -14,8 +14,9 @@ from pathlib import Path
 
 import msgspec
 
+from toolscore.common.encodings import SavedText, decode_text
 from toolscore.common.errors import Failure
-from toolscore.common.files import SavedText, decode_text, write_atomically
+from toolscore.common.files import write_atomically
 from toolscore.common.paths import PathRefused, entries_traversed, is_within, open_regular
 from toolscore.manifest.errors import NotAccepted
 
@@ -62,10 +63,10 @@ class WritablePathTrust:
     def is_accepted(self, path: Path) -> bool:
         return str(path) in self._record.digests
 
-    def read_text(self, path: Path) -> SavedText:
+    def read_text(self, path: Path, declared: str | None = None) -> SavedText:
         if not (folder := _folder_of(path, self._already_writable)):
             data = self._files_read[path] = path.read_bytes()
-            return decode_text(data)
+            return decode_text(data, declared)
         found = _read_untrusted(path)
         if _digest(found) != self._record.digests.get(str(path)):
             self.unaccepted[path] = found
@@ -76,7 +77,7 @@ class WritablePathTrust:
             )
         if found is None:
             raise FileNotFoundError(2, "No such file or directory", str(path))
-        return decode_text(found)
+        return decode_text(found, declared)
 
     def add_folders(self, folders: Iterable[Path]) -> None:
         """These are about to become writable. Until `save`, what is in them is still the user's own."""

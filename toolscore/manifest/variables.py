@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from toolscore.common.encodings import SavedText
 from toolscore.common.errors import Failure
-from toolscore.common.files import SavedText
 from toolscore.common.redaction import is_secret
 from toolscore.common.text import did_you_mean
 

@@ -11,7 +11,7 @@ import jsonschema_rs
 import regex
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from toolscore.common.files import decode_text
+from toolscore.common.encodings import decode_text
 from toolscore.common.text import shorten
 from toolscore.manifest.schema.section import NonEmpty, Text
 from toolscore.tasks.steps import Step, Task

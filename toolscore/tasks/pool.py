@@ -8,8 +8,9 @@ from typing import Annotated, Any
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
+from toolscore.common.encodings import SavedText
 from toolscore.common.errors import UsageError
-from toolscore.common.files import SavedText, read_text, write_atomically
+from toolscore.common.files import read_text, write_atomically
 from toolscore.common.text import shorten
 from toolscore.manifest.schema.section import NonEmpty, Text
 from toolscore.tasks.checks import ANSWER_CHECKS, Check

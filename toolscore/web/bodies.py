@@ -4,7 +4,7 @@ import msgspec
 from fastapi import HTTPException, Request, Response
 from starlette.requests import ClientDisconnect
 
-from toolscore.common.files import decode_text
+from toolscore.common.encodings import decode_text
 from toolscore.common.text import file_size
 from toolscore.protocol.messages import JsonObject, nests_too_deep
 from toolscore.records.masking import SecretMasker

@@ -11,8 +11,8 @@ import typer
 from toolscore.cli.options import Manifests, sources_of
 from toolscore.cli.output import say
 from toolscore.cli.prompts import agreed
+from toolscore.common.encodings import decode_text
 from toolscore.common.errors import Failure, UsageError
-from toolscore.common.files import decode_text
 from toolscore.manifest.errors import NotAccepted
 from toolscore.manifest.sources import absolute
 from toolscore.manifest.trust import WritablePathTrust
@@ -58,10 +58,7 @@ def accept(
 
 def _changes(path: Path, content: bytes | None, exposure: WritablePathTrust) -> str:
     def lines(data: bytes) -> list[str]:
-        try:
-            return decode_text(data).text.splitlines()
-        except UnicodeError:
-            return data.decode("latin-1").splitlines()
+        return decode_text(data, errors="backslashreplace").text.splitlines()
 
     if content is None:
         return f"{path} has been deleted."

@@ -8,8 +8,8 @@ import typer
 
 from toolscore.cli.options import AsJson, open_store
 from toolscore.cli.output import print_json, print_table, say, when
+from toolscore.common.encodings import decode_text
 from toolscore.common.errors import UsageError
-from toolscore.common.files import decode_text
 
 app = typer.Typer(help="Keep secrets, encrypted, for manifests to use as ${secret:NAME}.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(help="The secret's name.")]

@@ -11,8 +11,9 @@ import typer
 from toolscore.cli.event_loop import run
 from toolscore.cli.options import AsJson, Manifests
 from toolscore.cli.output import print_json, print_table, say, warn, when
+from toolscore.common.encodings import decode_text
 from toolscore.common.errors import Failure, UsageError
-from toolscore.common.files import chunks_of, decode_text
+from toolscore.common.files import chunks_of
 from toolscore.common.text import count
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ def run_task(
     from toolscore.tasks.steps import Task
 
     text = (
-        (decode_text(sys.stdin.buffer.read()).text if text == "-" else text or "")
+        (decode_text(sys.stdin.buffer.read(), errors="replace").text if text == "-" else text or "")
         .encode(errors="replace")
         .decode()
         .strip()

@@ -7,6 +7,7 @@ from contextlib import suppress
 import httpx2
 import msgspec
 
+from toolscore.common.encodings import decode_text, web_encoding
 from toolscore.common.text import shorten
 from toolscore.protocol import meta_keys
 from toolscore.protocol.client.transport import ServerFault
@@ -56,10 +57,9 @@ def _content(response: httpx2.Response, body: bytes) -> Result:
 
 
 def _decoded(response: httpx2.Response, body: bytes) -> str:
-    try:
-        return body.decode(response.charset_encoding or "utf-8", errors="replace").removeprefix("\ufeff")
-    except LookupError:
-        return body.decode(errors="replace")
+    is_plain_text = response.headers.get("content-type", "").lower().startswith("text/")
+    default = None if is_plain_text else "utf-8"  # JSON and XML are UTF-8 unless they say otherwise.
+    return decode_text(body, web_encoding(response.charset_encoding) or default, errors="replace").text
 
 
 def _text(text: str) -> JsonObject:

@@ -7,8 +7,8 @@ from http.cookiejar import CookieJar, DefaultCookiePolicy
 
 import httpx2
 
+from toolscore.common.encodings import decode_text
 from toolscore.common.errors import Failure
-from toolscore.common.files import decode_text
 from toolscore.common.json_redaction import JsonRedactor
 from toolscore.common.tasks import Background
 from toolscore.manifest.entry import ServerEntry, is_http_url
