@@ -33,7 +33,10 @@ PRELOADED = (
         f"toolscore.cli.{name}"
         for name in ("main", "command_tree", "local", "remote", "history_access", "workspace_access", "terminal_caller")
     ),
-    *(f"toolscore.{name}" for name in ("app.launch", "app.survey", "app.rest_api", "upstream.sse", "upstream.oauth")),
+    *(
+        f"toolscore.{name}"
+        for name in ("app.launch", "app.survey", "app.rest_api", "upstream.transports.sse", "upstream.transports.oauth")
+    ),
 )
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ")
 _asking = threading.Lock()
