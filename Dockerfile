@@ -26,7 +26,8 @@ RUN python3 -m venv /opt/toolscore/venv \
     && if ls *.whl > /dev/null 2>&1; then printf '[global]\nno-index = true\nfind-links = /source\n' > /etc/pip.conf; fi \
     && python3 -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
 extras = project['optional-dependencies']; \
-print(*project['dependencies'], *extras['kubernetes'], *extras['otel'], *extras['postgres'], *extras['tasks'], sep='\n')" > wanted \
+print(*(each for each in project['dependencies'] if not each.startswith('toolscore[')), sep='\n'); \
+print(*extras['sandbox'], *extras['kubernetes'], *extras['otel'], *extras['postgres'], *extras['tasks'], sep='\n')" > wanted \
     && /opt/toolscore/venv/bin/pip install --quiet --no-cache-dir --constraint constraints.txt --requirement wanted \
     && ln -s /opt/toolscore/venv/lib/python3*/site-packages /opt/toolscore/libraries
 

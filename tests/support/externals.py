@@ -169,7 +169,8 @@ def image_wheels():
         if name not in ("dev", "langchain")
         for each in listed
     ]
-    wanted = [*project["dependencies"], *extras, "hatchling"]
+    dependencies = [each for each in project["dependencies"] if not each.startswith("toolscore[")]
+    wanted = [*dependencies, *extras, "hatchling"]
 
     def install(folder):
         options = ["--only-binary", ":all:", "--python-version", "3.11.2", "--dest", folder]

@@ -1,8 +1,10 @@
 """Building the image of the Docker back end.
 
-The host's pip fetches the libraries, so its index, proxy and certificates work and none of them enters the image.
+The image holds the libraries of the `sandbox` extra in pyproject.toml. The host's pip fetches them, so the host's
+index, proxy and certificates work, and none of those enters the image.
 """
 
+import contextlib
 import hashlib
 import os
 import re
@@ -23,37 +25,53 @@ from toolscore.common.errors import Failure
 from toolscore.sandbox.backends.docker.containers import pull_if_missing, translate_errors
 
 _DOCKERFILE = Path(__file__).parents[2] / "Dockerfile"
-_LIBRARIES = (
-    *("charset-normalizer", "docstring-parser", "html-to-markdown", "ipykernel", "jupyter-client", "mammoth"),
-    *("msgspec", "pathspec", "pillow", "pip", "psutil", "pydantic", "pypdfium2", "python-calamine", "regex", "wcmatch"),
-    *("lxml", "numpy", "onnxruntime", "playwright", "pystemmer", "tokenizers"),
-    "ptyprocess",  # needed by pexpect, which a Windows host does not have to ask
-)
-_LINUX = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix", "extra": ""}
+_LINUX = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"}
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _PROBE = "import platform as p; print(p.python_version(), p.machine(), p.libc_ver()[1] or 'musl')"
+_PROBE_OUTPUT = re.compile(r"(?m)^(?P<version>3\.(?P<minor>\d+)\.\d+)\S* (?P<machine>\w+) (?:2\.(?P<glibc>\d+)|musl)")
+
+
+def _linux_requirements(distribution: metadata.Distribution, extra: str = "") -> set[Requirement]:
+    """What a distribution needs on Linux, when it is installed with this `extra`."""
+    environment = {**_LINUX, "extra": extra}
+    requirements = map(Requirement, distribution.requires or ())
+    return {each for each in requirements if each.marker is None or each.marker.evaluate(environment)}
+
+
+def _names(requirements: set[Requirement]) -> set[str]:
+    return {canonicalize_name(each.name) for each in requirements}
 
 
 @cache
-def _requirements() -> list[str]:
-    """The libraries with all that they need on Linux, at the versions that the host has."""
+def _libraries() -> set[str]:
+    """The libraries that code in a sandbox imports."""
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        toolscore = metadata.distribution("toolscore")
+        if in_extra := _linux_requirements(toolscore, extra="sandbox") - _linux_requirements(toolscore):
+            return _names(in_extra)
+    raise Failure("ToolScore's package metadata is missing or out of date (in ToolScore's folder: pip install .)")
+
+
+@cache
+def pinned_requirements() -> list[str]:
+    """The libraries and all that they need on Linux, at the versions that the host has."""
     pins: dict[str, str] = {}
-    pending = list(_LIBRARIES)
+    pending = set(_libraries())
     while pending:
-        if (name := canonicalize_name(pending.pop())) not in pins:
-            try:
-                installed = metadata.distribution(name)
-            except metadata.PackageNotFoundError:
-                pins[name] = name
-                continue
-            pins[name] = f"{name}=={installed.version}"
-            needs = map(Requirement, installed.requires or ())
-            pending += [each.name for each in needs if each.marker is None or each.marker.evaluate(_LINUX)]
+        name = pending.pop()
+        try:
+            installed = metadata.distribution(name)
+        except metadata.PackageNotFoundError:
+            pins[name] = name
+            continue
+        pins[name] = f"{name}=={installed.version}"
+        pending |= _names(_linux_requirements(installed)) - pins.keys()
     return sorted(pins.values())
 
 
 def name_for(base: str) -> str:
-    recipe = "\n".join([base, *_requirements(), _DOCKERFILE.read_text(encoding="utf-8")])
+    """The tag changes with anything that goes into the image, so an outdated image is never used."""
+    recipe = "\n".join([base, *pinned_requirements(), _DOCKERFILE.read_text(encoding="utf-8")])
     return f"toolscore-sandbox:{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
 
 
@@ -61,43 +79,46 @@ def build(engine: APIClient, base: str) -> None:
     pull_if_missing(engine, base)
     arguments = {"BASE": base, **{name: os.environ[name] for name in _PROXIES if name in os.environ}}
     with tempfile.TemporaryDirectory() as context, translate_errors(f"build the sandbox's image from {base}"):
-        _fetch_libraries(Path(context, "libraries"), *_python_of(engine, base))
+        _fetch_libraries(Path(context, "libraries"), *_inspect_python(engine, base))
         shutil.copy(_DOCKERFILE, context)
-        said: list[str] = []
+        output: list[str] = []
         for event in engine.build(
             context, name_for(base), buildargs=arguments, network_mode="host", forcerm=True, decode=True
         ):
             if "error" in event:
-                raise DockerException("\n".join([*said[-5:], event["error"]]))
-            said += filter(str.strip, event.get("stream", "").splitlines())
+                raise DockerException("\n".join([*output[-5:], event["error"]]))
+            output += filter(str.strip, event.get("stream", "").splitlines())
 
 
-def _python_of(engine: APIClient, base: str) -> tuple[str, list[str]]:
-    """Its version, and the kinds of wheel that it can load."""
+def _inspect_python(engine: APIClient, base: str) -> tuple[str, list[str]]:
+    """The version of the base image's Python, and the platform tags of the wheels that it can load."""
     container = engine.create_container(base, entrypoint=["python3", "-c", _PROBE], network_disabled=True)["Id"]
     try:
         engine.start(container)
         engine.wait(container)
-        said = engine.logs(container).decode(errors="replace")
+        output = engine.logs(container).decode(errors="replace")
     except APIError:
-        said = ""
+        output = ""
     finally:
         engine.remove_container(container, force=True, v=True)
-    if not (found := re.search(r"(?m)^3\.((\d+)\.\d+)\S* (\w+) (?:2\.(\d+)|musl)", said)) or int(found[2]) < 11:
+    found = _PROBE_OUTPUT.search(output)
+    if not found or int(found["minor"]) < 11:
         raise Failure(f"the image {base} has no python3 of 3.11 or later (name another in sandbox.image)")
-    glibc = [f"manylinux_2_{minor}" for minor in range(int(found[4] or 0), 16, -1)]
+    glibc = [f"manylinux_2_{minor}" for minor in range(int(found["glibc"] or 0), 16, -1)]
     systems = [*glibc, "manylinux2014"] if glibc else ["musllinux_1_2", "musllinux_1_1"]
-    return f"3.{found[1]}", [f"{system}_{found[3]}" for system in systems]
+    return found["version"], [f"{system}_{found['machine']}" for system in systems]
 
 
 def _fetch_libraries(folder: Path, version: str, platforms: list[str]) -> None:
     pip = [sys.executable, "-P", "-m", "pip", "install", "--quiet", "--no-input", "--no-compile", f"--target={folder}"]
     pip += ["--only-binary=:all:", f"--python-version={version}", *(f"--platform={each}" for each in platforms)]
-    no_newer = [each.replace("==", "<=") for each in _requirements() if each.partition("=")[0] in _LIBRARIES]
-    for wanted in (["--no-deps", *_requirements()], no_newer):  # the image's Python may be too old for the host's
-        if not (
-            done := subprocess.run([*pip, *wanted], cwd=folder.parent, capture_output=True, check=False)
-        ).returncode:
+    pins = pinned_requirements()
+    same_as_host = ["--no-deps", *pins]
+    # The image's Python may be too old for the versions that the host has.
+    no_newer_than_host = [pin.replace("==", "<=") for pin in pins if pin.partition("=")[0] in _libraries()]
+    for wanted in (same_as_host, no_newer_than_host):
+        result = subprocess.run([*pip, *wanted], cwd=folder.parent, capture_output=True, check=False)
+        if result.returncode == 0:
             return
-    reason = done.stderr.decode(errors="replace").strip().splitlines()[-1:]
-    raise Failure(f"pip could not fetch the libraries for the sandbox's image ({' '.join(reason)})")
+    last_line = result.stderr.decode(errors="replace").strip().splitlines()[-1:]
+    raise Failure(f"pip could not fetch the libraries for the sandbox's image ({' '.join(last_line)})")
