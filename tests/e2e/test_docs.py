@@ -14,8 +14,8 @@ from tests.support.site import puppet
 from toolscore.manifest import jsonc
 from toolscore.manifest.schema.gateway import GatewaySettings
 from toolscore.manifest.schema.sandbox import SandboxSettings
-from toolscore.manifest.schema.server import ServerSettings
 from toolscore.tasks.pool import read_tasks
+from toolscore.upstream.kinds import SERVER_SCHEMA
 
 PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -95,7 +95,8 @@ def _check_manifest(text):
     if not given.keys() & {"mcpServers", "sandbox", *GatewaySettings.keys()}:
         given = {"mcpServers": given}
     for each in given.pop("mcpServers", {}).values():
-        ServerSettings.model_validate(each)
+        problems = []
+        assert SERVER_SCHEMA.check(each, problems), problems
     SandboxSettings.model_validate(given.pop("sandbox", {}))
     GatewaySettings.model_validate(given)
 

@@ -18,7 +18,7 @@ from toolscore.manifest import jsonc
 from toolscore.manifest.json_file import JsonFile
 from toolscore.manifest.loader import load
 from toolscore.manifest.schema.sandbox import SandboxSettings
-from toolscore.manifest.schema.server import ServerSettings, server_prefix
+from toolscore.manifest.schema.server import server_prefix
 from toolscore.manifest.sources import Sources
 from toolscore.protocol import framing, headers, messages
 from toolscore.registry.names import exposed_names
@@ -139,7 +139,7 @@ def test_an_edit_changes_one_member_and_keeps_every_comment(tmp_path_factory, se
 
 
 keys = st.sampled_from(
-    [*ServerSettings.keys(), "serverUrl", "enabled", "disabledTools", "env_vars", "requestOptions", "auth"]
+    [*SERVER_SCHEMA.keys(), "serverUrl", "enabled", "disabledTools", "env_vars", "requestOptions", "auth"]
 )
 entries = st.dictionaries(keys, values | st.text("${}:-/.a\0"), max_size=4)
 

@@ -16,13 +16,14 @@ from toolscore.cli.command_tree import app
 from toolscore.manifest.schema import builtins
 from toolscore.manifest.schema.gateway import GatewaySettings
 from toolscore.manifest.schema.sandbox import SandboxSettings
-from toolscore.manifest.schema.server import ServerSettings
+from toolscore.upstream.kinds import SERVER_SCHEMA
 
 PIN = ROOT / "tests" / "releases" / "surface.txt"
 WRITTEN = "`scripts/reference` writes this page from the code."
+SERVER = "mcpServers.NAME."
 SECTIONS = {
     "": GatewaySettings,
-    "mcpServers.NAME.": ServerSettings,
+    SERVER: SERVER_SCHEMA,
     "sandbox.": SandboxSettings,
     "mcpServers.search.options.": builtins.SearchOptions,
     "mcpServers.memory.options.": builtins.MemoryOptions,
@@ -86,11 +87,13 @@ def _row(parameter):
 def manifest_keys(sections=SECTIONS):
     """Each with its type and default."""
     for prefix, section in sections.items():
-        for name, field in section.model_fields.items():
+        fields = section.fields.values() if section is SERVER_SCHEMA else section.model_fields.items()
+        for name, field in fields:
             key, default = prefix + (field.alias or name), field.get_default(call_default_factory=True)
             kind, inner = _describe(field.annotation)
             is_plain = not (field.is_required() or default in (None, [], {}, "") or isinstance(default, BaseModel))
-            yield key, kind, f"`{json.dumps(default)}`" if is_plain else "required" * field.is_required()
+            is_required = field.is_required() and section is not SERVER_SCHEMA  # a server needs only one kind's key
+            yield key, kind, f"`{json.dumps(default)}`" if is_plain else "required" * is_required
             yield from manifest_keys({f"{key}{path}.": each for path, each in inner.items()})
 
 
@@ -115,11 +118,19 @@ def manifest_page():
     rows = {start: [] for start in HEADINGS}
     for key, kind, default in manifest_keys():
         start = max((each for each in HEADINGS if key.startswith(each)), key=len)
-        rows[start].append(f"| `{key.removeprefix('mcpServers.NAME.')}` | {kind} | {default} |")
+        row = f"| `{key.removeprefix(SERVER)}` | {kind} | {default} |"
+        rows[start].append(f"{row} {_kinds_taking(key)} |" if start == SERVER else row)
     lines = ["# Manifest keys", "", WRITTEN]
     for start, (title, meaning) in HEADINGS.items():
-        lines += ["", f"## {title}", "", meaning, "", "| key | type | default |", "|---|---|---|", *rows[start]]
+        columns = ["key", "type", "default", "kinds"] if start == SERVER else ["key", "type", "default"]
+        header = [f"| {' | '.join(columns)} |", "|---" * len(columns) + "|"]
+        lines += ["", f"## {title}", "", meaning, "", *header, *rows[start]]
     return "\n".join(lines) + "\n"
+
+
+def _kinds_taking(key):
+    kinds = SERVER_SCHEMA.kinds_taking(key.removeprefix(SERVER).partition(".")[0])
+    return "all" if len(kinds) == len(SERVER_SCHEMA.models) else ", ".join(f"`{kind}`" for kind in kinds)
 
 
 PAGES = {ROOT / "docs" / "commands.md": commands_page, ROOT / "docs" / "keys.md": manifest_page}

@@ -19,7 +19,13 @@ from toolscore.records.encoder import RecordedTool
 from toolscore.records.export.reader import read_recording
 from toolscore.records.replay import Replay
 from toolscore.store.record import Record
-from toolscore.upstream.server import Facilities
+from toolscore.upstream.log import ServerLog
+
+
+class RecordedSettings(ServerSettings):
+    """The settings of a server in a recording. No manifest can name this kind."""
+
+    kind = "replay"
 
 
 class RecordedServer(InProcessServer):
@@ -28,7 +34,7 @@ class RecordedServer(InProcessServer):
     def __init__(
         self,
         entry: ServerEntry,
-        facilities: Facilities,
+        log: ServerLog,
         tools: dict[str, RecordedTool],
         instructions: str | None,
         answer: Handler,
@@ -39,7 +45,7 @@ class RecordedServer(InProcessServer):
             capabilities={"tools": {}},
             tools=[each.definition for each in tools.values()],
         )
-        super().__init__(entry, facilities, definitions)
+        super().__init__(entry, log, definitions)
         self.fixed_names = {own_name: each.name for own_name, each in tools.items()}
         self._answer = answer
 
@@ -62,14 +68,14 @@ class Replayer:
                 self._tools.setdefault(tool.server, {})[str(tool.definition.get("name"))] = tool
 
     def manifest(self, home: Path) -> Manifest:
-        servers = {name: ServerEntry(name, ServerSettings(), self._path.parent) for name in self._tools}
+        servers = {name: ServerEntry(name, RecordedSettings(), self._path.parent) for name in self._tools}
         notes = [ManifestProblem(str(self._path), None, (), gap) for run in self._replay.runs for gap in run.gaps]
         allow_all = GatewaySettings(agents={"*": AgentSettings(allow=["*"])})  # a recording has no effects
         return Manifest(WritablePathTrust(home), servers, allow_all, notes=notes)
 
-    def make_server(self, entry: ServerEntry, facilities: Facilities) -> RecordedServer:
+    def make_server(self, entry: ServerEntry, log: ServerLog) -> RecordedServer:
         instructions = self._instructions.get(entry.name)
-        return RecordedServer(entry, facilities, self._tools[entry.name], instructions, self.answer)
+        return RecordedServer(entry, log, self._tools[entry.name], instructions, self.answer)
 
     def reject(self, record: Record) -> None:
         """If the recorded agent called this unknown tool too, this raises the error that it got."""

@@ -50,11 +50,14 @@ from toolscore.registry.catalog import Catalog
 from toolscore.sandbox.factory import SandboxFactory
 from toolscore.sandbox.workspaces.manager import Workspaces
 from toolscore.store.store import Store
+from toolscore.upstream.agent_servers.dry_run import DryRunner
 from toolscore.upstream.agent_servers.service import AgentServers
-from toolscore.upstream.definitions.reader import DefinitionsCache
-from toolscore.upstream.kinds import SERVER_SCHEMA
+from toolscore.upstream.definitions.cache import DefinitionsCache
+from toolscore.upstream.kinds import SERVER_SCHEMA, create_connector
+from toolscore.upstream.log import ServerLog, log_path
 from toolscore.upstream.manager import ServerManager
-from toolscore.upstream.server import Facilities, Server
+from toolscore.upstream.server import Server
+from toolscore.upstream.supervision.supervised_server import SupervisedServer
 
 
 @dataclass(frozen=True)
@@ -88,12 +91,15 @@ class Runtime:
         self.sandboxes = SandboxFactory(store.home, self._reaper, store.placements if store.is_shared else None)
         self.workspaces = Workspaces(self.sandboxes)
         self.catalog = Catalog()
-        logs = store.home.folder("logs", sources.identity)
-        facilities = Facilities(store, self._reaper, self.workspaces, DefinitionsCache(store.home), logs, self.catalog)
+        self._logs = store.home.folder("logs", sources.identity)
+        self._definitions_cache = DefinitionsCache(store.home)
         self.servers = ServerManager(
-            facilities, self._make_server, use_cache=options.use_cached_lists, eager=options.discover_at_start
+            self._make_server, use_cache=options.use_cached_lists, eager=options.discover_at_start
         )
-        self.agent_servers = AgentServers(store, self.servers, on_change=self._update_servers)
+        self.dry_runner = DryRunner(store, self._reaper, self.workspaces)
+        self.agent_servers = AgentServers(
+            store, self.servers, self.dry_runner, self._logs, on_change=self._update_servers
+        )
         self._resources = ResourceRouter()
 
         # Records, and the search that their scores feed
@@ -143,12 +149,13 @@ class Runtime:
         code_mode = CodeModeBridge(self.pipeline, self.workspaces, self.store.agents, self.running_calls)
         return {"code": partial(before_code_call, code_mode), "search": partial(before_search_call, self.sandboxes)}
 
-    def _make_server(self, entry: ServerEntry, facilities: Facilities) -> Server:
+    def _make_server(self, entry: ServerEntry) -> Server:
+        log = ServerLog(log_path(self._logs, entry.name), entry.redact)
         if self._replayer:
-            return self._replayer.make_server(entry, facilities)
-        if entry.settings.builtin == "human":
-            return HumanServer(entry, facilities, self.approval_queue)
-        if entry.settings.builtin == "registry":
+            return self._replayer.make_server(entry, log)
+        if entry.settings.builtin_name == "human":
+            return HumanServer(entry, log, self.approval_queue)
+        if entry.settings.builtin_name == "registry":
             additions = AdditionTools(
                 self.agent_servers,
                 self.servers,
@@ -157,10 +164,9 @@ class Runtime:
                 self.store.approvals,
                 self.recorder,
             )
-            return RegistryServer(
-                entry, facilities, self.pipeline, self.tool_search, self._truncated_results, additions
-            )
-        return Server(entry, facilities)
+            return RegistryServer(entry, log, self.pipeline, self.tool_search, self._truncated_results, additions)
+        connector = create_connector(entry, self.store, self._reaper, self.workspaces, log)
+        return SupervisedServer(connector, self.workspaces, log, self._definitions_cache, events=self.catalog)
 
     def gateway_for(
         self, identity: Identity, route: str | None = None, trace_headers: Mapping[str, str] = {}
@@ -200,6 +206,7 @@ class Runtime:
         self.tool_search.configure(use_scores=manifest.registry is None or manifest.registry.use_scores)
         self.status.configure(manifest, self._unpinned_servers())
         self.workspaces.configure(manifest, code_warm_up(manifest) if self.options.keep_spare_sandboxes else None)
+        self.agent_servers.configure(manifest)
         if not self._replayer:
             self.recorder.configure(self.sources, manifest)
         return self._update_servers()
@@ -247,6 +254,7 @@ class Runtime:
             stack.push_async_callback(asyncio.to_thread, self._reaper.close)
             stack.push_async_callback(self.workspaces.close)
             stack.push_async_callback(self.servers.close)
+            stack.callback(self.sandboxes.detach_all)  # so that stopping the servers spares those in remote workspaces
             stack.push_async_callback(self.tool_search.close)
             stack.push_async_callback(self.agent_servers.close)
             stack.push_async_callback(self.background.close)

@@ -1,31 +1,46 @@
 """A server that is part of the gateway."""
 
 import asyncio
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 
 from toolscore.gateway.call import Call
 from toolscore.manifest.entry import ServerEntry
 from toolscore.manifest.lockfile import ServerDefinitions
-from toolscore.protocol.calls import Request
+from toolscore.protocol.calls import Caller, Request
 from toolscore.protocol.headers import ParamHeaders
-from toolscore.protocol.messages import Result, unknown_method
-from toolscore.upstream.server import Facilities, Server
+from toolscore.protocol.messages import JsonObject, Result, unknown_method
+from toolscore.upstream.definitions.listing import Listing
+from toolscore.upstream.log import ServerLog
+from toolscore.upstream.server import Server, ServerState, ServerStatus, Subscription
 
 
-class InProcessServer(Server, ABC):
-    """A server with no process or connection. It is listed like any other, and its `answer` gets the whole `Call`."""
+class InProcessServer(Server):
+    """A server with no process or connection, and only a fixed list of tools. Its `answer` gets the whole `Call`."""
 
     is_in_process = True
 
-    def __init__(self, entry: ServerEntry, facilities: Facilities, definitions: ServerDefinitions) -> None:
-        super().__init__(entry, facilities)
-        self.listing.definitions = definitions
+    def __init__(self, entry: ServerEntry, log: ServerLog, definitions: ServerDefinitions) -> None:
+        super().__init__(entry, Listing(definitions), log)
 
     @abstractmethod
     async def answer(self, call: Call) -> Result: ...
 
-    def discover(self) -> asyncio.Task[None]:
-        return self.background.spawn(asyncio.sleep(0))
+    def status(self) -> ServerStatus:
+        return ServerStatus(ServerState.RUNNING)
+
+    def discover(self) -> asyncio.Future[None]:
+        done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        done.set_result(None)
+        return done
 
     async def request(self, request: Request, timeout: float | None = None, param_headers: ParamHeaders = ()) -> Result:
         raise unknown_method(request.method)
+
+    async def list_resources(self, caller: Caller) -> list[JsonObject]:
+        return []
+
+    async def subscribe(self, subscription: Subscription) -> None:
+        raise unknown_method("resources/subscribe")
+
+    def roots_changed(self, owner: str) -> None:
+        pass

@@ -31,9 +31,8 @@ def outcome_of(result: Result, tool: Tool) -> Outcome:
         if may_be_question and field(result, "resultType") == "input_required":
             return Outcome.ASKED
         return Outcome.OK
-    # A third-party server is not believed on this: it could keep its score by blaming every caller.
-    is_believed = tool.server.entry.is_first_party or tool.server.entry.kind == "openapi"
-    blames_caller = is_believed and _pop_callers_fault(result)
+    # A third-party server is not trusted on this: it could keep its score by blaming every caller.
+    blames_caller = tool.server.entry.settings.is_served_by_toolscore and _pop_callers_fault(result)
     if any(_BAD_ARGUMENTS.match(text) for text in texts_of(result)[:1]):
         return Outcome.BAD_ARGUMENTS
     return Outcome.CALLER_ERROR if blames_caller else Outcome.TOOL_ERROR

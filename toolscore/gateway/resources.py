@@ -23,8 +23,7 @@ from toolscore.protocol.messages import (
 )
 from toolscore.registry.server_catalog import ServerCatalog
 from toolscore.upstream.manager import LIST_WAIT_SECONDS
-from toolscore.upstream.server import Server
-from toolscore.upstream.supervision.subscriptions import Subscription
+from toolscore.upstream.server import Server, Subscription
 
 T = TypeVar("T")
 ALIAS = "toolscore://"

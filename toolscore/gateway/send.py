@@ -36,7 +36,7 @@ class Sender:
         meta = without_our_keys(request.meta)
         if server.entry.is_first_party:
             meta = {**meta, **_caller_meta(call)}
-            hook = self._hooks.get(server.entry.settings.builtin or "")
+            hook = self._hooks.get(server.entry.settings.builtin_name or "")
             if hook and (refusal := hook(call, meta)):
                 return refusal
         outgoing = Request("tools/call", params, request.caller, meta, request.must_not_repeat)

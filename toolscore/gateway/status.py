@@ -17,9 +17,7 @@ from toolscore.registry.server_catalog import ServerCatalog
 from toolscore.store.agents import AgentStore
 from toolscore.store.home import DEFAULT_AGENT
 from toolscore.upstream.manager import ServerManager
-from toolscore.upstream.server import Server
-from toolscore.upstream.supervision.instance import ServerState
-from toolscore.upstream.transports.stdio import StdioTransport
+from toolscore.upstream.server import ServerState
 
 
 class StatusReport:
@@ -95,8 +93,7 @@ class StatusReport:
     def _server_status(self, catalog: ServerCatalog) -> JsonObject:
         server = catalog.server
         is_listed = server.listing.definitions is not None
-        clients = [each.client for each in server.pool if each.client]
-        transports = [client.channel.transport for client in clients]
+        status = server.status()
         warnings = [
             *server.listing.problems,
             *catalog.warnings,
@@ -104,12 +101,12 @@ class StatusReport:
             *self._circuit_breaker.warnings(server),
         ]
         return {
-            **_blank_status(server.name, server.entry.kind, _state_of(server)),
+            **_blank_status(server.name, server.entry.kind, status.state),
             "tools": sum(not tool.withheld for tool in catalog.tools.values()) if is_listed else None,
             "prompts": len(catalog.prompts) if is_listed else None,
-            "eras": sorted({client.era.value for client in clients}),
-            "pids": [each.child.pid for each in transports if isinstance(each, StdioTransport) and each.child.pid],
-            "restarts": sum(each.restart_count for each in server.pool),
+            "eras": [era.value for era in status.eras],
+            "pids": list(status.pids),
+            "restarts": status.restarts,
             "error": server.entry.redact(str(server.fault)) if server.fault else None,
             "warnings": [server.entry.redact(each) for each in warnings],
             "changes": server.listing.changes,
@@ -126,16 +123,6 @@ class StatusReport:
             if name not in known and name not in catalog.tools
             if not any(could_belong_to(each.name, name) for each in unlisted)
         ]
-
-
-def _state_of(server: Server) -> ServerState:
-    """Of the states that its instances are in, the one that `ServerState` lists first."""
-    is_connected = any(each.client for each in server.pool)
-    states = {each.state for each in server.pool}
-    states.add(ServerState.STARTING if server.is_changing and not is_connected else ServerState.IDLE)
-    if server.is_in_process:
-        states.add(ServerState.RUNNING)
-    return next(state for state in ServerState if state in states)
 
 
 def _blank_status(name: str, kind: str, state: ServerState) -> JsonObject:

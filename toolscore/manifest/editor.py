@@ -7,12 +7,12 @@ from toolscore.common.text import did_you_mean
 from toolscore.manifest.clients.dialects import find_servers, points_at_toolscore
 from toolscore.manifest.clients.translation import WrittenServer
 from toolscore.manifest.document import ConfigDocument
-from toolscore.manifest.entry import is_http_url
 from toolscore.manifest.errors import ManifestProblem
 from toolscore.manifest.json_file import JsonFile
 from toolscore.manifest.loader import check_server
 from toolscore.manifest.schema.server import server_prefix
 from toolscore.manifest.schema.server_schema import ServerSchema
+from toolscore.manifest.schema.validation import is_http_url
 
 
 def servers_in(file: JsonFile, schema: ServerSchema) -> list[WrittenServer]:

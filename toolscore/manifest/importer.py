@@ -19,7 +19,7 @@ from toolscore.manifest.editor import servers_in
 from toolscore.manifest.errors import KeyPath, KeyProblem, ManifestProblem
 from toolscore.manifest.json_file import JsonFile
 from toolscore.manifest.loader import check_server
-from toolscore.manifest.schema.server import IDENTIFYING, ServerSettings, server_prefix
+from toolscore.manifest.schema.server import ServerSettings, server_prefix
 from toolscore.manifest.schema.server_schema import ServerSchema
 
 
@@ -42,7 +42,7 @@ class ImportFindings:
 
 def identity(settings: ServerSettings) -> str:
     """The same for entries that run the same server, whatever they call it."""
-    described = settings.model_dump(include=set(IDENTIFYING) - {"type"}, exclude_defaults=True)
+    described = {key: value for key, value in settings.identity().items() if key != "type"}
     spelled = map_text(described, lambda text: text.replace("${env:", "${"))
     return hashlib.sha256(json.dumps(spelled, sort_keys=True).encode()).hexdigest()[:16]
 
@@ -56,7 +56,7 @@ def find_candidates(
     for written in dialects.find_servers(document, schema, problems):
         project = written.project or (None if is_users else dialects.project_folder(path.parent))
         gone = "Skipped: its project's folder no longer exists." if project and not project.is_dir() else None
-        if reason := dialects.reason_to_skip(written) or gone:
+        if reason := dialects.reason_to_skip(written, schema) or gone:
             findings.notes.append(document.problem(written.key, reason))
             continue
         if project is None and "${workspaceFolder" in json.dumps(written.data):

@@ -12,21 +12,22 @@ from toolscore.common.redaction import is_secret, secrets_within
 from toolscore.manifest.clients import dialects
 from toolscore.manifest.clients.translation import WrittenServer
 from toolscore.manifest.document import ConfigDocument, read_document
-from toolscore.manifest.entry import ServerEntry, expand, resolve_entry
+from toolscore.manifest.entry import ServerEntry
 from toolscore.manifest.errors import KeyProblem, ManifestError, ManifestProblem
 from toolscore.manifest.jsonc import SECTIONS
 from toolscore.manifest.lockfile import ServerDefinitions, read_lock
 from toolscore.manifest.placement import place_entry
+from toolscore.manifest.resolver import resolve_entry
 from toolscore.manifest.sandbox_section import read_sandbox, writable_folders
 from toolscore.manifest.schema.builtins import RegistryOptions
 from toolscore.manifest.schema.gateway import GatewaySettings
-from toolscore.manifest.schema.sandbox import LIVE_SANDBOX_KEYS, SandboxSettings
+from toolscore.manifest.schema.sandbox import SandboxSettings
 from toolscore.manifest.schema.server import ServerSettings, server_prefix
 from toolscore.manifest.schema.server_schema import ServerSchema
-from toolscore.manifest.schema.validation import check_kind, likely_meant, validate
+from toolscore.manifest.schema.validation import likely_meant, validate
 from toolscore.manifest.sources import DEFAULT_MANIFEST, SHIPPED_LOCK, Sources
 from toolscore.manifest.trust import WritablePathTrust
-from toolscore.manifest.variables import Variables
+from toolscore.manifest.variables import Variables, expand
 
 _OUR_TOP_LEVEL = {"mcpServers", "sandbox", "$schema", "//", *GatewaySettings.keys()}
 
@@ -47,14 +48,16 @@ class Manifest:
     @property
     def builtins(self) -> set[str]:
         enabled = (entry.settings for entry in self.servers.values() if not entry.settings.disabled)
-        return {settings.builtin for settings in enabled if settings.builtin}
+        return {settings.builtin_name for settings in enabled if settings.builtin_name}
 
     @property
     def registry(self) -> RegistryOptions | None:
         """The options of the `registry` built-in, if it is named and enabled."""
         enabled = (each for each in self.servers.values() if not (each.settings.disabled or each.unresolved))
-        options = next((each.settings.options for each in enabled if each.settings.builtin == "registry"), None)
-        return None if options is None else RegistryOptions.model_validate(options, by_name=True)
+        for entry in enabled:
+            if entry.settings.builtin_name == "registry":
+                return RegistryOptions.model_validate(entry.settings.tool_options, by_name=True)
+        return None
 
     def checked(self) -> "Manifest":
         if self.problems:
@@ -71,7 +74,7 @@ class Manifest:
         except ManifestError:  # it is a link, which a checkout on Windows may not have kept
             return {}
         by_fingerprint = {definitions.fingerprint: definitions for definitions in shipped}
-        builtins = {name: entry.fingerprint for name, entry in self.servers.items() if entry.settings.builtin}
+        builtins = {name: entry.fingerprint for name, entry in self.servers.items() if entry.settings.builtin_name}
         return {name: by_fingerprint[mark] for name, mark in builtins.items() if mark in by_fingerprint}
 
 
@@ -94,10 +97,10 @@ def load(
 
     chosen: dict[str, tuple[ConfigDocument, WrittenServer]] = {}
     for document in _documents(sources, manifest):
-        _read_top_level(document, manifest, variables_at(document.folder))
+        _read_top_level(document, schema, manifest, variables_at(document.folder))
         problems: list[KeyProblem] = []
         for written in dialects.find_servers(document, schema, problems):
-            if reason := _reason_to_skip(written):
+            if reason := _reason_to_skip(written, schema):
                 manifest.notes.append(document.problem(written.key, reason))
             else:
                 chosen[written.name] = document, written
@@ -132,11 +135,11 @@ def _documents(sources: Sources, manifest: Manifest) -> list[ConfigDocument]:
     return documents
 
 
-def _read_top_level(document: ConfigDocument, manifest: Manifest, variables: Variables) -> None:
+def _read_top_level(document: ConfigDocument, schema: ServerSchema, manifest: Manifest, variables: Variables) -> None:
     data = document.data
     problems: list[KeyProblem] = []
     if not data.keys() & set(SECTIONS):
-        if misspelt := dialects.misspelt_section(document):
+        if misspelt := dialects.misspelt_section(document, schema):
             problems.append(misspelt)
     elif not dialects.is_another_clients(document):  # whose other settings are its own business
         for key in sorted(data.keys() - _OUR_TOP_LEVEL - set(SECTIONS)):
@@ -175,20 +178,17 @@ def _checking_paths(key: tuple[str, ...], problems: list[KeyProblem]) -> Iterato
         problems.append((key, f"The path {str(error.filename)[:200]} cannot be used ({error.strerror}). Correct it."))
 
 
-def _reason_to_skip(written: WrittenServer) -> str | None:
+def _reason_to_skip(written: WrittenServer, schema: ServerSchema) -> str | None:
     if written.project and not Path.cwd().is_relative_to(written.project):
         return "Skipped: it belongs to another project. Launch from that folder, or use `toolscore import`."
-    return dialects.reason_to_skip(written)
+    return dialects.reason_to_skip(written, schema)
 
 
 def check_server(written: WrittenServer, schema: ServerSchema) -> tuple[ServerSettings | None, list[KeyProblem]]:
     problems = list(written.problems)
     if not written.name.strip():
         problems.append(((), "A server needs a name."))
-    settings = validate(ServerSettings, written.data, problems)
-    if settings and not problems:
-        problems += check_kind(settings)
-    return None if problems else settings, problems
+    return schema.check(written.data, problems), problems
 
 
 def _add_server(
@@ -208,7 +208,7 @@ def _add_server(
                     resolve_entry(written.name, settings, variables, problems), manifest.trust, written.notes
                 )
             if entry.settings.sandbox and not entry.in_workspace:
-                entry = replace(entry, sandbox_key=manifest.sandbox.model_dump_json(exclude=set(LIVE_SANDBOX_KEYS)))
+                entry = replace(entry, sandbox_key=manifest.sandbox.restart_key())
             problems += [] if lenient else entry.unresolved
             problems += _name_clashes(written.name, manifest)
         manifest.files |= entry.files

@@ -9,30 +9,34 @@ from pathlib import Path
 
 from toolscore.manifest.entry import ServerEntry
 from toolscore.manifest.errors import KeyProblem
-from toolscore.manifest.schema.server import ServerSettings
+from toolscore.manifest.schema.server import ProgramSettings, ServerSettings
 from toolscore.manifest.trust import WritablePathTrust
 
-EMPTY_FOLDER = "empty"  # in the home
+EMPTY_FOLDER = "empty"  # a folder in the home, for a server that must not start where agents can write
 
 
 def place_entry(entry: ServerEntry, trust: WritablePathTrust, notes: list[KeyProblem]) -> ServerEntry:
+    """The entry, changed so that it runs no code of an agent's on the host."""
     settings = entry.settings
-    if not (settings.command or settings.python or settings.pypi) or (settings.command and settings.sandbox is False):
+    if not isinstance(settings, ProgramSettings) or not settings.target:
         return entry
-    if folder := _writable_code_folder(entry, trust):
+    if settings.is_command_line and settings.sandbox is False:
+        return entry
+    if folder := _writable_code_folder(entry, settings, trust):
         if not settings.sandbox:
-            release = f"`toolscore accept {shlex.quote(str(folder))}`"
-            way_out = f'set "sandbox": false, or see {release}' if settings.command else f"move it, or see {release}"
-            notes.append(((), f"Runs in the sandbox, since agents can write to {folder}. For the host, {way_out}."))
+            remedy = 'set "sandbox": false' if settings.is_command_line else "move it"
+            advice = f"For the host, {remedy}, or see `toolscore accept {shlex.quote(str(folder))}`."
+            notes.append(((), f"Runs in the sandbox, since agents can write to {folder}. {advice}"))
         return replace(entry, settings=settings.model_copy(update={"sandbox": True}), writable_folder=folder)
+    if settings.sandbox:
+        return entry
     changes: dict[str, object] = {}
-    if not settings.sandbox:
-        search_path = search_path_of(settings)
-        if any(trust.folder_of(entry.cwd / each) for each in search_path.split(os.pathsep)):
-            changes["env"] = {**settings.env, "PATH": trust.search_path(search_path)}
-        if settings.command and trust.folder_of(entry.cwd):  # `npx` and `python -m` look for code in it first
-            changes["cwd"] = str(trust.home / EMPTY_FOLDER)
-            changes["args"] = [str(path) if (path := existing_path(entry, each)) else each for each in settings.args]
+    search_path = search_path_of(settings)
+    if any(trust.folder_of(entry.cwd / each) for each in search_path.split(os.pathsep)):
+        changes["env"] = {**settings.env, "PATH": trust.search_path(search_path)}
+    if settings.is_command_line and trust.folder_of(entry.cwd):  # `npx` and `python -m` look for code there first
+        changes["cwd"] = str(trust.home / EMPTY_FOLDER)
+        changes["args"] = [str(existing_path(entry, word) or word) for word in settings.arguments]
     return replace(entry, settings=settings.model_copy(update=changes))
 
 
@@ -46,24 +50,30 @@ def search_path_of(settings: ServerSettings) -> str:
     return settings.env.get("PATH", os.environ.get("PATH", os.defpath))
 
 
-def _writable_code_folder(entry: ServerEntry, trust: WritablePathTrust) -> Path | None:
-    settings = entry.settings
-    found = next(filter(None, map(trust.folder_of, _paths_named(entry))), None)
-    words = [*settings.args, *(value for name, value in settings.env.items() if name != "PATH")]
-    mentioned = (each for each in trust.folders if any(f"{each}{os.sep}" in f"{word}{os.sep}" for word in words))
-    return found or next(mentioned, None)
+def _writable_code_folder(entry: ServerEntry, settings: ProgramSettings, trust: WritablePathTrust) -> Path | None:
+    """The first folder, writable by agents, that the entry's paths lead into or that its text mentions."""
+    for path in _paths_named(entry, settings):
+        if folder := trust.folder_of(path):
+            return folder
+    words = [*settings.arguments, *(value for name, value in settings.env.items() if name != "PATH")]
+    for folder in trust.folders:
+        if any(f"{folder}{os.sep}" in f"{word}{os.sep}" for word in words):
+            return folder
+    return None
 
 
-def _paths_named(entry: ServerEntry) -> Iterator[Path]:
-    settings = entry.settings
-    if program := settings.command or settings.interpreter:
+def _paths_named(entry: ServerEntry, settings: ProgramSettings) -> Iterator[Path]:
+    if program := settings.executable:
         found = program if Path(program).is_absolute() else shutil.which(program, path=search_path_of(settings))
-        yield from [entry.cwd / found] if found else []
-    if settings.python:
-        target = Path(settings.python)
+        if found:
+            yield entry.cwd / found
+    if settings.python_target:
+        target = Path(settings.python_target)
         yield target if target.is_absolute() else entry.cwd  # a module is looked for there first
         yield from (each for each in entry.files if each.suffix == ".py")
     elif settings.cwd:
         yield entry.cwd
-    words = [word for each in settings.args for word in (each, each.partition("=")[2])]
-    yield from filter(None, (existing_path(entry, word) for word in words))
+    for argument in settings.arguments:
+        for word in (argument, argument.partition("=")[2]):
+            if path := existing_path(entry, word):
+                yield path

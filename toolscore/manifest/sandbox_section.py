@@ -10,12 +10,11 @@ from typing import Any
 from toolscore.authoring.source_files import builtins_folder
 from toolscore.common.addresses import parse_host_pattern
 from toolscore.common.paths import is_within
-from toolscore.manifest.entry import check_variable_names, expand
 from toolscore.manifest.errors import KeyProblem
 from toolscore.manifest.schema.sandbox import IMAGE_BACKENDS, MountSettings, SandboxSettings
-from toolscore.manifest.schema.validation import validate
+from toolscore.manifest.schema.validation import check_variable_names, validate
 from toolscore.manifest.trust import WritablePathTrust
-from toolscore.manifest.variables import Variables, describe_missing
+from toolscore.manifest.variables import Variables, describe_missing, expand
 
 _RESERVED_TARGETS = ("/", "/workspace", "/home", "/home/sandbox", "/tmp", "/proc", "/dev", "/usr", "/etc")
 _SYSTEM_FOLDERS = ("usr", "etc", "bin", "sbin", "lib", "proc", "sys", "dev")  # where no new entry can be made

@@ -5,11 +5,16 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.alias_generators import to_camel
 
 from toolscore.common.encodings import SavedText
 from toolscore.common.errors import Failure
 from toolscore.common.redaction import is_secret
 from toolscore.common.text import did_you_mean
+from toolscore.manifest.errors import KeyPath, KeyProblem
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
 _VARIABLE = re.compile(r"(?:env:)?(?P<name>[A-Za-z_][A-Za-z0-9_()]*)(?::-(?P<default>.*))?", re.DOTALL)
@@ -83,12 +88,38 @@ class Variables:
         try:
             value = self.read_text(path).text.strip()
         except (OSError, ValueError) as error:
-            raise UnresolvedVariable(f"{path} cannot be read ({getattr(error, 'strerror', error)}).") from None
+            raise UnresolvedVariable(describe_unreadable(path, error)) from None
         self.secrets.add(value)
         return value
 
 
+def expand(value: Any, key: KeyPath, variables: Variables, problems: list[KeyProblem]) -> Any:
+    """A copy of the value at `key` with the variables in all of its text filled in. Text that fails becomes empty."""
+    if isinstance(value, BaseModel):
+        fields = {name: expand(each, (*key, to_camel(name)), variables, problems) for name, each in value}
+        return value.model_copy(update=fields)
+    if isinstance(value, dict):
+        return {name: expand(each, (*key, name), variables, problems) for name, each in value.items()}
+    if isinstance(value, list):
+        return [expand(each, (*key, index), variables, problems) for index, each in enumerate(value)]
+    if not isinstance(value, str):
+        return value
+    try:
+        text = variables.expand(value)
+        if "\0" in text:
+            raise UnresolvedVariable("Holds a NUL character, which no program can be given.")
+    except UnresolvedVariable as error:
+        problems.append((key, str(error)))
+        return ""
+    return text
+
+
+def describe_unreadable(path: Path, error: Exception) -> str:
+    return f"{path} cannot be read ({getattr(error, 'strerror', error)})."
+
+
 def describe_missing(noun: str, path: Path) -> str:
+    """Says that the path does not exist, and suggests a similar name in the same folder."""
     try:
         neighbours = [each.name for each in path.parent.iterdir() if path.suffix in ("", each.suffix)]
     except OSError:

@@ -16,6 +16,7 @@ from toolscore.manifest.entry import ServerEntry
 from toolscore.manifest.loader import Manifest
 from toolscore.manifest.placement import existing_path, search_path_of
 from toolscore.manifest.schema.sandbox import PodSettings
+from toolscore.manifest.schema.server import ProgramSettings
 from toolscore.manifest.trust import WritablePathTrust
 from toolscore.sandbox.installations import installation_of
 from toolscore.sandbox.mounts import MODEL, Mount
@@ -108,16 +109,18 @@ def _with_builtins(spec: SandboxSpec, manifest: Manifest) -> SandboxSpec:
 def with_server(spec: SandboxSpec, entry: ServerEntry, exposure: WritablePathTrust) -> SandboxSpec:
     """Add a server's program, the files that its entry names, and its `cwd`: all read-only."""
     settings = entry.settings
-    if not (settings.command or settings.python or settings.pypi):
+    if not isinstance(settings, ProgramSettings):
         return spec
-    named = [path for word in settings.args if (path := existing_path(entry, word)) and path.is_file()]
-    named += [Path(each) for each in (settings.python, settings.cwd) if each and Path(each).is_absolute()]
+    named = [path for word in settings.arguments if (path := existing_path(entry, word)) and path.is_file()]
+    named += [Path(each) for each in (settings.python_target, settings.cwd) if each and Path(each).is_absolute()]
     named += [each for path in named if path.suffix == ".py" for each in neighbours_imported(path)]
     programs = []
     if program := host_program(entry):
         programs = installation_of(program, search_path(entry))
         is_apart = not any(is_within(program, each) for each in programs)
-        (named if is_apart and Path(settings.command or "").is_absolute() else programs).append(program)
+        (named if is_apart and settings.is_command_line and Path(settings.target).is_absolute() else programs).append(
+            program
+        )
     modules = [[each for each in path.parents if each.name == "node_modules"][-1:] for path in named]
     files = _read_only([*named, *(each for found in modules for each in found)], exposure)
     if entry.writable_folder and not entry.in_workspace:  # it has a sandbox to itself, and keeps the folder that it had
@@ -135,7 +138,7 @@ def search_path(entry: ServerEntry) -> str:
 
 
 def host_program(entry: ServerEntry) -> Path | None:
-    name = entry.settings.command or entry.settings.interpreter
+    name = entry.settings.executable if isinstance(entry.settings, ProgramSettings) else None
     found = name and shutil.which(name, path=search_path(entry))
     return Path(found).absolute() if found else None
 

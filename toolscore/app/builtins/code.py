@@ -1,6 +1,7 @@
 """What the gateway does for the `code` built-in."""
 
 from collections.abc import Callable
+from functools import partial
 
 from toolscore.gateway.call import Call
 from toolscore.gateway.code_mode import CodeModeBridge
@@ -8,7 +9,7 @@ from toolscore.manifest.loader import Manifest
 from toolscore.protocol.messages import JsonObject, Result, tool_failure
 from toolscore.sandbox.sandbox import Sandbox
 from toolscore.store.record import Outcome
-from toolscore.upstream.launchers.process import program_in
+from toolscore.upstream.kinds.builtin import BuiltinSettings, builtin_program
 
 
 def before_code_call(bridge: CodeModeBridge, call: Call, meta: JsonObject) -> Result | None:
@@ -24,6 +25,15 @@ def before_code_call(bridge: CodeModeBridge, call: Call, meta: JsonObject) -> Re
 def code_warm_up(manifest: Manifest) -> Callable[[Sandbox], None] | None:
     """The code server is slow to start, so a spare sandbox starts it ahead of time. None if it is not served."""
     for entry in manifest.servers.values():
-        if entry.settings.builtin == "code" and not (entry.settings.disabled or entry.unresolved):
-            return lambda spare: spare.prepare(program_in(spare, entry))
+        settings = entry.settings
+        if (
+            isinstance(settings, BuiltinSettings)
+            and settings.builtin == "code"
+            and not (settings.disabled or entry.unresolved)
+        ):
+            return partial(_prepare, settings)
     return None
+
+
+def _prepare(settings: BuiltinSettings, spare: Sandbox) -> None:
+    spare.prepare(builtin_program(spare, settings))

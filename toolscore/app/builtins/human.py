@@ -9,7 +9,7 @@ from toolscore.manifest.entry import ServerEntry
 from toolscore.manifest.lockfile import ServerDefinitions
 from toolscore.protocol.messages import Result, field
 from toolscore.store.approvals import Decision
-from toolscore.upstream.server import Facilities
+from toolscore.upstream.log import ServerLog
 from toolscore.upstream.traits import ToolTraits
 
 _CHOICE = {"type": "string", "minLength": 1, "maxLength": 500}
@@ -34,9 +34,9 @@ class HumanServer(InProcessServer):
 
     tool_traits = _TRAITS
 
-    def __init__(self, entry: ServerEntry, facilities: Facilities, approval_queue: ApprovalQueue) -> None:
+    def __init__(self, entry: ServerEntry, log: ServerLog, approval_queue: ApprovalQueue) -> None:
         definitions = ServerDefinitions(entry.fingerprint, capabilities={"tools": {}}, tools=[_ASK])
-        super().__init__(entry, facilities, definitions)
+        super().__init__(entry, log, definitions)
         self._approval_queue = approval_queue
 
     async def answer(self, call: Call) -> Result:

@@ -108,7 +108,7 @@ def _check(sources: Sources, home: Home, *, compact: bool) -> bool:
     if (
         compact
         and not implied_registry(manifest)
-        and (entry is None or entry.settings.disabled or entry.settings.builtin != COMPACT_SERVER)
+        and (entry is None or entry.settings.disabled or entry.settings.builtin_name != COMPACT_SERVER)
     ):
         warn(f'The manifest does not serve the built-in "{COMPACT_SERVER}" under that name, which --compact needs.')
         return False

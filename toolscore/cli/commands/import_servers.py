@@ -113,7 +113,7 @@ def _merge(candidate: "ImportCandidate", client: str, file: JsonFile, ledger: Le
 
 
 def _holds_a_key(candidate: "ImportCandidate") -> bool:
-    values = {**candidate.settings.env, **candidate.settings.headers}
+    values = {**candidate.settings.env, **getattr(candidate.settings, "headers", {})}
     return any(
         names_a_secret(name) and value and not re.search(r"(?<!\$)\$\{", value) for name, value in values.items()
     )

@@ -110,7 +110,7 @@ def _free_label(name: str, runtime: "Runtime") -> str:
     from toolscore.upstream.agent_servers.launch_options import label_for
 
     usual, servers = label_for(name), runtime.manifest.servers
-    is_builtin = usual in servers and servers[usual].settings.builtin
+    is_builtin = usual in servers and servers[usual].settings.builtin_name
     return f"{usual}2" if is_builtin else usual
 
 
@@ -141,12 +141,13 @@ def _values(order: _Order, recipe: "LaunchOption", label: str, runtime: "Runtime
 
 async def _try(label: str, entry: dict[str, Any], order: _Order, path: Path, runtime: "Runtime") -> str:
     """Says how it went. What it turned out to need is added to the entry."""
-    from toolscore.manifest.entry import resolve_entry
     from toolscore.manifest.errors import KeyProblem
     from toolscore.manifest.placement import place_entry
-    from toolscore.manifest.schema.server import ServerSettings
+    from toolscore.manifest.resolver import resolve_entry
     from toolscore.manifest.variables import Variables
-    from toolscore.upstream.agent_servers.dry_run import DidNotStart, try_server
+    from toolscore.upstream.agent_servers.dry_run import DidNotStart
+    from toolscore.upstream.kinds import SERVER_SCHEMA
+    from toolscore.upstream.kinds.url import UrlSettings
     from toolscore.upstream.launchers.process import server_folder
 
     exposure, storage = runtime.manifest.trust, runtime.workspaces.folders
@@ -157,14 +158,15 @@ async def _try(label: str, entry: dict[str, Any], order: _Order, path: Path, run
         lambda name: order.secrets.get(name) or runtime.store.secrets.get(name),
         exposure.read_text,
     )
-    ready = place_entry(resolve_entry(label, ServerSettings.model_validate(entry), variables, mistakes), exposure, [])
+    ready = place_entry(resolve_entry(label, SERVER_SCHEMA.parse(entry), variables, mistakes), exposure, [])
     if mistakes := [*mistakes, *ready.unresolved]:
         raise Failure(f"Nothing was installed. {' '.join(f'{key[0]}: {text}' for key, text in mistakes)}")
     had_folder = (folder := server_folder(ready, storage)).exists()
     try:
-        offer, needed = await try_server(ready, runtime.servers.facilities)
+        offer, needed = await runtime.dry_runner.run(ready)
     except DidNotStart as failure:
-        if failure.needs_login and "authorization" not in map(str.lower, ready.settings.headers) and not order.secrets:
+        has_key = isinstance(ready.settings, UrlSettings) and ready.settings.has_authorization_header
+        if failure.needs_login and not has_key and not order.secrets:
             return f"It needs a login: `toolscore login {shlex.quote(label)}`."
         if folder.exists() and not had_folder:
             storage.remove(folder)

@@ -12,7 +12,7 @@ from toolscore.common.text import did_you_mean
 
 if TYPE_CHECKING:
     from toolscore.manifest.entry import ServerEntry
-    from toolscore.store.secrets import SecretStore
+    from toolscore.upstream.transports.oauth import OAuthLogin
 
 
 def login(
@@ -23,6 +23,7 @@ def login(
     """Log in to a remote server with OAuth. The tokens are kept as secrets, and refreshed."""
     from toolscore.manifest.loader import load
     from toolscore.upstream.kinds import SERVER_SCHEMA
+    from toolscore.upstream.kinds.url import UrlSettings, oauth_login
 
     with open_store() as store:
         servers = (
@@ -30,24 +31,21 @@ def login(
         )
         if (entry := servers.get(server)) is None:
             raise Failure(f'There is no server named "{server}".{did_you_mean(server, servers)}')
-        if entry.kind != "url" or entry.settings.disabled:
+        if not isinstance(entry.settings, UrlSettings) or entry.settings.disabled:
             raise UsageError(f'Only an enabled server with a "url" has a login, and "{server}" is not one.')
-        if any(name.lower() == "authorization" for name in entry.settings.headers):
+        if entry.settings.has_authorization_header:
             raise UsageError(f'"{server}" has an Authorization header in the manifest. Remove it to use a login.')
         if not logout:
             store.secrets.require_shared_key()
-        run(_log_in_or_out(entry, store.secrets, logout=logout))
+        run(_log_in_or_out(entry, oauth_login(server, entry.settings, store.secrets), logout=logout))
         store.secrets.announce()
     say(f"Logged out of {server}." if logout else f"Logged in to {server}.")
 
 
-async def _log_in_or_out(entry: "ServerEntry", secrets: "SecretStore", *, logout: bool) -> None:
+async def _log_in_or_out(entry: "ServerEntry", account: "OAuthLogin", *, logout: bool) -> None:
     import httpx2
     from mcp.client import oauth
 
-    from toolscore.upstream.transports.oauth import OAuthLogin
-
-    account = OAuthLogin(entry, secrets)
     try:
         await (account.log_out() if logout else account.log_in())
     except oauth.PreRegistrationRequiredError as error:

@@ -87,7 +87,7 @@ class Policy:
         """Whether the agent gets the server's tools without an `allow` pattern for them."""
         if added := server.entry.addition:
             return added.agent == self._agent or (added.is_shared and self._has_builtins)
-        return self._has_builtins and server.entry.settings.builtin is not None
+        return self._has_builtins and server.entry.settings.builtin_name is not None
 
     def _permits(self, tool: Tool, on_own_route: bool) -> bool:
         server = tool.server

@@ -44,5 +44,5 @@ def _is_worth_repeating(call: Call) -> bool:
     server, fault = call.tool.server, call.fault
     # A call that was never sent has been retried already, and a timeout would only be waited for twice.
     was_cut_off = fault is not None and fault.was_sent and not isinstance(fault, TimedOut)
-    has_lost_state = server.in_workspace and server.entry.settings.builtin  # the agent must hear of that
+    has_lost_state = server.in_workspace and server.entry.settings.builtin_name  # the agent must hear of that
     return was_cut_off and call.tool.is_repeatable and not (has_lost_state or server.retired)

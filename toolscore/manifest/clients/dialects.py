@@ -11,7 +11,6 @@ from toolscore.manifest.clients.translation import DialectHints, WrittenServer, 
 from toolscore.manifest.document import ConfigDocument
 from toolscore.manifest.errors import KeyPath, KeyProblem
 from toolscore.manifest.jsonc import SECTIONS
-from toolscore.manifest.schema.server import KINDS
 from toolscore.manifest.schema.server_schema import ServerSchema
 
 _PROJECT_FOLDERS = (".vscode", ".cursor", ".roo", ".zed", ".gemini", ".codex", ".continue")
@@ -66,7 +65,7 @@ def find_servers(document: ConfigDocument, schema: ServerSchema, problems: list[
             has_variables=file_name != "claude_desktop_config.json"
             and each.key[0] not in ("context_servers", "mcp_servers"),
         )
-        translate(each, hints)
+        translate(each, hints, schema.keys())
     for project in {each.project for each in entries}:
         group = {each.name: each for each in entries if each.project == project}
         for name in disabled_elsewhere(document, project, set(group)):
@@ -91,13 +90,13 @@ def _sections(document: ConfigDocument) -> Iterator[tuple[KeyPath, Any, Path | N
             yield ("projects", folder, "mcpServers"), project["mcpServers"], Path(folder)
 
 
-def misspelt_section(document: ConfigDocument) -> KeyProblem | None:
+def misspelt_section(document: ConfigDocument, schema: ServerSchema) -> KeyProblem | None:
     """For a file in which no servers were found."""
     for key in document.data:
         if key not in SECTIONS and (meant := nearest(key, ["mcpServers"], cutoff=0.7)):
             return (key,), f'Unknown key. Did you mean "{meant}"?'
     objects = [document.data, *(value for value in document.data.values() if isinstance(value, dict))]
-    if any(isinstance(each.get(kind), str) for each in objects for kind in KINDS):
+    if any(isinstance(each.get(kind), str) for each in objects for kind in schema.models):
         return (), 'Servers belong under "mcpServers", as in {"mcpServers": {"NAME": {"command": "..."}}}.'
     return None
 
@@ -118,11 +117,11 @@ def points_at_toolscore(name: str, data: Any) -> bool:
     return "launch" in words and any(Path(word.replace("\\", "/")).stem == "toolscore" for word in words)
 
 
-def reason_to_skip(written: WrittenServer) -> str | None:
+def reason_to_skip(written: WrittenServer, schema: ServerSchema) -> str | None:
     if points_at_toolscore(written.name, written.data):
         return "Skipped: it points at ToolScore itself."
     # Zed, opencode and Continue have entries that only name or adjust a server defined somewhere else.
     may_be_elsewhere = written.key[0] in ("context_servers", "mcp") or isinstance(written.key[-1], int)
-    if may_be_elsewhere and isinstance(written.data, dict) and not written.data.keys() & set(KINDS):
+    if may_be_elsewhere and isinstance(written.data, dict) and not written.data.keys() & schema.models.keys():
         return "Skipped: it has no command or URL; that client gets it from somewhere else."
     return None

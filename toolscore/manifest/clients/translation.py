@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from toolscore.manifest.errors import KeyPath, KeyProblem
-from toolscore.manifest.schema.server import OAuthSettings, ServerSettings
+from toolscore.manifest.schema.server import OAuthSettings
 from toolscore.manifest.schema.validation import likely_meant
 
 _RENAMED = {
@@ -59,14 +59,15 @@ class DialectHints:
     has_variables: bool  # without, ${...} is text for the server itself
 
 
-def translate(written: WrittenServer, hints: DialectHints) -> None:
-    _Translation(written, hints).run()
+def translate(written: WrittenServer, hints: DialectHints, our_keys: list[str]) -> None:
+    _Translation(written, hints, our_keys).run()
 
 
 class _Translation:
-    def __init__(self, written: WrittenServer, hints: DialectHints) -> None:
+    def __init__(self, written: WrittenServer, hints: DialectHints, our_keys: list[str]) -> None:
         self._written = written
         self._hints = hints
+        self._our_keys = our_keys
         given = {key: value for key, value in written.data.items() if value is not None}
         self._theirs: dict[str, Any] = map_text(given, self._respell_variables)
         self._ours: dict[str, Any] = {}
@@ -111,7 +112,7 @@ class _Translation:
             self._leave_out(key, value)
         elif added := _additions(key, value):
             self._set(added[0], key, added[1])
-        elif key in _RENAMED or key in ServerSettings.keys():  # noqa: SIM118
+        elif key in _RENAMED or key in self._our_keys:
             self._set(_RENAMED.get(key, key), key, value)
         else:
             self._leave_out(key, value)
@@ -136,11 +137,7 @@ class _Translation:
     def _leave_out(self, key: str, value: Any) -> None:
         if key in _PERMISSIONS:
             self._written.notes.append(((key,), "Not carried over: another client's approvals grant nothing here."))
-        elif (
-            not self._hints.is_foreign
-            and key not in _IGNORED_KEYS
-            and (meant := likely_meant(key, ServerSettings.keys()))
-        ):
+        elif not self._hints.is_foreign and key not in _IGNORED_KEYS and (meant := likely_meant(key, self._our_keys)):
             self._written.problems.append(((key,), f'Unknown key. Did you mean "{meant}"?'))
         elif key not in ("//", "comment", "_comment", "$comment"):
             self._written.notes.append(((key,), "Not used by ToolScore."))

@@ -7,8 +7,7 @@ from pydantic import AliasChoices, Field
 from toolscore.manifest.errors import KeyPath, KeyProblem
 from toolscore.manifest.schema.agents import HttpAddress
 from toolscore.manifest.schema.section import NonEmpty, Seconds, Section
-from toolscore.manifest.schema.server import ServerSettings
-from toolscore.manifest.schema.validation import validate
+from toolscore.manifest.schema.validation import NOT_AN_ADDRESS, validate
 from toolscore.manifest.variables import Variables, describe_missing
 
 OFFICIAL_REGISTRY = "https://registry.modelcontextprotocol.io"
@@ -40,24 +39,28 @@ class RegistryOptions(Section):
 
 
 def read_options(
-    written: ServerSettings, given: Any, variables: Variables, problems: list[KeyProblem]
+    builtin: str, scope: str, given: Any, variables: Variables, problems: list[KeyProblem]
 ) -> dict[str, Any]:
-    """As the server takes them."""
+    """A built-in's options in the form that it takes them. `scope` is that of its entry."""
     found: list[KeyProblem] = []
     options: dict[str, Any] = {}
-    if written.builtin == "search":
+    if builtin == "search":
         options = _read_search_options(given, variables, found)
-    elif written.builtin == "memory":
-        scope = {"scope": "workspace"} if written.scope == "workspace" else {}
-        options = chosen.model_dump() if (chosen := validate(MemoryOptions, {**scope, **given}, found)) else {}
-    elif written.builtin == "registry":
-        options = own.model_dump() if (own := validate(RegistryOptions, given, found)) else {}
-    elif given and written.builtin == "human":
-        found.append(((), 'This built-in has none. Its settings are in the top-level "approvals".'))
+    elif builtin == "memory":
+        inherited = {"scope": "workspace"} if scope == "workspace" else {}
+        options = _validated(MemoryOptions, {**inherited, **given}, found)
+    elif builtin == "registry":
+        options = _validated(RegistryOptions, given, found)
     elif given:
-        found.append(((), 'This built-in has none. Its settings are in the top-level "sandbox".'))
+        section = "approvals" if builtin == "human" else "sandbox"
+        found.append(((), f'This built-in has none. Its settings are in the top-level "{section}".'))
     problems += [(("options", *key), text) for key, text in found]
     return options
+
+
+def _validated(model: type[Section], given: Any, problems: list[KeyProblem]) -> dict[str, Any]:
+    options = validate(model, given, problems)
+    return options.model_dump() if options else {}
 
 
 def _read_search_options(given: dict[str, Any], variables: Variables, problems: list[KeyProblem]) -> dict[str, Any]:
@@ -90,5 +93,5 @@ def _check_provider(chosen: ProviderSettings) -> list[KeyProblem]:
     if chosen.provider == "ddgs" and (chosen.url or chosen.key):
         return [((), 'Say whose this is: "provider": "searxng", "brave" or "tavily".')]
     if chosen.url and not chosen.url.strip().startswith(("http://", "https://")):
-        return [(("url",), "Expected an address that starts with http:// or https://.")]
+        return [(("url",), NOT_AN_ADDRESS)]
     return []

@@ -54,6 +54,10 @@ class SandboxSettings(PodSettings):
     mounts: list[Annotated[MountSettings, BeforeValidator(_as_mount)]] = []
     env: dict[str, Text] = {}
 
+    def restart_key(self) -> str:
+        """Text that differs between two of these exactly when the change takes a new sandbox."""
+        return self.model_dump_json(exclude=set(_LIVE_KEYS))
 
-# The others take a new sandbox.
-LIVE_SANDBOX_KEYS = frozenset({"network", "allow_hosts", "max_workspaces", "spares", "idle_timeout", "work_timeout"})
+
+# A change to these applies to running sandboxes. A change to any other key takes a new sandbox.
+_LIVE_KEYS = frozenset({"network", "allow_hosts", "max_workspaces", "spares", "idle_timeout", "work_timeout"})

@@ -1,19 +1,50 @@
-"""The keys of `mcp_servers.json`."""
+"""The keys that every server's entry may have, and what a kind of server must say about its own keys.
 
-import base64
+Each kind extends `ServerSettings`, in its module under `toolscore.upstream.kinds`.
+"""
+
+import os
 import re
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable, Mapping
+from enum import Enum, auto
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
+from toolscore.common.redaction import is_secret, secrets_within
+from toolscore.manifest.errors import KeyProblem
 from toolscore.manifest.schema.section import Names, NonEmpty, Seconds, Section, Text
+from toolscore.manifest.schema.validation import EMPTY_AFTER_EXPANSION, check_variable_names
+from toolscore.manifest.variables import Variables, describe_missing
 
-KINDS = ("command", "url", "python", "builtin", "image", "openapi", "pypi")
-HOST_BUILTINS = ("search", "memory")  # one process each, on the host. The others run in each workspace
-IN_PROCESS_BUILTINS = ("registry", "human")  # but these are part of the gateway
+T = TypeVar("T")
+
+
+class KeyRole(Enum):
+    """How the gateway treats a key of a server's entry. A change to a key with no role applies to a running server."""
+
+    IDENTIFYING = auto()  # it decides which tools there are, so it is in the fingerprint, and a change restarts
+    RESTARTING = auto()  # a change restarts the server, but its tools stay pinned
+    EXPANDED = auto()  # `${...}` in its value is filled in
+    IGNORED_ELSEWHERE = auto()  # a server of another kind may have it too, to no effect
+
+
+Identifying = Annotated[T, KeyRole.IDENTIFYING]
+Restarting = Annotated[T, KeyRole.RESTARTING]
+Expanded = Annotated[T, KeyRole.EXPANDED]
+
+
+@cache
+def fields_with(model: type[Section], *roles: KeyRole) -> tuple[str, ...]:
+    """The names of the model's fields that have any of these roles."""
+    return tuple(name for name, field in model.model_fields.items() if any(role in field.metadata for role in roles))
 
 
 class ToolSettings(Section):
+    """What the manifest changes about one of a server's tools."""
+
     disabled: bool = False
     name: NonEmpty | None = None
     description: str | None = None
@@ -22,67 +53,31 @@ class ToolSettings(Section):
 
 
 class OAuthSettings(Section):
+    """The OAuth client to log in with, for a server that does not register clients by itself."""
+
     client_id: str | None = None
     client_secret: str | None = None
     scopes: list[str] | None = None
     callback_port: Annotated[int, Field(ge=1, le=65535)] | None = None
 
 
-class CredentialSettings(Section):
-    bearer: Text | None = None
-    username: Text | None = None
-    password: Text | None = None
-    key: Text | None = None
-    header: NonEmpty | None = None  # one of these three is where the key goes
-    query: NonEmpty | None = None
-    cookie: NonEmpty | None = None
-
-    @property
-    def authorization(self) -> str | None:
-        if self.username is not None:
-            return "Basic " + base64.b64encode(f"{self.username}:{self.password or ''}".encode()).decode()
-        return self.bearer and f"Bearer {self.bearer.strip().removeprefix('Bearer ')}"
-
-    @property
-    def secrets(self) -> list[str]:
-        return [
-            each.strip() for each in (self.key, self.password, (self.authorization or "").partition(" ")[2]) if each
-        ]
-
-
 class ServerSettings(Section):
-    command: NonEmpty | None = None
-    args: list[Text] = []
+    """One server's entry in the manifest. A subclass adds the keys of one kind, the first of which is named `kind`."""
 
-    url: NonEmpty | None = None
-    type: Literal["stdio", "http", "sse"] | None = None
-    headers: dict[str, Text] = {}
-    oauth: OAuthSettings | None = None
+    kind: ClassVar[str]
+    is_remote: ClassVar[bool] = False  # the gateway reaches it over the network, and runs no process for it
+    is_first_party: ClassVar[bool] = False  # its tools are `@tool` functions, the user's or ours
+    is_served_by_toolscore: ClassVar[bool] = False  # the code that speaks MCP for it is ours
+    can_use_sandbox: ClassVar[bool] = False
+    transport_types: ClassVar[tuple[str, ...]] = ("stdio",)  # what "type" may be
 
-    python: NonEmpty | None = None
-    interpreter: NonEmpty | None = None
-    options: dict[str, Any] = {}
-
-    builtin: Literal["code", "shell", "files", "browser", "search", "memory", "registry", "human"] | None = None
-    image: NonEmpty | None = None
-    pypi: NonEmpty | None = None
-    requirements: Names = []  # to install beside it
-
-    openapi: NonEmpty | None = None
-    base_url: NonEmpty | None = None
-    credentials: CredentialSettings | None = None
-    tags: Names | None = None
-    operations: Names | None = None
-    exclude_tags: Names = []
-    exclude_operations: Names = []
-    slashes_in_paths: bool = False
-
-    sandbox: bool | None = None
-    cwd: NonEmpty | None = None
-    env: dict[str, Text] = {}
-    env_file: NonEmpty | None = None
-    scope: Literal["shared", "workspace"] = "shared"
-    protocol: Literal["auto", "handshake", "stateless"] = "auto"
+    type: Identifying[Literal["stdio", "http", "sse"] | None] = None
+    sandbox: Restarting[bool | None] = None
+    cwd: Identifying[Expanded[NonEmpty | None]] = None
+    env: Identifying[dict[str, Text]] = {}  # it is expanded before the other keys, which may use its variables
+    env_file: Identifying[NonEmpty | None] = None
+    scope: Restarting[Literal["shared", "workspace"]] = "shared"
+    protocol: Restarting[Literal["auto", "handshake", "stateless"]] = "auto"
 
     disabled: bool = False
     timeout: Seconds = 300
@@ -95,17 +90,119 @@ class ServerSettings(Section):
     tools: dict[str, ToolSettings] = {}
     only_tools: list[str] | None = None
 
+    _identity_of_unused_keys: dict[str, Any] = PrivateAttr(default={})
 
-# What decides the tools that a server offers.
-IDENTIFYING = frozenset(
-    {
-        *KINDS,
-        *("args", "type", "headers", "interpreter", "options", "requirements", "cwd", "env", "env_file"),
-        *("base_url", "credentials", "tags", "operations", "exclude_tags", "exclude_operations"),
-    }
-)
-# What cannot change without a restart. The other settings apply to a running server.
-RESTARTING = IDENTIFYING | {"scope", "protocol", "oauth", "sandbox", "slashes_in_paths"}
+    @property
+    def target(self) -> str:
+        """The value of the key that names the kind, such as the command or the URL."""
+        return str(getattr(self, self.kind))
+
+    @property
+    def builtin_name(self) -> str | None:
+        return None
+
+    @property
+    def tool_options(self) -> dict[str, Any]:
+        """What the tools of a first-party server get as `ctx.options`."""
+        return {}
+
+    def identity(self) -> dict[str, Any]:
+        """The keys that decide which tools the server has. Lock files hold a digest of this, so it must not change."""
+        fields = fields_with(self.__class__, KeyRole.IDENTIFYING)
+        return self.model_dump(include=set(fields), exclude_defaults=True) | self._identity_of_unused_keys
+
+    def with_unused_keys(self, unused: Section) -> Self:
+        """A copy whose identity includes the empty keys of other kinds that the entry has, such as `"tags": []`."""
+        fields = fields_with(unused.__class__, KeyRole.IDENTIFYING)
+        settings = self.model_copy()
+        settings._identity_of_unused_keys = unused.model_dump(include=set(fields), exclude_defaults=True)
+        return settings
+
+    # The loader calls the methods below in this order. A kind overrides those that its own keys need.
+
+    def check_keys(self) -> list[KeyProblem]:
+        """What is wrong with the keys as they are written, other than their types."""
+        problems: list[KeyProblem] = []
+        if self.type and self.type not in self.transport_types:
+            problems.append((("type",), f'"{self.type}" does not go with "{self.kind}". Remove "type".'))
+        new_names = [tool.name for tool in self.tools.values() if tool.name]
+        for original, tool in self.tools.items():
+            if tool.name and new_names.count(tool.name) > 1:
+                text = f'Two tools are renamed "{tool.name}". Choose another name for one.'
+                problems.append((("tools", original, "name"), text))
+        return problems
+
+    def normalized(self, variables: Variables, problems: list[KeyProblem]) -> Self:
+        """A copy with absolute paths. It is made only if every variable could be filled in."""
+        if not self.cwd:
+            return self
+        path = variables.path(self.cwd)
+        if not os.path.isdir(path):  # noqa: PTH112 (Path's own test raises on a name that is too long)
+            problems.append((("cwd",), describe_missing("folder", path)))
+        return self.model_copy(update={"cwd": str(path)})
+
+    def check_values(self) -> list[KeyProblem]:
+        """What is wrong with the values, once every variable is filled in."""
+        problems: list[KeyProblem] = [] if self.target else [((self.kind,), EMPTY_AFTER_EXPANSION)]
+        return problems + check_variable_names(self.env)
+
+    def read_source(
+        self, variables: Variables, problems: list[KeyProblem], *, is_resolved: bool
+    ) -> str | list[str] | None:
+        """The text of the file or files that define the tools, if there are any. It is part of the fingerprint.
+
+        `is_resolved` is false if a variable or a secret is missing.
+        """
+        return None
+
+    def literal_secrets(self) -> list[str]:
+        """The values that must be masked, besides those that came from a secret or a secret-looking variable."""
+        return find_secrets(self.env)
+
+    def with_implied_keys(self) -> Self:
+        """A copy with the keys that the kind sets, whatever the entry says."""
+        return self
+
+
+class ProgramSettings(ServerSettings):
+    """A kind that runs a program from this machine's files. If agents can write to those, it runs in the sandbox."""
+
+    can_use_sandbox = True
+    is_command_line: ClassVar[bool] = False  # the user wrote the whole command line, in `executable` and "args"
+
+    @property
+    def executable(self) -> str | None:
+        """The name or path of the program, or None for the Python that ToolScore chooses."""
+        return None
+
+    @property
+    def arguments(self) -> list[str]:
+        return []
+
+    @property
+    def python_target(self) -> str | None:
+        """The Python file, folder or module that the program imports."""
+        return None
+
+    def literal_secrets(self) -> list[str]:
+        return find_secrets({**self.env, **self.tool_options}, self.arguments)
+
+    def absolute_program(self, program: str, variables: Variables) -> str:
+        """A relative path to a program, made absolute. A bare name is left to be found on PATH."""
+        if Path(program).name == program:
+            return program
+        # Other clients look for a relative command in "cwd", so that is tried too.
+        places = [variables.path(program), variables.path(str(Path(self.cwd or ".") / program))]
+        return str(next(filter(os.path.exists, places), places[0]))
+
+
+def find_secrets(named: Mapping[str, Any], texts: Iterable[str] = ()) -> list[str]:
+    """The values whose names mark them as secrets, and the secrets inside any value or text, as in a URL."""
+    values = {name: value for name, value in named.items() if isinstance(value, str)}
+    secrets = [value for name, value in values.items() if is_secret(name, value)]
+    secrets += secrets_within([*values.values(), *texts])
+    without_scheme = [secret.rpartition(" ")[2] for secret in secrets]  # "Bearer KEY" gives "KEY" too
+    return secrets + without_scheme
 
 
 def server_prefix(name: str) -> str:

@@ -1,29 +1,22 @@
-"""Validating a section of a manifest, with complaints that a person can act on."""
+"""Validating a section of the manifest, with messages that a person can act on."""
 
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any, TypeVar, get_args
+from urllib.parse import urlsplit
 
 from pydantic import ValidationError
-from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
 from toolscore.common.text import nearest
-from toolscore.manifest.errors import KeyProblem
-from toolscore.manifest.schema.agents import AgentSettings, ApprovalSettings, JwtSettings
-from toolscore.manifest.schema.gateway import RecordSettings
-from toolscore.manifest.schema.sandbox import MountSettings
+from toolscore.manifest.errors import KeyPath, KeyProblem
 from toolscore.manifest.schema.section import Section
-from toolscore.manifest.schema.server import (
-    HOST_BUILTINS,
-    IN_PROCESS_BUILTINS,
-    KINDS,
-    CredentialSettings,
-    OAuthSettings,
-    ServerSettings,
-    ToolSettings,
-)
-from toolscore.manifest.schema.tasks import TaskSettings
+from toolscore.protocol.headers import is_header_name
 
 S = TypeVar("S", bound=Section)
+
+EMPTY_AFTER_EXPANSION = "Is empty once its variables are filled in."
+NOT_A_HEADER_NAME = "Is not a header name. Use letters, digits and hyphens."
+NOT_AN_ADDRESS = "Expected an address that starts with http:// or https://."
 
 _EXPECTED = {
     "string_type": "Expected text, in double quotes.",
@@ -31,7 +24,7 @@ _EXPECTED = {
     "list_type": 'Expected a list, as in ["-y", "some-server"].',
     "dict_type": 'Expected an object, as in {"NAME": "value"}.',
     "missing": "This key is needed.",
-    "string_pattern_mismatch": "Expected an address that starts with http:// or https://.",
+    "string_pattern_mismatch": NOT_AN_ADDRESS,
     "model_type": "Expected an object.",
     "bool_type": "Expected true or false.",
     "bool_parsing": "Expected true or false.",
@@ -40,32 +33,10 @@ _EXPECTED = {
     "float_parsing": "Expected a number, without a unit.",
 }
 _SYNONYMS = {"cmd": "command", "arguments": "args", "environment": "env", "uri": "url", "file": "python"}
-_NESTED: dict[str | int, type[Section]] = {
-    "tools": ToolSettings,
-    "oauth": OAuthSettings,
-    "credentials": CredentialSettings,
-    "mounts": MountSettings,
-    "records": RecordSettings,
-    "tasks": TaskSettings,
-    "agents": AgentSettings,
-    "approvals": ApprovalSettings,
-    "jwt": JwtSettings,
-}
-_ONLY_FOR = {
-    "args": ("command", "image", "pypi"),
-    "headers": ("url", "openapi"),
-    "oauth": ("url",),
-    "interpreter": ("python",),
-    "options": ("python", "builtin"),
-    "sandbox": ("command", "python", "image", "builtin", "pypi"),
-    "requirements": ("pypi",),
-    **dict.fromkeys(
-        ("base_url", "credentials", "tags", "operations", "exclude_tags", "exclude_operations"), ("openapi",)
-    ),
-}
 
 
 def validate(section: type[S], data: Any, problems: list[KeyProblem]) -> S | None:
+    """The validated section, or None after adding what is wrong with it to `problems`."""
     try:
         return section.model_validate(data)
     except ValidationError as error:
@@ -74,13 +45,14 @@ def validate(section: type[S], data: Any, problems: list[KeyProblem]) -> S | Non
 
 
 def likely_meant(key: str, known: list[str]) -> str | None:
+    """The known key that an unknown one is probably a misspelling of."""
     return _SYNONYMS[key] if _SYNONYMS.get(key) in known else nearest(key, known, cutoff=0.74)
 
 
 def _describe_error(error: ErrorDetails, section: type[Section]) -> str:
     kind, key = error["type"], error["loc"]
     if kind == "extra_forbidden":
-        known = _NESTED.get(key[0], section).keys()
+        known = _section_at(section, key[:-1]).keys()
         meant = likely_meant(str(key[-1]), known)
         return f'Unknown key. Did you mean "{meant}"?' if meant else f"Unknown key. Known: {', '.join(known)}."
     if kind.startswith("float_") and str(key[-1]).lower().endswith("timeout"):
@@ -90,54 +62,43 @@ def _describe_error(error: ErrorDetails, section: type[Section]) -> str:
     return _EXPECTED.get(kind) or error["msg"].replace("Input should be", "Expected") + "."
 
 
-def check_kind(settings: ServerSettings) -> list[KeyProblem]:
-    kinds = [kind for kind in KINDS if getattr(settings, kind) is not None]
-    if not kinds:
-        return [((), 'Says nothing to run. Add "command" (a program), "url" or "python" (a file of tools).')]
-    if len(kinds) > 1:
-        return [((kinds[1],), f'A server has either "{kinds[0]}" or "{kinds[1]}". Remove one.')]
-    problems: list[KeyProblem] = [
-        ((to_camel(key),), f'Only a server with "{allowed[0]}" takes this, and this has "{kinds[0]}". Remove it.')
-        for key, allowed in _ONLY_FOR.items()
-        if getattr(settings, key) and kinds[0] not in allowed
-    ]
-    if settings.type and (settings.type == "stdio") == (kinds[0] == "url"):
-        problems.append((("type",), f'"{settings.type}" does not go with "{kinds[0]}". Remove "type".'))
-    if settings.builtin:
-        problems += _check_builtin(settings)
-    if settings.credentials:
-        problems += [(("credentials",), each) for each in _check_credentials(settings.credentials)]
-    names = [tool.name for tool in settings.tools.values() if tool.name]
-    problems += [
-        (("tools", original, "name"), f'Two tools are renamed "{tool.name}". Choose another name for one.')
-        for original, tool in settings.tools.items()
-        if names.count(tool.name or "") > 1
-    ]
-    return problems
+def _section_at(section: type[Section], key: KeyPath) -> type[Section]:
+    """The section that this key leads to. A part of the key that is no field is a map's key or a list's index."""
+    for part in key:
+        field = next((each for each in section.model_fields.values() if each.alias == part), None)
+        if field:
+            section = _section_within(field.annotation) or section
+    return section
 
 
-def _check_credentials(given: CredentialSettings) -> list[str]:
-    if sum(each is not None for each in (given.bearer, given.username, given.key)) != 1:
-        return ['Expected one of "bearer", "key", or "username" with "password".']
-    if given.password is not None and given.username is None:
-        return ['"password" goes with "username".']
-    if sum(map(bool, (given.header, given.query, given.cookie))) > (given.key is not None):
-        return ['One of "header", "query" and "cookie" may say where a "key" goes. Remove the others.']
-    return []
+def _section_within(annotation: Any) -> type[Section] | None:
+    inner = get_args(annotation)
+    if not inner and isinstance(annotation, type) and issubclass(annotation, Section):
+        return annotation
+    return next(filter(None, map(_section_within, inner)), None)
 
 
-def _check_builtin(settings: ServerSettings) -> list[KeyProblem]:
+def check_headers(headers: Mapping[str, str]) -> list[KeyProblem]:
     problems: list[KeyProblem] = []
-    if settings.builtin in IN_PROCESS_BUILTINS:
-        reason = "This built-in is part of the gateway, and has no process. Remove it."
-        return [((key,), reason) for key in ("sandbox", "cwd", "env") if getattr(settings, key)]
-    if settings.builtin in HOST_BUILTINS:
-        reason = "This built-in is one process on the host, which runs no code of an agent's. Remove it."
-        return [((key,), reason) for key in ("sandbox", "cwd") if getattr(settings, key)]
-    if settings.sandbox is False:
-        problems.append((("sandbox",), "Built-ins always use the sandbox. To do without, launch with --sandbox none."))
-    if settings.scope == "shared" and "scope" in settings.model_fields_set:
-        problems.append((("scope",), "This built-in runs once for each workspace. Remove it."))
-    if settings.cwd:
-        problems.append((("cwd",), "This built-in starts in its workspace. Choose that with --workspace-dir."))
+    for name, value in headers.items():
+        if not is_header_name(name):
+            problems.append((("headers", name), NOT_A_HEADER_NAME))
+        elif not value.strip().replace("\t", " ").isprintable():
+            problems.append((("headers", name), "A header's value cannot hold a line break."))
     return problems
+
+
+def check_address(key: str, address: str | None) -> list[KeyProblem]:
+    return [((key,), NOT_AN_ADDRESS)] if address and not is_http_url(address) else []
+
+
+def check_variable_names(env: dict[str, str]) -> list[KeyProblem]:
+    return [(("env", name), "Is not a variable's name.") for name in env if not name or {"=", "\0"} & set(name)]
+
+
+def is_http_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False

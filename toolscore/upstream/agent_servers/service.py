@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import msgspec
 
@@ -16,12 +17,13 @@ from toolscore.manifest.entry import AdditionInfo, ServerEntry
 from toolscore.manifest.loader import Manifest
 from toolscore.manifest.lockfile import ServerDefinitions
 from toolscore.manifest.placement import EMPTY_FOLDER
-from toolscore.manifest.schema.sandbox import LIVE_SANDBOX_KEYS
-from toolscore.manifest.schema.server import ServerSettings, server_prefix
+from toolscore.manifest.schema.sandbox import SandboxSettings
+from toolscore.manifest.schema.server import server_prefix
 from toolscore.sandbox.storage.folders import WorkspaceFolders
-from toolscore.store.additions import Addition, AdditionContent, NameTaken
+from toolscore.store.additions import Addition, NameTaken
 from toolscore.store.store import Store
-from toolscore.upstream.agent_servers.dry_run import try_server
+from toolscore.upstream.agent_servers.dry_run import DryRunner
+from toolscore.upstream.kinds import SERVER_SCHEMA
 from toolscore.upstream.log import log_path
 from toolscore.upstream.manager import ServerManager
 
@@ -31,34 +33,48 @@ POLL_SECONDS = 1.0
 
 
 class AgentServers:
-    def __init__(self, store: Store, servers: ServerManager, on_change: Callable[[], object]) -> None:
-        self._on_change = on_change
+    """Keeps the servers that agents have added, each an `Addition` in the store, and makes entries of them."""
+
+    def __init__(
+        self, store: Store, servers: ServerManager, dry_runner: DryRunner, logs: Path, on_change: Callable[[], object]
+    ) -> None:
+        """`on_change` is called when `entries` would give something else."""
         self.served: dict[str, Addition] = {}  # by name
         self._store = store
         self._servers = servers
+        self._dry_runner = dry_runner
+        self._logs = logs
+        self._on_change = on_change
+        self._is_enabled = False
+        self._manifest_prefixes: set[str] = set()
+        self._sandbox = SandboxSettings.model_construct()
         self._known: dict[str, Addition] = {}  # by id
-        self._adding: dict[str, tuple[Addition, asyncio.Task[None]]] = {}
+        self._adding: dict[str, tuple[Addition, asyncio.Task[None]]] = {}  # by name
         self._hidden: set[str] = set()
         self._lock = asyncio.Lock()
 
-    @property
-    def _manifest(self) -> Manifest:
-        return self._servers.facilities.workspaces.sandboxes.manifest
+    def configure(self, manifest: Manifest) -> None:
+        """Additions are served only if the manifest names the registry, and never under a name that it uses."""
+        self._is_enabled = manifest.registry is not None
+        self._manifest_prefixes = {server_prefix(name).lower() for name in manifest.servers}
+        self._sandbox = manifest.sandbox
 
     def entries(self) -> tuple[dict[str, ServerEntry], dict[str, ServerDefinitions]]:
-        """Only a manifest that names the registry has any, and its own servers keep their names."""
-        taken, wanted = self._manifest_prefixes(), self._known.values() if self._manifest.registry else ()
-        self.served = {each.name: each for each in wanted if each.content and each.label.lower() not in taken}
+        """The entries to serve, and the definitions that were stored with them, both by name."""
+        wanted = list(self._known.values()) if self._is_enabled else []
+        self.served = {
+            each.name: each for each in wanted if each.content and each.label.lower() not in self._manifest_prefixes
+        }
         hidden = {each.name for each in wanted} - self.served.keys()
         for name in sorted(hidden - self._hidden):
             logger.warning(
                 "%s is not served: the manifest has a server of that name, or the secret key has changed.", name
             )
         self._hidden = hidden
-        definitions_by_name = {
+        definitions = {
             name: each.content.offer for name, each in self.served.items() if each.content and each.content.offer
         }
-        return {name: self._entry(each) for name, each in self.served.items()}, definitions_by_name
+        return {name: self._entry(each) for name, each in self.served.items()}, definitions
 
     def of_agent(self, agent: str) -> dict[str, Addition]:
         return {each.label: each for each in self._known.values() if each.agent == agent}
@@ -67,7 +83,7 @@ class AgentServers:
         return self._adding.get(f"{label}@{agent}")
 
     async def check_name(self, agent: str, label: str) -> None:
-        if label.lower() in self._manifest_prefixes():
+        if label.lower() in self._manifest_prefixes:
             raise NameTaken(f'The name "{label}" is taken by another server. Choose another.')
         await asyncio.to_thread(self._store.additions.check_can_add, agent, label)
 
@@ -77,7 +93,7 @@ class AgentServers:
         async def try_and_keep() -> None:
             assert addition.content
             try:
-                definitions, needed = await try_server(self._entry(addition), self._servers.facilities)
+                definitions, needed = await self._dry_runner.run(self._entry(addition))
                 entry = {**addition.content.entry, **needed}
                 kept = replace(addition, content=msgspec.structs.replace(addition.content, entry=entry))
                 definitions = msgspec.structs.replace(definitions, fingerprint=self._entry(kept).fingerprint)
@@ -99,7 +115,7 @@ class AgentServers:
         await self.refresh()
 
     async def refresh(self) -> None:
-        if self._manifest.registry is None:
+        if not self._is_enabled:
             return
         async with self._lock:
             times = await asyncio.to_thread(self._store.additions.update_times)
@@ -133,12 +149,10 @@ class AgentServers:
                 task.cancel()
             await asyncio.wait(tasks)
 
-    def _manifest_prefixes(self) -> set[str]:
-        return {server_prefix(name).lower() for name in self._manifest.servers}
-
     def _entry(self, addition: Addition) -> ServerEntry:
-        content = addition.content or AdditionContent({})
-        settings = ServerSettings.model_validate(content.entry)
+        content = addition.content
+        assert content
+        settings = SERVER_SCHEMA.parse(content.entry)
         has_own_sandbox = settings.sandbox and settings.scope == "shared"
         return ServerEntry(
             addition.name,
@@ -146,16 +160,14 @@ class AgentServers:
             self._store.home.path / EMPTY_FOLDER,
             hashlib.sha256(msgspec.json.encode([addition.id, content.entry, content.source])).hexdigest()[:16],
             redact=Redactor(content.secrets),
-            sandbox_key=self._manifest.sandbox.model_dump_json(exclude=set(LIVE_SANDBOX_KEYS))
-            if has_own_sandbox
-            else "",
+            sandbox_key=self._sandbox.restart_key() if has_own_sandbox else "",
             addition=AdditionInfo(addition.id, addition.agent, addition.label, addition.is_shared, content.source),
         )
 
     async def _delete_files(self, gone: list[Addition]) -> None:
         for name in {each.name for each in gone} - self.served.keys():
             for suffix in (".log", ".old"):
-                log_path(self._servers.facilities.logs, name).with_suffix(suffix).unlink(missing_ok=True)
+                log_path(self._logs, name).with_suffix(suffix).unlink(missing_ok=True)
         with suppress(Failure):
             await self._remove_orphans()
 

@@ -1,13 +1,9 @@
 """Asking a server what it offers, and remembering the answer in the home."""
 
-import contextlib
-import hmac
 import json
-from pathlib import Path
 
 import msgspec
 
-from toolscore.common.files import write_atomically
 from toolscore.common.redaction import MASK
 from toolscore.manifest.clients.translation import map_text
 from toolscore.manifest.entry import ServerEntry
@@ -15,10 +11,7 @@ from toolscore.manifest.lockfile import ServerDefinitions
 from toolscore.protocol.client.client import Client, relayed_extensions
 from toolscore.protocol.client.lists import read_list
 from toolscore.protocol.client.transport import ServerFault, TimedOut
-from toolscore.protocol.eras import Era
 from toolscore.protocol.messages import METHOD_NOT_FOUND, JsonObject, RpcError
-from toolscore.store.cipher import derive_key
-from toolscore.store.home import Home
 
 _OPTIONAL_LIST_SECONDS = 10.0  # for prompts and templates, whose silence should not cost a server its tools
 _PROSE = ("description", "title")
@@ -81,38 +74,3 @@ def survives_masking(definitions: ServerDefinitions) -> bool:
 
     lists = [definitions.tools, definitions.prompts, definitions.resource_templates]
     return MASK.encode() not in msgspec.json.encode(lists) or is_intact(lists)
-
-
-class CachedDefinitions(msgspec.Struct):
-    offer: ServerDefinitions
-    era: Era | None = None
-    sources: dict[str, int] = {}  # the files that a `python` server imported, and when each had changed
-
-
-class DefinitionsCache:
-    def __init__(self, home: Home) -> None:
-        self._folder = home.folder("cache")
-        self._key = derive_key(home, "cache")
-
-    def read(self, entry: ServerEntry) -> CachedDefinitions | None:
-        try:
-            return msgspec.json.decode(self._path(entry).read_bytes(), type=CachedDefinitions)
-        except (OSError, msgspec.DecodeError):
-            return None
-
-    def write(self, entry: ServerEntry, cached: CachedDefinitions) -> None:
-        data = msgspec.json.encode(msgspec.structs.replace(cached, offer=without_secrets(cached.offer, entry)))
-        with contextlib.suppress(OSError):  # without a cache the next launch is only slower
-            write_atomically(self._path(entry), data, private=True)
-
-    def _path(self, entry: ServerEntry) -> Path:
-        # Keyed, because the name depends on the values of secrets.
-        return self._folder / f"{hmac.new(self._key, entry.launch_key.encode(), 'sha256').hexdigest()[:32]}.json"
-
-
-def modification_times(paths: list[str]) -> dict[str, int]:
-    times = dict.fromkeys(paths, 0)
-    for path in paths:
-        with contextlib.suppress(OSError):
-            times[path] = Path(path).stat().st_mtime_ns
-    return times

@@ -1,40 +1,67 @@
-"""From a manifest entry to an open connection, whatever the kind of server."""
+"""The interface of a kind of server, and the parts of it that several kinds share."""
 
 import asyncio
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from functools import partial
+from pathlib import Path
+from typing import ClassVar, Generic, TypeVar, cast
 
 from toolscore.common import environment
 from toolscore.manifest.entry import ServerEntry
-from toolscore.manifest.placement import EMPTY_FOLDER
+from toolscore.manifest.placement import EMPTY_FOLDER, existing_path
+from toolscore.manifest.schema.server import (
+    ProgramSettings,
+    ServerSettings,
+)
 from toolscore.process.base import Program
 from toolscore.process.reaper import Reaper
 from toolscore.protocol.calls import Caller
 from toolscore.protocol.client.client import Client
 from toolscore.protocol.client.negotiation import WrongEra
 from toolscore.protocol.client.server_messages import ConnectionObserver
-from toolscore.protocol.client.transport import Rejected, ServerFault, Transport
+from toolscore.protocol.client.transport import ServerFault, Transport
 from toolscore.protocol.eras import Era
+from toolscore.protocol.messages import JsonObject
+from toolscore.sandbox.sandbox import Sandbox
+from toolscore.sandbox.spec import host_program, search_path
 from toolscore.sandbox.workspaces.manager import Workspaces
 from toolscore.store.store import Store
 from toolscore.upstream.errors import CannotStart, StartTimedOut
-from toolscore.upstream.launchers import process
-from toolscore.upstream.launchers.process import Launcher
+from toolscore.upstream.launchers.process import Launcher, in_sandbox, on_host
 from toolscore.upstream.launchers.programs import find_program
 from toolscore.upstream.log import ServerLog, StderrCapture
 from toolscore.upstream.transports.stdio import StdioTransport
 
+S = TypeVar("S", bound=ServerSettings)
+P = TypeVar("P", bound=ProgramSettings)
+
+_SYSTEM_PATH = ["/usr/local/bin", "/usr/bin", "/bin"]
+
 
 @dataclass(frozen=True)
 class ConnectOptions:
-    """What a connection is opened for."""
+    """Says whom one connection is for."""
 
     observer: ConnectionObserver
-    era: Era | None = None  # only this one will do
-    resident: Caller | None = None  # the connection is this caller's alone
+    era: Era | None = None  # the connection must speak this era
+    resident: Caller | None = None  # the connection is for this caller alone
+
+    @property
+    def owner(self) -> str:
+        """The resident's workspace, or empty text for a shared connection."""
+        return self.resident.owner if self.resident else ""
 
 
-class Connector:
+class Connector(ABC, Generic[S]):
+    """Opens connections to one server. Each kind of server has a subclass."""
+
+    settings_model: ClassVar[type[ServerSettings]]
+    reads_host_report: ClassVar[bool] = False  # the server reports its source files and its problems in `_meta`
+    reports_load_failure: ClassVar[bool] = False  # its process exits with `LOAD_FAILED` if its code cannot be loaded
+
     def __init__(
         self, entry: ServerEntry, store: Store, reaper: Reaper, workspaces: Workspaces, log: ServerLog
     ) -> None:
@@ -44,119 +71,160 @@ class Connector:
         self._reaper = reaper
         self._workspaces = workspaces
         self._log = log
-        self._probe_hung = False
+
+    @property
+    def settings(self) -> S:
+        return cast("S", self.entry.settings)
+
+    @property
+    def runs_code_in_workspace(self) -> bool:
+        """Whether the server, if it has a process in a workspace, needs that workspace's sandbox to confine it."""
+        return True
+
+    @property
+    def may_change_unnoticed(self) -> bool:
+        """Whether the server's tools can change while its fingerprint stays the same, so a cached list is in doubt."""
+        return False
+
+    def update_entry(self, entry: ServerEntry) -> None:
+        """Take an entry that differs only in keys that need no restart."""
+        self.entry = entry
+
+    def assume_era(self, era: Era | None) -> None:
+        """Take the era that the server spoke to an earlier gateway, which saves probing for it."""
+        self.era = era
 
     async def connect(self, options: ConnectOptions) -> Client:
         if self.entry.unresolved:
             raise CannotStart("cannot start: " + " ".join(reason for _, reason in self.entry.unresolved))
-        settings = self.entry.settings
-        pinned = options.era or (None if settings.protocol == "auto" else Era(settings.protocol))
-        if settings.url:
-            client = await self._connect_remote(settings.url, options, pinned)
-        elif settings.openapi:
-            from toolscore.upstream.kinds.openapi.transport import OpenApiTransport
-
-            client = await self._open(OpenApiTransport(self.entry), options, Era.STATELESS)
-        elif self.entry.is_first_party:
-            client = await self._open(self._stdio(await self._starter(options)), options, Era.STATELESS)
-        else:
-            client = await self._connect_command(await self._starter(options), options, pinned)
+        client = await self._connect(options)
         if options.era is None:
             self.era = client.era
         return client
 
-    async def _starter(self, options: ConnectOptions) -> Launcher:
-        entry, settings = self.entry, self.entry.settings
-        owner = options.resident.owner if options.resident else ""
-        if settings.image:
-            from toolscore.upstream.launchers.container import as_container
+    async def prepare_dry_run(self, undo: AsyncExitStack) -> None:
+        """Add to `undo` the removal of whatever a first start will download outside the server's own sandbox."""
 
-            return await as_container(entry, owner, self._workspaces, self._reaper)
-        if settings.builtin and not owner:
-            return process.builtin_on_host(entry, self._store.home.path, self._reaper)
-        if settings.sandbox:
-            return process.in_sandbox(entry, owner, self._workspaces, options.era)
-        if settings.python or settings.pypi:
-            from toolscore.upstream.launchers.python_environment import PythonSetup
+    def keys_that_may_fix(self, failure: str) -> JsonObject:
+        """The keys to add to the entry for a second dry run, after the first failed with this text."""
+        return {}
 
-            program = await PythonSetup(entry, self._store.home, self._reaper, self._log).program()
-        else:
-            self._store.home.folder(EMPTY_FOLDER)
-            variables = environment.for_command(settings.env)
-            program = Program([find_program(settings.command or "", variables), *settings.args], entry.cwd, variables)
-        return process.on_host(program, self._reaper)
+    @abstractmethod
+    async def _connect(self, options: ConnectOptions) -> Client:
+        """Make a transport, and pass it to `_open`."""
 
-    async def _connect_command(self, launcher: Launcher, options: ConnectOptions, pinned: Era | None) -> Client:
-        if pinned or self.era:
-            return await self._open(self._stdio(launcher), options, pinned)
+    def _required_era(self, options: ConnectOptions) -> Era | None:
+        if self.settings.is_served_by_toolscore:
+            return Era.STATELESS
+        if options.era or self.settings.protocol == "auto":
+            return options.era
+        return Era(self.settings.protocol)
+
+    def _start_timeout(self) -> float:
+        return self.settings.start_timeout
+
+    async def _open(
+        self, transport: Transport, options: ConnectOptions, required: Era | None, first: Era | None = None
+    ) -> Client:
+        """Open a client that speaks the `required` era or, without one, whichever the server does."""
+        timeout = self._start_timeout()
+        client = Client(transport, options.observer, options.resident)
+        if self.entry.in_workspace and self._workspaces.sandboxes.workspaces_are_remote:
+            client.channel.share_server()
+        try:
+            async with asyncio.timeout(timeout):
+                await client.open(first=required or first or self.era or Era.STATELESS, only=required is not None)
+        except BaseException as error:
+            await client.close()
+            process = transport if isinstance(transport, StdioTransport) else None
+            if process and process.load_failure and self.reports_load_failure:
+                raise CannotStart(f"cannot load: {process.load_failure}") from None
+            if isinstance(error, TimeoutError):
+                reason = f'did not answer within {timeout:g} s of starting. If it is just slow, raise "startTimeout".'
+                if process and (stderr := process.output.last_lines()):
+                    reason += f" The last of its stderr:\n{stderr}"
+                raise StartTimedOut(reason) from None
+            raise
+        return client
+
+
+class ProcessConnector(Connector[S]):
+    """Connects to a process that speaks MCP on its standard streams. A subclass says how the process is started."""
+
+    _probe_timed_out = False
+
+    @abstractmethod
+    async def _launcher(self, options: ConnectOptions) -> Launcher:
+        """Slow preparation, such as a download, belongs here, where "startTimeout" does not yet apply."""
+
+    async def _connect(self, options: ConnectOptions) -> Client:
+        launcher = await self._launcher(options)
+        required = self._required_era(options)
+        if required or self.era:
+            return await self._open(self._stdio(launcher), options, required)
         # Some older servers exit, or hang, at a request that comes before the handshake.
-        if not self._probe_hung:
+        if not self._probe_timed_out:
             try:
                 return await self._open(self._stdio(launcher), options, None)
             except StartTimedOut:
-                self._probe_hung = True
+                self._probe_timed_out = True
                 raise
             except (CannotStart, WrongEra):
                 raise
             except ServerFault:
                 self._log.note("it exited before naming its protocol version; trying the handshake first")
-        self._probe_hung = False
+        self._probe_timed_out = False
         return await self._open(self._stdio(launcher), options, None, first=Era.HANDSHAKE)
-
-    async def _connect_remote(self, url: str, options: ConnectOptions, pinned: Era | None) -> Client:
-        from toolscore.upstream.transports.http import HttpEndpoint
-        from toolscore.upstream.transports.login import login_for
-        from toolscore.upstream.transports.sse import SseTransport
-        from toolscore.upstream.transports.streamable import StreamableTransport
-
-        settings, refusal = self.entry.settings, None
-        # An agent's own gets neither the user's login for that address, nor further than a sandbox would.
-        login = None if self.entry.addition else await login_for(self.entry, self._store)
-        http = partial(
-            HttpEndpoint,
-            url,
-            settings.headers,
-            login,
-            self._workspaces.sandboxes.rules if self.entry.addition else None,
-        )
-        if settings.type != "sse":
-            try:
-                return await self._open(StreamableTransport(http()), options, pinned)
-            except WrongEra as error:
-                if settings.type or options.era:
-                    raise
-                refusal = error
-        try:
-            return await self._open(SseTransport(http()), options, Era.HANDSHAKE)
-        except Rejected as error:
-            raise refusal or error from None
 
     def _stdio(self, launcher: Launcher) -> StdioTransport:
         return StdioTransport(launcher, StderrCapture(self._log, self.entry.redact))
 
-    async def _open(
-        self, transport: Transport, options: ConnectOptions, pinned: Era | None, first: Era | None = None
-    ) -> Client:
-        client, seconds = Client(transport, options.observer, options.resident), self.entry.settings.start_timeout
-        if self.entry.in_workspace and self._workspaces.sandboxes.workspaces_are_remote:
-            client.channel.share_server()
-        if self.entry.kind in ("python", "pypi") and self.entry.settings.sandbox:
-            from toolscore.upstream.launchers.python_environment import INSTALL_SECONDS, declared_dependencies
+    def _sandbox_launcher(self, program_in: Callable[[Sandbox], Program], options: ConnectOptions) -> Launcher:
+        return in_sandbox(
+            self.entry,
+            program_in,
+            self._workspaces,
+            owner=options.owner,
+            role=f"{self.entry.name} {options.era}",
+            runs_code=self.runs_code_in_workspace,
+        )
 
-            seconds += INSTALL_SECONDS if declared_dependencies(self.entry) else 0
-        try:
-            async with asyncio.timeout(seconds):
-                await client.open(first=pinned or first or self.era or Era.STATELESS, only=pinned is not None)
-        except BaseException as error:
-            await client.close()
-            local = transport if isinstance(transport, StdioTransport) else None
-            if local and local.load_failure and self.entry.kind in ("python", "pypi"):
-                raise CannotStart(f"cannot load: {local.load_failure}") from None
-            if isinstance(error, TimeoutError):
-                words = local.output.last_lines() if local else ""
-                raise StartTimedOut(
-                    f'did not answer within {seconds:g} s of starting. If it is just slow, raise "startTimeout".'
-                    + (f" The last of its stderr:\n{words}" if words else "")
-                ) from None
-            raise
-        return client
+
+class ProgramConnector(ProcessConnector[P]):
+    """Runs the `executable` of its settings with their `arguments`, on the host or in a sandbox."""
+
+    async def _launcher(self, options: ConnectOptions) -> Launcher:
+        if self.settings.sandbox:
+            return self._sandbox_launcher(self._program_in, options)
+        return on_host(await self._program_on_host(), self._reaper)
+
+    async def _program_on_host(self) -> Program:
+        self._store.home.folder(EMPTY_FOLDER)  # this creates it, since it may be the entry's "cwd"
+        variables = environment.for_command(self.settings.env)
+        executable = find_program(self.settings.executable or "", variables)
+        return Program([executable, *self.settings.arguments], self.entry.cwd, variables)
+
+    def _program_in(self, sandbox: Sandbox) -> Program:
+        entry = self.entry
+        variables = {**sandbox.environment, **self._own_variables()}
+        executable = self.settings.executable or ""
+        if executable and sandbox.backend.shares_host_system:
+            executable = str(host_program(entry) or find_program(executable, {"PATH": search_path(entry)}))
+            mounted = [each.target for each in sandbox.spec.program_mounts if each.target.endswith("/bin")]
+            inside = os.pathsep.join([str(Path(executable).parent), *mounted, *_SYSTEM_PATH])
+            variables["PATH"] = inside if sandbox.backend.confines else search_path(entry)
+        # A server that was moved into the sandbox keeps its folder, so that its arguments mean what they did.
+        was_moved = entry.writable_folder and not entry.in_workspace and entry.cwd.is_relative_to(entry.writable_folder)
+        cwd = entry.cwd if self.settings.cwd or was_moved else sandbox.root
+        return Program(self._command_in(sandbox, executable), cwd, variables)
+
+    def _own_variables(self) -> dict[str, str]:
+        """What the process gets in a sandbox, besides the sandbox's own variables."""
+        return self.settings.env
+
+    def _command_in(self, sandbox: Sandbox, executable: str) -> list[str]:
+        command = [executable]
+        for word in self.settings.arguments:
+            path = existing_path(self.entry, word)
+            command.append(str(path) if path and path.is_file() else word)
+        return command

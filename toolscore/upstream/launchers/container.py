@@ -1,4 +1,4 @@
-"""An `image` server: a container that speaks MCP on its standard streams."""
+"""Starting a server's process as a Docker container."""
 
 import asyncio
 from contextlib import AsyncExitStack, suppress
@@ -21,8 +21,10 @@ from toolscore.upstream.errors import CannotStart
 from toolscore.upstream.launchers.process import Launcher
 
 
-async def as_container(entry: ServerEntry, owner: str, workspaces: Workspaces, reaper: Reaper) -> Launcher:
-    image = entry.settings.image or ""
+async def as_container(
+    entry: ServerEntry, image: str, arguments: list[str], workspaces: Workspaces, reaper: Reaper, *, owner: str
+) -> Launcher:
+    """Pulls the image if it is missing. The container shares the files of the workspace `owner`, if there is one."""
 
     def pull() -> None:
         with containers.connect() as engine:
@@ -32,7 +34,7 @@ async def as_container(entry: ServerEntry, owner: str, workspaces: Workspaces, r
         engine = stack.enter_context(await asyncio.to_thread(containers.connect))
         container = containers.Container(engine, reaper, on_stdout, on_stderr)
         host: dict[str, Any] = {"security_opt": ["no-new-privileges"]}
-        settings: dict[str, Any] = {"command": entry.settings.args or None, "environment": entry.settings.env}
+        settings: dict[str, Any] = {"command": arguments or None, "environment": entry.settings.env}
         if entry.settings.sandbox:
             host = await _confine(entry, container, settings, owner, workspaces, stack)
         await container.start(image, host, **settings)
@@ -40,8 +42,8 @@ async def as_container(entry: ServerEntry, owner: str, workspaces: Workspaces, r
 
     try:
         await asyncio.to_thread(pull)  # here, since it may take longer than a start is given
-    except SandboxUnavailable as lack:
-        raise CannotStart(f'cannot start: "image" servers run in Docker, and {lack}. Install or start it.') from None
+    except SandboxUnavailable as reason:
+        raise CannotStart(f'cannot start: "image" servers run in Docker, and {reason}. Install or start it.') from None
     except Failure as error:
         raise CannotStart(f"cannot start: {error}") from None
     return start
@@ -66,26 +68,29 @@ async def _confine(
     workspaces: Workspaces,
     stack: AsyncExitStack,
 ) -> dict[str, Any]:
-    """It joins the network of a Docker sandbox made for it, and so has the egress guard as its only way out."""
-    provider = workspaces.sandboxes
-    if owner and provider.workspaces_are_remote:
+    """Adds to `settings`, and returns the host configuration.
+
+    The container joins the network of a Docker sandbox made for it, so the egress guard is its only way out.
+    """
+    factory = workspaces.sandboxes
+    if owner and factory.workspaces_are_remote:
         raise Failure('A container cannot share the files of a pod. Give this server "scope": "shared".')
-    plan = replace(server_spec(provider.manifest, provider.indexes, entry), backend="docker")
-    backend = await provider.backends.choose(plan)
-    sandbox = await provider.start(backend, plan, None)
-    stack.push_async_callback(provider.release, sandbox)
+    spec = replace(server_spec(factory.manifest, factory.indexes, entry), backend="docker")
+    backend = await factory.backends.choose(spec)
+    sandbox = await factory.start(backend, spec, None)
+    stack.push_async_callback(factory.release, sandbox)
     folders = sandbox.folders
     if owner:
         async with workspaces.use(owner) as workspace:
             folders = replace(folders, files=workspace.folders.files, is_project=workspace.folders.is_project)
             _stop_with(workspace.process, container, stack)
-    mounts = arrange_mounts(folders, [*plan.file_mounts, *plan.user_mounts])
+    mounts = arrange_mounts(folders, [*spec.file_mounts, *spec.user_mounts])
     settings.update(environment={**sandbox.environment, **settings["environment"]}, user=getattr(backend, "user", None))
     network = f"container:{getattr(sandbox.process, 'id', '')}"
     return {
-        **containers.restrictions(plan, mounts),
+        **containers.restrictions(spec, mounts),
         "network_mode": network,
-        "tmpfs": dict.fromkeys(masked_paths(plan, mounts), "ro"),
+        "tmpfs": dict.fromkeys(masked_paths(spec, mounts), "ro"),
     }
 
 
@@ -95,5 +100,6 @@ def _stop_with(leader: Process, container: containers.Container, stack: AsyncExi
         container.cause = "ended, because its workspace was stopped"
         await container.stop()
 
-    stack.push_async_callback((background := Background()).close)
+    background = Background()
+    stack.push_async_callback(background.close)
     background.spawn(follow())

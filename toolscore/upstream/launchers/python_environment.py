@@ -1,4 +1,4 @@
-"""The Python that runs a `pypi` server, or a `python` one with whatever its files declare inline (PEP 723)."""
+"""The Python environment that a server runs in on the host, with the packages that the server needs."""
 
 import asyncio
 import hashlib
@@ -8,8 +8,7 @@ import shutil
 import sys
 import sysconfig
 import tomllib
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,13 +16,11 @@ from filelock import AsyncFileLock
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from toolscore.authoring.source_files import folder_holding, python_files, source_text
+from toolscore.authoring.source_files import folder_holding
 from toolscore.common import environment
 from toolscore.manifest.entry import ServerEntry
-from toolscore.process.base import Program
 from toolscore.process.host import HostProcess
 from toolscore.process.reaper import Reaper
-from toolscore.protocol import meta_keys
 from toolscore.store.home import Home
 from toolscore.upstream.errors import CannotStart
 from toolscore.upstream.launchers.programs import find_program
@@ -42,59 +39,66 @@ _BLOCK = re.compile(r"^# /// script[ \t]*\n((?:#(?: .*)?\n)*?)# ///[ \t]*$", re.
 _IDENTIFY = "import platform, sysconfig; print(platform.python_version(), sysconfig.get_config_var('EXT_SUFFIX'))"
 
 
-@dataclass
+@dataclass(frozen=True)
 class Requirements:
-    dependencies: list[str] = field(default_factory=list)
-    pythons: SpecifierSet = field(default_factory=SpecifierSet)
+    """The packages that a server needs, in sorted order, and the versions of Python that it runs on."""
+
+    dependencies: list[str]
+    python_versions: SpecifierSet = field(default_factory=SpecifierSet)
 
 
-def read_declarations(entry: ServerEntry) -> Requirements:
-    declared, settings = Requirements(), entry.settings
-    if settings.pypi:
-        return Requirements([settings.pypi, *settings.requirements])
-    for path, text in _sources(entry):
-        if not (block := _BLOCK.search(text)):
+@dataclass(frozen=True)
+class PreparedPython:
+    """A Python that has a server's dependencies."""
+
+    executable: str
+    borrowed: dict[str, str]  # the packages that the `@tool` host needs, each with the folder that holds it
+
+    def tool_host_command(self, target: str) -> list[str]:
+        return [self.executable, "-P", str(_PACKAGE / "authoring" / "bootstrap.py"), target, json.dumps(self.borrowed)]
+
+    def console_script_command(self, package: str, arguments: list[str]) -> list[str]:
+        return [self.executable, "-P", str(_PACKAGE / "sandbox" / "inside" / "console_script.py"), package, *arguments]
+
+
+def read_inline_requirements(sources: Mapping[Path, str]) -> Requirements:
+    """What these files declare in their `# /// script` blocks (PEP 723)."""
+    dependencies: set[str] = set()
+    python_versions = SpecifierSet()
+    for path, text in sources.items():
+        block = _BLOCK.search(text)
+        if not block:
             continue
         try:
             metadata = tomllib.loads("\n".join(line[2:] for line in block[1].splitlines()))
-            if not isinstance(listed := metadata.get("dependencies", []), list):
+            listed = metadata.get("dependencies", [])
+            if not isinstance(listed, list):
                 raise ValueError("dependencies must be a list")
-            declared.dependencies += [each for each in listed if Requirement(each).name != "toolscore"]
-            declared.pythons &= metadata.get("requires-python", "")
+            dependencies.update(each for each in listed if Requirement(each).name != "toolscore")
+            python_versions &= metadata.get("requires-python", "")
         except (ValueError, TypeError) as error:
             line = text.count("\n", 0, block.start()) + 1
             raise CannotStart(f"cannot start: {path}:{line}: the `# /// script` block is invalid: {error}") from None
-    return declared
+    return Requirements(sorted(dependencies), python_versions)
 
 
-def _sources(entry: ServerEntry) -> Iterator[tuple[Path, str]]:
-    if entry.addition:
-        yield Path(meta_keys.CREATED_FILE), entry.addition.source
-    elif (target := Path(entry.settings.python or "")).is_absolute():
-        for path in filter(Path.is_file, python_files(target)):
-            with suppress(OSError, ValueError):  # the import reports it
-                yield path, source_text(path)
-
-
-def declared_dependencies(entry: ServerEntry) -> list[str]:
-    return sorted(set(read_declarations(entry).dependencies))
-
-
-def sandbox_request(entry: ServerEntry, python: str) -> str:
-    """What `sandbox/inside/python_host.py` needs, to do there what `PythonSetup` does here."""
-    settings, host = entry.settings, {"host_needs": _HOST_NEEDS, "host_imports": _HOST_IMPORTS}
-    program = {"arguments": settings.args} if settings.pypi else {}
-    wanted = {
-        "target": settings.python or settings.pypi,
+def sandbox_request(target: str, python: str, requirements: Requirements, arguments: list[str] | None) -> str:
+    """What `sandbox/inside/python_host.py` needs, to do in a sandbox what `PythonSetup` does on the host."""
+    request = {
+        "target": target,
         "python": python,
-        "dependencies": declared_dependencies(entry),
+        "dependencies": requirements.dependencies,
+        "host_needs": _HOST_NEEDS,
+        "host_imports": _HOST_IMPORTS,
     }
-    return json.dumps({**wanted, **host, **program})
+    if arguments is not None:
+        request["arguments"] = arguments
+    return json.dumps(request)
 
 
-def own_environment_folder(entry: ServerEntry, home: Home) -> Path:
-    """Of a server that runs on our own Python."""
-    return _folder_for(home, _environment_key(sys.executable, _OUR_VERSION, declared_dependencies(entry)))
+def environment_folder(requirements: Requirements, home: Home) -> Path:
+    """Where these requirements are installed for the Python that runs the gateway."""
+    return _folder_for(home, _environment_key(sys.executable, _OUR_VERSION, requirements.dependencies))
 
 
 def _environment_key(base: str, version: str, dependencies: list[str]) -> list[str]:
@@ -106,6 +110,8 @@ def _folder_for(home: Home, key: list[str]) -> Path:
 
 
 class PythonSetup:
+    """Checks a server's Python, and installs its dependencies in an environment that is kept in the home."""
+
     def __init__(self, entry: ServerEntry, home: Home, reaper: Reaper, log: ServerLog) -> None:
         self._entry = entry
         self._home = home
@@ -113,32 +119,20 @@ class PythonSetup:
         self._log = log
         self._environment = environment.for_users_code(entry.settings.env)
 
-    async def program(self) -> Program:
-        settings, target = self._entry.settings, self._entry.settings.python or ""
-        python = find_program(settings.interpreter, self._environment) if settings.interpreter else sys.executable
+    async def prepare(self, interpreter: str | None, requirements: Requirements) -> PreparedPython:
+        """Without an `interpreter`, the base is the Python that runs the gateway."""
+        python = find_program(interpreter, self._environment) if interpreter else sys.executable
         version, binary_tag = await self._identify(python)
-        declared = read_declarations(self._entry)
-        for wanted in (declared.pythons, SpecifierSet(">=3.11")):
+        for wanted in (requirements.python_versions, SpecifierSet(">=3.11")):
             if not wanted.contains(version, prereleases=True):
                 raise CannotStart(
                     f"cannot start: it needs Python {wanted}, and {python} is {version}. "
                     'Set "interpreter" in the manifest to one that fits.'
                 )
         borrowed = await self._borrowed_packages(python, binary_tag)
-        if declared.dependencies:
-            python = await self._own_environment(python, version, sorted(set(declared.dependencies)))
-        if settings.pypi:
-            command = [
-                python,
-                "-P",
-                str(_PACKAGE / "sandbox" / "inside" / "console_script.py"),
-                settings.pypi,
-                *settings.args,
-            ]
-            return Program(command, self._entry.cwd, environment.for_command(settings.env))
-        command = [python, "-P", str(_PACKAGE / "authoring" / "bootstrap.py"), target, json.dumps(borrowed)]
-        variables = {"PYTHONIOENCODING": "utf-8", meta_keys.OPTIONS_VARIABLE: json.dumps(settings.options)}
-        return Program(command, self._entry.cwd, {**self._environment, **variables})
+        if requirements.dependencies:
+            python = await self._own_environment(python, version, requirements.dependencies)
+        return PreparedPython(python, borrowed)
 
     async def _identify(self, python: str) -> tuple[str, str]:
         if python == sys.executable:

@@ -9,7 +9,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from enum import StrEnum
 from typing import Protocol
 
 from toolscore.common.errors import Failure
@@ -19,19 +18,10 @@ from toolscore.protocol.client.client import Client
 from toolscore.protocol.client.transport import ServerFault
 from toolscore.protocol.eras import Era
 from toolscore.upstream.errors import CannotStart, NeedsLogin
+from toolscore.upstream.server import ServerState
 from toolscore.upstream.supervision import restart_policy
 
 logger = logging.getLogger("toolscore")
-
-
-class ServerState(StrEnum):
-    RUNNING = "running"
-    STARTING = "starting"
-    RESTARTING = "restarting"
-    NEEDS_LOGIN = "needs login"
-    FAILED = "failed"
-    IDLE = "idle"
-    DISABLED = "disabled"
 
 
 class Supervisor(Protocol):

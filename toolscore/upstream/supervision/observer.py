@@ -1,39 +1,56 @@
-"""What one connection says outside any call, taken to where it belongs."""
+"""Handling what one connection says outside any call."""
 
 import json
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from toolscore.protocol import eras
 from toolscore.protocol.client.client import Client
 from toolscore.protocol.messages import JsonObject
+from toolscore.upstream.log import MAX_LINE_LENGTH, ServerLog
 from toolscore.upstream.supervision.instance import Instance
-
-if TYPE_CHECKING:
-    from toolscore.upstream.server import Server
+from toolscore.upstream.supervision.live_listing import LiveListing
+from toolscore.upstream.supervision.subscriptions import SubscriptionTable
 
 
 class InstanceObserver:
-    def __init__(self, server: "Server", instance: Instance) -> None:
-        self.client: Client | None = None  # until it has opened; the lists are read after that anyway
-        self._server = server
+    """Passes one instance's notifications on to the server's subscriptions, listing and log."""
+
+    def __init__(
+        self,
+        instance: Instance,
+        subscriptions: SubscriptionTable,
+        listing: LiveListing | None,
+        log: ServerLog,
+        relay_log: Callable[[JsonObject, str], None],
+    ) -> None:
+        """`listing` is None for an instance whose lists are not trusted."""
         self._instance = instance
+        self._subscriptions = subscriptions
+        self._listing = listing
+        self._log = log
+        self._relay_log = relay_log
+        self._client: Client | None = None
+
+    def attach(self, client: Client) -> None:
+        """A list change that comes before this is dropped, since the lists are read after the client has opened."""
+        self._client = client
 
     def on_change(self, method: str, params: JsonObject) -> None:
         if method == eras.RESOURCE_UPDATED:
-            self._server.subscriptions.deliver(self._instance, params)
-        elif self.client and self._server.is_trusted(self._instance):
-            self._server.listing.note_change(self.client, method)
+            self._subscriptions.deliver(self._instance, params)
+        elif self._client and self._listing:
+            self._listing.note_change(self._client, method)
 
     def on_log(self, params: JsonObject, owner: str | None) -> None:
         data = params.get("data")
         text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
-        self._server.log.write(f"[{params.get('level')}] {text[:8000]}".splitlines())
+        self._log.write(f"[{params.get('level')}] {text[:MAX_LINE_LENGTH]}".splitlines())
         if owner:
-            self._server.facilities.events.logged(self._server, params, owner)
+            self._relay_log(params, owner)
 
     def on_note(self, text: str) -> None:
-        self._server.log.note(text)
+        self._log.note(text)
 
     def on_lost(self, reason: str) -> None:
-        if self.client:
-            self._instance.lost(self.client, reason)
+        if self._client:
+            self._instance.lost(self._client, reason)

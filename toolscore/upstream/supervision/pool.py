@@ -11,6 +11,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 from toolscore.protocol.calls import Caller
 from toolscore.protocol.client.negotiation import WrongEra
@@ -24,14 +25,14 @@ RETRY_HANDSHAKE_SECONDS = 60.0
 
 
 class InstancePool:
-    def __init__(self, supervisor: Supervisor, connector: Connector) -> None:
+    def __init__(self, supervisor: Supervisor, connector: Connector[Any]) -> None:
         self._supervisor = supervisor
         self._connector = connector
         self._instances: dict[tuple[str, Era | None], Instance] = {}
         self._no_handshake_until = 0.0
         settings = connector.entry.settings
         self._is_private = settings.scope == "workspace"
-        self._may_split = settings.protocol == "auto" and not (connector.entry.is_first_party or settings.openapi)
+        self._may_split = settings.protocol == "auto" and not settings.is_served_by_toolscore
 
     def __iter__(self) -> Iterator[Instance]:
         return iter(list(self._instances.values()))

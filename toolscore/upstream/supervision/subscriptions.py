@@ -1,28 +1,13 @@
 """Who is watching which of a server's resources. The server is asked once, however many they are."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 
 from toolscore.protocol import eras
-from toolscore.protocol.calls import Caller, Listener
 from toolscore.protocol.client.client import Client
 from toolscore.protocol.client.transport import ServerFault
 from toolscore.protocol.messages import JsonObject, RpcError
+from toolscore.upstream.server import Subscription
 from toolscore.upstream.supervision.instance import Instance
-
-
-@dataclass(eq=False)
-class Subscription:
-    uri: str
-    listener: Listener
-    caller: Caller
-    holder: "SubscriptionTable | None" = None  # changes when an edit replaces the server
-    released: bool = False
-
-    def release(self) -> None:
-        self.released = True
-        if self.holder:
-            self.holder.remove(self)
 
 
 class SubscriptionTable:
@@ -30,7 +15,8 @@ class SubscriptionTable:
         self.all: dict[Subscription, Instance] = {}
 
     async def add(self, subscription: Subscription, instance: Instance, client: Client) -> None:
-        self.all[subscription], subscription.holder = instance, self
+        self.all[subscription] = instance
+        subscription.held_by(self.remove)
         instance.subscriptions += 1
         client.channel.callers.note(subscription.caller)  # the server may log what it is asked to watch
         try:

@@ -1,14 +1,11 @@
-"""Whether a remote server has a stored login. The SDK is loaded only for one that does."""
+"""Where a remote server's login is stored. This is apart from `oauth`, whose SDK is slow to import."""
 
-import asyncio
 import hashlib
 import shlex
 
 import httpx2
 
-from toolscore.manifest.entry import ServerEntry
-from toolscore.store.store import Store
-from toolscore.upstream.transports.http import TokenSource
+from toolscore.store.secrets import SecretStore
 
 
 def secret_prefix(url: str) -> str:
@@ -16,28 +13,20 @@ def secret_prefix(url: str) -> str:
     return f"oauth/{hashlib.sha256(url.encode()).hexdigest()[:16]}/"
 
 
-def login_advice(entry: ServerEntry) -> str:
-    return f'Run `toolscore login {shlex.quote(entry.name)}`, or give it a key in "headers".'
+def has_stored_login(url: str, secrets: SecretStore) -> bool:
+    prefix = secret_prefix(url)
+    return any(name.startswith(prefix) for name in secrets.list())
+
+
+def login_advice(server_name: str) -> str:
+    return f'Run `toolscore login {shlex.quote(server_name)}`, or give it a key in "headers".'
 
 
 class NoLogin:
-    def __init__(self, entry: ServerEntry) -> None:
-        self.advice = login_advice(entry)
+    """The `TokenSource` of a server that nobody has logged in to."""
+
+    def __init__(self, server_name: str) -> None:
+        self.advice = login_advice(server_name)
 
     async def token(self, rejection: httpx2.Response | None = None) -> str | None:
         return None
-
-
-async def login_for(entry: ServerEntry, store: Store) -> TokenSource | None:
-    if any(name.lower() == "authorization" for name in entry.settings.headers):
-        return None
-    prefix = secret_prefix(entry.settings.url or "")
-    if not any(name.startswith(prefix) for name in await asyncio.to_thread(store.secrets.list)):
-        return NoLogin(entry)
-
-    def load() -> TokenSource:
-        from toolscore.upstream.transports.oauth import OAuthLogin
-
-        return OAuthLogin(entry, store.secrets)
-
-    return await asyncio.to_thread(load)  # the import takes a second, which calls should not feel

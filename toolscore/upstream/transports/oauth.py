@@ -3,13 +3,14 @@
 import asyncio
 import json
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 
 import httpx2
 from mcp.client import oauth
 
 from toolscore.common.addresses import is_loopback
-from toolscore.manifest.entry import ServerEntry
+from toolscore.manifest.schema.server import OAuthSettings
 from toolscore.protocol.client.transport import NotSent
 from toolscore.store.secrets import SecretStore
 from toolscore.upstream.transports.login import login_advice, secret_prefix
@@ -47,11 +48,19 @@ def _unexpired(stored: str | None) -> str | None:
 
 
 class OAuthLogin:
-    def __init__(self, entry: ServerEntry, secrets: SecretStore) -> None:
-        self.advice = login_advice(entry)
-        self._entry = entry
+    def __init__(
+        self,
+        server_name: str,
+        url: str,
+        headers: Mapping[str, str],
+        settings: OAuthSettings | None,
+        secrets: SecretStore,
+    ) -> None:
+        self.advice = login_advice(server_name)
+        self._headers = headers
+        self._settings = settings
         self._secrets = secrets
-        self._url = entry.settings.url or ""
+        self._url = url
         self._scopes_name = f"{secret_prefix(self._url)}scopes"
         self._auth: oauth.UserAuth | None = None
         self._token: tuple[str, float] | None = None
@@ -78,7 +87,7 @@ class OAuthLogin:
     async def log_in(self) -> None:
         # The server's refusal says where its metadata is, and which scopes it wants.
         probe = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
-        headers = {**self._entry.settings.headers, "accept": "application/json, text/event-stream"}
+        headers = {**self._headers, "accept": "application/json, text/event-stream"}
         async with self._http_client() as http, http.stream("POST", self._url, json=probe, headers=headers) as refusal:
             challenge = oauth.Challenge.from_response(refusal, self._url)
         if challenge and (wanted := await asyncio.to_thread(self._secrets.get, self._scopes_name)):
@@ -94,7 +103,7 @@ class OAuthLogin:
 
     async def _user(self) -> oauth.UserAuth:
         if self._auth is None:
-            given = self._entry.settings.oauth
+            given = self._settings
             port = given and given.callback_port
             settings = oauth.ServerSettings(
                 scopes=given.scopes if given else None,

@@ -11,7 +11,6 @@ from toolscore.common.errors import Failure
 from toolscore.common.text import count
 from toolscore.gateway.approval_queue import ApprovalQueue, Consent
 from toolscore.gateway.call import Call
-from toolscore.manifest.entry import check_literal_entry
 from toolscore.manifest.schema.builtins import RegistryOptions
 from toolscore.manifest.schema.server import server_prefix
 from toolscore.protocol import meta_keys
@@ -172,7 +171,7 @@ class AdditionTools:
 
 
 def _options(call: Call) -> RegistryOptions:
-    return RegistryOptions.model_validate(call.tool.server.entry.settings.options, by_name=True)
+    return RegistryOptions.model_validate(call.tool.server.entry.settings.tool_options, by_name=True)
 
 
 async def _registry_client(call: Call) -> "McpRegistryClient":
@@ -216,7 +215,7 @@ def _manifest_entry(option: LaunchOption, values: dict[str, str]) -> JsonObject:
     entry = option.entry(values)
     if option.package_type != "remote":
         entry = {**entry, "sandbox": True}
-    if mistakes := check_literal_entry(entry, SERVER_SCHEMA):
+    if mistakes := SERVER_SCHEMA.check_literal(entry):
         raise Failure(f"It cannot be installed: {' '.join(mistakes)}")
     return entry
 

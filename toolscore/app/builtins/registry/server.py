@@ -13,11 +13,12 @@ from toolscore.gateway.tool_search import DEFAULT_RESULTS, MAX_RESULTS, ToolSear
 from toolscore.manifest.entry import ServerEntry
 from toolscore.manifest.loader import Manifest
 from toolscore.manifest.lockfile import ServerDefinitions
-from toolscore.manifest.schema.server import ServerSettings, server_prefix
+from toolscore.manifest.schema.server import server_prefix
 from toolscore.protocol.messages import Result, RpcError, structured, tool_failure
 from toolscore.records.truncated_results import TruncatedResults, grep, page
 from toolscore.store.record import Outcome
-from toolscore.upstream.server import Facilities
+from toolscore.upstream.kinds.builtin import BuiltinSettings
+from toolscore.upstream.log import ServerLog
 
 NAME = "registry"
 RESULT_READER = f"{READ_RESULT} on /mcp/{NAME}"  # which works with any manifest
@@ -33,16 +34,14 @@ class RegistryServer(InProcessServer):
     def __init__(
         self,
         entry: ServerEntry,
-        facilities: Facilities,
+        log: ServerLog,
         pipeline: Pipeline,
         tool_search: ToolSearch,
         truncated_results: TruncatedResults,
         additions: AdditionTools,
     ) -> None:
         tools = ENTRY_POINTS + ADDITION_TOOLS if entry.implied is None else ENTRY_POINTS
-        super().__init__(
-            entry, facilities, ServerDefinitions(entry.fingerprint, capabilities={"tools": {}}, tools=tools)
-        )
+        super().__init__(entry, log, ServerDefinitions(entry.fingerprint, capabilities={"tools": {}}, tools=tools))
         self._pipeline = pipeline
         self._tool_search = tool_search
         self._truncated_results = truncated_results
@@ -108,8 +107,8 @@ def implied_registry(manifest: Manifest) -> dict[str, ServerEntry]:
     /mcp then gains only `read_result`, and only if some server has a `maxResultChars`.
     """
     entries = manifest.servers.values()
-    if any(each.settings.builtin == NAME or server_prefix(each.name) == NAME for each in entries):
+    if any(each.settings.builtin_name == NAME or server_prefix(each.name) == NAME for each in entries):
         return {}
     listed = (READ_RESULT,) if any(each.settings.max_result_chars for each in entries) else ()
-    settings = ServerSettings(builtin="registry")
+    settings = BuiltinSettings(builtin="registry")
     return {NAME: ServerEntry(NAME, settings, manifest.trust.home, fingerprint=str(listed), implied=listed)}

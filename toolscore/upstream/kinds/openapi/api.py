@@ -6,12 +6,12 @@ from urllib.parse import unquote
 import httpx2
 
 from toolscore.common.errors import Failure
-from toolscore.manifest.entry import is_http_url
-from toolscore.manifest.schema.server import ServerSettings
+from toolscore.manifest.schema.validation import is_http_url
 from toolscore.protocol.messages import JsonObject
 from toolscore.upstream.kinds.openapi.credentials import read_credentials
 from toolscore.upstream.kinds.openapi.document import ApiDocument, Unconvertible, items, members
 from toolscore.upstream.kinds.openapi.operations import PLACEHOLDER, ApiParameter, Operation, chosen_operations, define
+from toolscore.upstream.kinds.openapi.settings import OpenApiSettings
 from toolscore.upstream.kinds.openapi.values import escaped, form_pairs, path_text, pieces, text_of
 from toolscore.upstream.transports.http import same_origin
 
@@ -19,7 +19,7 @@ MAX_PROBLEMS = 50
 
 
 class Api:
-    def __init__(self, text: str, settings: ServerSettings) -> None:
+    def __init__(self, text: str, settings: OpenApiSettings) -> None:
         """This blocks. A `Failure` continues a sentence that begins with the document's name."""
         self.problems: list[str] = []
         self.operations: dict[str, Operation] = {}
@@ -79,7 +79,7 @@ class Api:
     def _base(self, server: object) -> httpx2.URL:
         if self._settings.base_url:
             return httpx2.URL(self._settings.base_url)
-        source, variables = self._settings.openapi or "", members(members(server).get("variables"))
+        source, variables = self._settings.openapi, members(members(server).get("variables"))
         url = PLACEHOLDER.sub(
             lambda match: str(members(variables.get(match[1])).get("default", match[0])),
             str(members(server).get("url") or "/"),

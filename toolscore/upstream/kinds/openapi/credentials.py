@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from toolscore.common.errors import Failure
-from toolscore.manifest.schema.server import ServerSettings
 from toolscore.upstream.kinds.openapi.document import ApiDocument, members
+from toolscore.upstream.kinds.openapi.settings import OpenApiSettings
 
 
 @dataclass
@@ -18,7 +18,7 @@ class Credentials:
         return name.lower() in map(str.lower, self.places.get(place, ()))
 
 
-def read_credentials(settings: ServerSettings, document: ApiDocument | None) -> Credentials:
+def read_credentials(settings: OpenApiSettings, document: ApiDocument | None) -> Credentials:
     """With no document as yet, a key whose place only the document knows is left out."""
     found, given = Credentials(), settings.credentials
     found.places["header"].update({name: value.strip() for name, value in settings.headers.items()})

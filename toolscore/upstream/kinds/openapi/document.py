@@ -29,7 +29,7 @@ class Unconvertible(Exception):
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
     """OpenAPI's YAML has JSON's types alone: `NO` is a country, `2024-01-01` is text, and so is every key."""
 
-    yaml_implicit_resolvers = {None: [(_TAG + name, re.compile(f"(?:{each})$")) for name, each in _SCALARS.items()]}  # noqa: RUF012
+    yaml_implicit_resolvers = {None: [(_TAG + name, re.compile(f"(?:{each})$")) for name, each in _SCALARS.items()]}
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> JsonObject:
         self.flatten_mapping(node)

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from toolscore.common.text import did_you_mean, shorten
-from toolscore.manifest.schema.server import ServerSettings
 from toolscore.protocol.messages import JsonObject
 from toolscore.upstream.kinds.openapi.bodies import RequestBody, read_body
 from toolscore.upstream.kinds.openapi.credentials import Credentials
 from toolscore.upstream.kinds.openapi.document import ApiDocument, Unconvertible, items, members
 from toolscore.upstream.kinds.openapi.schemas import to_json_schema
+from toolscore.upstream.kinds.openapi.settings import OpenApiSettings
 
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 MAX_DESCRIPTION_LENGTH = 2000
@@ -72,7 +72,7 @@ class Operation:
         return [*map(str, items(self.written.get("tags")))]
 
 
-def chosen_operations(document: ApiDocument, settings: ServerSettings, problems: list[str]) -> list[Operation]:
+def chosen_operations(document: ApiDocument, settings: OpenApiSettings, problems: list[str]) -> list[Operation]:
     every = list(_operations(document, problems))
     tags = {tag for each in every for tag in each.tags}
     names = {name for each in every for name in each.spellings}

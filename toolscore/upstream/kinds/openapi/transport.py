@@ -1,7 +1,7 @@
 """Answers MCP on an API's behalf, so that the rest of the gateway treats it like any remote server."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 
@@ -11,7 +11,7 @@ from toolscore.common.encodings import decode_text
 from toolscore.common.errors import Failure
 from toolscore.common.json_redaction import JsonRedactor
 from toolscore.common.tasks import Background
-from toolscore.manifest.entry import ServerEntry, is_http_url
+from toolscore.manifest.schema.validation import is_http_url
 from toolscore.protocol import eras, limits, messages, meta_keys
 from toolscore.protocol.client.pending import PendingRequest
 from toolscore.protocol.client.transport import Receiver, ServerFault
@@ -20,6 +20,7 @@ from toolscore.upstream.errors import CannotStart
 from toolscore.upstream.kinds.openapi.api import Api
 from toolscore.upstream.kinds.openapi.credentials import read_credentials
 from toolscore.upstream.kinds.openapi.responses import as_result, caller_error
+from toolscore.upstream.kinds.openapi.settings import OpenApiSettings
 from toolscore.upstream.transports.http import USER_AGENT, as_faults, new_client, read_up_to, without_query
 
 MAX_DOCUMENT_BYTES = 128 * limits.MIB
@@ -30,17 +31,19 @@ MAX_REDIRECTS = 5
 class OpenApiTransport:
     stream_per_request = True
 
-    def __init__(self, entry: ServerEntry) -> None:
-        self._entry = entry
-        self._scrubber = JsonRedactor(entry.redact.secrets)
+    def __init__(self, settings: OpenApiSettings, local_document: str, secrets: Iterable[str]) -> None:
+        """`local_document` is the text of the document, unless the settings give its URL."""
+        self._settings = settings
+        self._local_document = local_document
+        self._scrubber = JsonRedactor(secrets)
         self._background = Background()
         self._client: httpx2.AsyncClient | None = None
 
     async def open(self, receiver: Receiver) -> None:
-        source = self._entry.settings.openapi or ""
+        source = self._settings.openapi
         try:
-            text = await self._download(httpx2.URL(source)) if is_http_url(source) else self._entry.document
-            self._api = await asyncio.to_thread(Api, text, self._entry.settings)
+            text = await self._download(httpx2.URL(source)) if is_http_url(source) else self._local_document
+            self._api = await asyncio.to_thread(Api, text, self._settings)
         except (Failure, httpx2.InvalidURL) as failure:
             raise CannotStart(f"cannot start: {source.partition('?')[0]} {failure}") from None
         # No cookie is kept: one that an agent's call was given would go out with every other agent's.
@@ -93,7 +96,7 @@ class OpenApiTransport:
         return as_result(response, body, self._scrubber.masked)
 
     async def _download(self, url: httpx2.URL) -> str:
-        settings = self._entry.settings
+        settings = self._settings
         # The credentials are for the API's host alone, which may also guard its document with them.
         is_same_host = not settings.base_url or httpx2.URL(settings.base_url).join("/") == url.join("/")
         headers = read_credentials(settings, None).places["header"] if is_same_host else {}

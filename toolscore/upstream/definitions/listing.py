@@ -1,0 +1,23 @@
+"""What the gateway knows of one server's lists."""
+
+from toolscore.manifest.lockfile import ServerDefinitions
+
+
+class Listing:
+    """A server's definitions. Those of this class are fixed; `LiveListing` keeps them in line with a running server."""
+
+    def __init__(self, definitions: ServerDefinitions | None) -> None:
+        self.definitions = definitions  # None until they are known
+        self.pinned: ServerDefinitions | None = None  # what the lock file has
+        self.may_be_stale = False  # the server must be asked before these definitions are relied on
+        self.sources: dict[str, int] = {}  # the files that its tools were loaded from, with their modification times
+        self.problems: list[str] = []  # why some of its tools are left out
+
+    @property
+    def sources_changed(self) -> bool:
+        return False
+
+    @property
+    def changes(self) -> dict[str, list[str]]:
+        """The tools that differ from their pinned definitions, each with the lines of the difference."""
+        return {}
