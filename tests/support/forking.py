@@ -18,25 +18,16 @@ import threading
 from functools import cache
 from pathlib import Path
 
+from toolscore.cli.command_tree import COMMANDS
+
 TOOLSCORE = [sys.executable, "-P", "-m", "toolscore"]
 PRELOADED = (
-    *(
-        "uvloop",
-        "sqlalchemy.dialects.sqlite",
-        "sqlalchemy.dialects.postgresql.psycopg",
-        "psycopg",
-        "psutil",
-        "dotenv.parser",
-        "docker",
-    ),
-    *(
-        f"toolscore.cli.{name}"
-        for name in ("main", "command_tree", "local", "remote", "history_access", "workspace_access", "terminal_caller")
-    ),
-    *(
-        f"toolscore.{name}"
-        for name in ("app.launch", "app.survey", "app.rest_api", "upstream.transports.sse", "upstream.transports.oauth")
-    ),
+    *("uvloop", "psycopg", "psutil", "dotenv.parser", "docker", "httpcore2", "anyio._backends._asyncio"),
+    *(f"sqlalchemy.dialects.{name}" for name in ("sqlite", "postgresql.psycopg")),
+    *(f"toolscore.cli.{name}" for name in ("main", "commands.launch.http", "commands.launch.stdio")),
+    *(f"toolscore.cli.commands.{target.partition(':')[0]}" for target in COMMANDS.values()),
+    *(f"toolscore.app.{name}" for name in ("command_gateway", "store_api", "survey", "rest_api")),
+    *(f"toolscore.upstream.transports.{name}" for name in ("sse", "oauth")),
 )
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ")
 _asking = threading.Lock()

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 import toolscore
 from tests.support.externals import ROOT
 from toolscore.app.rest_api import build_rest_api
-from toolscore.cli.command_tree import app
+from toolscore.cli.command_tree import build_app
 from toolscore.manifest.schema import builtins
 from toolscore.manifest.schema.gateway import GatewaySettings
 from toolscore.manifest.schema.sandbox import SandboxSettings
@@ -49,7 +49,7 @@ _TYPES = {str: "text", int: "integer", float: "number", bool: "boolean", typing.
 
 
 def commands(command=None, name="toolscore"):
-    command = command or typer.main.get_command(app)
+    command = command or typer.main.get_command(build_app())
     yield name, command
     for word, each in getattr(command, "commands", {}).items():
         yield from commands(each, f"{name} {word}")
@@ -169,7 +169,7 @@ def _python():
 
 def _routes():
     runtime, web_app = mock.Mock(), mock.Mock()
-    api = build_rest_api(runtime, web_app, stdio_command=())
+    api = build_rest_api(runtime, web_app)
     for path, operations in api.openapi()["paths"].items():
         for verb, operation in operations.items():
             yield (route := f"route {verb.upper()} {path}")

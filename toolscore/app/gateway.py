@@ -1,20 +1,23 @@
-"""`Gateway`: the whole gateway inside another program."""
+"""`Gateway`: a whole gateway inside another program, or a connection to one elsewhere."""
 
 import json
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, contextmanager
 from typing import Any, Self, TypeAlias
 
 from toolscore.app.live_runtime import open_live_runtime
 from toolscore.app.runtime import Runtime
 from toolscore.app.web_app import open_web_app
 from toolscore.authoring.values import ToolError
+from toolscore.client.address import Address, base_url
+from toolscore.client.errors import GatewayUnreachable, KeyRefused, NotAGateway
+from toolscore.client.gateway_client import GatewayClient
 from toolscore.gateway.identity import Identity
 from toolscore.gateway.scoped_gateway import ScopedGateway
 from toolscore.manifest.sources import Sources
 from toolscore.protocol.calls import Caller, Request
-from toolscore.protocol.messages import RpcError, plain
+from toolscore.protocol.messages import JsonObject, Result, RpcError, plain
 from toolscore.protocol.server.http import HttpError
 from toolscore.protocol.server.reply import App, Receive, Scope, Send
 from toolscore.protocol.server.version_compat import without_stateless_fields
@@ -27,6 +30,8 @@ AnyPath: TypeAlias = str | os.PathLike[str]
 
 class Gateway:
     """Runs a manifest's servers for as long as it is entered with `async with`.
+
+    To use a gateway that is running elsewhere, with the same methods, see `Gateway.connect`.
 
     Args:
         manifest: The path of a manifest or of a Python file, a list of such paths, or the manifest
@@ -44,6 +49,7 @@ class Gateway:
             paths = [manifest] if isinstance(manifest, str | os.PathLike) else manifest or []
             self._sources = Sources.choose(paths, self._home.path)
         self._auth = auth
+        self._is_running = False
         self._runtime: Runtime | None = None
         self._web_app: GatewayApp | None = None
         self._stack = AsyncExitStack()
@@ -54,8 +60,9 @@ class Gateway:
             elif scope["type"] != "http":
                 await send({"type": "websocket.close"})
             elif self._runtime and self._web_app:
-                if (address := scope.get("server")) and address[1]:  # its server is somebody else's
-                    self._runtime.sandboxes.note_gateway_port(address[1])
+                _, port = scope.get("server") or (None, None)
+                if port:  # the HTTP server is not ours, so only a request shows its port
+                    self._runtime.sandboxes.note_gateway_port(port)
                 await self._web_app(scope, receive, send)
             else:
                 await HttpError(503, "The gateway is not running. Enter it with `async with`.").send(send)
@@ -63,25 +70,39 @@ class Gateway:
         self.app: App = app
         """The routes of `toolscore launch` as an ASGI application, to serve or to mount."""
 
+    @classmethod
+    def connect(cls, url: str, key: str | None = None) -> "Gateway":
+        """A gateway that is running elsewhere, to enter with `async with`. It has no `app` to serve.
+
+        Args:
+            url: The gateway's address, with or without `/mcp`.
+            key: An agent's key. Tools are listed and called as that agent. A gateway with `--no-auth` needs none.
+
+        Raises:
+            ValueError: The URL is not valid.
+            ConnectionError: On entering, or later: no gateway answers at the URL.
+            PermissionError: On entering, or later: the gateway refuses the key.
+        """
+        return _ConnectedGateway(Address(base_url(url, "A gateway's URL"), key))
+
     async def __aenter__(self) -> Self:
-        if self._runtime:
+        if self._is_running:
             raise RuntimeError("This Gateway is already running.")
-        host_check = HostOriginCheck(None if self._auth else "localhost")
         async with AsyncExitStack() as stack:
-            runtime = await stack.enter_async_context(open_live_runtime(self._sources, self._home))
-            self._web_app = await stack.enter_async_context(open_web_app(runtime, host_check, require_key=self._auth))
-            self._runtime, self._stack = runtime, stack.pop_all()
+            await self._start(stack)
+            self._stack = stack.pop_all()
+        self._is_running = True
         return self
 
     async def __aexit__(self, *error: object) -> None:
+        self._is_running = False
         self._runtime = self._web_app = None
         await self._stack.aclose()
 
     async def list_tools(self) -> list[dict[str, Any]]:
-        """Every tool's MCP definition, under its exposed name."""
-        tools = await self._view(Identity(DEFAULT_AGENT)).tool_definitions(without_timeout=True)
-        copied: list[dict[str, Any]] = json.loads(json.dumps(tools))
-        return copied
+        """Return every tool's MCP definition, under its exposed name. This waits for servers that are starting."""
+        self._require_running()
+        return await self._list_tools()
 
     async def call(
         self,
@@ -91,22 +112,42 @@ class Gateway:
         workspace: str = DEFAULT_WORKSPACE,
         run: str | None = None,
     ) -> dict[str, Any]:
-        """Call a tool as the `default` agent, and return its MCP result.
+        """Call a tool, and return its MCP result. The caller is the `default` agent, or the one given to `connect`.
 
         A tool that fails gives a result with `isError`. An unknown tool, or a server's protocol error,
         raises `ToolError`.
         """
-        view = self._view(Identity(DEFAULT_AGENT, workspace, run).checked())
-        params = {"name": name, "arguments": json.loads(json.dumps(dict(arguments or {}), allow_nan=False))}
+        identity = Identity(DEFAULT_AGENT, workspace, run).checked()
+        self._require_running()
+        json_arguments = json.loads(json.dumps(dict(arguments or {}), allow_nan=False))
         try:
-            result = await view.handle(Request("tools/call", params, Caller(view.owner)))
+            result = await self._call_tool(name, json_arguments, identity)
         except RpcError as error:
             raise ToolError(error.message) from None
         return plain(without_stateless_fields("tools/call", result))
 
-    def _view(self, identity: Identity) -> ScopedGateway:
-        if self._runtime is None:
+    def _require_running(self) -> None:
+        if not self._is_running:
             raise RuntimeError("The gateway is not running. Use it as `async with Gateway(...) as gateway:`.")
+
+    async def _start(self, stack: AsyncExitStack) -> None:
+        host_check = HostOriginCheck(None if self._auth else "localhost")
+        runtime = await stack.enter_async_context(open_live_runtime(self._sources, self._home))
+        self._web_app = await stack.enter_async_context(open_web_app(runtime, host_check, require_key=self._auth))
+        self._runtime = runtime
+
+    async def _list_tools(self) -> list[JsonObject]:
+        tools = await self._gateway_for(Identity(DEFAULT_AGENT)).tool_definitions(without_timeout=True)
+        return list(json.loads(json.dumps(tools)))  # a copy, so that the caller cannot change the catalog
+
+    async def _call_tool(self, name: str, arguments: JsonObject, identity: Identity) -> Result:
+        """This goes straight to the pipeline, because HTTP would cost several times as much as the call."""
+        gateway = self._gateway_for(identity)
+        params = {"name": name, "arguments": arguments}
+        return await gateway.handle(Request("tools/call", params, Caller(gateway.owner)))
+
+    def _gateway_for(self, identity: Identity) -> ScopedGateway:
+        assert self._runtime is not None
         return self._runtime.gateway_for(identity)
 
     async def _run_for_lifespan(self, receive: Receive, send: Send) -> None:
@@ -114,7 +155,7 @@ class Gateway:
         await receive()
         async with AsyncExitStack() as stack:
             try:
-                if self._runtime is None:
+                if not self._is_running:
                     await stack.enter_async_context(self)
             except Exception as error:
                 await send({"type": "lifespan.startup.failed", "message": str(error)})
@@ -122,3 +163,47 @@ class Gateway:
             await send({"type": "lifespan.startup.complete"})
             await receive()
         await send({"type": "lifespan.shutdown.complete"})
+
+
+class _ConnectedGateway(Gateway):
+    """What `Gateway.connect` returns. Its work is done by a `GatewayClient`."""
+
+    _client: GatewayClient  # while it is running
+
+    def __init__(self, address: Address) -> None:
+        super().__init__({})
+        self._address = address
+
+    async def _start(self, stack: AsyncExitStack) -> None:
+        self._client = await stack.enter_async_context(GatewayClient(self._address))
+        with self._standard_errors():
+            try:
+                await self._client.check_connection()
+            except RpcError as error:
+                raise ConnectionError(f"The gateway at {self._address.url} cannot be used. {error.message}") from None
+
+    async def _list_tools(self) -> list[JsonObject]:
+        with self._standard_errors():
+            try:
+                return await self._client.list_tools(wait=True)
+            except RpcError as error:
+                raise ToolError(error.message) from None
+
+    async def _call_tool(self, name: str, arguments: JsonObject, identity: Identity) -> Result:
+        with self._standard_errors():
+            return await self._client.call_tool(name, arguments, workspace=identity.workspace, run=identity.run)
+
+    @contextmanager
+    def _standard_errors(self) -> Iterator[None]:
+        """The client's own errors are not public, and their advice is about a command's environment variables."""
+        url = self._address.url
+        try:
+            yield
+        except KeyRefused:
+            problem = "refused the key" if self._address.key else "needs a key"
+            advice = "Pass an agent's key: `toolscore agents add NAME` makes one."
+            raise PermissionError(f"The gateway at {url} {problem}. {advice}") from None
+        except NotAGateway:
+            raise ConnectionError(f"What answers at {url} is not a ToolScore gateway. Check the URL.") from None
+        except GatewayUnreachable as error:
+            raise ConnectionError(str(error)) from None

@@ -5,8 +5,8 @@ import contextlib
 import gc
 import os
 import signal
-from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from toolscore.app.heap import HeapTrimmer
@@ -48,6 +48,7 @@ class LaunchOptions:
     drain_notice: float | None = None  # seconds before that, in which it is not ready but still takes requests
     replica_address: str | None = None
     stdio_command: tuple[str, ...] = ()  # what a desktop client runs to reach this gateway
+    announced_flags: Mapping[str, object] = field(default_factory=dict)  # for `launch --stdio` to compare with its own
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,8 @@ async def listen(sources: Sources, home: Home, options: LaunchOptions) -> AsyncI
         http_server = HttpServer(_with_cors(app, host_check), listening)
         _tune_memory(runtime)
         try:
-            with announced(home, url, runtime.keys.local_key, runtime.keys.local_admin_token) as announce:
+            keys = runtime.keys
+            with announced(home, url, keys.local_key, keys.local_admin_token, options.announced_flags) as announce:
                 announce(runtime.sources)
                 runtime.source_listeners.append(announce)
                 yield RunningServer(runtime, app, url, stopping)

@@ -1,16 +1,12 @@
 """Putting the REST routes together, each with the parts of the runtime that it needs."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from fastapi import APIRouter, Depends, FastAPI
 
-from toolscore import __version__
 from toolscore.app.runtime import Runtime
 from toolscore.web.asgi import GatewayApp
 from toolscore.web.auth.access import AccessControl, AgentDependency
 from toolscore.web.auth.revocations import RevocationWatcher
-from toolscore.web.errors import EXCEPTION_HANDLERS
+from toolscore.web.framework import new_api
 from toolscore.web.openapi import ADMIN_PREFIX
 from toolscore.web.routes.additions import addition_routes
 from toolscore.web.routes.agent_protocol import agent_protocol_routes
@@ -20,7 +16,7 @@ from toolscore.web.routes.catalog import catalog_routes
 from toolscore.web.routes.dashboard import dashboard_routes, login_link_routes
 from toolscore.web.routes.discovery import discovery_routes
 from toolscore.web.routes.metrics import metrics_routes
-from toolscore.web.routes.records import admin_record_routes, own_run_routes
+from toolscore.web.routes.records import history_routes, own_run_routes, running_call_routes
 from toolscore.web.routes.servers import server_routes
 from toolscore.web.routes.status import status_routes
 from toolscore.web.routes.tasks import admin_task_routes, own_task_routes
@@ -28,11 +24,8 @@ from toolscore.web.routes.tools import tool_routes
 from toolscore.web.routes.workspaces import admin_workspace_routes, workspace_routes
 from toolscore.web.task_runner import TaskRunner
 
-# FastAPI's own telemetry would send URLs, a login link among them, and the text of exceptions.
-_NO_TELEMETRY: Any = dict.fromkeys(("tracing", "metrics", "logs", "operation_spans", "auto_configure"), False)
 
-
-def build_rest_api(runtime: Runtime, app: GatewayApp, stdio_command: Sequence[str]) -> FastAPI:
+def build_rest_api(runtime: Runtime, app: GatewayApp) -> FastAPI:
     store, recorder, masker, keys = runtime.store, runtime.recorder, runtime.masker, runtime.keys
     access = AccessControl(keys, app.logins, require_key=app.requires_key)
     flush_records = app.router.flush_all if app.router else recorder.flush
@@ -50,26 +43,21 @@ def build_rest_api(runtime: Runtime, app: GatewayApp, stdio_command: Sequence[st
     for_agents.include_router(own_task_routes(tasks, access.calling_agent))
 
     for_admin = APIRouter(prefix=ADMIN_PREFIX, tags=["admin"], dependencies=[Depends(access.require_admin)])
-    for_admin.include_router(status_routes(runtime.status, keys, app.router, stdio_command))
+    for_admin.include_router(status_routes(runtime.status, app.status_reports, keys, app.router))
     for_admin.include_router(login_link_routes(app.logins))
-    for_admin.include_router(server_routes(runtime.servers, runtime.status, runtime.circuit_breaker, masker))
+    for_admin.include_router(server_routes(runtime.servers, runtime.circuit_breaker, masker))
     for_admin.include_router(catalog_routes(runtime.catalog, recorder, runtime.tool_search))
     for_admin.include_router(agent_routes(store.agents, runtime.policies, runtime.catalog))
     for_admin.include_router(approval_routes(store.approvals))
-    for_admin.include_router(admin_record_routes(store.history, recorder, flush_records, runtime.running_calls))
-    for_admin.include_router(addition_routes(store.additions, runtime.agent_servers, masker))
+    for_admin.include_router(history_routes(store.history, flush_records, lambda: recorder.is_behind))
+    for_admin.include_router(running_call_routes(runtime.running_calls))
+    for_admin.include_router(addition_routes(store.additions, runtime.agent_servers.refresh, masker))
     for_admin.include_router(admin_task_routes(tasks, keys))
     for_admin.include_router(admin_workspace_routes(runtime.workspaces))
     for_admin.include_router(workspace_routes(runtime.workspaces, access.named_agent), prefix="/agents/{agent}")
     for_admin.include_router(tools(access.named_agent, None), prefix="/agents/{agent}")
 
-    api = FastAPI(
-        title="ToolScore",
-        version=__version__,
-        openapi_url=None,
-        exception_handlers=EXCEPTION_HANDLERS,
-        telemetry=_NO_TELEMETRY,
-    )
+    api = new_api()
     api.state.router = app.router
     api.include_router(agent_protocol_routes(tasks, runtime.workspaces, access.calling_agent))
     api.include_router(for_agents)

@@ -69,6 +69,7 @@ class RuntimeOptions:
     keep_spare_sandboxes: bool = False
     allow_missing_variables: bool = False  # a missing variable disables its server, and not the whole manifest
     replica: str | None = None  # this gateway's id, if it is one of several on one database
+    on_indexing: Callable[[int], None] | None = None  # is told how many tools the search has yet to index
 
 
 class Runtime:
@@ -107,7 +108,9 @@ class Runtime:
         self.masker = self.recorder.masker
         self.run_labels = RunLabels(store, self.recorder)
         self._truncated_results = TruncatedResults(self.recorder, store.history)
-        self.tool_search = ToolSearch(self.catalog, self.servers, self.recorder.scores, store.home.folder("cache"))
+        self.tool_search = ToolSearch(
+            self.catalog, self.servers, self.recorder.scores, store.home.folder("cache"), options.on_indexing
+        )
 
         # Who may call what
         self.keys = KeyChecker(store)

@@ -15,6 +15,7 @@ from toolscore.store.cipher import derive_key
 from toolscore.web.asgi import GatewayApp
 from toolscore.web.auth.logins import DashboardLogins
 from toolscore.web.host_check import HostOriginCheck
+from toolscore.web.status_reports import StatusReports
 
 if TYPE_CHECKING:
     from toolscore.replication.members import Membership
@@ -41,11 +42,12 @@ async def open_web_app(
         session_ids = SignedSessionIds(derive_key(home, "sessions"))
         router = ReplicaRouter(members, runtime.recorder, runtime.agent_servers, dispatcher.closing)
     endpoint = HttpEndpoint(dispatcher, session_ids)
+    flush_records = router.flush_all if router else runtime.recorder.flush
 
     def load_rest_api(app: GatewayApp) -> App:
         from toolscore.app.rest_api import build_rest_api
 
-        return build_rest_api(runtime, app, stdio_command)
+        return build_rest_api(runtime, app)
 
     app = GatewayApp(
         gateway_for=runtime.gateway_for,
@@ -55,6 +57,7 @@ async def open_web_app(
         endpoint=endpoint,
         host_check=host_check,
         router=router,
+        status_reports=StatusReports(runtime.status, runtime.recorder, runtime.keys, flush_records, stdio_command),
         load_rest_api=load_rest_api,
         require_key=require_key,
     )

@@ -1,75 +1,82 @@
-"""The command tree."""
+"""The list of commands, and the Typer application that is built from it."""
 
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from toolscore import __version__
-from toolscore.cli.commands import (
-    accept,
-    add,
-    additions,
-    agents,
-    approvals,
-    calls,
-    connect,
-    copy_home,
-    dashboard,
-    doctor,
-    import_servers,
-    install,
-    login,
-    scores,
-    secrets,
-    setup,
-    status,
-    sync,
-    tools,
-    verify,
-    workspaces,
-)
-from toolscore.cli.commands.demo.command import demo
-from toolscore.cli.commands.launch.command import launch
-from toolscore.cli.commands.tasks import evaluate, run
 
-app = typer.Typer(
-    help="An agent's whole toolbox behind one MCP endpoint.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
-for command in (
-    *(launch, add.init, add.add, add.remove, install.install, sync.sync),
-    *(status.status, status.logs, tools.tools, tools.call, scores.search, scores.scores),
-    *(calls.calls, calls.runs, calls.export, verify.verify, demo, dashboard.dashboard),
-    *(connect.connect, setup.setup, doctor.doctor, login.login, accept.accept, copy_home.copy_home),
-):
-    # So that `add` can point out a forgotten `--` itself.
-    app.command(context_settings={"ignore_unknown_options": command is add.add})(command)
-app.command("import")(import_servers.import_servers)
-app.add_typer(additions.app, name="additions")
-app.add_typer(agents.app, name="agents")
-app.add_typer(approvals.app, name="approvals")
-app.add_typer(secrets.app, name="secrets")
-run.app.command("eval")(evaluate.evaluate)
-run.app.command()(evaluate.synthesize)
-app.add_typer(run.app, name="tasks")
-app.add_typer(workspaces.app, name="workspaces")
+# Each command is `MODULE:NAME` under `commands/`: a function, or a Typer application that has subcommands.
+COMMANDS = {
+    "launch": "launch.command:launch",
+    "init": "init:init",
+    "add": "add:add",
+    "remove": "remove:remove",
+    "install": "install:install",
+    "sync": "sync:sync",
+    "status": "status:status",
+    "logs": "logs:logs",
+    "tools": "tools:tools",
+    "call": "call:call",
+    "search": "search:search",
+    "scores": "scores:scores",
+    "calls": "calls:calls",
+    "runs": "runs:runs",
+    "export": "export:export",
+    "verify": "verify:verify",
+    "demo": "demo.command:demo",
+    "dashboard": "dashboard:dashboard",
+    "connect": "connect:connect",
+    "setup": "setup:setup",
+    "doctor": "doctor:doctor",
+    "login": "login:login",
+    "accept": "accept:accept",
+    "copy-home": "copy_home:copy_home",
+    "import": "import_servers:import_servers",
+    "additions": "additions:app",
+    "agents": "agents:app",
+    "approvals": "approvals:app",
+    "secrets": "secrets:app",
+    "tasks": "tasks.command:app",
+    "workspaces": "workspaces:app",
+}
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
+def build_app(first_word: str | None = None) -> typer.Typer:
+    """If the first word of the command line names a command, only that one is loaded, which saves start-up time."""
+    app = typer.Typer(
+        help="ToolScore gives an agent its whole toolbox through one MCP endpoint.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    app.callback()(_global_options)
+    for name in [first_word] if first_word in COMMANDS else COMMANDS:
+        module, _, attribute = COMMANDS[name].partition(":")
+        command = getattr(import_module(f"toolscore.cli.commands.{module}"), attribute)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            # `add` takes unknown options as words, so that it can point out a forgotten `--` itself.
+            app.command(name, context_settings={"ignore_unknown_options": name == "add"})(command)
+    return app
+
+
+def _show_version(is_wanted: bool) -> None:
+    if is_wanted:
         print(f"toolscore {__version__}")
         raise typer.Exit
 
 
-@app.callback()
 def _global_options(
     version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version, and exit.")
     ] = False,
-    debug: Annotated[bool, typer.Option("--debug", help="Show tracebacks. Any command takes it.")] = False,
+    debug: Annotated[
+        bool, typer.Option("--debug", help="Show tracebacks and debug logs. Every command takes this flag.")
+    ] = False,
 ) -> None:
-    pass
+    """`main` reads `--debug` itself, wherever it stands. It is declared here so that the help lists it."""

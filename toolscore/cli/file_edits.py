@@ -18,7 +18,7 @@ def manifest_to_edit(manifests: list[Path] | None) -> Path:
 
 
 @contextmanager
-def editing(path: Path, if_missing: str = "{}\n", *, is_manifest: bool = True) -> Iterator[JsonFile]:
+def edit_file(path: Path, if_missing: str = "{}\n", *, is_manifest: bool = True) -> Iterator[JsonFile]:
     """Commands that run side by side take turns, so that none undoes another's edit."""
     from filelock import FileLock
 
@@ -26,5 +26,5 @@ def editing(path: Path, if_missing: str = "{}\n", *, is_manifest: bool = True) -
         yield JsonFile(path, if_missing, WritablePathTrust(home.path) if is_manifest else None)
 
 
-def starting_text() -> str:
+def default_manifest_text() -> str:
     return DEFAULT_MANIFEST.read_text(encoding="utf-8")

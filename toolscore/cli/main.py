@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 
-from toolscore.cli.output import Notices, warn
+from toolscore.cli.output import TerminalLogHandler, warn
 from toolscore.common.errors import Failure
 
 
@@ -14,7 +14,7 @@ def main() -> None:
     # Imports make little garbage, so collecting during them, and at the exit, only slows a command.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    from toolscore.cli.command_tree import app
+    from toolscore.cli.command_tree import build_app
 
     arguments = sys.argv[1:]
     end = arguments.index("--") if "--" in arguments else len(arguments)
@@ -23,9 +23,10 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace", line_buffering=True)
-    logging.basicConfig(level=logging.ERROR, handlers=[Notices(debug)])
+    logging.basicConfig(level=logging.ERROR, handlers=[TerminalLogHandler(debug)])
     logging.getLogger("toolscore").setLevel(logging.DEBUG if debug else logging.INFO)
     try:
+        app = build_app(arguments[0] if arguments else None)
         app(arguments, prog_name="toolscore")
     except BrokenPipeError:  # as in `toolscore logs x | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

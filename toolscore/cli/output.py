@@ -28,7 +28,7 @@ def indented(text: str) -> str:
     return text.replace("\n", "\n    ")
 
 
-def when(timestamp: float | None) -> str | None:
+def iso_time(timestamp: float | None) -> str | None:
     return None if timestamp is None else time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(timestamp))
 
 
@@ -64,14 +64,14 @@ def _cut(text: str, room: int) -> str:
     return set_cell_size(text, room - 1) + "\u2026"
 
 
-def hush_servers() -> None:
+def hide_server_notices() -> None:
     """For a command that reports its servers' trouble itself, once."""
     logger = logging.getLogger("toolscore")
     if not logger.isEnabledFor(logging.DEBUG):
         logger.setLevel(logging.ERROR)
 
 
-class Notices(logging.Handler):
+class TerminalLogHandler(logging.Handler):
     def __init__(self, debug: bool) -> None:
         super().__init__()
         self._debug = debug

@@ -3,8 +3,8 @@
 import sys
 
 from toolscore.authoring.workers import WorkerThreads
-from toolscore.cli.commands.tools import value_from_text
 from toolscore.cli.output import warn
+from toolscore.cli.values import value_from_text
 from toolscore.common.text import printable
 from toolscore.protocol import eras
 from toolscore.protocol.calls import Caller, cannot_answer

@@ -1,18 +1,24 @@
-"""How commands find the gateways that are running: a file for each, in the home."""
+"""How commands find the gateways that are running on this machine.
+
+Each gateway keeps three files in the home's `run` folder: NAME.json says what it serves and where, NAME.flags has the
+flags that it was launched with, and it holds a lock on NAME.lock. The system releases that lock however the process
+ends, so the lock shows whether the gateway is alive.
+"""
 
 import contextlib
 import json
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from toolscore.client.address import Address
 from toolscore.common.files import write_atomically
 from toolscore.manifest.sources import Sources
-from toolscore.store.home import Home
+from toolscore.store.home import AGENT_KEY, Home
 
 
 @dataclass(frozen=True)
@@ -22,59 +28,90 @@ class RunningGateway:
     url: str
     key: str
     admin_token: str
-    identity: str
+    identity: str  # of its sources
     paths: list[str]
     cwd: str
     started: float
-    flags: list[str] = field(default_factory=list)
+    flags: list[str] = field(default_factory=list)  # only those that change what is served
 
     @property
     def is_replay(self) -> bool:
         return "--replay" in self.flags
 
+    def address(self) -> Address:
+        """A command acts as `default`, unless TOOLSCORE_KEY holds a key such as `agents add` prints."""
+        given = os.environ.get(AGENT_KEY, "").strip()
+        return Address(self.url, given if given.startswith("ts_") else self.key, self.admin_token)
+
 
 @contextlib.contextmanager
-def announced(home: Home, url: str, key: str, admin_token: str) -> Iterator[Callable[[Sources], None]]:
-    """Yields the function that says, then and later, what this gateway serves."""
-    path, started = home.folder("run") / f"{os.getpid()}-{os.urandom(4).hex()}.json", time.time()
+def announced(
+    home: Home, url: str, key: str, admin_token: str, flags: Mapping[str, object]
+) -> Iterator[Callable[[Sources], None]]:
+    """Yields a function that announces what this gateway serves. Call it at once, and again whenever that changes."""
+    path = home.folder("run") / f"{os.getpid()}-{os.urandom(4).hex()}.json"
+    started = time.time()
 
     def announce(sources: Sources) -> None:
-        paths = [str(each) for each in sources.paths]
-        record = RunningGateway(
-            url, key, admin_token, sources.identity, paths, str(Path.cwd()), started, sources.flags.arguments
+        gateway = RunningGateway(
+            url=url,
+            key=key,
+            admin_token=admin_token,
+            identity=sources.identity,
+            paths=[str(each) for each in sources.paths],
+            cwd=str(Path.cwd()),
+            started=started,
+            flags=sources.flags.arguments,
         )
-        write_atomically(path, json.dumps(asdict(record)).encode(), private=True)
+        write_atomically(path, json.dumps(asdict(gateway)).encode(), private=True)
 
-    # The lock is the sign of life: the system lets go of it however the process ends.
     try:
         with FileLock(path.with_suffix(".lock")):
             try:
+                # The flags have a file of their own, because release 0.1.0 ignores a gateway with an unknown field.
+                write_atomically(path.with_suffix(".flags"), json.dumps({url: flags}).encode(), private=True)
                 yield announce
             finally:
-                path.unlink(missing_ok=True)
+                _remove_announcement(path)
     finally:
         path.with_suffix(".lock").unlink(missing_ok=True)
 
 
 def running_gateways(home: Home) -> list[RunningGateway]:
-    """Oldest first. The files of gateways that were killed are cleared away."""
+    """The gateways, oldest first. The files of those that were killed are removed."""
     found = []
-    # One at a time, or a command's trial of a lock would pass for a living gateway with another.
+    # Commands look one at a time. Otherwise one that is testing a lock would look to another like a living gateway.
     with FileLock(home.folder("locks") / "run"):
         for path in (home.path / "run").glob("*.json"):
             try:
                 with FileLock(path.with_suffix(".lock"), timeout=0):
-                    path.unlink(missing_ok=True)
+                    _remove_announcement(path)
                 path.with_suffix(".lock").unlink(missing_ok=True)
             except Timeout:
                 with contextlib.suppress(OSError, ValueError, TypeError):
                     found.append(RunningGateway(**json.loads(path.read_bytes())))
-    return sorted(found, key=lambda record: record.started)
+    return sorted(found, key=lambda gateway: gateway.started)
 
 
 def find_gateway(home: Home, sources: Sources) -> RunningGateway | None:
-    """One launched with the same flags; or if `sources` has none, with any but --replay."""
+    """A gateway that serves these sources with the same flags. If they have no flags, any will do but a replay."""
     flags = sources.flags.arguments
     serving = [each for each in running_gateways(home) if each.identity == sources.identity]
-    live = [] if flags else [each for each in serving if not each.is_replay]
-    return next((each for each in serving if each.flags == flags), next(iter(live), None))
+    matching = [each for each in serving if each.flags == flags]
+    if not (matching or flags):
+        matching = [each for each in serving if not each.is_replay]
+    return matching[0] if matching else None
+
+
+def announced_flags(home: Home, gateway: RunningGateway) -> dict[str, object]:
+    """The flags that say how this gateway runs, such as `--drain`. A gateway of release 0.1.0 announces none."""
+    for path in (home.path / "run").glob("*.flags"):
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            if path.with_suffix(".json").exists():
+                return dict(json.loads(path.read_bytes())[gateway.url])
+    return {}
+
+
+def _remove_announcement(path: Path) -> None:
+    path.unlink(missing_ok=True)
+    path.with_suffix(".flags").unlink(missing_ok=True)

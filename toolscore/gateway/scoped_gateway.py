@@ -10,6 +10,7 @@ from toolscore.gateway.lookup import find_prompt, find_tool
 from toolscore.gateway.pipeline import Pipeline
 from toolscore.gateway.relay import relay
 from toolscore.gateway.resources import ResourceRouter, complete
+from toolscore.protocol import meta_keys
 from toolscore.protocol.calls import Caller, Listener, Request, ServerDescription, Unsubscribe
 from toolscore.protocol.client.lists import LISTS
 from toolscore.protocol.eras import LIST_CHANGES
@@ -85,9 +86,6 @@ class ScopedGateway:
         await self._servers.recheck(each.server for each in catalogs)
         return [{**tool.definition, "name": name} for name, tool in self.view.tools.items() if not tool.withheld]
 
-    async def tool_definition(self, name: str) -> JsonObject:
-        return (await find_tool(self._servers, self.view, name)).definition
-
     @property
     def _has_one_server(self) -> bool:
         return self.view.route is not None
@@ -96,7 +94,12 @@ class ScopedGateway:
         return self.pipeline.call_tool(self.view, request)
 
     async def _list_tools(self, request: Request) -> Result:
-        return _page(request, await self.tool_definitions(without_timeout=self._has_one_server))
+        name = request.meta.get(meta_keys.ONLY_TOOL)
+        if isinstance(name, str):
+            tool = await find_tool(self._servers, self.view, name)
+            return _page(request, [] if tool.withheld else [{**tool.definition, "name": name}])
+        waits = self._has_one_server or request.meta.get(meta_keys.WAIT) is True
+        return _page(request, await self.tool_definitions(without_timeout=waits))
 
     async def _list_prompts(self, request: Request) -> Result:
         await self._catalogs_with("prompts", request)

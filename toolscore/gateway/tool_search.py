@@ -1,6 +1,7 @@
 """Searching for the tools that fit a task, among those that a caller may use."""
 
 import asyncio
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,11 +24,19 @@ EXTRA_CANDIDATES = 20  # a good score can lift a tool into the results from this
 class ToolSearch:
     """Ranks a caller's tools by their relevance to a query, and then by their scores."""
 
-    def __init__(self, catalog: Catalog, servers: ServerManager, scores: Scoreboard, cache_folder: Path) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        servers: ServerManager,
+        scores: Scoreboard,
+        cache_folder: Path,
+        on_indexing: Callable[[int], None] | None,
+    ) -> None:
         self._catalog = catalog
         self._servers = servers
         self._scores = scores
         self._cache_folder = cache_folder
+        self._on_indexing = on_indexing
         self._uses_scores = True
         self._engine: SearchEngine | None = None
 
@@ -57,7 +66,7 @@ class ToolSearch:
         """It is loaded on first use, and in a thread, because numpy is slow to import."""
         if self._engine is None:
             engine_class = await asyncio.to_thread(_import_engine)
-            self._engine = self._engine or engine_class(self._catalog, self._cache_folder)
+            self._engine = self._engine or engine_class(self._catalog, self._cache_folder, self._on_indexing)
         return self._engine
 
     async def close(self) -> None:

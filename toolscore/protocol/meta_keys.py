@@ -10,6 +10,10 @@ OPTIONS = "toolscore/options"
 VALUE = "toolscore/value"
 # In a tool's `_meta`: the seconds given to `@tool(timeout=...)`.
 TIMEOUT = "toolscore/timeout"
+# In the `_meta` of `tools/list`: true to wait for servers that are slow to start, and not leave them out.
+WAIT = "toolscore/wait"
+# In the `_meta` of `tools/list`: the name of the only tool that is wanted, so that no other server is started.
+ONLY_TOOL = "toolscore/onlyTool"
 # In a failed result's `_meta`: true if the caller was at fault. The gateway takes it out.
 CALLERS_FAULT = "toolscore/callersFault"
 # In a result's `_meta`: the tool that answered in place of the one called.

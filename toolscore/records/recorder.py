@@ -66,6 +66,11 @@ class Recorder:
     def state(self) -> JsonObject:
         return {"unsaved": len(self._unsaved), "lost": self._lost, "trouble": self._error}
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether the store refused the latest records."""
+        return self._error is not None
+
     def configure(self, sources: Sources, manifest: Manifest) -> None:
         settings = manifest.settings.records
         max_age, max_size = settings.max_age_days * 86400, int(settings.max_size_mb * 2**20)

@@ -80,30 +80,34 @@ class Evaluator:
         except Failure as failure:
             return Verdict(problem, journal, [], str(failure))
 
+    async def evaluate(self, tasks: list[CheckedTask], jobs: int, on_verdict: Callable[[Verdict], None]) -> JsonObject:
+        """Attempt each task, `jobs` of them at a time, and return the report that `tasks eval --json` prints."""
+        slots = asyncio.Semaphore(jobs)
 
-async def evaluate(
-    evaluator: Evaluator, problems: list[CheckedTask], jobs: int, on_verdict: Callable[[Verdict], None]
-) -> JsonObject:
-    turn = asyncio.Semaphore(jobs)
-
-    async def attempt(problem: CheckedTask) -> Verdict:
-        async with turn:
-            on_verdict(verdict := await evaluator.attempt(problem))
+        async def attempt(task: CheckedTask) -> Verdict:
+            async with slots:
+                verdict = await self.attempt(task)
+            on_verdict(verdict)
             return verdict
 
-    verdicts = await asyncio.gather(*map(attempt, problems))
-    rows = [each.as_json() for each in verdicts]
-    calls = [step for each in verdicts if each.journal for step in each.journal.steps if step.kind == "call"]
-    made, failed = Counter(each.name for each in calls), Counter(each.name for each in calls if each.has_failed)
-    passed = sum(each.has_passed for each in verdicts)
+        return _report(await asyncio.gather(*map(attempt, tasks)))
+
+
+def _report(verdicts: list[Verdict]) -> JsonObject:
+    rows = [verdict.as_json() for verdict in verdicts]
+    steps = [step for verdict in verdicts if verdict.journal for step in verdict.journal.steps]
+    calls = Counter(step.name for step in steps if step.kind == "call")
+    failures = Counter(step.name for step in steps if step.kind == "call" and step.has_failed)
+    passed = sum(verdict.has_passed for verdict in verdicts)
     return {
         "total": len(rows),
         "passed": passed,
         "passRate": passed / len(rows),
-        "errors": sum(bool(each.error) for each in verdicts),
-        **{name: sum(row[name] for row in rows) for name in ("steps", "tokens")},
+        "errors": sum(bool(verdict.error) for verdict in verdicts),
+        "steps": sum(row["steps"] for row in rows),
+        "tokens": sum(row["tokens"] for row in rows),
         "failingTools": [
-            {"tool": tool, "failures": times, "calls": made[tool]} for tool, times in failed.most_common(TOOLS_SHOWN)
+            {"tool": tool, "failures": times, "calls": calls[tool]} for tool, times in failures.most_common(TOOLS_SHOWN)
         ],
         "tasks": rows,
     }

@@ -1,4 +1,4 @@
-"""The ASGI application. It answers MCP and the health probes itself, and passes everything else to the REST API."""
+"""The ASGI application. It answers MCP, the probes and the status reports, and passes the rest to the REST API."""
 
 import asyncio
 from collections.abc import Callable
@@ -19,6 +19,7 @@ from toolscore.web.auth.callers import authenticate, bearer_token, identity_of, 
 from toolscore.web.auth.logins import DashboardLogins
 from toolscore.web.auth.revocations import RevocationWatcher
 from toolscore.web.host_check import HostOriginCheck
+from toolscore.web.status_reports import StatusReports
 
 if TYPE_CHECKING:
     from toolscore.replication.router import ReplicaRouter
@@ -43,11 +44,13 @@ class GatewayApp:
         endpoint: HttpEndpoint,
         host_check: HostOriginCheck,
         router: "ReplicaRouter | None",
+        status_reports: StatusReports,
         load_rest_api: Callable[["GatewayApp"], App],
         require_key: bool,
     ) -> None:
         self.logins = logins
         self.router = router
+        self.status_reports = status_reports
         self.requires_key = require_key
         self.revocations = RevocationWatcher(keys)
         self.closing = endpoint.dispatcher.closing
@@ -128,6 +131,11 @@ class GatewayApp:
             self.stdio_clients_changed.set()
 
     async def _serve_rest(self, scope: Scope, receive: Receive, send: Send, headers: Headers, path: str) -> None:
+        report = self.status_reports.by_path.get(path) if scope["method"] == "GET" else None
+        # A dashboard login, and every refusal, is left to the REST API, which has the same routes.
+        if report and self._keys.is_admin(bearer_token(headers.get(b"authorization")) or b""):
+            await respond(send, 200, await report())
+            return
         # `curl -d` labels JSON as a form. No admin route takes a form, so the label is corrected.
         if path.startswith("/api/v1/admin/") and headers.get(b"content-type") == _CURL_CONTENT_TYPE:
             corrected = {**headers, b"content-type": b"application/json"}

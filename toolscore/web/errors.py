@@ -8,6 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
+from toolscore.client.errors import USAGE_ERROR_HEADER
 from toolscore.common.errors import Failure, UsageError
 from toolscore.common.text import printable
 from toolscore.protocol.server.http import HttpError
@@ -42,7 +43,8 @@ async def _answer_http(request: Request, error: HTTPException) -> Response:
 
 async def _answer_failure(request: Request, error: Failure) -> Response:
     status = next((status for status, kinds in _STATUSES.items() if isinstance(error, kinds)), 503)
-    return _problem(request, printable(str(error)), status)
+    headers = {USAGE_ERROR_HEADER: "true"} if isinstance(error, UsageError) else None
+    return _problem(request, printable(str(error)), status, headers)
 
 
 async def _answer_http_error(request: Request, error: HttpError) -> Response:

@@ -6,15 +6,15 @@ import logging
 import os
 from collections.abc import AsyncIterator, Callable
 
-import httpx2
 import msgspec
 
+from toolscore.client.gateway_client import GatewayClient
 from toolscore.common.errors import Failure
 from toolscore.common.tasks import Background, first_of
 from toolscore.gateway.auth.keys import KeyChecker
 from toolscore.manifest.loader import Manifest
 from toolscore.manifest.schema.tasks import TaskSettings
-from toolscore.protocol.server.reply import App
+from toolscore.protocol.server.reply import App, Receive, Scope, Send
 from toolscore.records.recorder import Recorder
 from toolscore.store.tasks import Row, StepTaken, TaskStore
 from toolscore.tasks.agent import TaskAgent, ask_through_human_server
@@ -24,14 +24,6 @@ from toolscore.tasks.steps import Step, Task
 from toolscore.tasks.toolbox import StepConflict, Toolbox
 
 logger = logging.getLogger("toolscore")
-
-
-def in_process_client(app: App, key: str) -> httpx2.AsyncClient:
-    """An HTTP client whose requests go straight to `app`, with no socket."""
-    transport = httpx2.ASGITransport(app, raise_app_exceptions=False)
-    return httpx2.AsyncClient(
-        transport=transport, base_url="http://localhost", headers={"authorization": f"Bearer {key}"}
-    )
 
 
 class TaskRunner:
@@ -101,7 +93,7 @@ class TaskRunner:
 
     @contextlib.asynccontextmanager
     async def toolbox(self, task: Task) -> AsyncIterator[Toolbox]:
-        async with in_process_client(self._app, self._keys.on_behalf_of(task.agent)) as client:
+        async with GatewayClient.in_process(self._serve_request, key=self._keys.on_behalf_of(task.agent)) as client:
             yield Toolbox(client)
 
     @contextlib.asynccontextmanager
@@ -139,6 +131,13 @@ class TaskRunner:
                         await self.stop(task, reason)
 
         self._background.spawn(run())
+
+    async def _serve_request(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """A fault in a route reaches the task as a failed request, as it would over a socket, and so stops it."""
+        try:
+            await self._app(scope, receive, send)
+        except Exception:
+            logger.exception("A task's request to %s failed.", scope["path"])
 
     def _masked(self, value: Task | Step) -> bytes:
         """Only free text is masked, because a secret could equal one of our own keys or values."""

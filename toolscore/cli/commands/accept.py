@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from toolscore.cli.options import Manifests, sources_of
+from toolscore.cli.options import Manifests, refuse_if_remote, sources_of
 from toolscore.cli.output import say
-from toolscore.cli.prompts import agreed
+from toolscore.cli.prompts import confirm
 from toolscore.common.encodings import decode_text
 from toolscore.common.errors import Failure, UsageError
 from toolscore.manifest.errors import NotAccepted
@@ -33,6 +33,7 @@ def accept(
     from toolscore.manifest.loader import load
     from toolscore.upstream.kinds import SERVER_SCHEMA
 
+    refuse_if_remote()
     home = Home.locate()
     exposure = WritablePathTrust(home.path)
     if path and path.is_dir():
@@ -84,5 +85,5 @@ def _release(folder: Path, home: Home, exposure: WritablePathTrust, yes: bool) -
 def _confirm(question: str, yes: bool) -> None:
     if not (yes or sys.stdin.isatty()):
         raise Failure("Nothing was accepted: there is no terminal to ask on. If you mean it, add --yes.")
-    if not (yes or agreed(question, default=False)):
+    if not (yes or confirm(question, default=False)):
         raise Failure("Nothing was accepted.")

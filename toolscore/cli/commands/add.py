@@ -1,4 +1,4 @@
-"""`init`, `add` and `remove`."""
+"""`toolscore add`."""
 
 import os
 import re
@@ -10,29 +10,16 @@ from typing import Annotated, Any
 
 import typer
 
-from toolscore.cli.file_edits import editing, manifest_to_edit, starting_text
-from toolscore.cli.options import Manifests, pairs
+from toolscore.cli.file_edits import default_manifest_text, edit_file, manifest_to_edit
+from toolscore.cli.options import Manifests, refuse_if_remote
 from toolscore.cli.output import say, warn
-from toolscore.common.errors import Failure, UsageError
+from toolscore.cli.values import parse_pairs
+from toolscore.common.errors import UsageError
 from toolscore.common.text import did_you_mean
-from toolscore.manifest.sources import DEFAULT_MANIFEST, MANIFEST_NAME, absolute
-from toolscore.manifest.trust import WritablePathTrust
+from toolscore.manifest.sources import DEFAULT_MANIFEST, absolute
 from toolscore.store.home import Home
 
 _FORMS = "Write one of: `add FILE.py`, `add NAME URL`, `add NAME -- COMMAND ...`."
-
-
-def init(
-    manifests: Annotated[
-        list[Path] | None, typer.Option("-c", "--config", metavar="MANIFEST", help="Where to write it instead.")
-    ] = None,
-) -> None:
-    """Write a new mcp_servers.json in this folder."""
-    path = absolute(manifests[-1] if manifests else MANIFEST_NAME)
-    if path.exists():
-        raise Failure(f"{path} already exists, and was left as it is. `toolscore add` puts a server in it.")
-    WritablePathTrust(Home.locate().path).write(path, starting_text().encode())
-    say(f"Wrote {path}. Next: `toolscore add FILE.py` or `toolscore add NAME -- COMMAND`, then `toolscore launch`.")
 
 
 def add(
@@ -54,12 +41,13 @@ def add(
     from toolscore.manifest.editor import add_server
     from toolscore.upstream.kinds import SERVER_SCHEMA
 
+    refuse_if_remote()
     path = manifest_to_edit(manifests)
     name, entry = _entry(words, path.parent)
-    headers = {key: value.strip() for key, value in pairs(header, ":", "'NAME: VALUE'").items()}
-    extras = {"env": pairs(env, "=", "NAME=VALUE"), "headers": headers}
+    headers = {key: value.strip() for key, value in parse_pairs(header, ":", "'NAME: VALUE'").items()}
+    extras = {"env": parse_pairs(env, "=", "NAME=VALUE"), "headers": headers}
     beside = "" if path.exists() else ", which is new and has the built-ins too"
-    with editing(path, starting_text()) as file:
+    with edit_file(path, default_manifest_text()) as file:
         add_server(file, SERVER_SCHEMA, name, {**entry, **{key: value for key, value in extras.items() if value}})
         file.save()
     say(f'Added "{name}" to {path}{beside}. See its tools with `toolscore tools`.')
@@ -108,20 +96,3 @@ def _what_was_meant(name: str, rest: list[str]) -> str:
 def _as_seen_from(folder: Path, target: Path) -> str:
     text = f"./{target.relative_to(folder).as_posix()}" if target.is_relative_to(folder) else str(target)
     return text.replace("${", "$${")
-
-
-def remove(
-    name: Annotated[str, typer.Argument(help="The server's name in the manifest.")],
-    manifests: Manifests = None,
-) -> None:
-    """Remove a server from the manifest."""
-    from toolscore.manifest.editor import remove_server
-    from toolscore.upstream.kinds import SERVER_SCHEMA
-
-    path = manifest_to_edit(manifests)
-    if not path.exists():
-        raise UsageError(f"There is no manifest {path}. Name one with -c.")
-    with editing(path) as file:
-        remove_server(file, SERVER_SCHEMA, name)
-        file.save()
-    say(f'Removed "{name}" from {path}.')

@@ -1,103 +1,92 @@
-"""`additions`."""
+"""`toolscore additions` and its subcommands."""
 
 import json
-from typing import Annotated, Any
-from urllib.parse import quote
+from typing import Annotated
 
 import typer
 
-from toolscore.cli.elsewhere import manage_remotely, remote_url
-from toolscore.cli.options import AsJson, Ignored, open_store
+from toolscore.cli.event_loop import in_event_loop
+from toolscore.cli.gateways import open_stored_data
+from toolscore.cli.options import AsJson, IgnoredManifests
 from toolscore.cli.output import print_json, print_table, say
+from toolscore.client.rest import path_segment
 from toolscore.common.text import count, visible
+from toolscore.protocol.messages import JsonObject
 
 app = typer.Typer(
     help="Review, share and remove the servers that agents have created or installed.", no_args_is_help=True
 )
-Name = Annotated[str, typer.Argument(metavar="NAME[@AGENT]", help="As `toolscore additions list` shows it.")]
+AdditionName = Annotated[
+    str,
+    typer.Argument(metavar="NAME[@AGENT]", help="This is the server's name, as `toolscore additions list` shows it."),
+]
 
 
 @app.command("list")
-def list_additions(as_json: AsJson = False, _: Ignored = None) -> None:
+@in_event_loop
+async def list_additions(as_json: AsJson = False, _: IgnoredManifests = None) -> None:
     """List the servers that agents have created or installed."""
-    if remote_url():
-        rows = manage_remotely("additions")
-    else:
-        from toolscore.store.additions import describe
-
-        with open_store() as store:
-            rows = [*map(describe, store.additions.list_all())]
+    async with open_stored_data() as gateway:
+        additions = await gateway.admin.get("additions")
     if as_json:
-        print_json(rows)
-    elif rows:
-        cells = [(row["name"], _origin(row), "yes" if row["shared"] else "no", ", ".join(row["tools"])) for row in rows]
-        print_table(("server", "from", "shared", "tools"), cells)
+        print_json(additions)
+    elif additions:
+        print_table(("server", "from", "shared", "tools"), map(_cells, additions))
     else:
         say("No agent has created or installed a server.")
 
 
 @app.command()
-def show(name: Name, as_json: AsJson = False, _: Ignored = None) -> None:
-    """Print an added server's source, or what it runs."""
-    if remote_url():
-        about = manage_remotely(_route(name))
-    else:
-        from toolscore.store.additions import describe
-
-        with open_store() as store:
-            about = describe(store.additions.get(name), whole=True)
+@in_event_loop
+async def show(name: AdditionName, as_json: AsJson = False, _: IgnoredManifests = None) -> None:
+    """Print the source code of an added server, or the command that it runs."""
+    async with open_stored_data() as gateway:
+        addition = await gateway.admin.get(f"additions/{path_segment(name)}")
     if as_json:
-        print_json(about)
+        print_json(addition)
     else:
-        text = about["source"] or json.dumps(about["entry"], indent=2)
-        say(f"# {about['name']}, {_origin(about)}, digest {about['digest']}\n{visible(text.expandtabs())}")
+        text = addition["source"] or json.dumps(addition["entry"], indent=2)
+        say(f"# {addition['name']}, {_origin(addition)}, digest {addition['digest']}\n{visible(text.expandtabs())}")
 
 
 @app.command()
-def share(
-    name: Name,
-    digest: Annotated[str | None, typer.Option(help="Only if it is still the one that `show` printed.")] = None,
-    _: Ignored = None,
+@in_event_loop
+async def share(
+    name: AdditionName,
+    digest: Annotated[
+        str | None, typer.Option(help="Share the server only if it still has this digest, which `show` prints.")
+    ] = None,
+    _: IgnoredManifests = None,
 ) -> None:
-    """Offer an added server to other agents too, until its owner replaces it."""
-    about = _set_shared(name, True, digest)
-    pattern, tools = f"{about['name'].partition('@')[0]}_*", count(len(about["tools"]), "tool")
-    say(f'Shared {about["name"]}, with {tools}. An agent with an "allow" list needs "{pattern}" in it.')
+    """Offer an added server to the other agents too. It stays shared until its owner replaces it."""
+    async with open_stored_data() as gateway:
+        addition = await gateway.admin.post(f"additions/{path_segment(name)}/share", {"digest": digest})
+    pattern = f"{addition['name'].partition('@')[0]}_*"
+    tools = count(len(addition["tools"]), "tool")
+    say(f'Shared {addition["name"]}, with {tools}. An agent with an "allow" list needs "{pattern}" in it.')
 
 
 @app.command()
-def unshare(name: Name, _: Ignored = None) -> None:
-    """Make an added server its owner's alone again."""
-    say(f"{_set_shared(name, False)['name']} is no longer shared.")
+@in_event_loop
+async def unshare(name: AdditionName, _: IgnoredManifests = None) -> None:
+    """Stop sharing an added server, so that only its owner can use it."""
+    async with open_stored_data() as gateway:
+        addition = await gateway.admin.post(f"additions/{path_segment(name)}/unshare")
+    say(f"{addition['name']} is no longer shared.")
 
 
 @app.command()
-def remove(name: Name, _: Ignored = None) -> None:
+@in_event_loop
+async def remove(name: AdditionName, _: IgnoredManifests = None) -> None:
     """Delete an added server, with its secrets and files."""
-    if remote_url():
-        name = manage_remotely(_route(name), "DELETE")["name"]
-    else:
-        from toolscore.upstream.agent_servers.service import remove_orphaned_folders
-
-        with open_store() as store:
-            store.additions.remove(found := store.additions.get(name))
-            remove_orphaned_folders(store)
-        name = found.name
-    say(f"Removed {name}.")
+    async with open_stored_data() as gateway:
+        addition = await gateway.admin.delete(f"additions/{path_segment(name)}")
+    say(f"Removed {addition['name']}.")
 
 
-def _set_shared(name: str, wanted: bool, digest: str | None = None) -> Any:
-    if remote_url():
-        return manage_remotely(f"{_route(name)}/{'share' if wanted else 'unshare'}", "POST", {"digest": digest})
-    from toolscore.store.additions import describe
-
-    with open_store() as store:
-        return describe(store.additions.share(name, wanted, digest))
+def _cells(addition: JsonObject) -> tuple[str, ...]:
+    return addition["name"], _origin(addition), "yes" if addition["shared"] else "no", ", ".join(addition["tools"])
 
 
-def _route(name: str) -> str:
-    return f"additions/{quote(name, safe='')}"
-
-
-def _origin(about: dict[str, Any]) -> str:
-    return f"{about['origin']} {about['version']}" if about["origin"] else "created"
+def _origin(addition: JsonObject) -> str:
+    return f"{addition['origin']} {addition['version']}" if addition["origin"] else "created"

@@ -1,41 +1,46 @@
-"""`agents`."""
+"""`toolscore agents` and its subcommands."""
 
 import os
 from typing import Annotated
 
 import typer
 
-from toolscore.cli.options import AsJson, open_store
-from toolscore.cli.output import print_json, print_table, say, warn, when
+from toolscore.cli.event_loop import in_event_loop
+from toolscore.cli.gateways import agent_route, open_stored_data
+from toolscore.cli.options import AsJson
+from toolscore.cli.output import iso_time, print_json, print_table, say, warn
+from toolscore.client.address import remote_url
 from toolscore.common.errors import Failure
-from toolscore.store.home import AGENT_KEY, DEFAULT_AGENT
+from toolscore.store.home import AGENT_KEY, DEFAULT_AGENT, Home
 
 app = typer.Typer(help="Manage the agents that may call the gateway.", no_args_is_help=True)
-Name = Annotated[str, typer.Argument(help="The agent's name.")]
+AgentName = Annotated[str, typer.Argument(help="This is the agent's name.")]
 
 
 @app.command()
-def add(name: Name) -> None:
-    """Make an agent, and print its key. The key is not stored, so this is the only time."""
-    with open_store() as store:
-        key = store.agents.add(name)
+@in_event_loop
+async def add(name: AgentName) -> None:
+    """Add an agent, and print its key. The key is not stored, so it cannot be shown again."""
+    async with open_stored_data() as gateway:
+        added = await gateway.admin.post("agents", {"name": name})
     warn(f'Added the agent "{name}". Its key is shown only this once:')
-    say(key)
+    say(added["key"])
 
 
 @app.command("list")
-def list_agents(as_json: AsJson = False) -> None:
+@in_event_loop
+async def list_agents(as_json: AsJson = False) -> None:
     """List the agents."""
-    with open_store() as store:
-        known = [(each.name, each.created_at, each.revoked_at) for each in store.agents.list()]
+    async with open_stored_data() as gateway:
+        agents = await gateway.admin.get("agents")
     rows = [
         {
-            "name": name,
-            "state": "revoked" if revoked else "active",
-            "created": when(created),
-            "revoked": when(revoked),
+            "name": agent["name"],
+            "state": agent["state"],
+            "created": iso_time(agent.get("createdAt")),  # a gateway of release 0.1.0 sends no times
+            "revoked": iso_time(agent.get("revokedAt")),
         }
-        for name, created, revoked in [(DEFAULT_AGENT, None, None), *known]
+        for agent in agents
     ]
     if as_json:
         print_json(rows)
@@ -44,14 +49,20 @@ def list_agents(as_json: AsJson = False) -> None:
 
 
 @app.command()
-def revoke(name: Name) -> None:
-    """Stop an agent's key from working, on running gateways too. `default` gets a new key."""
-    with open_store() as store:
-        if name != DEFAULT_AGENT:
-            store.agents.revoke(name)
-            say(f'Revoked the key of "{name}".')
-        elif os.environ.get(AGENT_KEY):
-            raise Failure(f"The default agent's key comes from {AGENT_KEY}. Change that, and launch again.")
-        else:
-            store.home.replace_key(AGENT_KEY)
-            say(f"Revoked the default agent's key. The new one is in {store.home.key_file(AGENT_KEY)}.")
+@in_event_loop
+async def revoke(name: AgentName) -> None:
+    """Stop an agent's key from working, even on gateways that are running. The agent `default` gets a new key."""
+    if name == DEFAULT_AGENT and not remote_url():  # a gateway elsewhere refuses this, and says why
+        _replace_default_key(Home.locate())
+        return
+    async with open_stored_data() as gateway:
+        await gateway.admin.delete(agent_route(name))
+    say(f'Revoked the key of "{name}".')
+
+
+def _replace_default_key(home: Home) -> None:
+    """The default agent's key is a file in the home, and is not in the store."""
+    if os.environ.get(AGENT_KEY):
+        raise Failure(f"The default agent's key comes from {AGENT_KEY}. Change that, and launch again.")
+    home.replace_key(AGENT_KEY)
+    say(f"Revoked the default agent's key. The new one is in {home.key_file(AGENT_KEY)}.")

@@ -1,116 +1,118 @@
-"""`approvals`."""
+"""`toolscore approvals` and its subcommands."""
 
 import sys
 import time
-from typing import TYPE_CHECKING, Annotated
-from urllib.parse import quote
+from typing import Annotated
 
 import typer
 
-from toolscore.cli.elsewhere import manage_remotely, remote_url
-from toolscore.cli.options import AsJson, Ignored, open_store, pairs
+from toolscore.cli.event_loop import in_event_loop
+from toolscore.cli.gateways import open_stored_data
+from toolscore.cli.options import AsJson, IgnoredManifests
 from toolscore.cli.output import indented, print_json, say
 from toolscore.cli.prompts import ask_secret
+from toolscore.cli.values import parse_pairs
+from toolscore.client.rest import path_segment
 from toolscore.common.text import visible
 from toolscore.protocol.messages import JsonObject
 
-if TYPE_CHECKING:
-    from toolscore.store.approvals import Decision
-
-
-_DECISIONS: dict[str, "Decision"] = {"approve": "approved", "deny": "denied", "answer": "answered"}
-
-app = typer.Typer(help="Decide on the calls and questions that wait for a person.", no_args_is_help=True)
-Id = Annotated[str, typer.Argument(metavar="ID", help="As `toolscore approvals list` shows it.")]
+app = typer.Typer(help="Decide on the calls and questions that are waiting for a person.", no_args_is_help=True)
+RequestId = Annotated[
+    str, typer.Argument(metavar="ID", help="This is the request's id, as `toolscore approvals list` shows it.")
+]
 
 
 @app.command("list")
 def list_requests(
-    everything: Annotated[bool, typer.Option("--all", help="Also the last day's decided and expired ones.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Also list the requests that were decided or expired in the last day.")
+    ] = False,
     as_json: AsJson = False,
-    _: Ignored = None,
+    _: IgnoredManifests = None,
 ) -> None:
-    """List what is pending, with each call's exact arguments."""
-    requests = _listed(everything=everything)
+    """List the pending requests, with the exact arguments of each call."""
+    requests = _fetch_requests(everything=everything)
     if as_json:
         print_json(requests)
     else:
-        say("\n\n".join(map(_described, requests)) or "Nothing is waiting.")
+        say("\n\n".join(map(_describe, requests)) or "Nothing is waiting.")
 
 
 @app.command()
 def approve(
-    request: Id,
+    request: RequestId,
     answer: Annotated[str | None, typer.Argument(hidden=True)] = None,
     secret: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="For an install. A terminal asks for those left out.")
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=VALUE", help="Give a secret that an install needs. On a terminal, you are asked for the rest."
+        ),
     ] = None,
-    _: Ignored = None,
+    _: IgnoredManifests = None,
 ) -> None:
-    """Let a call through, once."""
-    secrets = pairs(secret, "=", "NAME=VALUE")
+    """Let a call go ahead, once."""
+    secrets = parse_pairs(secret, "=", "NAME=VALUE")
+    if answer is not None:
+        _decide(request, "answer", {"answer": answer})
+        return
     if sys.stdin.isatty():
-        waiting = next((each for each in _listed() if each["id"] == request and each["kind"] == "install"), None)
-        for name, about in waiting["arguments"].get("secrets", {}).items() if waiting else ():
+        for name, needed in _secrets_needed_by(request).items():
             if name not in secrets:
-                secrets[name] = ask_secret(name, about["description"], is_required=about["required"])
-    _decide(request, "approve" if answer is None else "answer", answer, secrets)
+                secrets[name] = ask_secret(name, needed["description"], is_required=needed["required"])
+    _decide(request, "approve", {"secrets": secrets})
 
 
 @app.command()
 def deny(
-    request: Id,
-    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="For the agent to read.")] = None,
-    _: Ignored = None,
+    request: RequestId,
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Tell the agent why.")] = None,
+    _: IgnoredManifests = None,
 ) -> None:
-    """Refuse a call, or decline a question."""
-    _decide(request, "deny", reason)
+    """Refuse a call, or decline to answer a question."""
+    _decide(request, "deny", {"reason": reason})
 
 
 @app.command("answer")
 def answer_question(
-    request: Id,
-    words: Annotated[list[str], typer.Argument(metavar="TEXT", help="The answer, or one of the choices.")],
-    _: Ignored = None,
+    request: RequestId,
+    words: Annotated[list[str], typer.Argument(metavar="TEXT", help="Give your answer, or one of the choices.")],
+    _: IgnoredManifests = None,
 ) -> None:
-    """Answer a question."""
-    _decide(request, "answer", " ".join(words))
+    """Answer an agent's question."""
+    _decide(request, "answer", {"answer": " ".join(words)})
 
 
-def _listed(*, everything: bool = False) -> list[JsonObject]:
-    if remote_url():
-        return list(manage_remotely(f"approvals?all={everything}"))
-    with open_store() as store:
-        return store.approvals.list_all(everything=everything)
+@in_event_loop
+async def _fetch_requests(*, everything: bool = False) -> list[JsonObject]:
+    async with open_stored_data() as gateway:
+        return list(await gateway.admin.get("approvals", all=everything))
 
 
-def _decide(request: str, verb: str, reply: str | None, secrets: dict[str, str] | None = None) -> None:
-    if remote_url():
-        body = {"answer" if verb == "answer" else "reason": reply, "secrets": secrets}
-        decided = manage_remotely(f"approvals/{quote(request, safe='')}/{verb}", "POST", body)
-    else:
-        with open_store() as store:
-            decided = store.approvals.decide(request, _DECISIONS[verb], reply, secrets or {})
+@in_event_loop
+async def _decide(request_id: str, action: str, body: JsonObject) -> None:
+    async with open_stored_data() as gateway:
+        decided = await gateway.admin.post(f"approvals/{path_segment(request_id)}/{action}", body)
     say(f"{decided['state'].capitalize()}: {decided['agent']}'s {decided['tool']}.")
 
 
-def _described(request: JsonObject) -> str:
-    """Indented and escaped, so that an agent's text cannot pose as another request."""
-    state = f"{request['expires'] - time.time():.0f} s left" if request["state"] == "pending" else request["state"]
-    state += " in its own client" * request["inClient"]
-    arguments, who = (
-        request["arguments"],
-        f"{request['id']}  {request['agent']}, in the workspace {request['workspace']},",
-    )
-    if request["kind"] != "question":
-        lines = [
-            f"{who} wants to call {request['tool']} ({state})",
-            request["shown"],
-        ]
+def _secrets_needed_by(request_id: str) -> dict[str, JsonObject]:
+    for request in _fetch_requests():
+        if request["id"] == request_id and request["kind"] == "install":
+            return dict(request["arguments"].get("secrets", {}))
+    return {}
+
+
+def _describe(request: JsonObject) -> str:
+    """The text is indented and escaped, so that what an agent wrote cannot pose as another request."""
+    state = request["state"]
+    if state == "pending":
+        state = f"{request['expires'] - time.time():.0f} s left"
+    if request["inClient"]:
+        state += " in its own client"
+    who = f"{request['id']}  {request['agent']}, in the workspace {request['workspace']},"
+    if request["kind"] == "question":
+        choices = [f"- {choice}" for choice in request["arguments"].get("choices", ())]
+        lines = [f"{who} asks ({state})", request["arguments"]["question"], *choices]
     else:
-        lines = [
-            f"{who} asks ({state})",
-            arguments["question"],
-            *(f"- {each}" for each in arguments.get("choices", ())),
-        ]
+        lines = [f"{who} wants to call {request['tool']} ({state})", request["shown"]]
     return indented(visible("\n".join(lines)))

@@ -9,10 +9,9 @@ from typing import Annotated, Any
 import typer
 
 from toolscore.cli.commands.import_servers import Ledger
-from toolscore.cli.commands.launch.command import own_command
-from toolscore.cli.elsewhere import remote_url
-from toolscore.cli.file_edits import editing, starting_text
-from toolscore.cli.options import Manifests, checked_project, sources_of
+from toolscore.cli.file_edits import default_manifest_text, edit_file
+from toolscore.cli.installation import own_command
+from toolscore.cli.options import Manifests, checked_workspace_dir, refuse_if_remote, sources_of
 from toolscore.cli.output import say, warn
 from toolscore.common.errors import UsageError
 from toolscore.common.files import write_atomically
@@ -43,20 +42,21 @@ def connect(
     ] = None,
 ) -> None:
     """Set a client up to use ToolScore. For some, this prints what to paste."""
-    from toolscore.cli.address import mention_others
+    from toolscore.cli.gateways import mention_other_gateways
     from toolscore.client.discovery import running_gateways
 
+    refuse_if_remote()
     client, home = client_named(name) if name else None, Home.locate()
     if replace and not (client and client.is_writable):
         writable = ", ".join(each.name for each in known_clients() if each.is_writable)
         raise UsageError(f"--replace works for {writable}. Elsewhere, remove the imported entries by hand.")
-    sources, project = sources_of(manifests, home), workspace_dir and checked_project(workspace_dir, home)
+    sources, project = sources_of(manifests, home), workspace_dir and checked_workspace_dir(workspace_dir, home)
     if sources.manifests == (DEFAULT_MANIFEST,):  # the client must name a file, for later edits to reach it
-        write_atomically(home.folder() / MANIFEST_NAME, starting_text().encode())
+        write_atomically(home.folder() / MANIFEST_NAME, default_manifest_text().encode())
         sources = sources_of(None, home)
         warn(f"This folder has no manifest, so {sources} was made. `toolscore add` writes there from now on.")
     if not manifests:
-        mention_others(sources, running_gateways(home))
+        mention_other_gateways(sources, running_gateways(home))
     if not _check(sources, home, compact=compact) and replace:
         warn("So none of the client's own entries were removed.")
         replace = False
@@ -102,8 +102,8 @@ def _check(sources: Sources, home: Home, *, compact: bool) -> bool:
             f"Servers need {', '.join(needed)} from your shell. A desktop program lacks them, so those fail. "
             'Put each in an "envFile", or store it with `toolscore secrets set`.'
         )
-    if os.environ.get(SECRET_KEY) or remote_url():
-        warn(f'{SECRET_KEY} and TOOLSCORE_URL are not written to the client. If it needs one, add it to its "env".')
+    if os.environ.get(SECRET_KEY):
+        warn(f'{SECRET_KEY} is not written to the client. If it needs it, add it to its "env".')
     entry = manifest.servers.get(COMPACT_SERVER)
     if (
         compact
@@ -117,7 +117,7 @@ def _check(sources: Sources, home: Home, *, compact: bool) -> bool:
 
 def _write(client: ClientApp, entry: dict[str, Any], sources: Sources, *, replace: bool) -> None:
     target = client.user_files[0]
-    with editing(target, is_manifest=False) as main_file:
+    with edit_file(target, is_manifest=False) as main_file:
         # Everything is read before anything is written, so that one broken file changes nothing.
         others = [JsonFile(path) for path in client.files() if replace and path != target]
         removed = {file.path: _remove_imported(file, sources) for file in (main_file, *others) if replace}

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from toolscore.cli.options import refuse_if_remote
 from toolscore.cli.output import say
 from toolscore.common.environment import DATABASE_URL
 from toolscore.common.errors import Failure, UsageError
@@ -23,6 +24,7 @@ def copy_home(
     from toolscore.sandbox.storage.folders import WorkspaceFolders
     from toolscore.store import postgres_copy
 
+    refuse_if_remote()
     if not (url := os.environ.get(DATABASE_URL)):
         raise UsageError(
             f"Set {DATABASE_URL} to the database to copy into, as in postgresql://USER:PASSWORD@HOST/NAME."

@@ -1,22 +1,20 @@
-"""`dashboard`."""
+"""`toolscore dashboard`."""
 
-from toolscore.cli.event_loop import run
+from toolscore.cli.event_loop import in_event_loop
+from toolscore.cli.gateways import find_address
 from toolscore.cli.options import Manifests, sources_of
 from toolscore.cli.output import say
+from toolscore.client.gateway_client import GatewayClient
 from toolscore.common.errors import Failure
 from toolscore.store.home import Home
 
 
-def dashboard(manifests: Manifests = None) -> None:
-    """Print a link that logs in to the running gateway's dashboard. It works for an hour."""
-    from toolscore.cli.address import find_address
-    from toolscore.cli.remote import open_remote
-
-    if (address := find_address(manifests, home := Home.locate())) is None:
+@in_event_loop
+async def dashboard(manifests: Manifests = None) -> None:
+    """Print a link that logs you in to the running gateway's dashboard. The link works for an hour."""
+    home = Home.locate()
+    address = find_address(manifests, home)
+    if address is None:
         raise Failure(f"No gateway is running for {sources_of(manifests, home)}. Start one with `toolscore launch`.")
-
-    async def fetch() -> str:
-        async with open_remote(address) as gateway:
-            return await gateway.login_link()
-
-    say(run(fetch()))
+    async with GatewayClient(address) as gateway:
+        say(await gateway.login_link())

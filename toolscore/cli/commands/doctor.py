@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import typer
 
 from toolscore.cli.event_loop import run
-from toolscore.cli.options import AsJson, Manifests, sources_of
-from toolscore.cli.output import hush_servers, print_json, say
+from toolscore.cli.options import AsJson, Manifests, refuse_if_remote, sources_of
+from toolscore.cli.output import hide_server_notices, print_json, say
 from toolscore.common.errors import UsageError
 from toolscore.common.ranking import model_files
 from toolscore.common.text import count
@@ -31,18 +31,19 @@ class Finding:
 def doctor(manifests: Manifests = None, as_json: AsJson = False) -> None:
     """Check the manifest, the servers and their tools. Each server is started."""
     from toolscore.app.survey import survey
-    from toolscore.cli.address import mention_others
+    from toolscore.cli.gateways import mention_other_gateways
     from toolscore.client.discovery import running_gateways
     from toolscore.manifest.loader import load
     from toolscore.manifest.lockfile import differences
     from toolscore.store.store import Store
     from toolscore.upstream.kinds import SERVER_SCHEMA
 
-    hush_servers()
+    refuse_if_remote()
+    hide_server_notices()
     home = Home.locate()
     sources = sources_of(manifests, home)
     if not manifests:
-        mention_others(sources, running_gateways(home))
+        mention_other_gateways(sources, running_gateways(home))
     with Store(home) as store:
         manifest = load(sources, SERVER_SCHEMA, home.path, store.secrets.get)
         is_set_up = not any(problem.key[:1] == ("sandbox",) for problem in manifest.problems)

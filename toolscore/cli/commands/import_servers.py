@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from toolscore.cli.file_edits import editing, manifest_to_edit, starting_text
-from toolscore.cli.options import Manifests
+from toolscore.cli.file_edits import default_manifest_text, edit_file, manifest_to_edit
+from toolscore.cli.options import Manifests, refuse_if_remote
 from toolscore.cli.output import indented, say, warn
 from toolscore.common.errors import Failure, UsageError
 from toolscore.common.files import write_atomically
@@ -59,13 +59,14 @@ def import_servers(
     from toolscore.manifest.importer import find_candidates
     from toolscore.upstream.kinds import SERVER_SCHEMA
 
+    refuse_if_remote()
     path = manifest_to_edit(manifests)
     files = {absolute(source): "imported"} if source else {each: c.name for c in known_clients() for each in c.files()}
     if source and path in files:
         raise UsageError(f"{path} is the manifest itself. Name the one to import into with -c.")
     added: list[ImportCandidate] = []
     has_failed = False
-    with editing(path, starting_text()) as file:
+    with edit_file(path, default_manifest_text()) as file:
         ledger = Ledger(path)
         for other, client in files.items():
             try:

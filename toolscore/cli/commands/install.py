@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from toolscore.cli.event_loop import run
-from toolscore.cli.file_edits import editing, manifest_to_edit, starting_text
-from toolscore.cli.options import Manifests, pairs, sources_of
-from toolscore.cli.output import hush_servers, say, warn
+from toolscore.cli.file_edits import default_manifest_text, edit_file, manifest_to_edit
+from toolscore.cli.options import Manifests, refuse_if_remote, sources_of
+from toolscore.cli.output import hide_server_notices, say, warn
 from toolscore.cli.prompts import ask_secret
+from toolscore.cli.values import parse_pairs
 from toolscore.common.errors import Failure, UsageError
 from toolscore.common.text import count, printable
 from toolscore.manifest.sources import Sources
@@ -57,17 +58,18 @@ def install(
     sandbox: Annotated[bool, typer.Option("--sandbox", help="Run it in a sandbox.")] = False,
 ) -> None:
     """Add a server from the MCP registry to the manifest, at a pinned version, if it starts."""
+    refuse_if_remote()
     if registry and not re.match(r"https?://[^\s/]", registry):
         raise UsageError("--registry takes an address that starts with http:// or https://.")
     name, _, version = name.strip().rpartition("@") if "@" in name.strip()[1:] else (name.strip(), "", "")
     path, home = manifest_to_edit(manifests), Home.locate()
-    hush_servers()
-    order = _Order(name, version or None, label, way, registry, sandbox, pairs(given, "=", "NAME=VALUE"))
+    hide_server_notices()
+    order = _Order(name, version or None, label, way, registry, sandbox, parse_pairs(given, "=", "NAME=VALUE"))
     run(_install(order, path, sources_of(manifests if path.exists() else None, home), home))
 
 
 async def _install(order: _Order, path: Path, sources: Sources, home: Home) -> None:
-    from toolscore.cli.local import own_core
+    from toolscore.app.command_gateway import open_command_runtime
     from toolscore.manifest.clients.translation import map_text
     from toolscore.manifest.editor import add_server
     from toolscore.manifest.schema.builtins import RegistryOptions
@@ -75,7 +77,7 @@ async def _install(order: _Order, path: Path, sources: Sources, home: Home) -> N
     from toolscore.upstream.agent_servers.registry_client import McpRegistryClient
     from toolscore.upstream.kinds import SERVER_SCHEMA
 
-    async with own_core(sources, home) as runtime:
+    async with open_command_runtime(sources, home) as runtime:
         options = (
             RegistryOptions(url=order.registry) if order.registry else runtime.manifest.registry or RegistryOptions()
         )
@@ -85,7 +87,7 @@ async def _install(order: _Order, path: Path, sources: Sources, home: Home) -> N
             warn(f"Its publisher has marked {server['name']} as deprecated.")
         entry = map_text(recipe.entry(_values(order, recipe, label, runtime)), _for_manifest)
         entry |= {"sandbox": True} if order.is_sandboxed and recipe.package_type != "remote" else {}
-        with editing(path, starting_text()) as file:
+        with edit_file(path, default_manifest_text()) as file:
             add_server(
                 file, SERVER_SCHEMA, label, entry
             )  # not saved: this only finds a clash before anything is downloaded
@@ -93,7 +95,7 @@ async def _install(order: _Order, path: Path, sources: Sources, home: Home) -> N
         outcome = await _try(label, entry, order, path, runtime)
         for name, value in order.secrets.items():
             runtime.store.secrets.set(name, value)
-        with editing(path, starting_text()) as file:
+        with edit_file(path, default_manifest_text()) as file:
             add_server(file, SERVER_SCHEMA, label, entry)
             file.save()
     if recipe.left_out:

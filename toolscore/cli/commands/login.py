@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from toolscore.cli.event_loop import run
-from toolscore.cli.options import Manifests, open_store, sources_of
+from toolscore.cli.options import Manifests, refuse_if_remote, sources_of
 from toolscore.cli.output import say
 from toolscore.common.errors import Failure, UsageError
 from toolscore.common.text import did_you_mean
+from toolscore.store.home import Home
 
 if TYPE_CHECKING:
     from toolscore.manifest.entry import ServerEntry
@@ -22,10 +23,12 @@ def login(
 ) -> None:
     """Log in to a remote server with OAuth. The tokens are kept as secrets, and refreshed."""
     from toolscore.manifest.loader import load
+    from toolscore.store.store import Store
     from toolscore.upstream.kinds import SERVER_SCHEMA
     from toolscore.upstream.kinds.url import UrlSettings, oauth_login
 
-    with open_store() as store:
+    refuse_if_remote()
+    with Store(Home.locate()) as store:
         servers = (
             load(sources_of(manifests, store.home), SERVER_SCHEMA, store.home.path, store.secrets.get).checked().servers
         )

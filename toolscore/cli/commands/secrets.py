@@ -1,31 +1,38 @@
-"""`secrets`."""
+"""`toolscore secrets` and its subcommands."""
 
 import getpass
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from toolscore.cli.options import AsJson, open_store
-from toolscore.cli.output import print_json, print_table, say, when
+from toolscore.cli.options import AsJson, refuse_if_remote
+from toolscore.cli.output import iso_time, print_json, print_table, say
 from toolscore.common.encodings import decode_text
 from toolscore.common.errors import UsageError
+from toolscore.store.home import Home
 
-app = typer.Typer(help="Keep secrets, encrypted, for manifests to use as ${secret:NAME}.", no_args_is_help=True)
-Name = Annotated[str, typer.Argument(help="The secret's name.")]
+if TYPE_CHECKING:
+    from toolscore.store.store import Store
+
+app = typer.Typer(help="Store encrypted secrets, which a manifest can use as ${secret:NAME}.", no_args_is_help=True)
+SecretName = Annotated[str, typer.Argument(help="This is the secret's name.")]
 
 
 @app.command("set")
 def set_secret(
-    name: Name,
+    name: SecretName,
     value: Annotated[
         str | None,
-        typer.Argument(help="Best left out, to be typed or piped: a shell remembers its commands."),
+        typer.Argument(
+            help="Leave this out, and type or pipe the value instead, because a shell remembers its commands."
+        ),
     ] = None,
 ) -> None:
     """Store a secret. Running servers that use it are restarted with the new value."""
     from toolscore.store.secrets import check_name
 
+    refuse_if_remote()
     check_name(name)
     if value is None and sys.stdin.isatty():
         value = getpass.getpass(f"Value of {name}: ")
@@ -35,16 +42,17 @@ def set_secret(
         raise UsageError(
             f"No value was given. Type it at the prompt, or pipe it: `... | toolscore secrets set {name}`."
         )
-    with open_store() as store:
+    with _open_store() as store:
         store.secrets.set(name, value)
     say(f"Stored. Use it in a manifest as ${{secret:{name}}}.")
 
 
 @app.command("list")
 def list_secrets(as_json: AsJson = False) -> None:
-    """List the secrets' names, never their values."""
-    with open_store() as store:
-        rows = [{"name": name, "updated": when(updated)} for name, updated in store.secrets.list().items()]
+    """List the secrets' names. Their values are never shown."""
+    refuse_if_remote()
+    with _open_store() as store:
+        rows = [{"name": name, "updated": iso_time(updated)} for name, updated in store.secrets.list().items()]
     if as_json:
         print_json(rows)
     elif rows:
@@ -54,8 +62,15 @@ def list_secrets(as_json: AsJson = False) -> None:
 
 
 @app.command()
-def remove(name: Name) -> None:
+def remove(name: SecretName) -> None:
     """Delete a secret."""
-    with open_store() as store:
+    refuse_if_remote()
+    with _open_store() as store:
         store.secrets.remove(name)
     say(f'Removed the secret "{name}".')
+
+
+def _open_store() -> "Store":
+    from toolscore.store.store import Store
+
+    return Store(Home.locate())

@@ -12,9 +12,9 @@ from typing import Annotated
 
 import typer
 
-from toolscore.cli.options import Backend, Manifests, sources_of
+from toolscore.cli.options import Manifests, SandboxChoice, refuse_if_remote, sources_of
 from toolscore.cli.output import say
-from toolscore.cli.prompts import agreed
+from toolscore.cli.prompts import confirm
 from toolscore.common.errors import Failure
 from toolscore.store.home import Home
 
@@ -29,7 +29,7 @@ _INSTALLERS = {
 
 def setup(
     manifests: Manifests = None,
-    sandbox: Backend = None,
+    sandbox: SandboxChoice = None,
     yes: Annotated[bool, typer.Option("-y", "--yes", help="Do not ask first.")] = False,
 ) -> None:
     """Install or build what the manifest's built-ins need. On a terminal it asks first."""
@@ -37,6 +37,7 @@ def setup(
     from toolscore.manifest.schema.sandbox import IMAGE_BACKENDS
     from toolscore.upstream.kinds import SERVER_SCHEMA
 
+    refuse_if_remote()
     home = Home.locate()
     manifest = load(
         sources_of(manifests, home), SERVER_SCHEMA, home.path, lambda _: "-", lenient=True
@@ -121,7 +122,7 @@ def _set_up_model(yes: bool) -> None:
 
 
 def _may(question: str, yes: bool) -> bool:
-    return yes or not sys.stdin.isatty() or agreed(question)
+    return yes or not sys.stdin.isatty() or confirm(question)
 
 
 def _install(title: str, packages: list[str], search_path: str, yes: bool) -> str | None:

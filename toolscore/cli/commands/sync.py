@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from toolscore.cli.commands.tools import troubles
 from toolscore.cli.event_loop import run
-from toolscore.cli.options import Manifests, sources_of
-from toolscore.cli.output import hush_servers, say, warn
+from toolscore.cli.options import Manifests, refuse_if_remote, sources_of
+from toolscore.cli.output import hide_server_notices, say, warn
+from toolscore.cli.tables import server_problems
 from toolscore.common.errors import Failure, UsageError
 from toolscore.common.text import count
 from toolscore.manifest.errors import ManifestError
@@ -25,7 +25,8 @@ def sync(
     from toolscore.store.store import Store
     from toolscore.upstream.kinds import SERVER_SCHEMA
 
-    hush_servers()
+    refuse_if_remote()
+    hide_server_notices()
     home = Home.locate()
     sources = sources_of(manifests, home)
     if (path := sources.lock_path) is None:
@@ -44,8 +45,8 @@ def sync(
     changes = differences(locked, offers)
     for line in changes:
         say(line)
-    for trouble in troubles(found.statuses):
-        warn(trouble)
+    for problem in server_problems(found.statuses):
+        warn(problem)
     size = f"{count(len(offers), 'server')}, {count(sum(len(each.tools) for each in offers.values()), 'tool')}"
     if changes or not is_usable:
         if check:

@@ -1,4 +1,4 @@
-"""`verify`."""
+"""`toolscore verify`."""
 
 import time
 from collections import Counter
@@ -7,90 +7,112 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from toolscore.cli.event_loop import run
+from toolscore.cli.event_loop import in_event_loop
+from toolscore.cli.gateways import open_gateway
 from toolscore.cli.options import AsJson, Manifests
 from toolscore.cli.output import print_json, say, warn
+from toolscore.client.gateway_client import GatewayClient
+from toolscore.common.comparison import agrees, canonical, difference
 from toolscore.common.text import count, shorten
-from toolscore.protocol.messages import JsonObject
+from toolscore.gateway.identity import Identity
+from toolscore.protocol.messages import JsonObject, RpcError
+from toolscore.store.home import DEFAULT_AGENT
 
 if TYPE_CHECKING:
-    from toolscore.cli.access import Access
     from toolscore.records.verify import VerifyStep
 
 
-def verify(
-    file: Annotated[Path, typer.Argument(help="A run, as `toolscore export` wrote it.")],
+@in_event_loop
+async def verify(
+    file: Annotated[Path, typer.Argument(help="This is a run, as `toolscore export` wrote it.")],
     manifests: Manifests = None,
     everything: Annotated[
-        bool, typer.Option("--all", help="Also call the tools that are not marked read-only, with their effects.")
+        bool,
+        typer.Option("--all", help="Also call the tools that are not marked read-only. Their effects will happen."),
     ] = False,
     workspace: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Make every call in this workspace. Default: the recorded one.")
+        str | None, typer.Option(metavar="NAME", help="Make every call in this workspace instead of the recorded one.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Send a run to the live servers, and show what changed. The exit status is 1 on a difference."""
-    from toolscore.cli.access import open_access
-    from toolscore.records.export.reader import read_recording
-    from toolscore.records.verify import steps_of
-
-    runs = read_recording(file)
-    for gap in (gap for each in runs for gap in each.gaps):
-        warn(gap)
-    steps, label = [step for each in runs for step in steps_of(each)], time.strftime("verify-%Y%m%d-%H%M%S")
-
-    async def send_all() -> list[JsonObject]:
-        async with open_access(manifests, live=True) as access:
-            live = {tool["name"]: tool for tool in await access.tools()}
-            findings = [
-                await _check(step, live.get(step.tool), access.within(workspace or step.workspace, label), everything)
-                for step in steps
-            ]
-            sent = {step.tool: step for step, each in zip(steps, findings, strict=True) if each["status"] != "skipped"}
-            return findings + _changed_definitions(sent, await access.tools())  # as the started servers have them
-
-    findings = run(send_all())
-    print_json(findings) if as_json else _report(findings)
-    if all(each["status"] == "skipped" for each in findings):
+    """Send a run's calls to the live servers again, and show what changed. The exit status is 1 if anything did."""
+    steps = _read_steps(file)
+    for name in {workspace or step.workspace for step in steps}:
+        Identity(DEFAULT_AGENT, name).checked()
+    async with open_gateway(manifests, skip_replays=True) as gateway:
+        findings = await _Verifier(gateway, workspace, calls_everything=everything).verify(steps)
+    if as_json:
+        print_json(findings)
+    else:
+        _print_findings(findings)
+    if all(finding["status"] == "skipped" for finding in findings):
         warn("Nothing was checked.")
-    if any(each["status"] == "changed" for each in findings):
+    if any(finding["status"] == "changed" for finding in findings):
         raise typer.Exit(1)
 
 
-async def _check(step: "VerifyStep", live: JsonObject | None, access: "Access", everything: bool) -> JsonObject:
-    from toolscore.common.comparison import agrees, difference
-    from toolscore.protocol.calls import Caller
-    from toolscore.protocol.messages import RpcError
-    from toolscore.records.verify import NOT_READ_ONLY, comparable, comparable_error, is_read_only
+def _read_steps(file: Path) -> list["VerifyStep"]:
+    from toolscore.records.export.reader import read_recording
+    from toolscore.records.verify import steps_of
 
-    finding = {"tool": step.tool, "arguments": step.arguments}
-    # The live server's word counts, since anyone can edit a file.
-    if step.skip_reason or not (everything or is_read_only(live or step.recorded_definition)):
-        return {**finding, "status": "skipped", "reason": step.skip_reason or NOT_READ_ONLY}
-    if live is None:
-        return {**finding, "status": "changed", "difference": ["It is not served now. `toolscore status` may say why."]}
-    try:
-        answer = comparable(await access.call(live, step.arguments, Caller()))
-    except RpcError as error:
-        answer = comparable_error(error.message)
-    if agrees(step.expected, answer):
-        return {**finding, "status": "same"}
-    return {**finding, "status": "changed", "difference": difference(step.expected, answer)}
+    steps: list[VerifyStep] = []
+    for run in read_recording(file):
+        for gap in run.gaps:
+            warn(gap)
+        steps += steps_of(run)
+    return steps
 
 
-def _changed_definitions(sent: dict[str, "VerifyStep"], live: list[JsonObject]) -> list[JsonObject]:
-    from toolscore.common.comparison import agrees, difference
+class _Verifier:
+    """Repeats recorded calls, and compares the answers and the tools' definitions with the recorded ones."""
 
-    pairs = [(sent[now["name"]].recorded_definition, now) for now in live if now["name"] in sent]
-    return [
-        {"tool": now["name"], "status": "changed", "definition": True, "difference": difference(then, now)}
-        for then, now in pairs
-        if not agrees(then, now)
-    ]
+    def __init__(self, gateway: GatewayClient, workspace: str | None, *, calls_everything: bool) -> None:
+        self._gateway = gateway
+        self._workspace = workspace
+        self._calls_everything = calls_everything
+        self._run = time.strftime("verify-%Y%m%d-%H%M%S")
+
+    async def verify(self, steps: list["VerifyStep"]) -> list[JsonObject]:
+        definitions = await self._definitions()
+        findings = []
+        recorded_definitions = {}
+        for step in steps:
+            finding = await self._check_call(step, definitions.get(step.tool))
+            findings.append({"tool": step.tool, "arguments": step.arguments, **finding})
+            if finding["status"] != "skipped":
+                recorded_definitions[step.tool] = step.recorded_definition
+        # The tools are listed again, because the first list may have come from a cache and not from the servers.
+        for name, live in (await self._definitions()).items():
+            if name in recorded_definitions and not agrees(recorded_definitions[name], live):
+                changes = difference(recorded_definitions[name], live)
+                findings.append({"tool": name, "status": "changed", "definition": True, "difference": changes})
+        return findings
+
+    async def _definitions(self) -> dict[str, JsonObject]:
+        tools = await self._gateway.list_tools(wait=self._gateway.is_in_process)
+        return {tool["name"]: tool for tool in tools}
+
+    async def _check_call(self, step: "VerifyStep", live_definition: JsonObject | None) -> JsonObject:
+        from toolscore.records.verify import NOT_READ_ONLY, comparable, comparable_error, is_read_only
+
+        # The live server says whether a tool is read-only, because anyone can edit a file.
+        may_call = self._calls_everything or is_read_only(live_definition or step.recorded_definition)
+        if step.skip_reason or not may_call:
+            return {"status": "skipped", "reason": step.skip_reason or NOT_READ_ONLY}
+        if live_definition is None:
+            return {"status": "changed", "difference": ["It is not served now. `toolscore status` may say why."]}
+        workspace = self._workspace or step.workspace
+        try:
+            result = await self._gateway.call_tool(step.tool, step.arguments, workspace=workspace, run=self._run)
+            answer = comparable(result)
+        except RpcError as error:
+            answer = comparable_error(error.message)
+        if agrees(step.expected, answer):
+            return {"status": "same"}
+        return {"status": "changed", "difference": difference(step.expected, answer)}
 
 
-def _report(findings: list[JsonObject]) -> None:
-    from toolscore.common.comparison import canonical
+def _print_findings(findings: list[JsonObject]) -> None:
     from toolscore.records.verify import NOT_READ_ONLY
 
     for each in findings:
@@ -100,8 +122,8 @@ def _report(findings: list[JsonObject]) -> None:
     skipped = Counter((each["tool"], each["reason"]) for each in findings if each["status"] == "skipped")
     for (tool, reason), times in skipped.items():
         say(f"Skipped {count(times, 'call')} of {tool}: {reason}.")
-    tally = Counter(each["status"] for each in findings)
-    legend = " (- recorded, + now)" if tally["changed"] else ""
-    say(f"{tally['same']} same, {tally['changed']} changed{legend}, {tally['skipped']} skipped.")
+    totals = Counter(each["status"] for each in findings)
+    legend = " (- recorded, + now)" if totals["changed"] else ""
+    say(f"{totals['same']} same, {totals['changed']} changed{legend}, {totals['skipped']} skipped.")
     if any(reason == NOT_READ_ONLY for _, reason in skipped):
         say("--all sends those that are not marked read-only too.")

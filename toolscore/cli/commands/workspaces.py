@@ -1,42 +1,53 @@
-"""`workspaces`."""
+"""`toolscore workspaces` and its subcommands."""
 
 import os
 import shutil
 import sys
 import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import IO, Annotated
 
 import typer
 
-from toolscore.cli.event_loop import run
-from toolscore.cli.options import AsJson, Manifests
+from toolscore.cli.event_loop import in_event_loop, run
+from toolscore.cli.gateways import agent_route, open_gateway
+from toolscore.cli.options import AsJson, Manifests, Yes
 from toolscore.cli.output import print_json, print_table, say, warn
-from toolscore.cli.prompts import agreed
+from toolscore.cli.prompts import confirm
+from toolscore.client.errors import KeyRefused
+from toolscore.client.rest import RestClient
 from toolscore.common.errors import Failure, UsageError
 from toolscore.common.files import chunks_of
 from toolscore.common.paths import PathRefused
-from toolscore.protocol.messages import JsonObject
+from toolscore.gateway.identity import Identity
+from toolscore.store.home import DEFAULT_AGENT
 
 app = typer.Typer(help="Manage the workspaces in which agents work.", no_args_is_help=True)
-Name = Annotated[str, typer.Argument(help="The workspace's name.")]
-Agent = Annotated[str | None, typer.Option(metavar="NAME", help="Whose it is. Default: the default agent's.")]
+WorkspaceName = Annotated[str, typer.Argument(help="This is the workspace's name.")]
+Owner = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Act on this agent's workspace instead of your own. This needs the admin token."),
+]
 
 
 @app.command("list")
-def list_workspaces(
+@in_event_loop
+async def list_workspaces(
     manifests: Manifests = None,
-    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's.")] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="List only this agent's workspaces.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """List the workspaces."""
-    from toolscore.cli.workspace_access import open_workspaces
-
-    async def fetch() -> list[JsonObject]:
-        async with open_workspaces(manifests, agent) as access:
-            return await access.listed()
-
-    rows = run(fetch())
+    async with open_gateway(manifests) as gateway:
+        if agent:
+            rows = await gateway.admin.get(f"{agent_route(agent)}/workspaces")
+        else:
+            try:
+                rows = await gateway.admin.get("workspaces")
+            except KeyRefused:  # without the admin token, a key lists its own agent's workspaces
+                rows = await gateway.rest.get("workspaces")
     if as_json:
         print_json(rows)
     elif rows:
@@ -47,42 +58,40 @@ def list_workspaces(
 
 @app.command()
 def create(
-    name: Name,
-    source: Annotated[Path | None, typer.Argument(help="A folder, or a zip or tar archive, to copy into it.")] = None,
+    name: WorkspaceName,
+    source: Annotated[
+        Path | None, typer.Argument(help="Copy this folder, or this zip or tar archive, into the workspace.")
+    ] = None,
     source_option: Annotated[Path | None, typer.Option("--from", hidden=True)] = None,
     manifests: Manifests = None,
-    agent: Agent = None,
+    agent: Owner = None,
 ) -> None:
-    """Make a workspace: empty, or from a folder or an archive."""
-    from toolscore.cli.workspace_access import open_workspaces
-
-    source = source or source_option
+    """Create a workspace. It is empty unless you give a folder or an archive."""
 
     async def send(archive: IO[bytes] | None) -> list[str]:
-        async with open_workspaces(manifests, agent, name) as access:
-            return await access.create(name, chunks_of(archive) if archive else None)
+        async with _open_workspace(manifests, agent, name) as (api, route):
+            created = await api.put(route, chunks_of(archive) if archive else None)
+        return list(created["skipped"])
 
-    if source is None:
-        skipped = run(send(None))
-    else:
-        with _as_archive(source) as archive:
-            skipped = run(send(archive))
-    for each in skipped:
-        warn(f"Left out {each}: it is a pipe or a device.")
+    with _as_archive(source or source_option) as archive:
+        skipped = run(send(archive))
+    for path in skipped:
+        warn(f"Left out {path}: it is a pipe or a device.")
     say(f'Created the workspace "{name}". Agents reach it at /mcp?workspace={name}.')
 
 
 @app.command()
 def export(
-    name: Name,
-    file: Annotated[Path | None, typer.Argument(help="A .zip, a .tar.gz, or -.")] = None,
+    name: WorkspaceName,
+    file: Annotated[
+        Path | None,
+        typer.Argument(help="Write to this .zip or .tar.gz file, or with - to stdout. The default is NAME.tar.gz."),
+    ] = None,
     file_option: Annotated[Path | None, typer.Option("-o", "--output", hidden=True)] = None,
     manifests: Manifests = None,
-    agent: Agent = None,
+    agent: Owner = None,
 ) -> None:
-    """Write a workspace's files to an archive: by default NAME.tar.gz, and with - to standard output."""
-    from toolscore.cli.workspace_access import open_workspaces
-
+    """Write a workspace's files to an archive."""
     target = file or file_option or Path(f"{name}.tar.gz")
     to_stdout = str(target) == "-"
     if not (to_stdout or target.name.lower().endswith((".zip", ".tar.gz", ".tgz"))):
@@ -90,52 +99,64 @@ def export(
     if not to_stdout and os.path.lexists(target):
         raise Failure(f"{target} already exists, and was left as it is. Name another file.")
 
-    async def fetch(spool: IO[bytes]) -> None:
-        async with open_workspaces(manifests, agent, name) as access:
-            await access.export(name, "zip" if target.suffix.lower() == ".zip" else "tar.gz", spool)
+    async def download(draft: IO[bytes]) -> None:
+        async with _open_workspace(manifests, agent, name) as (api, route):
+            await api.download(f"{route}/export", draft, format="zip" if target.suffix.lower() == ".zip" else "tar.gz")
 
-    with tempfile.TemporaryFile() as spool:  # so that a failure leaves no half of an archive
-        run(fetch(spool))
-        spool.seek(0)
+    with tempfile.TemporaryFile() as draft:  # so that a failure does not leave half an archive
+        run(download(draft))
+        draft.seek(0)
         if to_stdout:
-            shutil.copyfileobj(spool, sys.stdout.buffer)
+            shutil.copyfileobj(draft, sys.stdout.buffer)
             return
         with target.open("xb") as output:
-            shutil.copyfileobj(spool, output)
+            shutil.copyfileobj(draft, output)
     say(f"Wrote {target}.")
 
 
 @app.command()
-def remove(
-    name: Name,
-    manifests: Manifests = None,
-    agent: Agent = None,
-    yes: Annotated[bool, typer.Option("-y", "--yes", help="Do not ask first.")] = False,
-) -> None:
-    """Stop a workspace and delete its files. A folder given with --workspace-dir is left as it is."""
-    from toolscore.cli.workspace_access import open_workspaces
+def remove(name: WorkspaceName, manifests: Manifests = None, agent: Owner = None, yes: Yes = False) -> None:
+    """Stop a workspace and delete its files. A folder that was given with --workspace-dir is not deleted."""
 
     async def delete() -> None:
-        async with open_workspaces(manifests, agent, name) as access:
-            await access.remove(name)
+        async with _open_workspace(manifests, agent, name) as (api, route):
+            await api.delete(route)
 
-    if sys.stdin.isatty() and not (yes or agreed(f'Delete the workspace "{name}" and its files?', default=False)):
+    if sys.stdin.isatty() and not (yes or confirm(f'Delete the workspace "{name}" and its files?', default=False)):
         raise Failure("Nothing was removed.")
     run(delete())
     say(f'Removed the workspace "{name}".')
 
 
-def _as_archive(source: Path) -> IO[bytes]:
+@asynccontextmanager
+async def _open_workspace(
+    manifests: list[Path] | None, agent: str | None, name: str
+) -> AsyncIterator[tuple[RestClient, str]]:
+    """Yields the API that has the workspace, and its route there. Another agent's is among the admin routes."""
+    Identity(DEFAULT_AGENT, name).checked()
+    async with open_gateway(manifests) as gateway:
+        if agent:
+            yield gateway.admin, f"{agent_route(agent)}/workspaces/{name}"
+        else:
+            yield gateway.rest, f"workspaces/{name}"
+
+
+@contextmanager
+def _as_archive(source: Path | None) -> Iterator[IO[bytes] | None]:
     from toolscore.sandbox.inside.archives import pack
 
-    if not source.exists():
+    if source is None:
+        yield None
+    elif not source.exists():
         raise UsageError(f"There is no folder or archive {source}.")
-    if not source.is_dir():
-        return source.open("rb")
-    spool = tempfile.TemporaryFile()  # noqa: SIM115
-    try:
-        pack(source, spool, "tar.gz")
-    except PathRefused as error:
-        raise Failure(str(error)) from None
-    spool.seek(0)
-    return spool
+    elif source.is_dir():
+        with tempfile.TemporaryFile() as archive:
+            try:
+                pack(source, archive, "tar.gz")
+            except PathRefused as error:
+                raise Failure(str(error)) from None
+            archive.seek(0)
+            yield archive
+    else:
+        with source.open("rb") as archive:
+            yield archive

@@ -63,7 +63,7 @@ class Client:
                 raise fault if params is request.params else ServerFault(str(fault)) from None
             if caller_repeats or field(result, "resultType") != "input_required":
                 return result
-            params = {**_first_round(request.params), **await _next_round(result, request.caller)}
+            params = {**_first_round(request.params), **await answer_questions(result, request.caller)}
         raise ServerFault(f"was still asking questions after {limits.QUESTION_ROUNDS} rounds.")
 
     def prepare(
@@ -185,7 +185,7 @@ def _first_round(params: JsonObject) -> JsonObject:
     return {name: value for name, value in params.items() if name not in _ROUND_FIELDS}
 
 
-async def _next_round(result: Result, caller: Caller) -> JsonObject:
+async def answer_questions(result: Result, caller: Caller) -> JsonObject:
     """Put a stateless server's questions to a caller that cannot repeat its request."""
     questions, state = field(result, "inputRequests") or {}, field(result, "requestState")
     if not isinstance(questions, dict) or not all(isinstance(each, dict) for each in questions.values()):

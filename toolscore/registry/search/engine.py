@@ -37,8 +37,8 @@ class SearchResult(NamedTuple):
 class SearchEngine:
     """Ranks the catalog's tools by relevance to a query. It works in its own threads, so calls never wait for it."""
 
-    def __init__(self, catalog: Catalog, cache_folder: Path) -> None:
-        self.on_progress: Callable[[int], None] = lambda _: None  # with the number of texts that are left
+    def __init__(self, catalog: Catalog, cache_folder: Path, on_indexing: Callable[[int], None] | None = None) -> None:
+        self._on_indexing = on_indexing  # is told before each batch how many texts are left
         self._catalog = catalog
         self._index = ToolIndex()
         self._cache = VectorCache(cache_folder / "vectors.db")
@@ -91,7 +91,8 @@ class SearchEngine:
         if not await asyncio.to_thread(self._model.is_ready, 10 * WAIT_SECONDS):
             return
         while pending := await self._in_index_thread(lambda: list(self._index.texts_to_embed)):
-            self.on_progress(len(pending))
+            if self._on_indexing:
+                self._on_indexing(len(pending))
             vectors = await asyncio.to_thread(self._embed, pending[:EMBEDDING_BATCH])
             await self._in_index_thread(self._index.add_vectors, vectors)
 

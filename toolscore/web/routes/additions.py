@@ -1,22 +1,24 @@
 """The admin routes for the servers that agents have created or installed."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Response
 
 from toolscore.records.masking import SecretMasker
 from toolscore.store.additions import AdditionStore, describe
-from toolscore.upstream.agent_servers.service import AgentServers
 from toolscore.web.bodies import as_masked_json
 
 
-def addition_routes(stored: AdditionStore, added_servers: AgentServers, masker: SecretMasker) -> APIRouter:
+def addition_routes(
+    stored: AdditionStore, after_change: Callable[[], Awaitable[None]], masker: SecretMasker
+) -> APIRouter:
     routes = APIRouter(prefix="/additions")
 
     async def set_shared(name: str, is_shared: bool, digest: str | None = None) -> Response:
         changed = await asyncio.to_thread(stored.share, name, is_shared, digest)
-        await added_servers.refresh()
+        await after_change()
         return as_masked_json(masker, describe(changed))
 
     @routes.get("")
@@ -42,7 +44,8 @@ def addition_routes(stored: AdditionStore, added_servers: AgentServers, masker: 
     @routes.delete("/{name}")
     async def remove_addition(name: str) -> Response:
         addition = await asyncio.to_thread(stored.get, name)
-        await added_servers.remove(addition)
+        await asyncio.to_thread(stored.remove, addition)
+        await after_change()
         return as_masked_json(masker, describe(addition))
 
     return routes

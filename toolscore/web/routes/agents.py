@@ -16,12 +16,14 @@ from toolscore.store.home import DEFAULT_AGENT
 def agent_routes(agents: AgentStore, policies: Policies, catalog: Catalog) -> APIRouter:
     routes = APIRouter(prefix="/agents")
 
-    def describe(name: str, *, is_revoked: bool) -> JsonObject:
+    def describe(name: str, created_at: float | None, revoked_at: float | None) -> JsonObject:
         policy = policies.of(name)
         tools = policy.allowed_tools(catalog.tools_of(name))
         return {
             "name": name,
-            "state": "revoked" if is_revoked else "active",
+            "state": "revoked" if revoked_at else "active",
+            "createdAt": created_at,
+            "revokedAt": revoked_at,
             "policy": policy.settings.model_dump(by_alias=True, exclude_defaults=True),
             "tools": sum(not tool.withheld for tool in tools.values()),
         }
@@ -30,8 +32,8 @@ def agent_routes(agents: AgentStore, policies: Policies, catalog: Catalog) -> AP
     async def list_agents() -> list[JsonObject]:
         """Every agent, with the policy that applies to it. Keys are never listed."""
         stored = await asyncio.to_thread(agents.list)
-        others = [describe(each.name, is_revoked=bool(each.revoked_at)) for each in stored]
-        return [describe(DEFAULT_AGENT, is_revoked=False), *others]
+        others = [describe(each.name, each.created_at, each.revoked_at) for each in stored]
+        return [describe(DEFAULT_AGENT, created_at=None, revoked_at=None), *others]
 
     @routes.post("", status_code=201)
     async def add_agent(name: Annotated[str, Body(embed=True, max_length=20_000)]) -> JsonObject:

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Annotated, TypeAlias
 
 import msgspec
@@ -22,6 +22,7 @@ from toolscore.web.bodies import read_object
 
 # Stores the calls that have ended, on every replica.
 Flush: TypeAlias = Callable[[], Awaitable[None]]
+Manifests = Annotated[tuple[str, ...], Query(description="Only what went through the manifests at these paths.")]
 
 MAX_METADATA_BYTES = 2**20
 MAX_CALLS = 100_000
@@ -37,7 +38,7 @@ def own_run_routes(history: CallHistory, recorder: Recorder, flush: Flush, calli
     @routes.get("/{label}")
     async def export_own_run(agent: Annotated[str, an_agent], label: str, format: Format = "jsonl") -> Response:
         """The label may be a pattern, with * and ?."""
-        return await _export(history, recorder, flush, label, agent, format)
+        return await _export(history, flush, lambda: recorder.is_behind, label, agent, format)
 
     @routes.put("/{label}")
     async def put_metadata(agent: Annotated[str, an_agent], label: str, request: Request) -> Response:
@@ -60,9 +61,8 @@ def own_run_routes(history: CallHistory, recorder: Recorder, flush: Flush, calli
     return routes
 
 
-def admin_record_routes(
-    history: CallHistory, recorder: Recorder, flush: Flush, running_calls: Mapping[str, Record]
-) -> APIRouter:
+def history_routes(history: CallHistory, flush: Flush, is_behind: Callable[[], bool]) -> APIRouter:
+    """The admin routes for the calls and runs in the store."""
     routes = APIRouter()
 
     @routes.get("/calls")
@@ -79,6 +79,7 @@ def admin_record_routes(
         before: Annotated[int | None, Query(ge=0, lt=2**63)] = None,
         limit: Annotated[int, Query(ge=0, le=MAX_CALLS)] = 1000,
         payloads: bool = True,
+        manifest: Manifests = (),
     ) -> Response:
         """The latest calls, oldest first. With `after`, the calls that follow that position."""
         await flush()
@@ -96,8 +97,29 @@ def admin_record_routes(
             limit=limit,
             payloads=payloads,
         )
-        data = await asyncio.to_thread(lambda: msgspec.json.encode([*map(list_call, history.calls(wanted))]))
+        data = await asyncio.to_thread(lambda: msgspec.json.encode([*map(list_call, history.calls(wanted, manifest))]))
         return Response(data, media_type="application/json")
+
+    @routes.get("/runs")
+    async def list_runs(
+        pattern: str = "*",
+        agent: str | None = None,
+        latest: Annotated[int | None, Query(ge=1, le=10**9)] = None,
+        manifest: Manifests = (),
+    ) -> list[JsonObject]:
+        return await _list_runs(history, flush, pattern, agent, manifest, latest)
+
+    @routes.get("/runs/{label}")
+    async def export_run(
+        label: str, agent: str | None = None, format: Format = "jsonl", manifest: Manifests = ()
+    ) -> Response:
+        return await _export(history, flush, is_behind, label, agent, format, manifest)
+
+    return routes
+
+
+def running_call_routes(running_calls: Mapping[str, Record]) -> APIRouter:
+    routes = APIRouter()
 
     @routes.get("/calls/running")
     async def list_running_calls() -> list[JsonObject]:
@@ -107,41 +129,36 @@ def admin_record_routes(
             for each in itertools.islice(running_calls.values(), 1000)
         ]
 
-    @routes.get("/runs")
-    async def list_runs(
-        pattern: str = "*", agent: str | None = None, latest: Annotated[int | None, Query(ge=1, le=10**9)] = None
-    ) -> list[JsonObject]:
-        return await _list_runs(history, flush, pattern, agent, latest)
-
-    @routes.get("/runs/{label}")
-    async def export_run(label: str, agent: str | None = None, format: Format = "jsonl") -> Response:
-        return await _export(history, recorder, flush, label, agent, format)
-
-    @routes.get("/records")
-    async def read_recording_state() -> JsonObject:
-        """Tries to store the calls that have ended, and reports how many could not be stored."""
-        await flush()
-        return recorder.state
-
     return routes
 
 
 async def _list_runs(
-    history: CallHistory, flush: Flush, pattern: str, agent: str | None, latest: int | None = None
+    history: CallHistory,
+    flush: Flush,
+    pattern: str,
+    agent: str | None,
+    manifests: Sequence[str] = (),
+    latest: int | None = None,
 ) -> list[JsonObject]:
     await flush()
-    return [describe_run(each) for each in await asyncio.to_thread(history.runs, pattern, agent, (), latest)]
+    return [describe_run(each) for each in await asyncio.to_thread(history.runs, pattern, agent, manifests, latest)]
 
 
 async def _export(
-    history: CallHistory, recorder: Recorder, flush: Flush, pattern: str, agent: str | None, kind: Format
+    history: CallHistory,
+    flush: Flush,
+    is_behind: Callable[[], bool],
+    pattern: str,
+    agent: str | None,
+    kind: Format,
+    manifests: Sequence[str] = (),
 ) -> Response:
     await flush()
-    if recorder.state["trouble"]:
+    if is_behind():
         raise HTTPException(
             503, "The latest calls cannot be stored just now, so an export would lack them. Retry later."
         )
-    lines = await asyncio.to_thread(lambda: export(history, find_runs(history, pattern, agent), kind))
+    lines = await asyncio.to_thread(lambda: export(history, find_runs(history, pattern, agent, manifests), kind))
     return StreamingResponse(_in_chunks(lines), media_type="application/jsonl")
 
 

@@ -1,4 +1,4 @@
-"""The admin routes for servers."""
+"""The admin routes for one server."""
 
 import asyncio
 from typing import Annotated
@@ -7,7 +7,6 @@ from fastapi import APIRouter, HTTPException, Query, Response
 
 from toolscore.common.text import did_you_mean
 from toolscore.gateway.middleware.circuit_breaker import CircuitBreakerMiddleware
-from toolscore.gateway.status import StatusReport
 from toolscore.records.masking import SecretMasker
 from toolscore.upstream.log import read_log
 from toolscore.upstream.manager import ServerManager
@@ -15,19 +14,13 @@ from toolscore.upstream.server import Server
 from toolscore.web.bodies import as_masked_json
 
 
-def server_routes(
-    servers: ServerManager, status: StatusReport, circuit_breaker: CircuitBreakerMiddleware, masker: SecretMasker
-) -> APIRouter:
+def server_routes(servers: ServerManager, circuit_breaker: CircuitBreakerMiddleware, masker: SecretMasker) -> APIRouter:
     routes = APIRouter(prefix="/servers")
 
     def server_named(name: str) -> Server:
         if (server := servers.find(name)) is None:
             raise HTTPException(404, f'There is no server named "{name}".{did_you_mean(name, servers.by_name)}')
         return server
-
-    @routes.get("")
-    async def list_servers() -> Response:
-        return as_masked_json(masker, status.servers())
 
     @routes.get("/{name:path}/logs")
     async def read_server_log(name: str, lines: Annotated[int, Query(ge=0, le=10**6)] = 100) -> Response:

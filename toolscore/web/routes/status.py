@@ -1,40 +1,41 @@
-"""The admin routes that report on the gateway as a whole: its manifest, its scores and its replicas."""
+"""The admin routes that report on the gateway as a whole: its manifest, servers, records, scores and replicas."""
 
-import asyncio
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 
-from toolscore import __version__
 from toolscore.gateway.auth.keys import KeyChecker
 from toolscore.gateway.status import StatusReport
 from toolscore.protocol.messages import JsonObject
+from toolscore.web.status_reports import StatusReports
 
 if TYPE_CHECKING:
     from toolscore.replication.router import ReplicaRouter
 
 
 def status_routes(
-    status: StatusReport, keys: KeyChecker, router: "ReplicaRouter | None", stdio_command: Sequence[str]
+    status: StatusReport, reports: StatusReports, keys: KeyChecker, router: "ReplicaRouter | None"
 ) -> APIRouter:
     routes = APIRouter()
 
     @routes.get("/manifest")
-    async def read_manifest_state() -> JsonObject:
+    async def read_manifest_state() -> Response:
         """The gateway's version, and what is wrong with its manifest."""
-        warnings = await asyncio.to_thread(status.manifest_warnings)
-        return {
-            "version": __version__,
-            "stdio": list(stdio_command),
-            "jwt": keys.jwt is not None,
-            "rejectedEdit": [str(problem) for problem in status.rejected_edit],
-            "warnings": warnings,
-        }
+        return Response(await reports.manifest(), media_type="application/json")
+
+    @routes.get("/servers")
+    async def list_servers() -> Response:
+        return Response(await reports.servers(), media_type="application/json")
+
+    @routes.get("/records")
+    async def read_recording_state() -> Response:
+        """Tries to store the calls that have ended, and reports how many could not be stored."""
+        return Response(await reports.records(), media_type="application/json")
 
     @routes.get("/scores")
-    async def list_scores(agent: str | None = None) -> list[JsonObject]:
-        return await status.scores(agent and await keys.agent_named(agent))
+    async def list_scores(agent: str | None = None, wait: bool = False) -> list[JsonObject]:
+        """With `wait`, servers that are slow to start are not left out."""
+        return await status.scores(agent and await keys.agent_named(agent), without_timeout=wait)
 
     @routes.get("/replicas")
     async def list_replicas() -> list[JsonObject]:

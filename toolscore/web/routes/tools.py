@@ -64,9 +64,10 @@ def tool_routes(
         query: Annotated[str, Query(min_length=1)],
         limit: Annotated[int, Query(ge=1, le=MAX_RESULTS)] = DEFAULT_RESULTS,
         scores: bool = True,
+        wait: bool = False,
     ) -> Response:
-        """The tools for a task, best first."""
-        return answer(await tool_search.search(gateway.view, query, limit, use_scores=scores))
+        """The tools for a task, best first. With `wait`, servers that are slow to start are not left out."""
+        return answer(await tool_search.search(gateway.view, query, limit, use_scores=scores, without_timeout=wait))
 
     @routes.post("/tools/{name}", openapi_extra=_BODY)
     async def call_tool(gateway: Annotated[ScopedGateway, a_gateway], name: str, request: Request) -> Response:

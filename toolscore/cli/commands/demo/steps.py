@@ -10,15 +10,15 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from toolscore.authoring.workers import WorkerThreads
-from toolscore.cli.address import address_of
-from toolscore.cli.commands.scores import print_found, print_scores
+from toolscore.cli.installation import MODULE_COMMAND
 from toolscore.cli.output import say
-from toolscore.cli.remote import RemoteAccess, open_remote
+from toolscore.cli.tables import print_scores, print_search_results
+from toolscore.client.address import Address
 from toolscore.client.discovery import running_gateways
+from toolscore.client.gateway_client import GatewayClient
 from toolscore.common.errors import Failure
 from toolscore.common.ranking import model_files
 from toolscore.common.text import count
-from toolscore.protocol.calls import Caller
 from toolscore.protocol.messages import JsonObject, plain, texts_of
 from toolscore.store.home import Home
 
@@ -29,12 +29,12 @@ LOOK_SECONDS = 0.05
 class _Agent:
     """It reaches everything through the registry, and remembers what it was answered."""
 
-    def __init__(self, gateway: RemoteAccess) -> None:
+    def __init__(self, gateway: GatewayClient) -> None:
         self.heard: list[tuple[str, JsonObject, JsonObject]] = []
         self._gateway = gateway
 
     async def ask(self, tool: str, arguments: JsonObject) -> JsonObject:
-        result = plain(await self._gateway.call({"name": tool, "inputSchema": {}}, arguments, Caller()))
+        result = plain(await self._gateway.call_tool(tool, arguments, run=RUN))
         self.heard.append((tool, arguments, result))
         return result
 
@@ -55,7 +55,7 @@ class _Agent:
         if changed_at is None:
             raise Failure(f"{expected_first} did not come first within {times} calls.")
         say(f"{expected_first} came first after {count(changed_at, 'call')}. After {times}, the same search gives:")
-        print_found(ranking)
+        print_search_results(ranking)
 
 
 async def show(*, stays: bool) -> None:
@@ -72,7 +72,7 @@ async def show(*, stays: bool) -> None:
             _step("5. Export the run, and replay it with no server (`toolscore export`, `toolscore launch --replay`)")
             (elsewhere := folder / "elsewhere").mkdir()
             with (elsewhere / "run.jsonl").open("wb") as file:
-                await gateway.download(f"runs/{RUN}", file)
+                await gateway.admin.download(f"runs/{RUN}", file)
             async with _launched(elsewhere, "--replay", "run.jsonl") as replay:
                 await _replay(agent, _Agent(replay))
             say("\nFor your own tools: `toolscore launch`, then `toolscore scores`, `search` and `calls`.")
@@ -82,18 +82,18 @@ async def show(*, stays: bool) -> None:
                     await asyncio.Event().wait()  # there is no keyboard
 
 
-async def _break_and_heal(agent: _Agent, gateway: RemoteAccess, folder: Path) -> None:
+async def _break_and_heal(agent: _Agent, gateway: GatewayClient, folder: Path) -> None:
     for celsius in range(10):
         for server in SERVERS:
             await agent.convert(f"{server}_convert", celsius)
     say(f'An agent calls each ten times, and searches for "{QUERY}":')
-    print_found(ranking := await agent.ranking())
+    print_search_results(ranking := await agent.ranking())
     first, second = ranking[:2]
     _step(f"2. Break {first['server']}, so that every other call fails")
     (folder / first["server"]).touch()
     await agent.call_and_watch(first["name"], 20, second["name"])
     _step("3. Ask why (`toolscore scores`)")
-    print_scores([each for each in await gateway.scores(None) if each["server"] in SERVERS])
+    print_scores([each for each in await gateway.admin.get("scores") if each["server"] in SERVERS])
     _step(f"4. Mend {first['server']}")
     (folder / first["server"]).unlink()
     await agent.call_and_watch(first["name"], 40, first["name"])
@@ -114,12 +114,12 @@ def _step(title: str) -> None:
 
 
 @asynccontextmanager
-async def _launched(folder: Path, *flags: str) -> AsyncIterator[RemoteAccess]:
+async def _launched(folder: Path, *flags: str) -> AsyncIterator[GatewayClient]:
     home, log = Home(folder / "home"), folder / "gateway.log"
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("TOOLSCORE_")}
     variables = {**inherited, "TOOLSCORE_HOME": str(home.path), model_files.VARIABLE: str(model_files.model_folder())}
     with log.open("wb") as output:
-        command = [sys.executable, "-P", "-m", "toolscore", "launch", "--port", "0", *flags]
+        command = [*MODULE_COMMAND, "launch", "--port", "0", *flags]
         process = await asyncio.create_subprocess_exec(
             *command, cwd=folder, env=variables, stdin=asyncio.subprocess.DEVNULL, stdout=output, stderr=output
         )
@@ -128,7 +128,7 @@ async def _launched(folder: Path, *flags: str) -> AsyncIterator[RemoteAccess]:
             if process.returncode is not None:
                 raise Failure(f"The demo's gateway did not start:\n{log.read_text(errors='replace')}")
             await asyncio.sleep(LOOK_SECONDS)
-        async with open_remote(address_of(running[0]), run=RUN) as gateway:
+        async with GatewayClient(Address(running[0].url, running[0].key, running[0].admin_token)) as gateway:
             yield gateway
     finally:
         with suppress(ProcessLookupError):

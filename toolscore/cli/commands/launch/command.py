@@ -1,84 +1,84 @@
-"""`launch`."""
+"""The flags of `toolscore launch`, and the choice between serving over HTTP and over stdio."""
 
-import asyncio
-import logging
-import os
-import shlex
-import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
-from toolscore import __version__
-from toolscore.cli.commands.launch.json_logs import JsonLines, log_calls
-from toolscore.cli.commands.status import print_servers
+from toolscore.cli.commands.launch.flags import ParsedFlags
 from toolscore.cli.event_loop import run
-from toolscore.cli.options import Backend, Manifests, checked_project
-from toolscore.cli.output import say
+from toolscore.cli.installation import own_command
+from toolscore.cli.options import Manifests, SandboxChoice, WorkspaceDir, checked_workspace_dir
 from toolscore.common.addresses import is_loopback
 from toolscore.common.errors import UsageError
-from toolscore.common.text import count
 from toolscore.manifest.sources import LaunchFlags, Sources, absolute
-from toolscore.store.home import AGENT_KEY, Home
-
-if TYPE_CHECKING:
-    from toolscore.app.launch import LaunchOptions, RunningServer
-
-logger = logging.getLogger("toolscore")
+from toolscore.store.home import Home
 
 DEFAULT_PORT = 8765
 
 
 def launch(
+    context: typer.Context,
     files: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="FILE.py", help="Files of @tool functions. Without -c, they are all that runs."),
+        typer.Argument(
+            metavar="FILE.py", help="Serve the @tool functions in these files. Without -c, nothing else is served."
+        ),
     ] = None,
     manifests: Manifests = None,
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option(help="Listen on this address.")] = "127.0.0.1",
     port: Annotated[
         int | None,
-        typer.Option(min=0, max=65535, help=f"The port; 0 for any free one. Default: {DEFAULT_PORT}."),
+        typer.Option(
+            min=0,
+            max=65535,
+            help=f"Listen on this port, or with 0 on any free one. The default is {DEFAULT_PORT}, or 0 with --stdio.",
+        ),
     ] = None,
     stdio: Annotated[
         bool,
-        typer.Option("--stdio", help="Serve on stdin and stdout, through the manifest's shared gateway."),
+        typer.Option(
+            "--stdio",
+            help="Serve one client on stdin and stdout. All such clients of a manifest share one gateway, "
+            "which the first of them starts with its flags.",
+        ),
     ] = False,
     server: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="With --stdio: only this server, as /mcp/NAME serves it."),
+        typer.Option(metavar="NAME", help="With --stdio, serve only this server, as /mcp/NAME does."),
     ] = None,
     workspace: Annotated[
-        str | None, typer.Option(metavar="NAME", help="With --stdio: the workspace that this client's calls are in.")
+        str | None, typer.Option(metavar="NAME", help="With --stdio, make this client's calls in this workspace.")
     ] = None,
-    builtins: Annotated[bool, typer.Option("--builtins", help="Add the built-in servers to whatever runs.")] = False,
-    sandbox: Backend = None,
-    workspace_dir: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Your own folder, as the default workspace. Agents can change it."),
-    ] = None,
+    builtins: Annotated[bool, typer.Option("--builtins", help="Serve the built-in servers too.")] = False,
+    sandbox: SandboxChoice = None,
+    workspace_dir: WorkspaceDir = None,
     replay: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Serve an exported run in place of the manifest. No server is started."),
+        typer.Option(metavar="FILE", help="Answer every call from this exported run. No server is started."),
     ] = None,
     no_auth: Annotated[
         bool,
-        typer.Option("--no-auth", help="Take callers without a key as the default agent. Loopback only."),
+        typer.Option(
+            "--no-auth", help="Treat callers without a key as the default agent. This works only on a loopback address."
+        ),
     ] = False,
     allow_host: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="Another host name by which clients reach the gateway."),
+        list[str] | None, typer.Option(metavar="NAME", help="Accept requests that are sent to this host name too.")
     ] = None,
     allow_origin: Annotated[
-        list[str] | None, typer.Option(metavar="URL", help="A web origin whose pages may call the gateway.")
+        list[str] | None, typer.Option(metavar="URL", help="Let web pages from this origin call the gateway.")
     ] = None,
     log_format: Annotated[
-        Literal["text", "json"], typer.Option(help="With json: an object a line on stderr, and one for each call.")
+        Literal["text", "json"],
+        typer.Option(help="With json, each log message and each call is written to stderr as one line of JSON."),
     ] = "text",
     drain: Annotated[
-        float, typer.Option(metavar="SECONDS", min=0, max=86400, help="On SIGTERM: how long running calls may take.")
+        float,
+        typer.Option(
+            metavar="SECONDS", min=0, max=86400, help="After SIGTERM, give running calls this long to finish."
+        ),
     ] = 10,
     drain_notice: Annotated[
         float | None,
@@ -86,13 +86,15 @@ def launch(
             metavar="SECONDS",
             min=0,
             max=86400,
-            help="Before that: how long it is not ready and still takes requests. Default: 2 among replicas, else 0.",
+            help="Before draining, report not ready for this long, and still take requests. "
+            "The default is 2 if there are other replicas, and otherwise 0.",
         ),
     ] = None,
     replica_address: Annotated[
         str | None,
         typer.Option(
-            metavar="HOST:PORT", help="On PostgreSQL: where other replicas reach this one. Either part will do."
+            metavar="HOST:PORT",
+            help="On PostgreSQL, the other replicas reach this one at this address. You can give either part alone.",
         ),
     ] = None,
     for_stdio: Annotated[bool, typer.Option("--for-stdio", hidden=True)] = False,
@@ -105,86 +107,38 @@ def launch(
     if replay and (files or builtins):
         raise UsageError("--replay serves only the recording. Leave out the Python files and --builtins.")
     home = Home.locate()
-    sources = Sources.choose([*(manifests or ()), *(files or ())], home.path)
-    project = workspace_dir and checked_project(workspace_dir, home)
-    sources = replace(sources, flags=LaunchFlags(builtins, sandbox, project, replay and absolute(replay)))
-    if stdio:
-        from toolscore.cli.commands.launch.stdio import attach
+    sources = replace(
+        Sources.choose([*(manifests or ()), *(files or ())], home.path),
+        flags=LaunchFlags(
+            builtins=builtins,
+            backend=sandbox,
+            workspace_dir=checked_workspace_dir(workspace_dir, home) if workspace_dir else None,
+            replay=absolute(replay) if replay else None,
+        ),
+    )
+    flags = ParsedFlags(context)
+    if stdio and not for_stdio:
+        from toolscore.cli.commands.launch.stdio import serve_stdio
 
-        flags = [f"--host={host}", f"--port={port or 0}", *(["--no-auth"] if no_auth else [])]
-        flags += [f"--allow-host={each}" for each in allow_host or ()]
-        flags += [f"--allow-origin={each}" for each in allow_origin or ()]
-        flags += [f"--log-format={log_format}"]
-        run(attach(sources, home, flags, server, workspace))
+        run(serve_stdio(sources, home, flags, server=server, workspace=workspace))
         return
 
     from toolscore.app.launch import LaunchOptions
+    from toolscore.cli.commands.launch.http import serve_http
 
-    port = DEFAULT_PORT if port is None else port
-    allowed = tuple(allow_host or ()), tuple(allow_origin or ())
-    binding = LaunchOptions(
-        host,
-        port,
-        not no_auth,
-        *allowed,
-        for_stdio,
-        drain,
-        drain_notice,
-        replica_address,
-        (*own_command(), "launch", "--stdio", *sources.arguments),
+    if port is None:
+        port = 0 if for_stdio else DEFAULT_PORT
+    options = LaunchOptions(
+        host=host,
+        port=port,
+        require_key=not no_auth,
+        allowed_hosts=tuple(allow_host or ()),
+        allowed_origins=tuple(allow_origin or ()),
+        for_stdio=for_stdio,
+        drain=drain,
+        drain_notice=drain_notice,
+        replica_address=replica_address,
+        stdio_command=(*own_command(), "launch", "--stdio", *sources.arguments),
+        announced_flags=flags.gateway_flags(),
     )
-    run(_serve(sources, home, binding, as_json=log_format == "json"))
-
-
-async def _serve(sources: Sources, home: Home, binding: "LaunchOptions", *, as_json: bool) -> None:
-    from toolscore.app.launch import listen
-    from toolscore.common.tasks import Background
-
-    if as_json:
-        logging.getLogger().handlers = [JsonLines()]
-    async with listen(sources, home, binding) as listener:
-        runtime, background = listener.runtime, Background()
-        (logger.info if as_json else say)(f"ToolScore {__version__} is listening on {listener.url}/mcp")
-        if as_json:
-            runtime.recorder.listeners.append(log_calls)
-        else:
-            background.spawn(_introduce(listener, sources, home, binding))
-        await listener.until_stopped(with_last_client=binding.for_stdio)
-        await background.close()
-
-
-async def _introduce(listener: "RunningServer", sources: Sources, home: Home, binding: "LaunchOptions") -> None:
-    from toolscore.sandbox.report import describe_sandbox
-
-    runtime = listener.runtime
-    await runtime.servers.wait_for_lists(runtime.servers.by_name.values())
-    if statuses := runtime.status.servers():
-        say(f"\nServing {count(sum(each['tools'] or 0 for each in statuses), 'tool')} from {sources}\n")
-        print_servers(statuses)
-    else:
-        say("\nThere are no servers yet. `toolscore add` puts one in the manifest, and it is served at once.")
-    if any(server.entry.settings.sandbox for server in runtime.servers.by_name.values()):
-        say(f"\nSandbox: {await describe_sandbox(runtime.workspaces.sandboxes)}")
-    if router := listener.app.router:
-        members = router.members
-        others = count(len(members.peers), "other")
-        say(f"Replica: at {members.own.url}, beside {others}, on {runtime.store.database.name}")
-    if not binding.require_key:
-        key = "with no key"
-    elif sys.stdout.isatty():
-        key = f"with the header  Authorization: Bearer {home.key(AGENT_KEY)}"
-    else:
-        place = AGENT_KEY if os.environ.get(AGENT_KEY) else home.key_file(AGENT_KEY)
-        key = f"with the header  Authorization: Bearer KEY  (the key is in {place})"
-    link = listener.url + listener.app.logins.link()
-    page = link if sys.stdout.isatty() else f"{listener.url}/  (`toolscore dashboard` prints a link that logs in)"
-    say(f"\nConnect over HTTP   {listener.url}/mcp\n                    {key}")
-    say(f"Connect over stdio  {shlex.join(binding.stdio_command)}\nDashboard           {page}\n")
-    for warning in await asyncio.to_thread(runtime.status.manifest_warnings):
-        logger.warning("%s", warning)
-
-
-def own_command() -> list[str]:
-    """How to run this installation from anywhere, whatever the PATH."""
-    script = Path(sys.executable).with_name("toolscore.exe" if sys.platform == "win32" else "toolscore")
-    return [str(script)] if script.exists() else [sys.executable, "-P", "-m", "toolscore"]
+    run(serve_http(sources, home, options, logs_json=log_format == "json"))

@@ -1,4 +1,4 @@
-"""`launch --log-format json`: one object a line on standard error, and one for each call."""
+"""`launch --log-format json`: one JSON object on standard error for each log message and for each call."""
 
 import json
 import logging
@@ -7,39 +7,38 @@ import traceback
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from toolscore.store.record import Record
+from toolscore.store.record import Record
 
-_OF_A_CALL = ("id", "parent", "agent", "workspace", "run", "server", "tool", "outcome", "attempts", "error")
+_CALL_FIELDS = ("id", "parent", "agent", "workspace", "run", "server", "tool", "outcome", "attempts", "error")
 
 
-class JsonLines(logging.Handler):
+class JsonLogHandler(logging.Handler):
+    """Writes each log message as one line of JSON."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        trace = {"traceback": "".join(traceback.format_exception(*record.exc_info))} if record.exc_info else {}
-        _write([_line(record.created, record.levelname.lower(), record.getMessage().strip(), **trace)])
+        fields: dict[str, object] = {}
+        if record.exc_info:
+            fields["traceback"] = "".join(traceback.format_exception(*record.exc_info))
+        _write(_json_line(record.created, record.levelname.lower(), record.getMessage().strip(), fields))
 
 
-def log_calls(records: Iterable["Record"]) -> None:
-    _write(
-        _line(
-            each.started + each.seconds,
-            "info",
-            "call",
-            **{name: getattr(each, name) for name in _OF_A_CALL},
-            durationMs=round(each.seconds * 1000, 3),
-        )
-        for each in records
-    )
+def log_calls(records: Iterable[Record]) -> None:
+    _write("".join(map(_call_line, records)))
 
 
-def _line(moment: float, level: str, message: str, **more: object) -> str:
-    time = datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    return json.dumps({"time": time, "level": level, "message": message, **more}) + "\n"
+def _call_line(record: Record) -> str:
+    fields = {name: getattr(record, name) for name in _CALL_FIELDS}
+    fields["durationMs"] = round(record.seconds * 1000, 3)
+    return _json_line(record.started + record.seconds, "info", "call", fields)
 
 
-def _write(lines: Iterable[str]) -> None:
-    with suppress(OSError):  # the reader has gone, and the gateway goes on
-        sys.stderr.write("".join(lines))
+def _json_line(timestamp: float, level: str, message: str, fields: dict[str, object]) -> str:
+    time = datetime.fromtimestamp(timestamp, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return json.dumps({"time": time, "level": level, "message": message, **fields}) + "\n"
+
+
+def _write(text: str) -> None:
+    with suppress(OSError):  # the gateway goes on even if its log's reader has gone
+        sys.stderr.write(text)
         sys.stderr.flush()

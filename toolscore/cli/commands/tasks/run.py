@@ -1,4 +1,4 @@
-"""`tasks run`, `list` and `show`."""
+"""`toolscore tasks run`."""
 
 import asyncio
 import sys
@@ -8,42 +8,49 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from toolscore.authoring.workers import WorkerThreads
+from toolscore.cli.commands.tasks.progress import lines_of
+from toolscore.cli.commands.tasks.shared import (
+    MaxSeconds,
+    MaxSteps,
+    MaxTokens,
+    ModelName,
+    ProfileName,
+    open_models,
+    open_toolbox,
+)
 from toolscore.cli.event_loop import run
 from toolscore.cli.options import AsJson, Manifests
-from toolscore.cli.output import print_json, print_table, say, warn, when
+from toolscore.cli.output import print_json, say, warn
 from toolscore.common.encodings import decode_text
 from toolscore.common.errors import Failure, UsageError
 from toolscore.common.files import chunks_of
 from toolscore.common.text import count
+from toolscore.tasks.steps import Step, Task
+from toolscore.tasks.toolbox import Toolbox
 
 if TYPE_CHECKING:
     from toolscore.tasks.journal import Journal
-    from toolscore.tasks.steps import Step, Task
-
-app = typer.Typer(help="Have a model work on tasks, check its work, and grow new tasks.", no_args_is_help=True)
-
-ProfileName = Annotated[
-    str | None, typer.Option("--profile", metavar="NAME", help="One of the manifest's tasks.profiles.")
-]
-ModelName = Annotated[str | None, typer.Option("--model", metavar="NAME", help="In place of the profile's.")]
-MaxSteps = Annotated[int | None, typer.Option(min=1, help="The most turns of the model for a task.")]
-MaxTokens = Annotated[int | None, typer.Option(min=1, help="The most tokens for a task.")]
-MaxSeconds = Annotated[float | None, typer.Option(min=0.001, help="The most time for a task.")]
+    from toolscore.tasks.model import ChatModel
 
 
-@app.command("run")
 def run_task(
     text: Annotated[
-        str | None, typer.Argument(metavar="TASK", help="What is to be done; - reads it from stdin.")
+        str | None, typer.Argument(metavar="TASK", help="Say what is to be done, or give - to read it from stdin.")
     ] = None,
     manifests: Manifests = None,
     upload: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="A file or folder for its workspace.")
+        list[Path] | None, typer.Option(metavar="FILE", help="Copy this file or folder into the task's workspace.")
     ] = None,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Go on with the task whose id is given, or else the latest unfinished one.")
+        bool,
+        typer.Option(
+            "--resume", help="Continue the task whose id is given as TASK, or else the latest unfinished one."
+        ),
     ] = False,
-    workspace: Annotated[str | None, typer.Option(metavar="NAME", help="In place of a new one.")] = None,
+    workspace: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Work in this workspace instead of a new one.")
+    ] = None,
     profile: ProfileName = None,
     model: ModelName = None,
     max_steps: MaxSteps = None,
@@ -51,117 +58,106 @@ def run_task(
     max_seconds: MaxSeconds = None,
     as_json: AsJson = False,
 ) -> None:
-    """Have the model do a task with the tools. Its answer goes to standard output."""
-    from toolscore.cli.commands.tasks.progress import ask_on_terminal, show_progress
-    from toolscore.cli.task_access import open_models, open_toolbox
-    from toolscore.tasks.agent import TaskAgent, ask_through_human_server
-    from toolscore.tasks.journal import Journal
-    from toolscore.tasks.steps import Task
-
-    text = (
-        (decode_text(sys.stdin.buffer.read(), errors="replace").text if text == "-" else text or "")
-        .encode(errors="replace")
-        .decode()
-        .strip()
-    )
-    if not (text or resume):
+    """Have a model do a task with the gateway's tools. The answer goes to stdout, and the progress to stderr."""
+    task_text = _read_text(text)
+    if not (task_text or resume):
         raise UsageError('Say what is to be done, as in `toolscore tasks run "Sum the sales." --upload sales.csv`.')
     if resume and (upload or workspace):
         raise UsageError("A resumed task keeps its workspace and files. Leave out --upload and --workspace.")
-    files = _files_in(upload or [])
+    files = _files_to_upload(upload or [])
 
-    async def work() -> Journal:
+    async def work() -> "Journal":
         budgets = {"max_steps": max_steps, "max_tokens": max_tokens, "max_seconds": max_seconds}
         async with open_models(manifests, None, model=model, **budgets) as model_for:
             if not resume:
-                model_for(profile)  # before anything is started
+                model_for(profile)  # so that a wrong profile is reported before anything is started
             async with open_toolbox(manifests) as toolbox:
+                steps: list[Step] = []
                 if resume:
-                    task, steps = await toolbox.task(_to_resume(text, await toolbox.tasks()))
+                    task, steps = await toolbox.task(_task_to_resume(task_text, await toolbox.tasks()))
                 else:
-                    task, steps = await toolbox.create_task(Task(text, profile, "run", workspace, list(files))), []
+                    new_task = Task(task_text, profile=profile, workspace=workspace, uploads=list(files))
+                    task = await toolbox.create_task(new_task)
                     await toolbox.upload(task.workspace, {name: chunks_of(path) for name, path in files.items()})
-                chosen = model_for(profile or task.profile)
-                warn(f"Task {task.id}, in the workspace {task.workspace}. If it is cut short, --resume goes on.")
-                journal = Journal(toolbox, task, chosen.profile, steps, show_progress)
-                try:
-                    await TaskAgent(
-                        journal, chosen, ask_on_terminal if sys.stdin.isatty() else ask_through_human_server(journal)
-                    ).run()
-                except asyncio.CancelledError:  # Ctrl-C
-                    warn(f"Interrupted. To go on: toolscore tasks run --resume {task.id}")
-                    with suppress(Failure):
-                        await journal.stop("It was interrupted.")
-                    raise
-                return journal
+                return await _run_agent(toolbox, task, steps, model_for(profile or task.profile))
 
-    _report(run(work()), as_json)
+    _print_outcome(run(work()), as_json=as_json)
 
 
-@app.command("list")
-def list_tasks(manifests: Manifests = None, as_json: AsJson = False) -> None:
-    """List the latest tasks."""
-    import msgspec
+async def _run_agent(toolbox: Toolbox, task: Task, steps: list[Step], model: "ChatModel") -> "Journal":
+    from toolscore.tasks.agent import TaskAgent, ask_through_human_server
+    from toolscore.tasks.journal import Journal
 
-    from toolscore.cli.task_access import open_toolbox
-
-    async def fetch() -> list["Task"]:
-        async with open_toolbox(manifests) as toolbox:
-            return (await toolbox.tasks())[::-1]
-
-    tasks = run(fetch())
-    if as_json:
-        print_json(msgspec.to_builtins(tasks))
-    elif tasks:
-        print_table(
-            ("id", "started", "state", "task"),
-            [(each.id, when(each.created), each.state, each.input[:300]) for each in tasks],
-        )
-    else:
-        say('There are no tasks yet. `toolscore tasks run "..."` starts one.')
+    warn(f"Task {task.id}, in the workspace {task.workspace}. If it is cut short, --resume goes on.")
+    journal = Journal(toolbox, task, model.profile, steps, on_step=_print_step)
+    ask = _ask_on_terminal if sys.stdin.isatty() else ask_through_human_server(journal)
+    try:
+        await TaskAgent(journal, model, ask).run()
+    except asyncio.CancelledError:  # Ctrl-C
+        warn(f"Interrupted. To go on: toolscore tasks run --resume {task.id}")
+        with suppress(Failure):
+            await journal.stop("It was interrupted.")
+        raise
+    return journal
 
 
-@app.command()
-def show(
-    id: Annotated[str, typer.Argument(help="The task's id.")], manifests: Manifests = None, as_json: AsJson = False
-) -> None:
-    """Show a task's steps; with --json, whole."""
-    import msgspec
-
-    from toolscore.cli.commands.tasks.progress import call_of, lines_of
-    from toolscore.cli.task_access import open_toolbox
-
-    async def fetch() -> tuple["Task", list["Step"]]:
-        async with open_toolbox(manifests) as toolbox:
-            return await toolbox.task(id)
-
-    task, steps = run(fetch())
-    if as_json:
-        print_json({**msgspec.to_builtins(task), "steps": msgspec.to_builtins(steps)})
-        return
-    say(f"Task: {task.input}")
-    for step in steps:
-        begun = [f"> {call_of(step)}"] if step.kind == "call" and not step.is_open else []
-        for line in [f"{step.state.capitalize()}: {step.output}"] if step.is_last else [*begun, *lines_of(step)]:
-            say(line)
+def _read_text(argument: str | None) -> str:
+    text = decode_text(sys.stdin.buffer.read(), errors="replace").text if argument == "-" else argument or ""
+    return text.encode(errors="replace").decode().strip()  # a byte that is not UTF-8 becomes a question mark
 
 
-def _to_resume(given: str, tasks: list["Task"]) -> str:
-    """By its id, or its text, or else the latest."""
-    unfinished = [each for each in tasks if each.purpose == "run" and each.state not in ("done", "failed")]
-    if found := next((each for each in unfinished if given in ("", each.input)), None):
-        return found.id
-    if not given:
+def _files_to_upload(paths: list[Path]) -> dict[str, Path]:
+    """The local files, by the paths that they get in the workspace."""
+    files: dict[str, Path] = {}
+    for given in paths:
+        if given.is_dir():
+            inside = sorted(path for path in given.rglob("*") if path.is_file())
+            named = {Path(given.resolve().name, path.relative_to(given)).as_posix(): path for path in inside}
+        elif given.is_file():
+            named = {given.name: given}
+        else:
+            raise UsageError(f"--upload: there is no file or folder {given}.")
+        for name, path in named.items():
+            if files.setdefault(name, path) != path:
+                raise UsageError(f"--upload: {path} and {files[name]} would both be {name}. Rename one.")
+    return files
+
+
+def _task_to_resume(id_or_text: str, tasks: list[Task]) -> str:
+    """The id of the latest unfinished task that has this text, or any text if none was given."""
+    for task in tasks:
+        is_unfinished = task.purpose == "run" and task.state not in ("done", "failed")
+        if is_unfinished and id_or_text in ("", task.input):
+            return task.id
+    if not id_or_text:
         raise Failure("There is no unfinished task. `toolscore tasks list` shows them all.")
-    return given
+    return id_or_text
 
 
-def _report(journal: "Journal", as_json: bool) -> None:
-    task, last = journal.task, journal.steps[-1]
+def _print_step(step: Step) -> None:
+    for line in lines_of(step):
+        warn(line)
+    if step.kind == "question" and not sys.stdin.isatty():
+        warn("Answer it in the dashboard, or with `toolscore approvals list` and `toolscore approvals answer`.")
+
+
+async def _ask_on_terminal(question: str) -> str | None:
+    """The question has already been printed, as a step."""
+
+    def read_answer() -> str:
+        print("Your answer: ", end="", file=sys.stderr, flush=True)
+        return sys.stdin.readline().strip()
+
+    return str(await WorkerThreads().run(read_answer)) or None
+
+
+def _print_outcome(journal: "Journal", *, as_json: bool) -> None:
+    task = journal.task
+    last = journal.steps[-1]
     if as_json:
-        outcome = {"state": last.state, "answer" if last.kind == "end" else "reason": last.output}
-        places = {"id": task.id, "workspace": task.workspace, "run": task.run}
-        print_json({**places, **outcome, "steps": journal.turns, "tokens": journal.tokens})
+        output_key = "answer" if last.kind == "end" else "reason"
+        outcome = {"id": task.id, "workspace": task.workspace, "run": task.run, "state": last.state}
+        print_json({**outcome, output_key: last.output, "steps": journal.turns, "tokens": journal.tokens})
     elif last.kind == "end":
         say(last.output)
     if last.kind == "stop":
@@ -169,15 +165,3 @@ def _report(journal: "Journal", as_json: bool) -> None:
     warn(f"{last.state.capitalize()} after {count(journal.turns, 'step')} and {count(journal.tokens, 'token')}.")
     if last.has_failed:
         raise typer.Exit(1)
-
-
-def _files_in(paths: list[Path]) -> dict[str, Path]:
-    files: dict[str, Path] = {}
-    for given in paths:
-        if not (given.is_file() or given.is_dir()):
-            raise UsageError(f"--upload: there is no file or folder {given}.")
-        for path in sorted(filter(Path.is_file, given.rglob("*"))) if given.is_dir() else [given]:
-            name = Path(given.resolve().name, path.relative_to(given)).as_posix() if given.is_dir() else given.name
-            if files.setdefault(name, path) != path:
-                raise UsageError(f"--upload: {path} and {files[name]} would both be {name}. Rename one.")
-    return files

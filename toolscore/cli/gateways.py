@@ -1,0 +1,139 @@
+"""Which gateway a command talks to. Whichever it is, the command gets a `GatewayClient`.
+
+1. If TOOLSCORE_URL is set, it is the gateway at that URL.
+2. Otherwise it is the gateway that is running on this machine for the command's manifest.
+3. If there is none, it is a gateway inside the command.
+
+A command on stored data skips the second step. A command that can act only on this machine calls `refuse_if_remote`.
+"""
+
+import shlex
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+from toolscore.cli.options import sources_of
+from toolscore.cli.output import hide_server_notices, warn
+from toolscore.client.address import Address, remote_address
+from toolscore.client.discovery import RunningGateway, find_gateway, running_gateways
+from toolscore.client.gateway_client import GatewayClient
+from toolscore.client.rest import path_segment
+from toolscore.common.errors import Failure
+from toolscore.manifest.sources import DEFAULT_MANIFEST, MANIFEST_NAME, Sources
+from toolscore.protocol.messages import RpcError
+from toolscore.store.home import Home
+
+SLOW_TO_INDEX = 300  # tools
+
+
+@asynccontextmanager
+async def open_gateway(
+    manifests: list[Path] | None, *, skip_replays: bool = False, long_running: bool = False
+) -> AsyncIterator[GatewayClient]:
+    """A gateway inside the command starts only the servers that are needed.
+
+    With `long_running`, it instead behaves like a launched one: it starts its servers and follows the manifest's edits.
+    """
+    home = Home.locate()
+    hide_server_notices()
+    async with AsyncExitStack() as stack:
+        if address := find_address(manifests, home, skip_replays=skip_replays):
+            client = await stack.enter_async_context(GatewayClient(address))
+        else:
+            client = await _start_gateway(stack, sources_of(manifests, home), home, long_running=long_running)
+        try:
+            yield client
+        except RpcError as error:
+            raise Failure(error.message) from None
+
+
+@asynccontextmanager
+async def open_stored_data() -> AsyncIterator[GatewayClient]:
+    """A client for the admin routes of agents, approvals, additions, calls and runs. It needs no manifest."""
+    home = Home.locate()
+    if address := remote_address(home):
+        async with GatewayClient(address) as client:
+            yield client
+        return
+    from toolscore.app.store_api import open_store_client
+    from toolscore.store.store import Store
+
+    with Store(home) as store:
+        async with open_store_client(store) as client:
+            yield client
+
+
+def agent_route(name: str) -> str:
+    """An agent's admin route. An agent that uses tokens can be named by its claim, which may hold any character."""
+    from toolscore.manifest.schema.agents import agent_name
+
+    return f"agents/{path_segment(agent_name(name))}"
+
+
+def find_address(manifests: list[Path] | None, home: Home, *, skip_replays: bool = False) -> Address | None:
+    """The address of the running gateway that the command should use, if there is one."""
+    if address := remote_address(home):
+        return address
+    sources = sources_of(manifests, home)
+    gateway = find_gateway(home, sources)
+    if gateway is None:
+        others = [each for each in running_gateways(home) if not (skip_replays and each.is_replay)]
+        gateway = next((each for each in others if each.identity == sources.identity), None)
+        if gateway is None and not manifests:
+            gateway = _launched_in_this_folder(others)
+            if gateway is None:
+                mention_other_gateways(sources, others)
+    if gateway is None:
+        return None
+    if gateway.is_replay:
+        warn(f"Using the gateway that replays {gateway.flags[-1]}.")
+    return gateway.address()
+
+
+def mention_other_gateways(sources: Sources, running: list[RunningGateway]) -> None:
+    """The current folder decides which manifest a command means, and that is easily missed."""
+    if not running or any(each.identity == sources.identity for each in running):
+        return
+    latest = running[-1]
+    if latest.paths == [str(DEFAULT_MANIFEST)]:
+        advice = "has the default manifest"
+    else:
+        advice = "is reached with " + shlex.join(word for path in latest.paths for word in ("-c", path))
+    warn(f"This is for {sources}. The gateway at {latest.url}, launched in {latest.cwd}, {advice}.")
+
+
+def _launched_in_this_folder(running: list[RunningGateway]) -> RunningGateway | None:
+    """After `toolscore launch my_tools.py`, a bare `toolscore tools` in that folder means that gateway."""
+    here = [each for each in running if each.cwd == str(Path.cwd())]
+    if not Path(MANIFEST_NAME).exists():
+        return here[-1] if here else None
+    serving_python = [each for each in here if any(path.endswith(".py") for path in each.paths)]
+    if not serving_python:
+        return None
+    gateway = serving_python[-1]
+    warn(f"Using the gateway that serves {', '.join(gateway.paths)}. For {MANIFEST_NAME}, name it with -c.")
+    return gateway
+
+
+async def _start_gateway(stack: AsyncExitStack, sources: Sources, home: Home, *, long_running: bool) -> GatewayClient:
+    from toolscore.app.command_gateway import open_command_runtime, open_runtime_client
+
+    if long_running:
+        from toolscore.app.live_runtime import open_live_runtime
+
+        runtime = await stack.enter_async_context(open_live_runtime(sources, home))
+    else:
+        runtime = await stack.enter_async_context(open_command_runtime(sources, home, _IndexingNotice()))
+    return await stack.enter_async_context(open_runtime_client(runtime))
+
+
+class _IndexingNotice:
+    """Says once why the first search of a large catalog is slow."""
+
+    def __init__(self) -> None:
+        self._was_shown = False
+
+    def __call__(self, tools_left: int) -> None:
+        if tools_left > SLOW_TO_INDEX and not self._was_shown:
+            self._was_shown = True
+            warn(f"Indexing the meaning of {tools_left:,} tools. It is kept for the next time.")

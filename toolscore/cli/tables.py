@@ -1,0 +1,56 @@
+"""How servers, tools and scores are printed. Several commands print each of them."""
+
+from toolscore.cli.output import indented, print_table
+from toolscore.protocol.messages import JsonObject
+
+LOW_CERTAINTY = 0.5
+
+
+def print_servers(statuses: list[JsonObject]) -> None:
+    rows = [(each["name"], each["kind"], each["state"], each["tools"]) for each in statuses]
+    print_table(("server", "kind", "state", "tools"), rows)
+
+
+def server_problems(statuses: list[JsonObject]) -> list[str]:
+    """Each server's error and warnings, as sentences."""
+    problems = []
+    for status in statuses:
+        if status["error"]:
+            problems.append(f"{status['name']} {status['error']}")
+        problems += [f"{status['name']}: {warning}" for warning in status["warnings"]]
+    return [indented(problem) for problem in problems]
+
+
+def print_tools(tools: list[JsonObject]) -> None:
+    print_table(("tool", "description"), [(tool["name"], _summary(tool)) for tool in tools])
+
+
+def print_search_results(tools: list[JsonObject]) -> None:
+    print_table(("tool", "score", "description"), [(tool["name"], tool["score"], _summary(tool)) for tool in tools])
+
+
+def print_scores(scores: list[JsonObject]) -> None:
+    headings = ("tool", "score", "calls", "success", "p50 ms", "p95 ms", "caller faults", "commonest error")
+    print_table(headings, map(_score_cells, scores))
+
+
+def _summary(tool: JsonObject) -> str:
+    first_paragraph = str(tool.get("description", "")).strip().partition("\n\n")[0]
+    return first_paragraph[:300]
+
+
+def _score_cells(score: JsonObject) -> tuple[object, ...]:
+    doubt = "?" if score["certainty"] < LOW_CERTAINTY else ""
+    success = None
+    if score["successRate"] is not None:
+        success = f"{int(score['successRate'] * 100 + 0.5)}%"  # a half is rounded up, as in the dashboard
+    return (
+        score["name"],
+        f"{score['score']}{doubt}",
+        score["calls"],
+        success,
+        score["p50Ms"],
+        score["p95Ms"],
+        score["callerFaults"],
+        score["commonestError"],
+    )

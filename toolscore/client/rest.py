@@ -1,0 +1,126 @@
+"""Requests to a gateway's REST routes."""
+
+import json
+from collections.abc import AsyncIterable, AsyncIterator, Collection, Mapping
+from contextlib import asynccontextmanager
+from typing import IO, Any, TypeAlias
+from urllib.parse import quote
+
+import httpx2
+
+from toolscore.client.errors import USAGE_ERROR_HEADER, KeyRefused
+from toolscore.client.http import GatewayConnection
+from toolscore.common.errors import Failure, UsageError
+from toolscore.common.text import shorten
+from toolscore.protocol.messages import JsonObject
+
+# A dict is sent as JSON, and bytes are sent as they are.
+Body: TypeAlias = JsonObject | bytes | AsyncIterable[bytes] | None
+
+
+class RestClient:
+    """Sends requests to the routes under one prefix, with one credential. An error response raises `Failure`.
+
+    `refusal_message` is what `KeyRefused` says if the gateway does not accept the credential.
+    """
+
+    def __init__(self, connection: GatewayConnection, prefix: str, key: str | None, refusal_message: str) -> None:
+        self._connection = connection
+        self._prefix = prefix
+        self._key = key
+        self._refusal_message = refusal_message
+
+    async def get(self, route: str, **query: object) -> Any:
+        return self.json_of(await self.request("GET", route, query=query))
+
+    async def post(self, route: str, body: Body = None) -> Any:
+        return self.json_of(await self.request("POST", route, body))
+
+    async def put(self, route: str, body: Body = None) -> Any:
+        return self.json_of(await self.request("PUT", route, body))
+
+    async def delete(self, route: str) -> Any:
+        return self.json_of(await self.request("DELETE", route))
+
+    async def download(self, route: str, file: IO[bytes], **query: object) -> None:
+        """Write the response's body to the file as it arrives."""
+        async with self._stream("GET", route, None, query, accept=()) as response:
+            async for data in response.aiter_bytes():
+                file.write(data)
+
+    async def request(
+        self,
+        method: str,
+        route: str,
+        body: Body = None,
+        *,
+        query: Mapping[str, object] = {},
+        accept: Collection[int] = (),
+    ) -> httpx2.Response:
+        """The whole response. An error status in `accept` is returned and not raised."""
+        async with self._stream(method, route, body, query, accept) as response:
+            await response.aread()
+        return response
+
+    def json_of(self, response: httpx2.Response) -> Any:
+        if response.status_code == 204:
+            return None
+        try:
+            return json.loads(response.content)
+        except ValueError:
+            raise self._connection.unexpected(response) from None
+
+    @asynccontextmanager
+    async def _stream(
+        self, method: str, route: str, body: Body, query: Mapping[str, object], accept: Collection[int]
+    ) -> AsyncIterator[httpx2.Response]:
+        headers = {}
+        if isinstance(body, dict):
+            headers[b"content-type"] = b"application/json"
+            # A lone surrogate, which a model or a shell may well produce, becomes a question mark.
+            body = json.dumps(body, ensure_ascii=False).encode(errors="replace")
+        path = f"{self._prefix}/{route}"
+        async with self._connection.stream(
+            method, path, key=self._key, query=query, headers=headers, content=body
+        ) as response:
+            if not (response.is_success or response.status_code in accept):
+                await response.aread()
+                raise self._error(response)
+            yield response
+
+    def _error(self, response: httpx2.Response) -> Failure:
+        if response.status_code == 401:
+            return KeyRefused(self._refusal_message)
+        reason = _reason_in(response)
+        if reason is None:
+            return self._connection.unexpected(response)
+        if reason in ("Not Found", "Method Not Allowed"):  # the framework's words for a route that does not exist
+            return Failure(
+                f"The gateway at {self._connection.url} has no route {response.url.path}. "
+                "Check its address, and upgrade it if it is older than this command."
+            )
+        return UsageError(reason) if USAGE_ERROR_HEADER in response.headers else Failure(reason)
+
+
+def path_segment(name: str) -> str:
+    """A name as one part of a route, so that no name can lead to another route."""
+    if not name or "/" in name:  # the gateway decodes an escaped slash before it routes
+        raise Failure(f'Nothing is named "{shorten(name, 200)}": a name is not empty, and has no slash.')
+    return escaped_path(name)
+
+
+def escaped_path(path: str) -> str:
+    # Dots are escaped too, or the HTTP library would resolve "..".
+    return quote(path, errors="replace").replace(".", "%2E")
+
+
+def _reason_in(response: httpx2.Response) -> str | None:
+    """A route says why in `detail`. A request that is refused before it reaches a route gets a JSON-RPC error."""
+    try:
+        body = json.loads(response.content)
+        reason = body.get("detail") or body["error"]["message"]
+        if isinstance(reason, list):  # the parameters that are not valid
+            return " ".join(f"{each['loc'][-1]}: {each['msg']}." for each in reason)
+        return str(reason)
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return None
