@@ -1,4 +1,4 @@
-# One gateway on PostgreSQL, with SearXNG for web search. docs/deploy.md has the steps.
+# One gateway on PostgreSQL, with SearXNG for web search. docs/guides/deploy.md has the steps.
 name: toolscore
 
 services:
@@ -8,7 +8,7 @@ services:
     command: [launch, --host, 0.0.0.0, -c, /etc/toolscore/mcp_servers.json, --drain, "25"]
     environment:
       TOOLSCORE_DATABASE_URL: postgresql://toolscore@postgres/toolscore
-      PGPASSWORD: &password ${POSTGRES_PASSWORD:?put one in .env, as docs/deploy.md shows}
+      PGPASSWORD: &password ${POSTGRES_PASSWORD:?put one in .env, as docs/guides/deploy.md shows}
       # Each of these that is not set is made on first use, and kept in the volume.
       TOOLSCORE_KEY:
       TOOLSCORE_ADMIN_TOKEN:

@@ -1,4 +1,4 @@
-# docs/deploy.md has the steps. The Secret "toolscore" and the database are yours to bring.
+# docs/guides/deploy.md has the steps. The Secret "toolscore" and the database are yours to bring.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [namespaces.yaml, access.yaml, gateway.yaml, network.yaml]

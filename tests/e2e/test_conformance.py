@@ -68,7 +68,7 @@ def test_a_call_is_resumed_when_its_server_closes_the_stream(gateway):
     assert [each["data"] for each in client.heard("notifications/message")] == ["Before disconnect", "After reconnect"]
 
 
-# docs/protocol.md lists these, under "The differential test".
+# docs/reference/protocol.md lists these, under "Conformance".
 MAY_DIFFER = {"ttlMs", "cacheScope", "requestState", META + "serverInfo"}
 
 

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 
@@ -17,16 +18,30 @@ from toolscore.manifest.schema.sandbox import SandboxSettings
 from toolscore.tasks.pool import read_tasks
 from toolscore.upstream.kinds import SERVER_SCHEMA
 
-PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+# The sections whose commands a new user can run as they stand, in an order in which each has what it needs.
+TOUR = {
+    "docs/getting-started.md": [""],
+    "docs/guides/record-and-replay.md": ["Check the tools against a run"],
+    "docs/guides/add-servers.md": ["Import the servers from your clients", "Pin the tools"],
+    "docs/guides/connect-clients.md": ["Desktop clients and editors"],
+    "docs/guides/troubleshoot.md": ["Check everything at once", "Calls fail"],
+    "docs/guides/run-tasks.md": ["Run a task", "Generate new tasks"],
+    "docs/guides/share-with-a-team.md": ["Add an agent", "Approve calls", "Revoke an agent"],
+    "docs/guides/write-tools.md": ["Serve it"],
+}
 
 
-def examples(page, language="python"):
-    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", (ROOT / page).read_text())
+def examples(page, language="python", heading=""):
+    text = (ROOT / page).read_text()
+    if heading:
+        text = text.split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", text)
 
 
-def commands_in(page):
+def commands_in(page, heading=""):
     """The words after `toolscore`."""
-    for line in "".join(examples(page, "sh")).replace("\\\n", " ").splitlines():
+    for line in "".join(examples(page, "sh", heading)).replace("\\\n", " ").splitlines():
         for found in re.findall(
             r"(?:^|=\S+ |\| |-- |gateway )toolscore ((?:'[^']*'|[^|>;&])*)", line.partition(" #")[0]
         ):
@@ -34,18 +49,20 @@ def commands_in(page):
 
 
 @pytest.mark.slow
-def test_the_readme_can_be_followed_from_top_to_bottom(site):
-    """Left out: the commands that would reach other people's servers."""
+def test_the_tutorial_and_the_guides_can_be_followed(site):
+    """Left out: `setup`, which installs programs, and the commands that need a waiting request's id."""
     externals.bubblewrap()
-    site.write("my_tools.py", examples("README.md")[0])
+    site.write("my_tools.py", examples("docs/getting-started.md")[0])
+    site.write("weather.py", examples("docs/guides/write-tools.md")[0])
     site.write("sales.csv", "month,sold\nMay,3\n")
     site.write(site.user_home / ".cursor" / "mcp.json", {"mcpServers": {"theirs": puppet()}})
     Chat(site).always = lambda asked: (
         call("propose", task="What is the sum?", answer="45") if asked.role == "author" else _scholar(asked)
     )
     gateway, said = None, {}
-    for words in commands_in("README.md"):
-        if words[0] == "install" or {"npx", "https://example.com/mcp"} & set(words):
+    steps = [words for page, headings in TOUR.items() for each in headings for words in commands_in(page, each)]
+    for words in steps:
+        if words[0] == "setup" or "ID" in words:
             continue
         words = [site.json("runs")[0]["label"] if word == "LABEL" else word for word in words]
         if gateway and words[0] in ("launch", "verify"):
@@ -53,11 +70,15 @@ def test_the_readme_can_be_followed_from_top_to_bottom(site):
         if words[0] == "launch":
             gateway = site.launch(*words[1:])
         else:
-            said[" ".join(words[:2])] = site.run(*words).stdout
-    assert (said["call code_run"], said["call my-tools_convert"]) == ("45\n", "92.0\n")
+            said.setdefault(" ".join(words[:2]), []).append(site.run(*words).stdout)
+        if words[0] == "add":
+            gateway.says("Reloaded: .* added")
+    assert said["call code_run"] == ["45\n"]
+    assert said["call my-tools_convert"] == ["92.0\n", "92.0\n"]  # live, and then replayed
+    assert "clear" in said["call weather_forecast"][0]
     assert (site.folder / "default.tar.gz").exists()
-    assert "files_read" in said["search read a file"]
-    assert "1 of 1 passed" in said["tasks eval"]
+    assert "files_read" in said["search read a file"][0]
+    assert "1 of 1 passed" in said["tasks eval"][0]
 
 
 def _scholar(asked):
@@ -68,7 +89,7 @@ def _scholar(asked):
     )
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_a_pages_commands_and_manifests_are_valid_and_its_links_lead_somewhere(page, tmp_path):
     known = dict(reference.commands())
     for words in commands_in(page):
@@ -76,7 +97,7 @@ def test_a_pages_commands_and_manifests_are_valid_and_its_links_lead_somewhere(p
         known[f"toolscore {' '.join(words[:length])}"].make_context("toolscore", words[length:])
     for text in examples(page, "jsonc"):
         _check_manifest(text)
-    for text in examples(page, "jsonl") if page.name == "tasks.md" else ():
+    for text in examples(page, "jsonl"):
         (tmp_path / "tasks").write_text(text)
         assert read_tasks(tmp_path / "tasks")
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
@@ -110,10 +131,27 @@ def test_the_references_are_current_and_the_manual_explains_every_key():
 
 
 def test_the_manuals_examples_work(site):
-    forecast, order, embedding = examples("docs/python.md")
+    forecast, order = examples("docs/guides/write-tools.md")
+    [embedding] = examples("docs/guides/use-from-python.md")
     site.write("weather.py", forecast)
     result = site.json("call", "weather_forecast", "city=Lisbon", "-c", "weather.py")
     assert result["structuredContent"] == {"degrees": 21.5, "sky": "clear"}
     subprocess.run([sys.executable, "-c", f"{order}\ntest_order()"], check=True)
     done = subprocess.run([sys.executable, "-c", embedding], cwd=ROOT, env=site.env, capture_output=True, check=True)
     assert done.stdout.endswith(b"]\n42\n")
+
+
+def test_the_manuals_middleware_works_with_its_one_line(site, tmp_path):
+    page, checkout = "docs/internals/extending.md", tmp_path / "checkout"
+    shutil.copytree(ROOT / "toolscore", checkout / "toolscore")
+    (checkout / "toolscore/gateway/middleware/pause.py").write_text(examples(page, heading="Add a middleware")[0])
+    [line] = examples(page, "text", "Add a middleware")
+    runtime = checkout / "toolscore/app/runtime.py"
+    source = runtime.read_text().replace("ValidateMiddleware(),", f"{line}ValidateMiddleware(),")
+    runtime.write_text(f"from toolscore.gateway.middleware.pause import PauseMiddleware\n{source}")
+    site.manifest({"p": puppet()})
+    client = site.launch(env={"PYTHONPATH": checkout}).connect()
+    assert client.value("p_echo", n=1) == {"n": 1}
+    (site.home / "paused").touch()
+    assert client.failure("p_echo", n=1) == "The gateway is paused. Try again later."
+    assert [each["outcome"] for each in site.json("calls")] == ["ok", "unavailable"]

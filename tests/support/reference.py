@@ -19,8 +19,8 @@ from toolscore.manifest.schema.sandbox import SandboxSettings
 from toolscore.upstream.kinds import SERVER_SCHEMA
 
 PIN = ROOT / "tests" / "releases" / "surface.txt"
-WRITTEN = "`scripts/reference` writes this page from the code."
 SERVER = "mcpServers.NAME."
+WRITTEN = "`scripts/reference` generates this page from the code."
 SECTIONS = {
     "": GatewaySettings,
     SERVER: SERVER_SCHEMA,
@@ -32,17 +32,17 @@ SECTIONS = {
 HEADINGS = {  # by how the keys under each begin
     "mcpServers.NAME.": (
         "A server",
-        "Under `mcpServers.NAME`. See [the manifest](manifest.md#servers) and [OpenAPI](openapi.md).",
+        "These go under `mcpServers.NAME`. [The manifest](manifest.md) and [OpenAPI](openapi.md) explain them.",
     ),
     "mcpServers.": (
         "The built-ins' options",
-        "See [search](search.md), [memory](memory.md) and [registry](registry.md).",
+        "See [search](builtins/search.md), [memory](builtins/memory.md) and [registry](builtins/registry.md).",
     ),
-    "sandbox.": ("The sandbox", "See [its settings](sandbox.md#settings), and for Kubernetes [deploying](deploy.md)."),
-    "tasks": ("Tasks", "See [their settings](tasks.md#settings)."),
+    "sandbox.": ("The sandbox", "[The sandbox](sandbox.md#settings) and [Kubernetes](kubernetes.md) explain these."),
+    "tasks": ("Tasks", "[Tasks](tasks.md#settings) explains these."),
     "": (
         "The gateway",
-        "See [policy](policy.md), [records](records.md#what-is-kept) and [names](manifest.md#names).",
+        "See [policy](policy.md), [records](records.md#what-is-kept) and [tool names](manifest.md#tool-names).",
     ),
 }
 _TYPES = {str: "text", int: "integer", float: "number", bool: "boolean", typing.Any: "any"}
@@ -56,7 +56,7 @@ def commands(command=None, name="toolscore"):
 
 
 def commands_page():
-    lines = ["# Commands", "", f"{WRITTEN} [Running](running.md#commands) says what they have in common."]
+    lines = ["# Commands", "", f"{WRITTEN} [The command line](command-line.md) says what the commands share."]
     for name, command in commands():
         shown = [each for each in command.params if not getattr(each, "hidden", False)]
         if shown or not hasattr(command, "commands"):
@@ -65,7 +65,7 @@ def commands_page():
             usage += " COMMAND" * hasattr(command, "commands")
             lines += ["", f"## {name}", "", f"    {usage}", "", " ".join((command.help or "").split())]
         if rows := [_row(each) for each in shown]:
-            lines += ["", "| | |", "|---|---|", *rows]
+            lines += ["", "| argument or flag | meaning |", "|---|---|", *rows]
     return "\n".join(lines) + "\n"
 
 
@@ -133,7 +133,7 @@ def _kinds_taking(key):
     return "all" if len(kinds) == len(SERVER_SCHEMA.models) else ", ".join(f"`{kind}`" for kind in kinds)
 
 
-PAGES = {ROOT / "docs" / "commands.md": commands_page, ROOT / "docs" / "keys.md": manifest_page}
+PAGES = {ROOT / "docs/reference/commands.md": commands_page, ROOT / "docs/reference/manifest-keys.md": manifest_page}
 
 
 def surface():

@@ -1,4 +1,4 @@
-"""A task and its steps, as they are stored. docs/tasks.md has the format."""
+"""A task and its steps, as they are stored. docs/reference/tasks.md has the format."""
 
 from typing import Any, Literal, TypeAlias
 
