@@ -15,15 +15,15 @@ from toolscore import ToolError
 from toolscore.common.addresses import is_loopback
 from toolscore.common.text import shorten
 
-from ..mistakes import Mistake, path_within
-from ..pages import part_of
-from ..pictures import bounded
+from .._shared.errors import CallerError, path_within
+from .._shared.images import fit_image
+from .._shared.web_pages import part_of
 from .profile import VIEWPORT
-from .session import Outcome, Session
+from .session import BrowserSession, Outcome
 from .tab import Tab
 
 READY_MILLISECONDS = 2000  # for an element to stand still, be enabled and be uncovered
-TALLEST_SCREENSHOT = 4000
+MAX_SCREENSHOT_HEIGHT = 4000
 _OBSTACLES = re.compile(
     r"- (<.*intercepts pointer events|element is (?:not \w+|outside of the viewport)|did not find some options)"
 )
@@ -56,7 +56,7 @@ DIRECTIONS = {
 }
 
 
-async def navigate(session: Session, tab: Tab, given: str) -> Outcome:
+async def navigate(session: BrowserSession, tab: Tab, given: str) -> Outcome:
     if await tab.is_stuck():
         stuck, tab = tab, await session.new_tab()
         await stuck.page.close()
@@ -90,20 +90,20 @@ async def navigate(session: Session, tab: Tab, given: str) -> Outcome:
     return await session.observe(tab, began)
 
 
-def _as_url(session: Session, given: str) -> str:
+def _as_url(session: BrowserSession, given: str) -> str:
     if not (scheme := re.match(r"([a-zA-Z][\w+.-]*):(?!\d+(?:[/?#]|$))", given)):
         if given.startswith(("/", ".")) or (session.roots[0] / given).is_file():
             given = (session.roots[0] / given).as_uri()
         else:
             return f"{'http' if is_loopback(urlsplit(f'//{given}').hostname or '') else 'https'}://{given}"
     elif scheme[1].lower() not in ("http", "https", "file", "data") and given != "about:blank":
-        raise Mistake(f"{scheme[1]}: addresses cannot be opened. Use http, https, or file for the workspace.")
+        raise CallerError(f"{scheme[1]}: addresses cannot be opened. Use http, https, or file for the workspace.")
     if given.lower().startswith("file:"):
         session.local_path(given)
     return given
 
 
-async def act(session: Session, tab: Tab, ref: str, action: Callable[[Locator], Awaitable[object]]) -> Outcome:
+async def act(session: BrowserSession, tab: Tab, ref: str, action: Callable[[Locator], Awaitable[object]]) -> Outcome:
     element, began = await tab.element(ref), time.monotonic()
     try:
         await action(element)
@@ -112,8 +112,8 @@ async def act(session: Session, tab: Tab, ref: str, action: Callable[[Locator], 
         if not re.search(r"performing \w+ action|action done|navigat", error.message.strip().rpartition("\n")[2]):
             obstacles = _OBSTACLES.findall(error.message) or ["it did not become ready"]
             reason = re.sub(r"(.*) intercepts pointer events", r"it is covered by \1", obstacles[-1])
-            await tab.look()
-            raise Mistake(f"Nothing was done to {ref}: {shorten(reason, 300)}. The page:\n{tab.tell()}") from None
+            await tab.refresh()
+            raise CallerError(f"Nothing was done to {ref}: {shorten(reason, 300)}. The page:\n{tab.report()}") from None
     return await session.observe(tab, began)
 
 
@@ -123,7 +123,7 @@ async def click(element: Locator, double: bool) -> None:
 
 async def type_into(element: Locator, text: str, submit: bool) -> None:
     if kind := await element.evaluate(_REFUSING_TYPE, text):
-        raise Mistake(f"Nothing was typed: a {kind} field takes text such as {_EXAMPLES.get(kind, '42.5')}.")
+        raise CallerError(f"Nothing was typed: a {kind} field takes text such as {_EXAMPLES.get(kind, '42.5')}.")
     await element.fill(text, timeout=READY_MILLISECONDS)
     if submit:
         await element.page.keyboard.press("Enter")
@@ -136,10 +136,10 @@ async def select(element: Locator, values: list[str]) -> None:
         "each => each.options && [...each.options].filter(o => !o.disabled).map(o => [o.label, o.value])"
     )
     if options is None:
-        raise Mistake("That is not a <select>. Click it, and then click the option.")
+        raise CallerError("That is not a <select>. Click it, and then click the option.")
     if absent := [each for each in values if not any(each in pair for pair in options)]:
         names = shorten(" | ".join(label for label, _ in options), 2000)
-        raise Mistake(f'It has no option "{absent[0]}" that can be chosen. It has: {names}')
+        raise CallerError(f'It has no option "{absent[0]}" that can be chosen. It has: {names}')
     await element.select_option(values, timeout=READY_MILLISECONDS)
 
 
@@ -147,10 +147,10 @@ async def scroll(element: Locator, direction: str) -> None:
     await element.evaluate(_SCROLL, DIRECTIONS[direction])
 
 
-async def upload(session: Session, element: Locator, names: list[str]) -> None:
+async def upload(session: BrowserSession, element: Locator, names: list[str]) -> None:
     paths: list[Path] = [path_within(session.roots, each) for each in names]
     if absent := [name for name, path in zip(names, paths, strict=True) if not path.is_file()]:
-        raise Mistake(f"There is no file {absent[0]} in the workspace.")
+        raise CallerError(f"There is no file {absent[0]} in the workspace.")
     if await element.evaluate("each => (each.control ?? each).type === 'file'"):
         await element.set_input_files(paths)
         return
@@ -158,21 +158,23 @@ async def upload(session: Session, element: Locator, names: list[str]) -> None:
         async with element.page.expect_file_chooser(timeout=2 * READY_MILLISECONDS) as opened:
             await click(element, False)
     except TimeoutError:
-        raise Mistake("Clicking that opened no file chooser. Use the ref of the file field or its button.") from None
+        raise CallerError(
+            "Clicking that opened no file chooser. Use the ref of the file field or its button."
+        ) from None
     await (await opened.value).set_files(paths)
 
 
-async def wait(session: Session, tab: Tab, text: str, gone: bool, seconds: float) -> Outcome:
+async def wait(session: BrowserSession, tab: Tab, text: str, gone: bool, seconds: float) -> Outcome:
     began = time.monotonic()
     await asyncio.sleep(0 if text else seconds)
     while text:
-        await (tab := await session.front()).look()
+        await (tab := await session.current_tab()).refresh()
         if (text.casefold() in " ".join(each.strip() for each in tab.lines).casefold()) != gone:
             break
         if time.monotonic() > began + seconds:
-            raise Mistake(
+            raise CallerError(
                 f'"{shorten(text, 100)}" is {"still" if gone else "not"} there after {seconds:g} s.\n'
-                + tab.tell_changes()
+                + tab.report_changes()
             )
         await asyncio.sleep(0.2)
     return await session.observe(tab, began)
@@ -183,18 +185,18 @@ async def screenshot(tab: Tab, ref: str, full: bool, path: Path | None) -> Outco
         data = await (await tab.element(ref)).screenshot()
     elif full:
         data = await tab.page.screenshot(
-            full_page=True, clip={"x": 0, "y": 0, "width": VIEWPORT[0], "height": TALLEST_SCREENSHOT}
+            full_page=True, clip={"x": 0, "y": 0, "width": VIEWPORT[0], "height": MAX_SCREENSHOT_HEIGHT}
         )
     else:
         data = await tab.page.screenshot()
     if path:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(data)
-    picture, size = bounded(data)
+    picture, size = fit_image(data)
     return [f"{size}{f', saved as {path}' if path else ''}", picture]
 
 
-async def evaluate(session: Session, tab: Tab, script: str, ref: str) -> Outcome:
+async def evaluate(session: BrowserSession, tab: Tab, script: str, ref: str) -> Outcome:
     began = time.monotonic()
     value = await (await tab.element(ref) if ref else tab.page).evaluate(script)
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
@@ -203,17 +205,17 @@ async def evaluate(session: Session, tab: Tab, script: str, ref: str) -> Outcome
     return [shown if changes == "Nothing changed." else f"{shown}\n{changes}"]
 
 
-async def manage_tabs(session: Session, tab: Tab, action: str, number: int, url: str) -> Outcome:
+async def manage_tabs(session: BrowserSession, tab: Tab, action: str, number: int, url: str) -> Outcome:
     if number and number not in session.tabs:
-        raise Mistake(f"There is no tab {number}. Open: {', '.join(map(str, session.tabs))}.")
+        raise CallerError(f"There is no tab {number}. Open: {', '.join(map(str, session.tabs))}.")
     chosen = session.tabs.get(number, tab)
     if action == "new":
         return await navigate(session, await session.new_tab(), url or "about:blank")
     if action == "select":
         session.current = chosen
         await chosen.page.bring_to_front()
-        await chosen.look()
-        return [chosen.tell()]
+        await chosen.refresh()
+        return [chosen.report()]
     if action == "close":
         if len(session.tabs) == 1:
             await session.new_tab()

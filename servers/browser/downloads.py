@@ -23,7 +23,7 @@ class Downloads:
         self._saving = Background()
         self._unawaited: dict[asyncio.Task[None], str] = {}
 
-    def take(self, download: Download) -> None:
+    def save(self, download: Download) -> None:
         self.begun_at = time.monotonic()
         self._unawaited[self._saving.spawn(self._save(download))] = download.suggested_filename
 

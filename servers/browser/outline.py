@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 Node: TypeAlias = dict[str, Any]
 
-LONGEST_LINE = 600
-MOST_OPTIONS = 25
+MAX_LINE_CHARS = 600
+MAX_OPTIONS = 25
 _CONTROLS = frozenset(
     "button checkbox combobox link listbox menuitem menuitemcheckbox menuitemradio option radio searchbox slider "  # noqa: SIM905
     "spinbutton switch tab textbox treeitem".split()
@@ -78,8 +78,8 @@ class Outline:
             each for each in children if isinstance(each, dict) and each["role"] == "option" and "ref" not in each
         ]:
             chosen = ", ".join(_quoted(each.get("name", "")) for each in options if each.get("selected"))
-            names = " | ".join(each.get("name", "") for each in options[:MOST_OPTIONS])
-            more = f" | and {len(options) - MOST_OPTIONS} more" if len(options) > MOST_OPTIONS else ""
+            names = " | ".join(each.get("name", "") for each in options[:MAX_OPTIONS])
+            more = f" | and {len(options) - MAX_OPTIONS} more" if len(options) > MAX_OPTIONS else ""
             return f"{self._head(node)} = {chosen or 'none'} of ({names}{more})"
         if role in ("textbox", "searchbox", "spinbutton", "slider", "combobox"):
             value = " ".join(self.lines(children))
@@ -141,10 +141,10 @@ def _quoted(text: str) -> str:
 def _wrapped(parts: list[str]) -> list[str]:
     lines = [""]
     for part in filter(None, (" ".join(each.split()) for each in parts)):
-        if lines[-1] and len(lines[-1]) + len(part) > LONGEST_LINE:
+        if lines[-1] and len(lines[-1]) + len(part) > MAX_LINE_CHARS:
             lines.append("")
         lines[-1] += part if not lines[-1] or part[0] in ".,;:)^" else f" {part}"
-        while len(lines[-1]) > 2 * LONGEST_LINE:
-            end = lines[-1].rfind(" ", LONGEST_LINE // 2, LONGEST_LINE) + 1 or LONGEST_LINE
+        while len(lines[-1]) > 2 * MAX_LINE_CHARS:
+            end = lines[-1].rfind(" ", MAX_LINE_CHARS // 2, MAX_LINE_CHARS) + 1 or MAX_LINE_CHARS
             lines[-1:] = [lines[-1][:end].rstrip(), lines[-1][end:]]
     return lines if lines[0] else []

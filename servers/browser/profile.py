@@ -19,19 +19,19 @@ VIEWPORT = 1280, 800
 _PREFERENCES = {"plugins": {"always_open_pdf_externally": True}}  # so a PDF is saved, and can be read as text
 
 
-class Profile:
-    def __init__(self, surroundings: WorkspaceEnv) -> None:
-        self._surroundings = surroundings
-        self._cookies_file = Path(surroundings.home, "browser", "cookies.json")
+class BrowserProfile:
+    def __init__(self, env: WorkspaceEnv) -> None:
+        self._env = env
+        self._cookies_file = Path(env.home, "browser", "cookies.json")
         self._cookies: list[Any] = []
         self._folder: Path | None = None
 
     async def launch(self, playwright: Playwright) -> BrowserContext:
-        given = self._surroundings.chromium
+        given = self._env.chromium
         if not (program := given if given and Path(given).exists() else find_chromium(os.environ.get("PATH", ""))):
             raise ToolError("Chromium is not installed. The user can run `toolscore setup`, and launch again.")
         arguments = ["--disable-background-networking", "--disable-gpu", "--disable-quic"]
-        if self._surroundings.memory_mb and (proxy := os.environ.get("https_proxy")):
+        if self._env.memory_mb and (proxy := os.environ.get("https_proxy")):
             arguments += [f"--proxy-server={proxy}", "--proxy-bypass-list=sandbox;0.0.0.0"]
         folder = self._folder = self._folder or self._claim()
         for stale in folder.glob("Singleton*"):
@@ -47,9 +47,11 @@ class Profile:
                 timeout=50_000,
             )
         except Error as error:
-            said = list(dict.fromkeys(re.findall(r"\[err] (.*)", error.message)))[-5:] or error.message.splitlines()[:1]
+            output_text = (
+                list(dict.fromkeys(re.findall(r"\[err] (.*)", error.message)))[-5:] or error.message.splitlines()[:1]
+            )
             raise ToolError(
-                "\n".join(["Chromium did not start. Tell the user:", *(each[:300] for each in said)])
+                "\n".join(["Chromium did not start. Tell the user:", *(each[:300] for each in output_text)])
             ) from None
         with contextlib.suppress(OSError, ValueError):
             self._cookies = json.loads(self._cookies_file.read_bytes())

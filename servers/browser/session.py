@@ -19,54 +19,54 @@ from toolscore.common.tasks import Background, mark_seen
 from toolscore.common.text import shorten
 from toolscore.common.workspace import WorkspaceEnv
 
-from ..caps import Caps
-from ..mistakes import Mistake
+from .._shared.errors import CallerError
+from .._shared.resource_limits import ResourceLimits
 from .downloads import Downloads
-from .profile import Profile
+from .profile import BrowserProfile
 from .tab import Tab
 
 STEP_SECONDS = 60.0
 POP_UP_SECONDS = 10.0
-MOST_TABS = 20
+MAX_TABS = 20
 _REFS_AT_A_TIME = 1000
 
 Outcome: TypeAlias = list[str | Image]
 Step: TypeAlias = Callable[[Tab], Awaitable[Outcome]]
 
 
-class Session:
-    def __init__(self, surroundings: WorkspaceEnv) -> None:
-        self.roots = surroundings.roots
+class BrowserSession:
+    def __init__(self, env: WorkspaceEnv) -> None:
+        self.roots = env.roots
         self.tabs: dict[int, Tab] = {}
         self.current: Tab | None = None
-        self._news: list[str] = []
-        self._profile = Profile(surroundings)
-        self._downloads = Downloads(Path(surroundings.root), self._news.append)
-        self._caps = Caps(surroundings)
-        self._counts = self._caps.counts()
+        self._notices: list[str] = []
+        self._profile = BrowserProfile(env)
+        self._downloads = Downloads(Path(env.root), self._notices.append)
+        self._limits = ResourceLimits(env)
+        self._counts = self._limits.counts()
         self._playwright: Playwright | None = None
         self._context: BrowserContext | None = None
         self._dialogs: list[Dialog] = []
         self._dialog_opened = asyncio.Event()
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._background = Background()
         self._tab_numbers = itertools.count(1)
-        self._ref_numbers = _ref_numbers(Path(surroundings.home, "browser", "next-ref"))
+        self._ref_numbers = _ref_numbers(Path(env.home, "browser", "next-ref"))
 
-    async def do(self, step: Step, seconds: float = 0) -> Outcome:
-        async with self._turn:
+    async def run_step(self, step: Step, seconds: float = 0) -> Outcome:
+        async with self._lock:
             if self._dialogs:
-                raise Mistake(self._with_news(f"Nothing was done. {self._describe_dialog()}"))
-            return await self._follow(asyncio.create_task(self._run(step)), STEP_SECONDS + seconds)
+                raise CallerError(self._with_notices(f"Nothing was done. {self._describe_dialog()}"))
+            return await self._await_step(asyncio.create_task(self._run(step)), STEP_SECONDS + seconds)
 
     async def answer_dialog(self, accept: bool, text: str) -> Outcome:
-        async with self._turn:
+        async with self._lock:
             if not self._dialogs:
-                raise Mistake("No dialog is open.")
+                raise CallerError("No dialog is open.")
             dialog, began = self._dialogs.pop(0), time.monotonic()
             with contextlib.suppress(Error):  # its page has gone
                 await (dialog.accept(text or dialog.default_value) if accept else dialog.dismiss())
-            return await self._follow(
+            return await self._await_step(
                 asyncio.create_task(self._run(lambda tab: self.observe(tab, began))), STEP_SECONDS
             )
 
@@ -77,19 +77,19 @@ class Session:
         while self.current is tab and self._downloads.begun_at < since and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
         await self._downloads.wait()
-        if (current := await self.front()) is not tab:
+        if (current := await self.current_tab()) is not tab:
             with contextlib.suppress(Error):
                 await current.page.wait_for_load_state("domcontentloaded", timeout=10_000)
             await current.settle(since)
             await self._downloads.wait()
-            current = await self.front()
-        await current.look()
+            current = await self.current_tab()
+        await current.refresh()
         if current is not tab:
-            return [f"Tab {tab.number} has closed.\n" * tab.page.is_closed() + current.tell()]
-        changes = tab.tell_changes()
-        return [(changes == "Nothing changed." and await tab.objection()) or changes]
+            return [f"Tab {tab.number} has closed.\n" * tab.page.is_closed() + current.report()]
+        changes = tab.report_changes()
+        return [(changes == "Nothing changed." and await tab.validation_message()) or changes]
 
-    async def front(self) -> Tab:
+    async def current_tab(self) -> Tab:
         """The current tab, of a browser that is running."""
         if self._context is None:
             if earlier := self._playwright:  # it may be what crashed
@@ -99,31 +99,31 @@ class Session:
                 self._playwright = await async_playwright().start()
             except Exception:
                 raise ToolError("Playwright did not start. The user can see why in `toolscore logs browser`.") from None
-            await self._attend(await self._profile.launch(self._playwright))
+            await self._watch_context(await self._profile.launch(self._playwright))
         return self.current or await self.new_tab()
 
     async def new_tab(self) -> Tab:
         assert self._context
-        if len(self.tabs) >= MOST_TABS:
-            raise Mistake(f"{MOST_TABS} tabs are open. Close some first.")
-        return self._adopt(await self._context.new_page())
+        if len(self.tabs) >= MAX_TABS:
+            raise CallerError(f"{MAX_TABS} tabs are open. Close some first.")
+        return self._tab_for(await self._context.new_page())
 
     def local_path(self, url: str) -> Path:
         try:
             return confine(self.roots, url2pathname(urlsplit(url).path))
         except PathRefused:
-            raise Mistake(
+            raise CallerError(
                 f"file: reaches only the workspace, as in file://{self.roots[0].as_posix()}/page.html."
             ) from None
 
     async def _run(self, step: Step) -> Outcome:
         try:
-            return await step(await self.front())
+            return await step(await self.current_tab())
         finally:
             if self._context:
                 await self._profile.save_cookies(self._context)
 
-    async def _follow(self, work: asyncio.Task[Outcome], seconds: float) -> Outcome:
+    async def _await_step(self, work: asyncio.Task[Outcome], seconds: float) -> Outcome:
         work.add_done_callback(mark_seen)
         self._dialog_opened.set() if self._dialogs else self._dialog_opened.clear()
         endings: list[asyncio.Task[Any]] = [work, opened := asyncio.create_task(self._dialog_opened.wait())]
@@ -134,17 +134,17 @@ class Session:
             work.cancel()
         if not work.done():
             if self._dialogs:
-                return [self._with_news(self._describe_dialog())]
-            raise ToolError(self._with_news(f"The page did not respond in {seconds:g} s. Close its tab with tabs."))
+                return [self._with_notices(self._describe_dialog())]
+            raise ToolError(self._with_notices(f"The page did not respond in {seconds:g} s. Close its tab with tabs."))
         try:
             text, *pictures = work.result()
         except ToolError as error:
-            raise ToolError(self._with_news(str(error)), callers_fault=error.callers_fault) from None
+            raise ToolError(self._with_notices(str(error)), callers_fault=error.callers_fault) from None
         except Exception as error:
             is_script = bool(re.match(r"\w+\.evaluate: \w*Error", str(error)))  # the caller's own raised
-            raise ToolError(self._with_news(await self._explain(error)), callers_fault=is_script) from None
+            raise ToolError(self._with_notices(await self._explain(error)), callers_fault=is_script) from None
         return [
-            self._with_news("\n".join([str(text), *([self._describe_dialog()] if self._dialogs else [])])),
+            self._with_notices("\n".join([str(text), *([self._describe_dialog()] if self._dialogs else [])])),
             *pictures,
         ]
 
@@ -160,10 +160,10 @@ class Session:
         is_slow = reason.startswith("Timeout")
         return f"{shorten(reason, 1000)}{' The page may be stuck: try again, or close its tab with tabs.' * is_slow}"
 
-    def _with_news(self, text: str) -> str:
-        news, self._counts = [*self._caps.hit_since(self._counts), *self._news], self._caps.counts()
-        self._news.clear()
-        return "\n".join([*news[-20:], *([] if news and text == "Nothing changed." else [text])])
+    def _with_notices(self, text: str) -> str:
+        notices, self._counts = [*self._limits.hit_since(self._counts), *self._notices], self._limits.counts()
+        self._notices.clear()
+        return "\n".join([*notices[-20:], *([] if notices and text == "Nothing changed." else [text])])
 
     def _describe_dialog(self) -> str:
         dialog = self._dialogs[0]
@@ -172,7 +172,7 @@ class Session:
         )
         return f"A dialog ({dialog.type}) is open: {message}\nAnswer it with dialog."
 
-    async def _attend(self, context: BrowserContext) -> None:
+    async def _watch_context(self, context: BrowserContext) -> None:
         async def guard_file(route: Route) -> None:
             with contextlib.suppress(Error):
                 try:
@@ -189,24 +189,24 @@ class Session:
         context.on("page", self._on_page)
         await context.route(re.compile("^file:", re.IGNORECASE), guard_file)
         for page in context.pages:
-            self._adopt(page)
+            self._tab_for(page)
 
-    def _adopt(self, page: Page) -> Tab:
+    def _tab_for(self, page: Page) -> Tab:
         if (tab := next((each for each in self.tabs.values() if each.page is page), None)) is None:
             number = next(self._tab_numbers)
             tab = self.current = self.tabs[number] = Tab(page, number, self._ref_numbers)
             self._background.spawn(tab.watch_windows())
-            page.on("download", self._downloads.take)
+            page.on("download", self._downloads.save)
             page.on("close", lambda _: self._forget(number))
             page.on("crash", lambda _: self._on_tab_crash(number))
-            page.on("filechooser", lambda _: self._news.append("A file chooser opened: use upload on that ref."))
+            page.on("filechooser", lambda _: self._notices.append("A file chooser opened: use upload on that ref."))
         return tab
 
     async def _on_page(self, page: Page) -> None:
-        if len(self.tabs) >= MOST_TABS and not any(each.page is page for each in self.tabs.values()):
+        if len(self.tabs) >= MAX_TABS and not any(each.page is page for each in self.tabs.values()):
             await page.close()
-        elif (tab := self._adopt(page)) and await page.opener():
-            self._news.append(f"A new tab opened, and is now the current one: tab {tab.number}.")
+        elif (tab := self._tab_for(page)) and await page.opener():
+            self._notices.append(f"A new tab opened, and is now the current one: tab {tab.number}.")
 
     def _on_dialog(self, dialog: Dialog) -> None:
         self._dialogs.append(dialog)
@@ -220,7 +220,7 @@ class Session:
 
     def _on_tab_crash(self, number: int) -> None:
         if tab := self.tabs.get(number):
-            self._news.append(
+            self._notices.append(
                 f"The page in tab {number} crashed, and was closed. It was at {shorten(tab.page.url, 200)}."
             )
             self._forget(number)
@@ -228,7 +228,7 @@ class Session:
 
     def _on_crash(self, context: BrowserContext | None) -> None:
         if context and context is self._context:
-            self._news.append(
+            self._notices.append(
                 "The browser crashed, and was restarted. Its tabs are gone; logins are kept. Navigate again."
             )
             self._context, self.current, self.tabs, self._dialogs = None, None, {}, []

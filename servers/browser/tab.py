@@ -11,8 +11,8 @@ from playwright.async_api import ConsoleMessage, Error, Locator, Page, Request, 
 
 from toolscore.common.text import shorten
 
-from ..mistakes import Mistake
-from . import showing
+from .._shared.errors import CallerError
+from . import excerpts
 from .outline import Outline, nodes_with_refs
 
 QUIET_SECONDS = 0.15
@@ -39,7 +39,7 @@ _NAME_CONTROLS = """() => {
   }
   return Boolean(document.querySelector("[contenteditable]"));
 }"""
-_OBJECTION = """() => {
+_VALIDATION_MESSAGE = """() => {
   const field = document.activeElement;
   const name = field?.labels?.[0]?.innerText.trim() || field?.name;
   return field?.matches(":user-invalid") && `${name}: ${field.validationMessage}`;
@@ -59,11 +59,11 @@ class Tab:
         self._ref_numbers = ref_numbers
         # Playwright counts from 1 in each document, so an old ref would come to mean another element. Ours never do.
         self._refs: dict[tuple[object, str], str] = {}
-        self._present: dict[str, str] = {}
+        self._playwright_refs: dict[str, str] = {}
         self._document: object = None
-        self._told: tuple[object, str, list[str]] = (False, "", [])
+        self._last_reported: tuple[object, str, list[str]] = (False, "", [])
         self._loading: dict[Request, float] = {}
-        self._stirred = 0.0
+        self._last_activity = 0.0
         page.on("console", self._on_console)
         page.on("pageerror", lambda error: self.console.append(f"error: uncaught {shorten(str(error), 500)}"))
         page.on("request", self._on_request)
@@ -86,48 +86,52 @@ class Tab:
             (devtools := await self.page.context.new_cdp_session(self.page)).on("Page.windowOpen", note)
             await devtools.send("Page.enable")
 
-    async def look(self) -> None:
+    async def refresh(self) -> None:
         for is_last in (False, False, True):
             try:
-                await self._look()
+                await self._refresh_once()
             except Error as error:
                 if is_last or "navigat" not in error.message:
                     raise
             else:
                 return
 
-    def tell(self, offset: int = 0, budget: int = showing.ACTION_CHARS) -> str:
-        self._told = self._document, self.heading, self.lines
-        return f"{self.heading}\n{showing.part(self.lines, offset, budget)}"
+    def report(self, offset: int = 0, budget: int = excerpts.ACTION_CHARS) -> str:
+        self._last_reported = self._document, self.heading, self.lines
+        return f"{self.heading}\n{excerpts.part(self.lines, offset, budget)}"
 
-    def tell_changes(self) -> str:
-        document, heading, lines = self._told
+    def report_changes(self) -> str:
+        document, heading, lines = self._last_reported
         if document != self._document:
-            return self.tell()
-        self._told = self._document, self.heading, self.lines
-        return "\n".join([*([self.heading] if heading != self.heading else []), showing.changes(lines, self.lines)])
+            return self.report()
+        self._last_reported = self._document, self.heading, self.lines
+        return "\n".join([*([self.heading] if heading != self.heading else []), excerpts.changes(lines, self.lines)])
 
     async def element(self, ref: str) -> Locator:
         """Looks first: the page may have given that element to something else since."""
-        await self.look()
-        if (theirs := self._present.get(ref.strip("[] ").removeprefix("ref="))) is None:
-            raise Mistake(f"{shorten(ref, 40)} is not on the page now, so nothing was done. The page:\n{self.tell()}")
+        await self.refresh()
+        if (theirs := self._playwright_refs.get(ref.strip("[] ").removeprefix("ref="))) is None:
+            raise CallerError(
+                f"{shorten(ref, 40)} is not on the page now, so nothing was done. The page:\n{self.report()}"
+            )
         return self.page.get_by_ref(theirs)
 
     async def settle(self, since: float) -> None:
-        self._stirred = ended = time.monotonic()
+        self._last_activity = ended = time.monotonic()
         while True:
             await asyncio.sleep(QUIET_SECONDS / 5)
             waiting, now = [each for each, began in self._loading.items() if began >= since], time.monotonic()
             is_leaving = any(map(self._is_the_page, waiting))
             if now > ended + (LOAD_SECONDS if is_leaving else SETTLE_SECONDS) or self.page.is_closed():
                 return
-            if not waiting and now > self._stirred + QUIET_SECONDS:
+            if not waiting and now > self._last_activity + QUIET_SECONDS:
                 return
 
-    async def objection(self) -> str | None:
+    async def validation_message(self) -> str | None:
         """Why the browser has refused to send a form, which it shows only in a bubble."""
-        return next((f"The form was not sent. {each}" for each in await self._in_each_frame(_OBJECTION) if each), None)
+        return next(
+            (f"The form was not sent. {each}" for each in await self._in_each_frame(_VALIDATION_MESSAGE) if each), None
+        )
 
     async def is_stuck(self) -> bool:
         try:
@@ -142,7 +146,7 @@ class Tab:
             each for each in await asyncio.gather(*asked, return_exceptions=True) if not isinstance(each, BaseException)
         ]
 
-    async def _look(self) -> None:
+    async def _refresh_once(self) -> None:
         has_editor = any(await self._in_each_frame(_NAME_CONTROLS))
         tree = await self.page.aria_snapshot_json(mode="ai")
         self._document, self.title = await self.page.evaluate("[performance.timeOrigin, document.title]")
@@ -154,12 +158,12 @@ class Tab:
                     node["text"] = await self.page.get_by_ref(theirs).inner_text(timeout=1000)
             if (frame := theirs.rpartition("e")[0]) not in documents:
                 documents[frame] = await self._document_holding(theirs)
-        earlier, self._refs, self._present = self._refs, {}, {}
+        earlier, self._refs, self._playwright_refs = self._refs, {}, {}
 
         def name_ref(theirs: str) -> str:
             key = documents[theirs.rpartition("e")[0]], theirs
             ours = self._refs[key] = self._refs.get(key) or earlier.get(key) or f"e{next(self._ref_numbers)}"
-            self._present[ours] = theirs
+            self._playwright_refs[ours] = theirs
             return ours
 
         self.lines = Outline(name_ref).lines(tree)
@@ -180,7 +184,7 @@ class Tab:
 
     def _on_request(self, request: Request) -> None:
         if request.resource_type in _WAITED_FOR:
-            self._loading[request] = self._stirred = time.monotonic()
+            self._loading[request] = self._last_activity = time.monotonic()
 
     def _on_response(self, response: Response) -> None:
         self.network.append(f"{response.status} {response.request.method} {shorten(response.url, 200)}")
@@ -191,4 +195,4 @@ class Tab:
         if request.failure not in (None, "net::ERR_ABORTED"):
             self.network.append(f"{request.failure} {request.method} {shorten(request.url, 200)}")
         if self._loading.pop(request, None):
-            self._stirred = time.monotonic()
+            self._last_activity = time.monotonic()

@@ -9,12 +9,12 @@ from pydantic import Field
 from toolscore import Image, tool
 from toolscore.common.workspace import WorkspaceEnv
 
-from ..mistakes import path_within
-from ..pages import part_of
-from . import showing
+from .._shared.errors import path_within
+from .._shared.web_pages import part_of
+from . import excerpts
 
 if TYPE_CHECKING:
-    from .session import Session
+    from .session import BrowserSession
     from .tab import Tab
 
 Outcome: TypeAlias = list[str | Image]
@@ -22,26 +22,30 @@ LOG_CHARS = 6000
 
 
 class Browser:
-    def __init__(self, surroundings: WorkspaceEnv) -> None:
-        self._surroundings = surroundings
-        self._opened: Session | None = None
+    def __init__(self, env: WorkspaceEnv) -> None:
+        self._env = env
+        self._browser_session: BrowserSession | None = None
 
     @tool
     async def navigate(self, url: str) -> Outcome:
         """Open a URL or workspace file, or "back", "forward", "reload". Returns the page's start, with [refs]."""
         from . import actions
 
-        return await self._session().do(lambda tab: actions.navigate(self._session(), tab, url))
+        return await self._session().run_step(lambda tab: actions.navigate(self._session(), tab, url))
 
     @tool(read_only=True)
     async def snapshot(self, find: str = "", offset: int = 0) -> Outcome:
         """See the page with its [refs], a part at a time; or only the lines that contain `find`."""
 
         async def step(tab: "Tab") -> Outcome:
-            await tab.look()
-            return [showing.found(tab.lines, find, offset) if find else tab.tell(offset, showing.SNAPSHOT_CHARS)]
+            await tab.refresh()
+            return [
+                excerpts.matching_lines(tab.lines, find, offset)
+                if find
+                else tab.report(offset, excerpts.SNAPSHOT_CHARS)
+            ]
 
-        return await self._session().do(step)
+        return await self._session().run_step(step)
 
     @tool(read_only=True)
     async def read(self, offset: int = 0, links: bool = False, whole: bool = False) -> Outcome:
@@ -51,12 +55,12 @@ class Browser:
             links: Keep link addresses.
             whole: Include navigation and footers.
         """
-        from .reading import as_markdown
+        from .markdown import as_markdown
 
         async def step(tab: "Tab") -> Outcome:
             return [part_of(await as_markdown(tab.page.main_frame, links=links, whole=whole), offset) or "[no text]"]
 
-        return await self._session().do(step)
+        return await self._session().run_step(step)
 
     @tool
     async def click(self, ref: str, double: bool = False) -> Outcome:
@@ -116,7 +120,7 @@ class Browser:
         """Wait up to `seconds` for text to appear, or with `gone` to disappear. With no text, just wait."""
         from .actions import wait
 
-        return await self._session().do(lambda tab: wait(self._session(), tab, text, gone, seconds), seconds)
+        return await self._session().run_step(lambda tab: wait(self._session(), tab, text, gone, seconds), seconds)
 
     @tool
     async def dialog(self, accept: bool = True, text: str = "") -> Outcome:
@@ -130,22 +134,22 @@ class Browser:
         """List the tabs, select or close one by number, or open a new one at `url`."""
         from .actions import manage_tabs
 
-        return await self._session().do(lambda current: manage_tabs(self._session(), current, action, tab, url))
+        return await self._session().run_step(lambda current: manage_tabs(self._session(), current, action, tab, url))
 
     @tool
     async def screenshot(self, ref: str = "", full: bool = False, path: str = "") -> Outcome:
         """See the window, one element, or the `full` page. `path` also saves it as PNG."""
         from .actions import screenshot
 
-        target = path_within(self._surroundings.roots, path) if path else None
-        return await self._session().do(lambda tab: screenshot(tab, ref, full, target))
+        target = path_within(self._env.roots, path) if path else None
+        return await self._session().run_step(lambda tab: screenshot(tab, ref, full, target))
 
     @tool
     async def evaluate(self, script: str, ref: str = "") -> Outcome:
         """Run a JavaScript expression or function in the page. With `ref`, a function of that element."""
         from .actions import evaluate
 
-        return await self._session().do(lambda tab: evaluate(self._session(), tab, script, ref))
+        return await self._session().run_step(lambda tab: evaluate(self._session(), tab, script, ref))
 
     @tool(read_only=True)
     async def logs(self, kind: Literal["console", "network"] = "console", find: str = "") -> Outcome:
@@ -156,18 +160,18 @@ class Browser:
             earlier = "[Earlier lines are left out: narrow it with find]\n"
             return [earlier + text[-LOG_CHARS:].partition("\n")[2] if len(text) > LOG_CHARS else text or "[none]"]
 
-        return await self._session().do(step)
+        return await self._session().run_step(step)
 
-    def _session(self) -> "Session":
-        from .session import Session
+    def _session(self) -> "BrowserSession":
+        from .session import BrowserSession
 
-        self._opened = self._opened or Session(self._surroundings)
-        return self._opened
+        self._browser_session = self._browser_session or BrowserSession(self._env)
+        return self._browser_session
 
     async def _act(self, ref: str, action: Callable[[Any], Awaitable[object]]) -> Outcome:
         from .actions import act
 
-        return await self._session().do(lambda tab: act(self._session(), tab, ref, action))
+        return await self._session().run_step(lambda tab: act(self._session(), tab, ref, action))
 
     async def _on_page(self, action: Callable[["Tab"], Awaitable[object]]) -> Outcome:
         async def step(tab: "Tab") -> Outcome:
@@ -175,4 +179,4 @@ class Browser:
             await action(tab)
             return await self._session().observe(tab, began)
 
-        return await self._session().do(step)
+        return await self._session().run_step(step)

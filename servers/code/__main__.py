@@ -6,10 +6,10 @@ from toolscore.common.workspace import WorkspaceEnv
 
 from .tools import Code
 
-surroundings = WorkspaceEnv.find(*sys.argv[1:2])
-code = Code(surroundings)
+env = WorkspaceEnv.find(*sys.argv[1:2])
+code = Code(env)
 try:
-    if surroundings.is_given:
+    if env.is_given:
         with contextlib.suppress(ToolError):  # the first call meets it again, and says so
             code.start_early()
     serve(code)

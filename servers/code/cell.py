@@ -11,10 +11,10 @@ from typing import Any
 
 from toolscore import Image, ToolError
 
-from ..output import Capture, new_output_file
-from ..pictures import bounded
+from .._shared.images import fit_image
+from .._shared.output import OutputCapture, new_output_file
 
-MOST_IMAGES = 6  # in one result; earlier ones go to files
+MAX_IMAGES = 6  # in one result; earlier ones go to files
 SETTLE_SECONDS = 2.0
 _BARE_REPR = re.compile(r"<[\w.]+( object)?( at 0x[0-9a-f]+)?>")
 
@@ -27,7 +27,7 @@ class Cell:
         self.code = ""
         self.request: str | None = None
         self.began = 0.0
-        self.output = Capture(root, f"cell-{number}")
+        self.output = OutputCapture(root, f"cell-{number}")
         self.images: deque[Image] = deque(maxlen=50)
         self.notes: list[str] = []
         self.has_failed = self.was_reported = False
@@ -50,7 +50,7 @@ class Cell:
         images, self._unshown = list(self._unshown), deque()
         return images
 
-    def hear(self, kind: str, parent: str | None, content: dict[str, Any]) -> None:
+    def on_message(self, kind: str, parent: str | None, content: dict[str, Any]) -> None:
         if kind == "stream":
             self.output.add(content["text"])
         elif kind in ("execute_result", "display_data", "update_display_data"):
@@ -79,27 +79,27 @@ class Cell:
         elif text and not _BARE_REPR.fullmatch(text):
             self._add_block(text)
         elif "text/html" in data:
-            from toolscore.common.documents import html_as_markdown
+            from .._shared.documents import html_as_markdown
 
             self._add_block(html_as_markdown(str(data["text/html"])))
         elif "image/svg+xml" in data:
-            self._set_aside(str(data["image/svg+xml"]).encode(errors="replace"), ".svg")
+            self._save_image(str(data["image/svg+xml"]).encode(errors="replace"), ".svg")
         elif other := next((value for name, value in data.items() if name != "text/plain"), text):
             self._add_block(str(other))
 
     def _add_image(self, encoded: str) -> None:
         try:
-            image, _ = bounded(base64.b64decode(encoded))
+            image, _ = fit_image(base64.b64decode(encoded))
         except (ToolError, ValueError) as error:
             self._add_block(f"[{error}]")
             return
         self.images.append(image)
         self._unshown.append(image)
-        if len(self._unshown) > MOST_IMAGES:
+        if len(self._unshown) > MAX_IMAGES:
             earlier = self._unshown.popleft()
-            self._set_aside(earlier.data, f".{earlier.mime_type.partition('/')[2]}")
+            self._save_image(earlier.data, f".{earlier.mime_type.partition('/')[2]}")
 
-    def _set_aside(self, data: bytes, suffix: str) -> None:
+    def _save_image(self, data: bytes, suffix: str) -> None:
         with contextlib.suppress(OSError):
             (path := new_output_file(self._root, f"cell-{self.number}", suffix)).write_bytes(data)
             self._add_block(f"[A picture is not shown here. It is in {path.relative_to(self._root).as_posix()}]")

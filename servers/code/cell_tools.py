@@ -19,13 +19,13 @@ class ToolError(Exception):
 class Tools:
     """`tools.SERVER.TOOL(...)` gives a tool's value; `tools("SERVER_TOOL", {...})` its whole MCP result."""
 
-    def __getattr__(self, server: str) -> Server:
+    def __getattr__(self, server: str) -> ServerTools:
         if server.startswith("_"):
             raise AttributeError(server)
-        return Server(server)
+        return ServerTools(server)
 
-    def __getitem__(self, server: str) -> Server:
-        return Server(server)
+    def __getitem__(self, server: str) -> ServerTools:
+        return ServerTools(server)
 
     def __call__(self, name: str, arguments: dict[str, Any] | None = None) -> Any:
         __tracebackhide__ = True
@@ -41,7 +41,7 @@ class Tools:
         return f"<tools: {', '.join(self)}>"
 
 
-class Server:
+class ServerTools:
     def __init__(self, name: str) -> None:
         self._name = name
 
@@ -67,10 +67,10 @@ class Server:
         return f"<tools.{self._name}: {', '.join(self)}>"
 
 
-def _exchange(**wish: Any) -> Any:
+def _exchange(**request: Any) -> Any:
     __tracebackhide__ = True
     try:
-        line = json.dumps(wish, allow_nan=False, default=_plain).encode() + b"\n"
+        line = json.dumps(request, allow_nan=False, default=_plain).encode() + b"\n"
     except (TypeError, ValueError) as error:
         raise ToolError(f"A tool takes only what JSON has: {error}") from None
     if not (path := os.environ.get("TOOLSCORE_TOOLS_SOCKET")):

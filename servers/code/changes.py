@@ -8,9 +8,9 @@ from pathlib import Path
 
 from toolscore.common.text import file_size
 
-MOST_ENTRIES = 5000  # looked at, nearest the top first, so that a large project does not slow every cell
-MOST_NAMED = 20
-_PASSED_OVER = frozenset({"node_modules", "__pycache__", "site-packages"})
+MAX_ENTRIES = 5000  # looked at, nearest the top first, so that a large project does not slow every cell
+MAX_NAMED = 20
+_SKIPPED_FOLDERS = frozenset({"node_modules", "__pycache__", "site-packages"})
 _COARSE_CLOCK = 5
 
 
@@ -19,20 +19,20 @@ def file_time() -> int:
     return time.clock_gettime_ns(_COARSE_CLOCK) if sys.platform == "linux" else time.time_ns()
 
 
-class Changes:
+class FileChanges:
     def __init__(self, root: Path) -> None:
         self._root = str(root)
         self._reported: set[tuple[str, int, int]] = set()  # that clock may not have moved since the last cell
 
     def since(self, moment: int) -> list[str]:
-        folders, changed, left = [self._root], [], MOST_ENTRIES
+        folders, changed, left = [self._root], [], MAX_ENTRIES
         for folder in folders:
             with contextlib.suppress(OSError), os.scandir(folder) as entries:
                 for entry in entries:
                     if (left := left - 1) < 0:
                         break
                     if entry.is_dir(follow_symlinks=False):
-                        if not (entry.name.startswith(".") or entry.name in _PASSED_OVER):
+                        if not (entry.name.startswith(".") or entry.name in _SKIPPED_FOLDERS):
                             folders.append(entry.path)
                     elif (status := entry.stat(follow_symlinks=False)).st_ctime_ns >= moment:
                         changed.append((entry.path[len(self._root) + 1 :], status.st_size, status.st_ctime_ns))
@@ -41,6 +41,6 @@ class Changes:
         new, self._reported = sorted(set(changed) - self._reported), set(changed)
         if not new:
             return []
-        named = ", ".join(f"{name} ({file_size(size)})" for name, size, _ in new[:MOST_NAMED])
-        more = f", and {len(new) - MOST_NAMED:,} more" if len(new) > MOST_NAMED else ", perhaps more" * (left < 0)
+        named = ", ".join(f"{name} ({file_size(size)})" for name, size, _ in new[:MAX_NAMED])
+        more = f", and {len(new) - MAX_NAMED:,} more" if len(new) > MAX_NAMED else ", perhaps more" * (left < 0)
         return [f"Files written: {named}{more}"]

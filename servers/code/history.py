@@ -15,7 +15,7 @@ _METADATA = {
 }
 
 
-class History:
+class CellHistory:
     """One notebook cell to a line."""
 
     def __init__(self, path: Path) -> None:

@@ -19,21 +19,21 @@ from typing import Any, Protocol
 
 from toolscore import ToolError
 
-from ..caps import make_expendable
-from ..streams import TextStream
-from ..waiting import describe_status, exit_of, signal_group
+from .._shared.processes import TextStream
+from .._shared.progress import describe_status, signal_group, wait_for_exit
+from .._shared.resource_limits import raise_oom_score
 from .kernel_main import MARK, MARKED, NO_IPYKERNEL
 
 START_SECONDS = 120.0
-_IN_ONE_TURN = 200  # messages, so that a flood does not hold up the loop
-_HELD_CHARS = 4 * 2**20
+_MESSAGES_PER_BATCH = 200  # messages, so that a flood does not hold up the loop
+_MAX_HELD_CHARS = 4 * 2**20
 
 
 class NoIpykernel(ToolError):
     pass
 
 
-class Listener(Protocol):
+class KernelListener(Protocol):
     def on_message(self, kind: str, parent: str | None, content: dict[str, Any]) -> None: ...
 
     def on_text(self, text: str) -> None: ...
@@ -48,13 +48,13 @@ class Kernel:
         from jupyter_client.launcher import launch_kernel
 
         self._folder = Path(tempfile.mkdtemp(prefix=".kernel-", dir="/tmp"))  # a socket's path must be short
-        wiring = ConnectionFileMixin(transport="ipc", ip=str(self._folder / "socket"))
-        wiring.connection_file, wiring.context = str(self._folder / "kernel.json"), zmq.Context.instance()
+        connection = ConnectionFileMixin(transport="ipc", ip=str(self._folder / "socket"))
+        connection.connection_file, connection.context = str(self._folder / "kernel.json"), zmq.Context.instance()
         for option, value in ((zmq.RCVHWM, 0), (zmq.RECONNECT_IVL, 10)):
             zmq.Context.instance().setsockopt(option, value)
-        wiring.write_connection_file()
-        self._wiring, self._session = wiring, wiring.session
-        self._shell, self._iopub = wiring.connect_shell(), wiring.connect_iopub()
+        connection.write_connection_file()
+        self._connection, self._session = connection, connection.session
+        self._shell, self._iopub = connection.connect_shell(), connection.connect_iopub()
         self._output, theirs = os.pipe()
         self._stream: TextStream | None = None
         self._held: deque[str] = deque()  # the text after each mark whose message has not come yet
@@ -63,11 +63,11 @@ class Kernel:
             "-X",
             "frozen_modules=off",
             str(Path(__file__).with_name("kernel_main.py")),
-            wiring.connection_file,
+            connection.connection_file,
         ]
         try:
             self._process: subprocess.Popen[bytes] = launch_kernel(
-                command, stdout=theirs, stderr=theirs, env=dict(variables), cwd=str(cwd), preexec_fn=make_expendable
+                command, stdout=theirs, stderr=theirs, env=dict(variables), cwd=str(cwd), preexec_fn=raise_oom_score
             )
         except OSError as error:
             self._release()
@@ -94,14 +94,14 @@ class Kernel:
                     raise self._failure()
             self._shell.recv_multipart()
             heard = bool(self._iopub.poll(50))
-        self._wiring.cleanup_connection_file()
+        self._connection.cleanup_connection_file()
         os.set_blocking(self._output, False)
-        self._said_at_start()
+        self._startup_output()
 
-    def listen(self, listener: Listener) -> None:
+    def listen(self, listener: KernelListener) -> None:
         self._loop, self._listener = asyncio.get_running_loop(), listener
         self._stream = TextStream(self._output, self._on_text)
-        self.exited = exit_of(self._process)
+        self.exited = wait_for_exit(self._process)
         for socket in (self._iopub, self._shell):
             self._loop.add_reader(socket.FD, self._receive, socket)
             self._loop.call_soon(self._receive, socket)
@@ -154,7 +154,7 @@ class Kernel:
     def _receive(self, socket: Any) -> None:
         import zmq
 
-        for _ in range(_IN_ONE_TURN):
+        for _ in range(_MESSAGES_PER_BATCH):
             if socket.closed or not socket.getsockopt(zmq.EVENTS) & zmq.POLLIN.value:
                 return
             _, header, parent, _, content, *_ = self._session.feed_identities(socket.recv_multipart())[1]
@@ -172,10 +172,10 @@ class Kernel:
         else:
             self._held[-1] += first
         self._held += marked
-        while self._held and len(self._held[-1]) > _HELD_CHARS:  # a mark that the cell printed itself
+        while self._held and len(self._held[-1]) > _MAX_HELD_CHARS:  # a mark that the cell printed itself
             self._listener.on_text(self._held.popleft())
 
-    def _said_at_start(self) -> str:
+    def _startup_output(self) -> str:
         try:
             return os.read(self._output, 65536).decode(errors="replace")
         except BlockingIOError:
@@ -184,13 +184,13 @@ class Kernel:
     def _failure(self) -> ToolError:
         status = self._process.poll()
         os.set_blocking(self._output, False)
-        said = self._said_at_start()[-2000:]
+        output_text = self._startup_output()[-2000:]
         self.close()
         self._process.wait()
         if status == NO_IPYKERNEL:
             return NoIpykernel("The workspace's Python has no ipykernel.")
         ending = f"no answer in {START_SECONDS:g} s" if status is None else describe_status(status)
-        return ToolError(f"The kernel did not start ({ending}).\n{said}".rstrip())
+        return ToolError(f"The kernel did not start ({ending}).\n{output_text}".rstrip())
 
 
 def _parse(part: Any) -> dict[str, Any]:

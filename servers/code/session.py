@@ -7,28 +7,28 @@ from typing import Any
 
 from toolscore.common.workspace import BusyLock, WorkspaceEnv
 
-from ..caps import Caps
-from ..environment import Environment
-from ..waiting import describe_status
+from .._shared.progress import describe_status
+from .._shared.resource_limits import ResourceLimits
+from .._shared.workspace_python import WorkspacePython
 from .cell import Cell
-from .changes import Changes, file_time
-from .history import RESTART, History
+from .changes import FileChanges, file_time
+from .history import RESTART, CellHistory
 from .kernel import Kernel
 
 INTERRUPT_SECONDS = (1.5, 2.5)  # to obey each SIGINT
 STATE_LOST = "All variables and imports were lost; files and installed packages are kept."
 
 
-class Session:
-    def __init__(self, surroundings: WorkspaceEnv, environment: Environment) -> None:
-        self.history = History(Path(surroundings.home, "cells.jsonl"))
+class KernelSession:
+    def __init__(self, env: WorkspaceEnv, environment: WorkspacePython) -> None:
+        self.history = CellHistory(Path(env.home, "cells.jsonl"))
         self.latest: Cell | None = None
-        self.news: list[str] = []  # for the top of the next result
-        self._root = Path(surroundings.root)
-        self._environment = environment
-        self._caps = Caps(surroundings)
-        self._counts = self._caps.counts()
-        self._changes = Changes(self._root)
+        self.notices: list[str] = []  # for the top of the next result
+        self._root = Path(env.root)
+        self._python = environment
+        self._limits = ResourceLimits(env)
+        self._counts = self._limits.counts()
+        self._changes = FileChanges(self._root)
         self._kernel: Kernel | None = None
         self._is_listening = False
         self._has_run = not self.history.is_empty
@@ -43,7 +43,7 @@ class Session:
     def start_kernel(self, on_wait: Callable[[], None] = lambda: None) -> Kernel:
         """This blocks, if there is none yet."""
         if self._kernel is None:
-            kernel = Kernel(self._environment.python(), self._root, self._environment.variables)
+            kernel = Kernel(self._python.python(), self._root, self._python.variables)
             kernel.await_start(on_wait)
             self._kernel, self._is_listening = kernel, False
         return self._kernel
@@ -53,27 +53,27 @@ class Session:
             self._on_death(self._kernel)
         kernel = self.start_kernel(on_wait)
         if not self._is_listening:
-            self._attend(kernel)
-        cell, self._next = self._upcoming(), None
-        self._counts, self._began, self.latest, self._has_run = self._caps.counts(), file_time(), cell, True
+            self._listen_to(kernel)
+        cell, self._next = self._next_cell(), None
+        self._counts, self._began, self.latest, self._has_run = self._limits.counts(), file_time(), cell, True
         cell.begin(code, kernel.execute(code))
         sign = BusyLock()
         cell.ended.add_done_callback(lambda _: sign.release())
-        cell.ended.add_done_callback(lambda _: self.conclude(cell))
+        cell.ended.add_done_callback(lambda _: self.finalize(cell))
         return cell
 
-    def run_aside(self, code: str) -> None:
+    def run_silently(self, code: str) -> None:
         if self._kernel:
             self._kernel.execute(code, silent=True)
 
-    def conclude(self, cell: Cell) -> None:
+    def finalize(self, cell: Cell) -> None:
         if cell.request is not None:
             if self._kernel:
                 self._kernel.drain()
             cell.request = None
             cell.output.close()
-            cell.notes = [*self._caps.hit_since(self._counts), *cell.notes, *self._changes.since(self._began)]
-            self._counts = self._caps.counts()
+            cell.notes = [*self._limits.hit_since(self._counts), *cell.notes, *self._changes.since(self._began)]
+            self._counts = self._limits.counts()
             self.history.add(cell)
 
     async def interrupt(self, cell: Cell) -> bool:
@@ -95,9 +95,9 @@ class Session:
             cell.has_failed = True
             cell.notes.append(note or f"The kernel was reset. {STATE_LOST}")
             cell.end()
-            self.conclude(cell)
+            self.finalize(cell)
         elif note:
-            self.news += [*self._caps.hit_since(self._counts), note]
+            self.notices += [*self._limits.hit_since(self._counts), note]
 
     def close(self) -> None:
         if self._kernel:
@@ -105,18 +105,18 @@ class Session:
 
     def on_message(self, kind: str, parent: str | None, content: dict[str, Any]) -> None:
         if cell := self.running:
-            cell.hear(kind, parent, content)
+            cell.on_message(kind, parent, content)
         elif kind in ("stream", "display_data"):
-            self._upcoming().hear(kind, parent, content)
+            self._next_cell().on_message(kind, parent, content)
 
     def on_text(self, text: str) -> None:
-        (self.latest if self.latest and self.latest.request else self._upcoming()).output.add(text)
+        (self.latest if self.latest and self.latest.request else self._next_cell()).output.add(text)
 
     def acknowledge_loss(self) -> None:
         """The caller asked for a new kernel, and needs no telling."""
-        self._owes_notice, self.news = False, []
+        self._owes_notice, self.notices = False, []
 
-    def _attend(self, kernel: Kernel) -> None:
+    def _listen_to(self, kernel: Kernel) -> None:
         kernel.listen(self)
         kernel.exited.add_done_callback(lambda _: self._on_death(kernel))
         self._is_listening, self._next = True, Cell(self._root, 1)
@@ -124,13 +124,13 @@ class Session:
             self.history.add_note(RESTART)
         if self._owes_notice:
             self._owes_notice = False
-            self.news.append(f"The kernel was restarted since the last cell. {STATE_LOST}")
+            self.notices.append(f"The kernel was restarted since the last cell. {STATE_LOST}")
 
     def _on_death(self, kernel: Kernel) -> None:
         if kernel is self._kernel:
             when = "" if self.running else " after the last cell"
             self.discard(f"The kernel died{when} ({describe_status(kernel.status)}), and was restarted. {STATE_LOST}")
 
-    def _upcoming(self) -> Cell:
+    def _next_cell(self) -> Cell:
         self._next = self._next or Cell(self._root, self.latest.number + 1 if self.latest else 1)
         return self._next

@@ -12,15 +12,15 @@ from toolscore.common.tasks import Background
 from toolscore.common.text import count
 from toolscore.common.workspace import WorkspaceEnv
 
-from ..caps import Caps
-from ..environment import Environment
-from ..jobs import Job
-from ..mistakes import Mistake, path_within
-from ..output import Capture
-from ..waiting import LONGEST_SECONDS, Seconds, wait_reporting
+from .._shared.errors import CallerError, path_within
+from .._shared.jobs import Job
+from .._shared.output import OutputCapture
+from .._shared.progress import MAX_WAIT_SECONDS, Seconds, wait_with_progress
+from .._shared.resource_limits import ResourceLimits
+from .._shared.workspace_python import WorkspacePython
 from .cell import Cell
 from .kernel import NoIpykernel
-from .session import STATE_LOST, Session
+from .session import STATE_LOST, KernelSession
 
 GRACE_SECONDS = 1.0  # for a cell that nobody waits for, before the next is refused
 _SEE_NEW_PACKAGES = (
@@ -30,13 +30,13 @@ _SEE_NEW_PACKAGES = (
 
 
 class Code:
-    def __init__(self, surroundings: WorkspaceEnv) -> None:
-        self._surroundings = surroundings
-        self._root = Path(surroundings.root)
-        self._environment = Environment(surroundings)
-        self._session = Session(surroundings, self._environment)
-        self._caps = Caps(surroundings)
-        self._turn, self._installing = asyncio.Lock(), asyncio.Lock()
+    def __init__(self, env: WorkspaceEnv) -> None:
+        self._env = env
+        self._root = Path(env.root)
+        self._python = WorkspacePython(env)
+        self._session = KernelSession(env, self._python)
+        self._limits = ResourceLimits(env)
+        self._run_lock, self._install_lock = asyncio.Lock(), asyncio.Lock()
         self._background = Background()
 
     @tool
@@ -48,15 +48,15 @@ class Code:
         Args:
             timeout: Seconds to wait. The cell then goes on: wait for it, or interrupt it.
         """
-        async with self._turn:
+        async with self._run_lock:
             await self._background.wait()
             if (earlier := self._session.running) and not await self._await(earlier, GRACE_SECONDS, ctx):
-                raise Mistake(f"This was not run: {_still_running(earlier)}")
+                raise CallerError(f"This was not run: {_still_running(earlier)}")
             unread = self._session.latest if self._session.latest and not self._session.latest.was_reported else None
             cell = await self._begin(code.encode(errors="replace").decode(), ctx)
             if unread:
                 text = "\n".join(filter(None, [unread.output.take().rstrip("\n"), *unread.notes]))
-                self._session.news.insert(0, f"[The cell before this one has ended]\n{text}\n[This cell]")
+                self._session.notices.insert(0, f"[The cell before this one has ended]\n{text}\n[This cell]")
             try:
                 await self._await(cell, timeout, ctx)
             except asyncio.CancelledError:
@@ -68,7 +68,7 @@ class Code:
     async def wait(self, ctx: Context, timeout: Seconds = 30) -> list[str | Image]:
         """Wait up to `timeout` seconds for the running cell, and get its new output."""
         if (cell := self._session.latest) is None:
-            raise Mistake("No cell is running. If one was, the workspace has been restarted since: run it again.")
+            raise CallerError("No cell is running. If one was, the workspace has been restarted since: run it again.")
         await self._await(cell, timeout, ctx)
         return self._report(cell)
 
@@ -85,7 +85,7 @@ class Code:
     async def reset(self) -> str:
         """Restart the kernel, dropping all variables."""
         if cell := self._session.latest:
-            cell.was_reported = cell.was_reported or not self._turn.locked()
+            cell.was_reported = cell.was_reported or not self._run_lock.locked()
         self._session.discard()
         self._session.acknowledge_loss()
         return f"The kernel was restarted. {STATE_LOST}"
@@ -94,23 +94,23 @@ class Code:
     async def install(self, ctx: Context, packages: list[str]) -> str:
         """Install Python packages into the workspace with pip, as in ["pandas", "numpy>=2"]."""
         if not packages or any(each.lstrip().startswith("-") or not each.strip() for each in packages):
-            raise Mistake('Name packages, as in ["pandas", "numpy>=2"]. For pip\'s options, use the shell.')
-        said = await self._pip(packages, ctx)
-        self._session.run_aside(_SEE_NEW_PACKAGES)
+            raise CallerError('Name packages, as in ["pandas", "numpy>=2"]. For pip\'s options, use the shell.')
+        output_text = await self._pip(packages, ctx)
+        self._session.run_silently(_SEE_NEW_PACKAGES)
         self._session.history.add_command(f"%pip install {shlex.join(packages)}")
-        installed = next((line for line in said.splitlines() if line.startswith("Successfully installed")), None)
+        installed = next((line for line in output_text.splitlines() if line.startswith("Successfully installed")), None)
         replaced = " A version that was already imported stays in use until a reset." * (
-            "existing installation" in said
+            "existing installation" in output_text
         )
         return f"{installed}.{replaced}" if installed else "Already installed."
 
     @tool(idempotent=True)
     async def export_notebook(self, path: str = "notebook.ipynb", overwrite: bool = False) -> str:
         """Save the cells run so far, with their output, as a Jupyter notebook."""
-        target = path_within(self._surroundings.roots, path)
+        target = path_within(self._env.roots, path)
         notebook = self._session.history.notebook()
         if target.exists() and not (overwrite or _is_earlier_export(target, notebook["cells"])):
-            raise Mistake(f"{path} exists and has other content. Choose another path, or set overwrite.")
+            raise CallerError(f"{path} exists and has other content. Choose another path, or set overwrite.")
         write_atomically(target, json.dumps(notebook, indent=1).encode() + b"\n")
         return f"Wrote {path}: {count(len(notebook['cells']), 'cell')}."
 
@@ -128,40 +128,40 @@ class Code:
 
         try:
             return self._session.run(code, report)
-        except NoIpykernel as lack:
+        except NoIpykernel as missing:
             try:
                 await self._pip(["ipykernel"], ctx)
             except ToolError as error:
-                raise ToolError(f"{lack} The user can install it in sandbox.python. Here: {error}") from None
+                raise ToolError(f"{missing} The user can install it in sandbox.python. Here: {error}") from None
             return self._session.run(code, lambda: None)
 
     async def _pip(self, packages: list[str], ctx: Context) -> str:
-        async with self._installing:
-            pip = [self._environment.python(), "-m", "pip", "install", "--progress-bar=off", "--no-warn-conflicts"]
-            counts, output = self._caps.counts(), Capture(self._root, "pip")
-            job = Job([*pip, "--retries=1", "--", *packages], self._root, self._environment.variables, output)
+        async with self._install_lock:
+            pip = [self._python.python(), "-m", "pip", "install", "--progress-bar=off", "--no-warn-conflicts"]
+            counts, output = self._limits.counts(), OutputCapture(self._root, "pip")
+            job = Job([*pip, "--retries=1", "--", *packages], self._root, self._python.variables, output)
             job.write("", then_close=True)
             try:
-                await wait_reporting(job.ended, LONGEST_SECONDS, ctx, lambda: output.last_line)
+                await wait_with_progress(job.ended, MAX_WAIT_SECONDS, ctx, lambda: output.last_line)
             finally:
                 job.kill()
             if await job.ended:
                 lines = [line for line in output.everything().splitlines() if "is ignored: it is" not in line]
-                raise Mistake("\n".join(["pip failed:", *lines[-15:], *self._caps.hit_since(counts)]))
+                raise CallerError("\n".join(["pip failed:", *lines[-15:], *self._limits.hit_since(counts)]))
             return output.everything()
 
     async def _await(self, cell: Cell, seconds: float, ctx: Context) -> bool:
-        return await wait_reporting(cell.ended, seconds, ctx, lambda: cell.output.last_line)
+        return await wait_with_progress(cell.ended, seconds, ctx, lambda: cell.output.last_line)
 
     def _report(self, cell: Cell, *, is_failure: bool = True) -> list[str | Image]:
         if has_ended := cell.ended.done():
-            self._session.conclude(cell)
+            self._session.finalize(cell)
         output = cell.output.everything() if cell.was_reported else cell.output.take()
-        news, self._session.news, cell.was_reported = self._session.news, [], has_ended
+        notices, self._session.notices, cell.was_reported = self._session.notices, [], has_ended
         closing = cell.notes if has_ended else [f"[{_still_running(cell)}]"]
-        text, images = "\n".join(filter(None, [*news, output.removesuffix("\n"), *closing])), cell.take_images()
+        text, images = "\n".join(filter(None, [*notices, output.removesuffix("\n"), *closing])), cell.take_images()
         if has_ended and cell.has_failed and is_failure:
-            raise Mistake(text, images=images)
+            raise CallerError(text, images=images)
         return [text or ("[picture]" if images else "[no output]"), *images]
 
 

@@ -11,32 +11,32 @@ from typing import TYPE_CHECKING, Annotated, BinaryIO
 from pydantic import Field
 
 from toolscore import Image, tool
-from toolscore.common.documents import UnreadableDocument, document_lines, is_document
 from toolscore.common.paths import PathRefused, confine, open_regular
 from toolscore.common.text import count, did_you_mean, file_size
 from toolscore.common.workspace import WorkspaceEnv
 
-from ..mistakes import Mistake
-from ..pictures import bounded
-from ..walking import Deadline, Walk
-from . import reading, saving, searching
-from .editing import apply_edit
+from .._shared.documents import UnreadableDocument, document_lines, is_document
+from .._shared.errors import CallerError
+from .._shared.images import fit_image
+from .._shared.tree_walk import SearchDeadline, TreeWalk
+from . import line_reader, queries, writes
+from .edits import apply_edit
 
 if TYPE_CHECKING:
-    from ..library import Library
+    from .._shared.document_index import DocumentIndex
 
-LARGEST_EDIT = 32 * 2**20
-LARGEST_DOCUMENT = 200 * 2**20
+MAX_EDIT_BYTES = 32 * 2**20
+MAX_DOCUMENT_BYTES = 200 * 2**20
 _PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff")
 _ADVICE = {errno.EISDIR: " Use list.", errno.EROFS: " Write a copy in the workspace."}
 
 
 class Files:
-    def __init__(self, surroundings: WorkspaceEnv) -> None:
-        self._roots = surroundings.roots
-        self._changing = threading.Lock()  # so that no edit is made from content that another is replacing
-        self._surroundings = surroundings
-        self._library: Library | None = None
+    def __init__(self, env: WorkspaceEnv) -> None:
+        self._roots = env.roots
+        self._write_lock = threading.Lock()  # so that no edit is made from content that another is replacing
+        self._env = env
+        self._document_index: DocumentIndex | None = None
 
     @tool(read_only=True)
     def read(self, path: str, offset: int = 1, limit: int = 1000, column: int = 1) -> list[str | Image]:
@@ -45,15 +45,15 @@ class Files:
         Args:
             offset: First line; negative counts from the end.
         """
-        with self._at(path) as real, open_regular(real) as file:
+        with self._resolved(path) as real, open_regular(real) as file:
             size, suffix = os.fstat(file.fileno()).st_size, real.suffix.lower()
-            if (suffix in _PICTURES or is_document(suffix)) and size > LARGEST_DOCUMENT:
-                raise Mistake(f"{path} is {file_size(size)}, too large to open here. Use code.")
+            if (suffix in _PICTURES or is_document(suffix)) and size > MAX_DOCUMENT_BYTES:
+                raise CallerError(f"{path} is {file_size(size)}, too large to open here. Use code.")
             if suffix in _PICTURES:
-                image, dimensions = bounded(file.read())
+                image, dimensions = fit_image(file.read())
                 return [f"{path}: {dimensions}", image]
             if limit < 1 or column < 1:
-                raise Mistake("limit and column start at 1.")
+                raise CallerError("limit and column start at 1.")
             if is_document(suffix):
                 return [self._read_document(file, path, suffix, offset, limit, column - 1)]
             return [self._read_text(file, path, offset, limit, column - 1)]
@@ -61,14 +61,14 @@ class Files:
     @tool(destructive=True)
     def write(self, path: str, content: str, append: bool = False) -> str:
         """Create or replace a text file, making its folders."""
-        with self._at(path) as real, self._changing:
+        with self._resolved(path) as real, self._write_lock:
             if path.endswith("/"):
-                raise Mistake(f"{path} names a folder. Write a file in it, and it is made.")
+                raise CallerError(f"{path} names a folder. Write a file in it, and it is made.")
             existed, data = real.exists(), content.encode(errors="replace")
             if append and existed:
-                saving.append(real, content)
+                writes.append(real, content)
                 return f"Appended {file_size(len(data))} to {path}."
-            saving.save(real, data)
+            writes.save(real, data)
         return f"{'Replaced' if existed else 'Created'} {path} ({file_size(len(data))})."
 
     @tool
@@ -78,19 +78,19 @@ class Files:
         Args:
             encoding: Only if an error asks for it.
         """
-        with self._at(path) as real, self._changing:
+        with self._resolved(path) as real, self._write_lock:
             with open_regular(real) as file:
-                if len(data := file.read(LARGEST_EDIT + 1)) > LARGEST_EDIT:
-                    raise Mistake(f"{path} is larger than {file_size(LARGEST_EDIT)}. Change it with the shell.")
+                if len(data := file.read(MAX_EDIT_BYTES + 1)) > MAX_EDIT_BYTES:
+                    raise CallerError(f"{path} is larger than {file_size(MAX_EDIT_BYTES)}. Change it with the shell.")
             changed, report = apply_edit(data, old, new, everywhere=all, encoding=encoding)
-            saving.save(real, changed)
+            writes.save(real, changed)
         return f"Edited {path}{report}"
 
     @tool(name="list", read_only=True)
     def list_folder(self, path: str = ".", depth: int = 2, offset: int = 0) -> str:
         """Show a folder as a tree, with sizes."""
-        with self._at(path) as real:
-            return searching.page(searching.tree(self._walk(real, Deadline()), depth), offset, "[empty folder]")
+        with self._resolved(path) as real:
+            return queries.page(queries.tree(self._walk(real, SearchDeadline()), depth), offset, "[empty folder]")
 
     @tool(read_only=True)
     def glob(self, pattern: str, path: str = ".", ignored: bool = False, offset: int = 0) -> str:
@@ -98,12 +98,12 @@ class Files:
         for root in self._roots:
             if pattern.startswith(f"{root.as_posix()}/"):
                 path, pattern = str(root), pattern.removeprefix(f"{root.as_posix()}/")
-        with self._at(path) as real:
-            walk = self._walk(real, deadline := Deadline(), ignoring=not ignored)
-            fits = searching.glob_test(pattern, deadline)
+        with self._resolved(path) as real:
+            walk = self._walk(real, deadline := SearchDeadline(), ignoring=not ignored)
+            fits = queries.glob_test(pattern, deadline)
             items = (each for each in walk.items() if not each.is_ignored and fits(each))
-            names = (self._shown(Path(each.entry.path)) + "/" * each.is_folder for each in items)
-            return searching.page(names, offset, "No file matches.", walk)
+            names = (self._display_path(Path(each.entry.path)) + "/" * each.is_folder for each in items)
+            return queries.page(names, offset, "No file matches.", walk)
 
     @tool(read_only=True)
     def grep(
@@ -115,12 +115,12 @@ class Files:
             glob: Only files with such names.
             context: Lines around each match.
         """
-        compiled, deadline, walk = searching.compile_pattern(pattern), Deadline(), None
-        with self._at(path) as real:
+        compiled, deadline, walk = queries.compile_pattern(pattern), SearchDeadline(), None
+        with self._resolved(path) as real:
             paths: Iterator[Path] = iter([real])
             if real.is_dir():
                 walk = self._walk(real, deadline, ignoring=not ignored)
-                fits = searching.glob_test(glob or "*", deadline)
+                fits = queries.glob_test(glob or "*", deadline)
                 files = (each for each in walk.items() if each.entry.is_file(follow_symlinks=False))
                 paths = (Path(each.entry.path) for each in files if not each.is_ignored and fits(each))
             else:
@@ -129,23 +129,23 @@ class Files:
             lines = (
                 line
                 for each in paths
-                for line in searching.grep_file(each, self._shown(each), compiled, context, deadline)
+                for line in queries.grep_file(each, self._display_path(each), compiled, context, deadline)
             )
-            return searching.page(lines, offset, "No line matches.", walk)
+            return queries.page(lines, offset, "No line matches.", walk)
 
     @tool(read_only=True)
     def search(self, query: str, path: str = ".", limit: Annotated[int, Field(ge=1, le=20)] = 5) -> str:
         """Find passages by meaning and words, in text, HTML, PDF and docx files."""
-        from ..library import Library
+        from .._shared.document_index import DocumentIndex
 
-        with self._at(path) as real, self._changing:
+        with self._resolved(path) as real, self._write_lock:
             real.stat()
             if not (query.strip() and real.is_relative_to(self._roots[0])):
-                raise Mistake("Give a query, and a path in the workspace. For a mount, use grep.")
-            cache, model = Path(self._surroundings.home, ".cache", "passages.db"), self._surroundings.model_folder
-            self._library = self._library or Library(self._roots[:1], cache, model)
-        hits, notes = self._library.search(query, limit, None if real == self._roots[0] else real)
-        found = [f"{self._shown(path)}, {each.unit} {each.number}:\n{each.text}" for path, each in hits]
+                raise CallerError("Give a query, and a path in the workspace. For a mount, use grep.")
+            cache, model = Path(self._env.home, ".cache", "passages.db"), self._env.model_folder
+            self._document_index = self._document_index or DocumentIndex(self._roots[:1], cache, model)
+        hits, notes = self._document_index.search(query, limit, None if real == self._roots[0] else real)
+        found = [f"{self._display_path(path)}, {each.unit} {each.number}:\n{each.text}" for path, each in hits]
         return "\n\n".join([*(found or ["Nothing matches."]), *(f"[{each}]" for each in notes)])
 
     @tool(destructive=True)
@@ -161,63 +161,69 @@ class Files:
     @tool(destructive=True)
     def delete(self, path: str, recursive: bool = False) -> str:
         """Delete a file, or with `recursive` a folder and all in it."""
-        with self._at(path, follow=False) as real, self._changing:
+        with self._resolved(path, follow=False) as real, self._write_lock:
             if real in self._roots:
-                raise Mistake("The workspace itself cannot be deleted. Name something in it.")
+                raise CallerError("The workspace itself cannot be deleted. Name something in it.")
             if not recursive and not real.is_symlink() and real.is_dir() and (inside := len(os.listdir(real))):  # noqa: PTH208
-                raise Mistake(f"{path} is a folder that holds {count(inside, 'item')}. Set recursive to delete it all.")
-            saving.remove(real)
+                raise CallerError(
+                    f"{path} is a folder that holds {count(inside, 'item')}. Set recursive to delete it all."
+                )
+            writes.remove(real)
         return f"Deleted {path}."
 
     @contextlib.contextmanager
-    def _at(self, path: str, *, follow: bool = True) -> Iterator[Path]:
+    def _resolved(self, path: str, *, follow: bool = True) -> Iterator[Path]:
         """The real path, with whatever goes wrong there put into words."""
         real = None
         path = os.path.expanduser(path) if path.partition("/")[0] == "~" else path  # noqa: PTH111
         try:
             yield (real := confine(self._roots, path, follow=follow))
         except PathRefused as error:
-            raise Mistake(str(error)) from None
+            raise CallerError(str(error)) from None
         except FileNotFoundError:
             near = [each.name for each in real.parent.iterdir()] if real and real.parent.is_dir() else []
             hint = did_you_mean(Path(path).name, near[:2000]) or " Use list or glob to see what there is."
-            raise Mistake(f"There is no {path}.{hint}") from None
+            raise CallerError(f"There is no {path}.{hint}") from None
         except OSError as error:
-            raise Mistake(f"{path}: {error.strerror or error}.{_ADVICE.get(error.errno or 0, '')}") from None
+            raise CallerError(f"{path}: {error.strerror or error}.{_ADVICE.get(error.errno or 0, '')}") from None
 
-    def _shown(self, path: Path) -> str:
+    def _display_path(self, path: Path) -> str:
         return (path.relative_to(self._roots[0]) if path.is_relative_to(self._roots[0]) else path).as_posix()
 
-    def _walk(self, folder: Path, deadline: Deadline, *, ignoring: bool = True) -> Walk:
+    def _walk(self, folder: Path, deadline: SearchDeadline, *, ignoring: bool = True) -> TreeWalk:
         os.scandir(folder).close()  # to fail here, if it is no folder
-        return Walk(
+        return TreeWalk(
             next(root for root in self._roots if folder.is_relative_to(root)), folder, deadline, ignoring=ignoring
         )
 
     def _transfer(self, source: str, destination: str, overwrite: bool, *, keep_source: bool) -> str:
-        with self._at(source, follow=keep_source) as origin:
+        with self._resolved(source, follow=keep_source) as origin:
             origin.lstat()
-        with self._at(destination, follow=False) as target, self._changing:
+        with self._resolved(destination, follow=False) as target, self._write_lock:
             if destination.endswith("/") or (target.is_dir() and not origin.is_dir()) or target in self._roots:
                 target = confine(self._roots, str(target / origin.name), follow=False)
             if target.is_relative_to(origin) or origin.is_relative_to(target):
-                raise Mistake(f"{source} and {self._shown(target)} are the same, or one is inside the other.")
+                raise CallerError(
+                    f"{source} and {self._display_path(target)} are the same, or one is inside the other."
+                )
             if not target.is_symlink() and target.is_dir() and any(target.iterdir()):
-                raise Mistake(
-                    f"{self._shown(target)} is a folder with files in it. "
+                raise CallerError(
+                    f"{self._display_path(target)} is a folder with files in it. "
                     f"To put {source} inside, end the destination with /. To replace it, delete it first."
                 )
             if os.path.lexists(target) and not overwrite:
-                raise Mistake(f"{self._shown(target)} already exists. Choose another name, or set overwrite.")
-            saving.transfer(origin, target, keep_source=keep_source)
-        return self._shown(target)
+                raise CallerError(
+                    f"{self._display_path(target)} already exists. Choose another name, or set overwrite."
+                )
+            writes.transfer(origin, target, keep_source=keep_source)
+        return self._display_path(target)
 
     def _read_text(self, file: BinaryIO, path: str, offset: int, limit: int, column: int) -> str:
-        if (text := reading.Text.of(file)) is None:
+        if (text := line_reader.LineReader.of(file)) is None:
             size = file_size(os.fstat(file.fileno()).st_size)
-            raise Mistake(f"{path} is a binary file ({size}). Open it with code or the shell.")
+            raise CallerError(f"{path} is a binary file ({size}). Open it with code or the shell.")
         first = max(text.count_lines() + offset + 1 if offset < 0 else offset, 1)
-        shown = reading.numbered(text.lines(first - 1, column, reading.width(limit)), first, limit, column)
+        shown = line_reader.numbered(text.lines(first - 1, column, line_reader.width(limit)), first, limit, column)
         if text.sample.is_guess:
             shown += f"\n[Not UTF-8: shown as {text.sample.encoding}, which is a guess]"
         return shown
@@ -227,8 +233,8 @@ class Files:
             first = max(sum(1 for _ in document_lines(file, suffix)) + offset + 1 if offset < 0 else offset, 1)
             file.seek(0)
             with contextlib.closing(document_lines(file, suffix)) as lines:
-                return reading.numbered(
-                    reading.window(lines, first - 1, column, reading.width(limit)), first, limit, column
+                return line_reader.numbered(
+                    line_reader.window(lines, first - 1, column, line_reader.width(limit)), first, limit, column
                 )
         except UnreadableDocument as error:
-            raise Mistake(f"{path} cannot be read: {error}. Look at it with code or the shell.") from None
+            raise CallerError(f"{path} cannot be read: {error}. Look at it with code or the shell.") from None

@@ -10,7 +10,7 @@ import numpy as np
 
 from toolscore.common.ranking.index import Mask
 
-from ..mistakes import Mistake
+from .._shared.errors import CallerError
 
 _ORDERS: dict[str, Callable[[Any, Any], Any]] = {
     "$gt": operator.gt,
@@ -29,7 +29,7 @@ def _key(value: Hashable) -> Hashable:
     return (value,) if isinstance(value, bool) else value  # or true would equal 1
 
 
-class Column:
+class MetadataColumn:
     """The values of one key. A list gives its row once for each of its items."""
 
     def __init__(self) -> None:
@@ -62,32 +62,32 @@ class Column:
         return mask
 
 
-def matching(where: Any, columns: dict[str, Column], size: int) -> Mask:
+def matching(where: Any, columns: dict[str, MetadataColumn], size: int) -> Mask:
     if not isinstance(where, dict) or not where:
-        raise Mistake('where: expected a condition, as in {"year": {"$gte": 2020}}.')
+        raise CallerError('where: expected a condition, as in {"year": {"$gte": 2020}}.')
     masks = []
     for key, wanted in where.items():
         if key in ("$and", "$or"):
             if not isinstance(wanted, list) or not wanted:
-                raise Mistake(f'where: {key} takes a list of conditions, as in [{{"a": 1}}, {{"b": 2}}].')
+                raise CallerError(f'where: {key} takes a list of conditions, as in [{{"a": 1}}, {{"b": 2}}].')
             masks.append(
                 (np.all if key == "$and" else np.any)([matching(each, columns, size) for each in wanted], axis=0)
             )
         elif key.startswith("$"):
-            raise Mistake(f'where: expected a key, $and or $or, not {key}. Write {{"key": {{"$gt": 1}}}}.')
+            raise CallerError(f'where: expected a key, $and or $or, not {key}. Write {{"key": {{"$gt": 1}}}}.')
         else:
             tests = wanted if isinstance(wanted, dict) and wanted else {"$eq": wanted}
-            masks += [_test(columns.get(key) or Column(), name, value, size) for name, value in tests.items()]
+            masks += [_test(columns.get(key) or MetadataColumn(), name, value, size) for name, value in tests.items()]
     mask: Mask = np.all(masks, axis=0)
     return mask
 
 
-def _test(column: Column, name: str, value: Any, size: int) -> Mask:
+def _test(column: MetadataColumn, name: str, value: Any, size: int) -> Mask:
     if name not in _OPERATORS:
-        raise Mistake(f"where: there is no operator {name}. Known: {', '.join(_OPERATORS)}.")
+        raise CallerError(f"where: there is no operator {name}. Known: {', '.join(_OPERATORS)}.")
     takes_list = name in ("$in", "$nin")
     if isinstance(value, list) != takes_list or not all(map(is_scalar, value if takes_list else [value])):
-        raise Mistake(
+        raise CallerError(
             f"where: {name} takes {'a list' if takes_list else 'one text, number or boolean; for a list use $in'}."
         )
     if name in _ORDERS:

@@ -29,10 +29,10 @@ memories = sa.Table(
     sa.Column("successor", sa.Text),  # the id that it has had since its text was rewritten
     sa.Index("memories_by_change", "owner", "change", unique=True),
 )
-GONE: dict[str, Any] = dict.fromkeys(("collection", "text", "metadata", "vector", "successor"))
+TOMBSTONE: dict[str, Any] = dict.fromkeys(("collection", "text", "metadata", "vector", "successor"))
 
 
-class Transaction:
+class MemoryTransaction:
     def __init__(self, connection: sa.Connection, owner: str) -> None:
         self._connection = connection
         self._owner = owner
@@ -49,7 +49,7 @@ class Transaction:
             self._connection.execute(memories.insert().values(owner=self._owner, id=id, change=self._change, **values))
 
 
-class Store:
+class MemoryStore:
     def __init__(self, path: Path, url: str | None = None) -> None:
         """In the SQLite file, unless there is the `url` of a PostgreSQL database."""
         with _explained():
@@ -70,10 +70,10 @@ class Store:
             yield from connection.execute(newer.order_by(memories.c.change))
 
     @contextmanager
-    def writing(self, owner: str) -> Iterator[Transaction]:
+    def writing(self, owner: str) -> Iterator[MemoryTransaction]:
         """On the disk when this returns."""
         with _explained(), self.database.writing(f"memories of {owner}", BUSY_SECONDS) as connection:
-            yield Transaction(connection, owner)
+            yield MemoryTransaction(connection, owner)
 
 
 @contextmanager

@@ -9,20 +9,20 @@ from pydantic import Field
 from toolscore import Context, tool
 from toolscore.common.workspace import WorkspaceEnv
 
-from ..mistakes import Mistake
+from .._shared.errors import CallerError
 
 if TYPE_CHECKING:
-    from .bank import Bank
+    from .service import MemoryService
 
 Limit = Annotated[int, Field(ge=1, le=100)]
 NOTHING: dict[str, Any] = {}  # a default that keeps "or null" out of the schemas
 
 
 class Memory:
-    def __init__(self, surroundings: WorkspaceEnv) -> None:
-        self._surroundings = surroundings
-        self._opened: Bank | None = None
-        self._opening = threading.Lock()
+    def __init__(self, env: WorkspaceEnv) -> None:
+        self._env = env
+        self._memory_service: MemoryService | None = None
+        self._lock = threading.Lock()
 
     @tool(idempotent=True)
     def add(
@@ -33,7 +33,7 @@ class Memory:
         Args:
             metadata: Flat values to filter by, as in {"topic": "travel", "year": 2026}.
         """
-        return self._bank().add(_owner(ctx), text, collection or "default", metadata)
+        return self._service().add(_owner(ctx), text, collection or "default", metadata)
 
     @tool(read_only=True)
     def query(
@@ -52,8 +52,8 @@ class Memory:
             contains: Exact text that they must have.
         """
         if not query.strip():
-            raise Mistake("The query is empty. To list memories, use get.")
-        return self._bank().query(_owner(ctx), query, limit, collection, where, contains)
+            raise CallerError("The query is empty. To list memories, use get.")
+        return self._service().query(_owner(ctx), query, limit, collection, where, contains)
 
     @tool(read_only=True)
     def get(
@@ -68,15 +68,15 @@ class Memory:
     ) -> dict[str, Any]:
         """Get one memory whole by its id; or list them, newest first, with the filters of query."""
         if id:
-            return self._bank().get(_owner(ctx), id)
-        return self._bank().listed(_owner(ctx), limit, offset, collection, where, contains)
+            return self._service().get(_owner(ctx), id)
+        return self._service().list_page(_owner(ctx), limit, offset, collection, where, contains)
 
     @tool(idempotent=True)
     def update(self, ctx: Context, id: str, text: str = "", metadata: dict[str, Any] = NOTHING) -> dict[str, Any]:
         """Replace a memory's text, or merge in metadata; null removes a key."""
         if not (text or metadata):
-            raise Mistake("Give the new text, metadata, or both.")
-        return self._bank().update(_owner(ctx), id, text, metadata)
+            raise CallerError("Give the new text, metadata, or both.")
+        return self._service().update(_owner(ctx), id, text, metadata)
 
     @tool(destructive=True, idempotent=True)
     def delete(
@@ -84,16 +84,18 @@ class Memory:
     ) -> dict[str, Any]:
         """Forget one memory by its id; or all in a collection, or all that match a filter."""
         if bool(id) == bool(collection or where):
-            raise Mistake("Say what to forget: either an id, or a collection and a where filter, or one of those two.")
-        return self._bank().delete(_owner(ctx), id, collection, where, "")
+            raise CallerError(
+                "Say what to forget: either an id, or a collection and a where filter, or one of those two."
+            )
+        return self._service().delete(_owner(ctx), id, collection, where, "")
 
-    def _bank(self) -> "Bank":
-        with self._opening:
-            if self._opened is None:
-                from .bank import Bank
+    def _service(self) -> "MemoryService":
+        with self._lock:
+            if self._memory_service is None:
+                from .service import MemoryService
 
-                self._opened = Bank(Path(self._surroundings.home, "memory.db"), self._surroundings.model_folder)
-            return self._opened
+                self._memory_service = MemoryService(Path(self._env.home, "memory.db"), self._env.model_folder)
+            return self._memory_service
 
 
 def _owner(ctx: Context) -> str:

@@ -13,11 +13,11 @@ from toolscore.common.egress.connections import EgressDenied
 from toolscore.common.egress.rules import EgressRules
 from toolscore.common.egress.transport import GuardedTransport
 
-from ..mistakes import Mistake
+from .._shared.errors import CallerError
 
-LARGEST_BYTES = 20 * 2**20
-SECONDS = 30.0
-MOST_REDIRECTS = 10
+MAX_DOWNLOAD_BYTES = 20 * 2**20
+DOWNLOAD_SECONDS = 30.0
+MAX_REDIRECTS = 10
 _HEADERS = {
     "user-agent": f"Mozilla/5.0 (compatible; ToolScore/{__version__})",
     "accept": "text/markdown, text/html;q=0.9, */*;q=0.8",
@@ -40,28 +40,28 @@ def _certificates() -> ssl.SSLContext:
     return httpx2.create_ssl_context()
 
 
-async def download(given: str, rules: EgressRules, seconds: float = SECONDS) -> Download:
+async def download(given: str, rules: EgressRules, seconds: float = DOWNLOAD_SECONDS) -> Download:
     place, transport = given.strip(), GuardedTransport(lambda: rules, verify=_certificates())
     client = httpx2.AsyncClient(transport=transport, headers=_HEADERS, timeout=httpx2.Timeout(None, connect=10))
     try:
         async with client, asyncio.timeout(seconds):
             url = httpx2.URL(place if "://" in place else f"https://{place}")
-            for hop in range(MOST_REDIRECTS + 1):
+            for hop in range(MAX_REDIRECTS + 1):
                 place = f"{given}, which redirects to {url}," if hop else given
                 if url.scheme not in ("http", "https") or not url.host:
-                    raise Mistake(f"{place} is not an http:// or https:// address.")
+                    raise CallerError(f"{place} is not an http:// or https:// address.")
                 if isinstance(outcome := await _get(client, url), Download):
                     return outcome
                 url = url.join(outcome)
     except EgressDenied as denial:
-        raise Mistake(
+        raise CallerError(
             f"{place} {'is refused by the egress guard' if denial.status == 403 else 'failed'}: {denial}."
         ) from None
     except TimeoutError:
         raise ToolError(f"{place} took more than {seconds:g} s. Try again, or download it in the shell.") from None
     except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, OverflowError, zlib.error) as error:
         raise ToolError(f"{place} could not be fetched: {str(error) or type(error).__name__}.") from None
-    raise Mistake(f"{given} redirects more than {MOST_REDIRECTS} times. Try the browser.")
+    raise CallerError(f"{given} redirects more than {MAX_REDIRECTS} times. Try the browser.")
 
 
 async def _get(client: httpx2.AsyncClient, url: httpx2.URL) -> Download | str:
@@ -72,7 +72,9 @@ async def _get(client: httpx2.AsyncClient, url: httpx2.URL) -> Download | str:
         body = await _read(response)
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     about = str(url), response.status_code, media_type, response.charset_encoding
-    return Download(*about, body[:LARGEST_BYTES], len(body) <= LARGEST_BYTES, response.headers.get("retry-after"))
+    return Download(
+        *about, body[:MAX_DOWNLOAD_BYTES], len(body) <= MAX_DOWNLOAD_BYTES, response.headers.get("retry-after")
+    )
 
 
 async def _read(response: httpx2.Response) -> bytes:
@@ -82,7 +84,7 @@ async def _read(response: httpx2.Response) -> bytes:
         raise ValueError(f"it is compressed with {coding}, which was not asked for")
     unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32) if coding in ("gzip", "x-gzip", "deflate") else None
     async for data in response.aiter_raw():
-        body += unpacker.decompress(data, LARGEST_BYTES + 1 - len(body)) if unpacker else data
-        if len(body) > LARGEST_BYTES:
+        body += unpacker.decompress(data, MAX_DOWNLOAD_BYTES + 1 - len(body)) if unpacker else data
+        if len(body) > MAX_DOWNLOAD_BYTES:
             break
     return bytes(body)

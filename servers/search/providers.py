@@ -17,8 +17,8 @@ from toolscore.common.text import shorten
 REQUEST_SECONDS = 20.0
 SNIPPET_CHARS = 400
 
-Found: TypeAlias = list[dict[str, str]]
-Settings: TypeAlias = Mapping[str, Any]
+SearchResults: TypeAlias = list[dict[str, str]]
+ProviderSettings: TypeAlias = Mapping[str, Any]
 
 
 class ProviderFailed(Exception):
@@ -29,7 +29,7 @@ class ProviderFailed(Exception):
         self.retry_after = retry_after
 
 
-async def _searxng(settings: Settings, query: str, limit: int) -> Found:
+async def _searxng(settings: ProviderSettings, query: str, limit: int) -> SearchResults:
     url = settings["url"].rstrip("/").removesuffix("/search") + "/search"
     words = re.sub(r"(?<!\S)[!:<]\S+", r'"\g<0>"', query)  # or SearXNG reads an engine, a language or a timeout
     response = await _request("GET", url, params={"q": words, "format": "json"})
@@ -38,14 +38,14 @@ async def _searxng(settings: Settings, query: str, limit: int) -> Found:
             'refuses JSON (HTTP 403): the user has to add "json" to search.formats in its settings.yml'
         )
     body = _body(response)
-    found = _shaped(body.get("results"), "url", "content")
+    found = _to_results(body.get("results"), "url", "content")
     if not found and (failed := body.get("unresponsive_engines")):
         reasons = "; ".join(": ".join(map(str, each)) if isinstance(each, list) else str(each) for each in failed)
         raise ProviderFailed(f"found nothing because its engines failed ({shorten(reasons, 200)})")
     return found
 
 
-async def _brave(settings: Settings, query: str, limit: int) -> Found:
+async def _brave(settings: ProviderSettings, query: str, limit: int) -> SearchResults:
     if len(query) > 400 or len(query.split()) > 50:
         raise ProviderFailed("takes at most 400 characters and 50 words: shorten the query")
     url = (settings.get("url") or "https://api.search.brave.com").rstrip("/").removesuffix("/res/v1/web/search")
@@ -59,20 +59,20 @@ async def _brave(settings: Settings, query: str, limit: int) -> Found:
         limits = re.findall(r"\d+", response.headers.get("x-ratelimit-limit", "")) or ["1"] * len(left)
         waits = [int(reset) for most, rest, reset in zip(limits, left, resets, strict=False) if rest == "0" != most]
         raise ProviderFailed("is throttling us (HTTP 429)", max([1, *waits]))
-    return _shaped((_body(response).get("web") or {}).get("results"), "url", "description", is_html=True)
+    return _to_results((_body(response).get("web") or {}).get("results"), "url", "description", is_html=True)
 
 
-async def _tavily(settings: Settings, query: str, limit: int) -> Found:
+async def _tavily(settings: ProviderSettings, query: str, limit: int) -> SearchResults:
     url = (settings.get("url") or "https://api.tavily.com").rstrip("/").removesuffix("/search")
     headers = {"authorization": f"Bearer {settings['key']}"}
     response = await _request("POST", f"{url}/search", json={"query": query, "max_results": limit}, headers=headers)
     if response.status_code in (432, 433):
         raise ProviderFailed(f"has reached the spending limit of the user's plan (HTTP {response.status_code})")
-    return _shaped(_body(response).get("results"), "url", "content")
+    return _to_results(_body(response).get("results"), "url", "content")
 
 
-async def _ddgs(settings: Settings, query: str, limit: int) -> Found:
-    def search() -> Found:
+async def _ddgs(settings: ProviderSettings, query: str, limit: int) -> SearchResults:
+    def search() -> SearchResults:
         from ddgs import DDGS
         from ddgs.exceptions import DDGSException
 
@@ -86,12 +86,12 @@ async def _ddgs(settings: Settings, query: str, limit: int) -> Found:
                 else error
             )
             raise ProviderFailed(f"got no answer ({shorten(str(reason), 200)})") from None
-        return _shaped(found, "href", "body")
+        return _to_results(found, "href", "body")
 
     return await asyncio.to_thread(search)
 
 
-PROVIDERS: dict[str, Callable[[Settings, str, int], Awaitable[Found]]] = {
+PROVIDERS: dict[str, Callable[[ProviderSettings, str, int], Awaitable[SearchResults]]] = {
     "ddgs": _ddgs,
     "searxng": _searxng,
     "brave": _brave,
@@ -132,7 +132,7 @@ def _retry_after(response: httpx2.Response) -> float | None:
     return None
 
 
-def _shaped(results: Iterable[Any] | None, url: str, snippet: str, *, is_html: bool = False) -> Found:
+def _to_results(results: Iterable[Any] | None, url: str, snippet: str, *, is_html: bool = False) -> SearchResults:
     def plain(value: object, length: int) -> str:
         text = str(value or "")
         return shorten(" ".join((html.unescape(re.sub("</?strong>", "", text)) if is_html else text).split()), length)

@@ -11,31 +11,31 @@ from pydantic import Field
 from toolscore import Context, ToolError, tool
 from toolscore.common.workspace import WorkspaceEnv
 
-from ..mistakes import Mistake
+from .._shared.errors import CallerError
 
 if TYPE_CHECKING:
-    from ..library import Library
-    from .web import Web
+    from .._shared.document_index import DocumentIndex
+    from .web_search import WebSearch
 
-PAGES_HELD = 16
+MAX_CACHED_PAGES = 16
 Limit = Annotated[int, Field(ge=1, le=20)]
 
 
 class Search:
-    def __init__(self, surroundings: WorkspaceEnv) -> None:
-        self._surroundings = surroundings
-        self._web: Web | None = None
-        self._library: Library | None = None
-        self._opening = threading.Lock()
+    def __init__(self, env: WorkspaceEnv) -> None:
+        self._env = env
+        self._web: WebSearch | None = None
+        self._document_index: DocumentIndex | None = None
+        self._index_lock = threading.Lock()
         self._pages: dict[Hashable, tuple[str, str]] = {}  # so that a page's later parts are of the same download
 
     @tool(read_only=True)
     async def web(self, ctx: Context, query: str, limit: Limit = 8) -> dict[str, Any]:
         """Search the web. Returns titles, URLs and snippets."""
-        from .web import Web
+        from .web_search import WebSearch
 
-        self._web = self._web or Web(ctx.options.get("providers") or [{"provider": "ddgs"}])
-        return await self._web.search(_asked(query), limit)
+        self._web = self._web or WebSearch(ctx.options.get("providers") or [{"provider": "ddgs"}])
+        return await self._web.search(_checked_query(query), limit)
 
     @tool(read_only=True)
     async def fetch(self, ctx: Context, url: str, offset: int = 0, links: bool = True, whole: bool = False) -> str:
@@ -47,40 +47,42 @@ class Search:
         """
         from toolscore.common.egress.rules import EgressRules
 
-        from ..pages import part_of
-        from .download import SECONDS, download
-        from .rendering import render
+        from .._shared.web_pages import part_of
+        from .download import DOWNLOAD_SECONDS, download
+        from .download_text import render
 
         key = ctx.agent, url, links, whole
         if (page := self._pages.pop(key, None)) is None or not offset:
-            got = await download(
-                url, EgressRules.decode(ctx.options.get("egress")), ctx.options.get("fetchTimeout") or SECONDS
+            fetched = await download(
+                url, EgressRules.decode(ctx.options.get("egress")), ctx.options.get("fetchTimeout") or DOWNLOAD_SECONDS
             )
-            page = await asyncio.to_thread(render, got, links=links, whole=whole)
+            page = await asyncio.to_thread(render, fetched, links=links, whole=whole)
         self._pages[key] = heading, text = page
-        if len(self._pages) > PAGES_HELD:
+        if len(self._pages) > MAX_CACHED_PAGES:
             del self._pages[next(iter(self._pages))]
         return part_of(text, offset) if offset else f"{heading}\n\n{part_of(text, 0)}"
 
     @tool(read_only=True)
     def documents(self, ctx: Context, query: str, limit: Limit = 5) -> dict[str, Any]:
         """Search the user's own documents by meaning and words. Returns passages, with path and line or page."""
-        from ..library import Library
+        from .._shared.document_index import DocumentIndex
 
-        here = self._surroundings
+        here = self._env
         if not (folders := ctx.options.get("folders") or ([] if here.is_given else [here.root])):
             raise ToolError(
                 'No folders are set up. The user can name them in the manifest: "options": {"folders": [...]}.'
             )
-        with self._opening:
+        with self._index_lock:
             cache = Path(here.home, "cache", "passages.db")
-            self._library = self._library or Library([Path(each) for each in folders], cache, here.model_folder)
-        hits, notes = self._library.search(_asked(query), limit)
+            self._document_index = self._document_index or DocumentIndex(
+                [Path(each) for each in folders], cache, here.model_folder
+            )
+        hits, notes = self._document_index.search(_checked_query(query), limit)
         found = [{"path": str(path), each.unit: each.number, "passage": each.text} for path, each in hits]
         return {"results": found, **({"note": " ".join(notes)} if notes else {})}
 
 
-def _asked(query: str) -> str:
+def _checked_query(query: str) -> str:
     if not query.strip():
-        raise Mistake("The query is empty. Say what to look for.")
+        raise CallerError("The query is empty. Say what to look for.")
     return query.strip()

@@ -14,22 +14,22 @@ from toolscore import Context, ToolError, tool
 from toolscore.common.text import shorten
 from toolscore.common.workspace import WorkspaceEnv
 
-from ..caps import Caps
-from ..environment import Environment
-from ..jobs import Job
-from ..mistakes import Mistake
-from ..output import Capture
-from ..waiting import Seconds, describe_status, wait_reporting
+from .._shared.errors import CallerError
+from .._shared.jobs import Job
+from .._shared.output import OutputCapture
+from .._shared.progress import Seconds, describe_status, wait_with_progress
+from .._shared.resource_limits import ResourceLimits
+from .._shared.workspace_python import WorkspacePython
 
-MOST_RUNNING = 32
-ENDED_KEPT = 100
+MAX_RUNNING_JOBS = 32
+MAX_ENDED_JOBS = 100
 STARTING_SECONDS = 0.5  # a background job that fails at once says so at once
 QUIET_SECONDS = 0.3  # output that pauses this long after input is taken to be the reply
-_LONGEST_ARGUMENT = 100_000
+_MAX_ARGUMENT_BYTES = 100_000
 
 
 @dataclass
-class _Entry:
+class _JobEntry:
     number: int
     command: str
     job: Job
@@ -38,12 +38,12 @@ class _Entry:
 
 
 class Shell:
-    def __init__(self, surroundings: WorkspaceEnv) -> None:
-        self._root = Path(surroundings.root)
-        self._environment = Environment(surroundings)
-        self._caps = Caps(surroundings)
-        self._entries: dict[int, _Entry] = {}
-        self._counter = Path(surroundings.home, "last-job")
+    def __init__(self, env: WorkspaceEnv) -> None:
+        self._root = Path(env.root)
+        self._python = WorkspacePython(env)
+        self._limits = ResourceLimits(env)
+        self._entries: dict[int, _JobEntry] = {}
+        self._counter = Path(env.home, "last-job")
         self._last_number = 0
 
     @tool
@@ -69,7 +69,7 @@ class Shell:
         entry.job.write(stdin, then_close=not (tty or background))
         seconds = min(timeout, STARTING_SECONDS) if background else timeout
         try:
-            await wait_reporting(entry.job.ended, seconds, ctx, lambda: entry.job.output.last_line)
+            await wait_with_progress(entry.job.ended, seconds, ctx, lambda: entry.job.output.last_line)
         except asyncio.CancelledError:
             entry.job.kill()
             raise
@@ -80,7 +80,7 @@ class Shell:
         """Get a job's new output, waiting up to `timeout` seconds for it to end."""
         entry = self._find(job)
         output, was_read = entry.job.output, entry.job.ended.done() and not entry.job.output.has_unread
-        await wait_reporting(entry.job.ended, timeout, ctx, lambda: output.last_line)
+        await wait_with_progress(entry.job.ended, timeout, ctx, lambda: output.last_line)
         return self._report(entry, output.everything() if was_read else output.take())
 
     @tool
@@ -93,9 +93,11 @@ class Shell:
         """
         entry = self._find(job)
         if entry.job.ended.done():
-            raise Mistake(f"Job {job} has ended ({describe_status(entry.job.ended.result())}). Read it for its output.")
+            raise CallerError(
+                f"Job {job} has ended ({describe_status(entry.job.ended.result())}). Read it for its output."
+            )
         if not entry.job.takes_input:
-            raise Mistake(f"Job {job}'s input is closed. Start it with background or tty to write to it.")
+            raise CallerError(f"Job {job}'s input is closed. Start it with background or tty to write to it.")
         entry.job.write(text, then_close=close)
         sizes = [entry.job.output.size]
         while len(sizes) < 10 and not entry.job.ended.done() and (sizes[-1] == sizes[0] or sizes[-1] != sizes[-2]):
@@ -123,32 +125,32 @@ class Shell:
         for entry in self._entries.values():
             entry.job.kill()
 
-    def _start(self, command: str, cwd: str, tty: bool) -> _Entry:
+    def _start(self, command: str, cwd: str, tty: bool) -> _JobEntry:
         ended = [number for number, each in self._entries.items() if each.job.ended.done()]
-        if len(self._entries) - len(ended) >= MOST_RUNNING:
-            raise Mistake(f"{MOST_RUNNING} jobs are running. List them, and kill some first.")
-        for number in ended[:-ENDED_KEPT]:
+        if len(self._entries) - len(ended) >= MAX_RUNNING_JOBS:
+            raise CallerError(f"{MAX_RUNNING_JOBS} jobs are running. List them, and kill some first.")
+        for number in ended[:-MAX_ENDED_JOBS]:
             del self._entries[number]
         if not (folder := self._root / os.path.expanduser(cwd)).is_dir():  # noqa: PTH111 (Path raises)
-            raise Mistake(f"cwd: there is no folder {cwd}. Relative paths start at {self._root}.")
+            raise CallerError(f"cwd: there is no folder {cwd}. Relative paths start at {self._root}.")
         with contextlib.suppress(ToolError):  # the shell is the way to mend it
-            self._environment.python()
-        number, counts, shell = self._next_number(), self._caps.counts(), shutil.which("bash") or "/bin/sh"
+            self._python.python()
+        number, counts, shell = self._next_number(), self._limits.counts(), shutil.which("bash") or "/bin/sh"
         with contextlib.ExitStack() as stack:
             arguments = ["-c", command]
-            if len(encoded := command.encode(errors="replace")) > _LONGEST_ARGUMENT:
+            if len(encoded := command.encode(errors="replace")) > _MAX_ARGUMENT_BYTES:
                 script = stack.enter_context(tempfile.NamedTemporaryFile(prefix="command-", buffering=0))
                 script.write(encoded)
                 arguments = [script.name]
             job = Job(
-                [shell, *arguments], folder, self._environment.variables, Capture(self._root, f"job-{number}"), tty=tty
+                [shell, *arguments], folder, self._python.variables, OutputCapture(self._root, f"job-{number}"), tty=tty
             )
-            entry = self._entries[number] = _Entry(number, command[:1000], job)
+            entry = self._entries[number] = _JobEntry(number, command[:1000], job)
             cleanup = stack.pop_all()
 
         def conclude(_: object) -> None:
             cleanup.close()
-            entry.notes += self._caps.hit_since(counts)
+            entry.notes += self._limits.hit_since(counts)
 
         job.ended.add_done_callback(conclude)
         return entry
@@ -162,12 +164,14 @@ class Shell:
             self._counter.write_text(str(self._last_number))
         return self._last_number
 
-    def _find(self, number: int) -> _Entry:
+    def _find(self, number: int) -> _JobEntry:
         if number not in self._entries:
-            raise Mistake(f"There is no job {number}. Jobs are lost when their workspace stops; list shows the others.")
+            raise CallerError(
+                f"There is no job {number}. Jobs are lost when their workspace stops; list shows the others."
+            )
         return self._entries[number]
 
-    def _report(self, entry: _Entry, output: str) -> str:
+    def _report(self, entry: _JobEntry, output: str) -> str:
         job, lines = entry.job, [output.removesuffix("\n")] if output else []
         if not job.ended.done():
             verbs = "read, write to or kill" if job.takes_input else "read or kill"
@@ -178,7 +182,7 @@ class Shell:
             lines.append(f"What it left running was ended ({names}). To keep a program running, set background.")
         text = "\n".join([*lines, f"[job {entry.number}: {_state(job)}]"])
         if job.ended.result() and not entry.was_killed:
-            raise Mistake(text)
+            raise CallerError(text)
         return text
 
 

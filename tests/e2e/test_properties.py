@@ -11,8 +11,8 @@ from unittest import mock
 
 from hypothesis import given
 from hypothesis import strategies as st
-from toolscore_servers.files import reading
-from toolscore_servers.files.editing import apply_edit
+from toolscore_servers.files import line_reader
+from toolscore_servers.files.edits import apply_edit
 
 from toolscore.manifest import jsonc
 from toolscore.manifest.json_file import JsonFile
@@ -179,8 +179,8 @@ def test_an_edit_to_a_file_changes_only_what_it_names(before, after, encoding, n
 
 @given(lines, st.sampled_from(["utf-8", "utf-16"]), st.integers(0, 8), st.integers(0, 3), st.integers(1, 7))
 def test_lines_are_read_alike_wherever_the_chunks_fall(content, encoding, skip, column, chunk):
-    with mock.patch.object(reading, "_CHUNK", chunk):
-        text = reading.Text.of(io.BytesIO("".join(map("".join, content)).encode(encoding)))
+    with mock.patch.object(line_reader, "_CHUNK", chunk):
+        text = line_reader.LineReader.of(io.BytesIO("".join(map("".join, content)).encode(encoding)))
         assert [(each.text, each.length) for each in text.lines(skip, column, 3)] == [
             (line[column : column + 3], len(line)) for line, _ in content[skip:]
         ]

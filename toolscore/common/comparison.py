@@ -7,7 +7,7 @@ from typing import Any
 from toolscore.common.redaction import MASK
 from toolscore.common.text import visible
 
-LINES_SHOWN = 40
+MAX_DIFF_LINES = 40
 
 
 def canonical(value: Any) -> str:
@@ -43,7 +43,7 @@ def _fills_in(known: list[str], text: str) -> bool:
     return text.startswith(first) and text.endswith(last) and position < len(text) - len(last)
 
 
-def difference(recorded: Any, live: Any, max_lines: int | None = LINES_SHOWN) -> list[str]:
+def difference(recorded: Any, live: Any, max_lines: int | None = MAX_DIFF_LINES) -> list[str]:
     """Lines marked - and +, with a little around them. Characters that would not show are spelled out."""
     changed = difflib.unified_diff([] if recorded is None else _lines(recorded), _lines(live), n=1, lineterm="")
     lines = [visible(line) for line in list(changed)[2:] if not line.startswith("@@")]

@@ -14,7 +14,7 @@ _MASK = MASK.encode()
 _KEY = re.compile(r"(?<![A-Za-z])ts_[A-Za-z0-9_-]{43}(?![A-Za-z0-9_-])|(?<=\\n)ts_[A-Za-z0-9_-]{43}")
 _MAY_BE_KEY = re.compile(rb"ts_[A-Za-z0-9_-]{43}")
 _KEY_PREFIX, _ESCAPES = b"ts_", (b"\\u", b"\\/")
-_LONGEST_AT_ONCE = 4 * 2**20  # since each match takes memory
+_MAX_SCAN_BYTES = 4 * 2**20  # since each match takes memory
 _FEW_COMPARISONS = 8192
 _decode = msgspec.json.Decoder(float_hook=lambda text: msgspec.Raw(text.encode())).decode  # numbers as written
 _encode = msgspec.json.Encoder().encode
@@ -39,7 +39,7 @@ class JsonRedactor:
         data = encoded(value).replace(b"\n", b" ").replace(b"\r", b" ")
         if len(data) < self._short and not self._first_sign(data):
             return data
-        signs = self._signs.find_matches_as_indexes(data) if len(data) < _LONGEST_AT_ONCE else None
+        signs = self._signs.find_matches_as_indexes(data) if len(data) < _MAX_SCAN_BYTES else None
         if signs is not None and all(
             data[start:end] == _KEY_PREFIX and not _MAY_BE_KEY.match(data, start) for _, start, end in signs
         ):

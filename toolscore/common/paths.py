@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-_MOST_LINKS = 40
+_MAX_LINKS = 40
 _FOLDS_CASE = sys.platform in ("darwin", "win32")
 
 
@@ -27,7 +27,7 @@ def is_within(path: Path, folder: Path) -> bool:
 def entries_traversed(path: Path) -> Iterator[Path]:
     """Every entry that opening this absolute path looks up, links included."""
     current, pending, links = Path(path.anchor), list(reversed(path.parts[1:])), 0
-    while pending and links <= _MOST_LINKS:
+    while pending and links <= _MAX_LINKS:
         if (part := pending.pop()) == "..":
             current = current.parent
             continue

@@ -9,7 +9,7 @@ from pathlib import Path
 VARIABLE = "TOOLSCORE_WORKSPACE"
 TOOLS_VARIABLE = "TOOLSCORE_TOOLS_SOCKET"  # where code calls tools
 OWN_FOLDER = ".toolscore"  # in a workspace: output that was too long for a result
-_SIGNPOST = os.environ.get("TMPDIR") or "/tmp"
+_LOCK_FOLDER = os.environ.get("TMPDIR") or "/tmp"
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def _lock(*, shared: bool) -> int | None:
     with contextlib.suppress(OSError, ImportError):
         import fcntl
 
-        descriptor = os.open(_SIGNPOST, os.O_RDONLY)
+        descriptor = os.open(_LOCK_FOLDER, os.O_RDONLY)
         try:
             fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
         except OSError:

@@ -25,8 +25,8 @@ def copy_home(home: Home, url: str, workspaces: list[str]) -> dict[str, int]:
     memory, memory_file = import_module("toolscore_servers.memory.store"), home.path / "memory.db"
     with closing(open_database(home, url)) as target, closing(open_database(home, None)) as source:
         wanted = {table: source for table in tables.metadata.sorted_tables if table not in _OF_RUNNING_REPLICAS}
-        memory.Store(memory_file, url).database.close()  # it makes its tables
-        with closing(memory.Store(memory_file).database) as memories:
+        memory.MemoryStore(memory_file, url).database.close()  # it makes its tables
+        with closing(memory.MemoryStore(memory_file).database) as memories:
             return _copy({**wanted, memory.memories: memories}, target, places)
 
 

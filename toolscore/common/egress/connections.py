@@ -13,7 +13,7 @@ from toolscore.common.addresses import Address, is_loopback, parse_address, unwr
 from toolscore.common.egress.rules import EgressRules
 
 CONNECT_SECONDS = 10.0  # for each address
-MOST_ADDRESSES = 4
+MAX_ADDRESSES = 4
 
 
 class EgressDenied(Exception):
@@ -47,7 +47,7 @@ async def find_route(rules: EgressRules, host: str, port: int, *, tunnel: bool) 
         raise EgressDenied(403, reason)
     if not addresses and not (proxy and rules.may_leave_to_proxy(host, port)):
         raise EgressDenied(502, f"{host} could not be found")
-    return EgressRoute(permitted[:MOST_ADDRESSES], proxy)
+    return EgressRoute(permitted[:MAX_ADDRESSES], proxy)
 
 
 async def dial(rules: EgressRules, host: str, port: int, *, tunnel: bool) -> EgressConnection:

@@ -15,7 +15,7 @@ Mask: TypeAlias = NDArray[np.bool_]
 
 DIMENSIONS = 384
 WORDS_WEIGHT = 0.3
-UNRELATED = 0.1  # a text with no word in common and a smaller cosine is no answer
+MIN_COSINE = 0.1  # a text with no word in common and a smaller cosine is no answer
 _ROWS_FOR_BLAS = 20_000
 _K1, _B = 1.2, 0.75
 
@@ -87,11 +87,11 @@ class TextIndex:
         scores /= scores.max(initial=0) or 1
         if vector is not None and (compared := allowed & self._embedded[: self.size]).any():
             cosines = _products(self._vectors[: self.size], vector)
-            is_answer |= compared & (cosines >= UNRELATED)
+            is_answer |= compared & (cosines >= MIN_COSINE)
             # From zero at the least, or among a few texts the smallest difference would count as the whole range.
             known = cosines[compared]
             lowest = min(float(known.min()), 0.0)
-            meaning = (cosines - lowest) / (max(float(known.max()), UNRELATED) - lowest)
+            meaning = (cosines - lowest) / (max(float(known.max()), MIN_COSINE) - lowest)
             scores = np.where(compared, self._words_weight * scores + (1 - self._words_weight) * meaning, scores)
         rows = np.flatnonzero(is_answer)
         if len(rows) > limit and keep_ties:

@@ -9,7 +9,7 @@ import numpy as np
 from toolscore.common.ranking import model_files
 from toolscore.common.ranking.index import Floats
 
-MOST_TOKENS = 256
+MAX_TOKENS = 256
 LOADING_SECONDS = 5.0  # that a first caller waits
 _NOT_INSTALLED = "is not installed (the user can run `toolscore setup`)"
 
@@ -20,33 +20,33 @@ class EmbeddingModel:
         self._parts: tuple[Any, Any] | None = None
         self._loading: threading.Thread | None = None
         self._starting = threading.Lock()
-        self._trouble = ""
+        self._error = ""
 
-    def is_ready(self, patience: float = LOADING_SECONDS) -> bool:
+    def is_ready(self, timeout: float = LOADING_SECONDS) -> bool:
         """A model that was missing is looked for again, so that `toolscore setup` needs no restart."""
         if self._parts is None:
             with self._starting:
                 if not (self._loading and self._loading.is_alive()):
                     self._loading = threading.Thread(target=self._load, name="model", daemon=True)
                     self._loading.start()
-            self._loading.join(patience)
+            self._loading.join(timeout)
         return self._parts is not None
 
     def caveat(self, pending: int = 0) -> str | None:
         """Why a ranking is not wholly by meaning too, if it is not."""
         if self._parts is None:
             so_far = "is still loading" if (self._folder / model_files.WEIGHTS).exists() else _NOT_INSTALLED
-            return f"Ranked by words alone: the embedding model {self._trouble or so_far}."
+            return f"Ranked by words alone: the embedding model {self._error or so_far}."
         return (
             f"{pending:,} texts are ranked by words alone: their meaning is still being indexed." if pending else None
         )
 
-    def embed(self, text: str, most: int = MOST_TOKENS) -> Floats:
+    def embed(self, text: str, max_tokens: int = MAX_TOKENS) -> Floats:
         """One at a time: this model scales its numbers for a whole batch, so a vector would depend on its company."""
         assert self._parts
         tokenizer, session = self._parts
-        ids = list(tokenizer.encode(text[: most * 20].encode(errors="replace").decode()).ids)
-        tokens = np.array([ids[: most - 1] + ids[-1:] if len(ids) > most else ids], np.int64)
+        ids = list(tokenizer.encode(text[: max_tokens * 20].encode(errors="replace").decode()).ids)
+        tokens = np.array([ids[: max_tokens - 1] + ids[-1:] if len(ids) > max_tokens else ids], np.int64)
         inputs = {"input_ids": tokens, "attention_mask": np.ones_like(tokens), "token_type_ids": np.zeros_like(tokens)}
         mean = session.run(None, inputs)[0][0].mean(axis=0)
         vector: Floats = mean / np.linalg.norm(mean)
@@ -55,9 +55,9 @@ class EmbeddingModel:
     def _load(self) -> None:
         try:
             if model_files.missing_files(self._folder):
-                self._trouble = _NOT_INSTALLED
+                self._error = _NOT_INSTALLED
                 return
-            self._trouble = ""
+            self._error = ""
             import onnxruntime
             from tokenizers import Tokenizer
 
@@ -68,4 +68,4 @@ class EmbeddingModel:
             weights = str(self._folder / model_files.WEIGHTS)
             self._parts = tokenizer.compile(), onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
         except Exception as error:
-            self._trouble = f"could not be loaded ({str(error)[:200]})"
+            self._error = f"could not be loaded ({str(error)[:200]})"

@@ -13,9 +13,9 @@ from toolscore.common.ranking.model_files import REVISION
 
 
 class VectorCache:
-    def __init__(self, path: Path, most: int = 100_000) -> None:
+    def __init__(self, path: Path, max_rows: int = 100_000) -> None:
         self._path = path.with_stem(f"{path.stem}-{REVISION[:8]}")
-        self._most = most
+        self._max_rows = max_rows
 
     def read(self, texts: Sequence[str]) -> dict[str, Floats]:
         wanted, found = {_digest(text): text for text in texts}, {}
@@ -33,7 +33,9 @@ class VectorCache:
         rows = [(_digest(text), vector.tobytes()) for text, vector in vectors.items()]
         with suppress(sqlite3.Error, OSError), self._opened() as database, database:
             database.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?)", rows)
-            database.execute("DELETE FROM vectors WHERE rowid <= (SELECT max(rowid) FROM vectors) - ?", [self._most])
+            database.execute(
+                "DELETE FROM vectors WHERE rowid <= (SELECT max(rowid) FROM vectors) - ?", [self._max_rows]
+            )
 
     @contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection]:

@@ -18,7 +18,7 @@ class Engine(Protocol):
 
     def reading(self) -> AbstractContextManager[sa.Connection]: ...
 
-    def writing(self, topic: str, patience: float = BUSY_SECONDS) -> AbstractContextManager[sa.Connection]:
+    def writing(self, topic: str, timeout: float = BUSY_SECONDS) -> AbstractContextManager[sa.Connection]:
         """A transaction. Those on one topic take turns, so what one has read stays true until it ends."""
 
     def close(self) -> None: ...

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 CONNECT_SECONDS = 3  # also for a connection from the pool to show that it lives
 STATEMENT_SECONDS = 30
-TURN_SECONDS = 0.2  # for another thread's try, while it is away
+RECONNECT_WAIT_SECONDS = 0.2  # for another thread's try, while it is away
 _DEFAULTS = {"connect_timeout": CONNECT_SECONDS, "application_name": "toolscore"}
 
 
@@ -41,11 +41,11 @@ class _Loader(TextLoader):
 class _Connection(psycopg.Connection[Any]):
     """The server's own timeouts are no help when it is the server that hangs."""
 
-    patience: float = CONNECT_SECONDS
+    wait_timeout: float = CONNECT_SECONDS
 
     def wait(self, gen: PQGen[T], interval: float = 0.1, timeout: float | None = None) -> T:
         try:
-            return super().wait(gen, interval, timeout or self.patience)
+            return super().wait(gen, interval, timeout or self.wait_timeout)
         except psycopg.OperationalError as error:
             if error.sqlstate is None:  # it is not the server's answer
                 self.close()
@@ -68,23 +68,23 @@ class Postgres:
             max_overflow=-1,  # threads bound them
             use_native_hstore=False,
         )
-        self._trouble: str | None = None
+        self._error: str | None = None
         self._trying = threading.Lock()
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
         try:
-            with self._check_out() as connection, _waiting(connection, STATEMENT_SECONDS):
+            with self._check_out() as connection, _with_timeout(connection, STATEMENT_SECONDS):
                 yield connection
         except (sa.exc.DBAPIError, psycopg.Error) as error:
             raise Outage(self._explain(error)) from error
 
     @contextmanager
-    def writing(self, topic: str, patience: float = BUSY_SECONDS) -> Iterator[sa.Connection]:
+    def writing(self, topic: str, timeout: float = BUSY_SECONDS) -> Iterator[sa.Connection]:
         lock = int.from_bytes(hashlib.sha256(f"toolscore {topic}".encode()).digest()[:8], signed=True)
-        with self.reading() as connection, _waiting(connection, patience + STATEMENT_SECONDS):
+        with self.reading() as connection, _with_timeout(connection, timeout + STATEMENT_SECONDS):
             connection.exec_driver_sql(
-                f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {int(patience * 1000)}; "
+                f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {int(timeout * 1000)}; "
                 # Or a replica that froze would keep its turn for good.
                 f"SET LOCAL idle_in_transaction_session_timeout = '{STATEMENT_SECONDS}s'; "
                 f"SELECT pg_advisory_xact_lock({lock})"
@@ -105,16 +105,16 @@ class Postgres:
         self._engine.dispose()
 
     def _check_out(self) -> sa.Connection:
-        if (trouble := self._trouble) and not self._trying.acquire(timeout=TURN_SECONDS):
-            raise Outage(trouble)
+        if (last_error := self._error) and not self._trying.acquire(timeout=RECONNECT_WAIT_SECONDS):
+            raise Outage(last_error)
         try:
-            connection, self._trouble = self._engine.connect(), None
+            connection, self._error = self._engine.connect(), None
             return connection
         except (sa.exc.DBAPIError, psycopg.Error) as error:
-            self._trouble = self._explain(error)
+            self._error = self._explain(error)
             raise
         finally:
-            if trouble:
+            if last_error:
                 self._trying.release()
 
     def _connect(self) -> _Connection:
@@ -145,13 +145,13 @@ def _driver(connection: sa.Connection) -> _Connection:
 
 
 @contextmanager
-def _waiting(connection: sa.Connection, seconds: float) -> Iterator[None]:
+def _with_timeout(connection: sa.Connection, seconds: float) -> Iterator[None]:
     driver = _driver(connection)
-    before, driver.patience = driver.patience, seconds
+    before, driver.wait_timeout = driver.wait_timeout, seconds
     try:
         yield
     finally:
-        driver.patience = before
+        driver.wait_timeout = before
 
 
 def _settings_in(url: str) -> dict[str, Any]:

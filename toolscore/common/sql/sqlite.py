@@ -52,9 +52,9 @@ class Sqlite:
             raise Outage(f"The store {self.name} cannot be used: {reason}. {advice}") from error
 
     @contextmanager
-    def writing(self, topic: str, patience: float = BUSY_SECONDS) -> Iterator[sa.Connection]:
+    def writing(self, topic: str, timeout: float = BUSY_SECONDS) -> Iterator[sa.Connection]:
         with self.reading() as connection:
-            connection.exec_driver_sql(f"PRAGMA busy_timeout = {int(patience * 1000)}")
+            connection.exec_driver_sql(f"PRAGMA busy_timeout = {int(timeout * 1000)}")
             connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
             connection.commit()

@@ -4,7 +4,7 @@ import contextlib
 
 from playwright.async_api import Error, Frame
 
-from ..pages import read_article
+from .._shared.web_pages import read_article
 
 _VISIBLE_HTML = r"""() => {
   const kept = ["href", "src", "alt", "role", "colspan", "rowspan", "start"];

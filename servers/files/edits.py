@@ -11,7 +11,7 @@ from dataclasses import replace
 from toolscore.common.encodings import SavedText, decode_text
 from toolscore.common.text import shorten
 
-from ..mistakes import Mistake
+from .._shared.errors import CallerError
 
 DIFF_CHARS = 6000
 _BREAK = re.compile(r"\r\n|\n|\r")
@@ -23,7 +23,7 @@ _LINES_COMPARED = 20_000
 def apply_edit(data: bytes, old: str, new: str, *, everywhere: bool, encoding: str) -> tuple[bytes, str]:
     """The new content, and what changed in words and as a diff."""
     if not old:
-        raise Mistake("`old` is empty. To replace or add to the whole file, use write.")
+        raise CallerError("`old` is empty. To replace or add to the whole file, use write.")
     found = _decode_for_edit(data, old, encoding)
     text = found.text
     pattern = _pattern(old)
@@ -31,16 +31,16 @@ def apply_edit(data: bytes, old: str, new: str, *, everywhere: bool, encoding: s
         pattern = _pattern(unicodedata.normalize("NFD", old))
     matches = list(pattern.finditer(text))
     if not matches:
-        raise Mistake(f"`old` was not found, so nothing was changed. {_nearest(text, old)}")
+        raise CallerError(f"`old` was not found, so nothing was changed. {_nearest(text, old)}")
     if not everywhere and (second := pattern.search(text, matches[0].start() + 1)):
         starts = sorted({second.start(), *(match.start() for match in matches)})
         lines = ", ".join(str(_line_at(text, start)) for start in starts[:20])
-        raise Mistake(
+        raise CallerError(
             f"`old` is there {len(starts):,} times, at lines {lines}, so nothing was changed. "
             "Include more of the text around it, or set all."
         )
     if found.is_guess and (foreign := {each for each in new if not each.isascii() and each not in text}):
-        raise Mistake(
+        raise CallerError(
             f"The file is not UTF-8, and how it would spell {''.join(sorted(foreign))[:20]} is unknown. "
             f'It looks like {found.encoding}: if so, pass encoding="{found.encoding}".'
         )
@@ -49,9 +49,9 @@ def apply_edit(data: bytes, old: str, new: str, *, everywhere: bool, encoding: s
     try:
         result = found.bom + changed.encode(found.encoding, _errors(found))
     except UnicodeEncodeError as error:
-        raise Mistake(f"The file's encoding, {found.encoding}, has no {error.object[error.start]!a}.") from None
+        raise CallerError(f"The file's encoding, {found.encoding}, has no {error.object[error.start]!a}.") from None
     if result == data:
-        raise Mistake("`old` and `new` are the same, so nothing was changed.")
+        raise CallerError("`old` and `new` are the same, so nothing was changed.")
     places = f" in {len(matches):,} places" if len(matches) > 1 else ""
     return result, f"{places}.\n{_diff(text, changed)}"
 
@@ -64,7 +64,7 @@ def _decode_for_edit(data: bytes, old: str, named_encoding: str) -> SavedText:
     """Decode the file in a way that gives back exactly its bytes when it is encoded again."""
     found = decode_text(data, _codec_named(named_encoding) if named_encoding else None, errors="replace")
     if found.is_binary:
-        raise Mistake("This is not a text file. Change it with code.")
+        raise CallerError("This is not a text file. Change it with code.")
     if found.is_guess and _holds_as_utf8(data, old):  # It is UTF-8 with a few stray bytes.
         found = decode_text(data, "utf-8", errors="replace")
     body = data[len(found.bom) :]
@@ -73,7 +73,7 @@ def _decode_for_edit(data: bytes, old: str, named_encoding: str) -> SavedText:
         if text.encode(found.encoding, _errors(found)) == body:
             return replace(found, text=text)
     if not found.is_guess:
-        raise Mistake(f"The file is not whole {found.encoding}, so an edit could damage it. Change it with code.")
+        raise CallerError(f"The file is not whole {found.encoding}, so an edit could damage it. Change it with code.")
     # The guess was wrong, so only the ASCII in the file can be edited.
     return SavedText(body.decode("ascii", "surrogateescape"), "ascii", is_guess=True)
 
@@ -83,7 +83,7 @@ def _codec_named(name: str) -> str:
         "".encode(name)
         return codecs.lookup(name).name
     except LookupError:
-        raise Mistake(f'There is no encoding named "{name}". Use a name such as cp1252 or shift_jis.') from None
+        raise CallerError(f'There is no encoding named "{name}". Use a name such as cp1252 or shift_jis.') from None
 
 
 def _holds_as_utf8(data: bytes, old: str) -> bool:

@@ -5,17 +5,17 @@ from collections.abc import Iterable
 
 from toolscore.common.text import count, shorten
 
-from ..mistakes import Mistake
+from .._shared.errors import CallerError
 
 SNAPSHOT_CHARS = 8000
 ACTION_CHARS = 3000
-MOST_REMOVED = 5
+MAX_REMOVED_LINES = 5
 _LINES_COMPARED = 3000
 
 
 def part(lines: list[str], offset: int, budget: int) -> str:
     if offset and not 0 < offset < len(lines):
-        raise Mistake(f"offset: the page has {count(len(lines), 'line')}. Start from 0.")
+        raise CallerError(f"offset: the page has {count(len(lines), 'line')}. Start from 0.")
     shown = _within(lines[offset:], budget)
     end = offset + len(shown)
     more = (
@@ -26,7 +26,7 @@ def part(lines: list[str], offset: int, budget: int) -> str:
     return "\n".join([*shown, *more]) or "[empty page]"
 
 
-def found(lines: list[str], wanted: str, offset: int) -> str:
+def matching_lines(lines: list[str], wanted: str, offset: int) -> str:
     """Each match with its neighbours, since a label and its field are often on lines of their own."""
     matches = [index for index, line in enumerate(lines) if index >= offset and wanted.casefold() in line.casefold()]
     matched = set(matches)
@@ -64,7 +64,9 @@ def changes(before: list[str], after: list[str]) -> str:
     gone = [line.strip() for _, first, last, *_ in steps for line in old[first:last]]
     # A line whose refs are all in a new line has only changed, and the new one says it all.
     gone = [line for line in gone if not _is_restated(line, "\n".join(added[:200]))] if len(gone) <= 200 else gone
-    removed = [f"- {shorten(line, 80)}" for line in gone] if len(gone) <= MOST_REMOVED else [f"- {len(gone):,} lines"]
+    removed = (
+        [f"- {shorten(line, 80)}" for line in gone] if len(gone) <= MAX_REMOVED_LINES else [f"- {len(gone):,} lines"]
+    )
     shown = _within(added, ACTION_CHARS)
     more = (
         [f"[{count(len(added) - len(shown), 'more new line')}: snapshot with offset={start}]"]

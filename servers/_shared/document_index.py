@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from toolscore.common.documents import UnreadableDocument, is_document
 from toolscore.common.encodings import decode_start
 from toolscore.common.paths import PathRefused, open_regular
 from toolscore.common.ranking.index import TextIndex
@@ -18,49 +17,50 @@ from toolscore.common.ranking.model import EmbeddingModel
 from toolscore.common.ranking.vectors import VectorCache
 from toolscore.common.text import count
 
-from .passages import Passage, largest, read_passages
-from .walking import Deadline, Walk
+from .documents import UnreadableDocument, is_document
+from .passages import Passage, max_file_bytes, read_passages
+from .tree_walk import SearchDeadline, TreeWalk
 
-MOST_PASSAGES = 100_000
-EMBEDDED_AT_ONCE = 16  # between looks for a new search
+MAX_PASSAGES = 100_000
+EMBEDDING_BATCH = 16  # between looks for a new search
 WAIT_SECONDS = 10.0  # for the index, before a search makes do with what there is
 _NOT_PROSE = (".min.js", ".min.css", ".map", ".lock", "-lock.json", ".svg", ".pem", ".key")
 
 
-class Hit(NamedTuple):
+class PassageHit(NamedTuple):
     path: Path
     passage: Passage
 
 
-class _File(NamedTuple):
+class _IndexedFile(NamedTuple):
     stamp: tuple[int, int, int]
     rows: list[int]
-    trouble: str | None
+    skip_reason: str | None
 
 
-class Library:
+class DocumentIndex:
     def __init__(self, folders: Sequence[Path], cache: Path, model_folder: Path) -> None:
         self._folders = folders
-        self._cache = VectorCache(cache, 2 * MOST_PASSAGES)
+        self._cache = VectorCache(cache, 2 * MAX_PASSAGES)
         self._model = EmbeddingModel(model_folder)
         self._index = TextIndex()
-        self._hits: list[Hit] = []  # by row
-        self._files: dict[Path, _File] = {}
+        self._hits: list[PassageHit] = []  # by row
+        self._files: dict[Path, _IndexedFile] = {}
         self._changed = threading.Condition()  # guards all of this
-        self._asked = self._scanned = 0
+        self._scans_requested = self._scans_done = 0
         self._worker: threading.Thread | None = None
 
-    def search(self, query: str, limit: int, under: Path | None = None) -> tuple[list[Hit], list[str]]:
+    def search(self, query: str, limit: int, under: Path | None = None) -> tuple[list[PassageHit], list[str]]:
         """The best passages, and whatever a reader should know about how they were found."""
         has_model, began = self._model.is_ready(), time.monotonic()
         vector = self._model.embed(query) if has_model else None
         with self._changed:
-            self._asked = asked = self._asked + 1
+            self._scans_requested = asked = self._scans_requested + 1
             was_busy = self._worker is not None
             if not was_busy:
                 self._worker = threading.Thread(target=self._work, name="indexing", daemon=True)
                 self._worker.start()
-            is_current = self._changed.wait_for(lambda: self._scanned >= asked or not self._worker, WAIT_SECONDS)
+            is_current = self._changed.wait_for(lambda: self._scans_done >= asked or not self._worker, WAIT_SECONDS)
             if not was_busy:  # or every search would wait, for as long as a large folder takes
                 self._changed.wait_for(lambda: not self._worker, began + WAIT_SECONDS - time.monotonic())
             prefix = f"{under}{os.sep}"
@@ -70,13 +70,13 @@ class Library:
                 else None
             )
             hits = [self._hits[row] for row, _ in self._index.search(query, vector, limit, among)]
-            notes = [self._model.caveat(len(self._index.rows_without_vectors())), *self._troubles()]
+            notes = [self._model.caveat(len(self._index.rows_without_vectors())), *self._skip_notes()]
             notes += [] if is_current else [f"Still reading the files: {len(self._files):,} so far. Ask again soon."]
         return hits, list(filter(None, notes))
 
-    def _troubles(self) -> Iterator[str]:
+    def _skip_notes(self) -> Iterator[str]:
         yield from (f"{folder} is not there." for folder in self._folders if not folder.is_dir())
-        if skipped := [f"{path.name} ({each.trouble})" for path, each in self._files.items() if each.trouble]:
+        if skipped := [f"{path.name} ({each.skip_reason})" for path, each in self._files.items() if each.skip_reason]:
             yield f"Not searched: {count(len(skipped), 'file')}, such as {', '.join(skipped[:3])}."
 
     def _work(self) -> None:
@@ -84,18 +84,18 @@ class Library:
             pending: list[int] = []
             while True:
                 with self._changed:
-                    if (asked := self._asked) == self._scanned and not pending:
+                    if (asked := self._scans_requested) == self._scans_done and not pending:
                         self._worker = None
                         return
-                if asked != self._scanned:
+                if asked != self._scans_done:
                     self._scan()
                     with self._changed:
-                        self._scanned = asked
+                        self._scans_done = asked
                         pending = self._index.rows_without_vectors() if self._model.is_ready(0) else []
                         self._changed.notify_all()
                 else:
-                    self._embed(pending[-EMBEDDED_AT_ONCE:])
-                    del pending[-EMBEDDED_AT_ONCE:]
+                    self._embed(pending[-EMBEDDING_BATCH:])
+                    del pending[-EMBEDDING_BATCH:]
         finally:
             with self._changed:
                 self._worker = None if self._worker is threading.current_thread() else self._worker
@@ -120,15 +120,15 @@ class Library:
                     self._index.remove(row)
         for path, stamp in found.items():
             if path not in self._files:
-                passages, trouble = self._read(path, stamp[0])
+                passages, skip_reason = self._read(path, stamp[0])
                 with self._changed:
                     rows = [self._index.add((each.text, 1), (path.stem, 0.5)) for each in passages]
-                    self._hits += [Hit(path, each) for each in passages]
-                    self._files[path] = _File(stamp, rows, trouble)
+                    self._hits += [PassageHit(path, each) for each in passages]
+                    self._files[path] = _IndexedFile(stamp, rows, skip_reason)
 
     def _stamps(self) -> Iterator[tuple[Path, tuple[int, int, int]]]:
         for folder in (Path(os.path.realpath(each)) for each in self._folders):
-            for item in Walk(folder, folder, Deadline(600)).items():
+            for item in TreeWalk(folder, folder, SearchDeadline(600)).items():
                 is_hidden = item.relative.startswith(".") or "/." in item.relative  # as .env is
                 if not (item.is_ignored or is_hidden or item.relative.endswith(_NOT_PROSE)):
                     with contextlib.suppress(OSError):
@@ -137,15 +137,15 @@ class Library:
                             yield Path(item.entry.path), (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
     def _read(self, path: Path, size: int) -> tuple[list[Passage], str | None]:
-        if self._index.count >= MOST_PASSAGES:
-            return [], f"past {MOST_PASSAGES:,} passages"
+        if self._index.count >= MAX_PASSAGES:
+            return [], f"past {MAX_PASSAGES:,} passages"
         try:
             with open_regular(path) as file:
                 opened = f"/proc/self/fd/{file.fileno()}"
                 # Whoever can write there may have put a link in its place since the walk.
                 if os.path.realpath(opened if os.path.exists(opened) else path) != str(path):  # noqa: PTH110
                     return [], None
-                if size > largest(path.suffix):
+                if size > max_file_bytes(path.suffix):
                     is_searchable = is_document(path.suffix) or not decode_start(file).is_binary
                     return [], "too large" if is_searchable else None
                 return read_passages(file, path.suffix), None

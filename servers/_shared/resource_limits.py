@@ -11,12 +11,12 @@ _PROCESSES = ("pids.events", "pids/pids.events")
 _COUNT = re.compile(rb"^(?:oom_kill|max) (\d+)", re.MULTILINE)
 
 
-class Caps:
-    def __init__(self, surroundings: WorkspaceEnv) -> None:
+class ResourceLimits:
+    def __init__(self, env: WorkspaceEnv) -> None:
         self._counters: list[tuple[int, str]] = []
-        if surroundings.memory_mb:
-            memory = f"The workspace ran out of its {surroundings.memory_mb} MB of memory, and a process was killed."
-            processes = f"The workspace hit its cap of {surroundings.max_processes} processes and threads."
+        if env.memory_mb:
+            memory = f"The workspace ran out of its {env.memory_mb} MB of memory, and a process was killed."
+            processes = f"The workspace hit its cap of {env.max_processes} processes and threads."
             self._open(_MEMORY, f"{memory} Work on less data at a time.")
             self._open(_PROCESSES, f"{processes} Run fewer at once.")
 
@@ -33,7 +33,7 @@ class Caps:
                 self._counters.append((os.open(f"/sys/fs/cgroup/{name}", os.O_RDONLY), text))
 
 
-def make_expendable() -> None:
+def raise_oom_score() -> None:
     """In a child: when memory runs out, it is killed before the server that has to report it."""
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:  # noqa: PTH123
         file.write("1000")

@@ -7,7 +7,7 @@ from toolscore import ToolError
 from toolscore.common.paths import PathRefused, confine
 
 
-class Mistake(ToolError):
+class CallerError(ToolError):
     """What the caller asked for cannot be done, or its own code failed. It does not lower the tool's score."""
 
     callers_fault = True
@@ -17,4 +17,4 @@ def path_within(roots: Sequence[Path], given: str) -> Path:
     try:
         return confine(roots, given)
     except PathRefused as error:
-        raise Mistake(str(error)) from None
+        raise CallerError(str(error)) from None

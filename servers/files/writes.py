@@ -10,7 +10,7 @@ from toolscore.common.encodings import decode_start
 from toolscore.common.files import write_atomically
 from toolscore.common.paths import open_regular, remove_tree
 
-from ..mistakes import Mistake
+from .._shared.errors import CallerError
 
 
 def save(path: Path, data: bytes) -> None:
@@ -18,9 +18,9 @@ def save(path: Path, data: bytes) -> None:
         write_atomically(path, data)
         return
     if not stat.S_ISREG((status := path.stat()).st_mode):
-        raise Mistake(f"{path.name} is not a regular file. Choose another path.")
+        raise CallerError(f"{path.name} is not a regular file. Choose another path.")
     if not status.st_mode & 0o222:
-        raise Mistake(f"{path.name} is marked read-only. If you mean to change it, chmod it first.")
+        raise CallerError(f"{path.name} is marked read-only. If you mean to change it, chmod it first.")
     if status.st_nlink == 1:
         write_atomically(path, data)
         return
@@ -41,7 +41,7 @@ def append(path: Path, text: str) -> None:
     with open_regular(path) as file:
         sample = decode_start(file)
     if sample.is_guess and not text.isascii():
-        raise Mistake(f"{path.name} is not UTF-8, so only ASCII can be appended. Use edit, with an encoding.")
+        raise CallerError(f"{path.name} is not UTF-8, so only ASCII can be appended. Use edit, with an encoding.")
     with path.open("ab") as file:
         file.write(text.encode(sample.encoding, "replace"))
 
@@ -88,5 +88,5 @@ def _is_folder(path: Path) -> bool:
 
 def _copy_file(source: str | Path, destination: str | Path) -> None:
     if not (Path(source).is_symlink() or Path(source).is_file()):
-        raise Mistake(f"{Path(source).name} is a pipe, a socket or a device, and cannot be copied.")
+        raise CallerError(f"{Path(source).name} is a pipe, a socket or a device, and cannot be copied.")
     shutil.copy2(source, destination, follow_symlinks=False)

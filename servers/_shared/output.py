@@ -35,7 +35,7 @@ def new_output_file(root: Path, label: str, suffix: str) -> Path:
     return folder / f"{label}-{os.urandom(2).hex()}{suffix}"
 
 
-class _Ends:
+class _HeadAndTail:
     def __init__(self) -> None:
         self.head = self.tail = ""
         self.size = 0
@@ -56,14 +56,14 @@ class _Ends:
         )
 
 
-class Capture:
+class OutputCapture:
     def __init__(self, root: Path, label: str) -> None:
         self._root = root
         self._label = label
-        self._whole, self._unread = _Ends(), _Ends()
+        self._whole, self._unread = _HeadAndTail(), _HeadAndTail()
         self._file: TextIO | None = None
         self._path: Path | None = None
-        self._trouble: str | None = None
+        self._save_error: str | None = None
 
     @property
     def has_unread(self) -> bool:
@@ -82,18 +82,18 @@ class Capture:
         return clean((self._whole.head + self._whole.tail)[-400:]).rstrip().rpartition("\n")[2][-120:]
 
     def add(self, text: str) -> None:
-        if self._whole.size + len(text) > 2 * END_CHARS and self._whole.size < FILE_CHARS and not self._trouble:
+        if self._whole.size + len(text) > 2 * END_CHARS and self._whole.size < FILE_CHARS and not self._save_error:
             self._save(text[: FILE_CHARS - self._whole.size])
         self._whole.add(text)
         self._unread.add(text)
 
     def take(self) -> str:
         """What has come since the last time."""
-        unread, self._unread = self._unread, _Ends()
-        return unread.show(self._rest() if unread.size > 2 * END_CHARS else "")
+        unread, self._unread = self._unread, _HeadAndTail()
+        return unread.show(self._where_the_rest_is() if unread.size > 2 * END_CHARS else "")
 
     def everything(self) -> str:
-        return self._whole.show(self._rest() if self._whole.size > 2 * END_CHARS else "")
+        return self._whole.show(self._where_the_rest_is() if self._whole.size > 2 * END_CHARS else "")
 
     def close(self) -> None:
         if self._file:
@@ -101,9 +101,9 @@ class Capture:
                 self._file.close()
             self._file = None
 
-    def _rest(self) -> str:
-        if self._trouble or not self._path:
-            return f"They could not be saved ({self._trouble}); print less, or redirect it to a file."
+    def _where_the_rest_is(self) -> str:
+        if self._save_error or not self._path:
+            return f"They could not be saved ({self._save_error}); print less, or redirect it to a file."
         extent = "All of it is" if self._whole.size <= FILE_CHARS else f"The first {FILE_CHARS // 2**20} MB are"
         return f"{extent} in {self._path.relative_to(self._root).as_posix()}: read or grep that."
 
@@ -116,4 +116,4 @@ class Capture:
             self._file.write(_ESCAPE.sub("", text) if "\x1b" in text else text)
             self._file.flush()
         except OSError as error:
-            self._trouble = error.strerror or "an error"
+            self._save_error = error.strerror or "an error"

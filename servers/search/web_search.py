@@ -8,16 +8,16 @@ from typing import Any
 
 from toolscore import ToolError
 
-from .providers import PROVIDERS, Found, ProviderFailed, Settings
+from .providers import PROVIDERS, ProviderFailed, ProviderSettings, SearchResults
 
-LONGEST_WAIT_SECONDS = 5.0  # in all, for one provider; past that the next is asked
+MAX_WAIT_SECONDS = 5.0  # in all, for one provider; past that the next is asked
 ANSWER_SECONDS = 45.0
 
 
-class Web:
-    def __init__(self, providers: Sequence[Settings]) -> None:
+class WebSearch:
+    def __init__(self, providers: Sequence[ProviderSettings]) -> None:
         self._providers = providers
-        self._resting_until = [0.0] * len(providers)
+        self._retry_at = [0.0] * len(providers)
 
     async def search(self, query: str, limit: int) -> dict[str, Any]:
         failures = []
@@ -25,7 +25,7 @@ class Web:
             try:
                 found = await self._ask(index, query, limit)
             except ProviderFailed as failure:
-                left = math.ceil(self._resting_until[index] - time.monotonic())
+                left = math.ceil(self._retry_at[index] - time.monotonic())
                 failures.append(
                     f"{settings['provider']} {failure}" + (f", and asks us to wait {left:,} s." if left > 0 else ".")
                 )
@@ -37,13 +37,13 @@ class Web:
                 }
         raise ToolError(f"The search failed: {' '.join(failures)} Try again later, or fetch a page that you know.")
 
-    async def _ask(self, index: int, query: str, limit: int) -> Found:
-        settings, deadline = self._providers[index], time.monotonic() + LONGEST_WAIT_SECONDS
+    async def _ask(self, index: int, query: str, limit: int) -> SearchResults:
+        settings, deadline = self._providers[index], time.monotonic() + MAX_WAIT_SECONDS
         failure = ProviderFailed("is throttling us")
         for _ in range(6):
-            if self._resting_until[index] > deadline:
+            if self._retry_at[index] > deadline:
                 break
-            await asyncio.sleep(max(self._resting_until[index] - time.monotonic(), 0))
+            await asyncio.sleep(max(self._retry_at[index] - time.monotonic(), 0))
             try:
                 return await asyncio.wait_for(PROVIDERS[settings["provider"]](settings, query, limit), ANSWER_SECONDS)
             except TimeoutError:
@@ -51,5 +51,5 @@ class Web:
             except ProviderFailed as error:
                 if (failure := error).retry_after is None:
                     raise
-                self._resting_until[index] = time.monotonic() + (error.retry_after or 0.1)
+                self._retry_at[index] = time.monotonic() + (error.retry_after or 0.1)
         raise failure

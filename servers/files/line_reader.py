@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from toolscore.common.encodings import SavedText, decode_start
 
-from ..mistakes import Mistake
+from .._shared.errors import CallerError
 
 RESULT_CHARS = 30_000
 LINE_CHARS = 2000  # of each line, unless only one is asked for
@@ -17,12 +17,12 @@ _CHUNK = 1024 * 1024
 
 
 @dataclass(frozen=True)
-class Line:
+class LineSlice:
     text: str  # the part that was asked for
     length: int
 
 
-class Text:
+class LineReader:
     """A file as text. Its lines end as most editors have it: at LF or CRLF, or in a file with neither, at CR."""
 
     def __init__(self, file: BinaryIO, sample: SavedText) -> None:
@@ -31,7 +31,7 @@ class Text:
         self._break = "\r" if "\r" in sample.text.rstrip("\r") and "\n" not in sample.text else "\n"
 
     @classmethod
-    def of(cls, file: BinaryIO) -> "Text | None":
+    def of(cls, file: BinaryIO) -> "LineReader | None":
         """Return None if the file is binary."""
         sample = decode_start(file)
         return None if sample.is_binary else cls(file, sample)
@@ -42,18 +42,18 @@ class Text:
             breaks, last = breaks + chunk.count(self._break), chunk[-1:] or last
         return breaks + (last != self._break)
 
-    def lines(self, skip: int, column: int, width: int) -> Iterator[Line]:
+    def lines(self, skip: int, column: int, width: int) -> Iterator[LineSlice]:
         """After `skip` lines, `width` characters of each from `column` on."""
         kept, length, ends_in_cr = "", 0, False
         for chunk in self._chunks(skip):
             for index, piece in enumerate(chunk.split(self._break)):
                 if index:
-                    yield Line(kept[: max(length - ends_in_cr - column, 0)], length - ends_in_cr)
+                    yield LineSlice(kept[: max(length - ends_in_cr - column, 0)], length - ends_in_cr)
                     kept, length, ends_in_cr = "", 0, False
                 kept += piece[max(column - length, 0) : max(column + width - length, 0)]
                 length, ends_in_cr = length + len(piece), piece.endswith("\r") if piece else ends_in_cr
         if length:
-            yield Line(kept, length)
+            yield LineSlice(kept, length)
 
     def _chunks(self, skip: int = 0) -> Iterator[str]:
         self._file.seek(len(self.sample.bom))
@@ -82,11 +82,11 @@ def width(limit: int) -> int:
     return RESULT_CHARS if limit == 1 else LINE_CHARS
 
 
-def window(lines: Iterable[str], skip: int, column: int, width: int) -> Iterator[Line]:
-    return (Line(line[column : column + width], len(line)) for line in itertools.islice(lines, skip, None))
+def window(lines: Iterable[str], skip: int, column: int, width: int) -> Iterator[LineSlice]:
+    return (LineSlice(line[column : column + width], len(line)) for line in itertools.islice(lines, skip, None))
 
 
-def numbered(lines: Iterator[Line], first: int, limit: int, column: int) -> str:
+def numbered(lines: Iterator[LineSlice], first: int, limit: int, column: int) -> str:
     shown: list[str] = []
     size = 0
     for number, line in enumerate(lines, first):
@@ -97,5 +97,5 @@ def numbered(lines: Iterator[Line], first: int, limit: int, column: int) -> str:
         shown.append(f"{number}\t{line.text}{more if end < line.length else ''}")
         size += len(shown[-1]) + 1
     if not shown and first > 1:
-        raise Mistake(f"The file has fewer than {first:,} lines. A negative offset counts from its end.")
+        raise CallerError(f"The file has fewer than {first:,} lines. A negative offset counts from its end.")
     return "\n".join(shown) or "[empty file]"

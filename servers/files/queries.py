@@ -15,22 +15,22 @@ from toolscore.common.encodings import decode_start
 from toolscore.common.paths import PathRefused, open_regular
 from toolscore.common.text import count, file_size
 
-from ..mistakes import Mistake
-from ..walking import DEADLINE_SECONDS, Deadline, Item, Walk
+from .._shared.errors import CallerError
+from .._shared.tree_walk import DEADLINE_SECONDS, SearchDeadline, TreeWalk, WalkItem
 
-MOST_RESULTS = 200
+MAX_RESULTS = 200
 RESULT_CHARS = 20_000
 MATCH_CHARS = 300
 _BLOCK_BYTES = 1024 * 1024
-_LONGEST_LINE = 64 * 1024 * 1024
+_MAX_LINE_CHARS = 64 * 1024 * 1024
 
 
-def page(results: Iterator[str], offset: int, nothing: str, walk: Walk | None = None) -> str:
+def page(results: Iterator[str], offset: int, nothing: str, walk: TreeWalk | None = None) -> str:
     shown: list[str] = []
     size, offset = 0, max(offset, 0)
     try:
         for result in itertools.islice(results, offset, None):
-            if shown and (len(shown) >= MOST_RESULTS or size + len(result) > RESULT_CHARS):
+            if shown and (len(shown) >= MAX_RESULTS or size + len(result) > RESULT_CHARS):
                 shown.append(f"[There is more: go on with offset={offset + len(shown)}, or narrow it]")
                 break
             shown.append(result)
@@ -45,7 +45,7 @@ def page(results: Iterator[str], offset: int, nothing: str, walk: Walk | None = 
     return "\n".join(shown) or nothing
 
 
-def tree(walk: Walk, depth: int) -> Iterator[str]:
+def tree(walk: TreeWalk, depth: int) -> Iterator[str]:
     for item in walk.items(depth):
         with contextlib.suppress(FileNotFoundError):
             if item.is_folder:
@@ -57,7 +57,7 @@ def tree(walk: Walk, depth: int) -> Iterator[str]:
             yield f"{'  ' * (item.depth - 1)}{item.entry.name}{detail}"
 
 
-def glob_test(pattern: str, deadline: Deadline) -> Callable[[Item], bool]:
+def glob_test(pattern: str, deadline: SearchDeadline) -> Callable[[WalkItem], bool]:
     from wcmatch import glob
 
     flags = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.MATCHBASE | glob.FORCEUNIX
@@ -65,7 +65,7 @@ def glob_test(pattern: str, deadline: Deadline) -> Callable[[Item], bool]:
         translated, _ = glob.translate(unicodedata.normalize("NFC", pattern).removeprefix("./"), flags=flags)
         compiled = regex.compile("|".join(translated))
     except Exception as error:  # too many braces, for one
-        raise Mistake(f"The glob cannot be used ({error}). Write it as in src/**/*.{{py,md}}.") from None
+        raise CallerError(f"The glob cannot be used ({error}). Write it as in src/**/*.{{py,md}}.") from None
     return lambda item: bool(
         deadline.search(compiled, unicodedata.normalize("NFC", item.relative) + "/" * item.is_folder)
     )
@@ -75,12 +75,14 @@ def compile_pattern(pattern: str) -> regex.Pattern[str]:
     try:
         return regex.compile(pattern, regex.MULTILINE)
     except (regex.error, RecursionError, OverflowError) as error:
-        raise Mistake(
+        raise CallerError(
             f"The pattern is not a regular expression ({error}). Put \\ before ( [ * + ? to match them."
         ) from None
 
 
-def grep_file(path: Path, name: str, pattern: regex.Pattern[str], context: int, deadline: Deadline) -> Iterator[str]:
+def grep_file(
+    path: Path, name: str, pattern: regex.Pattern[str], context: int, deadline: SearchDeadline
+) -> Iterator[str]:
     """Lines as `name:number:text`, and those around them with hyphens."""
     before: deque[str] = deque(maxlen=context)
     number = owed = 0
@@ -113,7 +115,7 @@ def _around(line: str, start: int) -> str:
     return f"[column {first + 1}] {line[first : first + MATCH_CHARS]} [cut]"
 
 
-def _blocks(path: Path, deadline: Deadline) -> Iterator[str]:
+def _blocks(path: Path, deadline: SearchDeadline) -> Iterator[str]:
     """Whole lines, many at a time, without the last one's end. Nothing for a binary file."""
     try:
         file = open_regular(path)
@@ -131,6 +133,6 @@ def _blocks(path: Path, deadline: Deadline) -> Iterator[str]:
             if found:
                 yield (held + whole).replace("\r\n", "\n").removesuffix("\r")
                 held = ""
-            held += rest if len(held) < _LONGEST_LINE else ""
+            held += rest if len(held) < _MAX_LINE_CHARS else ""
         if held := held + decoder.decode(b"", final=True):
             yield held.replace("\r", "\n").removesuffix("\n")

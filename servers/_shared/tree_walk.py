@@ -15,11 +15,11 @@ from toolscore.common.paths import PathRefused, open_regular
 from toolscore.common.workspace import OWN_FOLDER
 
 DEADLINE_SECONDS = 10.0
-_ALWAYS = [".git/", "node_modules/", "__pycache__/", ".venv/", f"{OWN_FOLDER}/"]
+_ALWAYS_IGNORED = [".git/", "node_modules/", "__pycache__/", ".venv/", f"{OWN_FOLDER}/"]
 _IGNORE_FILES = (".gitignore", ".ignore")
 
 
-class Deadline:
+class SearchDeadline:
     """Every match goes through here, since one pattern can take years over one short text."""
 
     def __init__(self, seconds: float = DEADLINE_SECONDS) -> None:
@@ -34,7 +34,7 @@ class Deadline:
         return pattern.search(text, timeout=self.left(), concurrent=len(text) > 1000 or None)
 
 
-class Item(NamedTuple):
+class WalkItem(NamedTuple):
     entry: os.DirEntry[str]
     relative: str  # to where the walk began
     depth: int
@@ -42,25 +42,25 @@ class Item(NamedTuple):
     is_ignored: bool
 
 
-class _Rule(NamedTuple):
+class _IgnoreRule(NamedTuple):
     base: str
     pattern: regex.Pattern[str]
     ignores: bool
 
 
-class Walk:
-    def __init__(self, root: Path, start: Path, deadline: Deadline, *, ignoring: bool = True) -> None:
+class TreeWalk:
+    def __init__(self, root: Path, start: Path, deadline: SearchDeadline, *, ignoring: bool = True) -> None:
         self.ignored = 0
         self._start = start
         self._deadline = deadline
         self._ignoring = ignoring
-        self._rules = _compile(root, _ALWAYS) if ignoring else []
+        self._rules = _compile(root, _ALWAYS_IGNORED) if ignoring else []
         for folder in reversed(start.parents) if ignoring else ():
             self._rules += _read_rules(folder) if folder.is_relative_to(root) else []
         if self._is_ignored(str(start), True, self._rules):  # whoever names it wants what is in it
-            self._rules = _compile(start, _ALWAYS)
+            self._rules = _compile(start, _ALWAYS_IGNORED)
 
-    def items(self, depth: int = 1000) -> Iterator[Item]:
+    def items(self, depth: int = 1000) -> Iterator[WalkItem]:
         """In order, each folder before its content. Links are not followed."""
         stack = [self._entries(self._start, self._rules)]
         while stack:
@@ -72,11 +72,11 @@ class Walk:
             is_folder = entry.is_dir(follow_symlinks=False)
             self.ignored += (is_ignored := self._is_ignored(entry.path, is_folder, rules))
             relative = entry.path[len(str(self._start)) + 1 :].replace(os.sep, "/")
-            yield Item(entry, relative, len(stack), is_folder, is_ignored)
+            yield WalkItem(entry, relative, len(stack), is_folder, is_ignored)
             if is_folder and not is_ignored and len(stack) < depth:
                 stack.append(self._entries(Path(entry.path), rules))
 
-    def _entries(self, folder: Path, rules: list[_Rule]) -> Iterator[tuple[os.DirEntry[str], list[_Rule]]]:
+    def _entries(self, folder: Path, rules: list[_IgnoreRule]) -> Iterator[tuple[os.DirEntry[str], list[_IgnoreRule]]]:
         entries: list[os.DirEntry[str]] = []
         with contextlib.suppress(OSError), os.scandir(folder) as found:
             entries = sorted(found, key=lambda entry: entry.name)
@@ -84,7 +84,7 @@ class Walk:
             rules = rules + _read_rules(folder)
         return ((entry, rules) for entry in entries)
 
-    def _is_ignored(self, path: str, is_folder: bool, rules: list[_Rule]) -> bool:
+    def _is_ignored(self, path: str, is_folder: bool, rules: list[_IgnoreRule]) -> bool:
         path = path.replace(os.sep, "/") + "/" * is_folder
         for base, pattern, ignores in reversed(rules):
             relative = path[len(base) + 1 :]
@@ -95,7 +95,7 @@ class Walk:
         return False
 
 
-def _read_rules(folder: Path) -> list[_Rule]:
+def _read_rules(folder: Path) -> list[_IgnoreRule]:
     lines: list[str] = []
     for path in (folder / name for name in _IGNORE_FILES):
         with contextlib.suppress(OSError, ValueError, PathRefused), open_regular(path) as file:
@@ -103,11 +103,11 @@ def _read_rules(folder: Path) -> list[_Rule]:
     return _compile(folder, lines)
 
 
-def _compile(folder: Path, lines: list[str]) -> list[_Rule]:
+def _compile(folder: Path, lines: list[str]) -> list[_IgnoreRule]:
     rules = []
     for line in lines:
         with contextlib.suppress(ValueError, regex.error):  # git passes over a bad line too
             for each in GitIgnoreSpec.from_lines([line], backend="simple").patterns:
                 if each.include is not None and each.regex:
-                    rules.append(_Rule(str(folder), regex.compile(each.regex.pattern), each.include))
+                    rules.append(_IgnoreRule(str(folder), regex.compile(each.regex.pattern), each.include))
     return rules

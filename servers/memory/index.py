@@ -10,20 +10,20 @@ import numpy as np
 from toolscore.common.ranking.index import Floats, Mask, TextIndex
 from toolscore.common.ranking.model import EmbeddingModel
 
-from .filters import Column, matching
-from .store import Store
+from .filters import MetadataColumn, matching
+from .store import MemoryStore
 
 BATCH = 32  # vectors in one transaction
 
 
-class Entry(NamedTuple):
+class MemoryEntry(NamedTuple):
     id: str
     collection: str
     text: str
     metadata: str
 
-    def shown(self, longest: int | None = None) -> dict[str, Any]:
-        cut = {"text": self.text[:longest], "cut": True} if longest and len(self.text) > longest else {}
+    def as_result(self, max_chars: int | None = None) -> dict[str, Any]:
+        cut = {"text": self.text[:max_chars], "cut": True} if max_chars and len(self.text) > max_chars else {}
         return {**self._asdict(), "metadata": json.loads(self.metadata), **cut}
 
 
@@ -31,33 +31,33 @@ def as_bytes(vector: Floats) -> bytes:
     return vector.astype("<f4").tobytes()
 
 
-class Shelf:
+class MemoryIndex:
     """Hold `lock` around `catch_up` and whatever is then read."""
 
-    def __init__(self, store: Store, owner: str) -> None:
+    def __init__(self, store: MemoryStore, owner: str) -> None:
         self.lock = threading.Lock()
-        self.filling: threading.Thread | None = None
+        self.backfill: threading.Thread | None = None
         self._store = store
         self._owner = owner
         self._change = 0
         self._clear()
 
     def catch_up(self) -> None:
-        if self.index.is_mostly_removed:
+        if self.text_index.is_mostly_removed:
             self._clear()
         for stored in self._store.changes(self._owner, self._change):
             id, text, vector = stored.id, stored.text, stored.vector
-            entry, row = Entry(id, stored.collection, text, stored.metadata), self._rows.get(id)
+            entry, row = MemoryEntry(id, stored.collection, text, stored.metadata), self._rows.get(id)
             if row is not None and self.entries[row] != entry:
-                self.index.remove(self._rows.pop(id))
+                self.text_index.remove(self._rows.pop(id))
             if text is not None:
                 row = self._rows[id] if id in self._rows else self._add(entry)
                 if vector:
-                    self.index.set_vector(row, np.frombuffer(vector, "<f4"))
+                    self.text_index.set_vector(row, np.frombuffer(vector, "<f4"))
             self._change = stored.change
 
-    def among(self, collection: str, where: dict[str, Any] | None, contains: str) -> Mask:
-        mask, size = self.index.alive.copy(), self.index.size
+    def matching_rows(self, collection: str, where: dict[str, Any] | None, contains: str) -> Mask:
+        mask, size = self.text_index.alive.copy(), self.text_index.size
         if collection:
             mask &= self._collections.holding([collection], size)
         if where:
@@ -66,17 +66,17 @@ class Shelf:
             mask &= np.array([contains in text for text in self._texts], np.bool_)
         return mask
 
-    def fill_in(self, model: EmbeddingModel) -> None:
+    def start_backfill(self, model: EmbeddingModel) -> None:
         """Give vectors to the memories that were added while there was no model."""
-        if not (self.filling and self.filling.is_alive()) and self.index.rows_without_vectors():
-            self.filling = threading.Thread(target=self._fill, args=(model,), name="vectors", daemon=True)
-            self.filling.start()
+        if not (self.backfill and self.backfill.is_alive()) and self.text_index.rows_without_vectors():
+            self.backfill = threading.Thread(target=self._run_backfill, args=(model,), name="vectors", daemon=True)
+            self.backfill.start()
 
-    def _fill(self, model: EmbeddingModel) -> None:
+    def _run_backfill(self, model: EmbeddingModel) -> None:
         while True:
             with self.lock:
                 self.catch_up()
-                batch = [self.entries[row] for row in self.index.rows_without_vectors()[-BATCH:]]
+                batch = [self.entries[row] for row in self.text_index.rows_without_vectors()[-BATCH:]]
             if not batch:
                 return
             vectors = {each.id: as_bytes(model.embed(each.text)) for each in batch}
@@ -85,8 +85,8 @@ class Shelf:
                     if (row := transaction.row(id)) and row.text is not None:
                         transaction.set(id, vector=vector)
 
-    def _add(self, entry: Entry) -> int:
-        row = self._rows[entry.id] = self.index.add((entry.text, 1))
+    def _add(self, entry: MemoryEntry) -> int:
+        row = self._rows[entry.id] = self.text_index.add((entry.text, 1))
         self.entries.append(entry)
         self._texts.append(entry.text)
         self._collections.add(row, entry.collection)
@@ -95,10 +95,10 @@ class Shelf:
         return row
 
     def _clear(self) -> None:
-        self.index = TextIndex()
-        self.entries: list[Entry] = []
+        self.text_index = TextIndex()
+        self.entries: list[MemoryEntry] = []
         self._texts: list[str] = []
         self._rows: dict[str, int] = {}
-        self._collections = Column()
-        self._columns: dict[str, Column] = defaultdict(Column)
+        self._collections = MetadataColumn()
+        self._columns: dict[str, MetadataColumn] = defaultdict(MetadataColumn)
         self._change = 0

@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
-from toolscore.common.documents import document_lines, is_document
 from toolscore.common.encodings import decode_text
 
-LONGEST = 800
-SHORTEST = 300  # before a blank line may end one
-LARGEST_TEXT = 4 * 2**20
-LARGEST_DOCUMENT = 100 * 2**20
+from .documents import document_lines, is_document
+
+MAX_PASSAGE_CHARS = 800
+MIN_PASSAGE_CHARS = 300  # before a blank line may end one
+MAX_TEXT_BYTES = 4 * 2**20
+MAX_DOCUMENT_BYTES = 100 * 2**20
 _PAGE = re.compile(r"## Page (\d+) of \d+")
 _ENDS_SECTION = re.compile(r"(?m)^[^#\n].*\n\n\Z")
 
@@ -21,8 +22,8 @@ class Passage(NamedTuple):
     text: str
 
 
-def largest(suffix: str) -> int:
-    return LARGEST_DOCUMENT if is_document(suffix) else LARGEST_TEXT
+def max_file_bytes(suffix: str) -> int:
+    return MAX_DOCUMENT_BYTES if is_document(suffix) else MAX_TEXT_BYTES
 
 
 def read_passages(file: BinaryIO, suffix: str) -> list[Passage]:
@@ -31,12 +32,12 @@ def read_passages(file: BinaryIO, suffix: str) -> list[Passage]:
         return list(_gather("page", _by_page(document_lines(file, suffix))))
     if is_document(suffix):
         return list(_gather("line", enumerate(document_lines(file, suffix), 1)))
-    data = file.read(LARGEST_TEXT)
+    data = file.read(MAX_TEXT_BYTES)
     decoded = decode_text(data, errors="replace")
     if decoded.is_binary:
         return []
     if suffix.lower() in (".html", ".htm", ".xhtml"):
-        from .pages import decode_page, text_by_line
+        from .web_pages import decode_page, text_by_line
 
         return list(_gather("line", text_by_line(decode_page(data, None, is_html=True))))
     text = decoded.text
@@ -56,11 +57,15 @@ def _gather(unit: str, lines: Iterable[tuple[int, str]]) -> Iterator[Passage]:
     first, held = 0, ""
     for number, line in lines:
         for piece in (
-            re.findall(rf"(?s).{{1,{LONGEST}}}(?:\s|$)|.{{{LONGEST}}}", line) if len(line) > LONGEST else [line]
+            re.findall(rf"(?s).{{1,{MAX_PASSAGE_CHARS}}}(?:\s|$)|.{{{MAX_PASSAGE_CHARS}}}", line)
+            if len(line) > MAX_PASSAGE_CHARS
+            else [line]
         ):
             is_new_part = (unit == "page" and number != first) or (piece.startswith("#") and _ENDS_SECTION.search(held))
             if held and (
-                is_new_part or len(held) + len(piece) > LONGEST or (len(held) >= SHORTEST and not piece.strip())
+                is_new_part
+                or len(held) + len(piece) > MAX_PASSAGE_CHARS
+                or (len(held) >= MIN_PASSAGE_CHARS and not piece.strip())
             ):
                 yield Passage(unit, first, held.rstrip())
                 held = ""

@@ -20,10 +20,10 @@ _NON_INTERACTIVE = {
 }
 
 
-class Environment:
-    def __init__(self, surroundings: WorkspaceEnv) -> None:
-        self._surroundings = surroundings
-        self._folder = Path(surroundings.home, "python")
+class WorkspacePython:
+    def __init__(self, env: WorkspaceEnv) -> None:
+        self._env = env
+        self._folder = Path(env.home, "python")
         self._is_checked = False
 
     @property
@@ -47,14 +47,14 @@ class Environment:
     def _make(self, python: Path) -> None:
         import fcntl
 
-        wanted = self._surroundings.python or sys.executable
+        wanted = self._env.python or sys.executable
         if not (base := shutil.which(wanted)):
             raise ToolError(
                 f"sandbox.python is {wanted}, which is not there in the sandbox. The user has to correct it."
             )
         script = str(Path(__file__).with_name("make_venv.py"))
         command = [base, "-I", script, str(self._folder), sysconfig.get_config_var("EXT_SUFFIX")]
-        command += self._surroundings.libraries
+        command += self._env.libraries
         recipe = repr([command, os.path.realpath(base)])
         self._folder.mkdir(parents=True, exist_ok=True)
         with (self._folder / ".recipe").open("a+") as made_by:

@@ -14,14 +14,16 @@ from pydantic import Field
 from toolscore import Context
 
 REPORT_SECONDS = 1.0
-LONGEST_SECONDS = 1800.0
+MAX_WAIT_SECONDS = 1800.0
 
 Seconds = Annotated[float, Field(ge=0)]
 
 
-async def wait_reporting(work: asyncio.Future[Any], seconds: float, ctx: Context, latest: Callable[[], str]) -> bool:
+async def wait_with_progress(
+    work: asyncio.Future[Any], seconds: float, ctx: Context, latest: Callable[[], str]
+) -> bool:
     """Whether the work has ended."""
-    began, seconds = time.monotonic(), min(seconds, LONGEST_SECONDS)
+    began, seconds = time.monotonic(), min(seconds, MAX_WAIT_SECONDS)
     while not work.done() and (left := began + seconds - time.monotonic()) > 0:
         await asyncio.wait([work], timeout=min(left, REPORT_SECONDS))
         if not work.done() and left > REPORT_SECONDS:
@@ -29,7 +31,7 @@ async def wait_reporting(work: asyncio.Future[Any], seconds: float, ctx: Context
     return work.done()
 
 
-def exit_of(process: subprocess.Popen[Any]) -> asyncio.Future[int]:
+def wait_for_exit(process: subprocess.Popen[Any]) -> asyncio.Future[int]:
     loop = asyncio.get_running_loop()
     try:
         descriptor = os.pidfd_open(process.pid)

@@ -7,16 +7,23 @@ from html.parser import HTMLParser
 from typing import Any, NamedTuple
 from urllib.parse import urljoin
 
-from toolscore.common.documents import html_as_markdown
 from toolscore.common.encodings import decode_text, web_encoding
 
-from .mistakes import Mistake
+from .documents import html_as_markdown
+from .errors import CallerError
 
 PART_CHARS = 16_000
-ALMOST_NOTHING = 200  # characters
+MIN_CONTENT_CHARS = 200  # characters
 _META = re.compile(rb"""<meta[^>]+charset\s*=\s*["']?\s*([\w:.-]+)|^<\?xml[^>]+encoding=["']([\w.-]+)""", re.IGNORECASE)
-_UNSEEN = ("script", "style", "template", "noscript", "svg", "title")  # not "head": lxml may put the content in it
-_AROUND = (
+_INVISIBLE_TAGS = (
+    "script",
+    "style",
+    "template",
+    "noscript",
+    "svg",
+    "title",
+)  # not "head": lxml may put the content in it
+_PAGE_CHROME = (
     ".//nav | .//aside | .//footer[not(ancestor::article)] | .//header[not(ancestor::article | ancestor::main)]"
     " | .//*[@role='navigation' or @role='banner' or @role='contentinfo' or @role='complementary']"
 )
@@ -51,12 +58,15 @@ def read_article(html: str, url: str, *, links: bool, whole: bool = False) -> Ar
     except etree.ParserError:
         return Article("", "", False)
     title, has_scripts = " ".join((root.findtext(".//title") or "").split())[:300], root.find(".//script") is not None
-    onward = re.search(r"(?i)url *= *['\"]?([^'\"]+)", " ".join(root.xpath(_REFRESH)))
+    redirect = re.search(r"(?i)url *= *['\"]?([^'\"]+)", " ".join(root.xpath(_REFRESH)))
     if links:
         with contextlib.suppress(ValueError):
             root.make_links_absolute(url, handle_failures="discard")
     _drop(
-        root, " | ".join([*(f"//{tag}" for tag in _UNSEEN), "//body//*[@hidden]", "//img[not(normalize-space(@alt))]"])
+        root,
+        " | ".join(
+            [*(f"//{tag}" for tag in _INVISIBLE_TAGS), "//body//*[@hidden]", "//img[not(normalize-space(@alt))]"]
+        ),
     )
     for link in root.xpath("//a"):
         if not links or link.get("href", "").startswith((f"{url.partition('#')[0]}#", "javascript:")):
@@ -65,10 +75,10 @@ def read_article(html: str, url: str, *, links: bool, whole: bool = False) -> Ar
         picture.tag, picture.text = "span", f"[{picture.get('alt')}]"
     everything = lxml.tostring(root, encoding="unicode")
     size, main = _size(root), None if whole else _main_content(root)
-    is_enough = main is not None and _size(main) >= max(min(ALMOST_NOTHING, size // 2), size // 10)
+    is_enough = main is not None and _size(main) >= max(min(MIN_CONTENT_CHARS, size // 2), size // 10)
     markdown = html_as_markdown(lxml.tostring(main, encoding="unicode", with_tail=False) if is_enough else everything)
-    markdown += f"\n\n[This page goes on to {urljoin(url, onward[1][:2000])}]" if onward else ""
-    return Article(title, markdown, has_scripts and size < ALMOST_NOTHING)
+    markdown += f"\n\n[This page goes on to {urljoin(url, redirect[1][:2000])}]" if redirect else ""
+    return Article(title, markdown, has_scripts and size < MIN_CONTENT_CHARS)
 
 
 def _main_content(root: Any) -> Any:
@@ -76,7 +86,7 @@ def _main_content(root: Any) -> Any:
         articles if len(articles := root.xpath("//article")) == 1 else []
     )
     main = max(marked, key=_size) if marked else root
-    _drop(main, ".//nav | .//*[@role='navigation']" if marked else _AROUND)
+    _drop(main, ".//nav | .//*[@role='navigation']" if marked else _PAGE_CHROME)
     return main
 
 
@@ -92,7 +102,7 @@ def _size(element: Any) -> int:
 
 def part_of(text: str, offset: int) -> str:
     if offset < 0 or (offset and offset >= len(text)):
-        raise Mistake(f"offset: the text has {len(text):,} characters. Start from 0.")
+        raise CallerError(f"offset: the text has {len(text):,} characters. Start from 0.")
     if len(text) <= (end := offset + PART_CHARS):
         return text[offset:]
     end = text.rfind("\n", offset + PART_CHARS // 2, end) + 1 or end

@@ -16,11 +16,11 @@ from toolscore import ToolError
 from toolscore.common import reaping
 from toolscore.common.workspace import BusyLock
 
-from .caps import make_expendable
-from .mistakes import Mistake
-from .output import Capture
-from .streams import TextStream
-from .waiting import exit_of, signal_group
+from .errors import CallerError
+from .output import OutputCapture
+from .processes import TextStream
+from .progress import signal_group, wait_for_exit
+from .resource_limits import raise_oom_score
 
 FLUSH_SECONDS = 0.1  # for a helper such as `tee` that still holds the pipe
 TERMINATED_SECONDS = 2.0
@@ -30,7 +30,13 @@ _MARK_VARIABLE = "TOOLSCORE_JOB"
 
 class Job:
     def __init__(
-        self, command: Sequence[str], cwd: Path, variables: Mapping[str, str], output: Capture, *, tty: bool = False
+        self,
+        command: Sequence[str],
+        cwd: Path,
+        variables: Mapping[str, str],
+        output: OutputCapture,
+        *,
+        tty: bool = False,
     ) -> None:
         self.output = output
         self.began = time.monotonic()
@@ -49,7 +55,7 @@ class Job:
                 stdout=their_output,
                 stderr=their_output,
                 start_new_session=True,
-                preexec_fn=_take_terminal if tty else make_expendable,
+                preexec_fn=_take_terminal if tty else raise_oom_score,
             )
         except (OSError, ValueError) as error:
             os.close(reading)
@@ -72,7 +78,7 @@ class Job:
 
     def write(self, text: str, *, then_close: bool = False) -> None:
         if len(self._unsent) > UNREAD_INPUT_BYTES:
-            raise Mistake("The job is not reading what it has been sent.")
+            raise CallerError("The job is not reading what it has been sent.")
         self._unsent += text.encode(errors="replace")
         if then_close and self._is_tty:
             self._unsent += b"\x04" if text.endswith("\n") or not text else b"\x04\x04"
@@ -109,10 +115,10 @@ class Job:
             self._input = -1
 
     async def _follow(self) -> int:
-        status = await exit_of(self._process)
+        status = await wait_for_exit(self._process)
         await asyncio.wait([self._stream.ended], timeout=FLUSH_SECONDS)
         for attempt in range(100):  # again, for whatever was forked meanwhile
-            if not (found := self._family()):
+            if not (found := self._live_processes()):
                 break
             self.leftovers = self.leftovers if attempt else list(found.values())
             signal_group(self._process, signal.SIGKILL)
@@ -128,7 +134,7 @@ class Job:
         self._send()
         return status
 
-    def _family(self) -> dict[psutil.Process, str]:
+    def _live_processes(self) -> dict[psutil.Process, str]:
         names = {}
         for process in reaping.find(self._mark, [self._process.pid], _MARK_VARIABLE):
             with contextlib.suppress(psutil.Error):
@@ -155,4 +161,4 @@ def _take_terminal() -> None:
     import termios
 
     fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-    make_expendable()
+    raise_oom_score()

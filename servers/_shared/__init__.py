@@ -1,0 +1,1 @@
+"""Code that two or more of the built-in servers use."""

@@ -1,0 +1,60 @@
+"""What was downloaded, as text for a model."""
+
+import io
+import re
+
+from toolscore.common.encodings import decode_start
+from toolscore.common.text import file_size, shorten
+
+from .._shared.documents import UnreadableDocument, document_lines
+from .._shared.errors import CallerError
+from .._shared.web_pages import decode_page, read_article
+from .download import MAX_DOWNLOAD_BYTES, Download
+
+_WORD = "application/vnd.openxmlformats-officedocument.wordprocessingml.document"
+_ELSEWHERE = "Download it in the shell."
+
+
+def render(fetched: Download, *, links: bool, whole: bool) -> tuple[str, str]:
+    """A heading, and the text."""
+    heading, text = fetched.url, ""
+    suffix = ".pdf" if fetched.body.startswith(b"%PDF-") else ".docx" if fetched.media_type == _WORD else None
+    is_vague = fetched.media_type in ("", "application/octet-stream")
+    looks_html = fetched.body[:1000].lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype html", b"<html"))
+    if suffix:
+        text = _document(fetched, suffix)
+    elif "html" in fetched.media_type or (is_vague and looks_html):
+        article = read_article(
+            decode_page(fetched.body, fetched.charset, is_html=True), fetched.url, links=links, whole=whole
+        )
+        heading, text = "\n".join(filter(None, [article.title, fetched.url])), article.markdown
+        if article.needs_scripts:
+            text += "\n\n[There is almost no text without running the page's scripts. Open it in the browser.]"
+    elif fetched.charset or _looks_like_text(fetched):
+        text = decode_page(fetched.body, fetched.charset, is_html="xml" in fetched.media_type)
+    elif fetched.status < 400:
+        raise CallerError(
+            f"{fetched.url} is not text ({fetched.media_type or 'of no stated type'}, {file_size(len(fetched.body))}). {_ELSEWHERE}"
+        )
+    if fetched.status >= 400:
+        advice = f" It asks to wait: Retry-After {fetched.retry_after[:40]}." if fetched.retry_after else ""
+        advice += " The browser may get further." if fetched.status in (401, 403) else ""
+        raise CallerError(
+            f"{fetched.url} answered HTTP {fetched.status}.{advice}\n{shorten(text.strip(), 500)}".rstrip()
+        )
+    cut = "" if fetched.is_whole else f"\n[Only its first {file_size(MAX_DOWNLOAD_BYTES)} were read. {_ELSEWHERE}]"
+    return heading + cut, text.strip() or "[empty]"
+
+
+def _looks_like_text(fetched: Download) -> bool:
+    is_media = re.match("image/(?!svg)|audio|video", fetched.media_type)
+    return not is_media and not decode_start(io.BytesIO(fetched.body)).is_binary
+
+
+def _document(fetched: Download, suffix: str) -> str:
+    if not fetched.is_whole:
+        raise CallerError(f"{fetched.url} is larger than {file_size(MAX_DOWNLOAD_BYTES)}. {_ELSEWHERE}")
+    try:
+        return "\n".join(document_lines(io.BytesIO(fetched.body), suffix))
+    except UnreadableDocument as error:
+        raise CallerError(f"{fetched.url} cannot be read: {error}.") from None
