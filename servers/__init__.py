@@ -1,1 +1,1 @@
-"""The built-in servers. Each folder is one, run as `python -m toolscore_servers.NAME`."""
+"""The built-in servers. Each folder but `_shared` is one, run as `python -m toolscore_servers.NAME`."""

@@ -1,4 +1,4 @@
-"""Ranked search over the files in some folders. Each search first looks for what has changed."""
+"""Ranked search over the files in some folders."""
 
 import contextlib
 import os
@@ -22,12 +22,14 @@ from .passages import Passage, max_file_bytes, read_passages
 from .tree_walk import SearchDeadline, TreeWalk
 
 MAX_PASSAGES = 100_000
-EMBEDDING_BATCH = 16  # between looks for a new search
-WAIT_SECONDS = 10.0  # for the index, before a search makes do with what there is
+EMBEDDING_BATCH = 16  # passages embedded between checks for a new search
+WAIT_SECONDS = 10.0  # how long a search waits before it uses an incomplete index
 _NOT_PROSE = (".min.js", ".min.css", ".map", ".lock", "-lock.json", ".svg", ".pem", ".key")
 
 
 class PassageHit(NamedTuple):
+    """A passage, and the file that it is in."""
+
     path: Path
     passage: Passage
 
@@ -39,6 +41,8 @@ class _IndexedFile(NamedTuple):
 
 
 class DocumentIndex:
+    """An index of the passages in some folders. Each search has a worker thread re-read the changed files."""
+
     def __init__(self, folders: Sequence[Path], cache: Path, model_folder: Path) -> None:
         self._folders = folders
         self._cache = VectorCache(cache, 2 * MAX_PASSAGES)
@@ -46,32 +50,32 @@ class DocumentIndex:
         self._index = TextIndex()
         self._hits: list[PassageHit] = []  # by row
         self._files: dict[Path, _IndexedFile] = {}
-        self._changed = threading.Condition()  # guards all of this
+        self._changed = threading.Condition()  # guards every attribute
         self._scans_requested = self._scans_done = 0
         self._worker: threading.Thread | None = None
 
     def search(self, query: str, limit: int, under: Path | None = None) -> tuple[list[PassageHit], list[str]]:
-        """The best passages, and whatever a reader should know about how they were found."""
-        has_model, began = self._model.is_ready(), time.monotonic()
+        """Return the best passages, and notes about anything that the search could not cover."""
+        has_model = self._model.is_ready()
+        began = time.monotonic()
         vector = self._model.embed(query) if has_model else None
         with self._changed:
-            self._scans_requested = asked = self._scans_requested + 1
+            self._scans_requested = requested = self._scans_requested + 1
             was_busy = self._worker is not None
             if not was_busy:
                 self._worker = threading.Thread(target=self._work, name="indexing", daemon=True)
                 self._worker.start()
-            is_current = self._changed.wait_for(lambda: self._scans_done >= asked or not self._worker, WAIT_SECONDS)
-            if not was_busy:  # or every search would wait, for as long as a large folder takes
+            is_current = self._changed.wait_for(lambda: self._scans_done >= requested or not self._worker, WAIT_SECONDS)
+            if not was_busy:  # Only the first search waits for vectors, since a large folder takes long.
                 self._changed.wait_for(lambda: not self._worker, began + WAIT_SECONDS - time.monotonic())
-            prefix = f"{under}{os.sep}"
-            among = (
-                np.array([f"{each.path}{os.sep}".startswith(prefix) for each in self._hits], np.bool_)
-                if under
-                else None
-            )
+            among = None
+            if under:
+                prefix = f"{under}{os.sep}"
+                among = np.array([f"{each.path}{os.sep}".startswith(prefix) for each in self._hits], np.bool_)
             hits = [self._hits[row] for row, _ in self._index.search(query, vector, limit, among)]
             notes = [self._model.caveat(len(self._index.rows_without_vectors())), *self._skip_notes()]
-            notes += [] if is_current else [f"Still reading the files: {len(self._files):,} so far. Ask again soon."]
+            if not is_current:
+                notes += [f"Still reading the files: {len(self._files):,} so far. Ask again soon."]
         return hits, list(filter(None, notes))
 
     def _skip_notes(self) -> Iterator[str]:
@@ -84,13 +88,13 @@ class DocumentIndex:
             pending: list[int] = []
             while True:
                 with self._changed:
-                    if (asked := self._scans_requested) == self._scans_done and not pending:
+                    if (requested := self._scans_requested) == self._scans_done and not pending:
                         self._worker = None
                         return
-                if asked != self._scans_done:
+                if requested != self._scans_done:
                     self._scan()
                     with self._changed:
-                        self._scans_done = asked
+                        self._scans_done = requested
                         pending = self._index.rows_without_vectors() if self._model.is_ready(0) else []
                         self._changed.notify_all()
                 else:
@@ -98,11 +102,13 @@ class DocumentIndex:
                     del pending[-EMBEDDING_BATCH:]
         finally:
             with self._changed:
-                self._worker = None if self._worker is threading.current_thread() else self._worker
+                if self._worker is threading.current_thread():
+                    self._worker = None
                 self._changed.notify_all()
 
     def _embed(self, rows: Sequence[int]) -> None:
-        vectors = self._cache.read(texts := [self._hits[row].passage.text for row in rows])
+        texts = [self._hits[row].passage.text for row in rows]
+        vectors = self._cache.read(texts)
         if fresh := {text: self._model.embed(text) for text in texts if text not in vectors}:
             self._cache.write(fresh)
             vectors |= fresh
@@ -114,7 +120,9 @@ class DocumentIndex:
         found = dict(self._stamps())
         with self._changed:
             if self._index.is_mostly_removed:
-                self._index, self._hits, self._files = TextIndex(), [], {}
+                self._index = TextIndex()
+                self._hits = []
+                self._files = {}
             for path in [path for path, known in self._files.items() if found.get(path) != known.stamp]:
                 for row in self._files.pop(path).rows:
                     self._index.remove(row)

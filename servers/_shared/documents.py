@@ -11,11 +11,11 @@ from typing import Any, BinaryIO
 from toolscore.common.encodings import decode_text
 from toolscore.common.text import printable
 
-_pdfium = threading.RLock()  # it takes one thread at a time
+_pdfium_lock = threading.RLock()  # PDFium is not thread-safe.
 
 
 class UnreadableDocument(Exception):
-    pass
+    """A document is damaged, encrypted, or not of the type that its name says."""
 
 
 def is_document(suffix: str) -> bool:
@@ -23,13 +23,13 @@ def is_document(suffix: str) -> bool:
 
 
 def document_lines(file: BinaryIO, suffix: str) -> Generator[str, None, None]:
-    """Pages, sheets and cells are read only as their lines are asked for."""
+    """A document's text, line by line. Pages, sheets and cells are read only when they are reached."""
     try:
         for block in _READERS[suffix.lower()](file):
             yield from block.splitlines() or [""]
     except MemoryError:
         raise
-    except Exception as error:  # each library has kinds of its own
+    except Exception as error:  # Each library raises its own types.
         raise UnreadableDocument(
             f"it is damaged, encrypted or not really a {suffix} file ({str(error)[:200]})"
         ) from None
@@ -49,16 +49,17 @@ def html_as_markdown(html: str) -> str:
 def _pdf(file: BinaryIO) -> Iterator[str]:
     import pypdfium2
 
-    with _pdfium:
-        pages = len(document := pypdfium2.PdfDocument(file))
+    with _pdfium_lock:
+        document = pypdfium2.PdfDocument(file)
+        pages = len(document)
     try:
         for index in range(pages):
-            with _pdfium, closing(document[index]) as page, closing(page.get_textpage()) as words:
+            with _pdfium_lock, closing(document[index]) as page, closing(page.get_textpage()) as words:
                 text = words.get_text_bounded().strip()
             yield f"## Page {index + 1} of {pages}"
             yield text or "[no text: the page may be a scan]"
     finally:
-        with _pdfium:
+        with _pdfium_lock:
             document.close()
 
 

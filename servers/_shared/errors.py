@@ -1,4 +1,4 @@
-"""Failures that are no fault of the tool."""
+"""Errors that are the caller's fault rather than the tool's."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,12 +8,13 @@ from toolscore.common.paths import PathRefused, confine
 
 
 class CallerError(ToolError):
-    """What the caller asked for cannot be done, or its own code failed. It does not lower the tool's score."""
+    """The request cannot be carried out, or the caller's own code failed. It does not lower the tool's score."""
 
     callers_fault = True
 
 
 def path_within(roots: Sequence[Path], given: str) -> Path:
+    """The real path of `given`, which must lie within one of the `roots`."""
     try:
         return confine(roots, given)
     except PathRefused as error:

@@ -1,6 +1,7 @@
-"""Pictures of a size that a model takes."""
+"""Scaling images to a size that model APIs accept."""
 
 import io
+from typing import Any
 
 from toolscore import Image
 
@@ -12,7 +13,7 @@ MAX_PIXELS = 100_000_000
 
 
 def fit_image(data: bytes) -> tuple[Image, str]:
-    """The picture, and its size in words."""
+    """Return the image, scaled down if necessary, and a description of its size."""
     from PIL import Image as Pillow
     from PIL import ImageOps
 
@@ -33,13 +34,18 @@ def fit_image(data: bytes) -> tuple[Image, str]:
             f"The picture is damaged, or of a kind that cannot be shown ({type(error).__name__})."
         ) from None
     picture.thumbnail((MAX_SIDE_PIXELS, MAX_SIDE_PIXELS))
-    picture.save(smaller := io.BytesIO(), "PNG")
-    if smaller.tell() > MAX_IMAGE_BYTES:
-        picture = Pillow.alpha_composite(Pillow.new("RGBA", picture.size, "white"), picture.convert("RGBA")).convert(
-            "RGB"
-        )
-        picture.save(smaller := io.BytesIO(), "JPEG", quality=80)
-    while smaller.tell() > MAX_IMAGE_BYTES:
+    smaller = _encode(picture, "PNG")
+    if len(smaller) > MAX_IMAGE_BYTES:
+        white = Pillow.new("RGBA", picture.size, "white")
+        picture = Pillow.alpha_composite(white, picture.convert("RGBA")).convert("RGB")
+        smaller = _encode(picture, "JPEG", quality=80)
+    while len(smaller) > MAX_IMAGE_BYTES:
         picture.thumbnail((picture.width * 3 // 4 or 1, picture.height * 3 // 4 or 1))
-        picture.save(smaller := io.BytesIO(), "JPEG", quality=80)
-    return Image(smaller.getvalue()), f"{size}, shown at {picture.width}x{picture.height}"
+        smaller = _encode(picture, "JPEG", quality=80)
+    return Image(smaller), f"{size}, shown at {picture.width}x{picture.height}"
+
+
+def _encode(picture: Any, image_format: str, **options: int) -> bytes:
+    buffer = io.BytesIO()
+    picture.save(buffer, image_format, **options)
+    return buffer.getvalue()

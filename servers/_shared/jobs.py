@@ -1,4 +1,4 @@
-"""A command and all that it starts, which ends with it."""
+"""Running a command as a job."""
 
 import asyncio
 import contextlib
@@ -18,8 +18,7 @@ from toolscore.common.workspace import BusyLock
 
 from .errors import CallerError
 from .output import OutputCapture
-from .processes import TextStream
-from .progress import signal_group, wait_for_exit
+from .processes import TextStream, signal_group, wait_for_exit
 from .resource_limits import raise_oom_score
 
 FLUSH_SECONDS = 0.1  # for a helper such as `tee` that still holds the pipe
@@ -29,6 +28,8 @@ _MARK_VARIABLE = "TOOLSCORE_JOB"
 
 
 class Job:
+    """A running command, with its input and output. Every process that it starts is ended with it."""
+
     def __init__(
         self,
         command: Sequence[str],
@@ -45,7 +46,7 @@ class Job:
         self._mark = os.urandom(8).hex()
         self._unsent = bytearray()
         self._is_ending_input = False
-        reading, their_output, their_input, self._input = _terminal() if tty else _pipes()
+        our_output, their_output, their_input, self._input = _terminal() if tty else _pipes()
         try:
             self._process = subprocess.Popen(
                 command,
@@ -58,7 +59,7 @@ class Job:
                 preexec_fn=_take_terminal if tty else raise_oom_score,
             )
         except (OSError, ValueError) as error:
-            os.close(reading)
+            os.close(our_output)
             os.close(self._input)
             is_full = isinstance(error, BlockingIOError)
             hint = " The workspace is at its cap of processes: end some jobs first." if is_full else ""
@@ -67,10 +68,10 @@ class Job:
             for descriptor in {their_input, their_output}:
                 os.close(descriptor)
         os.set_blocking(self._input, False)
-        self._stream = TextStream(reading, output.add)
-        self.ended = asyncio.create_task(self._follow())
-        sign = BusyLock()
-        self.ended.add_done_callback(lambda _: sign.release())
+        self._stream = TextStream(our_output, output.add)
+        self.ended = asyncio.create_task(self._wait_and_clean_up())
+        busy = BusyLock()
+        self.ended.add_done_callback(lambda _: busy.release())
 
     @property
     def takes_input(self) -> bool:
@@ -102,7 +103,9 @@ class Job:
         loop = asyncio.get_running_loop()
         loop.remove_writer(self._input)
         try:
-            del self._unsent[: os.write(self._input, self._unsent[: 2**16]) if self._unsent else 0]
+            if self._unsent:
+                written = os.write(self._input, self._unsent[: 2**16])
+                del self._unsent[:written]
         except BlockingIOError:
             pass
         except OSError:  # it has closed its end
@@ -114,13 +117,14 @@ class Job:
             os.close(self._input)
             self._input = -1
 
-    async def _follow(self) -> int:
+    async def _wait_and_clean_up(self) -> int:
         status = await wait_for_exit(self._process)
         await asyncio.wait([self._stream.ended], timeout=FLUSH_SECONDS)
-        for attempt in range(100):  # again, for whatever was forked meanwhile
+        for attempt in range(100):  # Repeat, to catch whatever was forked meanwhile.
             if not (found := self._live_processes()):
                 break
-            self.leftovers = self.leftovers if attempt else list(found.values())
+            if attempt == 0:
+                self.leftovers = list(found.values())
             signal_group(self._process, signal.SIGKILL)
             for process in found:
                 with contextlib.suppress(psutil.Error):
@@ -144,10 +148,12 @@ class Job:
 
 
 def _pipes() -> tuple[int, int, int, int]:
+    """Four descriptors: our end and the child's end of its output, then the child's end and ours of its input."""
     return *os.pipe(), *os.pipe()
 
 
 def _terminal() -> tuple[int, int, int, int]:
+    """The same four descriptors as `_pipes` returns, for a pseudo-terminal."""
     import fcntl
     import termios
 

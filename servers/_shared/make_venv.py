@@ -11,7 +11,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 if __name__ == "__main__":
-    folder, our_tag, libraries = Path(sys.argv[1]), sys.argv[2], sys.argv[3:]
+    folder = Path(sys.argv[1])
+    our_tag = sys.argv[2]
+    libraries = sys.argv[3:]
     for link in folder.glob("bin/python*"):
         link.unlink()  # they may lead to another Python
     venv.EnvBuilder(symlinks=True).create(folder)
@@ -19,7 +21,8 @@ if __name__ == "__main__":
     if sysconfig.get_config_var("EXT_SUFFIX") == our_tag:
         lines += libraries
     elif not find_spec("pip"):
-        (lent := folder / "lent").mkdir(exist_ok=True)
+        lent = folder / "lent"  # It holds a link to ToolScore's pip, which is pure Python.
+        lent.mkdir(exist_ok=True)
         (lent / "pip").unlink(missing_ok=True)
         (lent / "pip").symlink_to(next(path for each in libraries if (path := Path(each, "pip")).exists()))
         lines.append(str(lent))

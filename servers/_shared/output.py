@@ -1,4 +1,4 @@
-"""What a cell or a command prints, bounded: the head and tail for the model, and the whole in a file."""
+"""Capturing what a cell or a command prints."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def clean(text: str) -> str:
-    """As a terminal would leave it: no colour codes, and of a line that was redrawn, the last state."""
+    """Text as a terminal would leave it: without colour codes, and with the last state of a redrawn line."""
     if text.replace("\n", "").isprintable():
         return text
     lines = (line.rstrip("\r").rpartition("\r")[2] for line in _ESCAPE.sub("", text).split("\n"))
@@ -26,6 +26,7 @@ def clean(text: str) -> str:
 
 
 def new_output_file(root: Path, label: str, suffix: str) -> Path:
+    """A path for a new file of output. The oldest such files are deleted."""
     folder = root / OWN_FOLDER / "output"
     folder.mkdir(parents=True, exist_ok=True)
     (folder.parent / ".gitignore").write_text("*\n")
@@ -36,6 +37,8 @@ def new_output_file(root: Path, label: str, suffix: str) -> Path:
 
 
 class _HeadAndTail:
+    """The first and the last characters of a growing text."""
+
     def __init__(self) -> None:
         self.head = self.tail = ""
         self.size = 0
@@ -57,6 +60,8 @@ class _HeadAndTail:
 
 
 class OutputCapture:
+    """Keeps the head and the tail of some output for the model. Longer output is also saved to a file."""
+
     def __init__(self, root: Path, label: str) -> None:
         self._root = root
         self._label = label
@@ -88,7 +93,7 @@ class OutputCapture:
         self._unread.add(text)
 
     def take(self) -> str:
-        """What has come since the last time."""
+        """The output that has arrived since the last call."""
         unread, self._unread = self._unread, _HeadAndTail()
         return unread.show(self._where_the_rest_is() if unread.size > 2 * END_CHARS else "")
 

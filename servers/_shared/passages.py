@@ -1,4 +1,4 @@
-"""A file as passages small enough to embed, each with its line or page."""
+"""Splitting a file into passages that are small enough to embed."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -17,6 +17,8 @@ _ENDS_SECTION = re.compile(r"(?m)^[^#\n].*\n\n\Z")
 
 
 class Passage(NamedTuple):
+    """A part of a file, with the line or the page at which it starts."""
+
     unit: str  # "line" or "page"
     number: int
     text: str
@@ -27,7 +29,7 @@ def max_file_bytes(suffix: str) -> int:
 
 
 def read_passages(file: BinaryIO, suffix: str) -> list[Passage]:
-    """Empty for a binary file. A document's lines are those that `files_read` shows."""
+    """A file's passages, or none if it is binary. A document's lines are those that `files_read` shows."""
     if suffix.lower() == ".pdf":
         return list(_gather("page", _by_page(document_lines(file, suffix))))
     if is_document(suffix):
@@ -54,22 +56,27 @@ def _by_page(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
 
 
 def _gather(unit: str, lines: Iterable[tuple[int, str]]) -> Iterator[Passage]:
-    first, held = 0, ""
+    """Join numbered lines into passages, which end at a page, a heading, a blank line or the size limit."""
+    first = 0
+    held = ""
     for number, line in lines:
-        for piece in (
-            re.findall(rf"(?s).{{1,{MAX_PASSAGE_CHARS}}}(?:\s|$)|.{{{MAX_PASSAGE_CHARS}}}", line)
-            if len(line) > MAX_PASSAGE_CHARS
-            else [line]
-        ):
-            is_new_part = (unit == "page" and number != first) or (piece.startswith("#") and _ENDS_SECTION.search(held))
-            if held and (
-                is_new_part
-                or len(held) + len(piece) > MAX_PASSAGE_CHARS
-                or (len(held) >= MIN_PASSAGE_CHARS and not piece.strip())
-            ):
+        for piece in _split_long_line(line):
+            is_new_page = unit == "page" and number != first
+            is_new_section = piece.startswith("#") and _ENDS_SECTION.search(held)
+            is_full = len(held) + len(piece) > MAX_PASSAGE_CHARS
+            is_paragraph_end = len(held) >= MIN_PASSAGE_CHARS and not piece.strip()
+            if held and (is_new_page or is_new_section or is_full or is_paragraph_end):
                 yield Passage(unit, first, held.rstrip())
                 held = ""
+            if not held:
+                first = number
             if held or piece.strip():
-                first, held = first if held else number, f"{held}{piece.rstrip()}\n"
+                held += f"{piece.rstrip()}\n"
     if held:
         yield Passage(unit, first, held.rstrip())
+
+
+def _split_long_line(line: str) -> list[str]:
+    if len(line) <= MAX_PASSAGE_CHARS:
+        return [line]
+    return re.findall(rf"(?s).{{1,{MAX_PASSAGE_CHARS}}}(?:\s|$)|.{{{MAX_PASSAGE_CHARS}}}", line)

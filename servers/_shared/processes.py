@@ -1,16 +1,25 @@
-"""Reading a child's pipe or terminal on the event loop."""
+"""Reading from, waiting for and signalling child processes.
+
+This avoids threads, because at the workspace's process limit none can be started.
+"""
 
 import asyncio
 import codecs
+import contextlib
 import os
+import signal
+import subprocess
 from collections.abc import Callable
+from typing import Any
 
 _CHUNK_BYTES = 256 * 1024
 
 
 class TextStream:
+    """Reads a child's pipe or terminal on the event loop, and passes the text to a callback."""
+
     def __init__(self, descriptor: int, on_text: Callable[[str], None]) -> None:
-        """It takes the descriptor over."""
+        """The stream takes ownership of `descriptor`."""
         self._loop = asyncio.get_running_loop()
         self.ended: asyncio.Future[None] = self._loop.create_future()
         self._descriptor = descriptor
@@ -20,7 +29,7 @@ class TextStream:
         self._loop.add_reader(descriptor, self._read)
 
     def drain(self) -> None:
-        """Take in what has been written so far. Bounded, since a writer may still be at it."""
+        """Read what has been written so far. The amount is bounded, since the writer may not stop."""
         for _ in range(64):
             if not self._read():
                 return
@@ -45,3 +54,33 @@ class TextStream:
         else:
             self.close()
         return bool(data)
+
+
+def wait_for_exit(process: subprocess.Popen[Any]) -> asyncio.Future[int]:
+    """A future for the exit status of `process`."""
+    loop = asyncio.get_running_loop()
+    try:
+        descriptor = os.pidfd_open(process.pid)
+    except (AttributeError, OSError):  # not Linux, or it has already been waited for
+        return loop.run_in_executor(None, process.wait)
+    exited: asyncio.Future[int] = loop.create_future()
+
+    def collect() -> None:
+        loop.remove_reader(descriptor)
+        os.close(descriptor)
+        exited.set_result(process.wait())
+
+    loop.add_reader(descriptor, collect)
+    return exited
+
+
+def signal_group(process: subprocess.Popen[Any], number: int) -> None:
+    with contextlib.suppress(OSError):
+        os.killpg(process.pid, number)
+
+
+def describe_status(status: int) -> str:
+    with contextlib.suppress(ValueError):
+        if status < 0:
+            return f"exit status {128 - status}, killed by {signal.Signals(-status).name}"
+    return f"exit status {status}"

@@ -1,4 +1,4 @@
-"""Noticing that the workspace has hit a cap, which otherwise shows only as a kill or a failed fork."""
+"""Noticing that the workspace has hit a limit, which otherwise shows only as a kill or a failed fork."""
 
 import contextlib
 import os
@@ -12,6 +12,8 @@ _COUNT = re.compile(rb"^(?:oom_kill|max) (\d+)", re.MULTILINE)
 
 
 class ResourceLimits:
+    """Reads the cgroup's counters of out-of-memory kills and refused forks."""
+
     def __init__(self, env: WorkspaceEnv) -> None:
         self._counters: list[tuple[int, str]] = []
         if env.memory_mb:
@@ -21,10 +23,11 @@ class ResourceLimits:
             self._open(_PROCESSES, f"{processes} Run fewer at once.")
 
     def counts(self) -> list[bytes]:
-        # The last match: memory.events has a "max" of its own before "oom_kill".
+        # The last match counts, because memory.events has a "max" of its own before "oom_kill".
         return [b"".join(_COUNT.findall(os.pread(each, 1024, 0))[-1:]) for each, _ in self._counters]
 
     def hit_since(self, earlier: list[bytes]) -> list[str]:
+        """A message for each limit that was hit since `counts` returned `earlier`."""
         return [text for (_, text), old, new in zip(self._counters, earlier, self.counts(), strict=True) if old != new]
 
     def _open(self, names: tuple[str, ...], text: str) -> None:
@@ -34,6 +37,6 @@ class ResourceLimits:
 
 
 def raise_oom_score() -> None:
-    """In a child: when memory runs out, it is killed before the server that has to report it."""
+    """Called in a child, so that when memory runs out it is killed before the server that has to report it."""
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:  # noqa: PTH123
         file.write("1000")

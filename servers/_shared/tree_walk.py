@@ -1,4 +1,4 @@
-"""Going through a tree as git would see it, within a deadline."""
+"""Walking a folder tree as git would see it, within a deadline."""
 
 import contextlib
 import os
@@ -20,7 +20,7 @@ _IGNORE_FILES = (".gitignore", ".ignore")
 
 
 class SearchDeadline:
-    """Every match goes through here, since one pattern can take years over one short text."""
+    """A time limit for a search. Every match goes through it, since one pattern can run for years."""
 
     def __init__(self, seconds: float = DEADLINE_SECONDS) -> None:
         self._end = time.monotonic() + seconds
@@ -35,6 +35,8 @@ class SearchDeadline:
 
 
 class WalkItem(NamedTuple):
+    """A file or a folder that a walk has reached."""
+
     entry: os.DirEntry[str]
     relative: str  # to where the walk began
     depth: int
@@ -49,19 +51,24 @@ class _IgnoreRule(NamedTuple):
 
 
 class TreeWalk:
+    """Walks the tree under `start`, and marks what the ignore files in and above it exclude."""
+
     def __init__(self, root: Path, start: Path, deadline: SearchDeadline, *, ignoring: bool = True) -> None:
         self.ignored = 0
         self._start = start
         self._deadline = deadline
         self._ignoring = ignoring
-        self._rules = _compile(root, _ALWAYS_IGNORED) if ignoring else []
-        for folder in reversed(start.parents) if ignoring else ():
-            self._rules += _read_rules(folder) if folder.is_relative_to(root) else []
-        if self._is_ignored(str(start), True, self._rules):  # whoever names it wants what is in it
+        self._rules: list[_IgnoreRule] = []
+        if ignoring:
+            self._rules = _compile(root, _ALWAYS_IGNORED)
+            for folder in reversed(start.parents):
+                if folder.is_relative_to(root):
+                    self._rules += _read_rules(folder)
+        if self._is_ignored(str(start), True, self._rules):  # Naming an ignored folder asks for its content.
             self._rules = _compile(start, _ALWAYS_IGNORED)
 
     def items(self, depth: int = 1000) -> Iterator[WalkItem]:
-        """In order, each folder before its content. Links are not followed."""
+        """Yield entries by name, each folder before its content. Links are not followed."""
         stack = [self._entries(self._start, self._rules)]
         while stack:
             if (found := next(stack[-1], None)) is None:
@@ -70,7 +77,9 @@ class TreeWalk:
             self._deadline.left()
             entry, rules = found
             is_folder = entry.is_dir(follow_symlinks=False)
-            self.ignored += (is_ignored := self._is_ignored(entry.path, is_folder, rules))
+            is_ignored = self._is_ignored(entry.path, is_folder, rules)
+            if is_ignored:
+                self.ignored += 1
             relative = entry.path[len(str(self._start)) + 1 :].replace(os.sep, "/")
             yield WalkItem(entry, relative, len(stack), is_folder, is_ignored)
             if is_folder and not is_ignored and len(stack) < depth:
@@ -85,7 +94,9 @@ class TreeWalk:
         return ((entry, rules) for entry in entries)
 
     def _is_ignored(self, path: str, is_folder: bool, rules: list[_IgnoreRule]) -> bool:
-        path = path.replace(os.sep, "/") + "/" * is_folder
+        path = path.replace(os.sep, "/")
+        if is_folder:
+            path += "/"
         for base, pattern, ignores in reversed(rules):
             relative = path[len(base) + 1 :]
             # A match that stops short is about a folder on the way, and that has been decided already.
@@ -99,7 +110,8 @@ def _read_rules(folder: Path) -> list[_IgnoreRule]:
     lines: list[str] = []
     for path in (folder / name for name in _IGNORE_FILES):
         with contextlib.suppress(OSError, ValueError, PathRefused), open_regular(path) as file:
-            lines += [] if path.is_symlink() else decode_text(file.read(2**20)).text.splitlines()
+            if not path.is_symlink():
+                lines += decode_text(file.read(2**20), errors="replace").text.splitlines()
     return _compile(folder, lines)
 
 

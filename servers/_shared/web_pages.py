@@ -1,4 +1,4 @@
-"""Web pages as text: their encoding, their main content, and long texts a part at a time."""
+"""Turning web pages into text, and serving long texts a part at a time."""
 
 import contextlib
 import re
@@ -33,6 +33,8 @@ _SEPARATORS = {"sup": "^", **dict.fromkeys(("td", "th", "label", "button", "opti
 
 
 class Article(NamedTuple):
+    """A web page's title and content."""
+
     title: str
     markdown: str
     needs_scripts: bool
@@ -49,6 +51,7 @@ def decode_page(data: bytes, charset: str | None, *, is_html: bool) -> str:
 
 
 def read_article(html: str, url: str, *, links: bool, whole: bool = False) -> Article:
+    """Convert a page to Markdown. Unless `whole` is set, navigation and footers are left out."""
     from lxml import etree
     from lxml import html as lxml
 
@@ -57,7 +60,8 @@ def read_article(html: str, url: str, *, links: bool, whole: bool = False) -> Ar
         root = lxml.document_fromstring(html.encode(errors="replace"), parser)
     except etree.ParserError:
         return Article("", "", False)
-    title, has_scripts = " ".join((root.findtext(".//title") or "").split())[:300], root.find(".//script") is not None
+    title = " ".join((root.findtext(".//title") or "").split())[:300]
+    has_scripts = root.find(".//script") is not None
     redirect = re.search(r"(?i)url *= *['\"]?([^'\"]+)", " ".join(root.xpath(_REFRESH)))
     if links:
         with contextlib.suppress(ValueError):
@@ -74,17 +78,19 @@ def read_article(html: str, url: str, *, links: bool, whole: bool = False) -> Ar
     for picture in [] if links else root.xpath("//img"):
         picture.tag, picture.text = "span", f"[{picture.get('alt')}]"
     everything = lxml.tostring(root, encoding="unicode")
-    size, main = _size(root), None if whole else _main_content(root)
+    size = _size(root)
+    main = None if whole else _main_content(root)
     is_enough = main is not None and _size(main) >= max(min(MIN_CONTENT_CHARS, size // 2), size // 10)
     markdown = html_as_markdown(lxml.tostring(main, encoding="unicode", with_tail=False) if is_enough else everything)
-    markdown += f"\n\n[This page goes on to {urljoin(url, redirect[1][:2000])}]" if redirect else ""
+    if redirect:
+        markdown += f"\n\n[This page goes on to {urljoin(url, redirect[1][:2000])}]"
     return Article(title, markdown, has_scripts and size < MIN_CONTENT_CHARS)
 
 
 def _main_content(root: Any) -> Any:
-    marked = root.xpath("//main | //*[@role='main']") or (
-        articles if len(articles := root.xpath("//article")) == 1 else []
-    )
+    marked = root.xpath("//main | //*[@role='main']")
+    if not marked and len(articles := root.xpath("//article")) == 1:
+        marked = articles
     main = max(marked, key=_size) if marked else root
     _drop(main, ".//nav | .//*[@role='navigation']" if marked else _PAGE_CHROME)
     return main
@@ -101,6 +107,7 @@ def _size(element: Any) -> int:
 
 
 def part_of(text: str, offset: int) -> str:
+    """The part of `text` that starts at `offset`, with a note on how to get the next part."""
     if offset < 0 or (offset and offset >= len(text)):
         raise CallerError(f"offset: the text has {len(text):,} characters. Start from 0.")
     if len(text) <= (end := offset + PART_CHARS):
@@ -119,22 +126,25 @@ def text_by_line(html: str) -> Iterator[tuple[int, str]]:
 
 
 class _TextReader(HTMLParser):
+    """Collects the text of each block element, with the line at which it starts."""
+
     def reset(self) -> None:
         super().reset()
         self.blocks: list[tuple[int, list[str]]] = []
-        self._is_open = self._is_unseen = False
+        self._is_open = self._is_invisible = False
 
     def handle_starttag(self, tag: str, attrs: object) -> None:
-        self._is_unseen = tag in ("script", "style")
+        self._is_invisible = tag in ("script", "style")
         self._is_open = self._is_open and tag not in _BLOCKS
         if self._is_open and tag in _SEPARATORS:
             self.handle_data(_SEPARATORS[tag])
 
     def handle_endtag(self, tag: str) -> None:
-        self._is_unseen, self._is_open = False, self._is_open and tag not in _BLOCKS
+        self._is_invisible = False
+        self._is_open = self._is_open and tag not in _BLOCKS
 
     def handle_data(self, data: str) -> None:
-        if not self._is_unseen and (self._is_open or data.strip()):
+        if not self._is_invisible and (self._is_open or data.strip()):
             if not self._is_open:
                 self.blocks.append((self.getpos()[0] + data[: -len(data.lstrip())].count("\n"), []))
             self._is_open = True

@@ -1,4 +1,4 @@
-"""The workspace's own Python, which code and shell share, and the variables that their children get."""
+"""The workspace's own Python, which the `code` and `shell` servers share."""
 
 import os
 import shutil
@@ -21,6 +21,8 @@ _NON_INTERACTIVE = {
 
 
 class WorkspacePython:
+    """The workspace's virtual environment, and the environment variables for programs that run in it."""
+
     def __init__(self, env: WorkspaceEnv) -> None:
         self._env = env
         self._folder = Path(env.home, "python")
@@ -32,7 +34,10 @@ class WorkspacePython:
         return {**os.environ, **_NON_INTERACTIVE, "TERM": "dumb", "PATH": search_path, "VIRTUAL_ENV": str(self._folder)}
 
     def python(self) -> str:
-        """Made on first use, and again if the Python underneath has changed. Installed packages stay."""
+        """The interpreter's path. The environment is made on first use, and remade if its base Python changes.
+
+        Installed packages stay when it is remade.
+        """
         if sys.platform == "win32":
             raise ToolError("On Windows this needs the Docker sandbox. Start Docker, and run `toolscore setup`.")
         python = self._folder / "bin" / "python"
@@ -57,13 +62,13 @@ class WorkspacePython:
         command += self._env.libraries
         recipe = repr([command, os.path.realpath(base)])
         self._folder.mkdir(parents=True, exist_ok=True)
-        with (self._folder / ".recipe").open("a+") as made_by:
-            fcntl.flock(made_by, fcntl.LOCK_EX)
-            made_by.seek(0)
-            if made_by.read() != recipe or not python.exists():
-                made_by.truncate(0)
+        with (self._folder / ".recipe").open("a+") as recipe_file:
+            fcntl.flock(recipe_file, fcntl.LOCK_EX)
+            recipe_file.seek(0)
+            if recipe_file.read() != recipe or not python.exists():
+                recipe_file.truncate(0)
                 done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
                 if done.returncode:
                     reason = done.stderr.decode(errors="replace")[-1000:]
                     raise ToolError(f"The workspace's Python could not be set up from {base}:\n{reason}")
-                made_by.write(recipe)
+                recipe_file.write(recipe)

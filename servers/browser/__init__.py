@@ -1,1 +1,1 @@
-"""Chromium, seen as an accessibility tree and driven by refs."""
+"""The `browser` server, which drives Chromium through its accessibility tree."""

@@ -1,3 +1,5 @@
+"""Runs the `browser` server over stdio."""
+
 import sys
 
 from toolscore import serve

@@ -1,4 +1,4 @@
-"""What the tools do in a tab."""
+"""The actions that the browser's tools carry out in a tab."""
 
 import asyncio
 import contextlib
@@ -46,6 +46,10 @@ _EXAMPLES = {
     "month": "2026-12",
     "week": "2026-W52",
 }
+_NETWORK_HINTS = {
+    "ERR_TUNNEL_CONNECTION_FAILED": " The sandbox's egress guard refused that address, or could not reach it.",
+    "ERR_CONNECTION_REFUSED": " localhost is the workspace's own: start the server with the shell, in the background.",
+}
 DIRECTIONS = {
     "down": (0, 0.9),
     "up": (0, -0.9),
@@ -60,24 +64,22 @@ async def navigate(session: BrowserSession, tab: Tab, given: str) -> Outcome:
     if await tab.is_stuck():
         stuck, tab = tab, await session.new_tab()
         await stuck.page.close()
-    page, began = tab.page, time.monotonic()
+    page = tab.page
+    began = time.monotonic()
     moves = {"back": page.go_back, "forward": page.go_forward, "reload": page.reload}
-    url = given if (given := given.strip()) in moves else _as_url(session, given)
+    given = given.strip()
+    url = given if given in moves else _as_url(session, given)
     try:
-        await (
-            moves[url](wait_until="domcontentloaded")
-            if url in moves
-            else page.goto(url, wait_until="domcontentloaded", timeout=30_000)
-        )
+        if url in moves:
+            await moves[url](wait_until="domcontentloaded")
+        else:
+            await page.goto(url, wait_until="domcontentloaded", timeout=30_000)
     except Error as error:
-        code = match[0] if (match := re.search(r"ERR_\w+", error.message)) else None
+        match = re.search(r"ERR_\w+", error.message)
+        code = match[0] if match else None
         if code and code != "ERR_ABORTED":  # which is a download, or a page that was not left
             await tab.settle(began)
-            is_refusal = code == "ERR_TUNNEL_CONNECTION_FAILED"
-            hint = " The sandbox's egress guard refused that address, or could not reach it." * is_refusal
-            hint += " localhost is the workspace's own: start the server with the shell, in the background." * (
-                code == "ERR_CONNECTION_REFUSED"
-            )
+            hint = _NETWORK_HINTS.get(code, "")
             raise ToolError(f"{shorten(url, 200)} did not open ({code}).{hint}", callers_fault=bool(hint)) from None
         if isinstance(error, TimeoutError):
             with contextlib.suppress(Error):
@@ -104,7 +106,9 @@ def _as_url(session: BrowserSession, given: str) -> str:
 
 
 async def act(session: BrowserSession, tab: Tab, ref: str, action: Callable[[Locator], Awaitable[object]]) -> Outcome:
-    element, began = await tab.element(ref), time.monotonic()
+    """Apply `action` to the element with this ref, and report what changed or what was in the way."""
+    element = await tab.element(ref)
+    began = time.monotonic()
     try:
         await action(element)
     except TimeoutError as error:
@@ -118,7 +122,7 @@ async def act(session: BrowserSession, tab: Tab, ref: str, action: Callable[[Loc
 
 
 async def click(element: Locator, double: bool) -> None:
-    await element.click(timeout=READY_MILLISECONDS, click_count=1 + double)
+    await element.click(timeout=READY_MILLISECONDS, click_count=2 if double else 1)
 
 
 async def type_into(element: Locator, text: str, submit: bool) -> None:
@@ -168,7 +172,8 @@ async def wait(session: BrowserSession, tab: Tab, text: str, gone: bool, seconds
     began = time.monotonic()
     await asyncio.sleep(0 if text else seconds)
     while text:
-        await (tab := await session.current_tab()).refresh()
+        tab = await session.current_tab()
+        await tab.refresh()
         if (text.casefold() in " ".join(each.strip() for each in tab.lines).casefold()) != gone:
             break
         if time.monotonic() > began + seconds:
@@ -212,7 +217,7 @@ async def manage_tabs(session: BrowserSession, tab: Tab, action: str, number: in
     if action == "new":
         return await navigate(session, await session.new_tab(), url or "about:blank")
     if action == "select":
-        session.current = chosen
+        session.select(chosen)
         await chosen.page.bring_to_front()
         await chosen.refresh()
         return [chosen.report()]
@@ -221,5 +226,7 @@ async def manage_tabs(session: BrowserSession, tab: Tab, action: str, number: in
             await session.new_tab()
         await chosen.page.close()
     return [
-        "\n".join(f"{each.number}{'*' * (each is session.current)} {each.heading}" for each in session.tabs.values())
+        "\n".join(
+            f"{each.number}{'*' if each is session.current else ''} {each.heading}" for each in session.tabs.values()
+        )
     ]

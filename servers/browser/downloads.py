@@ -1,4 +1,4 @@
-"""Downloads, saved in the workspace."""
+"""Saving the browser's downloads."""
 
 import asyncio
 import itertools
@@ -16,6 +16,8 @@ WAIT_SECONDS = 10.0
 
 
 class Downloads:
+    """Saves each download in the workspace's `downloads` folder, and announces it in a later result."""
+
     def __init__(self, root: Path, announce: Callable[[str], None]) -> None:
         self.begun_at = 0.0
         self._root = root
@@ -28,7 +30,7 @@ class Downloads:
         self._unawaited[self._saving.spawn(self._save(download))] = download.suggested_filename
 
     async def wait(self) -> None:
-        """For each only once. A long one is announced by a later result."""
+        """Wait briefly for the downloads that have begun since the last call."""
         if begun := self._unawaited:
             self._unawaited = {}
             for task in (await asyncio.wait(begun, timeout=WAIT_SECONDS))[1]:
@@ -37,7 +39,8 @@ class Downloads:
     async def _save(self, download: Download) -> None:
         try:
             await download.path()
-            await download.save_as(path := self._free_path(download.suggested_filename))
+            path = self._free_path(download.suggested_filename)
+            await download.save_as(path)
             await download.delete()
             name = path.relative_to(self._root).as_posix()
             self._announce(f"Downloaded {name} ({file_size(path.stat().st_size)}); files_read opens it.")
@@ -46,11 +49,14 @@ class Downloads:
 
     def _free_path(self, suggested: str) -> Path:
         name = Path(re.sub(r"[\x00-\x1f/\\]", "_", suggested).lstrip(". ") or "download")
-        (folder := self._root / "downloads").mkdir(exist_ok=True)
+        folder = self._root / "downloads"
+        folder.mkdir(exist_ok=True)
         stem = name.stem.encode(errors="replace")[:150].decode(errors="ignore")
         for number in itertools.count(1):
+            counter = f"-{number}" if number > 1 else ""
+            path = folder / f"{stem}{counter}{name.suffix[:20]}"
             try:
-                (path := folder / f"{stem}{f'-{number}' * (number > 1)}{name.suffix[:20]}").touch(exist_ok=False)
+                path.touch(exist_ok=False)
             except FileExistsError:
                 continue
             break

@@ -1,4 +1,4 @@
-"""How much of a page's outline the model is given: a part, the lines that match, or what has changed."""
+"""Choosing which lines of a page's outline to show: a part, the lines that match, or what has changed."""
 
 import difflib
 from collections.abc import Iterable
@@ -18,16 +18,13 @@ def part(lines: list[str], offset: int, budget: int) -> str:
         raise CallerError(f"offset: the page has {count(len(lines), 'line')}. Start from 0.")
     shown = _within(lines[offset:], budget)
     end = offset + len(shown)
-    more = (
-        [f"[{count(len(lines) - end, 'more line')}: snapshot with offset={end} or find, or read]"]
-        if end < len(lines)
-        else []
-    )
-    return "\n".join([*shown, *more]) or "[empty page]"
+    if end < len(lines):
+        shown.append(f"[{count(len(lines) - end, 'more line')}: snapshot with offset={end} or find, or read]")
+    return "\n".join(shown) or "[empty page]"
 
 
 def matching_lines(lines: list[str], wanted: str, offset: int) -> str:
-    """Each match with its neighbours, since a label and its field are often on lines of their own."""
+    """Show each match with its neighbours, since a label and its field are often on separate lines."""
     matches = [index for index, line in enumerate(lines) if index >= offset and wanted.casefold() in line.casefold()]
     matched = set(matches)
 
@@ -45,6 +42,7 @@ def matching_lines(lines: list[str], wanted: str, offset: int) -> str:
 
 
 def changes(before: list[str], after: list[str]) -> str:
+    """Describe how the outline changed, as removed and added lines."""
     if before == after:
         return "Nothing changed."
     start = next(
@@ -53,7 +51,8 @@ def changes(before: list[str], after: list[str]) -> str:
     )
     old, new = before[start:], after[start:]
     while old and new and old[-1] == new[-1]:
-        old.pop(), new.pop()
+        old.pop()
+        new.pop()
     steps = [("replace", 0, len(old), 0, len(new))]
     if max(len(old), len(new)) <= _LINES_COMPARED:
         steps = [each for each in difflib.SequenceMatcher(None, old, new).get_opcodes() if each[0] != "equal"]
@@ -68,12 +67,9 @@ def changes(before: list[str], after: list[str]) -> str:
         [f"- {shorten(line, 80)}" for line in gone] if len(gone) <= MAX_REMOVED_LINES else [f"- {len(gone):,} lines"]
     )
     shown = _within(added, ACTION_CHARS)
-    more = (
-        [f"[{count(len(added) - len(shown), 'more new line')}: snapshot with offset={start}]"]
-        if len(shown) < len(added)
-        else []
-    )
-    return "\n".join([*removed, *shown, *more]) or "Lines only moved."
+    if len(shown) < len(added):
+        shown.append(f"[{count(len(added) - len(shown), 'more new line')}: snapshot with offset={start}]")
+    return "\n".join([*removed, *shown]) or "Lines only moved."
 
 
 def _is_restated(line: str, added: str) -> bool:
@@ -84,7 +80,8 @@ def _is_restated(line: str, added: str) -> bool:
 def _within(lines: Iterable[str], budget: int) -> list[str]:
     shown: list[str] = []
     for line in lines:
-        if (budget := budget - len(line) - 1) < 0 and shown:
+        budget -= len(line) + 1
+        if budget < 0 and shown:
             break
         shown.append(line)
     return shown

@@ -1,4 +1,4 @@
-"""A page as it stands now, as Markdown: shadow roots and frames included, and hidden parts left out."""
+"""Converting the live page to Markdown, with its shadow roots and frames, and without its hidden parts."""
 
 import contextlib
 

@@ -1,4 +1,4 @@
-"""Playwright's accessibility tree as few, short lines: what can be read, and refs on what can be acted on."""
+"""Rendering Playwright's accessibility tree as a short text outline."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -22,6 +22,8 @@ _STATES = ("checked", "pressed", "selected", "expanded", "disabled", "invalid")
 
 
 class Outline:
+    """Renders nodes as lines of text. Elements that can be acted on get a ref, which `name_ref` chooses."""
+
     def __init__(self, name_ref: Callable[[str], str]) -> None:
         self._name_ref = name_ref
 
@@ -47,7 +49,8 @@ class Outline:
         return lines
 
     def _block(self, node: Node, depth: int) -> list[str]:
-        role, children = node["role"], _children(node)
+        role = node["role"]
+        children = _children(node)
         if role == "row" and node.get("cursor") != "pointer":
             cells = [self.lines([each]) for each in children]
             if all(len(each) <= 3 for each in cells):  # else the table is the page's layout
@@ -58,20 +61,22 @@ class Outline:
                 for line in _wrapped(["#" * node.get("level", 1), *(self.lines(children) or [node.get("name", "")])])
             ]
         if _is_actionable(node) or role not in _PLAIN or (node.get("name") and role in ("group", "list", "generic")):
-            head, inside = " " * depth + self._head(node), self.lines(children, depth + 1)
+            head = " " * depth + self._head(node)
+            inside = self.lines(children, depth + 1)
             if len(inside) == 1:
                 return [f"{head}: {inside[0].lstrip()}"]
-            return [f"{head}:", *inside] if inside else [head] if node.get("name") or _is_actionable(node) else []
+            if inside:
+                return [f"{head}:", *inside]
+            return [head] if node.get("name") or _is_actionable(node) else []
         inside = self.lines(children or [node.get("name", "")], depth)
         # A div may have a handler and no sign of it.
-        return (
-            [f"{inside[0]} [{self._name_ref(node['ref'])}]"]
-            if role == "generic" and "text" in node and "ref" in node and len(inside) == 1
-            else inside
-        )
+        if role == "generic" and "text" in node and "ref" in node and len(inside) == 1:
+            return [f"{inside[0]} [{self._name_ref(node['ref'])}]"]
+        return inside
 
     def _inline(self, node: Node) -> str:
-        role, children = node["role"], _children(node)
+        role = node["role"]
+        children = _children(node)
         if role in _INLINE and not _is_actionable(node):
             return {"superscript": "^{}", "deletion": "~~{}~~"}.get(role, "{}").format(" ".join(self.lines(children)))
         if options := [
@@ -87,11 +92,10 @@ class Outline:
         return self._head({**node, "name": node.get("name") or _text_of(children)})
 
     def _head(self, node: Node) -> str:
-        role, name = node["role"], node.get("name") or node.get("placeholder")
-        words = [
-            "clickable" if role == "generic" and _is_actionable(node) else role,
-            *([_quoted(name[:300])] if name else []),
-        ]
+        role = node["role"]
+        words = ["clickable" if role == "generic" and _is_actionable(node) else role]
+        if name := node.get("name") or node.get("placeholder"):
+            words.append(_quoted(name[:300]))
         words += [each if node[each] is True else f"{each}={node[each]}" for each in _STATES if node.get(each)]
         if "ref" in node and (_is_actionable(node) or role in ("img", "generic")):
             words.append(f"[{self._name_ref(node['ref'])}]")
@@ -102,7 +106,8 @@ def nodes_with_refs(nodes: list[Node | str]) -> Iterator[Node]:
     pending = nodes[::-1]
     while pending:
         if isinstance(node := pending.pop(), dict):
-            yield from [node] if "ref" in node else []
+            if "ref" in node:
+                yield node
             pending += node.get("children", [])[::-1]
 
 

@@ -1,4 +1,4 @@
-"""Starting Chromium on the workspace's own profile, which keeps its logins."""
+"""Starting Chromium."""
 
 import contextlib
 import json
@@ -20,6 +20,8 @@ _PREFERENCES = {"plugins": {"always_open_pdf_externally": True}}  # so a PDF is 
 
 
 class BrowserProfile:
+    """The workspace's Chromium profile and cookies, which keep its logins across restarts."""
+
     def __init__(self, env: WorkspaceEnv) -> None:
         self._env = env
         self._cookies_file = Path(env.home, "browser", "cookies.json")
@@ -28,7 +30,8 @@ class BrowserProfile:
 
     async def launch(self, playwright: Playwright) -> BrowserContext:
         given = self._env.chromium
-        if not (program := given if given and Path(given).exists() else find_chromium(os.environ.get("PATH", ""))):
+        program = given if given and Path(given).exists() else find_chromium(os.environ.get("PATH", ""))
+        if not program:
             raise ToolError("Chromium is not installed. The user can run `toolscore setup`, and launch again.")
         arguments = ["--disable-background-networking", "--disable-gpu", "--disable-quic"]
         if self._env.memory_mb and (proxy := os.environ.get("https_proxy")):
@@ -62,15 +65,16 @@ class BrowserProfile:
         return context
 
     async def save_cookies(self, context: BrowserContext) -> None:
-        """Chromium drops session cookies when it ends, and writes the others only twice a minute."""
+        """Save the cookies. Chromium drops session cookies when it ends, and writes the others only twice a minute."""
         with contextlib.suppress(Error, OSError):
             if (cookies := await context.cookies()) != self._cookies:
                 write_atomically(self._cookies_file, json.dumps(cookies).encode(), private=True)
                 self._cookies = cookies
 
     def _claim(self) -> Path:
-        """Two gateways may have the workspace open, and only one Chromium can use a profile."""
-        (folder := self._cookies_file.with_name("profile")).mkdir(parents=True, exist_ok=True)
+        """Lock the profile, or use a temporary one if another gateway's Chromium has this workspace open."""
+        folder = self._cookies_file.with_name("profile")
+        folder.mkdir(parents=True, exist_ok=True)
         try:
             import fcntl
 

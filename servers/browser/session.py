@@ -1,4 +1,4 @@
-"""The workspace's browser over time: its tabs, and what interrupts a step, be it a dialog or a crash."""
+"""The life of a workspace's browser."""
 
 import asyncio
 import contextlib
@@ -35,6 +35,8 @@ Step: TypeAlias = Callable[[Tab], Awaitable[Outcome]]
 
 
 class BrowserSession:
+    """Owns Chromium and its tabs. It runs one step at a time, and reports dialogs, downloads and crashes."""
+
     def __init__(self, env: WorkspaceEnv) -> None:
         self.roots = env.roots
         self.tabs: dict[int, Tab] = {}
@@ -54,6 +56,7 @@ class BrowserSession:
         self._ref_numbers = _ref_numbers(Path(env.home, "browser", "next-ref"))
 
     async def run_step(self, step: Step, seconds: float = 0) -> Outcome:
+        """Run `step` in the current tab. `seconds` extends the time limit."""
         async with self._lock:
             if self._dialogs:
                 raise CallerError(self._with_notices(f"Nothing was done. {self._describe_dialog()}"))
@@ -63,7 +66,8 @@ class BrowserSession:
         async with self._lock:
             if not self._dialogs:
                 raise CallerError("No dialog is open.")
-            dialog, began = self._dialogs.pop(0), time.monotonic()
+            dialog = self._dialogs.pop(0)
+            began = time.monotonic()
             with contextlib.suppress(Error):  # its page has gone
                 await (dialog.accept(text or dialog.default_value) if accept else dialog.dismiss())
             return await self._await_step(
@@ -71,7 +75,7 @@ class BrowserSession:
             )
 
     async def observe(self, tab: Tab, since: float) -> Outcome:
-        """What an action led to, in whichever tab that now is."""
+        """Report what an action led to, in whichever tab is current afterwards."""
         await tab.settle(since)
         deadline = time.monotonic() + (POP_UP_SECONDS if tab.opened_window_at >= since else 0)
         while self.current is tab and self._downloads.begun_at < since and time.monotonic() < deadline:
@@ -85,12 +89,15 @@ class BrowserSession:
             current = await self.current_tab()
         await current.refresh()
         if current is not tab:
-            return [f"Tab {tab.number} has closed.\n" * tab.page.is_closed() + current.report()]
+            closed = f"Tab {tab.number} has closed.\n" if tab.page.is_closed() else ""
+            return [closed + current.report()]
         changes = tab.report_changes()
-        return [(changes == "Nothing changed." and await tab.validation_message()) or changes]
+        if changes == "Nothing changed.":
+            return [await tab.validation_message() or changes]
+        return [changes]
 
     async def current_tab(self) -> Tab:
-        """The current tab, of a browser that is running."""
+        """Return the current tab, after starting the browser if necessary."""
         if self._context is None:
             if earlier := self._playwright:  # it may be what crashed
                 with contextlib.suppress(Exception):
@@ -108,6 +115,9 @@ class BrowserSession:
             raise CallerError(f"{MAX_TABS} tabs are open. Close some first.")
         return self._tab_for(await self._context.new_page())
 
+    def select(self, tab: Tab) -> None:
+        self.current = tab
+
     def local_path(self, url: str) -> Path:
         try:
             return confine(self.roots, url2pathname(urlsplit(url).path))
@@ -124,9 +134,14 @@ class BrowserSession:
                 await self._profile.save_cookies(self._context)
 
     async def _await_step(self, work: asyncio.Task[Outcome], seconds: float) -> Outcome:
+        """Wait for a step until it ends, a dialog opens, or the time is up."""
         work.add_done_callback(mark_seen)
-        self._dialog_opened.set() if self._dialogs else self._dialog_opened.clear()
-        endings: list[asyncio.Task[Any]] = [work, opened := asyncio.create_task(self._dialog_opened.wait())]
+        if self._dialogs:
+            self._dialog_opened.set()
+        else:
+            self._dialog_opened.clear()
+        opened = asyncio.create_task(self._dialog_opened.wait())
+        endings: list[asyncio.Task[Any]] = [work, opened]
         try:
             await asyncio.wait(endings, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -143,27 +158,32 @@ class BrowserSession:
         except Exception as error:
             is_script = bool(re.match(r"\w+\.evaluate: \w*Error", str(error)))  # the caller's own raised
             raise ToolError(self._with_notices(await self._explain(error)), callers_fault=is_script) from None
-        return [
-            self._with_notices("\n".join([str(text), *([self._describe_dialog()] if self._dialogs else [])])),
-            *pictures,
-        ]
+        if self._dialogs:
+            text = f"{text}\n{self._describe_dialog()}"
+        return [self._with_notices(str(text)), *pictures]
 
     async def _explain(self, error: Exception) -> str:
         if re.search("closed|crashed", str(error)):
             await asyncio.sleep(0.2)  # for the event that says which
+            context = self._context
             try:
-                await (context.cookies() if (context := self._context) else asyncio.sleep(0))
+                if context:
+                    await context.cookies()
             except Exception:  # there is no event when Playwright's own process ends
                 self._on_crash(context)
             return "This step was not finished."
         reason = re.sub(r"^\w+\.\w+: ", "", str(error).partition("\nCall log")[0].partition("\n    at ")[0]).strip()
-        is_slow = reason.startswith("Timeout")
-        return f"{shorten(reason, 1000)}{' The page may be stuck: try again, or close its tab with tabs.' * is_slow}"
+        hint = " The page may be stuck: try again, or close its tab with tabs." if reason.startswith("Timeout") else ""
+        return shorten(reason, 1000) + hint
 
     def _with_notices(self, text: str) -> str:
-        notices, self._counts = [*self._limits.hit_since(self._counts), *self._notices], self._limits.counts()
+        """Put what has happened since the last result before `text`."""
+        notices = [*self._limits.hit_since(self._counts), *self._notices][-20:]
+        self._counts = self._limits.counts()
         self._notices.clear()
-        return "\n".join([*notices[-20:], *([] if notices and text == "Nothing changed." else [text])])
+        if notices and text == "Nothing changed.":
+            return "\n".join(notices)
+        return "\n".join([*notices, text])
 
     def _describe_dialog(self) -> str:
         dialog = self._dialogs[0]
@@ -231,11 +251,14 @@ class BrowserSession:
             self._notices.append(
                 "The browser crashed, and was restarted. Its tabs are gone; logins are kept. Navigate again."
             )
-            self._context, self.current, self.tabs, self._dialogs = None, None, {}, []
+            self._context = None
+            self.current = None
+            self.tabs = {}
+            self._dialogs = []
 
 
 def _ref_numbers(counter: Path) -> Iterator[int]:
-    """Counted on across restarts, so that a ref from before one finds nothing."""
+    """Ref numbers continue across restarts, so that an old ref never names another element."""
     number = 1
     with contextlib.suppress(OSError, ValueError):
         number = int(counter.read_text())

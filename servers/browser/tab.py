@@ -1,4 +1,4 @@
-"""One tab: its outline, its refs, its logs, and whether it has come to rest."""
+"""One tab of the browser."""
 
 import asyncio
 import contextlib
@@ -47,6 +47,8 @@ _VALIDATION_MESSAGE = """() => {
 
 
 class Tab:
+    """A page, with its latest outline, the refs in that outline, and its console and network logs."""
+
     def __init__(self, page: Page, number: int, ref_numbers: Iterator[int]) -> None:
         self.page = page
         self.number = number
@@ -77,16 +79,18 @@ class Tab:
         return f"{shorten(self.title, 200)} <{shorten(self.page.url, 300)}>{status}".lstrip()
 
     async def watch_windows(self) -> None:
-        """Playwright tells of a pop-up only once it has begun to load, which may be after the click has settled."""
+        """Note when the page opens a window. Playwright reports a pop-up only later, when it begins to load."""
 
         def note(event: object) -> None:
             self.opened_window_at = time.monotonic()
 
         with contextlib.suppress(Error):
-            (devtools := await self.page.context.new_cdp_session(self.page)).on("Page.windowOpen", note)
+            devtools = await self.page.context.new_cdp_session(self.page)
+            devtools.on("Page.windowOpen", note)
             await devtools.send("Page.enable")
 
     async def refresh(self) -> None:
+        """Take a new outline of the page. If a navigation interrupts that, try again."""
         for is_last in (False, False, True):
             try:
                 await self._refresh_once()
@@ -97,10 +101,12 @@ class Tab:
                 return
 
     def report(self, offset: int = 0, budget: int = excerpts.ACTION_CHARS) -> str:
+        """The page's heading and a part of its outline."""
         self._last_reported = self._document, self.heading, self.lines
         return f"{self.heading}\n{excerpts.part(self.lines, offset, budget)}"
 
     def report_changes(self) -> str:
+        """What has changed since the last report, or the start of the page if it is a new document."""
         document, heading, lines = self._last_reported
         if document != self._document:
             return self.report()
@@ -108,19 +114,21 @@ class Tab:
         return "\n".join([*([self.heading] if heading != self.heading else []), excerpts.changes(lines, self.lines)])
 
     async def element(self, ref: str) -> Locator:
-        """Looks first: the page may have given that element to something else since."""
+        """Find the element with this ref. The outline is refreshed first, since the page may have changed."""
         await self.refresh()
-        if (theirs := self._playwright_refs.get(ref.strip("[] ").removeprefix("ref="))) is None:
+        if (playwright_ref := self._playwright_refs.get(ref.strip("[] ").removeprefix("ref="))) is None:
             raise CallerError(
                 f"{shorten(ref, 40)} is not on the page now, so nothing was done. The page:\n{self.report()}"
             )
-        return self.page.get_by_ref(theirs)
+        return self.page.get_by_ref(playwright_ref)
 
     async def settle(self, since: float) -> None:
+        """Wait until the requests that began after `since` have ended and the page is quiet."""
         self._last_activity = ended = time.monotonic()
         while True:
             await asyncio.sleep(QUIET_SECONDS / 5)
-            waiting, now = [each for each, began in self._loading.items() if began >= since], time.monotonic()
+            waiting = [each for each, began in self._loading.items() if began >= since]
+            now = time.monotonic()
             is_leaving = any(map(self._is_the_page, waiting))
             if now > ended + (LOAD_SECONDS if is_leaving else SETTLE_SECONDS) or self.page.is_closed():
                 return
@@ -128,7 +136,7 @@ class Tab:
                 return
 
     async def validation_message(self) -> str | None:
-        """Why the browser has refused to send a form, which it shows only in a bubble."""
+        """Why the browser refused to send a form, which it shows only in a bubble."""
         return next(
             (f"The form was not sent. {each}" for each in await self._in_each_frame(_VALIDATION_MESSAGE) if each), None
         )
@@ -152,19 +160,21 @@ class Tab:
         self._document, self.title = await self.page.evaluate("[performance.timeOrigin, document.title]")
         documents: dict[str, object] = {}
         for node in nodes_with_refs(tree):
-            theirs = node["ref"]
+            playwright_ref = node["ref"]
             if has_editor and node["role"] == "textbox" and "text" not in node:  # the tree has only inputs' values
                 with contextlib.suppress(Error):
-                    node["text"] = await self.page.get_by_ref(theirs).inner_text(timeout=1000)
-            if (frame := theirs.rpartition("e")[0]) not in documents:
-                documents[frame] = await self._document_holding(theirs)
-        earlier, self._refs, self._playwright_refs = self._refs, {}, {}
+                    node["text"] = await self.page.get_by_ref(playwright_ref).inner_text(timeout=1000)
+            if (frame := playwright_ref.rpartition("e")[0]) not in documents:
+                documents[frame] = await self._document_holding(playwright_ref)
+        earlier = self._refs
+        self._refs = {}
+        self._playwright_refs = {}
 
-        def name_ref(theirs: str) -> str:
-            key = documents[theirs.rpartition("e")[0]], theirs
-            ours = self._refs[key] = self._refs.get(key) or earlier.get(key) or f"e{next(self._ref_numbers)}"
-            self._playwright_refs[ours] = theirs
-            return ours
+        def name_ref(playwright_ref: str) -> str:
+            key = documents[playwright_ref.rpartition("e")[0]], playwright_ref
+            our_ref = self._refs[key] = self._refs.get(key) or earlier.get(key) or f"e{next(self._ref_numbers)}"
+            self._playwright_refs[our_ref] = playwright_ref
+            return our_ref
 
         self.lines = Outline(name_ref).lines(tree)
 

@@ -22,6 +22,8 @@ LOG_CHARS = 6000
 
 
 class Browser:
+    """The tools that drive the workspace's Chromium. Playwright is slow to import, so the first call imports it."""
+
     def __init__(self, env: WorkspaceEnv) -> None:
         self._env = env
         self._browser_session: BrowserSession | None = None

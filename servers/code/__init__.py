@@ -1,1 +1,1 @@
-"""A stateful IPython kernel."""
+"""The `code` server, which runs Python in a stateful IPython kernel."""

@@ -1,3 +1,5 @@
+"""Runs the `code` server over stdio."""
+
 import contextlib
 import sys
 

@@ -1,4 +1,4 @@
-"""One cell's outputs, from the kernel's messages."""
+"""Collecting one cell's outputs from the kernel's messages."""
 
 import asyncio
 import base64
@@ -20,7 +20,7 @@ _BARE_REPR = re.compile(r"<[\w.]+( object)?( at 0x[0-9a-f]+)?>")
 
 
 class Cell:
-    """It exists before its code does, to hold what threads of earlier cells print meanwhile."""
+    """One run of code, and its output. It is created early, to hold what earlier cells' threads print."""
 
     def __init__(self, root: Path, number: int) -> None:
         self.number = number
@@ -38,7 +38,9 @@ class Cell:
         self._settling: asyncio.TimerHandle | None = None
 
     def begin(self, code: str, request: str) -> None:
-        self.code, self.request, self.began = code, request, time.monotonic()
+        self.code = code
+        self.request = request
+        self.began = time.monotonic()
 
     def end(self) -> None:
         if self._settling:
@@ -47,7 +49,8 @@ class Cell:
             self.ended.set_result(None)
 
     def take_images(self) -> list[Image]:
-        images, self._unshown = list(self._unshown), deque()
+        images = list(self._unshown)
+        self._unshown.clear()
         return images
 
     def on_message(self, kind: str, parent: str | None, content: dict[str, Any]) -> None:
@@ -62,9 +65,9 @@ class Cell:
                 self._add_block("Nobody can type here. Put the value in the code.")
             elif content["ename"] == "ModuleNotFoundError":
                 self._add_block("The install tool adds packages.")
-        elif parent == self.request and (sign := content.get("execution_state", kind)) in self._awaited:
+        elif parent == self.request and (event := content.get("execution_state", kind)) in self._awaited:
             self.has_failed = self.has_failed or content.get("status", "ok") != "ok"
-            self._awaited.remove(sign)
+            self._awaited.remove(event)
             if not self._awaited:
                 self.end()
             else:  # an interrupt or a flood can cost us the other one
@@ -101,7 +104,8 @@ class Cell:
 
     def _save_image(self, data: bytes, suffix: str) -> None:
         with contextlib.suppress(OSError):
-            (path := new_output_file(self._root, f"cell-{self.number}", suffix)).write_bytes(data)
+            path = new_output_file(self._root, f"cell-{self.number}", suffix)
+            path.write_bytes(data)
             self._add_block(f"[A picture is not shown here. It is in {path.relative_to(self._root).as_posix()}]")
 
     def _add_block(self, text: str) -> None:

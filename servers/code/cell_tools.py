@@ -42,6 +42,8 @@ class Tools:
 
 
 class ServerTools:
+    """The tools of one server, as attributes."""
+
     def __init__(self, name: str) -> None:
         self._name = name
 
@@ -68,6 +70,7 @@ class ServerTools:
 
 
 def _exchange(**request: Any) -> Any:
+    """Send one request to the gateway's socket, and return the reply."""
     __tracebackhide__ = True
     try:
         line = json.dumps(request, allow_nan=False, default=_plain).encode() + b"\n"
@@ -98,6 +101,7 @@ def _plain(value: Any) -> Any:
 
 
 def _value_of(reply: dict[str, Any]) -> Any:
+    """A result as a Python value: its structured content if it has any, and otherwise its text."""
     __tracebackhide__ = True
     result = reply["result"]
     blocks = result.get("content") or []

@@ -1,4 +1,4 @@
-"""The files that a cell made or changed."""
+"""Finding the files that a cell made or changed."""
 
 import contextlib
 import os
@@ -15,21 +15,26 @@ _COARSE_CLOCK = 5
 
 
 def file_time() -> int:
-    """Linux stamps files by a clock that lags the precise one."""
+    """The time by the clock that stamps files, which on Linux lags the precise one."""
     return time.clock_gettime_ns(_COARSE_CLOCK) if sys.platform == "linux" else time.time_ns()
 
 
 class FileChanges:
+    """Reports the files in a workspace that have changed since a given time."""
+
     def __init__(self, root: Path) -> None:
         self._root = str(root)
         self._reported: set[tuple[str, int, int]] = set()  # that clock may not have moved since the last cell
 
     def since(self, moment: int) -> list[str]:
-        folders, changed, left = [self._root], [], MAX_ENTRIES
+        folders = [self._root]
+        changed = []
+        left = MAX_ENTRIES
         for folder in folders:
             with contextlib.suppress(OSError), os.scandir(folder) as entries:
                 for entry in entries:
-                    if (left := left - 1) < 0:
+                    left -= 1
+                    if left < 0:
                         break
                     if entry.is_dir(follow_symlinks=False):
                         if not (entry.name.startswith(".") or entry.name in _SKIPPED_FOLDERS):
@@ -38,9 +43,13 @@ class FileChanges:
                         changed.append((entry.path[len(self._root) + 1 :], status.st_size, status.st_ctime_ns))
             if left < 0:
                 break
-        new, self._reported = sorted(set(changed) - self._reported), set(changed)
+        new = sorted(set(changed) - self._reported)
+        self._reported = set(changed)
         if not new:
             return []
         named = ", ".join(f"{name} ({file_size(size)})" for name, size, _ in new[:MAX_NAMED])
-        more = f", and {len(new) - MAX_NAMED:,} more" if len(new) > MAX_NAMED else ", perhaps more" * (left < 0)
-        return [f"Files written: {named}{more}"]
+        if len(new) > MAX_NAMED:
+            named += f", and {len(new) - MAX_NAMED:,} more"
+        elif left < 0:
+            named += ", perhaps more"
+        return [f"Files written: {named}"]

@@ -16,7 +16,7 @@ _METADATA = {
 
 
 class CellHistory:
-    """One notebook cell to a line."""
+    """A log of the cells that were run, with one notebook cell as JSON on each line."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -19,8 +19,7 @@ from typing import Any, Protocol
 
 from toolscore import ToolError
 
-from .._shared.processes import TextStream
-from .._shared.progress import describe_status, signal_group, wait_for_exit
+from .._shared.processes import TextStream, describe_status, signal_group, wait_for_exit
 from .._shared.resource_limits import raise_oom_score
 from .kernel_main import MARK, MARKED, NO_IPYKERNEL
 
@@ -30,16 +29,20 @@ _MAX_HELD_CHARS = 4 * 2**20
 
 
 class NoIpykernel(ToolError):
-    pass
+    """The workspace's Python does not have ipykernel installed."""
 
 
 class KernelListener(Protocol):
+    """Receives a kernel's Jupyter messages, and the text that it prints."""
+
     def on_message(self, kind: str, parent: str | None, content: dict[str, Any]) -> None: ...
 
     def on_text(self, text: str) -> None: ...
 
 
 class Kernel:
+    """An IPython kernel process, and the sockets that lead to it."""
+
     exited: asyncio.Future[int]
 
     def __init__(self, python: str, cwd: Path, variables: Mapping[str, str]) -> None:
@@ -49,11 +52,13 @@ class Kernel:
 
         self._folder = Path(tempfile.mkdtemp(prefix=".kernel-", dir="/tmp"))  # a socket's path must be short
         connection = ConnectionFileMixin(transport="ipc", ip=str(self._folder / "socket"))
-        connection.connection_file, connection.context = str(self._folder / "kernel.json"), zmq.Context.instance()
+        connection.connection_file = str(self._folder / "kernel.json")
+        connection.context = zmq.Context.instance()
         for option, value in ((zmq.RCVHWM, 0), (zmq.RECONNECT_IVL, 10)):
             zmq.Context.instance().setsockopt(option, value)
         connection.write_connection_file()
-        self._connection, self._session = connection, connection.session
+        self._connection = connection
+        self._session = connection.session
         self._shell, self._iopub = connection.connect_shell(), connection.connect_iopub()
         self._output, theirs = os.pipe()
         self._stream: TextStream | None = None
@@ -84,22 +89,24 @@ class Kernel:
         return self._process.wait()
 
     def await_start(self, on_wait: Callable[[], None]) -> None:
-        """This blocks until the kernel has run a cell and we have heard it, so that no later output is missed."""
-        deadline, heard = time.monotonic() + START_SECONDS, False
-        while not heard:
+        """Block until the kernel has run a cell and its messages reach us, so that no later output is missed."""
+        deadline = time.monotonic() + START_SECONDS
+        is_subscribed = False
+        while not is_subscribed:
             self.execute("None", silent=True)
             while not self._shell.poll(250):
                 on_wait()
                 if self._process.poll() is not None or time.monotonic() > deadline:
                     raise self._failure()
             self._shell.recv_multipart()
-            heard = bool(self._iopub.poll(50))
+            is_subscribed = bool(self._iopub.poll(50))
         self._connection.cleanup_connection_file()
         os.set_blocking(self._output, False)
         self._startup_output()
 
     def listen(self, listener: KernelListener) -> None:
-        self._loop, self._listener = asyncio.get_running_loop(), listener
+        self._loop = asyncio.get_running_loop()
+        self._listener = listener
         self._stream = TextStream(self._output, self._on_text)
         self.exited = wait_for_exit(self._process)
         for socket in (self._iopub, self._shell):
@@ -118,11 +125,11 @@ class Kernel:
         message = self._session.send(self._shell, "execute_request", content)
         assert message
         if self._stream:
-            self._loop.call_soon(self._receive, self._shell)  # sending may have used up the sign of something to read
+            self._loop.call_soon(self._receive, self._shell)  # Sending may have consumed ZeroMQ's read event.
         return str(message["msg_id"])
 
     def drain(self) -> None:
-        """Hand over all that has been printed."""
+        """Pass everything that has been printed so far to the listener."""
         if self._stream:
             self._stream.drain()
         while self._held:
@@ -146,7 +153,10 @@ class Kernel:
 
     def _release(self) -> None:
         if not self._shell.closed:
-            self._stream.close() if self._stream else os.close(self._output)
+            if self._stream:
+                self._stream.close()
+            else:
+                os.close(self._output)
             self._shell.close(linger=0)
             self._iopub.close(linger=0)
         shutil.rmtree(self._folder, ignore_errors=True)
@@ -158,7 +168,9 @@ class Kernel:
             if socket.closed or not socket.getsockopt(zmq.EVENTS) & zmq.POLLIN.value:
                 return
             _, header, parent, _, content, *_ = self._session.feed_identities(socket.recv_multipart())[1]
-            if (is_marked := (kind := _parse(header)["msg_type"]) in MARKED) and self._stream and not self._held:
+            kind = _parse(header)["msg_type"]
+            is_marked = kind in MARKED
+            if is_marked and self._stream and not self._held:
                 self._stream.drain()
             self._listener.on_message(kind, _parse(parent).get("msg_id"), _parse(content))
             if is_marked and self._held:

@@ -18,8 +18,9 @@ MARKED = ("execute_result", "display_data", "update_display_data", "error")
 
 
 def _offer_tools() -> None:
-    """As built-ins, so that `%reset` keeps them, and a variable of the same name only hides them."""
-    path, names = Path(__file__).with_name("cell_tools.py"), dict[str, Any](__name__="builtins")
+    """Add `tools` and `ToolError` to the builtins, so that `%reset` keeps them and a variable only hides them."""
+    path = Path(__file__).with_name("cell_tools.py")
+    names: dict[str, Any] = {"__name__": "builtins"}
     exec(compile(path.read_bytes(), path, "exec"), names)
     vars(builtins).update(tools=names["Tools"](), ToolError=names["ToolError"])
 
@@ -44,7 +45,8 @@ def main(connection_file: str) -> None:
     app.session.pack = lambda message: json.dumps(message, default=json_default).encode()
     assert app.shell
     app.shell.ask_exit = sys.exit  # `exit()` ends the cell. As it is, it would end the kernel some cells later
-    send, pipe = app.session.send, os.dup(1)
+    send = app.session.send
+    pipe = os.dup(1)
 
     def send_marked(socket: Any, message: Any, *arguments: Any, **options: Any) -> Any:
         if (message if isinstance(message, str) else message["header"]["msg_type"]) in MARKED:

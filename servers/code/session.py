@@ -1,4 +1,4 @@
-"""A workspace's kernel over time: one cell after another, and a new kernel when the last has gone."""
+"""The life of a workspace's kernel."""
 
 import asyncio
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any
 
 from toolscore.common.workspace import BusyLock, WorkspaceEnv
 
-from .._shared.progress import describe_status
+from .._shared.processes import describe_status
 from .._shared.resource_limits import ResourceLimits
 from .._shared.workspace_python import WorkspacePython
 from .cell import Cell
@@ -20,6 +20,8 @@ STATE_LOST = "All variables and imports were lost; files and installed packages 
 
 
 class KernelSession:
+    """Runs one cell at a time, and starts a new kernel when the last one has died or been reset."""
+
     def __init__(self, env: WorkspaceEnv, environment: WorkspacePython) -> None:
         self.history = CellHistory(Path(env.home, "cells.jsonl"))
         self.latest: Cell | None = None
@@ -41,11 +43,12 @@ class KernelSession:
         return self.latest if self.latest and not self.latest.ended.done() else None
 
     def start_kernel(self, on_wait: Callable[[], None] = lambda: None) -> Kernel:
-        """This blocks, if there is none yet."""
+        """Return the kernel. If there is none yet, this blocks while one starts."""
         if self._kernel is None:
             kernel = Kernel(self._python.python(), self._root, self._python.variables)
             kernel.await_start(on_wait)
-            self._kernel, self._is_listening = kernel, False
+            self._kernel = kernel
+            self._is_listening = False
         return self._kernel
 
     def run(self, code: str, on_wait: Callable[[], None]) -> Cell:
@@ -54,11 +57,15 @@ class KernelSession:
         kernel = self.start_kernel(on_wait)
         if not self._is_listening:
             self._listen_to(kernel)
-        cell, self._next = self._next_cell(), None
-        self._counts, self._began, self.latest, self._has_run = self._limits.counts(), file_time(), cell, True
+        cell = self._next_cell()
+        self._next = None
+        self._counts = self._limits.counts()
+        self._began = file_time()
+        self.latest = cell
+        self._has_run = True
         cell.begin(code, kernel.execute(code))
-        sign = BusyLock()
-        cell.ended.add_done_callback(lambda _: sign.release())
+        busy = BusyLock()
+        cell.ended.add_done_callback(lambda _: busy.release())
         cell.ended.add_done_callback(lambda _: self.finalize(cell))
         return cell
 
@@ -67,6 +74,7 @@ class KernelSession:
             self._kernel.execute(code, silent=True)
 
     def finalize(self, cell: Cell) -> None:
+        """Collect an ended cell's last output and notes, and add it to the history. Later calls do nothing."""
         if cell.request is not None:
             if self._kernel:
                 self._kernel.drain()
@@ -77,7 +85,7 @@ class KernelSession:
             self.history.add(cell)
 
     async def interrupt(self, cell: Cell) -> bool:
-        """Whether the kernel lived through it."""
+        """Interrupt a cell, and return whether the kernel survived."""
         kernel = self._kernel
         for seconds in INTERRUPT_SECONDS:
             if kernel and not cell.ended.done():
@@ -88,6 +96,7 @@ class KernelSession:
         return self._kernel is kernel
 
     def discard(self, note: str | None = None) -> None:
+        """End the kernel, and fail the running cell with `note`."""
         kernel, self._kernel = self._kernel, None
         if kernel:
             kernel.close()
@@ -110,16 +119,23 @@ class KernelSession:
             self._next_cell().on_message(kind, parent, content)
 
     def on_text(self, text: str) -> None:
-        (self.latest if self.latest and self.latest.request else self._next_cell()).output.add(text)
+        cell = self.latest if self.latest and self.latest.request else self._next_cell()
+        cell.output.add(text)
+
+    def take_notices(self) -> list[str]:
+        notices, self.notices = self.notices, []
+        return notices
 
     def acknowledge_loss(self) -> None:
-        """The caller asked for a new kernel, and needs no telling."""
-        self._owes_notice, self.notices = False, []
+        """Drop the notices of a restart, because the caller asked for it."""
+        self._owes_notice = False
+        self.notices.clear()
 
     def _listen_to(self, kernel: Kernel) -> None:
         kernel.listen(self)
         kernel.exited.add_done_callback(lambda _: self._on_death(kernel))
-        self._is_listening, self._next = True, Cell(self._root, 1)
+        self._is_listening = True
+        self._next = Cell(self._root, 1)
         if self._has_run:
             self.history.add_note(RESTART)
         if self._owes_notice:

@@ -30,13 +30,16 @@ _SEE_NEW_PACKAGES = (
 
 
 class Code:
+    """The tools that run Python cells in the workspace's kernel, and install packages for it."""
+
     def __init__(self, env: WorkspaceEnv) -> None:
         self._env = env
         self._root = Path(env.root)
         self._python = WorkspacePython(env)
         self._session = KernelSession(env, self._python)
         self._limits = ResourceLimits(env)
-        self._run_lock, self._install_lock = asyncio.Lock(), asyncio.Lock()
+        self._run_lock = asyncio.Lock()
+        self._install_lock = asyncio.Lock()
         self._background = Background()
 
     @tool
@@ -99,10 +102,11 @@ class Code:
         self._session.run_silently(_SEE_NEW_PACKAGES)
         self._session.history.add_command(f"%pip install {shlex.join(packages)}")
         installed = next((line for line in output_text.splitlines() if line.startswith("Successfully installed")), None)
-        replaced = " A version that was already imported stays in use until a reset." * (
-            "existing installation" in output_text
-        )
-        return f"{installed}.{replaced}" if installed else "Already installed."
+        if not installed:
+            return "Already installed."
+        if "existing installation" in output_text:
+            return f"{installed}. A version that was already imported stays in use until a reset."
+        return f"{installed}."
 
     @tool(idempotent=True)
     async def export_notebook(self, path: str = "notebook.ipynb", overwrite: bool = False) -> str:
@@ -138,7 +142,8 @@ class Code:
     async def _pip(self, packages: list[str], ctx: Context) -> str:
         async with self._install_lock:
             pip = [self._python.python(), "-m", "pip", "install", "--progress-bar=off", "--no-warn-conflicts"]
-            counts, output = self._limits.counts(), OutputCapture(self._root, "pip")
+            counts = self._limits.counts()
+            output = OutputCapture(self._root, "pip")
             job = Job([*pip, "--retries=1", "--", *packages], self._root, self._python.variables, output)
             job.write("", then_close=True)
             try:
@@ -157,9 +162,11 @@ class Code:
         if has_ended := cell.ended.done():
             self._session.finalize(cell)
         output = cell.output.everything() if cell.was_reported else cell.output.take()
-        notices, self._session.notices, cell.was_reported = self._session.notices, [], has_ended
+        notices = self._session.take_notices()
+        cell.was_reported = has_ended
         closing = cell.notes if has_ended else [f"[{_still_running(cell)}]"]
-        text, images = "\n".join(filter(None, [*notices, output.removesuffix("\n"), *closing])), cell.take_images()
+        text = "\n".join(filter(None, [*notices, output.removesuffix("\n"), *closing]))
+        images = cell.take_images()
         if has_ended and cell.has_failed and is_failure:
             raise CallerError(text, images=images)
         return [text or ("[picture]" if images else "[no output]"), *images]

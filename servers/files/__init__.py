@@ -1,1 +1,1 @@
-"""Reading, editing and searching the files of a workspace."""
+"""The `files` server, which reads, edits and searches the files of a workspace."""

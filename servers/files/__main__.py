@@ -1,3 +1,5 @@
+"""Runs the `files` server over stdio."""
+
 import sys
 
 from toolscore import serve

@@ -1,4 +1,4 @@
-"""Replacing text in a file's content, and no other byte of it."""
+"""Replacing text in a file's content, while every other byte stays as it is."""
 
 import codecs
 import contextlib
@@ -21,13 +21,13 @@ _LINES_COMPARED = 20_000
 
 
 def apply_edit(data: bytes, old: str, new: str, *, everywhere: bool, encoding: str) -> tuple[bytes, str]:
-    """The new content, and what changed in words and as a diff."""
+    """Return the new content, and a report of the change that ends in a diff."""
     if not old:
         raise CallerError("`old` is empty. To replace or add to the whole file, use write.")
     found = _decode_for_edit(data, old, encoding)
     text = found.text
     pattern = _pattern(old)
-    if not pattern.search(text):  # as a Mac may save accents: the same text, which nobody could type differently
+    if not pattern.search(text):  # macOS may save accents as separate characters, which nobody types.
         pattern = _pattern(unicodedata.normalize("NFD", old))
     matches = list(pattern.finditer(text))
     if not matches:
@@ -44,7 +44,7 @@ def apply_edit(data: bytes, old: str, new: str, *, everywhere: bool, encoding: s
             f"The file is not UTF-8, and how it would spell {''.join(sorted(foreign))[:20]} is unknown. "
             f'It looks like {found.encoding}: if so, pass encoding="{found.encoding}".'
         )
-    usual = max(("\n", "\r\n", "\r"), key=lambda each: text.count(each) - (each != "\r\n") * text.count("\r\n"))
+    usual = _usual_line_end(text)
     changed = pattern.sub(lambda match: _with_line_ends(new, match[0], usual), text)
     try:
         result = found.bom + changed.encode(found.encoding, _errors(found))
@@ -57,6 +57,7 @@ def apply_edit(data: bytes, old: str, new: str, *, everywhere: bool, encoding: s
 
 
 def _pattern(old: str) -> re.Pattern[str]:
+    """A pattern that matches `old` literally, with any kind of line end."""
     return re.compile(r"(?:\r\n|(?<!\r)\n|\r(?!\n))".join(map(re.escape, _BREAK.split(old))))
 
 
@@ -97,9 +98,16 @@ def _errors(saved: SavedText) -> str:
     return "surrogatepass" if saved.is_wide else "surrogateescape"
 
 
+def _usual_line_end(text: str) -> str:
+    crlf = text.count("\r\n")
+    counts = {"\n": text.count("\n") - crlf, "\r\n": crlf, "\r": text.count("\r") - crlf}
+    return max(counts, key=lambda line_end: counts[line_end])
+
+
 def _with_line_ends(new: str, replaced: str, usual: str) -> str:
-    """Lines that stay as they were keep their own ends, in a file that has both kinds."""
-    ends, before, after = _BREAK.findall(replaced), _BREAK.split(replaced), _BREAK.split(new)
+    """Give `new` the line ends of the text that it replaces. In a mixed file, unchanged lines keep their own."""
+    ends = _BREAK.findall(replaced)
+    before, after = _BREAK.split(replaced), _BREAK.split(new)
     chosen = [ends[min(index, len(ends) - 1)] if ends else usual for index in range(len(after) - 1)]
     for back in range(1, min(len(ends), len(chosen)) + 1):
         if before[-back - 1] != after[-back - 1]:
@@ -113,7 +121,9 @@ def _line_at(text: str, offset: int) -> int:
 
 
 def _nearest(text: str, old: str) -> str:
-    lines, wanted = _BREAK.split(text, _LINES_COMPARED)[:_LINES_COMPARED], _BREAK.split(old.strip("\r\n"))
+    """Describe the text that is most like `old`, for an error message."""
+    lines = _BREAK.split(text, _LINES_COMPARED)[:_LINES_COMPARED]
+    wanted = _BREAK.split(old.strip("\r\n"))
     anchor = max(range(len(wanted)), key=lambda index: len(wanted[index].strip()))
     needle = " ".join(wanted[anchor].split())[:200]
     plain = [" ".join(line[:400].split()) for line in lines]
@@ -124,10 +134,10 @@ def _nearest(text: str, old: str) -> str:
     if not starts:
         return "Nothing is near it: read the file again."
 
-    def likeness(start: int) -> float:
+    def similarity(start: int) -> float:
         return difflib.SequenceMatcher(None, "\n".join(lines[start : start + len(wanted)])[:1000], old[:1000]).ratio()
 
-    best = max(starts, key=likeness)
+    best = max(starts, key=similarity)
     there = lines[best : best + len(wanted)]
     hint = " It differs only in white space." if "".join("".join(there).split()) == "".join(old.split()) else ""
     if unseen := sorted({each for each in "".join(there)[:9000] if not each.isprintable() and each not in f"\t{old}"}):

@@ -1,4 +1,4 @@
-"""Numbered lines from a file of any size, in bounded memory."""
+"""Reading numbered lines from a file of any size, in bounded memory."""
 
 import codecs
 import io
@@ -18,17 +18,19 @@ _CHUNK = 1024 * 1024
 
 @dataclass(frozen=True)
 class LineSlice:
+    """The requested columns of a line, and the length of the whole line."""
+
     text: str  # the part that was asked for
     length: int
 
 
 class LineReader:
-    """A file as text. Its lines end as most editors have it: at LF or CRLF, or in a file with neither, at CR."""
+    """Streams a text file's lines. They end at LF or CRLF, or at CR in a file that has neither."""
 
     def __init__(self, file: BinaryIO, sample: SavedText) -> None:
         self.sample = sample
         self._file = file
-        self._break = "\r" if "\r" in sample.text.rstrip("\r") and "\n" not in sample.text else "\n"
+        self._line_end = "\r" if "\r" in sample.text.rstrip("\r") and "\n" not in sample.text else "\n"
 
     @classmethod
     def of(cls, file: BinaryIO) -> "LineReader | None":
@@ -37,21 +39,27 @@ class LineReader:
         return None if sample.is_binary else cls(file, sample)
 
     def count_lines(self) -> int:
-        breaks, last = 0, self._break
+        breaks = 0
+        last = self._line_end
         for chunk in self._chunks():
-            breaks, last = breaks + chunk.count(self._break), chunk[-1:] or last
-        return breaks + (last != self._break)
+            breaks += chunk.count(self._line_end)
+            last = chunk[-1:] or last
+        return breaks if last == self._line_end else breaks + 1
 
     def lines(self, skip: int, column: int, width: int) -> Iterator[LineSlice]:
-        """After `skip` lines, `width` characters of each from `column` on."""
+        """Skip `skip` lines, then yield `width` characters of each line from `column` on."""
         kept, length, ends_in_cr = "", 0, False
         for chunk in self._chunks(skip):
-            for index, piece in enumerate(chunk.split(self._break)):
+            for index, piece in enumerate(chunk.split(self._line_end)):
                 if index:
-                    yield LineSlice(kept[: max(length - ends_in_cr - column, 0)], length - ends_in_cr)
+                    if ends_in_cr:
+                        length -= 1
+                    yield LineSlice(kept[: max(length - column, 0)], length)
                     kept, length, ends_in_cr = "", 0, False
                 kept += piece[max(column - length, 0) : max(column + width - length, 0)]
-                length, ends_in_cr = length + len(piece), piece.endswith("\r") if piece else ends_in_cr
+                length += len(piece)
+                if piece:
+                    ends_in_cr = piece.endswith("\r")
         if length:
             yield LineSlice(kept, length)
 
@@ -62,23 +70,27 @@ class LineReader:
         decoder = codecs.getincrementaldecoder(self.sample.encoding)("replace")
         for data in itertools.chain(iter(lambda: self._file.read(_CHUNK), b""), [b""]):
             chunk = decoder.decode(data, final=not data)
-            if skip > (breaks := chunk.count(self._break) if skip else 0):
+            breaks = chunk.count(self._line_end) if skip else 0
+            if skip > breaks:
                 skip -= breaks
             else:
-                yield chunk.split(self._break, skip)[-1] if skip else chunk
+                yield chunk.split(self._line_end, skip)[-1] if skip else chunk
                 skip = 0
 
     def _skip_undecoded(self, skip: int) -> int:
         """Pass over whole chunks of lines, stopping just after a line's end. Returns how many are left to skip."""
-        mark, position = self._break.encode(), self._file.tell()
+        mark = self._line_end.encode()
+        position = self._file.tell()
         while skip and (data := self._file.read(_CHUNK)) and (breaks := data.count(mark)) <= skip:
             if breaks:
-                skip, position = skip - breaks, self._file.tell() - len(data) + data.rindex(mark) + 1
+                skip -= breaks
+                position = self._file.tell() - len(data) + data.rindex(mark) + 1
         self._file.seek(position, io.SEEK_SET)
         return skip
 
 
 def width(limit: int) -> int:
+    """How many characters of each line to show, when `limit` lines are requested."""
     return RESULT_CHARS if limit == 1 else LINE_CHARS
 
 
@@ -87,6 +99,7 @@ def window(lines: Iterable[str], skip: int, column: int, width: int) -> Iterator
 
 
 def numbered(lines: Iterator[LineSlice], first: int, limit: int, column: int) -> str:
+    """Format lines with their numbers, and say how to go on wherever something is cut."""
     shown: list[str] = []
     size = 0
     for number, line in enumerate(lines, first):

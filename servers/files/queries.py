@@ -1,4 +1,4 @@
-"""Trees, globs and greps, as text within a budget."""
+"""The results of `list`, `glob` and `grep`, as text of a bounded size."""
 
 import codecs
 import contextlib
@@ -26,8 +26,10 @@ _MAX_LINE_CHARS = 64 * 1024 * 1024
 
 
 def page(results: Iterator[str], offset: int, nothing: str, walk: TreeWalk | None = None) -> str:
+    """Join one page of `results`, with notes on what was left out. `nothing` is the text for no results."""
     shown: list[str] = []
-    size, offset = 0, max(offset, 0)
+    size = 0
+    offset = max(offset, 0)
     try:
         for result in itertools.islice(results, offset, None):
             if shown and (len(shown) >= MAX_RESULTS or size + len(result) > RESULT_CHARS):
@@ -66,9 +68,12 @@ def glob_test(pattern: str, deadline: SearchDeadline) -> Callable[[WalkItem], bo
         compiled = regex.compile("|".join(translated))
     except Exception as error:  # too many braces, for one
         raise CallerError(f"The glob cannot be used ({error}). Write it as in src/**/*.{{py,md}}.") from None
-    return lambda item: bool(
-        deadline.search(compiled, unicodedata.normalize("NFC", item.relative) + "/" * item.is_folder)
-    )
+
+    def matches(item: WalkItem) -> bool:
+        name = unicodedata.normalize("NFC", item.relative)
+        return bool(deadline.search(compiled, f"{name}/" if item.is_folder else name))
+
+    return matches
 
 
 def compile_pattern(pattern: str) -> regex.Pattern[str]:
@@ -83,11 +88,11 @@ def compile_pattern(pattern: str) -> regex.Pattern[str]:
 def grep_file(
     path: Path, name: str, pattern: regex.Pattern[str], context: int, deadline: SearchDeadline
 ) -> Iterator[str]:
-    """Lines as `name:number:text`, and those around them with hyphens."""
+    """Yield matching lines as `name:number:text`, and the lines around them as `name-number-text`."""
     before: deque[str] = deque(maxlen=context)
-    number = owed = 0
+    number = context_left = 0
     for block in _blocks(path, deadline):
-        if not owed and not deadline.search(pattern, block):
+        if not context_left and not deadline.search(pattern, block):
             number += block.count("\n") + 1
             last = block.rsplit("\n", context)[-context:] if context else []
             before.extend(
@@ -99,10 +104,10 @@ def grep_file(
             if match := deadline.search(pattern, line):
                 yield from before
                 before.clear()
-                owed = context
+                context_left = context
                 yield f"{name}:{number}:{_around(line, match.start())}"
-            elif owed:
-                owed -= 1
+            elif context_left:
+                context_left -= 1
                 yield f"{name}-{number}-{line[:MATCH_CHARS]}"
             elif context:
                 before.append(f"{name}-{number}-{line[:MATCH_CHARS]}")
@@ -116,7 +121,7 @@ def _around(line: str, start: int) -> str:
 
 
 def _blocks(path: Path, deadline: SearchDeadline) -> Iterator[str]:
-    """Whole lines, many at a time, without the last one's end. Nothing for a binary file."""
+    """Yield whole lines, many at a time, without the last line's end. A binary file yields nothing."""
     try:
         file = open_regular(path)
     except (OSError, PathRefused):
@@ -126,13 +131,15 @@ def _blocks(path: Path, deadline: SearchDeadline) -> Iterator[str]:
         if sample.is_binary:
             return
         file.seek(len(sample.bom), os.SEEK_SET)
-        decoder, held = codecs.getincrementaldecoder(sample.encoding)("replace"), ""
+        decoder = codecs.getincrementaldecoder(sample.encoding)("replace")
+        held = ""
         while data := file.read(_BLOCK_BYTES):
             deadline.left()
             whole, found, rest = decoder.decode(data).rpartition("\n")
             if found:
                 yield (held + whole).replace("\r\n", "\n").removesuffix("\r")
                 held = ""
-            held += rest if len(held) < _MAX_LINE_CHARS else ""
+            if len(held) < _MAX_LINE_CHARS:
+                held += rest
         if held := held + decoder.decode(b"", final=True):
             yield held.replace("\r", "\n").removesuffix("\n")

@@ -32,6 +32,8 @@ _ADVICE = {errno.EISDIR: " Use list.", errno.EROFS: " Write a copy in the worksp
 
 
 class Files:
+    """The tools that read, change and search the files in a workspace and its mounts."""
+
     def __init__(self, env: WorkspaceEnv) -> None:
         self._roots = env.roots
         self._write_lock = threading.Lock()  # so that no edit is made from content that another is replacing
@@ -46,7 +48,8 @@ class Files:
             offset: First line; negative counts from the end.
         """
         with self._resolved(path) as real, open_regular(real) as file:
-            size, suffix = os.fstat(file.fileno()).st_size, real.suffix.lower()
+            size = os.fstat(file.fileno()).st_size
+            suffix = real.suffix.lower()
             if (suffix in _PICTURES or is_document(suffix)) and size > MAX_DOCUMENT_BYTES:
                 raise CallerError(f"{path} is {file_size(size)}, too large to open here. Use code.")
             if suffix in _PICTURES:
@@ -64,7 +67,8 @@ class Files:
         with self._resolved(path) as real, self._write_lock:
             if path.endswith("/"):
                 raise CallerError(f"{path} names a folder. Write a file in it, and it is made.")
-            existed, data = real.exists(), content.encode(errors="replace")
+            existed = real.exists()
+            data = content.encode(errors="replace")
             if append and existed:
                 writes.append(real, content)
                 return f"Appended {file_size(len(data))} to {path}."
@@ -80,7 +84,8 @@ class Files:
         """
         with self._resolved(path) as real, self._write_lock:
             with open_regular(real) as file:
-                if len(data := file.read(MAX_EDIT_BYTES + 1)) > MAX_EDIT_BYTES:
+                data = file.read(MAX_EDIT_BYTES + 1)
+                if len(data) > MAX_EDIT_BYTES:
                     raise CallerError(f"{path} is larger than {file_size(MAX_EDIT_BYTES)}. Change it with the shell.")
             changed, report = apply_edit(data, old, new, everywhere=all, encoding=encoding)
             writes.save(real, changed)
@@ -99,10 +104,11 @@ class Files:
             if pattern.startswith(f"{root.as_posix()}/"):
                 path, pattern = str(root), pattern.removeprefix(f"{root.as_posix()}/")
         with self._resolved(path) as real:
-            walk = self._walk(real, deadline := SearchDeadline(), ignoring=not ignored)
+            deadline = SearchDeadline()
+            walk = self._walk(real, deadline, ignoring=not ignored)
             fits = queries.glob_test(pattern, deadline)
             items = (each for each in walk.items() if not each.is_ignored and fits(each))
-            names = (self._display_path(Path(each.entry.path)) + "/" * each.is_folder for each in items)
+            names = (self._display_path(Path(each.entry.path)) + ("/" if each.is_folder else "") for each in items)
             return queries.page(names, offset, "No file matches.", walk)
 
     @tool(read_only=True)
@@ -115,7 +121,9 @@ class Files:
             glob: Only files with such names.
             context: Lines around each match.
         """
-        compiled, deadline, walk = queries.compile_pattern(pattern), SearchDeadline(), None
+        compiled = queries.compile_pattern(pattern)
+        deadline = SearchDeadline()
+        walk = None
         with self._resolved(path) as real:
             paths: Iterator[Path] = iter([real])
             if real.is_dir():
@@ -142,8 +150,8 @@ class Files:
             real.stat()
             if not (query.strip() and real.is_relative_to(self._roots[0])):
                 raise CallerError("Give a query, and a path in the workspace. For a mount, use grep.")
-            cache, model = Path(self._env.home, ".cache", "passages.db"), self._env.model_folder
-            self._document_index = self._document_index or DocumentIndex(self._roots[:1], cache, model)
+            cache = Path(self._env.home, ".cache", "passages.db")
+            self._document_index = self._document_index or DocumentIndex(self._roots[:1], cache, self._env.model_folder)
         hits, notes = self._document_index.search(query, limit, None if real == self._roots[0] else real)
         found = [f"{self._display_path(path)}, {each.unit} {each.number}:\n{each.text}" for path, each in hits]
         return "\n\n".join([*(found or ["Nothing matches."]), *(f"[{each}]" for each in notes)])
@@ -173,11 +181,12 @@ class Files:
 
     @contextlib.contextmanager
     def _resolved(self, path: str, *, follow: bool = True) -> Iterator[Path]:
-        """The real path, with whatever goes wrong there put into words."""
+        """Yield the real path, and turn any error in using it into a message for the caller."""
         real = None
         path = os.path.expanduser(path) if path.partition("/")[0] == "~" else path  # noqa: PTH111
         try:
-            yield (real := confine(self._roots, path, follow=follow))
+            real = confine(self._roots, path, follow=follow)
+            yield real
         except PathRefused as error:
             raise CallerError(str(error)) from None
         except FileNotFoundError:
@@ -222,7 +231,9 @@ class Files:
         if (text := line_reader.LineReader.of(file)) is None:
             size = file_size(os.fstat(file.fileno()).st_size)
             raise CallerError(f"{path} is a binary file ({size}). Open it with code or the shell.")
-        first = max(text.count_lines() + offset + 1 if offset < 0 else offset, 1)
+        if offset < 0:
+            offset += text.count_lines() + 1
+        first = max(offset, 1)
         shown = line_reader.numbered(text.lines(first - 1, column, line_reader.width(limit)), first, limit, column)
         if text.sample.is_guess:
             shown += f"\n[Not UTF-8: shown as {text.sample.encoding}, which is a guess]"
@@ -230,7 +241,9 @@ class Files:
 
     def _read_document(self, file: BinaryIO, path: str, suffix: str, offset: int, limit: int, column: int) -> str:
         try:
-            first = max(sum(1 for _ in document_lines(file, suffix)) + offset + 1 if offset < 0 else offset, 1)
+            if offset < 0:
+                offset += sum(1 for _ in document_lines(file, suffix)) + 1
+            first = max(offset, 1)
             file.seek(0)
             with contextlib.closing(document_lines(file, suffix)) as lines:
                 return line_reader.numbered(

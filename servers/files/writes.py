@@ -14,6 +14,7 @@ from .._shared.errors import CallerError
 
 
 def save(path: Path, data: bytes) -> None:
+    """Replace a file's content. A file with hard links is overwritten in place, after a backup."""
     if not path.exists():
         write_atomically(path, data)
         return
@@ -24,9 +25,10 @@ def save(path: Path, data: bytes) -> None:
     if status.st_nlink == 1:
         write_atomically(path, data)
         return
-    # A new file would part it from its other names.
+    # Replacing the file would separate it from its other hard links.
     backup = path.with_name(f"{path.name[:50]}.{os.urandom(2).hex()}.backup")
-    write_atomically(backup, earlier := path.read_bytes(), private=True)
+    earlier = path.read_bytes()
+    write_atomically(backup, earlier, private=True)
     try:
         _overwrite(path, data)
     except OSError:
@@ -37,7 +39,7 @@ def save(path: Path, data: bytes) -> None:
 
 
 def append(path: Path, text: str) -> None:
-    """In the file's own encoding, where that is certain."""
+    """Append in the file's own encoding. If that is only a guess, only ASCII can be appended."""
     with open_regular(path) as file:
         sample = decode_start(file)
     if sample.is_guess and not text.isascii():
@@ -55,7 +57,7 @@ def _overwrite(path: Path, data: bytes) -> None:
 
 
 def transfer(source: Path, destination: Path, *, keep_source: bool) -> None:
-    """What was at the destination goes only once the whole of the new is there."""
+    """Move or copy. What was at the destination is removed only when the whole of the new content is there."""
     destination.parent.mkdir(parents=True, exist_ok=True)
     if not keep_source:
         with contextlib.suppress(OSError):  # between mounts, or onto something of another kind
@@ -73,13 +75,17 @@ def transfer(source: Path, destination: Path, *, keep_source: bool) -> None:
     finally:
         if os.path.lexists(draft):
             remove(draft)
-    for gone in [displaced, *([] if keep_source else [source])]:
-        if os.path.lexists(gone):
-            remove(gone)
+    if os.path.lexists(displaced):
+        remove(displaced)
+    if not keep_source and os.path.lexists(source):
+        remove(source)
 
 
 def remove(path: Path) -> None:
-    remove_tree(path) if _is_folder(path) else path.unlink()
+    if _is_folder(path):
+        remove_tree(path)
+    else:
+        path.unlink()
 
 
 def _is_folder(path: Path) -> bool:

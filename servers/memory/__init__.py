@@ -1,1 +1,1 @@
-"""An agent's long-term store."""
+"""The `memory` server, which is an agent's long-term store of searchable texts."""

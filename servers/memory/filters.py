@@ -30,7 +30,7 @@ def _key(value: Hashable) -> Hashable:
 
 
 class MetadataColumn:
-    """The values of one key. A list gives its row once for each of its items."""
+    """The values that the memories have for one metadata key. A list counts once for each of its items."""
 
     def __init__(self) -> None:
         self._rows, self._codes = array("i"), array("i")
@@ -63,6 +63,7 @@ class MetadataColumn:
 
 
 def matching(where: Any, columns: dict[str, MetadataColumn], size: int) -> Mask:
+    """A mask of the rows that satisfy the `where` filter."""
     if not isinstance(where, dict) or not where:
         raise CallerError('where: expected a condition, as in {"year": {"$gte": 2020}}.')
     masks = []

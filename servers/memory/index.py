@@ -1,4 +1,4 @@
-"""One owner's memories, held in memory to be searched, and kept up with the store."""
+"""One owner's memories, indexed in RAM."""
 
 import json
 import threading
@@ -11,12 +11,15 @@ from toolscore.common.ranking.index import Floats, Mask, TextIndex
 from toolscore.common.ranking.model import EmbeddingModel
 
 from .filters import MetadataColumn, matching
+from .selection import MemoryFilter
 from .store import MemoryStore
 
 BATCH = 32  # vectors in one transaction
 
 
 class MemoryEntry(NamedTuple):
+    """One memory. Its metadata is JSON text."""
+
     id: str
     collection: str
     text: str
@@ -32,7 +35,7 @@ def as_bytes(vector: Floats) -> bytes:
 
 
 class MemoryIndex:
-    """Hold `lock` around `catch_up` and whatever is then read."""
+    """A searchable copy of one owner's memories. Hold `lock` around `catch_up` and whatever is then read."""
 
     def __init__(self, store: MemoryStore, owner: str) -> None:
         self.lock = threading.Lock()
@@ -43,11 +46,13 @@ class MemoryIndex:
         self._clear()
 
     def catch_up(self) -> None:
+        """Apply the changes that any process has stored since the last call."""
         if self.text_index.is_mostly_removed:
             self._clear()
         for stored in self._store.changes(self._owner, self._change):
             id, text, vector = stored.id, stored.text, stored.vector
-            entry, row = MemoryEntry(id, stored.collection, text, stored.metadata), self._rows.get(id)
+            entry = MemoryEntry(id, stored.collection, text, stored.metadata)
+            row = self._rows.get(id)
             if row is not None and self.entries[row] != entry:
                 self.text_index.remove(self._rows.pop(id))
             if text is not None:
@@ -56,18 +61,19 @@ class MemoryIndex:
                     self.text_index.set_vector(row, np.frombuffer(vector, "<f4"))
             self._change = stored.change
 
-    def matching_rows(self, collection: str, where: dict[str, Any] | None, contains: str) -> Mask:
-        mask, size = self.text_index.alive.copy(), self.text_index.size
-        if collection:
-            mask &= self._collections.holding([collection], size)
-        if where:
-            mask &= matching(where, self._columns, size)
-        if contains:
-            mask &= np.array([contains in text for text in self._texts], np.bool_)
+    def matching_rows(self, selection: MemoryFilter) -> Mask:
+        mask = self.text_index.alive.copy()
+        size = self.text_index.size
+        if selection.collection:
+            mask &= self._collections.holding([selection.collection], size)
+        if selection.where:
+            mask &= matching(selection.where, self._columns, size)
+        if selection.contains:
+            mask &= np.array([selection.contains in text for text in self._texts], np.bool_)
         return mask
 
     def start_backfill(self, model: EmbeddingModel) -> None:
-        """Give vectors to the memories that were added while there was no model."""
+        """Start embedding the memories that were added while there was no model."""
         if not (self.backfill and self.backfill.is_alive()) and self.text_index.rows_without_vectors():
             self.backfill = threading.Thread(target=self._run_backfill, args=(model,), name="vectors", daemon=True)
             self.backfill.start()

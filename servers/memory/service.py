@@ -1,4 +1,4 @@
-"""Adding, finding and changing memories, for any owner."""
+"""Adding, finding and changing memories."""
 
 import hashlib
 import json
@@ -17,6 +17,7 @@ from toolscore.common.ranking.model import EmbeddingModel
 from .._shared.errors import CallerError
 from .filters import is_scalar
 from .index import MemoryEntry, MemoryIndex, as_bytes
+from .selection import MemoryFilter
 from .store import TOMBSTONE, MemoryStore, MemoryTransaction
 
 MAX_TEXT_CHARS = 100_000
@@ -27,6 +28,8 @@ BACKFILL_WAIT_SECONDS = 3.0
 
 
 class MemoryService:
+    """Carries out the memory tools for any owner, with the store and an index for each recent owner."""
+
     def __init__(self, path: Path, model_folder: Path) -> None:
         self._store = MemoryStore(path, os.environ.get(DATABASE_URL))
         self._model = EmbeddingModel(model_folder)
@@ -34,7 +37,8 @@ class MemoryService:
         self._indexes_lock = threading.Lock()
 
     def add(self, owner: str, text: str, collection: str, metadata: dict[str, Any]) -> dict[str, Any]:
-        id, vector = _id_of(collection, text), self._vector(text)
+        id = _id_of(collection, text)
+        vector = self._vector(text)
         with self._store.writing(owner) as transaction:
             return {"id": id, "added": _put(transaction, id, collection, text, metadata, vector)}
 
@@ -54,9 +58,10 @@ class MemoryService:
         with self._store.writing(owner) as transaction:
             return _find(transaction, id).as_result()
 
-    def query(self, owner: str, query: str, limit: int, *filters: Any) -> dict[str, Any]:
+    def query(self, owner: str, query: str, limit: int, selection: MemoryFilter) -> dict[str, Any]:
         vector = self._model.embed(query) if self._model.is_ready() else None
-        with (index := self._index_of(owner)).lock:
+        index = self._index_of(owner)
+        with index.lock:
             index.catch_up()
             if vector is not None:
                 index.start_backfill(self._model)
@@ -65,7 +70,8 @@ class MemoryService:
         with index.lock:
             if index.backfill:
                 index.catch_up()
-            hits = index.text_index.search(query, vector, limit, among := index.matching_rows(*filters))
+            among = index.matching_rows(selection)
+            hits = index.text_index.search(query, vector, limit, among)
             found = [
                 {**index.entries[row].as_result(RESULT_CHARS // len(hits)), "score": round(score, 3)}
                 for row, score in hits
@@ -75,8 +81,8 @@ class MemoryService:
                 note = "There are no memories with that collection and those filters. get lists the collections."
         return {"results": found, **({"note": note} if note else {})}
 
-    def list_page(self, owner: str, limit: int, offset: int, *filters: Any) -> dict[str, Any]:
-        entries = self._matching(owner, *filters)
+    def list_page(self, owner: str, limit: int, offset: int, selection: MemoryFilter) -> dict[str, Any]:
+        entries = self._matching(owner, selection)
         page = entries[::-1][offset : offset + limit]
         collections = dict(Counter(each.collection for each in entries).most_common(50))
         return {
@@ -85,26 +91,26 @@ class MemoryService:
             "collections": collections,
         }
 
-    def delete(self, owner: str, id: str, *filters: Any) -> dict[str, Any]:
+    def delete(self, owner: str, id: str, selection: MemoryFilter) -> dict[str, Any]:
         with self._store.writing(owner) as transaction:  # first, so that nothing changes between choosing and deleting
-            chosen = [_find(transaction, id)] if id else self._matching(owner, *filters)
+            chosen = [_find(transaction, id)] if id else self._matching(owner, selection)
             for each in chosen:
                 transaction.set(each.id, **TOMBSTONE)
         return {"deleted": len(chosen)}
 
-    def _matching(self, owner: str, *filters: Any) -> list[MemoryEntry]:
-        with (index := self._index_of(owner)).lock:
+    def _matching(self, owner: str, selection: MemoryFilter) -> list[MemoryEntry]:
+        index = self._index_of(owner)
+        with index.lock:
             index.catch_up()
-            return [index.entries[row] for row in np.flatnonzero(index.matching_rows(*filters))]
+            return [index.entries[row] for row in np.flatnonzero(index.matching_rows(selection))]
 
     def _vector(self, text: str) -> bytes | None:
         return as_bytes(self._model.embed(text)) if self._model.is_ready(0) else None
 
     def _index_of(self, owner: str) -> MemoryIndex:
         with self._indexes_lock:
-            index = self._indexes[owner] = (
-                self._indexes.pop(owner) if owner in self._indexes else MemoryIndex(self._store, owner)
-            )
+            index = self._indexes.pop(owner, None) or MemoryIndex(self._store, owner)
+            self._indexes[owner] = index  # The most recently used comes last.
             if len(self._indexes) > MAX_CACHED_INDEXES:
                 del self._indexes[next(iter(self._indexes))]
             return index
@@ -122,8 +128,9 @@ def _id_of(collection: str, text: str) -> str:
 def _put(
     transaction: MemoryTransaction, id: str, collection: str, text: str, metadata: dict[str, Any], vector: bytes | None
 ) -> bool:
-    """Whether it is new. If not, its metadata is merged."""
-    earlier = row if (row := transaction.row(id)) and row.text is not None else None
+    """Store a memory, and return whether it is new. If it is not, its metadata is merged."""
+    row = transaction.row(id)
+    earlier = row if row and row.text is not None else None
     merged = {**(json.loads(earlier.metadata) if earlier else {}), **metadata}
     merged = {key: value for key, value in merged.items() if value is not None}
     for key, value in merged.items():
@@ -139,7 +146,7 @@ def _put(
 
 
 def _find(transaction: MemoryTransaction, id: str) -> MemoryEntry:
-    """An id from before its text was rewritten still leads to the memory."""
+    """Find a memory by its id, or by an id that it had before its text was rewritten."""
     row = transaction.row(id.strip())
     while row and row.successor:
         row = transaction.row(row.successor)

@@ -1,4 +1,4 @@
-"""Memories in the database. Every change gets the next number of its owner, so other processes can catch up."""
+"""The table of memories. Each change gets its owner's next number, so that other processes can catch up."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,6 +33,8 @@ TOMBSTONE: dict[str, Any] = dict.fromkeys(("collection", "text", "metadata", "ve
 
 
 class MemoryTransaction:
+    """Reads and writes one owner's rows, and numbers each change."""
+
     def __init__(self, connection: sa.Connection, owner: str) -> None:
         self._connection = connection
         self._owner = owner
@@ -50,9 +52,10 @@ class MemoryTransaction:
 
 
 class MemoryStore:
+    """The memories in the SQLite file at `path`, or in PostgreSQL if there is a `url`."""
+
     def __init__(self, path: Path, url: str | None = None) -> None:
-        """In the SQLite file, unless there is the `url` of a PostgreSQL database."""
-        with _explained():
+        with _as_tool_error():
             self.database = open_engine(url, path, "synchronous=FULL", "secure_delete=ON")
             with self.database.writing("memory's tables", BUSY_SECONDS) as connection:
                 _format.create(connection, checkfirst=True)
@@ -65,19 +68,19 @@ class MemoryStore:
                     )
 
     def changes(self, owner: str, since: int) -> Iterator[sa.Row[Any]]:
-        with _explained(), self.database.reading() as connection:
+        with _as_tool_error(), self.database.reading() as connection:
             newer = memories.select().where(memories.c.owner == owner, memories.c.change > since)
             yield from connection.execute(newer.order_by(memories.c.change))
 
     @contextmanager
     def writing(self, owner: str) -> Iterator[MemoryTransaction]:
-        """On the disk when this returns."""
-        with _explained(), self.database.writing(f"memories of {owner}", BUSY_SECONDS) as connection:
+        """Open a transaction. Its changes are on disk when the block ends."""
+        with _as_tool_error(), self.database.writing(f"memories of {owner}", BUSY_SECONDS) as connection:
             yield MemoryTransaction(connection, owner)
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _as_tool_error() -> Iterator[None]:
     try:
         yield
     except Failure as failure:

@@ -10,6 +10,7 @@ from toolscore import Context, tool
 from toolscore.common.workspace import WorkspaceEnv
 
 from .._shared.errors import CallerError
+from .selection import MemoryFilter
 
 if TYPE_CHECKING:
     from .service import MemoryService
@@ -19,6 +20,8 @@ NOTHING: dict[str, Any] = {}  # a default that keeps "or null" out of the schema
 
 
 class Memory:
+    """The tools that store and find an agent's memories. The store is opened on the first call."""
+
     def __init__(self, env: WorkspaceEnv) -> None:
         self._env = env
         self._memory_service: MemoryService | None = None
@@ -53,7 +56,7 @@ class Memory:
         """
         if not query.strip():
             raise CallerError("The query is empty. To list memories, use get.")
-        return self._service().query(_owner(ctx), query, limit, collection, where, contains)
+        return self._service().query(_owner(ctx), query, limit, MemoryFilter(collection, where, contains))
 
     @tool(read_only=True)
     def get(
@@ -69,7 +72,7 @@ class Memory:
         """Get one memory whole by its id; or list them, newest first, with the filters of query."""
         if id:
             return self._service().get(_owner(ctx), id)
-        return self._service().list_page(_owner(ctx), limit, offset, collection, where, contains)
+        return self._service().list_page(_owner(ctx), limit, offset, MemoryFilter(collection, where, contains))
 
     @tool(idempotent=True)
     def update(self, ctx: Context, id: str, text: str = "", metadata: dict[str, Any] = NOTHING) -> dict[str, Any]:
@@ -87,7 +90,7 @@ class Memory:
             raise CallerError(
                 "Say what to forget: either an id, or a collection and a where filter, or one of those two."
             )
-        return self._service().delete(_owner(ctx), id, collection, where, "")
+        return self._service().delete(_owner(ctx), id, MemoryFilter(collection, where))
 
     def _service(self) -> "MemoryService":
         with self._lock:

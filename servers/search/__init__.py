@@ -1,1 +1,1 @@
-"""The web, and the user's documents."""
+"""The `search` server, which searches the web and the user's documents, and fetches pages."""

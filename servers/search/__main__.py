@@ -1,3 +1,5 @@
+"""Runs the `search` server over stdio."""
+
 import sys
 
 from toolscore import serve

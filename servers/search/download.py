@@ -1,4 +1,4 @@
-"""Getting a URL. Each hop is checked by the egress guard's rules, and goes to the address that was checked."""
+"""Downloading a URL. Each redirect is checked against the egress rules."""
 
 import asyncio
 import ssl
@@ -26,6 +26,8 @@ _HEADERS = {
 
 
 class Download(NamedTuple):
+    """The final response to a request, with its body up to the size limit."""
+
     url: str
     status: int
     media_type: str
@@ -41,7 +43,8 @@ def _certificates() -> ssl.SSLContext:
 
 
 async def download(given: str, rules: EgressRules, seconds: float = DOWNLOAD_SECONDS) -> Download:
-    place, transport = given.strip(), GuardedTransport(lambda: rules, verify=_certificates())
+    place = given.strip()
+    transport = GuardedTransport(lambda: rules, verify=_certificates())
     client = httpx2.AsyncClient(transport=transport, headers=_HEADERS, timeout=httpx2.Timeout(None, connect=10))
     try:
         async with client, asyncio.timeout(seconds):
@@ -65,21 +68,27 @@ async def download(given: str, rules: EgressRules, seconds: float = DOWNLOAD_SEC
 
 
 async def _get(client: httpx2.AsyncClient, url: httpx2.URL) -> Download | str:
-    """What is there, or where it redirects to."""
+    """Return the response, or the location that it redirects to."""
     async with client.stream("GET", url) as response:
         if response.has_redirect_location:
             return response.headers["location"]
         body = await _read(response)
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
-    about = str(url), response.status_code, media_type, response.charset_encoding
     return Download(
-        *about, body[:MAX_DOWNLOAD_BYTES], len(body) <= MAX_DOWNLOAD_BYTES, response.headers.get("retry-after")
+        url=str(url),
+        status=response.status_code,
+        media_type=media_type,
+        charset=response.charset_encoding,
+        body=body[:MAX_DOWNLOAD_BYTES],
+        is_whole=len(body) <= MAX_DOWNLOAD_BYTES,
+        retry_after=response.headers.get("retry-after"),
     )
 
 
 async def _read(response: httpx2.Response) -> bytes:
-    """Unpacked here, since a small answer can unpack to any size."""
-    coding, body = response.headers.get("content-encoding", "identity").lower(), bytearray()
+    """Read the body. It is decompressed here, with a limit, since a small response can expand to any size."""
+    coding = response.headers.get("content-encoding", "identity").lower()
+    body = bytearray()
     if coding in ("br", "zstd"):
         raise ValueError(f"it is compressed with {coding}, which was not asked for")
     unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32) if coding in ("gzip", "x-gzip", "deflate") else None

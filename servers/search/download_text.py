@@ -1,4 +1,4 @@
-"""What was downloaded, as text for a model."""
+"""Turning a download into text for a model."""
 
 import io
 import re
@@ -12,17 +12,19 @@ from .._shared.web_pages import decode_page, read_article
 from .download import MAX_DOWNLOAD_BYTES, Download
 
 _WORD = "application/vnd.openxmlformats-officedocument.wordprocessingml.document"
-_ELSEWHERE = "Download it in the shell."
+_USE_THE_SHELL = "Download it in the shell."
 
 
 def render(fetched: Download, *, links: bool, whole: bool) -> tuple[str, str]:
-    """A heading, and the text."""
-    heading, text = fetched.url, ""
-    suffix = ".pdf" if fetched.body.startswith(b"%PDF-") else ".docx" if fetched.media_type == _WORD else None
+    """Return a heading and the text, or raise a `CallerError` if there is no text to show."""
+    heading = fetched.url
+    text = ""
     is_vague = fetched.media_type in ("", "application/octet-stream")
     looks_html = fetched.body[:1000].lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype html", b"<html"))
-    if suffix:
-        text = _document(fetched, suffix)
+    if fetched.body.startswith(b"%PDF-"):
+        text = _document(fetched, ".pdf")
+    elif fetched.media_type == _WORD:
+        text = _document(fetched, ".docx")
     elif "html" in fetched.media_type or (is_vague and looks_html):
         article = read_article(
             decode_page(fetched.body, fetched.charset, is_html=True), fetched.url, links=links, whole=whole
@@ -33,16 +35,15 @@ def render(fetched: Download, *, links: bool, whole: bool) -> tuple[str, str]:
     elif fetched.charset or _looks_like_text(fetched):
         text = decode_page(fetched.body, fetched.charset, is_html="xml" in fetched.media_type)
     elif fetched.status < 400:
-        raise CallerError(
-            f"{fetched.url} is not text ({fetched.media_type or 'of no stated type'}, {file_size(len(fetched.body))}). {_ELSEWHERE}"
-        )
+        media_type = fetched.media_type or "of no stated type"
+        raise CallerError(f"{fetched.url} is not text ({media_type}, {file_size(len(fetched.body))}). {_USE_THE_SHELL}")
     if fetched.status >= 400:
         advice = f" It asks to wait: Retry-After {fetched.retry_after[:40]}." if fetched.retry_after else ""
         advice += " The browser may get further." if fetched.status in (401, 403) else ""
         raise CallerError(
             f"{fetched.url} answered HTTP {fetched.status}.{advice}\n{shorten(text.strip(), 500)}".rstrip()
         )
-    cut = "" if fetched.is_whole else f"\n[Only its first {file_size(MAX_DOWNLOAD_BYTES)} were read. {_ELSEWHERE}]"
+    cut = "" if fetched.is_whole else f"\n[Only its first {file_size(MAX_DOWNLOAD_BYTES)} were read. {_USE_THE_SHELL}]"
     return heading + cut, text.strip() or "[empty]"
 
 
@@ -53,7 +54,7 @@ def _looks_like_text(fetched: Download) -> bool:
 
 def _document(fetched: Download, suffix: str) -> str:
     if not fetched.is_whole:
-        raise CallerError(f"{fetched.url} is larger than {file_size(MAX_DOWNLOAD_BYTES)}. {_ELSEWHERE}")
+        raise CallerError(f"{fetched.url} is larger than {file_size(MAX_DOWNLOAD_BYTES)}. {_USE_THE_SHELL}")
     try:
         return "\n".join(document_lines(io.BytesIO(fetched.body), suffix))
     except UnreadableDocument as error:

@@ -1,4 +1,4 @@
-"""Each search provider's request and answer, brought to one shape."""
+"""The request and the response of each web search provider, converted to one form of result."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ ProviderSettings: TypeAlias = Mapping[str, Any]
 
 
 class ProviderFailed(Exception):
-    """The message continues a sentence that begins with the provider's name."""
+    """A provider gave no results. The message continues a sentence that begins with the provider's name."""
 
     def __init__(self, reason: str, retry_after: float | None = None) -> None:
         super().__init__(reason)
@@ -57,7 +57,8 @@ async def _brave(settings: ProviderSettings, query: str, limit: int) -> SearchRe
             re.findall(r"\d+", response.headers.get(f"x-ratelimit-{name}", "")) for name in ("remaining", "reset")
         )
         limits = re.findall(r"\d+", response.headers.get("x-ratelimit-limit", "")) or ["1"] * len(left)
-        waits = [int(reset) for most, rest, reset in zip(limits, left, resets, strict=False) if rest == "0" != most]
+        windows = zip(limits, left, resets, strict=False)
+        waits = [int(reset) for allowed, remaining, reset in windows if remaining == "0" and allowed != "0"]
         raise ProviderFailed("is throttling us (HTTP 429)", max([1, *waits]))
     return _to_results((_body(response).get("web") or {}).get("results"), "url", "description", is_html=True)
 
@@ -100,7 +101,7 @@ PROVIDERS: dict[str, Callable[[ProviderSettings, str, int], Awaitable[SearchResu
 
 
 async def _request(method: str, url: str, **parts: Any) -> httpx2.Response:
-    """Redirects are not followed: the key would go along."""
+    """Send a request. Redirects are not followed, because they would carry the API key elsewhere."""
     try:
         async with httpx2.AsyncClient(
             timeout=REQUEST_SECONDS, trust_env=not is_loopback(httpx2.URL(url).host)
@@ -111,7 +112,8 @@ async def _request(method: str, url: str, **parts: Any) -> httpx2.Response:
 
 
 def _body(response: httpx2.Response) -> dict[str, Any]:
-    status, wait = response.status_code, _retry_after(response)
+    status = response.status_code
+    wait = _retry_after(response)
     if status == 429:
         raise ProviderFailed("is throttling us (HTTP 429)", 1.0 if wait is None else wait)
     if status in (401, 403) or (status == 422 and "TOKEN_INVALID" in response.text):

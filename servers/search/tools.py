@@ -22,6 +22,8 @@ Limit = Annotated[int, Field(ge=1, le=20)]
 
 
 class Search:
+    """The tools that search the web, fetch a page, and search the user's documents."""
+
     def __init__(self, env: WorkspaceEnv) -> None:
         self._env = env
         self._web: WebSearch | None = None
@@ -57,7 +59,8 @@ class Search:
                 url, EgressRules.decode(ctx.options.get("egress")), ctx.options.get("fetchTimeout") or DOWNLOAD_SECONDS
             )
             page = await asyncio.to_thread(render, fetched, links=links, whole=whole)
-        self._pages[key] = heading, text = page
+        self._pages[key] = page
+        heading, text = page
         if len(self._pages) > MAX_CACHED_PAGES:
             del self._pages[next(iter(self._pages))]
         return part_of(text, offset) if offset else f"{heading}\n\n{part_of(text, 0)}"
@@ -67,15 +70,16 @@ class Search:
         """Search the user's own documents by meaning and words. Returns passages, with path and line or page."""
         from .._shared.document_index import DocumentIndex
 
-        here = self._env
-        if not (folders := ctx.options.get("folders") or ([] if here.is_given else [here.root])):
+        env = self._env
+        folders = ctx.options.get("folders") or ([] if env.is_given else [env.root])
+        if not folders:
             raise ToolError(
                 'No folders are set up. The user can name them in the manifest: "options": {"folders": [...]}.'
             )
         with self._index_lock:
-            cache = Path(here.home, "cache", "passages.db")
+            cache = Path(env.home, "cache", "passages.db")
             self._document_index = self._document_index or DocumentIndex(
-                [Path(each) for each in folders], cache, here.model_folder
+                [Path(each) for each in folders], cache, env.model_folder
             )
         hits, notes = self._document_index.search(_checked_query(query), limit)
         found = [{"path": str(path), each.unit: each.number, "passage": each.text} for path, each in hits]

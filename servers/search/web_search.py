@@ -1,4 +1,4 @@
-"""Asking the providers in their order, and leaving alone one that has asked us to wait."""
+"""Searching the web through the configured providers."""
 
 import asyncio
 import math
@@ -15,6 +15,8 @@ ANSWER_SECONDS = 45.0
 
 
 class WebSearch:
+    """Tries each provider in order, and skips one that has asked us to wait for long."""
+
     def __init__(self, providers: Sequence[ProviderSettings]) -> None:
         self._providers = providers
         self._retry_at = [0.0] * len(providers)
@@ -38,7 +40,8 @@ class WebSearch:
         raise ToolError(f"The search failed: {' '.join(failures)} Try again later, or fetch a page that you know.")
 
     async def _ask(self, index: int, query: str, limit: int) -> SearchResults:
-        settings, deadline = self._providers[index], time.monotonic() + MAX_WAIT_SECONDS
+        settings = self._providers[index]
+        deadline = time.monotonic() + MAX_WAIT_SECONDS
         failure = ProviderFailed("is throttling us")
         for _ in range(6):
             if self._retry_at[index] > deadline:
@@ -49,7 +52,8 @@ class WebSearch:
             except TimeoutError:
                 raise ProviderFailed(f"did not answer in {ANSWER_SECONDS:g} s") from None
             except ProviderFailed as error:
-                if (failure := error).retry_after is None:
+                if error.retry_after is None:
                     raise
+                failure = error
                 self._retry_at[index] = time.monotonic() + (error.retry_after or 0.1)
         raise failure

@@ -1,1 +1,1 @@
-"""Commands, with background jobs, standard input and an optional terminal."""
+"""The `shell` server, which runs commands, with background jobs, standard input and an optional terminal."""

@@ -1,3 +1,5 @@
+"""Runs the `shell` server over stdio."""
+
 import sys
 
 from toolscore import serve

@@ -17,7 +17,8 @@ from toolscore.common.workspace import WorkspaceEnv
 from .._shared.errors import CallerError
 from .._shared.jobs import Job
 from .._shared.output import OutputCapture
-from .._shared.progress import Seconds, describe_status, wait_with_progress
+from .._shared.processes import describe_status
+from .._shared.progress import Seconds, wait_with_progress
 from .._shared.resource_limits import ResourceLimits
 from .._shared.workspace_python import WorkspacePython
 
@@ -25,11 +26,14 @@ MAX_RUNNING_JOBS = 32
 MAX_ENDED_JOBS = 100
 STARTING_SECONDS = 0.5  # a background job that fails at once says so at once
 QUIET_SECONDS = 0.3  # output that pauses this long after input is taken to be the reply
+MAX_REPLY_POLLS = 9
 _MAX_ARGUMENT_BYTES = 100_000
 
 
 @dataclass
 class _JobEntry:
+    """A job, with its number and what else is reported about it."""
+
     number: int
     command: str
     job: Job
@@ -38,6 +42,8 @@ class _JobEntry:
 
 
 class Shell:
+    """The tools that run commands, and manage those that go on as numbered jobs."""
+
     def __init__(self, env: WorkspaceEnv) -> None:
         self._root = Path(env.root)
         self._python = WorkspacePython(env)
@@ -79,7 +85,8 @@ class Shell:
     async def read(self, ctx: Context, job: int, timeout: Seconds = 10) -> str:
         """Get a job's new output, waiting up to `timeout` seconds for it to end."""
         entry = self._find(job)
-        output, was_read = entry.job.output, entry.job.ended.done() and not entry.job.output.has_unread
+        output = entry.job.output
+        was_read = entry.job.ended.done() and not output.has_unread
         await wait_with_progress(entry.job.ended, timeout, ctx, lambda: output.last_line)
         return self._report(entry, output.everything() if was_read else output.take())
 
@@ -99,10 +106,7 @@ class Shell:
         if not entry.job.takes_input:
             raise CallerError(f"Job {job}'s input is closed. Start it with background or tty to write to it.")
         entry.job.write(text, then_close=close)
-        sizes = [entry.job.output.size]
-        while len(sizes) < 10 and not entry.job.ended.done() and (sizes[-1] == sizes[0] or sizes[-1] != sizes[-2]):
-            await asyncio.wait([entry.job.ended], timeout=QUIET_SECONDS)
-            sizes.append(entry.job.output.size)
+        await _wait_for_reply(entry.job)
         return self._report(entry, entry.job.output.take())
 
     @tool(idempotent=True)
@@ -133,9 +137,11 @@ class Shell:
             del self._entries[number]
         if not (folder := self._root / os.path.expanduser(cwd)).is_dir():  # noqa: PTH111 (Path raises)
             raise CallerError(f"cwd: there is no folder {cwd}. Relative paths start at {self._root}.")
-        with contextlib.suppress(ToolError):  # the shell is the way to mend it
+        with contextlib.suppress(ToolError):  # The shell must work without Python, to be able to repair it.
             self._python.python()
-        number, counts, shell = self._next_number(), self._limits.counts(), shutil.which("bash") or "/bin/sh"
+        number = self._next_number()
+        counts = self._limits.counts()
+        shell = shutil.which("bash") or "/bin/sh"
         with contextlib.ExitStack() as stack:
             arguments = ["-c", command]
             if len(encoded := command.encode(errors="replace")) > _MAX_ARGUMENT_BYTES:
@@ -148,15 +154,15 @@ class Shell:
             entry = self._entries[number] = _JobEntry(number, command[:1000], job)
             cleanup = stack.pop_all()
 
-        def conclude(_: object) -> None:
+        def on_end(_: object) -> None:
             cleanup.close()
             entry.notes += self._limits.hit_since(counts)
 
-        job.ended.add_done_callback(conclude)
+        job.ended.add_done_callback(on_end)
         return entry
 
     def _next_number(self) -> int:
-        """Counted on across restarts, or a lost job's number would lead to another job."""
+        """Job numbers continue across restarts, so that a lost job's number never names another job."""
         with contextlib.suppress(OSError, ValueError):
             self._last_number = self._last_number or int(self._counter.read_text())
         self._last_number += 1
@@ -172,7 +178,8 @@ class Shell:
         return self._entries[number]
 
     def _report(self, entry: _JobEntry, output: str) -> str:
-        job, lines = entry.job, [output.removesuffix("\n")] if output else []
+        job = entry.job
+        lines = [output.removesuffix("\n")] if output else []
         if not job.ended.done():
             verbs = "read, write to or kill" if job.takes_input else "read or kill"
             return "\n".join([*lines, f"[job {entry.number} is {_state(job)}: {verbs} it]"])
@@ -184,6 +191,18 @@ class Shell:
         if job.ended.result() and not entry.was_killed:
             raise CallerError(text)
         return text
+
+
+async def _wait_for_reply(job: Job) -> None:
+    """Wait until the job has printed something and then paused, or has ended. The wait is bounded."""
+    initial = previous = job.output.size
+    for _ in range(MAX_REPLY_POLLS):
+        if job.ended.done():
+            return
+        await asyncio.wait([job.ended], timeout=QUIET_SECONDS)
+        if job.output.size == previous and previous != initial:
+            return
+        previous = job.output.size
 
 
 def _state(job: Job) -> str:

@@ -1,1 +1,1 @@
-"""Small helpers that know nothing of MCP or of the gateway."""
+"""Helpers that know nothing of MCP, shared by the gateway's packages and the built-in servers."""

@@ -1,4 +1,4 @@
-"""Rules about host names and addresses."""
+"""Parsing host names and IP addresses, and telling public addresses from private ones."""
 
 import ipaddress
 import re
@@ -8,7 +8,7 @@ Address: TypeAlias = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 _GLOBAL_UNICAST = ipaddress.ip_network("2000::/3")
-# Older Pythons call the first global; the second is Azure's way to its hosts.
+# Older Pythons call the first global; the second is the address at which Azure's machines reach their host.
 _ALSO_PRIVATE = [ipaddress.ip_network(each) for each in ("192.0.0.0/24", "168.63.129.16/32")]
 _PATTERN = re.compile(r"(?P<host>\[[0-9a-f:.]+\]|(?:\*\.)?[\w.-]+)(?::(?P<port>\d{1,5}|\*))?")
 
@@ -26,7 +26,7 @@ def is_loopback(host: str) -> bool:
 
 
 def unwrapped(address: Address) -> Address:
-    """The IPv4 address at which an IPv6 one really ends, if it does."""
+    """The IPv4 address that an IPv6 address maps or tunnels to, or else the address itself."""
     if isinstance(address, ipaddress.IPv4Address):
         return address
     if address in _NAT64:
@@ -42,6 +42,7 @@ def is_public(address: Address) -> bool:
 
 
 def normal_host(host: str) -> str:
+    """The form in which hosts are compared: lower case, IDNA-encoded, and without a final dot."""
     if address := parse_address(host):
         return str(address)
     try:
@@ -51,6 +52,8 @@ def normal_host(host: str) -> str:
 
 
 class HostPattern(NamedTuple):
+    """One entry of an allowlist: a host or a wildcard, and the ports that it opens."""
+
     host: str  # a name, an address, or `*.name`
     ports: tuple[int, ...] | None  # None for any
 
@@ -64,7 +67,7 @@ class HostPattern(NamedTuple):
 
 
 def parse_host_pattern(text: str) -> HostPattern | None:
-    """`host:port`, `host:*`, or a host alone for ports 80 and 443."""
+    """Parse `host:port`, `host:*`, or a host alone, which means ports 80 and 443. Return None if it is invalid."""
     if not (match := _PATTERN.fullmatch(text.strip().lower())):
         return None
     host, port = normal_host(match["host"]), match["port"]

@@ -8,7 +8,7 @@ _NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable
 
 
 def find_chromium(search_path: str) -> str | None:
-    """The system's, or else one that Playwright has downloaded."""
+    """The path of the system's Chromium, or else of the newest one that Playwright has downloaded."""
     for name in _NAMES:
         if (found := shutil.which(name, path=search_path)) and not _is_snap(Path(found)):
             return os.path.realpath(found)
@@ -21,6 +21,6 @@ def find_chromium(search_path: str) -> str | None:
 
 
 def _is_snap(program: Path) -> bool:
-    """Ubuntu's is, and a snap cannot start inside another sandbox."""
+    """Ubuntu's Chromium is a snap, and a snap cannot start inside another sandbox."""
     with program.open("rb") as file:
         return program.resolve().name == "snap" or b"/snap/bin/" in file.read(4096)

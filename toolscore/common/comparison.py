@@ -1,4 +1,4 @@
-"""Comparing what was recorded with what happens now. A masked secret stands for any text."""
+"""Comparing recorded JSON values with live ones."""
 
 import difflib
 import json
@@ -11,7 +11,7 @@ MAX_DIFF_LINES = 40
 
 
 def canonical(value: Any) -> str:
-    """Equal for equal JSON, whatever the order of its keys and whether 1 is written 1.0."""
+    """A string that is equal for equal JSON, whatever the order of its keys and whether 1 is written 1.0."""
     return json.dumps(_whole_numbers(value), sort_keys=True, ensure_ascii=False)
 
 
@@ -24,6 +24,7 @@ def _whole_numbers(value: Any) -> Any:
 
 
 def agrees(recorded: Any, live: Any) -> bool:
+    """Whether two JSON values are equal. A masked secret in `recorded` stands for any text."""
     if isinstance(recorded, dict) and isinstance(live, dict):
         return recorded.keys() == live.keys() and all(agrees(each, live[key]) for key, each in recorded.items())
     if isinstance(recorded, list) and isinstance(live, list):
@@ -34,6 +35,7 @@ def agrees(recorded: Any, live: Any) -> bool:
 
 
 def _fills_in(known: list[str], text: str) -> bool:
+    """Whether `text` consists of the `known` parts in order, with something between each two."""
     first, *middle, last = known
     position = len(first)
     for part in middle:
@@ -44,14 +46,13 @@ def _fills_in(known: list[str], text: str) -> bool:
 
 
 def difference(recorded: Any, live: Any, max_lines: int | None = MAX_DIFF_LINES) -> list[str]:
-    """Lines marked - and +, with a little around them. Characters that would not show are spelled out."""
-    changed = difflib.unified_diff([] if recorded is None else _lines(recorded), _lines(live), n=1, lineterm="")
+    """A diff of two JSON values, as lines marked - and +. Invisible characters are spelled out."""
+    before = [] if recorded is None else _lines(recorded)
+    changed = difflib.unified_diff(before, _lines(live), n=1, lineterm="")
     lines = [visible(line) for line in list(changed)[2:] if not line.startswith("@@")]
-    return (
-        lines
-        if max_lines is None or len(lines) <= max_lines
-        else [*lines[:max_lines], f"... and {len(lines) - max_lines} more"]
-    )
+    if max_lines is None or len(lines) <= max_lines:
+        return lines
+    return [*lines[:max_lines], f"... and {len(lines) - max_lines} more"]
 
 
 def _lines(value: Any, path: str = "") -> list[str]:

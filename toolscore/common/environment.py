@@ -1,4 +1,4 @@
-"""The variables that a child process gets."""
+"""The environment variables that a child process gets."""
 
 import os
 from collections.abc import Mapping
@@ -20,6 +20,7 @@ _OUR_KEYS = ("TOOLSCORE_KEY", "TOOLSCORE_ADMIN_TOKEN", "TOOLSCORE_SECRET_KEY", D
 
 
 def for_command(own: Mapping[str, str]) -> dict[str, str]:
+    """For a third party's program: only the essential variables, and the server's `own`."""
     inherited = {
         name: value for name, value in os.environ.items() if name.upper() in _ESSENTIAL or name.startswith("LC_")
     }
@@ -27,10 +28,11 @@ def for_command(own: Mapping[str, str]) -> dict[str, str]:
 
 
 def for_users_code(own: Mapping[str, str]) -> dict[str, str]:
+    """For the user's own code: every variable except the gateway's credentials, and the server's `own`."""
     return {**{name: value for name, value in os.environ.items() if name not in _OUR_KEYS}, **own}
 
 
 def for_database() -> dict[str, str]:
-    """The database's address, with what libpq reads beside it."""
+    """The database's URL, and the PG* variables that libpq reads with it."""
     wanted = (name for name in os.environ if name == DATABASE_URL or name.startswith("PG"))
     return {name: os.environ[name] for name in wanted} if os.environ.get(DATABASE_URL) else {}

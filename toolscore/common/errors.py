@@ -8,10 +8,10 @@ class Failure(Exception):
 
 
 class UsageError(Failure):
-    """What was asked for is itself wrong."""
+    """The request itself is wrong, such as a bad option or manifest."""
 
     exit_status = 2
 
 
 class Outage(Failure):
-    """Something that the work depends on is down, through no fault of whoever asked."""
+    """Something that the work depends on is down. The caller is not at fault."""

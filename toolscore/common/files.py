@@ -1,4 +1,4 @@
-"""Reading text as people save it, and replacing files whole."""
+"""Reading text files, and replacing files atomically."""
 
 import os
 from collections.abc import AsyncIterator
@@ -14,7 +14,10 @@ def read_text(path: Path, declared: str | None = None) -> SavedText:
 
 
 def write_atomically(path: Path, data: bytes, *, private: bool = False, follow: bool = True) -> None:
-    """A reader, or a crash, finds the old content or the new. Permissions are kept, and with `follow`, links."""
+    """Replace a file so that a reader, or a crash, finds either the old content or the new.
+
+    The file keeps its permissions, unless it is `private`. With `follow`, a symbolic link's target is replaced.
+    """
     path = path.resolve() if follow else path
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name[:50]}.{os.urandom(4).hex()}.tmp")
@@ -34,7 +37,7 @@ def write_atomically(path: Path, data: bytes, *, private: bool = False, follow: 
 
 
 async def chunks_of(source: Path | IO[bytes]) -> AsyncIterator[bytes]:
-    """As the body of a request. The file is closed at its end."""
+    """Stream a file as the body of a request, and close it at the end."""
     with source.open("rb") if isinstance(source, Path) else source as file:
         while data := file.read(2**18):
             yield data

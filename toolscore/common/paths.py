@@ -1,4 +1,4 @@
-"""Where a path really leads, when somebody else may have planted links on the way."""
+"""Resolving and opening paths safely, where somebody else may have planted links."""
 
 import os
 import shutil
@@ -15,7 +15,7 @@ _FOLDS_CASE = sys.platform in ("darwin", "win32")
 
 
 class PathRefused(Exception):
-    """The message is for whoever named the path."""
+    """A path may not be used. The message is written for whoever named it."""
 
 
 def is_within(path: Path, folder: Path) -> bool:
@@ -25,17 +25,24 @@ def is_within(path: Path, folder: Path) -> bool:
 
 
 def entries_traversed(path: Path) -> Iterator[Path]:
-    """Every entry that opening this absolute path looks up, links included."""
-    current, pending, links = Path(path.anchor), list(reversed(path.parts[1:])), 0
+    """Every directory entry that opening this absolute path looks up, links included."""
+    current = Path(path.anchor)
+    pending = list(reversed(path.parts[1:]))
+    links = 0
     while pending and links <= _MAX_LINKS:
         if (part := pending.pop()) == "..":
             current = current.parent
             continue
-        yield (step := current / part)
+        step = current / part
+        yield step
         if os.path.islink(step):  # noqa: PTH114 (Path's own test raises on a name that is too long)
-            target, links = step.readlink(), links + 1
-            current = Path(target.anchor) if target.anchor else current
-            pending += reversed(target.parts[bool(target.anchor) :])
+            links += 1
+            target = step.readlink()
+            parts = target.parts
+            if target.anchor:
+                current = Path(target.anchor)
+                parts = parts[1:]
+            pending += reversed(parts)
         else:
             current = step
 
@@ -56,10 +63,11 @@ def confine(roots: Sequence[Path], given: str, *, follow: bool = True) -> Path:
 
 
 def _as_spelled_on_disk(path: Path) -> Path:
-    """A name made on a Mac has its accents as characters of their own, and nobody types it that way."""
+    """Match names whose accents are stored as separate characters, as macOS stores them and nobody types them."""
     if str(path).isascii() or os.path.lexists(path):
         return path
-    parent, wanted = _as_spelled_on_disk(path.parent), unicodedata.normalize("NFC", path.name)
+    parent = _as_spelled_on_disk(path.parent)
+    wanted = unicodedata.normalize("NFC", path.name)
     try:
         names = [each.name for each in parent.iterdir()]
     except OSError:
@@ -68,7 +76,7 @@ def _as_spelled_on_disk(path: Path) -> Path:
 
 
 def open_regular(path: Path) -> BinaryIO:
-    """Opening a pipe or a device could hang for good."""
+    """Open a regular file for reading. Anything else is refused, since a pipe or a device could hang forever."""
     file = open(path, "rb", opener=lambda name, flags: os.open(name, flags | getattr(os, "O_NONBLOCK", 0)))  # noqa: SIM115
     if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
         file.close()
@@ -77,7 +85,7 @@ def open_regular(path: Path) -> BinaryIO:
 
 
 def remove_tree(folder: Path) -> None:
-    """Follows no link, and is not stopped by a folder without permissions or by any depth."""
+    """Delete a folder, however deep it is and whatever its permissions are. Links are not followed."""
     try:
         shutil.rmtree(folder)
     except (OSError, RecursionError):

@@ -1,4 +1,4 @@
-"""Taking known secrets out of text."""
+"""Recognizing secrets, and masking them in text."""
 
 import json
 import re
@@ -30,7 +30,7 @@ def is_secret(name: str, value: str) -> bool:
 
 
 def secrets_within(texts: list[str]) -> list[str]:
-    """A password in an address, `?api_key=X`, `--token X`, and tokens that show their issuer."""
+    """Find secrets in arguments and URLs: `user:X@`, `?api_key=X`, `--token X`, and tokens with a known prefix."""
     found = [value for flag, value in pairwise(texts) if re.fullmatch(r"--[\w-]+", flag) and is_secret(flag, value)]
     found = [each for each in found if not each.startswith("--")]
     for text in texts:
@@ -43,13 +43,15 @@ def secrets_within(texts: list[str]) -> list[str]:
 
 
 def _spellings(secret: str) -> set[str]:
-    """Also as JSON inside JSON, and as Python prints it."""
+    """The ways in which a secret may appear: as it is, URL-quoted, in JSON, in nested JSON, and in a repr."""
     escaped = {json.dumps(secret, ensure_ascii=only)[1:-1] for only in (True, False)} | {repr(secret)[1:-1]}
     twice = {json.dumps(each, ensure_ascii=False)[1:-1] for each in escaped}
     return {secret, quote(secret, safe=""), *secret.splitlines(), *escaped, *twice}
 
 
 class Redactor:
+    """A callable that masks the given secrets in a text, in each of their spellings."""
+
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self.secrets = frozenset(secrets)
         spellings = {

@@ -1,4 +1,4 @@
-"""Background work that nobody awaits."""
+"""Helpers for asyncio tasks."""
 
 import asyncio
 import logging
@@ -40,14 +40,14 @@ class Background:
 
 
 def mark_seen(future: asyncio.Future[Any]) -> None:
-    """A done-callback for work whose waiters may all have left by the time it fails."""
+    """A done-callback that silences asyncio's warning about an error that nobody was left to await."""
     if not future.cancelled():
         future.exception()
 
 
-async def first_of(*rivals: Coroutine[Any, Any, Any]) -> None:
-    """Run them side by side until one ends, and cancel the rest."""
-    tasks = [asyncio.create_task(rival) for rival in rivals]
+async def first_of(*coroutines: Coroutine[Any, Any, Any]) -> None:
+    """Run coroutines concurrently until one ends, and cancel the rest."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         done.pop().result()

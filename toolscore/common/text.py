@@ -1,4 +1,4 @@
-"""Wording shared by error messages, and making foreign text safe to show."""
+"""Wording that messages share, and making untrusted text safe to show."""
 
 import difflib
 import re
@@ -25,6 +25,7 @@ def shorten(text: str, length: int) -> str:
 
 
 def count(number: int, noun: str) -> str:
+    """A number with its noun, as in "1 file" or "2,000 files"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
@@ -37,11 +38,11 @@ def file_size(size: float) -> str:
 
 
 def printable(text: str) -> str:
-    """Spell out the characters that a terminal would obey."""
+    """Remove colour codes, and spell out the other characters that a terminal would obey."""
     plain = _COLOUR.sub("", text).replace("\r\n", "\n")
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), plain)
 
 
 def visible(text: str) -> str:
-    """For text that a person approves: nothing in it may hide, such as a zero-width space or a tag character."""
+    """Spell out every invisible character, such as a zero-width space, in text that a person must approve."""
     return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)

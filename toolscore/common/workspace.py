@@ -1,4 +1,4 @@
-"""What passes between a workspace and the servers in it."""
+"""What the gateway tells the built-in servers about their workspace, and how they report that it is busy."""
 
 import contextlib
 import json
@@ -7,30 +7,32 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 VARIABLE = "TOOLSCORE_WORKSPACE"
-TOOLS_VARIABLE = "TOOLSCORE_TOOLS_SOCKET"  # where code calls tools
+TOOLS_VARIABLE = "TOOLSCORE_TOOLS_SOCKET"  # names the socket through which code calls tools
 OWN_FOLDER = ".toolscore"  # in a workspace: output that was too long for a result
 _LOCK_FOLDER = os.environ.get("TMPDIR") or "/tmp"
 
 
 @dataclass(frozen=True)
 class WorkspaceEnv:
+    """A built-in server's folders and limits. The gateway passes it as JSON in one environment variable."""
+
     root: str
     home: str  # for installed packages and history
     mounts: list[str] = field(default_factory=list)
-    python: str | None = None  # the user's own, for code to run on
+    python: str | None = None  # the user's own interpreter, for code to run on
     libraries: list[str] = field(default_factory=list)  # ToolScore's own site-packages
     memory_mb: int | None = None
     max_processes: int | None = None
     model: str | None = None  # the embedding model's folder
     chromium: str | None = None
-    is_given: bool = True  # by a gateway
+    is_given: bool = True  # whether a gateway passed these values
 
     def encode(self) -> dict[str, str]:
         return {VARIABLE: json.dumps(asdict(self))}
 
     @classmethod
     def find(cls, folder: str = ".") -> "WorkspaceEnv":
-        """Outside a gateway, the workspace is `folder`."""
+        """Read what the gateway passed. Outside a gateway, the workspace is `folder`."""
         if given := os.environ.pop(VARIABLE, None):
             return cls(**json.loads(given))
         import site
@@ -41,7 +43,7 @@ class WorkspaceEnv:
 
     @property
     def model_folder(self) -> Path:
-        from toolscore.common.ranking.model_files import model_folder
+        from toolscore.common.ranking.model_files import model_folder  # Most servers start faster without it.
 
         return Path(self.model) if self.model else model_folder()
 
@@ -51,7 +53,10 @@ class WorkspaceEnv:
 
 
 class BusyLock:
-    """Shows that a cell or a job is running, so that its workspace is not taken for idle. A lock: it dies with us."""
+    """Held while a cell or a job runs, so that the workspace is not stopped as idle.
+
+    It is a shared file lock, so it is released when the process that holds it dies.
+    """
 
     def __init__(self) -> None:
         self._descriptor = _lock(shared=True)
@@ -69,7 +74,7 @@ class BusyLock:
 
 
 def _lock(*, shared: bool) -> int | None:
-    """On the sandbox's temporary folder, which is its own for as long as it runs."""
+    """Lock the sandbox's temporary folder, which no other sandbox shares. Return None if that fails."""
     with contextlib.suppress(OSError, ImportError):
         import fcntl
 

@@ -1,1 +1,1 @@
-"""What may leave a sandbox: the rules, and connecting by them."""
+"""The rules for outgoing connections, and the code that connects by them."""

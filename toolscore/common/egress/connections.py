@@ -17,6 +17,8 @@ MAX_ADDRESSES = 4
 
 
 class EgressDenied(Exception):
+    """A connection was refused by the rules (status 403), or could not be made (502)."""
+
     def __init__(self, status: int, reason: str) -> None:
         super().__init__(reason)
         self.status = status
@@ -24,6 +26,8 @@ class EgressDenied(Exception):
 
 @dataclass(frozen=True)
 class EgressConnection:
+    """An open connection to the destination, or to the host's proxy."""
+
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
     proxy_headers: list[tuple[bytes, bytes]] | None = None  # set if the other end is a proxy that awaits a request
@@ -31,14 +35,18 @@ class EgressConnection:
 
 @dataclass(frozen=True)
 class EgressRoute:
-    addresses: list[Address]  # checked, and to be used as they are
+    """How to reach a permitted host: at these addresses, or through a proxy."""
+
+    addresses: list[Address]  # already checked, so the name must not be resolved again
     proxy: SplitResult | None
 
 
 async def find_route(rules: EgressRules, host: str, port: int, *, tunnel: bool) -> EgressRoute:
+    """Resolve `host`, and check it and its addresses against the rules."""
     if reason := rules.refusal(host, port):
         raise EgressDenied(403, reason)
-    addresses, proxy = await _look_up(host, port), _proxy_for(host, port, tunnel)
+    addresses = await _resolve(host, port)
+    proxy = _proxy_for(host, port, tunnel)
     rules = replace(rules, own_addresses=_own_addresses())
     refusals = {address: rules.refusal(host, port, address) for address in addresses}
     permitted = [address for address, reason in refusals.items() if not reason]
@@ -53,13 +61,17 @@ async def find_route(rules: EgressRules, host: str, port: int, *, tunnel: bool) 
 async def dial(rules: EgressRules, host: str, port: int, *, tunnel: bool) -> EgressConnection:
     route = await find_route(rules, host, port, tunnel=tunnel)
     try:
-        return await (_through(route.proxy, host, port, tunnel) if route.proxy else _directly(route.addresses, port))
+        return await (
+            _connect_through_proxy(route.proxy, host, port, tunnel)
+            if route.proxy
+            else _connect_directly(route.addresses, port)
+        )
     except (OSError, EOFError, ValueError, asyncio.LimitOverrunError) as error:
-        whom = "the host's proxy" if route.proxy else f"{host}:{port}"
-        raise EgressDenied(502, f"{whom} could not be reached ({type(error).__name__})") from None
+        peer = "the host's proxy" if route.proxy else f"{host}:{port}"
+        raise EgressDenied(502, f"{peer} could not be reached ({type(error).__name__})") from None
 
 
-async def _look_up(host: str, port: int) -> list[Address]:
+async def _resolve(host: str, port: int) -> list[Address]:
     if address := parse_address(host):
         return [address]
     try:
@@ -85,18 +97,19 @@ def _proxy_for(host: str, port: int, tunnel: bool) -> SplitResult | None:
     return proxy
 
 
-async def _directly(addresses: list[Address], port: int) -> EgressConnection:
+async def _connect_directly(addresses: list[Address], port: int) -> EgressConnection:
     *others, last = addresses
     for address in others:
         try:
-            return await _directly([address], port)
+            return await _connect_directly([address], port)
         except OSError:
             continue
     return EgressConnection(*await asyncio.wait_for(asyncio.open_connection(str(last), port), CONNECT_SECONDS))
 
 
-async def _through(proxy: SplitResult, host: str, port: int, tunnel: bool) -> EgressConnection:
-    is_secure, headers = proxy.scheme == "https", []
+async def _connect_through_proxy(proxy: SplitResult, host: str, port: int, tunnel: bool) -> EgressConnection:
+    is_secure = proxy.scheme == "https"
+    headers = []
     if proxy.username:
         credentials = unquote(f"{proxy.username}:{proxy.password or ''}").encode()
         headers.append((b"proxy-authorization", b"Basic " + base64.b64encode(credentials)))

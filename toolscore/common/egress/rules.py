@@ -1,4 +1,4 @@
-"""Which connections may leave a sandbox. Nothing here looks anything up."""
+"""Which connections may leave a sandbox. This module only decides, and does no I/O."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +8,8 @@ from toolscore.common.addresses import Address, HostPattern, is_loopback, is_pub
 
 @dataclass(frozen=True)
 class EgressRules:
+    """A sandbox's network mode and allowed hosts."""
+
     network: str = "public"
     allowed: tuple[HostPattern, ...] = ()
     indexes: tuple[HostPattern, ...] = ()  # where the host gets its packages
@@ -15,7 +17,7 @@ class EgressRules:
     gateway_ports: frozenset[int] = frozenset()
 
     def encode(self) -> dict[str, Any]:
-        """For a process of ours that connects by itself. It finds this machine's addresses for itself."""
+        """The rules as JSON, for a built-in server that makes its own connections and finds the local addresses."""
         return {"network": self.network, "allowed": self.allowed, "gatewayPorts": sorted(self.gateway_ports)}
 
     @classmethod
@@ -26,7 +28,10 @@ class EgressRules:
         return cls(given["network"], allowed, gateway_ports=frozenset(given["gatewayPorts"]))
 
     def refusal(self, host: str, port: int, address: Address | None = None) -> str | None:
-        """Asked twice: before `host` is looked up, which could itself carry data out, and of each address."""
+        """The reason why this connection is refused, or None if it is allowed.
+
+        Ask first without an `address`, because a DNS lookup could itself carry data out. Then ask for each address.
+        """
         place = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         if self.network == "none":
             return 'this sandbox has no network ("network": "none")'
@@ -46,7 +51,7 @@ class EgressRules:
         return f"{place} is a private or local address, and is not in sandbox.allowHosts"
 
     def may_leave_to_proxy(self, host: str, port: int) -> bool:
-        """Of a name that only the host's proxy can look up."""
+        """Whether a name that does not resolve here may be passed to the host's proxy."""
         is_intranet = "." not in host or host.endswith((".localhost", ".local", ".internal", ".lan", ".home.arpa"))
         return not is_intranet or any(each.matches(host, port) for each in self._named)
 

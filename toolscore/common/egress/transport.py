@@ -1,4 +1,4 @@
-"""HTTP from the host by a sandbox's rules. Each request goes to the very address that was checked."""
+"""Making HTTP requests from the host under a sandbox's egress rules."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,15 +12,18 @@ from toolscore.common.egress.rules import EgressRules
 
 
 class GuardedTransport(httpx2.AsyncBaseTransport):
+    """An httpx transport that checks each request, and sends it to exactly the address that it checked."""
+
     def __init__(self, rules: Callable[[], EgressRules], **settings: Any) -> None:
         self._rules = rules
         self._settings = settings
-        # By host too: a connection whose certificate fitted one name must not serve another at that address.
+        # Each host has its own pool: a connection verified for one name must not serve another at that address.
         self._pools: dict[tuple[str, str | None], httpx2.AsyncHTTPTransport] = {}
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         url = request.url
-        host, is_secure = url.raw_host.decode(), url.scheme == "https"
+        host = url.raw_host.decode()
+        is_secure = url.scheme == "https"
         route = await find_route(
             self._rules(), normal_host(host), url.port or (443 if is_secure else 80), tunnel=is_secure
         )

@@ -1,4 +1,4 @@
-"""Texts in memory, ranked. A row is the number that `add` returned. Not for two threads at once."""
+"""An in-memory index that combines BM25 scores with the cosines of embeddings."""
 
 import math
 from array import array
@@ -21,6 +21,8 @@ _K1, _B = 1.2, 0.75
 
 
 class TextIndex:
+    """Ranks texts for a query. A row is the number that `add` returned. It is not thread-safe."""
+
     def __init__(self, words_weight: float = WORDS_WEIGHT) -> None:
         self._words_weight = words_weight
         self.size = 0  # removed rows included
@@ -38,7 +40,7 @@ class TextIndex:
 
     @property
     def is_mostly_removed(self) -> bool:
-        """Rows are never used again, so its owner should then build a new one."""
+        """Whether the index should be rebuilt, since the space of removed rows is never reused."""
         return self.size > 2 * self.count + 1000
 
     def rows_without_vectors(self) -> list[int]:
@@ -46,7 +48,7 @@ class TextIndex:
         return rows
 
     def add(self, *fields: tuple[str, float]) -> int:
-        """Each field is a text, and how much its words count."""
+        """Add a text, and return its row. Each field is a part of the text, with the weight of its words."""
         if (row := self.size) == len(self._alive):
             self._grow(row + max(row // 2, 64))
         weights: dict[str, float] = {}
@@ -60,11 +62,14 @@ class TextIndex:
             posting[1].append(weight)
         self._lengths[row] = length = sum(weights.values())
         self._alive[row] = True
-        self.size, self.count, self._total_length = row + 1, self.count + 1, self._total_length + length
+        self.size += 1
+        self.count += 1
+        self._total_length += length
         return row
 
     def set_vector(self, row: int, vector: Floats) -> None:
-        self._vectors[row], self._embedded[row] = vector, True
+        self._vectors[row] = vector
+        self._embedded[row] = True
 
     def vector(self, row: int) -> Floats:
         vector: Floats = self._vectors[row]
@@ -72,7 +77,8 @@ class TextIndex:
 
     def remove(self, row: int) -> None:
         self._alive[row] = False
-        self.count, self._total_length = self.count - 1, self._total_length - float(self._lengths[row])
+        self.count -= 1
+        self._total_length -= float(self._lengths[row])
 
     def search(
         self, query: str, vector: Floats | None, limit: int, among: Mask | None = None, *, keep_ties: bool = False
@@ -88,7 +94,7 @@ class TextIndex:
         if vector is not None and (compared := allowed & self._embedded[: self.size]).any():
             cosines = _products(self._vectors[: self.size], vector)
             is_answer |= compared & (cosines >= MIN_COSINE)
-            # From zero at the least, or among a few texts the smallest difference would count as the whole range.
+            # The range includes zero. Otherwise, among a few texts, a tiny difference would span all of it.
             known = cosines[compared]
             lowest = min(float(known.min()), 0.0)
             meaning = (cosines - lowest) / (max(float(known.max()), MIN_COSINE) - lowest)
@@ -102,24 +108,25 @@ class TextIndex:
 
     def _by_words(self, query: str) -> Floats:
         scores = np.zeros(self.size, np.float32)
-        usual_length = max(self._total_length, 1) / max(self.count, 1)
+        average_length = max(self._total_length, 1) / max(self.count, 1)
         for term in query_terms(query):
             if posting := self._postings.get(term):
                 rows, weights = np.array(posting[0], np.intp), np.array(posting[1], np.float32)
-                holders = int(np.count_nonzero(self._alive[rows]))
-                rarity = math.log(1 + (self.count - holders + 0.5) / (holders + 0.5))
-                damping = _K1 * (1 - _B + _B * self._lengths[rows] / usual_length)
+                row_count = int(np.count_nonzero(self._alive[rows]))
+                rarity = math.log(1 + (self.count - row_count + 0.5) / (row_count + 0.5))
+                damping = _K1 * (1 - _B + _B * self._lengths[rows] / average_length)
                 scores[rows] += rarity * weights * (_K1 + 1) / (weights + damping)
         return scores
 
     def _grow(self, capacity: int) -> None:
         for name in ("_lengths", "_vectors", "_alive", "_embedded"):
             old = getattr(self, name)
-            (new := np.zeros((capacity, *old.shape[1:]), old.dtype))[: len(old)] = old
+            new = np.zeros((capacity, *old.shape[1:]), old.dtype)
+            new[: len(old)] = old
             setattr(self, name, new)
 
 
 def _products(rows: Floats, vector: Floats) -> Floats:
-    """For few rows, the threads that BLAS wakes, and leaves spinning, cost far more than they save."""
+    """The dot product of each row with `vector`. With few rows, BLAS's threads cost more than they save."""
     products: Floats = rows @ vector if len(rows) > _ROWS_FOR_BLAS else np.einsum("ij,j->i", rows, vector)
     return products

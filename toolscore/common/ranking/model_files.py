@@ -9,8 +9,10 @@ from toolscore.common.errors import Failure
 from toolscore.common.files import write_atomically
 
 VARIABLE = "TOOLSCORE_MODEL_DIR"
-REPOSITORY, REVISION = "Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b954e230abad9"
-TOKENIZER, WEIGHTS = "tokenizer.json", "onnx/model_quantized.onnx"
+REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
+TOKENIZER = "tokenizer.json"
+WEIGHTS = "onnx/model_quantized.onnx"
 _DIGESTS = {
     TOKENIZER: "da0e79933b9ed51798a3ae27893d3c5fa4a201126cef75586296df9b4d2c62a0",
     WEIGHTS: "afdb6f1a0e45b715d0bb9b11772f032c399babd23bfc31fed1c170afc848bdb1",
@@ -26,7 +28,7 @@ def model_folder() -> Path:
 
 
 def missing_files(folder: Path) -> list[str]:
-    """Stored vectors mean something only to the very model that made them, so any other file counts as missing."""
+    """The model's files that are absent or differ. Stored vectors are valid only for the exact same model."""
 
     def digest(path: Path) -> str | None:
         return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None

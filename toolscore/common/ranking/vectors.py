@@ -1,4 +1,4 @@
-"""Embeddings, kept by the digest of their text. A cache that fails only makes indexing slower."""
+"""A cache of embeddings on disk."""
 
 import hashlib
 import sqlite3
@@ -13,12 +13,15 @@ from toolscore.common.ranking.model_files import REVISION
 
 
 class VectorCache:
+    """Stores vectors in SQLite by the digest of their text. Errors are ignored: they only slow indexing."""
+
     def __init__(self, path: Path, max_rows: int = 100_000) -> None:
         self._path = path.with_stem(f"{path.stem}-{REVISION[:8]}")
         self._max_rows = max_rows
 
     def read(self, texts: Sequence[str]) -> dict[str, Floats]:
-        wanted, found = {_digest(text): text for text in texts}, {}
+        wanted = {_digest(text): text for text in texts}
+        found = {}
         digests = list(wanted)
         with suppress(sqlite3.Error, OSError), self._opened() as database:
             for start in range(0, len(digests), 500):

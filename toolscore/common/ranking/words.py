@@ -1,4 +1,4 @@
-"""From text to the terms that it is found by."""
+"""Splitting text into the stemmed terms by which it is found."""
 
 import itertools
 import re
@@ -15,11 +15,12 @@ _ASCII_WORD = re.compile(r"[A-Za-z0-9]+(?:[-_.'][A-Za-z0-9]+)*(?:\+\+|#(?!\w))?"
 _IS_UNSPACED = re.compile(f"[{_UNSPACED}]")
 _BOUNDARY = re.compile(r"[-_.']|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _ACCENT = re.compile("[\u0300-\u036f]")
-_COMMON = frozenset(
+_STOP_WORDS = frozenset(
     "a an and are as at be by can do does for from how i in is it me my of on or s that the this to was what "  # noqa: SIM905
     "when where which who with you".split()
 )
-_stemmer, _stemming = Stemmer.Stemmer("english"), threading.Lock()
+_stemmer = Stemmer.Stemmer("english")
+_stemmer_lock = threading.Lock()
 
 
 def terms(text: str) -> list[str]:
@@ -31,17 +32,18 @@ def terms(text: str) -> list[str]:
 
 
 def query_terms(query: str) -> list[str]:
-    """A query is only words: quotes and operators mean nothing. Common words count if it has no others."""
+    """A query's distinct terms. Stop words count only if it has no others, and operators mean nothing."""
     found = dict.fromkeys(terms(query))
-    return [each for each in found if each not in _COMMON] or list(found)
+    return [each for each in found if each not in _STOP_WORDS] or list(found)
 
 
 def meaningful_terms(text: str) -> list[str]:
-    """In order, without common words, and with an identifier only as its parts."""
-    return [each for each in terms(spelled_out(text)) if each not in _COMMON]
+    """A text's terms in order, without stop words, and with identifiers split into their parts."""
+    return [each for each in terms(spelled_out(text)) if each not in _STOP_WORDS]
 
 
 def spelled_out(identifier: str) -> str:
+    """An identifier as separate words: `readFile` and `read_file` each become two."""
     return " ".join(_BOUNDARY.sub(" ", identifier).split())
 
 
@@ -50,8 +52,8 @@ def _terms_of(word: str) -> tuple[str, ...]:
     if _IS_UNSPACED.match(word):  # nothing shows where its words end
         return (*word, *(word[index : index + 2] for index in range(len(word) - 1)))
     parts = [_fold(part) for part in _BOUNDARY.split(word[:200]) if part]
-    with _stemming:
-        stems = [part if part in _COMMON else _stemmer.stemWord(part) for part in parts]
+    with _stemmer_lock:
+        stems = [part if part in _STOP_WORDS else _stemmer.stemWord(part) for part in parts]
     return (*stems, "".join(parts)) if len(parts) > 1 else tuple(stems)
 
 

@@ -1,4 +1,4 @@
-"""What either database offers, and the choice between them."""
+"""The interface that both databases implement, and the choice between them."""
 
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -11,21 +11,21 @@ from toolscore.common.sql.sqlite import BUSY_SECONDS, Sqlite
 
 
 class Engine(Protocol):
-    """Whatever goes wrong with the database is an `Outage`."""
+    """Hands out connections to a database. Any database error is raised as an `Outage`."""
 
-    name: str  # for messages, so with no password
-    is_shared: bool  # with other machines
+    name: str  # shown in messages, so it has no password
+    is_shared: bool  # whether other machines may use it too
 
     def reading(self) -> AbstractContextManager[sa.Connection]: ...
 
     def writing(self, topic: str, timeout: float = BUSY_SECONDS) -> AbstractContextManager[sa.Connection]:
-        """A transaction. Those on one topic take turns, so what one has read stays true until it ends."""
+        """Open a transaction. Those with the same `topic` are serialized, so what one has read stays true."""
 
     def close(self) -> None: ...
 
 
 def open_engine(url: str | None, path: Path, *pragmas: str) -> Engine:
-    """PostgreSQL if there is a `url`, and else the SQLite file."""
+    """Open PostgreSQL if there is a `url`, and otherwise the SQLite file at `path`."""
     if not url:
         return Sqlite(path, pragmas)
     try:

@@ -1,4 +1,4 @@
-"""PostgreSQL, which may be down or silent: nobody waits long for it, and while it is away only one thread tries."""
+"""The PostgreSQL engine."""
 
 import hashlib
 import re
@@ -21,25 +21,27 @@ T = TypeVar("T")
 
 CONNECT_SECONDS = 3  # also for a connection from the pool to show that it lives
 STATEMENT_SECONDS = 30
-RECONNECT_WAIT_SECONDS = 0.2  # for another thread's try, while it is away
+RECONNECT_WAIT_SECONDS = 0.2  # how long to wait for another thread's attempt during an outage
 _DEFAULTS = {"connect_timeout": CONNECT_SECONDS, "application_name": "toolscore"}
 
 
-class _Dumper(StrDumperUnknown):
-    """PostgreSQL's text cannot hold NUL, so a noncharacter escapes it."""
+class _NulEscapingDumper(StrDumperUnknown):
+    """Escapes NUL, which PostgreSQL's text cannot hold, with a Unicode noncharacter."""
 
     def dump(self, obj: str) -> Buffer | None:
         return obj.replace("\uffff", "\uffff\uffff").replace("\0", "\uffff0").encode()
 
 
-class _Loader(TextLoader):
+class _NulEscapingLoader(TextLoader):
+    """Undoes the escaping of `_NulEscapingDumper`."""
+
     def load(self, data: Buffer) -> str:
         text = str(data, "utf-8")
         return re.sub("\uffff(.)", lambda match: match[1].replace("0", "\0"), text) if "\uffff" in text else text
 
 
-class _Connection(psycopg.Connection[Any]):
-    """The server's own timeouts are no help when it is the server that hangs."""
+class _TimeoutConnection(psycopg.Connection[Any]):
+    """A connection with a client-side timeout. The server's own timeouts do not help when the server hangs."""
 
     wait_timeout: float = CONNECT_SECONDS
 
@@ -53,6 +55,8 @@ class _Connection(psycopg.Connection[Any]):
 
 
 class Postgres:
+    """An `Engine` for PostgreSQL. Every wait has a timeout, and during an outage one thread at a time reconnects."""
+
     is_shared = True
 
     def __init__(self, url: str) -> None:
@@ -65,11 +69,11 @@ class Postgres:
             isolation_level="AUTOCOMMIT",
             pool_pre_ping=True,
             pool_use_lifo=True,
-            max_overflow=-1,  # threads bound them
+            max_overflow=-1,  # The number of threads already bounds the connections.
             use_native_hstore=False,
         )
         self._error: str | None = None
-        self._trying = threading.Lock()
+        self._reconnect_lock = threading.Lock()
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
@@ -85,7 +89,7 @@ class Postgres:
         with self.reading() as connection, _with_timeout(connection, timeout + STATEMENT_SECONDS):
             connection.exec_driver_sql(
                 f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {int(timeout * 1000)}; "
-                # Or a replica that froze would keep its turn for good.
+                # Otherwise a frozen replica would hold the lock forever.
                 f"SET LOCAL idle_in_transaction_session_timeout = '{STATEMENT_SECONDS}s'; "
                 f"SELECT pg_advisory_xact_lock({lock})"
             )
@@ -93,39 +97,42 @@ class Postgres:
             connection.commit()
 
     def own_address(self) -> str:
-        """This machine's, on the network that leads to the database."""
+        """This machine's address on the network that leads to the database."""
         with self.reading() as connection:
-            way = socket.socket(fileno=_driver(connection).fileno())
+            sock = socket.socket(fileno=_driver(connection).fileno())
             try:
-                return "127.0.0.1" if isinstance(address := way.getsockname(), str) else str(address[0])
+                address = sock.getsockname()  # A Unix socket gives a string.
+                return "127.0.0.1" if isinstance(address, str) else str(address[0])
             finally:
-                way.detach()
+                sock.detach()
 
     def close(self) -> None:
         self._engine.dispose()
 
     def _check_out(self) -> sa.Connection:
-        if (last_error := self._error) and not self._trying.acquire(timeout=RECONNECT_WAIT_SECONDS):
+        last_error = self._error
+        if last_error and not self._reconnect_lock.acquire(timeout=RECONNECT_WAIT_SECONDS):
             raise Outage(last_error)
         try:
-            connection, self._error = self._engine.connect(), None
+            connection = self._engine.connect()
+            self._error = None
             return connection
         except (sa.exc.DBAPIError, psycopg.Error) as error:
             self._error = self._explain(error)
             raise
         finally:
             if last_error:
-                self._trying.release()
+                self._reconnect_lock.release()
 
-    def _connect(self) -> _Connection:
+    def _connect(self) -> _TimeoutConnection:
         # Nothing is prepared, so that a pooler may stand between.
-        connection = _Connection.connect(autocommit=True, prepare_threshold=None, **self._settings)
+        connection = _TimeoutConnection.connect(autocommit=True, prepare_threshold=None, **self._settings)
         if (encoding := connection.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
             connection.close()
             raise Outage(f"The database {self.name} has the encoding {encoding}. Create one with ENCODING 'UTF8'.")
-        connection.adapters.register_dumper(str, _Dumper)
+        connection.adapters.register_dumper(str, _NulEscapingDumper)
         for kind in ("text", "varchar"):
-            connection.adapters.register_loader(kind, _Loader)
+            connection.adapters.register_loader(kind, _NulEscapingLoader)
         return connection
 
     def _explain(self, error: Exception) -> str:
@@ -138,16 +145,17 @@ class Postgres:
         )
 
 
-def _driver(connection: sa.Connection) -> _Connection:
+def _driver(connection: sa.Connection) -> _TimeoutConnection:
     driver = connection.connection.driver_connection
-    assert isinstance(driver, _Connection)
+    assert isinstance(driver, _TimeoutConnection)
     return driver
 
 
 @contextmanager
 def _with_timeout(connection: sa.Connection, seconds: float) -> Iterator[None]:
     driver = _driver(connection)
-    before, driver.wait_timeout = driver.wait_timeout, seconds
+    before = driver.wait_timeout
+    driver.wait_timeout = seconds
     try:
         yield
     finally:
@@ -155,7 +163,7 @@ def _with_timeout(connection: sa.Connection, seconds: float) -> Iterator[None]:
 
 
 def _settings_in(url: str) -> dict[str, Any]:
-    """It may name a driver, as SQLAlchemy's do."""
+    """Parse a database URL, which may name a driver as SQLAlchemy's URLs do."""
     plain, is_postgres = re.subn(r"^postgres(ql)?(\+\w+)?://", "postgresql://", url.strip())
     try:
         given = conninfo_to_dict(plain) if is_postgres else None

@@ -1,4 +1,4 @@
-"""A SQLite file that several processes may use."""
+"""The SQLite engine."""
 
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -14,6 +14,8 @@ BUSY_SECONDS = 10.0
 
 
 class Sqlite:
+    """An `Engine` for a SQLite file that several processes may use at once."""
+
     is_shared = False
 
     def __init__(self, path: Path, pragmas: Sequence[str] = ()) -> None:
@@ -28,9 +30,10 @@ class Sqlite:
         # Each connection in use keeps its own pages and statements, so the same one should serve where it can.
         self._engine = sa.create_engine(url, connect_args=settings, max_overflow=-1, pool_use_lifo=True)
         sa.event.listen(self._engine, "connect", set_up)
-        (locks := path.with_name("locks")).mkdir(0o700, parents=True, exist_ok=True)
-        with FileLock(locks / path.stem):  # a change of journal waits for nobody
-            # Made by hand, for its mode, and only if absent: closing any descriptor of an open
+        locks = path.with_name("locks")
+        locks.mkdir(0o700, parents=True, exist_ok=True)
+        with FileLock(locks / path.stem):  # Changing the journal mode ignores SQLite's busy timeout.
+            # We create the file to set its mode, but only if it is absent: closing any descriptor of an open
             # database drops this process's locks on it.
             if not path.exists():
                 path.touch(0o600)
