@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import json
 import subprocess
 import sys
 
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 from toolscore.common.encodings import SAMPLE_BYTES, decode_start, decode_text, web_encoding
 from toolscore.common.errors import Failure
+from toolscore.tasks.pool import read_tasks
 
 SAMPLES = [
     ("cp1252", "café"),
@@ -88,6 +90,21 @@ def test_a_guess_that_would_change_other_bytes_is_not_written_back():
 def test_a_charset_label_is_read_as_browsers_read_it():
     labels = ["ISO-8859-1", "UTF8", "nonsense", "base64", None]
     assert [web_encoding(label) for label in labels] == ["cp1252", "utf-8", None, None, None]
+
+
+@pytest.mark.parametrize(("encoding", "words"), SAMPLES)
+def test_a_task_file_is_read_however_it_was_saved(tmp_path, encoding, words):
+    task = {"task": words, "checks": [{"type": "equals", "value": words}]}
+    path = tmp_path / "tasks.jsonl"
+    path.write_bytes(f"{json.dumps(task, ensure_ascii=False)}\r\n".encode(encoding))
+    assert [(each.task, each.answers) for each in read_tasks(path)] == [(words, [words])]
+
+
+def test_a_secret_that_is_not_text_is_refused(tmp_path):
+    command = [sys.executable, "-m", "toolscore", "secrets", "set", "KEY"]
+    env = {"TOOLSCORE_HOME": str(tmp_path)}
+    done = subprocess.run(command, input=bytes(range(256)), env=env, cwd=tmp_path, capture_output=True, check=False)
+    assert (done.returncode, b"The value is not text." in done.stderr) == (2, True)
 
 
 def test_ascii_is_decoded_without_loading_the_models():

@@ -51,6 +51,25 @@ def test_a_file_as_people_save_it_is_read_searched_and_edited_with_every_other_b
     assert agent.get(path) == SAVED_AS[way]("first café\n2nd\nand more\nthird\n")
 
 
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1252", "Überprüfen Sie die Größe, 5 €"),
+        ("cp1250", "Zażółć gęślą jaźń, proszę pana."),
+        ("cp1254", "Müşteri adı: Şükrü Yılmaz"),  # noqa: RUF001
+        ("cp1251", "Привет, как дела?"),
+        ("gbk", "你好。这是一个中文文件。"),
+        ("shift_jis", "これは日本語の表です。"),
+        ("utf-16-le", "Привет, как дела?"),
+    ],
+)
+def test_a_file_in_any_language_is_read_and_keeps_its_encoding_through_an_edit(agent, encoding, words):
+    path = agent.put(f"languages/{encoding}.txt", f"{words}\r\nname = old\r\n".encode(encoding))
+    assert agent.text("files_read", path=path).startswith(f"1\t{words}\n2\tname = old")
+    agent.text("files_edit", path=path, old="old", new=words[:3])
+    assert agent.get(path) == f"{words}\r\nname = {words[:3]}\r\n".encode(encoding)
+
+
 def test_mixed_line_ends_and_stray_bytes_survive_an_edit(agent):
     agent.put("mixed", "é é é\r\nb\nc\r\nd\n".encode() + b"\xff")
     agent.text("files_edit", path="mixed", old="é\r\nb\r\nc\r\nd", new="é\nB\nc\nd")

@@ -37,7 +37,10 @@ def set_secret(
     if value is None and sys.stdin.isatty():
         value = getpass.getpass(f"Value of {name}: ")
     elif value is None:
-        value = decode_text(sys.stdin.buffer.read()).text.removesuffix("\n").removesuffix("\r")
+        try:
+            value = decode_text(sys.stdin.buffer.read()).text.removesuffix("\n").removesuffix("\r")
+        except UnicodeDecodeError:
+            raise UsageError("The value is not text. Encode it first, for example with `base64`.") from None
     if not value:
         raise UsageError(
             f"No value was given. Type it at the prompt, or pipe it: `... | toolscore secrets set {name}`."
