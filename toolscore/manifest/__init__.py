@@ -1,1 +1,1 @@
-"""`mcp_servers.json`, `mcp_tools.json`, and other clients' files of the same kind."""
+"""Reading and editing `mcp_servers.json` and its lock file `mcp_tools.json`. Start at `loader.load`."""

@@ -16,6 +16,8 @@ from toolscore.manifest.errors import KeyPath, ManifestError, ManifestProblem, N
 
 @dataclass(frozen=True)
 class ConfigDocument:
+    """The parsed content of one JSON, TOML or YAML file, which can say where each of its keys is."""
+
     name: str
     folder: Path  # where relative paths start
     data: dict[str, Any]
@@ -29,37 +31,37 @@ class ConfigDocument:
 def read_document(
     path: Path, read_text: Callable[[Path], SavedText] = read_text, *, may_be_empty: bool = False
 ) -> ConfigDocument:
-    def mistake(text: str, line: int | None = None) -> ManifestError:
+    def error_at(text: str, line: int | None = None) -> ManifestError:
         return ManifestError(ManifestProblem(str(path), line, (), text))
 
     try:
         text = read_text(path).text
     except NotAccepted as error:
-        raise mistake(str(error)) from None
+        raise error_at(str(error)) from None
     except FileNotFoundError:
-        raise mistake("There is no such file. Check the path, or create it with `toolscore init`.") from None
+        raise error_at("There is no such file. Check the path, or create it with `toolscore init`.") from None
     except OSError as error:
-        raise mistake(f"Cannot be read: {error.strerror}.") from None
+        raise error_at(f"Cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError as error:
-        raise mistake(f"Is not valid {error.encoding} text. Save it as UTF-8.") from None
+        raise error_at(f"Is not valid {error.encoding} text. Save it as UTF-8.") from None
     read = {".toml": _read_toml, ".yaml": _read_yaml, ".yml": _read_yaml}.get(path.suffix.lower(), _read_json)
     try:
         data, line_of = read(text)
     except jsonc.SyntaxProblem as error:
-        raise mistake(str(error), error.line) from None
+        raise error_at(str(error), error.line) from None
     if data is None and may_be_empty:
         data = {}
     if data is None:
-        raise mistake('The file is empty. The least that it needs is {"mcpServers": {}}.', 1)
+        raise error_at('The file is empty. The least that it needs is {"mcpServers": {}}.', 1)
     if not isinstance(data, dict):
-        raise mistake('Expected an object, as in {"mcpServers": {"NAME": {"command": "..."}}}.', 1)
+        raise error_at('Expected an object, as in {"mcpServers": {"NAME": {"command": "..."}}}.', 1)
     return ConfigDocument(str(path), path.parent, data, line_of)
 
 
-_Read = tuple[Any, Callable[[KeyPath], int | None]]
+_Parsed = tuple[Any, Callable[[KeyPath], int | None]]  # the data, and a function that finds a key's line
 
 
-def _read_json(text: str) -> _Read:
+def _read_json(text: str) -> _Parsed:
     root = jsonc.parse(text)
 
     def line_of(key: KeyPath) -> int | None:
@@ -74,7 +76,7 @@ def _read_json(text: str) -> _Read:
 
 
 def _search_for_line(text: str) -> Callable[[KeyPath], int | None]:
-    """For formats whose parsers keep no places: each part of the key, looked for after the one before."""
+    """Finds a key's line where the parser keeps no positions, by searching for each part after the one before."""
 
     def line_of(key: KeyPath) -> int | None:
         offset = None
@@ -91,7 +93,7 @@ def _as_json(data: Any) -> Any:
     return json.loads(json.dumps(data, default=str, skipkeys=True))
 
 
-def _read_toml(text: str) -> _Read:
+def _read_toml(text: str) -> _Parsed:
     try:
         return _as_json(tomllib.loads(text)), _search_for_line(text)
     except tomllib.TOMLDecodeError as error:
@@ -100,11 +102,12 @@ def _read_toml(text: str) -> _Read:
         raise jsonc.SyntaxProblem(text, offset, f"Invalid TOML: {error}.") from None
 
 
-def _read_yaml(text: str) -> _Read:
+def _read_yaml(text: str) -> _Parsed:
     import yaml
 
     try:
         return _as_json(yaml.safe_load(text)), _search_for_line(text)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
-        mark, reason = getattr(error, "problem_mark", None), getattr(error, "problem", error)
+        mark = getattr(error, "problem_mark", None)
+        reason = getattr(error, "problem", error)
         raise jsonc.SyntaxProblem(text, mark.index if mark else 0, f"Invalid YAML: {reason}.") from None

@@ -1,4 +1,4 @@
-"""Mistakes in a manifest, each with its place."""
+"""What can be wrong with a manifest, and where."""
 
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -12,6 +12,8 @@ KeyProblem: TypeAlias = tuple[KeyPath, str]
 
 @dataclass(frozen=True)
 class ManifestProblem:
+    """An error or a note about a manifest, with its file, line and key."""
+
     file: str
     line: int | None
     key: KeyPath
@@ -24,7 +26,7 @@ class ManifestProblem:
 
 
 class ManifestError(UsageError, ValueError):
-    """Also a `ValueError`, which is what programs that embed the gateway catch."""
+    """The manifest cannot be used. This is also a `ValueError`, which programs that embed the gateway catch."""
 
     def __init__(self, *problems: ManifestProblem) -> None:
         super().__init__("\n".join(map(str, problems)))

@@ -35,48 +35,53 @@ class ImportCandidate:
 
 @dataclass
 class ImportFindings:
+    """The servers found in another client's file, and what there is to say about that file."""
+
     candidates: list[ImportCandidate] = field(default_factory=list)
     notes: list[ManifestProblem] = field(default_factory=list)
     problems: list[ManifestProblem] = field(default_factory=list)
 
 
 def identity(settings: ServerSettings) -> str:
-    """The same for entries that run the same server, whatever they call it."""
+    """A digest that is the same for entries that run the same server, whatever they name it."""
     described = {key: value for key, value in settings.identity().items() if key != "type"}
-    spelled = map_text(described, lambda text: text.replace("${env:", "${"))
-    return hashlib.sha256(json.dumps(spelled, sort_keys=True).encode()).hexdigest()[:16]
+    normalized = map_text(described, lambda text: text.replace("${env:", "${"))
+    return hashlib.sha256(json.dumps(normalized, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def find_candidates(
     path: Path, schema: ServerSchema, manifest_folder: Path, read: Callable[[Path], SavedText] = read_text
 ) -> ImportFindings:
-    document, findings = read_document(path, read, may_be_empty=True), ImportFindings()
-    is_users = any(path in client.user_files for client in known_clients())
+    document = read_document(path, read, may_be_empty=True)
+    findings = ImportFindings()
+    is_user_level = any(path in client.user_files for client in known_clients())
     problems: list[KeyProblem] = []
     for written in dialects.find_servers(document, schema, problems):
-        project = written.project or (None if is_users else dialects.project_folder(path.parent))
-        gone = "Skipped: its project's folder no longer exists." if project and not project.is_dir() else None
-        if reason := dialects.reason_to_skip(written, schema) or gone:
+        project = written.project or (None if is_user_level else dialects.project_folder(path.parent))
+        reason = dialects.reason_to_skip(written, schema)
+        if not reason and project and not project.is_dir():
+            reason = "Skipped: its project's folder no longer exists."
+        if reason:
             findings.notes.append(document.problem(written.key, reason))
             continue
         if project is None and "${workspaceFolder" in json.dumps(written.data):
             written.notes.append(((), "${workspaceFolder} will mean the manifest's folder, not the open project."))
         if isinstance(written.data, dict):
             written.data = _with_anchored_paths(written.data, project, path.parent, manifest_folder)
-        settings, faults = check_server(written, schema)
+        settings, own_problems = check_server(written, schema)
         findings.notes += [document.problem(written.full_key(key), text) for key, text in written.notes]
-        problems += [(written.full_key(key), text) for key, text in faults]
+        problems += [(written.full_key(key), text) for key, text in own_problems]
         if settings:
             findings.candidates.append(ImportCandidate(written.name, written.key, written.data, settings))
-    findings.problems = [document.problem(*mistake) for mistake in problems]
+    findings.problems = [document.problem(*each) for each in problems]
     return findings
 
 
 def _with_anchored_paths(
-    entry: dict[str, Any], project: Path | None, beside: Path, manifest_folder: Path
+    entry: dict[str, Any], project: Path | None, file_folder: Path, manifest_folder: Path
 ) -> dict[str, Any]:
-    """Relative paths would start somewhere else now, so they are anchored."""
-    origin = project or dialects.project_folder(beside)
+    """The entry with its relative paths made absolute, since in our manifest they would start in another folder."""
+    origin = project or dialects.project_folder(file_folder)
     if origin == manifest_folder:
         return entry
     anchor = str(origin).replace("${", "$${")
@@ -85,7 +90,8 @@ def _with_anchored_paths(
             entry,
             lambda text: text.replace("${workspaceFolder}", anchor).replace("${workspaceFolderBasename}", origin.name),
         )
-        entry = entry if "url" in entry else {**entry, "cwd": entry.get("cwd", anchor)}
+        if "url" not in entry:
+            entry.setdefault("cwd", anchor)
     for key in ("cwd", "envFile", "command", "interpreter", "python"):
         value = entry.get(key)
         if isinstance(value, str) and not value.startswith(("$", "~")) and (key != "command" or "/" in value):
@@ -100,6 +106,7 @@ def servers_by_identity(file: JsonFile, schema: ServerSchema) -> dict[str, tuple
 
 
 def free_name(file: JsonFile, schema: ServerSchema, wanted: str, client: str) -> str:
+    """The name `wanted`, with the client's name and then a number added if that is taken."""
     taken = {server_prefix(each.name) for each in servers_in(file, schema)}
     numbered = (f"{wanted}-{client}-{number}" for number in itertools.count(2))
     names = itertools.chain([wanted, f"{wanted}-{client}"], numbered)

@@ -17,6 +17,8 @@ _MAX_LINE_LENGTH = 100
 
 
 class JsonFile:
+    """A JSON file that can be edited in place, keeping its comments, layout and encoding."""
+
     def __init__(self, path: Path, if_missing: str = "{}\n", trust: WritablePathTrust | None = None) -> None:
         if path.suffix.lower() in (".toml", ".yaml", ".yml", ".py"):
             raise UsageError(f"Only JSON files can be edited, and {path} is not one. Edit it by hand.")
@@ -33,7 +35,7 @@ class JsonFile:
         self.text = self._saved.text
         self._newline = "\r\n" if "\r\n" in self.text else "\n"
         indented = re.search(r'^([ \t]+)"', self.text, re.MULTILINE)
-        self._step = indented[1] if indented else "  "
+        self._indent_step = indented[1] if indented else "  "
 
     @property
     def data(self) -> dict[str, Any]:
@@ -41,38 +43,38 @@ class JsonFile:
         return value
 
     def set(self, key: tuple[str, ...], value: Any) -> None:
+        """Set the member at this key, creating the objects that lead to it."""
         node = self._root()
         for depth, part in enumerate(key):
-            if part not in node.children or (depth < len(key) - 1 and node.children[part].value is None):
-                for outer in reversed(key[depth + 1 :]):
-                    value = {outer: value}
-                if part not in node.children:
-                    self._insert(node, part, value)
-                    return
-                node = node.children[part]
-                break
+            remaining = key[depth + 1 :]
+            if part not in node.children:
+                self._insert(node, part, _nested(remaining, value))
+                return
             node = node.children[part]
-            if depth < len(key) - 1 and not isinstance(node.value, dict):
+            if not remaining or node.value is None:
+                self._splice(node.start, node.end, self._render(_nested(remaining, value), self._indent_at(node.start)))
+                return
+            if not isinstance(node.value, dict):
                 line = jsonc.line_of(self.text, node.start)
                 raise ManifestError(ManifestProblem(str(self.path), line, key[: depth + 1], "Expected an object."))
-        self._splice(node.start, node.end, self._render(value, self._indent_at(node.start)))
 
     def remove(self, key: KeyPath) -> None:
         parent = self._root()
         for part in key[:-1]:
             parent = parent.children[part]
-        node, siblings = parent.children[key[-1]], list(parent.children.values())
+        node = parent.children[key[-1]]
+        siblings = list(parent.children.values())
         start = len(self.text[: node.key_start].rstrip(" \t"))
         if node.comma is not None:
             self._splice(node.comma, node.comma + 1, "")
-        emptied = re.compile(r"[ \t]*\r?\n").match(self.text, node.end)
-        alone_on_its_lines = emptied and self.text[start - 1] == "\n"
-        self._splice(start, emptied.end() if emptied and alone_on_its_lines else node.end, "")
+        line_end = re.compile(r"[ \t]*\r?\n").match(self.text, node.end)
+        alone_on_its_lines = line_end and self.text[start - 1] == "\n"
+        self._splice(start, line_end.end() if line_end and alone_on_its_lines else node.end, "")
         if node.comma is None and len(siblings) > 1 and (comma := siblings[-2].comma) is not None:
             self._splice(comma, comma + 1, "")
 
     def save(self, *, backup: bool = False, private: bool = False) -> Path | None:
-        """Returns where the earlier content was kept, if it was."""
+        """Returns the path of the backup, if one was made."""
         kept = None
         if self.path.exists():
             if self.text == self._saved.text:
@@ -96,10 +98,15 @@ class JsonFile:
     def _insert(self, parent: jsonc.Node, name: str, value: Any) -> None:
         last = next(reversed(parent.children.values()), None)
         outer = self._indent_at(parent.start)
-        indent = outer + self._step
+        indent = outer + self._indent_step
         if last and "\n" in self.text[parent.start : last.key_start]:
             indent = self._indent_at(last.key_start or last.start)
-        after = (last.end if last.comma is None else last.comma + 1) if last else parent.start + 1
+        if last is None:
+            after = parent.start + 1
+        elif last.comma is None:
+            after = last.end
+        else:
+            after = last.comma + 1
         rest = _REST_OF_LINE.match(self.text, after)
         member = f"{self._newline}{indent}{self._dump(name)}: {self._render(value, indent)}"
         trailing = "," if last and last.comma is not None else ""
@@ -115,7 +122,7 @@ class JsonFile:
         nested = any(isinstance(each, dict) for each in value.values())
         if not nested and len(indent) + len(flat) < _MAX_LINE_LENGTH - 20:
             return flat
-        inner = indent + self._step
+        inner = indent + self._indent_step
         members = (f"{inner}{self._dump(name)}: {self._render(each, inner)}" for name, each in value.items())
         return f"{{{self._newline}{(',' + self._newline).join(members)}{self._newline}{indent}}}"
 
@@ -131,9 +138,16 @@ class JsonFile:
         self.text = self.text[:start] + text + self.text[end:]
 
 
+def _nested(key: tuple[str, ...], value: Any) -> Any:
+    for part in reversed(key):
+        value = {part: value}
+    return value
+
+
 def back_up(path: Path) -> Path:
     """Copy the file beside itself, never over an earlier copy."""
-    copy, number = path.with_name(f"{path.name}.bak"), 1
+    copy = path.with_name(f"{path.name}.bak")
+    number = 1
     while copy.exists():
         number += 1
         copy = path.with_name(f"{path.name}.{number}.bak")

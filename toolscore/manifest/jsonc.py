@@ -1,6 +1,6 @@
-"""JSON with comments and trailing commas, parsed so that every value knows where it stands.
+"""JSON with comments and trailing commas, parsed so that every value knows its position.
 
-The places are what errors cite and what edits splice; the JSON5 libraries do not keep them.
+Errors cite these positions and edits splice at them. The JSON5 libraries do not keep them.
 """
 
 import json
@@ -20,6 +20,8 @@ _BACKSLASH = "In a Windows path, write each backslash twice (C:\\\\Users), or us
 
 
 class SyntaxProblem(Exception):
+    """A configuration file cannot be parsed. The text says how to correct it."""
+
     def __init__(self, text: str, offset: int, reason: str) -> None:
         super().__init__(reason)
         self.line = line_of(text, offset)
@@ -27,6 +29,8 @@ class SyntaxProblem(Exception):
 
 @dataclass
 class Node:
+    """One JSON value, with its offsets in the text."""
+
     value: Any
     start: int
     end: int
@@ -40,7 +44,7 @@ def line_of(text: str, offset: int) -> int:
 
 
 def parse(text: str) -> Node | None:
-    """None for a text with nothing but space and comments."""
+    """The root value, or None if the text has nothing but space and comments."""
     parser = _Parser(text)
     if not parser.peek():
         return None
@@ -68,7 +72,8 @@ class _Parser:
         return self.text[self.offset : self.offset + 1]
 
     def value(self, depth: int) -> Node:
-        first, start = self.peek(), self.offset
+        first = self.peek()
+        start = self.offset
         if depth > _MAX_DEPTH:
             raise self.problem(f"This nests deeper than {_MAX_DEPTH} levels.")
         if first in ("{", "["):

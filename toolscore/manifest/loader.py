@@ -1,4 +1,4 @@
-"""From the manifest's files to the servers to run, or to all of its mistakes at once."""
+"""Loading the manifest's files, and reporting everything that is wrong with them at once."""
 
 import contextlib
 import json
@@ -34,6 +34,8 @@ _OUR_TOP_LEVEL = {"mcpServers", "sandbox", "$schema", "//", *GatewaySettings.key
 
 @dataclass
 class Manifest:
+    """What the manifest's files say, merged into one: the servers, the settings, and any problems."""
+
     trust: WritablePathTrust
     servers: dict[str, ServerEntry] = field(default_factory=dict)
     settings: GatewaySettings = field(default_factory=GatewaySettings)
@@ -41,12 +43,13 @@ class Manifest:
     project: Path | None = None  # the default workspace's folder, if it is the user's own
     problems: list[ManifestProblem] = field(default_factory=list)
     notes: list[ManifestProblem] = field(default_factory=list)
-    files: set[Path] = field(default_factory=set)
-    secrets: set[str] = field(default_factory=set)
+    files: set[Path] = field(default_factory=set)  # a change to one of these calls for a reload
+    secrets: set[str] = field(default_factory=set)  # the values to mask
     locked: dict[str, ServerDefinitions] = field(default_factory=dict)  # from the lock file, once that is read
 
     @property
     def builtins(self) -> set[str]:
+        """The names of the built-ins that are enabled."""
         enabled = (entry.settings for entry in self.servers.values() if not entry.settings.disabled)
         return {settings.builtin_name for settings in enabled if settings.builtin_name}
 
@@ -60,6 +63,7 @@ class Manifest:
         return None
 
     def checked(self) -> "Manifest":
+        """This manifest, or a `ManifestError` if it has problems."""
         if self.problems:
             raise ManifestError(*self.problems)
         return self
@@ -68,14 +72,14 @@ class Manifest:
         return read_lock(path, self.trust.read_text) if path else {}
 
     def shipped_definitions(self) -> dict[str, ServerDefinitions]:
-        """What the built-ins offer comes with the package, so that not even a first launch starts them to ask."""
+        """The built-ins' definitions come with the package, so that not even a first launch starts them to ask."""
         try:
             shipped = read_lock(SHIPPED_LOCK, read_text).values() if self.builtins else ()
         except ManifestError:  # it is a link, which a checkout on Windows may not have kept
             return {}
         by_fingerprint = {definitions.fingerprint: definitions for definitions in shipped}
         builtins = {name: entry.fingerprint for name, entry in self.servers.items() if entry.settings.builtin_name}
-        return {name: by_fingerprint[mark] for name, mark in builtins.items() if mark in by_fingerprint}
+        return {name: by_fingerprint[each] for name, each in builtins.items() if each in by_fingerprint}
 
 
 def load(
@@ -86,9 +90,9 @@ def load(
     *,
     lenient: bool = False,
 ) -> Manifest:
-    """Servers with a mistake are left out, and listed in `problems`.
+    """A server with an error is left out, and the error is listed in the manifest's `problems`.
 
-    If `lenient`, one that only lacks a variable or a secret is kept, to fail by itself when it is started.
+    With `lenient`, a server that only lacks a variable or a secret is kept, and fails when it is started.
     """
     manifest = Manifest(WritablePathTrust(home), project=sources.flags.workspace_dir, files=set(sources.paths))
 
@@ -104,7 +108,7 @@ def load(
                 manifest.notes.append(document.problem(written.key, reason))
             else:
                 chosen[written.name] = document, written
-        manifest.problems += [document.problem(*mistake) for mistake in problems]
+        manifest.problems += [document.problem(*each) for each in problems]
     if sources.flags.backend:
         manifest.sandbox = manifest.sandbox.model_copy(update={"backend": sources.flags.backend})
     manifest.trust.add_folders(writable_folders(manifest.project, manifest.sandbox))
@@ -125,7 +129,8 @@ def _documents(sources: Sources, manifest: Manifest) -> list[ConfigDocument]:
             manifest.problems += error.problems
     names: dict[str, Path] = {}
     for path in sources.python_files:
-        if (other := names.setdefault(path.stem, path)) != path:
+        other = names.setdefault(path.stem, path)
+        if other != path:
             clash = f'This and {other} would both be the server "{path.stem}". Rename one.'
             manifest.problems.append(ManifestProblem(str(path), None, (), clash))
         entry = {"python": str(path).replace("${", "$${")}
@@ -136,37 +141,60 @@ def _documents(sources: Sources, manifest: Manifest) -> list[ConfigDocument]:
 
 
 def _read_top_level(document: ConfigDocument, schema: ServerSchema, manifest: Manifest, variables: Variables) -> None:
-    data = document.data
+    """Read everything in the file other than its servers."""
     problems: list[KeyProblem] = []
-    if not data.keys() & set(SECTIONS):
+    _check_top_level_keys(document, schema, manifest, problems)
+    _read_sandbox_section(document, manifest, variables, problems)
+    _read_gateway_settings(document, manifest, variables, problems)
+    manifest.files |= variables.files
+    manifest.secrets |= variables.secrets | manifest.settings.tasks.keys_in_use
+    manifest.problems += [document.problem(*each) for each in problems]
+
+
+def _check_top_level_keys(
+    document: ConfigDocument, schema: ServerSchema, manifest: Manifest, problems: list[KeyProblem]
+) -> None:
+    keys = document.data.keys()
+    if not keys & set(SECTIONS):
         if misspelt := dialects.misspelt_section(document, schema):
             problems.append(misspelt)
-    elif not dialects.is_another_clients(document):  # whose other settings are its own business
-        for key in sorted(data.keys() - _OUR_TOP_LEVEL - set(SECTIONS)):
+    elif not dialects.is_another_clients(document):  # another client's file may have any other keys
+        for key in sorted(keys - _OUR_TOP_LEVEL - set(SECTIONS)):
             if meant := likely_meant(key, sorted(_OUR_TOP_LEVEL)):
                 problems.append(((key,), f'Unknown key. Did you mean "{meant}"?'))
             else:
                 manifest.notes.append(document.problem((key,), "Not used by ToolScore."))
-    is_ours = not dialects.is_another_clients(document) or dialects.holds_only_settings(document)
-    if isinstance(data.get("sandbox"), dict) and not is_ours:
-        advice = "Not used: this is read as another client's file. Put ToolScore's sandbox in an mcp_servers.json."
-        manifest.notes.append(document.problem(("sandbox",), advice))
-    if data.get("sandbox") is not None and is_ours:
-        with _checking_paths(("sandbox",), problems):
-            manifest.sandbox = read_sandbox(data["sandbox"], manifest.sandbox, variables, manifest.trust, problems)
-        named = {value for name, value in manifest.sandbox.env.items() if is_secret(name, value)}
-        manifest.secrets |= named | {*secrets_within([*manifest.sandbox.env.values()])}
-    ours = {key: data[key] for key in GatewaySettings.keys() if key in data}  # noqa: SIM118
+
+
+def _read_sandbox_section(
+    document: ConfigDocument, manifest: Manifest, variables: Variables, problems: list[KeyProblem]
+) -> None:
+    written = document.data.get("sandbox")
+    if written is None:
+        return
+    if dialects.is_another_clients(document) and not dialects.holds_only_settings(document):
+        if isinstance(written, dict):
+            advice = "Not used: this is read as another client's file. Put ToolScore's sandbox in an mcp_servers.json."
+            manifest.notes.append(document.problem(("sandbox",), advice))
+        return
+    with _checking_paths(("sandbox",), problems):
+        manifest.sandbox = read_sandbox(written, manifest.sandbox, variables, manifest.trust, problems)
+    env = manifest.sandbox.env
+    manifest.secrets.update(value for name, value in env.items() if is_secret(name, value))
+    manifest.secrets.update(secrets_within(list(env.values())))
+
+
+def _read_gateway_settings(
+    document: ConfigDocument, manifest: Manifest, variables: Variables, problems: list[KeyProblem]
+) -> None:
+    written = {key: document.data[key] for key in GatewaySettings.keys() if key in document.data}  # noqa: SIM118
     earlier = manifest.settings.model_dump(by_alias=True, exclude_unset=True)
-    for key in ours.keys() & {"jwt", "tasks"}:
-        ours[key] = expand(ours[key], (key,), variables, problems)
+    for key in written.keys() & {"jwt", "tasks"}:
+        written[key] = expand(written[key], (key,), variables, problems)
     for key in ("records", "approvals", "agents", "tasks"):  # a later file changes only what it names
-        if isinstance(ours.get(key), dict):
-            ours[key] = earlier.get(key, {}) | ours[key]
-    manifest.settings = validate(GatewaySettings, {**earlier, **ours}, problems) or manifest.settings
-    manifest.files |= variables.files
-    manifest.secrets |= variables.secrets | manifest.settings.tasks.keys_in_use
-    manifest.problems += [document.problem(*mistake) for mistake in problems]
+        if isinstance(written.get(key), dict):
+            written[key] = earlier.get(key, {}) | written[key]
+    manifest.settings = validate(GatewaySettings, {**earlier, **written}, problems) or manifest.settings
 
 
 @contextlib.contextmanager
@@ -204,12 +232,12 @@ def _add_server(
         entry = ServerEntry(written.name, settings, variables.folder)
         if not settings.disabled:
             with _checking_paths((), problems):
-                entry = place_entry(
-                    resolve_entry(written.name, settings, variables, problems), manifest.trust, written.notes
-                )
+                resolved = resolve_entry(written.name, settings, variables, problems)
+                entry = place_entry(resolved, manifest.trust, written.notes)
             if entry.settings.sandbox and not entry.in_workspace:
                 entry = replace(entry, sandbox_key=manifest.sandbox.restart_key())
-            problems += [] if lenient else entry.unresolved
+            if not lenient:
+                problems += entry.unresolved
             problems += _name_clashes(written.name, manifest)
         manifest.files |= entry.files
         manifest.secrets |= entry.redact.secrets

@@ -1,4 +1,4 @@
-"""`mcp_tools.json`: what each server offers, so that listing it starts nothing."""
+"""The lock file, `mcp_tools.json`. It pins each server's definitions, and lets them be listed without a start."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -16,7 +16,10 @@ FORMAT_VERSION = 1
 
 
 class ServerDefinitions(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True):
-    """Resources are not here: they are a server's data, so they are always asked for."""
+    """What one server lists, and the fingerprint of the entry that it was started from.
+
+    Resources are not included. They are a server's data, so the server is always asked for them.
+    """
 
     fingerprint: str
     server_info: JsonObject = {}
@@ -28,53 +31,53 @@ class ServerDefinitions(msgspec.Struct, rename="camel", omit_defaults=True, froz
 
 
 def read_lock(path: Path, read_text: Callable[[Path, str], SavedText]) -> dict[str, ServerDefinitions]:
-    def mistake(reason: str, line: int | None = None) -> ManifestError:
+    def error_at(reason: str, line: int | None = None) -> ManifestError:
         return ManifestError(ManifestProblem(str(path), line, (), reason))
 
     repair = "Restore it, or run `toolscore sync`, which accepts whatever the servers offer now."
     try:
         data: Any = json.loads(read_text(path, "utf-8").text)
         if data["version"] > FORMAT_VERSION:
-            raise mistake("A newer ToolScore wrote this file. Upgrade, or run `toolscore sync` to replace it.")
+            raise error_at("A newer ToolScore wrote this file. Upgrade, or run `toolscore sync` to replace it.")
         return msgspec.convert(data["servers"], dict[str, ServerDefinitions])
     except NotAccepted as error:
-        raise mistake(str(error)) from None
+        raise error_at(str(error)) from None
     except FileNotFoundError:
         return {}
     except json.JSONDecodeError as error:
-        raise mistake(f"Invalid JSON: {error.msg}. {repair}", error.lineno) from None
+        raise error_at(f"Invalid JSON: {error.msg}. {repair}", error.lineno) from None
     except (OSError, ValueError, KeyError, TypeError, RecursionError, msgspec.ValidationError) as error:
-        raise mistake(f"This is not a lock file ({error}). {repair}") from None
+        raise error_at(f"This is not a lock file ({error}). {repair}") from None
 
 
-def render_lock(definitions_by_name: Mapping[str, ServerDefinitions]) -> str:
-    servers = {name: msgspec.to_builtins(definitions_by_name[name]) for name in sorted(definitions_by_name)}
+def render_lock(by_name: Mapping[str, ServerDefinitions]) -> str:
+    servers = {name: msgspec.to_builtins(by_name[name]) for name in sorted(by_name)}
     return json.dumps({"version": FORMAT_VERSION, "servers": servers}, indent=2, ensure_ascii=False) + "\n"
 
 
 def differences(old: Mapping[str, ServerDefinitions], new: Mapping[str, ServerDefinitions]) -> list[str]:
+    """How two lock files differ, in words."""
     lines = [f"{name}: server removed" for name in old if name not in new]
     for name, definitions in new.items():
         if name not in old:
             lines.append(f"{name}: server added")
         elif definitions != old[name]:
-            before, after = ({tool["name"]: tool for tool in each.tools} for each in (old[name], definitions))
-            changes = [
-                *(
-                    f"tool {tool} added" + _indented_difference(None, after[tool])
-                    for tool in after
-                    if tool not in before
-                ),
-                *(f"tool {tool} removed" for tool in before if tool not in after),
-                *(
-                    f"tool {tool} changed" + _indented_difference(before[tool], after[tool])
-                    for tool in after
-                    if before.get(tool, after[tool]) != after[tool]
-                ),
-            ]
-            other = "its entry or source changed" if definitions.fingerprint != old[name].fingerprint else "changed"
-            lines += [f"{name}: {change}" for change in changes or [other]]
+            fallback = "changed" if definitions.fingerprint == old[name].fingerprint else "its entry or source changed"
+            lines += [f"{name}: {change}" for change in _tool_changes(old[name], definitions) or [fallback]]
     return lines
+
+
+def _tool_changes(old: ServerDefinitions, new: ServerDefinitions) -> list[str]:
+    before = {tool["name"]: tool for tool in old.tools}
+    after = {tool["name"]: tool for tool in new.tools}
+    added = [name for name in after if name not in before]
+    removed = [name for name in before if name not in after]
+    changed = [name for name in after if name in before and before[name] != after[name]]
+    return [
+        *(f"tool {name} added" + _indented_difference(None, after[name]) for name in added),
+        *(f"tool {name} removed" for name in removed),
+        *(f"tool {name} changed" + _indented_difference(before[name], after[name]) for name in changed),
+    ]
 
 
 def _indented_difference(before: JsonObject | None, after: JsonObject) -> str:

@@ -23,7 +23,7 @@ _SYSTEM_FOLDERS = ("usr", "etc", "bin", "sbin", "lib", "proc", "sys", "dev")  # 
 def read_sandbox(
     written: Any, earlier: SandboxSettings, variables: Variables, trust: WritablePathTrust, problems: list[KeyProblem]
 ) -> SandboxSettings:
-    """`earlier`, with the keys that this file gives replaced."""
+    """The `earlier` settings, with the keys that this file gives replaced. If any of those is wrong, none is."""
     found: list[KeyProblem] = []
     own = validate(SandboxSettings, expand(written, (), variables, found), found)
     if own and not found:
@@ -31,14 +31,17 @@ def read_sandbox(
         if own.python:
             changes["python"] = _find_python(own, changes.get("backend", earlier.backend), variables, found)
         if own.mounts:
-            changes["mounts"] = [_resolve_mount(*each, variables, trust, found) for each in enumerate(own.mounts)]
+            changes["mounts"] = [
+                _resolve_mount(index, mount, variables, trust, found) for index, mount in enumerate(own.mounts)
+            ]
         found += check_variable_names(own.env)
         found += [
             (("allowHosts", index), 'Expected a host and port, as in "db.internal:5432" or "*.example.com:443".')
             for index, each in enumerate(own.allow_hosts)
             if not parse_host_pattern(each)
         ]
-        earlier = earlier if found else earlier.model_copy(update=changes)
+        if not found:
+            return earlier.model_copy(update=changes)
     problems += [(("sandbox", *key), text) for key, text in found]
     return earlier
 
@@ -48,17 +51,19 @@ def writable_folders(project: Path | None, settings: SandboxSettings) -> list[Pa
 
 
 def why_not_writable(folder: Path, home: Path) -> str | None:
-    """Why agents must not be able to write to this folder."""
+    """Why agents must not be able to write to this folder, or None if they may."""
     if is_within(Path.home().resolve(), folder):
         return "it holds your home folder"
     if is_within(home.resolve(), folder) or is_within(folder, home.resolve()):
         return f"it overlaps ToolScore's home ({home})"
     installed: list[str | Path] = [Path(__file__).parents[1], builtins_folder(), Path(sys.executable).parent]
     installed += [Path(os.__file__).parent, *site.getsitepackages()]
-    installed += [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
-    # Also what PYTHONPATH or an editable install adds: any optional import would find a module planted there.
+    if site.ENABLE_USER_SITE:
+        installed.append(site.getusersitepackages())
+    # `sys.path` has what PYTHONPATH or an editable install adds. An optional import would find a module planted there.
     for part in (*installed, *sys.path):
-        if is_within(real := Path(part).resolve(), folder) or (part in installed and is_within(folder, real)):
+        real = Path(part).resolve()
+        if is_within(real, folder) or (part in installed and is_within(folder, real)):
             return f"it overlaps the Python environment that ToolScore runs from ({real})"
     return None
 
@@ -66,7 +71,7 @@ def why_not_writable(folder: Path, home: Path) -> str | None:
 def _find_python(own: SandboxSettings, backend: str, variables: Variables, problems: list[KeyProblem]) -> str:
     written = own.python or ""
     if backend in IMAGE_BACKENDS:
-        return written  # a place in the image
+        return written  # it is a path inside the image
     path = Path(shutil.which(written) or written) if Path(written).name == written else variables.path(written)
     if not path.is_absolute() or os.path.isdir(path):  # noqa: PTH112
         path = variables.path(written) / "bin" / "python"
@@ -79,7 +84,8 @@ def _resolve_mount(
     index: int, mount: MountSettings, variables: Variables, trust: WritablePathTrust, problems: list[KeyProblem]
 ) -> MountSettings:
     written = variables.path(mount.source)
-    source, target = Path(os.path.realpath(written)), PurePosixPath("/workspace", mount.target or written.as_posix())
+    source = Path(os.path.realpath(written))
+    target = PurePosixPath("/workspace", mount.target or written.as_posix())
     problem = None
     if not os.path.exists(source):  # noqa: PTH110
         problem = describe_missing("file or folder", written)

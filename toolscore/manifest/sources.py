@@ -17,20 +17,21 @@ SHIPPED_LOCK = Path(__file__).with_name("builtin_tools.json")
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:
-    """Links stay links: relative paths start where the user sees the manifest."""
+    """The absolute path. A link to a file is not followed, so relative paths start where the user sees the manifest."""
     path = Path(path).expanduser()
     return path.parent.resolve() / path.name if path.name not in ("", "..") else path.resolve()
 
 
 def find_manifest(home: Path) -> Path | None:
-    # An agent that deletes a manifest must not thereby bring about a laxer one.
-    candidates, trust = (absolute(MANIFEST_NAME), home / MANIFEST_NAME), WritablePathTrust(home)
+    # A deleted manifest still counts, or an agent could delete it to get a less strict one.
+    candidates = absolute(MANIFEST_NAME), home / MANIFEST_NAME
+    trust = WritablePathTrust(home)
     return next((path for path in candidates if path.exists() or trust.is_accepted(path)), None)
 
 
 @dataclass(frozen=True)
 class LaunchFlags:
-    """What `launch` adds to a manifest."""
+    """The options of `toolscore launch` that change the manifest."""
 
     builtins: bool = False
     backend: str | None = None
@@ -46,6 +47,8 @@ class LaunchFlags:
 
 @dataclass(frozen=True)
 class Sources:
+    """The files, or the inline data, that a manifest is loaded from."""
+
     manifests: tuple[Path, ...] = ()
     python_files: tuple[Path, ...] = ()
     inline: Mapping[str, Any] | None = None
@@ -54,7 +57,7 @@ class Sources:
 
     @classmethod
     def choose(cls, paths: Iterable[str | os.PathLike[str]], home: Path) -> "Sources":
-        """The manifests and Python files named, or if there are none, the manifest found."""
+        """The manifests and Python files that are named or, if there are none, the manifest that is found."""
         given = [absolute(path) for path in paths] or [find_manifest(home) or DEFAULT_MANIFEST]
         if given == [DEFAULT_MANIFEST]:
             return cls((DEFAULT_MANIFEST,), awaited=(absolute(MANIFEST_NAME), home / MANIFEST_NAME))
@@ -62,6 +65,7 @@ class Sources:
         return cls(tuple(path for path in given if path not in python_files), python_files)
 
     def current(self) -> "Sources":
+        """These sources or, once an awaited manifest has appeared, that one."""
         return next((replace(self, manifests=(path,), awaited=()) for path in self.awaited if path.exists()), self)
 
     @property
@@ -70,13 +74,13 @@ class Sources:
 
     @property
     def arguments(self) -> list[str]:
-        """What makes `launch` choose the same files, from any folder."""
+        """The arguments that make `toolscore launch` choose the same files, from any folder."""
         flagged = [word for path in self.manifests if path != DEFAULT_MANIFEST for word in ("-c", str(path))]
         return [*map(str, self.python_files), *flagged, *self.flags.arguments]
 
     @property
     def identity(self) -> str:
-        """The same for every command that means the same manifest."""
+        """A digest that is the same for every command that means the same manifest."""
         described = json.dumps([self.paths, self.inline], default=str)
         return hashlib.sha256(described.encode()).hexdigest()[:16]
 

@@ -24,17 +24,19 @@ FORMAT_VERSION = 1
 MAX_FILE_BYTES = 64 * 2**20
 
 
-class _Record(msgspec.Struct):
+class _TrustRecord(msgspec.Struct):
     version: int = FORMAT_VERSION
     folders: list[str] = []
     digests: dict[str, str] = {}
 
 
 class WritablePathTrust:
+    """Knows which folders agents can write to, and reads a file there only if the user has accepted its content."""
+
     def __init__(self, home: Path) -> None:
         self.home = home
         self.path = home / "accepted" / "record.json"
-        self.unaccepted: dict[Path, bytes | None] = {}  # what was found and is not accepted; None if it is gone
+        self.unaccepted: dict[Path, bytes | None] = {}  # the content that was found, or None for a deleted file
         self._record = self._read_record()
         self._new_folders: list[Path] = []
         self._files_read: dict[Path, bytes] = {}
@@ -52,7 +54,7 @@ class WritablePathTrust:
         return [(self.home / "workspaces").resolve(), *self.recorded]
 
     def folder_of(self, path: Path) -> Path | None:
-        """The folder by which an agent could change what this path leads to."""
+        """The writable folder through which an agent could change what this path leads to, if there is one."""
         return _folder_of(path, self.folders)
 
     def search_path(self, given: str) -> str:
@@ -80,7 +82,7 @@ class WritablePathTrust:
         return decode_text(found, declared)
 
     def add_folders(self, folders: Iterable[Path]) -> None:
-        """These are about to become writable. Until `save`, what is in them is still the user's own."""
+        """These folders are about to become writable. Until `save`, what is in them is still the user's own."""
         self._new_folders += [each for each in folders if not _folder_of(each, self.folders)]
 
     def save(self, names: Iterable[str]) -> None:
@@ -88,7 +90,7 @@ class WritablePathTrust:
         if self._new_folders:
             named = {folder / name: _read_untrusted(folder / name) for folder in self._new_folders for name in names}
             with self._updating_record() as record:
-                earlier = self._already_writable  # as it is now: another gateway may have been quicker
+                earlier = self._already_writable  # read again under the lock, since another gateway may have saved
                 for path, data in {**named, **self._files_read}.items():
                     if _folder_of(path, self._new_folders) and not _folder_of(path, earlier):
                         self._record_digest(path, data, keep_copy=path.name in names)
@@ -96,7 +98,7 @@ class WritablePathTrust:
             self._new_folders = []
 
     def write(self, path: Path, data: bytes, *, private: bool = False) -> None:
-        """What the user's own command writes needs no accepting. It never goes through a link that an agent planted."""
+        """Write a file for the user, which accepts it too. This never follows a link that an agent planted."""
         write_atomically(path, data, private=private, follow=not _folder_of(path.parent, self._already_writable))
         self.accept(path, data)
 
@@ -106,6 +108,7 @@ class WritablePathTrust:
                 self._record_digest(path, data, keep_copy=keep_copy)
 
     def release(self, folder: Path) -> None:
+        """Take the folder off the record, so that everything in it is trusted again."""
         with self._updating_record() as record:
             record.folders = [each for each in record.folders if Path(each) != folder]
             for path in map(Path, list(record.digests)):
@@ -125,7 +128,7 @@ class WritablePathTrust:
                 write_atomically(self.copy_of(path), data, private=True)
 
     @contextmanager
-    def _updating_record(self) -> Iterator[_Record]:
+    def _updating_record(self) -> Iterator[_TrustRecord]:
         from filelock import FileLock
 
         self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -134,11 +137,11 @@ class WritablePathTrust:
             yield self._record
             write_atomically(self.path, json.dumps(msgspec.to_builtins(self._record)).encode(), private=True)
 
-    def _read_record(self) -> _Record:
+    def _read_record(self) -> _TrustRecord:
         try:
-            record = msgspec.convert(json.loads(self.path.read_bytes()), _Record)
+            record = msgspec.convert(json.loads(self.path.read_bytes()), _TrustRecord)
         except (FileNotFoundError, NotADirectoryError):
-            return _Record()
+            return _TrustRecord()
         except (ValueError, msgspec.ValidationError):
             raise Failure(f"{self.path} is damaged. Review the folders that agents have used, and delete it.") from None
         if record.version > FORMAT_VERSION:
@@ -147,9 +150,10 @@ class WritablePathTrust:
 
 
 def _folder_of(path: Path, folders: list[Path]) -> Path | None:
-    passed, real = list(entries_traversed(path)), Path(os.path.realpath(path))
+    traversed = list(entries_traversed(path))
+    real = Path(os.path.realpath(path))
     for folder in folders:
-        if is_within(real, folder) or any(is_within(step.parent, folder) for step in passed):
+        if is_within(real, folder) or any(is_within(step.parent, folder) for step in traversed):
             return folder
     return None
 

@@ -1,4 +1,4 @@
-"""`${...}` in a manifest's values. A value that is put in is never expanded again."""
+"""Filling in `${...}` in a manifest's values. A value that is filled in is never expanded again."""
 
 import os
 import re
@@ -21,12 +21,12 @@ _VARIABLE = re.compile(r"(?:env:)?(?P<name>[A-Za-z_][A-Za-z0-9_()]*)(?::-(?P<def
 
 
 class UnresolvedVariable(Exception):
-    pass
+    """A `${...}` cannot be filled in. The text says what to do."""
 
 
 @dataclass
 class Variables:
-    """One server's view of the variables. It notes the secrets, variables and files that it has used."""
+    """Fills in one entry's variables, and notes the secrets, variables and files that it used."""
 
     folder: Path
     environment: Mapping[str, str]
@@ -49,7 +49,8 @@ class Variables:
             return self._secret(rest)
         if kind == "file" and not rest.startswith("-"):
             return self._file(rest)
-        if reference in (known := editor_variables(self.folder)):
+        known = editor_variables(self.folder)
+        if reference in known:
             return known[reference]
         if not (match := _VARIABLE.fullmatch(reference)):
             raise UnresolvedVariable(
@@ -84,7 +85,8 @@ class Variables:
         return value
 
     def _file(self, name: str) -> str:
-        self.files.add(path := self.path(name))
+        path = self.path(name)
+        self.files.add(path)
         try:
             value = self.read_text(path).text.strip()
         except (OSError, ValueError) as error:
@@ -129,7 +131,7 @@ def describe_missing(noun: str, path: Path) -> str:
 
 
 def editor_variables(project: Path) -> dict[str, str]:
-    """What VS Code and Cursor define."""
+    """The variables that VS Code and Cursor define."""
     return {
         "workspaceFolder": str(project),
         "workspaceFolderBasename": project.name,

@@ -1,1 +1,1 @@
-"""The servers behind the gateway: reaching them, and keeping them running."""
+"""The servers behind the gateway: reaching them, and keeping them running. Start at `server` and `manager`."""

@@ -1,27 +1,27 @@
-"""Why a server is not running."""
+"""Why a request did not reach a server. Each text continues a sentence that starts with the server's name."""
 
 from toolscore.protocol.client.transport import ServerFault
 
 
 class CannotStart(ServerFault):
-    """Starting it again would end the same way, until a person changes something."""
+    """The server cannot start, and another attempt would fail too until a person changes something."""
 
     was_sent = False
 
 
 class RefusedByGateway(ServerFault):
-    """By the gateway's own limits or doing, so it says nothing about the server."""
+    """The gateway's own limits or state stopped the request, so this says nothing about the server."""
 
     was_sent = False
 
 
 class NeedsLogin(CannotStart):
-    pass
+    """A remote server wants a login or a key."""
 
 
 class StartTimedOut(ServerFault):
-    pass
+    """The server did not answer within its "startTimeout"."""
 
 
 class ToolWithheld(RefusedByGateway):
-    pass
+    """The tool differs from its definition in the lock file."""

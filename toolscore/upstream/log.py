@@ -11,7 +11,7 @@ from pathlib import Path
 from toolscore.common.redaction import Redactor
 from toolscore.manifest.schema.server import server_prefix
 
-MAX_FILE_BYTES = 1024 * 1024  # one file of this size, and the one before it
+MAX_FILE_BYTES = 1024 * 1024  # a full file is renamed to .old, which replaces the one before it
 MAX_LINE_LENGTH = 8000
 
 
@@ -29,6 +29,8 @@ def read_log(path: Path, lines: int) -> list[str]:
 
 
 class ServerLog:
+    """One server's log file, with its secrets masked."""
+
     def __init__(self, path: Path, redact: Redactor) -> None:
         self.path = path
         self._redact = redact
@@ -39,7 +41,7 @@ class ServerLog:
     def write(self, lines: list[str]) -> None:
         stamp = time.strftime("%Y-%m-%d %H:%M:%S ")
         data = self._redact(stamp + f"\n{stamp}".join(lines) + "\n").encode(errors="replace")
-        # Opened for each write, since gateways may share the file. A full disk must not fail a call.
+        # The file is opened for each write, since gateways may share it. A full disk must not fail a call.
         with contextlib.suppress(OSError):
             with open(self.path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
                 file.write(data[-MAX_FILE_BYTES:])
@@ -49,13 +51,13 @@ class ServerLog:
 
 
 class StderrCapture:
-    """One process's stderr on its way to the log, of which the last lines are kept at hand."""
+    """Writes one process's stderr to the log, and keeps the last lines for error messages."""
 
     def __init__(self, log: ServerLog, redact: Redactor) -> None:
         self._log = log
         self._redact = redact
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self.is_stale = False  # a request has been sent since the last of it
+        self.is_stale = False  # a request has been sent since the last output
         self._partial = ""
         self._recent: deque[str] = deque(maxlen=40)
 
@@ -72,5 +74,5 @@ class StderrCapture:
     def last_lines(self, lines: int = 8) -> str:
         if self._partial:
             self.feed(b"\n")
-        output_text = [self._redact(line).rstrip()[-400:] for line in self._recent if line.strip()]
-        return "\n".join(output_text[-lines:])
+        recent = [self._redact(line).rstrip()[-400:] for line in self._recent if line.strip()]
+        return "\n".join(recent[-lines:])

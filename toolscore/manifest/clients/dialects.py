@@ -25,7 +25,7 @@ def is_another_clients(document: ConfigDocument) -> bool:
 
 
 def holds_only_settings(document: ConfigDocument) -> bool:
-    """Such as a second -c file that tightens the sandbox."""
+    """Whether the file is ours and has no servers, such as a second -c file that tightens the sandbox."""
     return not document.data.keys() & set(SECTIONS) and not _is_named_like_another_clients(document)
 
 
@@ -41,29 +41,31 @@ def project_folder(folder: Path) -> Path:
 
 
 def find_servers(document: ConfigDocument, schema: ServerSchema, problems: list[KeyProblem]) -> list[WrittenServer]:
+    """The file's servers, with their keys translated into ours."""
     found = []
     for key, section, project in _sections(document):
         if isinstance(section, list) and all(isinstance(each, dict) for each in section):
-            for index, each in enumerate(section):
-                rest = {name: value for name, value in each.items() if name != "name"}
-                found.append(WrittenServer(str(each.get("name") or each.get("uses") or ""), (*key, index), rest))
+            found += [_server_in_list((*key, index), each) for index, each in enumerate(section)]
         elif isinstance(section, dict):
-            found += [
-                WrittenServer(name, (*key, name), each, project) for name, each in section.items() if name != "//"
-            ]
+            names = [name for name in section if name != "//"]
+            found += [WrittenServer(name, (*key, name), section[name], project) for name in names]
         elif section is not None:
             problems.append((key, 'Expected an object of servers, as in {"NAME": {"command": "..."}}.'))
     entries = [each for each in found if isinstance(each.data, dict)]
-    file_name, is_foreign = Path(document.name).name, is_another_clients(document)
+    file_name = Path(document.name).name
+    is_foreign = is_another_clients(document)
     is_gemini = file_name == "settings.json" or any(_GEMINI_KEYS & each.data.keys() for each in entries)
     for each in entries:
         section = each.key[:-1]
+        has_literal_values = file_name == "claude_desktop_config.json" or each.key[0] in (
+            "context_servers",
+            "mcp_servers",
+        )
         hints = DialectHints(
             is_foreign=is_foreign,
             is_gemini=is_gemini and section == ("mcpServers",),
             is_opencode=section == ("mcp",),
-            has_variables=file_name != "claude_desktop_config.json"
-            and each.key[0] not in ("context_servers", "mcp_servers"),
+            has_variables=not has_literal_values,
         )
         translate(each, hints, schema.keys())
     for project in {each.project for each in entries}:
@@ -73,7 +75,14 @@ def find_servers(document: ConfigDocument, schema: ServerSchema, problems: list[
     return found
 
 
+def _server_in_list(key: KeyPath, entry: dict[str, Any]) -> WrittenServer:
+    """Continue keeps its servers in a list, and each one's name inside its entry."""
+    name = str(entry.get("name") or entry.get("uses") or "")
+    return WrittenServer(name, key, {member: value for member, value in entry.items() if member != "name"})
+
+
 def _sections(document: ConfigDocument) -> Iterator[tuple[KeyPath, Any, Path | None]]:
+    """Each place in the file that holds servers: its key, its content, and the project that it is for."""
     for name in SECTIONS:
         section = document.data.get(name)
         if name == "mcp" and isinstance(section, dict):
@@ -85,13 +94,15 @@ def _sections(document: ConfigDocument) -> Iterator[tuple[KeyPath, Any, Path | N
         if name in document.data:
             yield (name,), section, None
     projects = document.data.get("projects")
-    for folder, project in projects.items() if isinstance(projects, dict) else ():
+    if not isinstance(projects, dict):
+        return
+    for folder, project in projects.items():
         if isinstance(project, dict) and project.get("mcpServers"):
             yield ("projects", folder, "mcpServers"), project["mcpServers"], Path(folder)
 
 
 def misspelt_section(document: ConfigDocument, schema: ServerSchema) -> KeyProblem | None:
-    """For a file in which no servers were found."""
+    """The likely reason why no servers were found in the file."""
     for key in document.data:
         if key not in SECTIONS and (meant := nearest(key, ["mcpServers"], cutoff=0.7)):
             return (key,), f'Unknown key. Did you mean "{meant}"?'
@@ -102,14 +113,13 @@ def misspelt_section(document: ConfigDocument, schema: ServerSchema) -> KeyProbl
 
 
 def points_at_toolscore(name: str, data: Any) -> bool:
-    """An entry by which a client reaches this gateway. Running it here would be a loop."""
+    """Whether a client uses this entry to reach ToolScore. Running it here would be a loop."""
     if not isinstance(data, dict):
         return False
     arguments = data.get("args")
-    words = [
-        str(each)
-        for each in (data.get("url"), data.get("command"), *(arguments if isinstance(arguments, list) else ()))
-    ]
+    words = [str(data.get("url")), str(data.get("command"))]
+    if isinstance(arguments, list):
+        words += map(str, arguments)
     if any(re.match(r"https?://(localhost|127\.0\.0\.1|\[::1\]):8765/mcp\b", word) for word in words):
         return True
     if "url" in data:

@@ -9,7 +9,7 @@ from toolscore.manifest.document import ConfigDocument, read_document
 from toolscore.manifest.errors import ManifestError
 
 
-def _at(data: Any, *key: str) -> Any:
+def _value_at(data: Any, *key: str) -> Any:
     for part in key:
         data = data.get(part) if isinstance(data, dict) else None
     return data
@@ -20,24 +20,27 @@ def _names(*lists: Any) -> set[str]:
 
 
 def disabled_elsewhere(document: ConfigDocument, project: Path | None, names: set[str]) -> set[str]:
+    """Those of these servers that the client's other settings switch off."""
     data = document.data
     if project:  # Claude Code
-        return names & _names(_at(data, "projects", str(project), "disabledMcpServers"))
+        return names & _names(_value_at(data, "projects", str(project), "disabledMcpServers"))
     if Path(document.name).name == ".mcp.json":
-        return names & _refused_in_claude_code(document.folder)
-    allowed = _at(data, "mcp", "allowed") or data.get("allowMCPServers")  # Gemini CLI
-    excluded = _names(_at(data, "mcp", "excluded"), data.get("excludeMCPServers"))
-    return (names & excluded) | (names - _names(allowed) if allowed else set())
+        return names & _disabled_in_claude_code(document.folder)
+    allowed = _value_at(data, "mcp", "allowed") or data.get("allowMCPServers")  # Gemini CLI
+    excluded = _names(_value_at(data, "mcp", "excluded"), data.get("excludeMCPServers"))
+    if allowed:
+        excluded |= names - _names(allowed)
+    return names & excluded
 
 
-def _refused_in_claude_code(project: Path) -> set[str]:
+def _disabled_in_claude_code(project: Path) -> set[str]:
     places: list[tuple[Path, tuple[str, ...]]] = [
         (client_named("claude-code").user_files[0], ("projects", str(project))),
         *((project / ".claude" / name, ()) for name in ("settings.json", "settings.local.json")),
     ]
-    refused: set[str] = set()
+    disabled: set[str] = set()
     for path, key in places:
         with suppress(ManifestError):
-            settings = _at(read_document(path).data, *key)
-            refused |= _names(_at(settings, "disabledMcpjsonServers"), _at(settings, "disabledMcpServers"))
-    return refused
+            settings = _value_at(read_document(path).data, *key)
+            disabled |= _names(_value_at(settings, "disabledMcpjsonServers"), _value_at(settings, "disabledMcpServers"))
+    return disabled

@@ -1,6 +1,6 @@
-"""Other clients' ways of writing a server, turned into ours.
+"""Translating other clients' ways of writing a server into ours.
 
-Nothing is dropped in silence: each key that is not carried over leaves a note.
+Nothing is dropped silently: each key that is not carried over leaves a note.
 """
 
 import re
@@ -35,7 +35,7 @@ _IGNORED_KEYS = ("description", "source", "settings", "gallery", "version", "dev
 
 @dataclass
 class WrittenServer:
-    """One server as a file has it, in our spelling."""
+    """One server's entry as it was found in a file, before validation. `translate` gives it our keys."""
 
     name: str
     key: KeyPath
@@ -46,17 +46,20 @@ class WrittenServer:
     problems: list[KeyProblem] = field(default_factory=list)
 
     def full_key(self, key: KeyPath) -> KeyPath:
-        return (*self.key, *(self.original_keys.get(str(part), part) for part in key[:1]), *key[1:])
+        """The place in the file of a key of this entry, spelt as the file spells it."""
+        if not key:
+            return self.key
+        return (*self.key, self.original_keys.get(str(key[0]), key[0]), *key[1:])
 
 
 @dataclass(frozen=True)
 class DialectHints:
-    """What cannot be told from an entry alone."""
+    """What the file as a whole says about how to read one of its entries."""
 
-    is_foreign: bool  # so a key that is near one of ours is that client's own, and no misspelling
+    is_foreign: bool  # it is another client's file, so a key that resembles one of ours is no misspelling
     is_gemini: bool
     is_opencode: bool
-    has_variables: bool  # without, ${...} is text for the server itself
+    has_variables: bool  # if false, ${...} is literal text that the server itself receives
 
 
 def translate(written: WrittenServer, hints: DialectHints, our_keys: list[str]) -> None:
@@ -69,7 +72,7 @@ class _Translation:
         self._hints = hints
         self._our_keys = our_keys
         given = {key: value for key, value in written.data.items() if value is not None}
-        self._theirs: dict[str, Any] = map_text(given, self._respell_variables)
+        self._theirs: dict[str, Any] = map_text(given, self._translate_variables)
         self._ours: dict[str, Any] = {}
 
     def run(self) -> None:
@@ -81,7 +84,9 @@ class _Translation:
         self._written.data = self._ours
 
     def _flatten(self) -> None:
-        theirs, command = self._theirs, self._theirs.get("command")
+        """Move the keys that some clients nest, such as `command.path`, to the top level."""
+        theirs = self._theirs
+        command = theirs.get("command")
         if isinstance(command, dict) and "path" in command:
             nested = {key: value for key, value in command.items() if value is not None}
             theirs.update(nested, command=nested["path"])
@@ -109,13 +114,14 @@ class _Translation:
         elif key == "tools" and isinstance(value, list) and self._hints.is_foreign:
             self._set("onlyTools", key, None if "*" in value else value)
         elif key in _ONLY_FOR_APIS and "openapi" not in self._theirs and self._hints.is_foreign:
-            self._leave_out(key, value)
-        elif added := _additions(key, value):
-            self._set(added[0], key, added[1])
+            self._leave_out(key)
+        elif merged := _members_to_merge(key, value):
+            our_key, members = merged
+            self._set(our_key, key, members)
         elif key in _RENAMED or key in self._our_keys:
             self._set(_RENAMED.get(key, key), key, value)
         else:
-            self._leave_out(key, value)
+            self._leave_out(key)
 
     def _carry_oauth(self, value: Any) -> None:
         if not isinstance(value, dict):
@@ -134,7 +140,7 @@ class _Translation:
         if theirs in self._written.data:
             self._written.original_keys.setdefault(ours, theirs)
 
-    def _leave_out(self, key: str, value: Any) -> None:
+    def _leave_out(self, key: str) -> None:
         if key in _PERMISSIONS:
             self._written.notes.append(((key,), "Not carried over: another client's approvals grant nothing here."))
         elif not self._hints.is_foreign and key not in _IGNORED_KEYS and (meant := likely_meant(key, self._our_keys)):
@@ -142,7 +148,7 @@ class _Translation:
         elif key not in ("//", "comment", "_comment", "$comment"):
             self._written.notes.append(((key,), "Not used by ToolScore."))
 
-    def _respell_variables(self, text: str) -> str:
+    def _translate_variables(self, text: str) -> str:
         if not self._hints.has_variables:
             return re.sub(r"\$\{(?!secret:)", "$${", text)
         text = re.sub(r"\$\{\{\s*(?:secrets|inputs)\.([\w.-]+)\s*\}\}", r"${secret:\1}", text)
@@ -158,8 +164,8 @@ def _as_secret(match: re.Match[str]) -> str:
     return "${secret:" + re.sub(r"[^\w.-]", "-", match[1]) + "}"
 
 
-def _additions(key: str, value: Any) -> tuple[str, dict[str, Any]] | None:
-    """Keys that add members to one of our objects."""
+def _members_to_merge(key: str, value: Any) -> tuple[str, dict[str, Any]] | None:
+    """For a key that adds members to one of our objects: that object's key, and the members."""
     names = value if isinstance(value, list) and all(isinstance(each, str) for each in value) else None
     if key in ("disabledTools", "excludeTools", "disabled_tools") and names is not None:
         return "tools", {name: {"disabled": True} for name in names}
@@ -177,6 +183,7 @@ def _additions(key: str, value: Any) -> tuple[str, dict[str, Any]] | None:
 
 
 def map_text(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy of a JSON value, with `change` applied to every string in it other than the keys."""
     if isinstance(value, dict):
         return {key: map_text(each, change) for key, each in value.items()}
     if isinstance(value, list):

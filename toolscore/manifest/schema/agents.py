@@ -13,6 +13,8 @@ HttpAddress = Annotated[str, Field(pattern=r"^https?://[^\s/]+")]
 
 
 class AgentSettings(Section):
+    """One agent's policy: which tools it may call, which need approval, and its limits."""
+
     allow: Names | None = None
     deny: Names = []
     ask: Names = []
@@ -22,11 +24,15 @@ class AgentSettings(Section):
 
 
 class ApprovalSettings(Section):
+    """How long a request for approval stays open, and how long one call waits for the answer."""
+
     timeout: Seconds = 600
     wait: Annotated[float, Field(ge=0, le=10**7)] = 25  # under the 30 or 60 s after which clients give up
 
 
 class JwtSettings(Section):
+    """Which JSON Web Tokens the gateway accepts, and which claim names the agent."""
+
     issuer: HttpAddress
     audience: NonEmpty
     jwks_url: HttpAddress | None = None

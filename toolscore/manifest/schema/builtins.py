@@ -15,6 +15,8 @@ _REQUIRED_KEY = {"searxng": "url", "brave": "key", "tavily": "key"}
 
 
 class ProviderSettings(Section):
+    """One web search provider."""
+
     provider: Literal["ddgs", "searxng", "brave", "tavily"] = "ddgs"
     url: NonEmpty | None = None
     key: NonEmpty | None = Field(None, validation_alias=AliasChoices("key", "apiKey"))
@@ -22,16 +24,22 @@ class ProviderSettings(Section):
 
 
 class SearchOptions(ProviderSettings):
+    """The options of the `search` built-in. The inherited keys describe the first provider."""
+
     providers: list[Any] = Field(default_factory=list)
     folders: list[NonEmpty] = Field(default_factory=list)
     fetch_timeout: Seconds = 30
 
 
 class MemoryOptions(Section):
+    """The options of the `memory` built-in."""
+
     scope: Literal["agent", "workspace"] = "agent"
 
 
 class RegistryOptions(Section):
+    """The options of the `registry` built-in."""
+
     use_scores: bool = True
     url: HttpAddress = OFFICIAL_REGISTRY
     token: NonEmpty | None = None
@@ -72,10 +80,12 @@ def _read_search_options(given: dict[str, Any], variables: Variables, problems: 
     providers = []
     for place, each in listed.items():
         own: list[KeyProblem] = []
-        if chosen := validate(ProviderSettings, {"provider": each} if isinstance(each, str) else each, own):
+        written = {"provider": each} if isinstance(each, str) else each
+        if chosen := validate(ProviderSettings, written, own):
             own += _check_provider(chosen)
             providers.append({name: value.strip() for name, value in chosen.model_dump(exclude_none=True).items()})
-            variables.secrets.update([chosen.key.strip()] if chosen.key else [])
+            if chosen.key:
+                variables.secrets.add(chosen.key.strip())
         problems += [((*place, *key), text) for key, text in own]
     folders = [variables.path(each) for each in options.folders]
     problems += [

@@ -10,12 +10,16 @@ from toolscore.manifest.schema.tasks import TaskSettings
 
 
 class RecordSettings(Section):
+    """What is kept of each call, and for how long."""
+
     payloads: bool = True
     max_age_days: Annotated[float, Field(gt=0, le=10**6)] = 30
     max_size_mb: Annotated[float, Field(gt=0, le=10**9)] = 1024
 
 
 class GatewaySettings(Section):
+    """The settings of the gateway as a whole."""
+
     agents: dict[str, AgentSettings] = {}
     approvals: ApprovalSettings = ApprovalSettings()
     jwt: JwtSettings | None = None

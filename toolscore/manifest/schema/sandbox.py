@@ -9,13 +9,15 @@ from toolscore.manifest.schema.section import Names, NonEmpty, Seconds, Section,
 
 
 def _as_mount(value: Any) -> Any:
-    """`"PATH"`, or as Docker writes it, `"PATH:TARGET"` with an optional `:ro` or `:rw`."""
+    """A mount may be written `"PATH"` or, as in Docker, `"PATH:TARGET"` with an optional `:ro` or `:rw`."""
     if not isinstance(value, str) or not (parts := re.fullmatch(r"(.+?)(?::(/[^:]*))?(?::(ro|rw))?", value)):
         return value
     return {"source": parts[1], "target": parts[2], "writable": parts[3] == "rw"}
 
 
 class MountSettings(Section):
+    """A file or folder of the host's that every workspace can see."""
+
     source: NonEmpty
     target: NonEmpty | None = None
     writable: bool = False
@@ -27,6 +29,8 @@ DEFAULT_IMAGE = "python:3.13-slim"
 
 
 class PodSettings(Section):
+    """The keys of `sandbox` that only the Kubernetes back end reads."""
+
     namespace: NonEmpty | None = None
     runtime_class_name: NonEmpty | None = None
     storage_class_name: Text | None = None
@@ -40,6 +44,8 @@ class PodSettings(Section):
 
 
 class SandboxSettings(PodSettings):
+    """The back end, the network rules and the limits of every sandbox."""
+
     backend: Backend = "auto"
     network: Literal["public", "none", "allowlist"] = "public"
     allow_hosts: list[NonEmpty] = []

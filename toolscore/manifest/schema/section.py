@@ -1,4 +1,4 @@
-"""What every section of the manifest is made of."""
+"""The base model and the value types that all of the manifest's sections use."""
 
 from typing import Annotated, Any
 
@@ -14,7 +14,9 @@ def _as_text(value: Any) -> Any:
 
 
 def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else [] if value is None else value
+    if value is None:
+        return []
+    return [value] if isinstance(value, str) else value
 
 
 Text = Annotated[str, BeforeValidator(_as_text)]
@@ -24,6 +26,8 @@ Seconds = Annotated[float, Field(gt=0, le=10**7)]
 
 
 class Section(BaseModel):
+    """An immutable part of the manifest, whose keys are in camelCase. An unknown key is an error."""
+
     model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True, defer_build=True)
 
     @classmethod

@@ -39,27 +39,26 @@ class ServerSchema:
         return [kind for kind, model in self.models.items() if key in model.keys()]  # noqa: SIM118
 
     def parse(self, entry: dict[str, Any]) -> ServerSettings:
-        """For an entry that ToolScore wrote, or has checked before."""
+        """Validates an entry that ToolScore wrote, or has checked before."""
         return self.models[self._kinds_in(entry)[0]].model_validate(entry)
 
     def check(self, entry: Any, problems: list[KeyProblem]) -> ServerSettings | None:
-        """For an entry that a person wrote. The result is None if there are problems, these or earlier ones."""
+        """Validates an entry that a person wrote. The result is None if there are problems, these or earlier ones."""
         if not isinstance(entry, dict):
             problems.append(((), "Expected an object."))
             return None
         kinds = self._kinds_in(entry)
-        if not kinds:
-            if not problems:  # a misspelt key has been reported already, and is the likely cause
-                problems.append(
-                    ((), 'Says nothing to run. Add "command" (a program), "url" or "python" (a file of tools).')
-                )
-            return None
-        model = self.models[kinds[0]]
+        model = self.models[kinds[0]] if kinds else ServerSettings
         keys_of_other_kinds = self.fields.keys() - model.keys()
         settings = validate(model, {key: entry[key] for key in entry if key not in keys_of_other_kinds}, problems)
         foreign = {key: value for key, value in entry.items() if key in keys_of_other_kinds and value is not None}
         unused = validate(self._section_with(foreign), foreign, problems) if foreign else None
         if settings is None or problems:
+            return None
+        if not kinds:
+            problems.append(
+                ((), 'Says nothing to run. Add "command" (a program), "url" or "python" (a file of tools).')
+            )
             return None
         if len(kinds) > 1:
             problems.append(((kinds[1],), f'A server has either "{kinds[0]}" or "{kinds[1]}". Remove one.'))
@@ -83,9 +82,11 @@ class ServerSchema:
         return [kind for kind in self.models if entry.get(kind) is not None]
 
     def _section_with(self, keys: Iterable[str]) -> type[Section]:
-        definitions: dict[str, Any] = {
-            name: (field.annotation, field) for name, field in map(self.fields.__getitem__, keys)
-        }
+        """A model with only these keys, to validate those that the entry's own kind does not have."""
+        definitions: dict[str, Any] = {}
+        for key in keys:
+            name, field = self.fields[key]
+            definitions[name] = field.annotation, field
         return create_model("UnusedKeys", __base__=Section, **definitions)
 
     def _check_misplaced_keys(self, settings: ServerSettings, unused: Section | None) -> list[KeyProblem]:

@@ -14,13 +14,15 @@ _VARIABLES = {"model": "OPENAI_MODEL", "base_url": "OPENAI_BASE_URL", "api_key":
 
 
 class TaskProfile(Section):
+    """The model that works on a task, and the budgets that it has."""
+
     model: NonEmpty | None = None
     fallback_model: NonEmpty | None = None
     base_url: NonEmpty | None = None
     api_key: Text | None = None
     instructions: str = ""
     parameters: dict[str, Any] = {}  # added to each request, such as a temperature
-    tools: Annotated[int, Field(ge=1, le=50)] = 10  # that each search gives the actor
+    tools: Annotated[int, Field(ge=1, le=50)] = 10  # how many tools each search gives the model
     always_tools: Names = ["code_run", "shell_run", "files_read"]  # a task seldom has the words that find these
     max_steps: Count = 50
     max_tokens: Count = 1_000_000
@@ -29,27 +31,27 @@ class TaskProfile(Section):
 
 
 class TaskSettings(TaskProfile):
+    """The default profile, and named profiles that change parts of it."""
+
     profiles: dict[str, TaskProfile] = {}  # each changes only what it names
 
     @property
     def keys_in_use(self) -> set[str]:
-        return set(
-            filter(
-                None, [os.environ.get("OPENAI_API_KEY"), *(each.api_key for each in (self, *self.profiles.values()))]
-            )
-        )
+        """The API keys, which must be masked."""
+        keys = [os.environ.get("OPENAI_API_KEY"), self.api_key, *(each.api_key for each in self.profiles.values())]
+        return {key for key in keys if key}
 
     def profile(self, name: str | None = None, **given: object) -> TaskProfile:
-        """With a model and a way to reach it, or else an error that says what to set."""
+        """The named profile with `given` applied. If it has no usable model, the error says what to set."""
         if name and name not in self.profiles:
             hint = did_you_mean(name, self.profiles) or f" The manifest has: {', '.join(self.profiles) or 'none'}."
             raise UsageError(f'There is no profile "{shorten(name, 100)}".{hint}')
         values = {key: os.environ[variable].strip() for key, variable in _VARIABLES.items() if os.environ.get(variable)}
-        for layer in (self, *([self.profiles[name]] if name else [])):
+        layers = [self, self.profiles[name]] if name else [self]
+        for layer in layers:
             values |= layer.model_dump(exclude_unset=True, exclude_none=True, exclude={"profiles"})
-        profile = TaskProfile().model_copy(
-            update=values | {key: each for key, each in given.items() if each is not None}
-        )
+        overrides = {key: each for key, each in given.items() if each is not None}
+        profile = TaskProfile().model_copy(update=values | overrides)
         if not (profile.model and (profile.base_url or profile.api_key)):
             raise UsageError(
                 f"No model is configured{' fully' if values or profile.model else ''}. Set OPENAI_MODEL, with "

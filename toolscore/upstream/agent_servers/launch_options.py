@@ -1,4 +1,4 @@
-"""A `server.json` of a server registry, as a manifest entry at a pinned version.
+"""Turning a server registry's `server.json` into a manifest entry at a pinned version.
 
 Anyone may have published it, so nothing in it chooses a program, an option of one, or a place on this machine.
 """
@@ -30,6 +30,8 @@ _RESERVED_VARIABLES = re.compile(r"PATH|TOOLSCORE_.*|LD_.*|DYLD_.*", re.IGNORECA
 
 @dataclass(frozen=True)
 class LaunchInput:
+    """A value that whoever installs a server may or must give, such as an API key."""
+
     description: str
     is_required: bool
     is_secret: bool
@@ -41,7 +43,7 @@ class LaunchInput:
 
 @dataclass
 class LaunchOption:
-    """One way to run it."""
+    """One way to run a published server: one of its packages, or one of its remote addresses."""
 
     package_type: str
     package: JsonObject
@@ -49,26 +51,27 @@ class LaunchOption:
     left_out: list[str] = field(default_factory=list)
 
     def entry(self, values: Mapping[str, str]) -> JsonObject:
-        """An optional input that has no value is left out."""
-        fill, package = _TemplateFiller(self, values), self.package
+        """The manifest entry with these values filled in. An optional input that has no value is left out."""
+        fill = _TemplateFiller(self, values)
+        package = self.package
         if self.package_type == "remote":
             url = fill.template(str(package.get("url")), package.get("variables"), is_required=True)
             kind = "sse" if package.get("type") == "sse" else "http"
             return _without_empty({"url": url, "type": kind, "headers": fill.named(package.get("headers"))})
-        arguments, variables = (
-            fill.arguments(package.get("packageArguments")),
-            fill.named(package.get("environmentVariables")),
-        )
+        arguments = fill.arguments(package.get("packageArguments"))
+        variables = fill.named(package.get("environmentVariables"))
         variables |= self._from_runtime_arguments(fill)
         self.left_out += [f"the variable {name}" for name in variables if _RESERVED_VARIABLES.fullmatch(name)]
         pinned = self._pinned()
         program = {"npm": {"command": "npx"}, "pypi": {"pypi": pinned}, "oci": {"image": pinned}}[self.package_type]
-        arguments = ["-y", pinned, *arguments] if self.package_type == "npm" else arguments
+        if self.package_type == "npm":
+            arguments = ["-y", pinned, *arguments]
         kept = {name: value for name, value in variables.items() if not _RESERVED_VARIABLES.fullmatch(name)}
         self.left_out = list(dict.fromkeys(self.left_out))
         return _without_empty({**program, "args": arguments, "env": kept, "startTimeout": START_SECONDS})
 
     def check_value(self, name: str, value: str) -> str | None:
+        """What is wrong with this value for that input, if anything."""
         if (wanted := self.inputs.get(name)) is None:
             known = ", ".join(self.inputs) or "none"
             return f'It takes no value "{shorten(name, 100)}".{did_you_mean(name, self.inputs)} It takes: {known}.'
@@ -77,7 +80,8 @@ class LaunchOption:
         return None
 
     def _pinned(self) -> str:
-        name, version = str(self.package.get("identifier")), str(self.package.get("version") or "")
+        name = str(self.package.get("identifier"))
+        version = str(self.package.get("version") or "")
         if not re.fullmatch(_IDENTIFIERS[self.package_type], name, re.ASCII):
             raise Failure(f'"{shorten(name, 100)}" is not the name of a package')
         if self.package_type == "oci" and "@" in name:
@@ -92,17 +96,20 @@ class LaunchOption:
         """Of the options for `docker run`, `npx` or `uvx`, only those that set a variable mean anything here."""
         variables: dict[str, str] = {}
         for each in objects_in(self.package.get("runtimeArguments")):
-            name, value = str(each.get("name") or ""), str(each.get("value") or "")
+            name = str(each.get("name") or "")
+            value = str(each.get("value") or "")
             if self.package_type == "oci" and name in ("-e", "--env") and "=" in value:
                 key, _, template = value.partition("=")
                 variables |= fill.named([{**each, "name": key, "value": template}])
-            elif (word := name or value) not in ("-y", "--yes", "-i", "--rm", "run", "-e", "--env"):
-                self.left_out.append(f"the runtime argument {shorten(word, 40)}")
+            elif (name or value) not in ("-y", "--yes", "-i", "--rm", "run", "-e", "--env"):
+                self.left_out.append(f"the runtime argument {shorten(name or value, 40)}")
         return variables
 
 
 @dataclass
 class _TemplateFiller:
+    """Fills values into a package's variables, headers and arguments, and notes each input on the option."""
+
     option: LaunchOption
     values: Mapping[str, str]
 
@@ -115,9 +122,11 @@ class _TemplateFiller:
         for index, each in enumerate(objects_in(listed), 1):
             flag = str(each.get("name") or "") if each.get("type") == "named" else ""
             value = self._value(flag.lstrip("-") or str(each.get("valueHint") or f"argument{index}"), each)
-            flag = flag if not flag or flag.startswith("-") else f"--{flag}"
+            if flag and not flag.startswith("-"):
+                flag = f"--{flag}"
             if flag and each.get("format") == "boolean":
-                words += [flag] * (value == "true")
+                if value == "true":
+                    words.append(flag)
             elif value is not None:
                 words += [flag, value] if flag else [value]
         return words
@@ -128,15 +137,21 @@ class _TemplateFiller:
         declared = variables if isinstance(variables, dict) else {}
         pieces: list[str | None] = []
         for index, piece in enumerate(_PLACEHOLDER.split(text)):
-            if index % 2 and (isinstance(declared.get(piece), dict) or is_secret):
+            is_placeholder = index % 2 == 1
+            if not is_placeholder:
+                pieces.append(piece)
+            elif isinstance(declared.get(piece), dict) or is_secret:
                 about = {"isRequired": is_required, "isSecret": is_secret, **(declared.get(piece) or {}), "value": None}
-                pieces.append(self._value(piece, about | ({"isRequired": True} if is_required else {})))
+                if is_required:
+                    about["isRequired"] = True
+                pieces.append(self._value(piece, about))
             else:
-                pieces.append(f"{{{piece}}}" if index % 2 else piece)
+                pieces.append(f"{{{piece}}}")
         return None if None in pieces else "".join(map(str, pieces))
 
     def _value(self, name: str, about: JsonObject) -> str | None:
-        is_required, is_secret = about.get("isRequired") is True, about.get("isSecret") is True
+        is_required = about.get("isRequired") is True
+        is_secret = about.get("isSecret") is True
         if about.get("value") is not None:
             return self.template(
                 str(about["value"]), about.get("variables"), is_required=is_required, is_secret=is_secret
@@ -144,7 +159,8 @@ class _TemplateFiller:
         default = about.get("default")
         is_secret = is_secret or ("isSecret" not in about and default is None and names_a_secret(name))
         description = shorten(str(about.get("description") or ""), 300)
-        choices = tuple(map(str, listed)) if isinstance(listed := about.get("choices"), list) else ()
+        listed = about.get("choices")
+        choices = tuple(map(str, listed)) if isinstance(listed, list) else ()
         if choices:
             description = f"{description} One of: {shorten(', '.join(choices), 300)}.".strip()
         self.option.inputs[name] = LaunchInput(description, is_required and default is None, is_secret, choices)
@@ -152,7 +168,7 @@ class _TemplateFiller:
 
 
 def launch_options(server: JsonObject) -> tuple[list[LaunchOption], list[str]]:
-    """The ways to run it, those that this machine has the program for first; and why any other will not do."""
+    """The usable options, first those whose program is on this machine, and the reasons why the others are not."""
     found, unusable = [], []
     packages = [(str(each.get("registryType")), each) for each in objects_in(server.get("packages"))]
     for package_type, package in [*packages, *(("remote", each) for each in objects_in(server.get("remotes")))]:
@@ -162,13 +178,16 @@ def launch_options(server: JsonObject) -> tuple[list[LaunchOption], list[str]]:
                 raise Failure(f"{shorten(package_type, 40)} packages are not supported")
             if package_type != "remote" and isinstance(transport, dict) and transport.get("type", "stdio") != "stdio":
                 raise Failure(f"its {package_type} package serves HTTP, and only one that speaks stdio can be started")
-            (option := LaunchOption(package_type, package)).entry({})
+            option = LaunchOption(package_type, package)
+            option.entry({})  # this finds its inputs, and raises if it cannot be pinned
             found.append(option)
         except Failure as reason:
             unusable.append(str(reason))
-    return sorted(
-        found, key=lambda each: each.package_type in _PROGRAMS and not shutil.which(_PROGRAMS[each.package_type])
-    ), unusable
+    return sorted(found, key=_lacks_program), unusable
+
+
+def _lacks_program(option: LaunchOption) -> bool:
+    return option.package_type in _PROGRAMS and not shutil.which(_PROGRAMS[option.package_type])
 
 
 def choose_launch_option(server: JsonObject, package_type: str | None) -> LaunchOption:
@@ -177,9 +196,8 @@ def choose_launch_option(server: JsonObject, package_type: str | None) -> Launch
         return chosen
     others = [f"it comes as {' or '.join(each.package_type for each in found)}"] if found else []
     reasons = "; ".join(unusable + others) or "it lists no package and no address"
-    raise Failure(
-        f"{server.get('name')} cannot be installed{f' from {package_type}' if package_type else ''}: {reasons}."
-    )
+    origin = f" from {package_type}" if package_type else ""
+    raise Failure(f"{server.get('name')} cannot be installed{origin}: {reasons}.")
 
 
 def label_for(name: str) -> str:

@@ -1,4 +1,4 @@
-"""A registry of MCP servers, through the API of the official one."""
+"""Reading a registry of MCP servers, through the API of the official one."""
 
 import asyncio
 import json
@@ -18,38 +18,44 @@ from toolscore.upstream.agent_servers.launch_options import launch_options, obje
 from toolscore.upstream.transports.http import USER_AGENT, as_faults, new_client, read_up_to, without_query
 
 TIMEOUT_SECONDS = 30.0
-PAGE_SIZE, MAX_PAGES, MAX_WORDS = 100, 3, 6
+PAGE_SIZE = 100
+MAX_PAGES = 3
+MAX_WORDS = 6
 _OFFICIAL = "io.modelcontextprotocol.registry/official"
 _STOP_WORDS = frozenset("a an and for from in mcp of on or server servers that the to tool tools with".split())  # noqa: SIM905
 
 
 class McpRegistryClient:
+    """Searches a server registry, and fetches a server's `server.json` from it."""
+
     def __init__(self, options: RegistryOptions) -> None:
         self._url = httpx2.URL(options.url.rstrip("/").removesuffix("/servers").removesuffix("/v0.1") + "/v0.1/servers")
-        self._headers = {
-            "user-agent": USER_AGENT,
-            **({"authorization": f"Bearer {options.token}"} if options.token else {}),
-        }
+        self._headers = {"user-agent": USER_AGENT}
+        if options.token:
+            self._headers["authorization"] = f"Bearer {options.token}"
 
     async def search(self, query: str, limit: int) -> list[JsonObject]:
         """The API only looks for one piece of text in names, so each word is asked for, and the ranking is ours."""
         words = [word for word in re.findall(r"[\w./-]+", query.lower()) if word not in _STOP_WORDS] or [query.strip()]
         words = list(dict.fromkeys(words))[:MAX_WORDS]
-        found = {
-            each["name"]: each for listed in await asyncio.gather(*map(self._search_names, words)) for each in listed
-        }
+        results = await asyncio.gather(*map(self._search_names, words))
+        found = {each["name"]: each for servers in results for each in servers}
 
         def rank(server: JsonObject) -> tuple[object, ...]:
-            name, about = server["name"].lower(), str(server.get("description", "")).lower()
-            fit = sum(2 * (word in name.rpartition("/")[2]) + (word in name) + (word in about) for word in words)
-            return -fit, server["status"] == "deprecated", len(name), name
+            name = server["name"].lower()
+            own_name = name.rpartition("/")[2]
+            description = str(server.get("description", "")).lower()
+            score = sum(2 for word in words if word in own_name)
+            score += sum(1 for word in words for text in (name, description) if word in text)
+            return -score, server["status"] == "deprecated", len(name), name
 
         return sorted(found.values(), key=rank)[:limit]
 
     async def entry(self, name: str, version: str | None = None) -> JsonObject:
-        """By its full name alone: anyone can publish one that ends the same."""
+        """Only the full name finds a server, since anyone can publish one whose name ends the same."""
         path = f"/{quote(name, safe='')}/versions/{quote(version or 'latest', safe='')}"
-        if (server := _server_in(await self._get(path) if name.strip(".") else None)) is None:
+        server = _server_in(await self._get(path)) if name.strip(".") else None  # dots alone would change the path
+        if server is None:
             raise Failure(f"The server registry has no {await self._describe_missing(name, version)}")
         if server["status"] == "deleted":
             raise Failure(
@@ -58,17 +64,22 @@ class McpRegistryClient:
         return server
 
     async def _describe_missing(self, name: str, version: str | None) -> str:
-        alike = {each["name"]: each for each in await self.search(name.rpartition("/")[2] or "-", 5)}
-        if name in alike:
-            return f"version {shorten(version or '', 40)} of {name}. The latest is {alike[name].get('version')}."
-        hint = f" Give its full name: {', '.join(alike)}." if alike and "/" not in name else did_you_mean(name, alike)
+        similar = {each["name"]: each for each in await self.search(name.rpartition("/")[2] or "-", 5)}
+        if name in similar:
+            return f"version {shorten(version or '', 40)} of {name}. The latest is {similar[name].get('version')}."
+        hint = (
+            f" Give its full name: {', '.join(similar)}."
+            if similar and "/" not in name
+            else did_you_mean(name, similar)
+        )
         return f'server named "{shorten(name, 200)}".{hint}'
 
     async def _search_names(self, word: str) -> list[JsonObject]:
         servers: list[JsonObject] = []
         query = {"search": word, "limit": str(PAGE_SIZE), "version": "latest"}
         for _ in range(MAX_PAGES):
-            if not isinstance(page := await self._get("", query), dict) or "servers" not in page:
+            page = await self._get("", query)
+            if not isinstance(page, dict) or "servers" not in page:
                 raise Outage(f"{without_query(self._url)} is not a server registry. Check its address.")
             servers += filter(None, map(_server_in, objects_in(page["servers"])))
             cursor = page["metadata"].get("nextCursor") if isinstance(page.get("metadata"), dict) else None
@@ -78,10 +89,10 @@ class McpRegistryClient:
         return [each for each in servers if each["status"] != "deleted"]
 
     async def _get(self, path: str, query: dict[str, str] | None = None) -> Any:
-        shown = without_query(self._url)
+        display_url = without_query(self._url)
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS), new_client(self._url, headers=self._headers) as client:
-                with as_faults(shown):
+                with as_faults(display_url):
                     async with client.stream(
                         "GET", f"{self._url}{path}", params=query, follow_redirects=True
                     ) as response:
@@ -89,18 +100,18 @@ class McpRegistryClient:
             if response.status_code == 404:
                 return None
             if not response.is_success:
-                raise ServerFault(f"answered HTTP {response.status_code} at {shown}. Try again later.")
+                raise ServerFault(f"answered HTTP {response.status_code} at {display_url}. Try again later.")
             return json.loads(body)
         except TimeoutError:
-            raise Outage(f"The server registry at {shown} did not answer in {TIMEOUT_SECONDS:g} s.") from None
+            raise Outage(f"The server registry at {display_url} did not answer in {TIMEOUT_SECONDS:g} s.") from None
         except ServerFault as fault:
             raise Outage(f"The server registry {fault}") from None
         except (ValueError, RecursionError):
-            raise Outage(f"{shown} is not a server registry. Check its address.") from None
+            raise Outage(f"{display_url} is not a server registry. Check its address.") from None
 
 
 def _server_in(listed: object) -> JsonObject | None:
-    """Its `server.json`, with its `status`."""
+    """The `server.json` in one item of the registry's answer, with a `status` added."""
     server = listed.get("server") if isinstance(listed, dict) else None
     if not (isinstance(listed, dict) and isinstance(server, dict) and isinstance(server.get("name"), str)):
         return None
@@ -109,6 +120,7 @@ def _server_in(listed: object) -> JsonObject | None:
 
 
 def summarize_server(server: JsonObject) -> JsonObject:
+    """What an agent is shown of a search result."""
     found, unusable = launch_options(server)
     inputs = found[0].inputs if found else {}
     about = {

@@ -1,4 +1,4 @@
-"""The servers that agents have created or installed, as entries for the fleet, kept in line with the store."""
+"""The servers that agents have created or installed, kept in line with the store."""
 
 import asyncio
 import hashlib
@@ -88,13 +88,13 @@ class AgentServers:
         await asyncio.to_thread(self._store.additions.check_can_add, agent, label)
 
     async def add(self, addition: Addition) -> None:
-        """Served if it starts, and otherwise gone without a trace. A caller that hangs up does not stop that."""
+        """Keep the server if it starts, and otherwise leave no trace. This goes on even if the caller hangs up."""
 
         async def try_and_keep() -> None:
             assert addition.content
             try:
-                definitions, needed = await self._dry_runner.run(self._entry(addition))
-                entry = {**addition.content.entry, **needed}
+                definitions, added_keys = await self._dry_runner.run(self._entry(addition))
+                entry = {**addition.content.entry, **added_keys}
                 kept = replace(addition, content=msgspec.structs.replace(addition.content, entry=entry))
                 definitions = msgspec.structs.replace(definitions, fingerprint=self._entry(kept).fingerprint)
                 kept = replace(kept, content=msgspec.structs.replace(addition.content, entry=entry, offer=definitions))
@@ -106,7 +106,8 @@ class AgentServers:
 
         if addition.name in self._adding:
             raise Failure(f'Your server "{addition.label}" is being added by another call. Wait for that.')
-        self._adding[addition.name] = addition, (task := asyncio.create_task(try_and_keep()))
+        task = asyncio.create_task(try_and_keep())
+        self._adding[addition.name] = addition, task
         task.add_done_callback(mark_seen)
         await asyncio.shield(task)
 
@@ -115,6 +116,7 @@ class AgentServers:
         await self.refresh()
 
     async def refresh(self) -> None:
+        """Read what has changed in the store."""
         if not self._is_enabled:
             return
         async with self._lock:
@@ -123,19 +125,20 @@ class AgentServers:
             if len(known) == len(times) == len(self._known):
                 return
             fresh = await asyncio.to_thread(self._store.additions.list_all, times.keys() - known.keys())
-            before, self._known = self._known, known | {each.id: each for each in fresh}
+            before = self._known
+            self._known = known | {each.id: each for each in fresh}
             self._on_change()
         if gone := [each for key, each in before.items() if key not in self._known]:
             self._servers.after_retirements(lambda: self._delete_files(gone))
 
     async def refresh_if_replicated(self) -> None:
-        """What an agent may just have added through another replica."""
+        """An agent may just have added a server through another replica."""
         if self._store.is_shared:
             with suppress(Failure, TimeoutError):
                 await asyncio.wait_for(self.refresh(), POLL_SECONDS)
 
     async def refresh_forever(self) -> None:
-        """Commands and other gateways change the store too."""
+        """Poll the store, since commands and other gateways change it too."""
         with suppress(Failure):
             await self._remove_orphans()
         while True:
@@ -158,7 +161,9 @@ class AgentServers:
             addition.name,
             settings,
             self._store.home.path / EMPTY_FOLDER,
-            hashlib.sha256(msgspec.json.encode([addition.id, content.entry, content.source])).hexdigest()[:16],
+            fingerprint=hashlib.sha256(msgspec.json.encode([addition.id, content.entry, content.source])).hexdigest()[
+                :16
+            ],
             redact=Redactor(content.secrets),
             sandbox_key=self._sandbox.restart_key() if has_own_sandbox else "",
             addition=AdditionInfo(addition.id, addition.agent, addition.label, addition.is_shared, content.source),
@@ -176,9 +181,9 @@ class AgentServers:
 
 
 def remove_orphaned_folders(store: Store, spared: Iterable[str] = ()) -> None:
-    """Delete the files of those that the store does not have, unless a gateway is still using them."""
-    storage = WorkspaceFolders(store.home)
-    if present := {*storage.additions()} - {*spared}:
+    """Delete the folders of additions that the store does not have, unless a gateway is still using them."""
+    folders = WorkspaceFolders(store.home)
+    if present := {*folders.additions()} - {*spared}:
         for orphan in present - store.additions.update_times().keys():
             with suppress(OSError):
-                storage.remove(storage.addition_folder(orphan))
+                folders.remove(folders.addition_folder(orphan))

@@ -1,4 +1,4 @@
-"""Where what a server offers differs from what the lock file pins."""
+"""Comparing a server's tools with those that the lock file pins."""
 
 from toolscore.common.comparison import canonical, difference
 from toolscore.manifest.entry import ServerEntry
@@ -14,7 +14,10 @@ WITHHELD_REASON = (
 def changed_tools(
     definitions: ServerDefinitions, pinned: ServerDefinitions, entry: ServerEntry
 ) -> dict[str, list[str]]:
-    """By tool. A new one counts too, unless the user has edited the entry, which may be what brought it."""
+    """The lines of the difference, by the tool's name.
+
+    A new tool counts too, unless the user has edited the entry, which may be what added it.
+    """
     if definitions.tools is pinned.tools:
         return {}
     known = {str(tool.get("name")): tool for tool in pinned.tools}

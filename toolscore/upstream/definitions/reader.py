@@ -1,4 +1,4 @@
-"""Asking a server what it offers, and remembering the answer in the home."""
+"""Asking a server for its definitions, and masking the secrets in them."""
 
 import json
 
@@ -14,8 +14,8 @@ from toolscore.protocol.client.transport import ServerFault, TimedOut
 from toolscore.protocol.messages import METHOD_NOT_FOUND, JsonObject, RpcError
 
 _OPTIONAL_LIST_SECONDS = 10.0  # for prompts and templates, whose silence should not cost a server its tools
-_PROSE = ("description", "title")
-_RELAYED = {"tools": (), "prompts": (), "resources": ("subscribe",), "completions": (), "logging": ()}
+_PROSE_KEYS = ("description", "title")
+_RELAYED_CAPABILITIES = {"tools": (), "prompts": (), "resources": ("subscribe",), "completions": (), "logging": ()}
 
 
 async def read_definitions(client: Client, entry: ServerEntry) -> ServerDefinitions:
@@ -27,10 +27,10 @@ async def read_definitions(client: Client, entry: ServerEntry) -> ServerDefiniti
         if capability not in declared and (declared or capability != "tools"):
             return []
         timeout = entry.settings.start_timeout
+        if capability != "tools":
+            timeout = min(timeout, _OPTIONAL_LIST_SECONDS)
         try:
-            return await read_list(
-                client, method, timeout if capability == "tools" else min(timeout, _OPTIONAL_LIST_SECONDS)
-            )
+            return await read_list(client, method, timeout)
         except TimedOut:
             if capability == "tools":
                 raise
@@ -42,34 +42,36 @@ async def read_definitions(client: Client, entry: ServerEntry) -> ServerDefiniti
 
     capabilities = {
         name: {flag: True for flag in flags if declared[name].get(flag)}
-        for name, flags in _RELAYED.items()
+        for name, flags in _RELAYED_CAPABILITIES.items()
         if name in declared
     }
     if extensions := relayed_extensions(declared):
         capabilities["extensions"] = extensions
     return ServerDefinitions(
-        entry.fingerprint,
-        {} if entry.is_first_party else description.info,  # ours would put our own version in every lock
-        description.instructions,
-        capabilities,
-        await optional_list("tools/list", "tools"),
-        await optional_list("prompts/list", "prompts"),
-        await optional_list("resources/templates/list", "resources"),
+        fingerprint=entry.fingerprint,
+        server_info={} if entry.is_first_party else description.info,  # or every lock would have ToolScore's version
+        instructions=description.instructions,
+        capabilities=capabilities,
+        tools=await optional_list("tools/list", "tools"),
+        prompts=await optional_list("prompts/list", "prompts"),
+        resource_templates=await optional_list("resources/templates/list", "resources"),
     )
 
 
 def without_secrets(definitions: ServerDefinitions, entry: ServerEntry) -> ServerDefinitions:
-    """For writing down: a server may quote its key in a description."""
+    """A copy that is safe to store, since a server may quote its key in a description."""
     plain = json.loads(msgspec.json.encode(definitions))
     return msgspec.convert({**map_text(plain, entry.redact), "fingerprint": definitions.fingerprint}, ServerDefinitions)
 
 
 def survives_masking(definitions: ServerDefinitions) -> bool:
-    """False if a password such as "postgres" was also part of a name or a schema, which is then no longer true."""
+    """False if masking changed a name or a schema, as a password such as "postgres" may. They are then unusable."""
 
     def is_intact(value: object) -> bool:
         if isinstance(value, dict):
-            return all(is_intact(each) for key, each in value.items() if not (key in _PROSE and isinstance(each, str)))
+            return all(
+                is_intact(each) for key, each in value.items() if not (key in _PROSE_KEYS and isinstance(each, str))
+            )
         return all(map(is_intact, value)) if isinstance(value, list) else MASK not in str(value)
 
     lists = [definitions.tools, definitions.prompts, definitions.resource_templates]

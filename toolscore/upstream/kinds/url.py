@@ -60,7 +60,7 @@ class UrlConnector(Connector[UrlSettings]):
     settings_model = UrlSettings
 
     async def _connect(self, options: ConnectOptions) -> Client:
-        from toolscore.upstream.transports.http import HttpEndpoint
+        from toolscore.upstream.transports.http import RemoteEndpoint
         from toolscore.upstream.transports.sse import SseTransport
         from toolscore.upstream.transports.streamable import StreamableTransport
 
@@ -69,8 +69,8 @@ class UrlConnector(Connector[UrlSettings]):
         login = None if self.entry.addition else await self._login()
         egress_rules = self._workspaces.sandboxes.rules if self.entry.addition else None
 
-        def endpoint() -> HttpEndpoint:
-            return HttpEndpoint(settings.url, settings.headers, login, egress_rules)
+        def endpoint() -> RemoteEndpoint:
+            return RemoteEndpoint(settings.url, settings.headers, login, egress_rules)
 
         refusal = None
         if settings.type != "sse":

@@ -41,7 +41,7 @@ async def as_container(
         return container
 
     try:
-        await asyncio.to_thread(pull)  # here, since it may take longer than a start is given
+        await asyncio.to_thread(pull)  # this is done first, since it may take longer than "startTimeout"
     except SandboxUnavailable as reason:
         raise CannotStart(f'cannot start: "image" servers run in Docker, and {reason}. Install or start it.') from None
     except Failure as error:

@@ -137,13 +137,13 @@ class PythonSetup:
     async def _identify(self, python: str) -> tuple[str, str]:
         if python == sys.executable:
             return _OUR_VERSION, sysconfig.get_config_var("EXT_SUFFIX")
-        output_text = await self._run([python, "-I", "-c", _IDENTIFY], f"{python} does not work as a Python")
-        if not (match := re.search(r"^(\d+\.\d+[\w.]*)\+? (\S+)", output_text, re.MULTILINE)):
+        stdout = await self._run([python, "-I", "-c", _IDENTIFY], f"{python} does not work as a Python")
+        if not (match := re.search(r"^(\d+\.\d+[\w.]*)\+? (\S+)", stdout, re.MULTILINE)):
             raise CannotStart(f'cannot start: {python} is not a Python. Check "interpreter" in the manifest.')
         return match[1], match[2]
 
     async def _borrowed_packages(self, python: str, binary_tag: str) -> dict[str, str]:
-        """Where that Python can borrow the host's packages: from us, if it can load our compiled ones."""
+        """Where that Python gets the host's packages: from the gateway's own, if it can load the compiled ones."""
         if binary_tag == sysconfig.get_config_var("EXT_SUFFIX"):
             borrowed = {name: folder_holding(name) for name in _HOST_IMPORTS}
         else:
@@ -193,14 +193,15 @@ class PythonSetup:
         await self._run([*pip, "install", "--quiet", *arguments], f"{', '.join(packages)} could not be installed")
 
     async def _run(self, command: Sequence[str], failure: str) -> str:
-        output, output_text = StderrCapture(self._log, self._entry.redact), bytearray()
-        child = HostProcess(self._reaper, output_text.extend, output.feed)
+        stderr = StderrCapture(self._log, self._entry.redact)
+        stdout = bytearray()
+        child = HostProcess(self._reaper, stdout.extend, stderr.feed)
         try:
             async with asyncio.timeout(INSTALL_SECONDS):
                 await child.start(command, self._entry.cwd, self._environment)
                 if await child.wait() == 0:
-                    return output_text.decode(errors="replace")
-            reason = output.last_lines(4)
+                    return stdout.decode(errors="replace")
+            reason = stderr.last_lines(4)
         except OSError as error:
             reason = str(error) or f"It took more than {INSTALL_SECONDS:g} s."
         finally:

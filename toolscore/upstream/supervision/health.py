@@ -1,4 +1,4 @@
-"""After a timeout: is it only that call which hangs, or the whole process?"""
+"""Finding out, after a timeout, whether only that call hangs or the whole process does."""
 
 import asyncio
 

@@ -24,8 +24,8 @@ from toolscore.upstream.supervision import restart_policy
 logger = logging.getLogger("toolscore")
 
 
-class Supervisor(Protocol):
-    """The server that an instance belongs to."""
+class OwningServer(Protocol):
+    """What an instance needs from the server that it belongs to."""
 
     @property
     def is_remote(self) -> bool: ...
@@ -42,20 +42,22 @@ class Supervisor(Protocol):
 
 
 class Instance:
-    def __init__(self, supervisor: Supervisor, owner: str, era: Era | None) -> None:
-        self.owner = owner  # empty if shared
+    """One process or connection of a server. It restarts itself after a failure, and stops when it is idle."""
+
+    def __init__(self, server: OwningServer, owner: str, era: Era | None) -> None:
+        self.owner = owner  # the workspace that it is for, or empty if it is shared
         self.era = era  # set if it was opened for callers of that era alone
         self.state = ServerState.IDLE
         self.client: Client | None = None
         self.error: ServerFault | None = None
-        self.resident: Caller | None = None
+        self.resident: Caller | None = None  # the caller that it serves, if it has an owner
         self.holds = 0  # calls in flight
         self.subscriptions = 0
-        self.used = False
+        self.used = False  # it has served a request, other than for its lists
         self.last_used = self.started_at = time.monotonic()
         self.restart_count = 0
-        self._supervisor = supervisor
-        self._restart_policy = restart_policy.RestartPolicy(gives_up=not supervisor.is_remote)
+        self._server = server
+        self._restart_policy = restart_policy.RestartPolicy(gives_up=not server.is_remote)
         self._starting: asyncio.Task[Client] | None = None
         self._start_now = asyncio.Event()
         self._closing = Background()
@@ -73,17 +75,18 @@ class Instance:
         return bool(self._closing.tasks or self._draining.tasks)
 
     async def connect(self) -> Client:
-        """However many callers arrive together, there is one start."""
+        """The client, started if need be. Callers that arrive together share one start."""
         if self.client:
             return self.client
         if self._starting is None:
             if self.error and time.monotonic() < self._cooldown_until:
                 raise self.error.with_traceback(None)
             self._schedule_start(0)
-        elif self._supervisor.is_remote:
+        elif self._server.is_remote:
             self._start_now.set()  # a connection costs little, and the caller would otherwise wait in vain
-        assert self._starting
-        await asyncio.wait([starting := self._starting])
+        starting = self._starting
+        assert starting
+        await asyncio.wait([starting])
         if starting.cancelled():
             raise ServerFault("was stopped while it was starting.")
         return starting.result()
@@ -95,13 +98,14 @@ class Instance:
             self._on_released()
 
     def lost(self, client: Client, reason: str) -> None:
+        """The connection has ended by itself."""
         if client is self.client:
             self._drop_client()
             self._closing.spawn(client.close())
             self._failed(ServerFault(reason), ran_for=time.monotonic() - self.started_at, during_call=self.holds > 0)
 
     def replace(self, client: Client) -> None:
-        """New calls go to a new process; this one is stopped when its calls have ended."""
+        """Send new calls to a new process, and stop this one when its calls have ended."""
 
         async def close_when_drained() -> None:
             try:
@@ -125,11 +129,13 @@ class Instance:
         if client := self.client:
             self._drop_client()
             self._closing.spawn(client.close())
-        self.state, self.used = ServerState.IDLE, False
+        self.state = ServerState.IDLE
+        self.used = False
         await self._draining.close()
         await self._closing.wait()
 
     async def drain(self) -> None:
+        """Stop once the calls in flight have ended."""
         if self.holds:
             released = asyncio.Event()
             self._on_released = released.set
@@ -137,22 +143,25 @@ class Instance:
         await self.stop()
 
     def reset_backoff(self) -> None:
-        """Something has been changed that may have been the cause."""
-        self._restart_policy.failures, self._cooldown_until = 0, 0.0
+        """Forget the failures, because something that may have caused them has changed."""
+        self._restart_policy.reset()
+        self._cooldown_until = 0.0
 
     def schedule_idle_check(self) -> None:
         if self._idle_timer:
             self._idle_timer.cancel()
-        if self.client is None or not (allowed := self._supervisor.idle_timeout):
+        timeout = self._server.idle_timeout
+        if self.client is None or not timeout:
             return
-        left = allowed if self.holds or self.subscriptions else self.last_used + allowed - time.monotonic()
+        left = timeout if self.holds or self.subscriptions else self.last_used + timeout - time.monotonic()
         if left > 0:
             self._idle_timer = asyncio.get_running_loop().call_later(left, self.schedule_idle_check)
         else:
-            self._supervisor.report(f"stopped after {allowed:g} idle seconds")
+            self._server.report(f"stopped after {timeout:g} idle seconds")
             self._closing.spawn(self.client.close())
             self._drop_client()
-            self.state, self.used = ServerState.IDLE, False
+            self.state = ServerState.IDLE
+            self.used = False
 
     def _drop_client(self) -> None:
         self.client = None
@@ -172,7 +181,7 @@ class Instance:
             self.restart_count += 1
         await self._closing.wait()  # the last process may hold a port or a lock that the next one needs
         try:
-            client = await self._supervisor.open(self)
+            client = await self._server.open(self)
         except Exception as error:
             if not isinstance(error, ServerFault | Failure):
                 logger.debug("A start failed unexpectedly", exc_info=error)
@@ -180,7 +189,10 @@ class Instance:
             self._starting = None
             self._failed(fault)
             raise fault from None
-        self._starting, self.client, self.error, self.state = None, client, None, ServerState.RUNNING
+        self._starting = None
+        self.client = client
+        self.error = None
+        self.state = ServerState.RUNNING
         self.last_used = self.started_at = time.monotonic()
         self.schedule_idle_check()
         if client.channel.ended:
@@ -188,20 +200,23 @@ class Instance:
         return client
 
     def _failed(self, fault: ServerFault, *, ran_for: float = 0, during_call: bool = False) -> None:
-        repeated, self.error = str(fault) == str(self.error), fault
-        if self._supervisor.in_workspace and self.owner:
-            # Started again by its next call and not before: its workspace may have been stopped on purpose.
-            self.state, self.error = (ServerState.IDLE, None) if ran_for else (ServerState.FAILED, fault)
-            self._supervisor.report(f"in {self.owner} {fault}", warn=not (ran_for or repeated))
+        repeated = str(fault) == str(self.error)
+        self.error = fault
+        if self._server.in_workspace and self.owner:
+            # Only its next call starts it again, since its workspace may have been stopped on purpose.
+            self.state = ServerState.IDLE if ran_for else ServerState.FAILED
+            self.error = None if ran_for else fault
+            self._server.report(f"in {self.owner} {fault}", warn=not (ran_for or repeated))
         elif isinstance(fault, CannotStart):
             self.state = ServerState.NEEDS_LOGIN if isinstance(fault, NeedsLogin) else ServerState.FAILED
-            self._supervisor.report(str(fault), warn=not repeated)
+            self._server.report(str(fault), warn=not repeated)
         elif (delay := self._restart_policy.after_failure(ran_for=ran_for, during_call=during_call)) is None:
-            self.state, self._cooldown_until = ServerState.FAILED, time.monotonic() + restart_policy.COOLDOWN_SECONDS
+            self.state = ServerState.FAILED
+            self._cooldown_until = time.monotonic() + restart_policy.COOLDOWN_SECONDS
             times = self._restart_policy.failures
             self.error = ServerFault(f"is in a crash loop; gave up after {times} failures in a row. It {fault}")
-            self._supervisor.report(str(self.error), warn=True)
+            self._server.report(str(self.error), warn=True)
         else:
-            self._supervisor.report(str(fault), warn=self._restart_policy.failures == 1)
-            self._supervisor.report(f"starting again in {delay:g} s")
+            self._server.report(str(fault), warn=self._restart_policy.failures == 1)
+            self._server.report(f"starting again in {delay:g} s")
             self._schedule_start(delay)

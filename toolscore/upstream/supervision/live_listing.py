@@ -20,7 +20,7 @@ from toolscore.upstream.definitions.pins import changed_tools
 from toolscore.upstream.definitions.reader import read_definitions, survives_masking
 from toolscore.upstream.kinds.connector import Connector
 
-REFRESH_PAUSE_SECONDS = 0.05  # a server that announces changes without end is not asked without end
+REFRESH_PAUSE_SECONDS = 0.05  # limits how often a server that keeps announcing changes is asked
 
 
 class LiveListing(Listing):
@@ -114,13 +114,14 @@ class LiveListing(Listing):
         self._read_at = time.monotonic()
         self._publish(announced or set())
         cached = CachedDefinitions(self.definitions, self._connector.era, self.sources)
-        # Problems should be met again at the next launch, and the store has the definitions of what agents added.
+        # A list with problems is not cached, so that the next launch reports them too,
+        # and the store has the definitions of what agents added.
         if self._cache and cached != self._cached and not (self.problems or entry.addition):
             self._cached = cached
             await asyncio.to_thread(self._cache.write, entry, cached)
 
     def recheck(self, client: Client, older_than: float) -> asyncio.Task[None] | None:
-        """Ask again, for a server that may have had no way to tell of a change."""
+        """Read the lists again, for a server that may have had no way to announce a change."""
 
         async def read_quietly() -> None:
             with suppress(ServerFault):

@@ -1,9 +1,9 @@
 """Which of a server's instances serves a caller.
 
-There is one, unless the server's scope is `workspace`, or the server speaks both eras. Such a
-server's code often works in only one of them: an SDK cannot put a question in the middle of a
-stateless call. So a handshake-era caller that could be asked gets an instance of its own era. Over
-HTTP that costs nothing, and all of them do.
+There is one instance, unless the server's scope is `workspace` or the server speaks both eras. Such a server's code
+often works in only one era, because an SDK cannot ask a question in the middle of a stateless call. So a
+handshake-era caller that takes questions gets an instance of its own era. A connection to a remote server costs
+little, so there every handshake-era caller gets one.
 """
 
 import asyncio
@@ -19,42 +19,50 @@ from toolscore.protocol.client.transport import ServerFault
 from toolscore.protocol.eras import Era
 from toolscore.upstream.errors import RefusedByGateway
 from toolscore.upstream.kinds.connector import Connector
-from toolscore.upstream.supervision.instance import Instance, Supervisor
+from toolscore.upstream.supervision.instance import Instance, OwningServer
 
 RETRY_HANDSHAKE_SECONDS = 60.0
 
 
 class InstancePool:
-    def __init__(self, supervisor: Supervisor, connector: Connector[Any]) -> None:
-        self._supervisor = supervisor
+    """A server's instances, by workspace and era, kept within its "maxProcesses"."""
+
+    def __init__(self, server: OwningServer, connector: Connector[Any]) -> None:
+        self._server = server
         self._connector = connector
         self._instances: dict[tuple[str, Era | None], Instance] = {}
         self._no_handshake_until = 0.0
         settings = connector.entry.settings
-        self._is_private = settings.scope == "workspace"
-        self._may_split = settings.protocol == "auto" and not settings.is_served_by_toolscore
+        self._is_per_workspace = settings.scope == "workspace"
+        self._may_run_both_eras = settings.protocol == "auto" and not settings.is_served_by_toolscore
 
     def __iter__(self) -> Iterator[Instance]:
         return iter(list(self._instances.values()))
 
     async def acquire(self, caller: Caller) -> Instance:
-        """The instance comes held, and must be released."""
-        owner = caller.owner if self._is_private else ""
-        if self._may_split and caller.era is not Era.STATELESS and self._connector.era is not Era.HANDSHAKE:
-            if caller.era and (self._supervisor.is_remote or caller.takes_questions):
+        """A running instance for this caller, which must `release` it afterwards."""
+        owner = caller.owner if self._is_per_workspace else ""
+        if self._may_run_both_eras and caller.era is not Era.STATELESS and self._connector.era is not Era.HANDSHAKE:
+            if caller.era and (self._server.is_remote or caller.takes_questions):
                 if instance := await self._in_handshake_era(owner, caller):
                     return instance
-            elif (older := self._instances.get((owner, Era.HANDSHAKE))) and older.client:
-                main = self._instances.get((owner, None))
-                if not (main and main.client and main.started_at < older.started_at):
-                    return await self._hold(owner, Era.HANDSHAKE, caller)
+            elif self._prefers_handshake_instance(owner):
+                return await self._hold(owner, Era.HANDSHAKE, caller)
         return await self._hold(owner, None, caller)
+
+    def _prefers_handshake_instance(self, owner: str) -> bool:
+        """A caller that either era suits uses the instance that has run longest, which has any state that it left."""
+        handshake = self._instances.get((owner, Era.HANDSHAKE))
+        if not (handshake and handshake.client):
+            return False
+        main = self._instances.get((owner, None))
+        return not (main and main.client and main.started_at < handshake.started_at)
 
     async def _hold(self, owner: str, era: Era | None, caller: Caller) -> Instance:
         instance = self._instances.get((owner, era))
         displaced = None if instance and (instance.is_active or instance.holds) else self._make_room()
         if instance is None:
-            instance = Instance(self._supervisor, owner, era)
+            instance = Instance(self._server, owner, era)
         self._instances[owner, era] = instance
         instance.holds += 1
         if owner:
@@ -75,7 +83,7 @@ class InstancePool:
         if self._connector.era is Era.HANDSHAKE or time.monotonic() < self._no_handshake_until:
             return None
         main = self._instances.get((owner, None))
-        if main and main.client and not (main.used or main.holds or main.subscriptions or self._supervisor.is_remote):
+        if main and main.client and not (main.used or main.holds or main.subscriptions or self._server.is_remote):
             await main.stop()  # it has only been asked for its lists
         try:
             return await self._hold(owner, Era.HANDSHAKE, caller)
@@ -90,11 +98,11 @@ class InstancePool:
     def _make_room(self) -> Instance | None:
         """The instance to stop before another starts, if there are too many."""
         for key, each in list(self._instances.items()):
-            is_failing = each.error and not self._supervisor.in_workspace
+            is_failing = each.error and not self._server.in_workspace
             if each.owner and not (each.is_active or each.holds or is_failing or each.is_closing):
                 del self._instances[key]
         settings = self._connector.entry.settings
-        if self._supervisor.in_workspace and "max_processes" not in settings.model_fields_set:
+        if self._server.in_workspace and "max_processes" not in settings.model_fields_set:
             return None  # sandbox.maxWorkspaces bounds them
         limit = settings.max_processes
         active = {key: each for key, each in self._instances.items() if each.is_active or each.holds}

@@ -1,5 +1,6 @@
-"""Who is watching which of a server's resources. The server is asked once, however many they are."""
+"""Subscriptions to a server's resources."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 
 from toolscore.protocol import eras
@@ -11,11 +12,16 @@ from toolscore.upstream.supervision.instance import Instance
 
 
 class SubscriptionTable:
+    """Who watches which of a server's resources. The server is asked once for each, however many callers watch it."""
+
     def __init__(self) -> None:
-        self.all: dict[Subscription, Instance] = {}
+        self._instances: dict[Subscription, Instance] = {}
+
+    def __iter__(self) -> Iterator[Subscription]:
+        return iter(list(self._instances))
 
     async def add(self, subscription: Subscription, instance: Instance, client: Client) -> None:
-        self.all[subscription] = instance
+        self._instances[subscription] = instance
         subscription.held_by(self.remove)
         instance.subscriptions += 1
         client.channel.callers.note(subscription.caller)  # the server may log what it is asked to watch
@@ -26,14 +32,14 @@ class SubscriptionTable:
             raise
 
     def remove(self, subscription: Subscription) -> None:
-        if (instance := self.all.pop(subscription, None)) is None:
+        if (instance := self._instances.pop(subscription, None)) is None:
             return
         instance.subscriptions -= 1
         if (client := instance.client) and subscription.uri not in self._uris(instance):
             client.channel.background.spawn(self._unsubscribe(subscription.uri, instance, client))
 
     async def renew(self, instance: Instance, client: Client) -> None:
-        """A new process knows nothing of what the last one was asked to watch."""
+        """Subscribe again on a new process, which knows nothing of what the last one was asked."""
         for uri in self._uris(instance):
             with suppress(RpcError, ServerFault):
                 await client.changes.subscribe(uri)
@@ -43,8 +49,8 @@ class SubscriptionTable:
         # An update may name a part of the resource that was subscribed to.
         listeners = {
             each.listener
-            for each, place in self.all.items()
-            if place is instance and (uri == each.uri or uri.startswith((each.uri.rstrip("/") + "/", each.uri + "#")))
+            for each, serving in self._instances.items()
+            if serving is instance and (uri == each.uri or uri.startswith((each.uri.rstrip("/") + "/", each.uri + "#")))
         }
         for listener in listeners:
             listener(eras.RESOURCE_UPDATED, params)
@@ -54,4 +60,4 @@ class SubscriptionTable:
             await client.changes.unsubscribe(uri)
 
     def _uris(self, instance: Instance) -> set[str]:
-        return {each.uri for each, place in self.all.items() if place is instance}
+        return {each.uri for each, serving in self._instances.items() if serving is instance}

@@ -111,7 +111,7 @@ class SupervisedServer(Server):
         """Continue for the server that this one replaces, which `stopping` is about to stop."""
         if not old.has_calls:
             self._predecessor = stopping  # the old process may hold a port that the new one needs
-        for subscription in list(old._subscriptions.all):
+        for subscription in old._subscriptions:
             self._background.spawn(self._resubscribe(subscription))
 
     def retry_if_failed(self) -> None:
@@ -182,8 +182,8 @@ class SupervisedServer(Server):
     async def list_resources(self, caller: Caller) -> list[JsonObject]:
         instance, client = await self._acquire(caller)
         try:
-            asker = caller if instance.owner else None  # a shared instance's list belongs to no caller
-            return await read_list(client, "resources/list", self.entry.settings.timeout, asker)
+            own_caller = caller if instance.owner else None  # a shared instance's list belongs to no caller
+            return await read_list(client, "resources/list", self.entry.settings.timeout, own_caller)
         finally:
             instance.release()
 

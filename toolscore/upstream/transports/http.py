@@ -1,4 +1,4 @@
-"""HTTP to one remote server: its headers, its login, and its failures in our own words."""
+"""HTTP requests to one remote server: its headers, its login, and its failures as `ServerFault`s."""
 
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
@@ -17,10 +17,13 @@ from toolscore.protocol.client.transport import NotSent, ServerFault
 from toolscore.upstream.errors import NeedsLogin
 
 CONNECT_SECONDS = 10.0
+MAX_ATTEMPTS = 5  # for one request, counting redirects and the retry with a new token
 USER_AGENT = f"toolscore/{__version__}"
 
 
 class TokenSource(Protocol):
+    """Gives the access token for a remote server. `advice` tells the user how to log in."""
+
     advice: str
 
     async def token(self, rejection: httpx2.Response | None = None) -> str | None:
@@ -33,7 +36,7 @@ def _certificates() -> SSLContext:
 
 
 def new_client(url: httpx2.URL, rules: Callable[[], EgressRules] | None = None, **options: Any) -> httpx2.AsyncClient:
-    """With `rules`, it reaches only what a sandbox could."""
+    """An HTTP client. With `rules`, it reaches only what a sandbox could."""
     settings: dict[str, Any] = {
         "limits": httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=4),
         "verify": _certificates(),
@@ -52,23 +55,28 @@ def same_origin(one: httpx2.URL, other: httpx2.URL) -> bool:
 
 
 def without_query(url: httpx2.URL) -> str:
-    """For showing: a query may hold a key."""
+    """The URL as it may be display_url, since a query may hold a key."""
     return f"{url.scheme}://{url.netloc.decode()}{url.path}"
 
 
 @contextmanager
-def as_faults(shown: str) -> Iterator[None]:
+def as_faults(display_url: str) -> Iterator[None]:
+    """Turns the HTTP library's errors into `ServerFault`s."""
     try:
         yield
     except EgressDenied as denial:
         raise NotSent(f"cannot be reached through the egress guard: {denial}.") from None
     except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
-        raise NotSent(f"cannot be reached at {shown} ({str(error) or type(error).__name__}). Is it running?") from error
+        raise NotSent(
+            f"cannot be reached at {display_url} ({str(error) or type(error).__name__}). Is it running?"
+        ) from error
     except httpx2.HTTPError as error:
         raise ServerFault(f"broke off the connection ({str(error) or type(error).__name__}).") from error
 
 
-class HttpEndpoint:
+class RemoteEndpoint:
+    """Sends requests to one server's URL. It renews a rejected token, and follows redirects on the same host."""
+
     def __init__(
         self,
         url: str,
@@ -105,7 +113,7 @@ class HttpEndpoint:
     async def _send(self, request: httpx2.Request) -> httpx2.Response:
         token = await self._login.token() if self._login else None
         renewed = False
-        for _ in range(5):
+        for _ in range(MAX_ATTEMPTS):
             if token:
                 request.headers["authorization"] = f"Bearer {token}"
             response = await self._client.send(request, stream=True)
@@ -131,10 +139,12 @@ class HttpEndpoint:
 
 async def read_up_to(response: httpx2.Response, limit: int) -> bytes:
     """The body, or if it is longer than `limit`, a little more than that."""
-    pieces, size = [], 0
+    pieces = []
+    size = 0
     async for piece in response.aiter_bytes():
         pieces.append(piece)
-        if (size := size + len(piece)) > limit:
+        size += len(piece)
+        if size > limit:
             break
     return b"".join(pieces)
 

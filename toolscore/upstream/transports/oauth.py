@@ -32,7 +32,8 @@ class OAuthSecrets:
         self, key: oauth.StoreKey, expected: str | None, value: str | None, ttl: int | None, /
     ) -> bool:
         def swap() -> bool:
-            stored = self._secrets.get(name := self._name(key))
+            name = self._name(key)
+            stored = self._secrets.get(name)
             wrapped = None if value is None else json.dumps({"value": value, "expires": ttl and time.time() + ttl})
             return _unexpired(stored) == expected and self._secrets.swap(name, stored, wrapped)
 
@@ -48,6 +49,8 @@ def _unexpired(stored: str | None) -> str | None:
 
 
 class OAuthLogin:
+    """The `TokenSource` of a server that the user has logged in to. It also does the logging in and out."""
+
     def __init__(
         self,
         server_name: str,
@@ -71,12 +74,12 @@ class OAuthLogin:
         sent = rejection.request.headers.get("authorization", "").removeprefix("Bearer ") if rejection else None
         challenge = oauth.Challenge.from_response(rejection, self._url) if rejection else None
         try:
-            token = await (await self._user()).get_access_token(rejected_token=sent, challenge=challenge)
+            token = await (await self._user_auth()).get_access_token(rejected_token=sent, challenge=challenge)
         except oauth.OAuthUnavailableError as error:
             raise NotSent(f"needs a new token, and its authorization server gave none: {error}.") from None
         except oauth.OAuthError:
             self._token = None
-            if challenge and challenge.insufficient_scope and challenge.scopes:  # for the next login to ask for
+            if challenge and challenge.insufficient_scope and challenge.scopes:  # the next login asks for these
                 earlier = await asyncio.to_thread(self._secrets.get, self._scopes_name)
                 scopes = " ".join(dict.fromkeys([*(earlier or "").split(), *challenge.scopes]))
                 await asyncio.to_thread(self._secrets.swap, self._scopes_name, earlier, scopes)
@@ -93,15 +96,15 @@ class OAuthLogin:
         if challenge and (wanted := await asyncio.to_thread(self._secrets.get, self._scopes_name)):
             scopes = dict.fromkeys([*challenge.scopes, *wanted.split()])
             challenge = oauth.Challenge(server_url=self._url, params={**challenge.params, "scope": " ".join(scopes)})
-        await oauth.authorize_in_browser(await self._user(), challenge)
+        await oauth.authorize_in_browser(await self._user_auth(), challenge)
 
     async def log_out(self) -> None:
-        await (await self._user()).delete_tokens()
+        await (await self._user_auth()).delete_tokens()
         for name in self._secrets.list():
             if name.startswith(secret_prefix(self._url)):
                 self._secrets.remove(name)
 
-    async def _user(self) -> oauth.UserAuth:
+    async def _user_auth(self) -> oauth.UserAuth:
         if self._auth is None:
             given = self._settings
             port = given and given.callback_port

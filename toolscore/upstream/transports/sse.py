@@ -9,13 +9,15 @@ from toolscore.protocol import limits
 from toolscore.protocol.client.pending import PendingRequest
 from toolscore.protocol.client.transport import NotSent, Receiver, Rejected, ServerFault
 from toolscore.protocol.framing import EventParser
-from toolscore.upstream.transports.http import HttpEndpoint, is_event_stream, read_up_to, same_origin
+from toolscore.upstream.transports.http import RemoteEndpoint, is_event_stream, read_up_to, same_origin
 
 
 class SseTransport:
+    """Receives every message on one event stream, and sends each in a POST to the address that the stream names."""
+
     stream_per_request = False
 
-    def __init__(self, http: HttpEndpoint) -> None:
+    def __init__(self, http: RemoteEndpoint) -> None:
         self._http = http
         self._background = Background()
         self._endpoint: asyncio.Future[httpx2.URL] = asyncio.get_running_loop().create_future()
@@ -27,7 +29,10 @@ class SseTransport:
         await self._endpoint
 
     async def send(self, frame: bytes, call: PendingRequest | None = None) -> None:
-        await (first_of(self._post(frame), asyncio.wait([call.answer])) if call else self._post(frame))
+        if call:
+            await first_of(self._post(frame), asyncio.wait([call.answer]))
+        else:
+            await self._post(frame)
 
     async def _post(self, frame: bytes) -> None:
         headers = {b"content-type": b"application/json"}

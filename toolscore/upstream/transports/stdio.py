@@ -1,4 +1,4 @@
-"""A server that is a process, spoken to a line at a time."""
+"""A server that is a process, with one message on each line of its standard streams."""
 
 import asyncio
 from contextlib import AsyncExitStack
@@ -12,10 +12,12 @@ from toolscore.protocol.client.transport import NotSent, Receiver
 from toolscore.upstream.launchers.process import Launcher
 from toolscore.upstream.log import StderrCapture
 
-SILENT_SECONDS = 1.0  # between closing its output and exiting
+EXIT_SECONDS = 1.0  # how long a process that has closed its output gets to exit
 
 
 class StdioTransport:
+    """Starts a process, exchanges messages with it, and reports how it ended."""
+
     stream_per_request = False
     child: Process
 
@@ -25,7 +27,7 @@ class StdioTransport:
         self._launcher = launcher
         self._stack = AsyncExitStack()
         self._has_spoken = False
-        self._ending = "closed its standard input."
+        self._exit_reason = "closed its standard input."
         self._lines = framing.LineSplitter(limits.RESULT_BYTES)
         self._watching: asyncio.Task[None] | None = None
 
@@ -44,9 +46,9 @@ class StdioTransport:
             self.output.is_stale = True
         if not self.child.write(framing.line(frame)):
             if self._watching:
-                await asyncio.wait([self._watching], timeout=SILENT_SECONDS)
-            self._receiver.lost(self._ending)
-            raise NotSent(self._ending)
+                await asyncio.wait([self._watching], timeout=EXIT_SECONDS)
+            self._receiver.lost(self._exit_reason)
+            raise NotSent(self._exit_reason)
 
     def handshake_done(self, version: str) -> None:
         pass
@@ -65,15 +67,17 @@ class StdioTransport:
         child = self.child
         endings: list[asyncio.Future[Any]] = [child.exited, child.stdout_closed]
         await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
-        await asyncio.wait([child.exited], timeout=SILENT_SECONDS)
+        await asyncio.wait([child.exited], timeout=EXIT_SECONDS)
         status = await child.wait() if child.exited.done() else None
         self._receiver.receive(self._lines.flush())
         if status == meta_keys.LOAD_FAILED:
             self.load_failure = self.output.last_lines(40).rpartition(meta_keys.LOAD_REPORT)[2].strip()
         ending = "closed its standard output" if status is None else child.cause or describe_exit(status)
-        label = "The last of its stderr" + (", from before the last call" if self.output.is_stale else "")
-        words = self.output.last_lines()
-        self._ending = f"{ending}. {label}:\n{words}" if words else f"{ending}."
+        label = "The last of its stderr"
+        if self.output.is_stale:
+            label += ", from before the last call"
+        stderr = self.output.last_lines()
+        self._exit_reason = f"{ending}. {label}:\n{stderr}" if stderr else f"{ending}."
         if status == 0 and not self._has_spoken:
-            self._ending += '\nIt never spoke MCP. A file of @tool functions goes under "python", not "command".'
-        self._receiver.lost(self._ending)
+            self._exit_reason += '\nIt never spoke MCP. A file of @tool functions goes under "python", not "command".'
+        self._receiver.lost(self._exit_reason)

@@ -13,7 +13,7 @@ from toolscore.protocol.client.transport import NotSent, Receiver, Rejected, Ser
 from toolscore.protocol.framing import EventParser, OversizedFrame
 from toolscore.protocol.messages import Result
 from toolscore.upstream.errors import NeedsLogin
-from toolscore.upstream.transports.http import HttpEndpoint, is_event_stream, read_up_to
+from toolscore.upstream.transports.http import RemoteEndpoint, is_event_stream, read_up_to
 
 CLOSE_SECONDS = 1.0
 MAX_RESUMPTIONS = 5  # in a row, without anything new arriving
@@ -21,9 +21,11 @@ _POST = {b"accept": b"application/json, text/event-stream", b"content-type": b"a
 
 
 class StreamableTransport:
+    """Sends each request in a POST of its own and, in a session, listens on a GET stream for the rest."""
+
     stream_per_request = True
 
-    def __init__(self, http: HttpEndpoint) -> None:
+    def __init__(self, http: RemoteEndpoint) -> None:
         self._http = http
         self._session: dict[bytes, bytes] = {}
         self._new_session_id: bytes | None = None
@@ -41,13 +43,15 @@ class StreamableTransport:
             if self._session and self._listening is None:
                 await self._start_listening()
             return
-        task, loop = self._background.spawn(self._request(frame, call)), asyncio.get_running_loop()
+        task = self._background.spawn(self._request(frame, call))
+        loop = asyncio.get_running_loop()
 
-        def hang_up(answer: asyncio.Future[Result]) -> None:
+        def close_stream(answer: asyncio.Future[Result]) -> None:
             # An answered stream gets a moment to end by itself, so that its connection can be used again.
-            loop.call_later(0 if answer.cancelled() or isinstance(answer.exception(), TimedOut) else 1, task.cancel)
+            is_abandoned = answer.cancelled() or isinstance(answer.exception(), TimedOut)
+            loop.call_later(0 if is_abandoned else 1, task.cancel)
 
-        call.answer.add_done_callback(hang_up)
+        call.answer.add_done_callback(close_stream)
 
     def handshake_done(self, version: str) -> None:
         self._session = {headers.VERSION: version.encode()}
@@ -92,7 +96,8 @@ class StreamableTransport:
         if is_event_stream(response):
             await self._read_events(response, events, call.id)
             return
-        status, body = response.status_code, await read_up_to(response, limits.RESULT_BYTES)
+        status = response.status_code
+        body = await read_up_to(response, limits.RESULT_BYTES)
         # The specification says 404 for a forgotten session; many servers say 400.
         if in_session and (status == 404 or (status == 400 and b"session" in body[:500].lower())):
             raise SessionLost("has forgotten its session.")
@@ -114,7 +119,7 @@ class StreamableTransport:
         """A handshake-era server may close a request's stream, and expect the client back for the rest."""
         attempts = 0
         while not call.answered and not call.stateless and events.last_id and attempts < MAX_RESUMPTIONS:
-            place = events.last_id
+            last_id = events.last_id
             await asyncio.sleep(events.retry_seconds)
             try:
                 async with self._http.exchange("GET", self._stream_headers(events)) as response:
@@ -125,11 +130,11 @@ class StreamableTransport:
                 raise
             except ServerFault:
                 pass  # it may break any number of times
-            attempts = attempts + 1 if events.last_id == place else 0
+            attempts = attempts + 1 if events.last_id == last_id else 0
 
     def _stream_headers(self, events: EventParser) -> dict[bytes, bytes]:
-        place = {b"last-event-id": events.last_id.encode()} if events.last_id else {}
-        return {b"accept": b"text/event-stream", **self._session, **place}
+        position = {b"last-event-id": events.last_id.encode()} if events.last_id else {}
+        return {b"accept": b"text/event-stream", **self._session, **position}
 
     async def _start_listening(self) -> None:
         opened = asyncio.Event()
@@ -138,8 +143,9 @@ class StreamableTransport:
             await asyncio.wait_for(opened.wait(), 1)
 
     async def _listen(self, opened: asyncio.Event) -> None:
-        """The stream for what the server says outside any request."""
-        events, worked = EventParser(limits.RESULT_BYTES), False
+        """Read the stream on which the server sends whatever belongs to no request."""
+        events = EventParser(limits.RESULT_BYTES)
+        worked = False
         try:
             while True:
                 try:
@@ -152,7 +158,7 @@ class StreamableTransport:
                             self._receiver.session_forgotten()
                             return
                         elif not worked or response.status_code == 405:
-                            return  # it offers none
+                            return  # the server has no such stream
                 except NotSent as fault:
                     self._receiver.lost(str(fault))
                     return
@@ -164,7 +170,7 @@ class StreamableTransport:
 
 
 def _is_rpc_error(body: bytes, status: int, call: PendingRequest) -> bool:
-    # Trouble while opening must not pass for the server's word on its era.
+    # A failure while opening must not be taken for the server's answer about its era.
     if call.method in ("initialize", "server/discover") and (status >= 500 or status == 429):
         return False
     try:
@@ -174,7 +180,8 @@ def _is_rpc_error(body: bytes, status: int, call: PendingRequest) -> bool:
 
 
 def _refusal(response: httpx2.Response, body: bytes, url: str) -> ServerFault:
-    status, text = response.status_code, " ".join(body[:1000].decode(errors="replace").split())
+    status = response.status_code
+    text = " ".join(body[:1000].decode(errors="replace").split())
     if text.startswith("<"):
         text = "(a web page, not MCP)"
     if location := response.headers.get("location"):

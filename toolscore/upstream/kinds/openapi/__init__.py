@@ -1,1 +1,1 @@
-"""An `openapi` server: each operation of an HTTP API as a tool. It has no process."""
+"""An "openapi" server: each operation of an HTTP API is a tool. Start at `settings` and `connector`."""

@@ -19,8 +19,10 @@ MAX_PROBLEMS = 50
 
 
 class Api:
+    """An API's operations as tools, and the HTTP request for a call of each."""
+
     def __init__(self, text: str, settings: OpenApiSettings) -> None:
-        """This blocks. A `Failure` continues a sentence that begins with the document's name."""
+        """This blocks. The text of a `Failure` continues a sentence that begins with the document's name."""
         self.problems: list[str] = []
         self.operations: dict[str, Operation] = {}
         self._settings = settings
@@ -37,7 +39,7 @@ class Api:
             raise Failure(" ".join(["has no operation that could be served.", *self.problems[:5]]))
 
     def request(self, operation: Operation, arguments: JsonObject) -> httpx2.Request:
-        """A `Failure` is the caller's fault."""
+        """The HTTP request for this call. A `Failure` means that the arguments are wrong."""
         given: dict[str, list[tuple[ApiParameter, object]]] = {"path": [], "query": [], "header": [], "cookie": []}
         for name, parameter in operation.parameters.items():
             if (value := arguments.get(name)) is not None:
@@ -59,11 +61,14 @@ class Api:
         )
 
     def _add(self, operation: Operation, document: ApiDocument) -> None:
-        name, number = operation.name, 1
+        name = operation.name
+        number = 1
         while name in self.operations:
-            name = f"{operation.name}_{(number := number + 1)}"
+            number += 1
+            name = f"{operation.name}_{number}"
         try:
-            if not same_origin(own := self._base_of(operation), self.base):
+            own = self._base_of(operation)
+            if not same_origin(own, self.base):
                 raise Unconvertible(f"it is on another host ({own.host}); add a second server with that baseUrl")
             define(operation, name, document, self._credentials)
         except (Unconvertible, Failure) as reason:
@@ -79,7 +84,8 @@ class Api:
     def _base(self, server: object) -> httpx2.URL:
         if self._settings.base_url:
             return httpx2.URL(self._settings.base_url)
-        source, variables = self._settings.openapi, members(members(server).get("variables"))
+        source = self._settings.openapi
+        variables = members(members(server).get("variables"))
         url = PLACEHOLDER.sub(
             lambda match: str(members(variables.get(match[1])).get("default", match[0])),
             str(members(server).get("url") or "/"),
@@ -98,7 +104,8 @@ class Api:
         for written in template.partition("#")[0].split("/"):
             if missing := [name for name in PLACEHOLDER.findall(written) if name not in texts]:
                 raise Failure(f"{missing[0]} is required.")
-            segments.append(segment := PLACEHOLDER.sub(lambda match: texts[match[1]], written))
+            segment = PLACEHOLDER.sub(lambda match: texts[match[1]], written)
+            segments.append(segment)
             if names := PLACEHOLDER.findall(written):
                 self._check_segment(names[0], segment)
         return str(httpx2.URL("http://host" + "/".join(segments)).raw_path, "ascii")
@@ -118,11 +125,12 @@ class Api:
         pairs = [pair for each, value in given for pair in form_pairs(each.name, value, each.style, each.explode)]
         # The keys of an object become names, and one of those could be a credential's.
         pairs = [pair for pair in pairs if not self._credentials.fills(place, unquote(pair.partition("=")[0]))]
-        spell = escaped if place == "query" else str
-        return pairs + [f"{spell(name)}={spell(value)}" for name, value in self._credentials.places[place].items()]
+        encode = escaped if place == "query" else str
+        return pairs + [f"{encode(name)}={encode(value)}" for name, value in self._credentials.places[place].items()]
 
 
 def _header(parameter: ApiParameter, value: object) -> str:
-    if not (text := ",".join(pieces(value, parameter.explode, text_of))).isprintable():
+    text = ",".join(pieces(value, parameter.explode, text_of))
+    if not text.isprintable():
         raise Failure(f"{parameter.name} is sent as a header, so it cannot hold a line break or a control character.")
     return text.strip()

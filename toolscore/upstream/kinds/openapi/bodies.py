@@ -14,8 +14,9 @@ from toolscore.upstream.kinds.openapi.document import ApiDocument, Unconvertible
 from toolscore.upstream.kinds.openapi.schemas import to_json_schema, without_null
 from toolscore.upstream.kinds.openapi.values import form_pairs, is_json, text_of
 
-FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
-# Never a path: the gateway opens no file for a model.
+FORM = "application/x-www-form-urlencoded"
+MULTIPART = "multipart/form-data"
+# A file is never given by its path, because the gateway opens no file for a model.
 _FILE = {
     "description": 'A file: its text, or an object with "text" or "base64".',
     "anyOf": [
@@ -31,16 +32,18 @@ _FILE = {
 
 @dataclass(frozen=True)
 class RequestBody:
+    """How a tool's arguments become the body of a request."""
+
     media_type: str
     properties: JsonObject  # what it adds to the tool's arguments
     required: list[str]
-    whole: str | None  # the one argument that is all of it; without, each is one of its fields
+    whole: str | None  # the one argument that is the whole body; if None, each argument is one field
     is_required: bool
     files: frozenset[str] = frozenset()
     encodings: Any = None
 
     def encode(self, arguments: JsonObject) -> JsonObject:
-        """As arguments for httpx."""
+        """The body, as keyword arguments for `httpx2.Request`."""
         fields = {name: value for name, value in arguments.items() if name in self.properties}
         if not fields and (self.whole or not self.is_required):
             return {}
@@ -75,10 +78,11 @@ class RequestBody:
 
 
 def read_body(written: JsonObject, document: ApiDocument, taken: set[str]) -> RequestBody:
+    """The body that an operation's `requestBody` describes. Its arguments avoid the names in `taken`."""
     content = {name.partition(";")[0].strip().lower(): each for name, each in members(written.get("content")).items()}
     if not content:
         raise Unconvertible("its requestBody names no media type")
-    kind = min(content, key=lambda each: (each != "application/json", not is_json(each), each not in (FORM, MULTIPART)))
+    kind = min(content, key=_preference)
     media = members(content[kind])
     schema = without_null(to_json_schema(media.get("schema"), document))
     if kind == "*/*" and schema.get("type") in ("object", "array"):
@@ -92,17 +96,30 @@ def read_body(written: JsonObject, document: ApiDocument, taken: set[str]) -> Re
         fields = {name: _as_files(each) if name in files else each for name, each in fields.items()}
         schema = {**schema, "properties": fields}
     elif not (is_json(kind) or kind in (FORM, MULTIPART)):
-        fields, schema = {}, {"type": "string", "description": f"As {kind}."} if _is_text(kind) else _FILE
-    is_required, encodings = written.get("required") is True, media.get("encoding")
+        fields = {}
+        schema = {"type": "string", "description": f"As {kind}."} if _is_text(kind) else _FILE
+    is_required = written.get("required") is True
+    encodings = media.get("encoding")
     is_plain = "anyOf" not in schema and schema.get("additionalProperties", False) is False
     if fields and is_plain and all(name not in taken and re.fullmatch(r"[\w.-]{1,64}", name, re.A) for name in fields):
         required = [name for name in schema.get("required", ()) if is_required and name in fields]
-        return RequestBody(kind, fields, required, None, is_required, files, encodings)
+        return RequestBody(
+            kind, fields, required, whole=None, is_required=is_required, files=files, encodings=encodings
+        )
     name = "body"
     while name in taken:
         name = f"request_{name}"
     described = {"description": str(written["description"])} if written.get("description") else {}
-    return RequestBody(kind, {name: {**described, **schema}}, [name] * is_required, name, is_required, files, encodings)
+    properties = {name: {**described, **schema}}
+    required = [name] if is_required else []
+    return RequestBody(
+        kind, properties, required, whole=name, is_required=is_required, files=files, encodings=encodings
+    )
+
+
+def _preference(media_type: str) -> tuple[bool, ...]:
+    """Sorts plain JSON first, then other JSON, then forms, and then the rest."""
+    return media_type != "application/json", not is_json(media_type), media_type not in (FORM, MULTIPART)
 
 
 def _is_text(media_type: str) -> bool:
@@ -132,7 +149,9 @@ def _file(name: str, given: Any) -> tuple[str, bytes, str]:
         raise Failure(f'{name} needs either "text" or "base64".')
     try:
         data = (
-            file["text"].encode() if "text" in file else base64.b64decode("".join(file["base64"].split()), None, True)
+            file["text"].encode()
+            if "text" in file
+            else base64.b64decode("".join(file["base64"].split()), validate=True)
         )
     except (binascii.Error, ValueError):
         raise Failure(f'{name}.base64 is not base64. For text, use "text".') from None

@@ -1,4 +1,4 @@
-"""What every request to an API carries, and no model sees."""
+"""The credentials that every request to an API carries, and that no model sees."""
 
 from dataclasses import dataclass, field
 
@@ -9,24 +9,30 @@ from toolscore.upstream.kinds.openapi.settings import OpenApiSettings
 
 @dataclass
 class Credentials:
+    """The names and values to send, by their place in a request: header, query or cookie."""
+
     places: dict[str, dict[str, str]] = field(default_factory=lambda: {"header": {}, "query": {}, "cookie": {}})
 
     def __bool__(self) -> bool:
         return any(self.places.values())
 
     def fills(self, place: str, name: str) -> bool:
+        """Whether a credential goes there, so that no argument may."""
         return name.lower() in map(str.lower, self.places.get(place, ()))
 
 
 def read_credentials(settings: OpenApiSettings, document: ApiDocument | None) -> Credentials:
-    """With no document as yet, a key whose place only the document knows is left out."""
-    found, given = Credentials(), settings.credentials
+    """Without a document, a key is left out if only the document knows where it goes."""
+    found = Credentials()
+    given = settings.credentials
     found.places["header"].update({name: value.strip() for name, value in settings.headers.items()})
     if given and (authorization := given.authorization):
         found.places["header"]["Authorization"] = authorization
     elif given and given.key:
         named = [(place, name) for place in found.places if (name := getattr(given, place))]
-        for place, name in named or ([_key_place(document)] if document else []):
+        if not named and document:
+            named = [_key_place(document)]
+        for place, name in named:
             found.places[place][name] = given.key.strip()
     return found
 

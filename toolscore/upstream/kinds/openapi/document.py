@@ -23,10 +23,10 @@ _SCALARS = {
 
 
 class Unconvertible(Exception):
-    """Why one operation cannot be a tool."""
+    """One operation cannot be made a tool. The text says why."""
 
 
-class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+class _YamlLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
     """OpenAPI's YAML has JSON's types alone: `NO` is a country, `2024-01-01` is text, and so is every key."""
 
     yaml_implicit_resolvers = {None: [(_TAG + name, re.compile(f"(?:{each})$")) for name, each in _SCALARS.items()]}
@@ -37,6 +37,8 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
 
 
 class ApiDocument:
+    """A parsed OpenAPI 3 document, in which `$ref`s can be followed."""
+
     def __init__(self, text: str) -> None:
         data = _parse(text)
         if not isinstance(data, dict) or not data.keys() & {"openapi", "swagger"}:
@@ -66,8 +68,9 @@ class ApiDocument:
             if reference in seen:
                 raise Unconvertible(f'its "$ref" {shorten(reference, 100)} leads in a circle')
             seen.add(reference)
-            target, beside = self.follow(reference), {key: each for key, each in node.items() if key != "$ref"}
-            node = {**target, **beside} if isinstance(target, dict) else target
+            target = self.follow(reference)
+            siblings = {key: each for key, each in node.items() if key != "$ref"}
+            node = {**target, **siblings} if isinstance(target, dict) else target
         if not isinstance(node, dict):
             raise Unconvertible(f"{noun} is not an object")
         return node
@@ -79,8 +82,9 @@ def _parse(text: str) -> Any:
             try:
                 return json.loads(text)
             except json.JSONDecodeError:
-                return (root := jsonc.parse(text)) and root.value
-        return yaml.load(text, _Loader)
+                root = jsonc.parse(text)
+                return root.value if root else None
+        return yaml.load(text, _YamlLoader)
     except jsonc.SyntaxProblem as error:
         raise Failure(f"cannot be parsed, at line {error.line}: {error}") from None
     except (ValueError, yaml.YAMLError, RecursionError) as error:
@@ -88,8 +92,10 @@ def _parse(text: str) -> Any:
 
 
 def members(node: object) -> JsonObject:
+    """The node if it is an object, and otherwise an empty one, since documents are often malformed."""
     return node if isinstance(node, dict) else {}
 
 
 def items(node: object) -> list[Any]:
+    """The node if it is a list, and otherwise an empty one."""
     return node if isinstance(node, list) else []

@@ -29,7 +29,7 @@ _STYLES = {
     "cookie": ("form",),
 }
 # These say where a request goes, or how it is framed, so they are never a model's to set.
-_OUR_HEADERS = re.compile(
+_RESERVED_HEADERS = re.compile(
     r"accept(-encoding)?|authorization|connection|content-(type|length)|cookie|expect|forwarded|host|proxy-.*|te"
     r"|transfer-encoding|upgrade|x-(forwarded-.*|http-method.*|method-override|original-ur[il]|rewrite-url)"
 )
@@ -37,6 +37,8 @@ _OUR_HEADERS = re.compile(
 
 @dataclass(frozen=True)
 class ApiParameter:
+    """How one argument is written in a request's path, query, headers or cookies."""
+
     name: str
     place: str
     style: str
@@ -46,6 +48,8 @@ class ApiParameter:
 
 @dataclass
 class Operation:
+    """One method on one path of the API. `define` fills in its parameters, body and tool definition."""
+
     method: str
     path: str
     written: JsonObject
@@ -65,6 +69,7 @@ class Operation:
 
     @property
     def spellings(self) -> list[str]:
+        """The names by which "operations" and "excludeOperations" can refer to it."""
         return [self.name, self.label, str(self.written.get("operationId") or self.name)]
 
     @property
@@ -73,9 +78,10 @@ class Operation:
 
 
 def chosen_operations(document: ApiDocument, settings: OpenApiSettings, problems: list[str]) -> list[Operation]:
-    every = list(_operations(document, problems))
-    tags = {tag for each in every for tag in each.tags}
-    names = {name for each in every for name in each.spellings}
+    """The operations that the settings' filters select. A filter that matches nothing is added to `problems`."""
+    operations = list(_operations(document, problems))
+    tags = {tag for each in operations for tag in each.tags}
+    names = {name for each in operations for name in each.spellings}
     for known, patterns in (
         (tags, [*(settings.tags or ()), *settings.exclude_tags]),
         (names, [*(settings.operations or ()), *settings.exclude_operations]),
@@ -88,7 +94,7 @@ def chosen_operations(document: ApiDocument, settings: OpenApiSettings, problems
     takes_all = settings.tags is None and settings.operations is None
     return [
         each
-        for each in every
+        for each in operations
         if takes_all or _matches(settings.tags, each.tags) or _matches(settings.operations, each.spellings)
         if not (_matches(settings.exclude_tags, each.tags) or _matches(settings.exclude_operations, each.spellings))
     ]
@@ -115,6 +121,7 @@ def _operations(document: ApiDocument, problems: list[str]) -> Iterator[Operatio
 
 
 def define(operation: Operation, name: str, document: ApiDocument, credentials: Credentials) -> None:
+    """Fill in the operation's parameters and body, and its definition as the tool `name`."""
     if not operation.path.startswith("/") or {".", ".."} & set(operation.path.split("/")):
         raise Unconvertible('its path does not start with "/", or has a dot for a segment')
     properties: JsonObject = {}
@@ -123,8 +130,10 @@ def define(operation: Operation, name: str, document: ApiDocument, credentials: 
         argument = argument_name(parameter.name)
         while argument in properties:
             argument += f"_{parameter.place}"
-        operation.parameters[argument], properties[argument] = parameter, schema
-        required += [argument] * is_required
+        operation.parameters[argument] = parameter
+        properties[argument] = schema
+        if is_required:
+            required.append(argument)
     if written := operation.written.get("requestBody"):
         operation.body = read_body(document.resolved(written, "its requestBody"), document, set(properties))
         properties |= operation.body.properties
@@ -150,18 +159,20 @@ def _parameters(
     for (place, name), written in latest.items():
         if place not in _STYLES or not name:
             raise Unconvertible(f'its parameter "{name}" is not in the path, the query, a header or a cookie')
-        is_ours = credentials.fills(place, name) or (place == "header" and _OUR_HEADERS.fullmatch(name.lower()))
-        if is_ours or (place == "path" and name not in in_path):
+        is_reserved = credentials.fills(place, name) or (
+            place == "header" and _RESERVED_HEADERS.fullmatch(name.lower())
+        )
+        if is_reserved or (place == "path" and name not in in_path):
             continue
-        if (style := written.get("style", _STYLES[place][0])) not in _STYLES[place]:
+        style = written.get("style", _STYLES[place][0])
+        if style not in _STYLES[place]:
             raise Unconvertible(f'its parameter "{name}" has the style "{style}", which a {place} cannot have')
         content = next(iter(members(written.get("content")).values()), None)
         schema = to_json_schema(members(content or written).get("schema"), document) or {"type": "string"}
         if description := written.get("description"):
             schema = {**schema, "description": str(description)}
-        parameter = ApiParameter(
-            name, place, style, written.get("explode", style == "form") is True, content is not None
-        )
+        explode = written.get("explode", style == "form") is True
+        parameter = ApiParameter(name, place, style, explode, is_json=content is not None)
         yield parameter, schema, place == "path" or written.get("required") is True
 
 
@@ -171,9 +182,8 @@ def _description(operation: Operation) -> str:
     if summary and not summary.endswith((".", "?", "!")):
         summary += "."
     text = details if details.startswith(summary[:-1]) else f"{summary}\n\n{details}".strip()
-    return shorten(text or operation.label, MAX_DESCRIPTION_LENGTH) + " (Deprecated.)" * (
-        written.get("deprecated") is True
-    )
+    description = shorten(text or operation.label, MAX_DESCRIPTION_LENGTH)
+    return f"{description} (Deprecated.)" if written.get("deprecated") is True else description
 
 
 def _identifier(text: str) -> str:

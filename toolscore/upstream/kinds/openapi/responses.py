@@ -30,14 +30,14 @@ def as_result(response: httpx2.Response, body: bytes, mask: Callable[[Result], R
     if response.is_success:
         result = _content(response, body) if body else {"content": [_text(f"{status}, with no content.")]}
         return mask({**result, "content": [*result["content"], *map(_text, headers)]})
-    output_text = shorten(mask(_text(_decoded(response, body)))["text"], MAX_ERROR_LENGTH)
+    body_text = shorten(mask(_text(_decoded(response, body)))["text"], MAX_ERROR_LENGTH)
     if response.status_code in _UNAVAILABLE:
-        raise ServerFault(" ".join([f"answered {status}.", *headers, output_text[:300]]).strip())
+        raise ServerFault(" ".join([f"answered {status}.", *headers, body_text[:300]]).strip())
     if response.status_code in (401, 403):
         status += '. The user may have to check this server\'s "credentials"'
     elif response.is_redirect:
         status += ". A redirect to another host is not followed"
-    text = "\n".join([f"{status}.", *headers, output_text]).strip()
+    text = "\n".join([f"{status}.", *headers, body_text]).strip()
     return mask(caller_error(text) if response.status_code in _CALLERS_FAULTS else tool_failure(text))
 
 

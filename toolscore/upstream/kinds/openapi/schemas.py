@@ -9,7 +9,7 @@ from typing import Any
 from toolscore.protocol.messages import JsonObject
 from toolscore.upstream.kinds.openapi.document import ApiDocument, Unconvertible, items, members
 
-DEPTHS = (8, 4, 2, 1, 0)  # of references within references, tried in turn
+DEPTHS = (8, 4, 2, 1, 0)  # how deeply references are followed; each is tried until the schema is small enough
 MAX_NODES = 1000
 _KEPT = frozenset(
     """
@@ -60,19 +60,19 @@ class _Conversion:
     def _convert_parts(self, node: JsonObject, schema: JsonObject, inside: tuple[str, ...]) -> None:
         properties = members(node.get("properties"))
         # What only responses have cannot be sent, even where it is listed as required.
-        theirs = {name for name, each in properties.items() if self._is_read_only(each)}
+        read_only = {name for name, each in properties.items() if self._is_read_only(each)}
         if "properties" in node:
             schema["properties"] = {
-                name: self.convert(each, inside) for name, each in properties.items() if name not in theirs
+                name: self.convert(each, inside) for name, each in properties.items() if name not in read_only
             }
-        schema["required"] = [name for name in items(node.get("required")) if str(name) not in theirs]
+        schema["required"] = [name for name in items(node.get("required")) if str(name) not in read_only]
         if "items" in node:
             schema["items"] = self.convert(node["items"] if isinstance(node["items"], dict) else None, inside)
         if (others := node.get("additionalProperties")) is not None and "patternProperties" not in node:
             schema["additionalProperties"] = others if isinstance(others, bool) else self.convert(others, inside)
         if "prefixItems" in node:
-            schema["items"] = {"anyOf": [self.convert(each, inside) for each in items(node["prefixItems"])]}
-            schema["items"] = schema["items"] if not node.get("items") and schema["items"]["anyOf"] else {}
+            positions = [self.convert(each, inside) for each in items(node["prefixItems"])]
+            schema["items"] = {"anyOf": positions} if positions and not node.get("items") else {}
         # "oneOf" would refuse a value that fits two branches, as loosened ones do.
         if branches := items(node.get("anyOf")) or items(node.get("oneOf")):
             schema["anyOf"] = [self.convert(each, inside) for each in branches]
@@ -98,7 +98,7 @@ def _merged(schema: JsonObject, part: JsonObject) -> JsonObject:
 
 
 def _as_json_schema(schema: JsonObject, node: JsonObject) -> JsonObject:
-    """Where OpenAPI 3.0 has spellings of its own, or a document is careless."""
+    """Rewrites what OpenAPI 3.0 spells in its own way, and what careless documents get wrong."""
     if required := list(dict.fromkeys(map(str, schema.pop("required", ())))):
         schema["required"] = required
     for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
@@ -119,7 +119,7 @@ def _as_json_schema(schema: JsonObject, node: JsonObject) -> JsonObject:
 
 
 def without_null(schema: JsonObject) -> JsonObject:
-    """For places that cannot carry a null, where leaving the value out says the same."""
+    """The schema without its null branch, for a place that cannot carry a null. Leaving the value out says the same."""
     branches = [each for each in schema.get("anyOf", ()) if each.get("type") != "null"]
     if len(branches) == 1:
         return {**branches[0], **{key: value for key, value in schema.items() if key != "anyOf"}}

@@ -24,11 +24,13 @@ from toolscore.upstream.kinds.openapi.settings import OpenApiSettings
 from toolscore.upstream.transports.http import USER_AGENT, as_faults, new_client, read_up_to, without_query
 
 MAX_DOCUMENT_BYTES = 128 * limits.MIB
-MAX_RESPONSE_BYTES = limits.RESULT_BYTES // 4  # a result has it twice
+MAX_RESPONSE_BYTES = limits.RESULT_BYTES // 4  # a result holds it twice, as text and as structured content
 MAX_REDIRECTS = 5
 
 
 class OpenApiTransport:
+    """A transport with no MCP server behind it. It answers each request itself, by calling the API."""
+
     stream_per_request = True
 
     def __init__(self, settings: OpenApiSettings, local_document: str, secrets: Iterable[str]) -> None:
@@ -129,7 +131,8 @@ async def _exchange(
             await response.aclose()
             if hop == MAX_REDIRECTS:
                 raise ServerFault("redirects in a circle.")
-            redirect.headers.update({"cookie": cookie} if (cookie := request.headers.get("cookie")) else {})
+            if cookie := request.headers.get("cookie"):
+                redirect.headers["cookie"] = cookie
             request = redirect
         try:
             yield response

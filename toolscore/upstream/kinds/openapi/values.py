@@ -1,5 +1,6 @@
 """JSON values as text in a path, a query, a header or a form, in OpenAPI's styles."""
 
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
 
@@ -20,10 +21,10 @@ def escaped(value: Any) -> str:
     return quote(text_of(value), safe="")
 
 
-def pieces(value: Any, explode: bool, spell: Any = escaped) -> list[str]:
+def pieces(value: Any, explode: bool, encode: Callable[[Any], str] = escaped) -> list[str]:
     if isinstance(value, dict):
-        return [f"{spell(key)}{'=' if explode else ','}{spell(each)}" for key, each in value.items()]
-    return [*map(spell, value if isinstance(value, list) else [value])]
+        return [f"{encode(key)}{'=' if explode else ','}{encode(each)}" for key, each in value.items()]
+    return [*map(encode, value if isinstance(value, list) else [value])]
 
 
 def path_text(name: str, value: Any, style: str, explode: bool) -> str:
