@@ -1,4 +1,4 @@
-"""The host's own processes, which never outlive the gateway."""
+"""Child processes on the host. None of them outlives the gateway."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -9,14 +9,17 @@ from toolscore.common import reaping
 from toolscore.process.base import Sink
 from toolscore.process.reaper import Reaper
 
-INPUT_CLOSED_SECONDS = 1.0  # to leave of its own accord
+INPUT_CLOSED_SECONDS = 1.0  # to exit by itself once its input is closed
 TERMINATED_SECONDS = 1.5  # to obey SIGTERM
 LAST_OUTPUT_SECONDS = 0.2  # for its pipes to drain, which a grandchild may hold open
 
 
 class HostProcess(asyncio.SubprocessProtocol):
-    def __init__(self, reaper: Reaper, on_stdout: Sink, on_stderr: Sink):
-        loop = self._loop = asyncio.get_running_loop()
+    """A `Process` that is a child of the gateway. Stopping it also ends everything that it started."""
+
+    def __init__(self, reaper: Reaper, on_stdout: Sink, on_stderr: Sink) -> None:
+        loop = asyncio.get_running_loop()
+        self._loop = loop
         self.exited: asyncio.Future[int] = loop.create_future()
         self.stdout_closed: asyncio.Future[None] = loop.create_future()
         self.cause: str | None = None
@@ -41,14 +44,15 @@ class HostProcess(asyncio.SubprocessProtocol):
     def write(self, data: bytes) -> bool:
         if self._stdin.is_closing() or self.exited.done():
             return False
-        # Gathered for one turn of the loop: each write is a system call, and wakes the child.
+        # Writes are batched for one iteration of the event loop, because each is a system call that wakes the child.
         if not self._outbox:
             self._loop.call_soon(self._flush)
         self._outbox.append(data)
         return True
 
     def _flush(self) -> None:
-        data, self._outbox = b"".join(self._outbox), []
+        data = b"".join(self._outbox)
+        self._outbox.clear()
         if not self._stdin.is_closing():
             self._stdin.write(data)
 
@@ -61,14 +65,14 @@ class HostProcess(asyncio.SubprocessProtocol):
         if self.pid is None:
             return
         groups = [self.pid]
-        # Found first: once the child has gone, its children's ancestry no longer shows.
-        family = await asyncio.to_thread(reaping.find, self._mark, groups)
+        # Descendants are found first, because their ancestry is lost once the child has exited.
+        descendants = await asyncio.to_thread(reaping.find, self._mark, groups)
         self._stdin.close()
         await asyncio.wait([self.exited], timeout=INPUT_CLOSED_SECONDS)
-        await asyncio.to_thread(reaping.end, self._mark, groups, TERMINATED_SECONDS, family)
+        await asyncio.to_thread(reaping.end, self._mark, groups, TERMINATED_SECONDS, descendants)
         await asyncio.wait([self.exited], timeout=TERMINATED_SECONDS)
         self._transport.close()
-        self._reaper.forget(groups[0])
+        self._reaper.forget(self.pid)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.SubprocessTransport, transport)

@@ -10,7 +10,7 @@ from toolscore.common import reaping
 
 
 class Reaper:
-    """The gateway's end of the process in `reaping`. It is started along with the first child."""
+    """Keeps the reaper (`common/reaping.py`) told of the gateway's children. It starts with the first child."""
 
     def __init__(self) -> None:
         self._mark = os.urandom(8).hex()
@@ -20,11 +20,12 @@ class Reaper:
         self._process: subprocess.Popen[bytes] | None = None
 
     def new_mark(self) -> str:
+        """A value for a child's environment, by which it and its descendants can be found."""
         self._report()
         return f"{self._mark}-{next(self._numbers)}-"
 
     def watch_containers(self) -> str:
-        """The label that marks a container as this gateway's."""
+        """Have containers removed too. Returns the label that marks a container as this gateway's."""
         self._has_containers = True
         self._report()
         return self._mark
@@ -43,7 +44,11 @@ class Reaper:
             self._process = None
 
     def _report(self) -> None:
-        if self._process is None or self._process.poll() is not None:
+        """Send the reaper the current list of what it would have to end, starting it if need be."""
+        if self._process and self._process.poll() is not None:
+            self._process.communicate()  # it was killed; this closes the pipe to it
+            self._process = None
+        if self._process is None:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", reaping.__file__, self._mark],
                 stdin=subprocess.PIPE,
@@ -53,6 +58,8 @@ class Reaper:
                 start_new_session=True,
             )
         assert self._process.stdin
+        words = [str(group) for group in self._groups]
+        if self._has_containers:
+            words.append("containers")
         with contextlib.suppress(OSError):
-            words = [*map(str, self._groups), *(["containers"] if self._has_containers else [])]
             self._process.stdin.write(" ".join(words).encode() + b"\n")

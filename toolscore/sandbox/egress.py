@@ -15,15 +15,26 @@ from toolscore.sandbox.multiplexer import Channel, Message, splice
 
 HEAD_SECONDS = 30.0
 _HOST = re.compile(r"[a-z0-9_.:-]{1,253}")
-_FOR_ONE_HOP = (b"host", b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization", b"te", b"upgrade")
+_HOP_BY_HOP_HEADERS = (
+    b"host",
+    b"connection",
+    b"keep-alive",
+    b"proxy-connection",
+    b"proxy-authorization",
+    b"te",
+    b"upgrade",
+)
 _CLOSE = (b"connection", b"close")
 
 
 async def guard(channel: Channel, request: Message, rules: EgressRules) -> None:
+    """Serve one connection from a sandbox: to the proxy, or to a port that the rules forward to one address."""
     with channel, contextlib.suppress(OSError, h11.ProtocolError):
         if request.get("host") is None:
             await _proxy(channel, rules)
-        elif isinstance(port := request.get("port"), int) and (host := rules.forwarded.get(port)):
+            return
+        port = request.get("port")
+        if isinstance(port, int) and (host := rules.forwarded.get(port)):
             with contextlib.suppress(EgressDenied):
                 connection = await dial(rules, host, port, tunnel=True)
                 await splice(channel, connection.reader, connection.writer)
@@ -38,7 +49,7 @@ async def _proxy(channel: Channel, rules: EgressRules) -> None:
         host, port, path = _destination(request)
         connection = await dial(rules, host, port, tunnel=request.method == b"CONNECT")
     except EgressDenied as denial:
-        # Of a refused CONNECT, clients show only the status line.
+        # The reason goes in the status line too, because that is all that clients show of a refused CONNECT.
         reason = f"{'Refused by' if denial.status == 403 else 'From'} the sandbox's egress guard: {denial}".encode()
         head = b"HTTP/1.1 %d %b\r\ncontent-type: text/plain\r\ncontent-length: %d\r\nconnection: close\r\n\r\n"
         await channel.send(head % (denial.status, reason, len(reason) + 1) + reason + b"\n")
@@ -49,40 +60,48 @@ async def _proxy(channel: Channel, rules: EgressRules) -> None:
             connection.writer.write(client.trailing_data[0])
             await splice(channel, connection.reader, connection.writer)
         else:
-            await _relay(channel, client, _onward(request, authority(host, port), path, connection), connection)
+            await _relay(
+                channel, client, _upstream_request(request, authority(host, port), path, connection), connection
+            )
 
 
 def _destination(request: h11.Request) -> tuple[str, int, bytes]:
-    is_tunnel, target = request.method == b"CONNECT", request.target.decode("latin-1")
+    """The host, port and path that a proxy request asks for."""
+    is_tunnel = request.method == b"CONNECT"
+    target = request.target.decode("latin-1")
     with contextlib.suppress(ValueError):
         url = urlsplit(f"//{target}" if is_tunnel else target)
-        host, port = normal_host(url.hostname or ""), url.port or (0 if is_tunnel else 80)
+        host = normal_host(url.hostname or "")
+        port = url.port or (0 if is_tunnel else 80)
         if _HOST.fullmatch(host) and port and (is_tunnel or url.scheme == "http"):
-            return host, port, ((url.path or "/") + (f"?{url.query}" if url.query else "")).encode("latin-1")
+            query = f"?{url.query}" if url.query else ""
+            return host, port, f"{url.path or '/'}{query}".encode("latin-1")
     raise EgressDenied(400, "expected CONNECT host:port, or a request for a whole http:// URL")
 
 
-def _onward(request: h11.Request, place: bytes, path: bytes, connection: EgressConnection) -> h11.Request:
-    """Written afresh from what was checked, so that no later hop can read another host out of it."""
-    place = place.removesuffix(b":80")
-    headers = [(b"host", place), *_end_to_end(request.headers), *(connection.proxy_headers or ())]
-    target = path if connection.proxy_headers is None else b"http://" + place + path
+def _upstream_request(
+    request: h11.Request, host_and_port: bytes, path: bytes, connection: EgressConnection
+) -> h11.Request:
+    """The request is rebuilt from the checked host, so that no later hop can read another host out of it."""
+    host_and_port = host_and_port.removesuffix(b":80")
+    headers = [(b"host", host_and_port), *_end_to_end_headers(request.headers), *(connection.proxy_headers or ())]
+    target = path if connection.proxy_headers is None else b"http://" + host_and_port + path
     return h11.Request(method=request.method, target=target, headers=headers)
 
 
-def _end_to_end(headers: Iterable[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
-    kept = [each for each in headers if each[0] not in _FOR_ONE_HOP]
+def _end_to_end_headers(headers: Iterable[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
+    kept = [each for each in headers if each[0] not in _HOP_BY_HOP_HEADERS]
     is_chunked = any(name == b"transfer-encoding" for name, _ in kept)
     return [*(each for each in kept if not (is_chunked and each[0] == b"content-length")), _CLOSE]
 
 
 async def _relay(channel: Channel, client: h11.Connection, request: h11.Request, connection: EgressConnection) -> None:
-    """One request to a connection: a second could name another host."""
+    """Relay one request and its response. A connection gets only one, because a second could name another host."""
     server = h11.Connection(h11.CLIENT)
 
     async def upload() -> None:
         event: object = request
-        with contextlib.suppress(OSError, h11.ProtocolError, RuntimeError):  # the answer may say why
+        with contextlib.suppress(OSError, h11.ProtocolError, RuntimeError):  # the response may explain the failure
             while isinstance(event, h11.Request | h11.Data):
                 connection.writer.write(server.send(event) or b"")
                 await connection.writer.drain()
@@ -95,7 +114,7 @@ async def _relay(channel: Channel, client: h11.Connection, request: h11.Request,
         while client.our_state in (h11.SEND_RESPONSE, h11.SEND_BODY):
             event = await _next_event(server, lambda: connection.reader.read(64 * 1024))
             if isinstance(event, h11.Response):
-                headers = _end_to_end(event.headers)
+                headers = _end_to_end_headers(event.headers)
                 event = h11.Response(status_code=event.status_code, reason=event.reason, headers=headers)
             elif isinstance(event, h11.InformationalResponse):
                 event = h11.InformationalResponse(status_code=event.status_code, headers=[])

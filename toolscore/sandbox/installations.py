@@ -13,7 +13,7 @@ from toolscore.authoring.source_files import builtins_folder, folder_holding
 from toolscore.common.files import read_text
 from toolscore.common.paths import open_regular
 
-# Not the whole prefix: that may be ~/.local, or a project.
+# Only these parts of a prefix are mounted, because the whole of it may be ~/.local or a project.
 _PARTS = ("bin", "lib", "lib64", "libexec", "include", "ssl", "pyvenv.cfg")
 _CONDA_PARTS = ("share", "etc", "conda-meta")
 
@@ -30,21 +30,23 @@ def our_libraries() -> list[str]:
 
 
 def our_python() -> list[Path]:
+    """The folders that the gateway's own interpreter needs in order to run ToolScore's code."""
     prefixes = [part for prefix in {sys.prefix, sys.base_prefix} for part in _parts_of(Path(prefix))]
     return [*prefixes, *installation_of(Path(sys.executable)), *map(Path, our_libraries()), *our_packages().values()]
 
 
 def installation_of(program: Path, search_path: str = "") -> list[Path]:
-    """Agents may have written the program's links, so only what is plainly an installation counts."""
+    """The folders that `program` was installed in. With a `search_path`, those of a script's interpreter too.
+
+    An agent may have written the links that lead to the program, so only what is plainly an installation counts.
+    """
     found: list[Path] = []
-    for step in _links_from(program):
+    for step in _symlink_chain(program):
         prefix = step.parents[1] if len(step.parents) > 1 else step.parent
         if _is_installation(prefix):
             found += _parts_of(prefix)
-            with contextlib.suppress(OSError, ValueError):
-                settings = read_text(prefix / "pyvenv.cfg").text if (prefix / "pyvenv.cfg").is_file() else ""
-                if (base := re.search(r"(?m)^home *= *(.+)$", settings)) and _is_installation(Path(base[1]).parent):
-                    found += _parts_of(Path(base[1]).parent)
+            if base := _base_installation(prefix):
+                found += _parts_of(base)
         elif modules := [each for each in step.parents if each.name == "node_modules"]:
             found.append(modules[-1])
     if search_path and (interpreter := _interpreter_of(program, search_path)):
@@ -52,7 +54,17 @@ def installation_of(program: Path, search_path: str = "") -> list[Path]:
     return found
 
 
-def _links_from(program: Path) -> list[Path]:
+def _base_installation(prefix: Path) -> Path | None:
+    """The Python installation that a virtual environment was made from."""
+    settings = prefix / "pyvenv.cfg"
+    with contextlib.suppress(OSError, ValueError):
+        home = re.search(r"(?m)^home *= *(.+)$", read_text(settings).text) if settings.is_file() else None
+        if home and _is_installation(Path(home[1]).parent):
+            return Path(home[1]).parent
+    return None
+
+
+def _symlink_chain(program: Path) -> list[Path]:
     steps = [program]
     while steps[-1].is_symlink() and len(steps) < 40:
         steps.append(Path(os.path.normpath(steps[-1].parent / steps[-1].readlink())))
@@ -65,7 +77,7 @@ def _is_installation(prefix: Path) -> bool:
 
 
 def _parts_of(prefix: Path) -> list[Path]:
-    names = (*_PARTS, *(_CONDA_PARTS if (prefix / "conda-meta").is_dir() else ()))
+    names = _PARTS + _CONDA_PARTS if (prefix / "conda-meta").is_dir() else _PARTS
     return [prefix / name for name in names if (prefix / name).exists()]
 
 

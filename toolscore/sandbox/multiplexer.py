@@ -1,9 +1,9 @@
 """The one stream between the gateway and a sandbox, shared by many channels.
 
-A frame is a channel's number, a kind, a length and that many bytes. The gateway opens odd channels
-and the sandbox even ones. Data flows only against credit, so a slow channel holds up no other, and
-neither end can make the other hold more than a window for each. Code in a sandbox may take over its
-end, so whatever breaks these rules breaks the link.
+A frame is a channel's number, a kind, a length and that many bytes. The gateway opens odd channels and the sandbox
+opens even ones. Each channel has a flow-control window: a sender may send only as much data as the receiver has given
+it credit for. So a slow channel holds up no other, and neither end can make the other buffer more than one window for
+each channel. Code in a sandbox may take over its end of the stream, so any breach of these rules ends the stream.
 """
 
 import asyncio
@@ -15,45 +15,57 @@ from typing import Any, Self, TypeAlias
 
 Message: TypeAlias = dict[str, Any]
 
-OPEN, REPLY, DATA, STDERR, END, CREDIT, CLOSE = range(7)
+# The kinds of frame
+OPEN = 0  # a new channel, with its request as JSON
+REPLY = 1  # the first answer to that request, as JSON
+DATA = 2
+STDERR = 3  # a process's error output, which is not subject to flow control
+END = 4  # the sender has no more data
+CREDIT = 5  # the receiver has consumed this many bytes
+CLOSE = 6  # the channel is finished, with its outcome as JSON
+
 WINDOW_BYTES = 512 * 1024
-MAX_CHANNELS = 256  # opened by the other end
+MAX_CHANNELS = 256  # that the other end may open
 _HEADER = struct.Struct("!IBI")
-_UNREAD_BYTES = 64 * 1024 * 1024
+_MAX_UNREAD_BYTES = 64 * 1024 * 1024  # written while the other end is not reading
 
 
 class FramingError(Exception):
-    """The other end does not keep to the rules."""
+    """The other end has broken the rules of the stream."""
 
 
 class ChannelClosed(ConnectionError):
-    pass
+    """Data was sent on a channel that is closed."""
 
 
 class Channel:
-    def __init__(self, link: "Multiplexer", number: int) -> None:
+    """One request and the data that flows for it, in both directions."""
+
+    def __init__(self, multiplexer: "Multiplexer", number: int) -> None:
         loop = asyncio.get_running_loop()
-        self.reply: asyncio.Future[Message] = loop.create_future()  # the first thing said, or else the last
-        self.closed: asyncio.Future[Message] = loop.create_future()
+        self.reply: asyncio.Future[Message] = loop.create_future()  # the outcome, if it closes without a reply
+        self.closed: asyncio.Future[Message] = loop.create_future()  # gives the outcome
         self.writable = asyncio.Event()
         self.writable.set()
         self.has_ended = False  # the other end has sent all of its data
         self._on_stderr: Callable[[bytes], None] = lambda _: None
-        self.multiplexer: Multiplexer = link
+        self.multiplexer: Multiplexer = multiplexer
         self._number = number
         self._inbox = bytearray()
         self._arrived = asyncio.Event()
         self._on_data: Callable[[bytes], None] | None = None
         self._outbox: deque[memoryview] = deque()
         self._credit = WINDOW_BYTES
-        self._owed = 0
+        self._uncredited_bytes = 0
 
     def write(self, data: bytes) -> None:
+        """Queue data, without waiting for credit."""
         if data and not self.closed.done():
             self._outbox.append(memoryview(data))
             self._flush()
 
     async def send(self, data: bytes) -> None:
+        """Write data, and wait until more may be written."""
         self.write(data)
         await self.writable.wait()
         await self.multiplexer.writable.wait()
@@ -61,7 +73,7 @@ class Channel:
             raise ChannelClosed
 
     async def read(self) -> bytes:
-        """Nothing, once there is no more."""
+        """Returns empty bytes once the other end has no more data."""
         while not (self._inbox or self.has_ended or self.closed.done()):
             self._arrived.clear()
             await self._arrived.wait()
@@ -88,7 +100,7 @@ class Channel:
         self._post(END, b"")
 
     def close(self, outcome: Message | None = None) -> None:
-        """What has not been sent yet is dropped."""
+        """Close both ends. Data that has not been sent yet is dropped."""
         self._post(CLOSE, json.dumps(outcome or {}).encode())
         self.finish(outcome or {})
 
@@ -99,6 +111,7 @@ class Channel:
         self.close()
 
     def finish(self, outcome: Message) -> None:
+        """Close this end only."""
         self.multiplexer.channels.pop(self._number, None)
         for future in (self.reply, self.closed):
             if not future.done():
@@ -128,11 +141,12 @@ class Channel:
         self._arrived.set()
 
     def _take(self) -> bytes:
-        data, self._inbox = bytes(self._inbox), bytearray()
-        self._owed += len(data)
-        if self._owed >= WINDOW_BYTES // 4:
-            self._post(CREDIT, self._owed.to_bytes(4))
-            self._owed = 0
+        data = bytes(self._inbox)
+        self._inbox.clear()
+        self._uncredited_bytes += len(data)
+        if self._uncredited_bytes >= WINDOW_BYTES // 4:
+            self._post(CREDIT, self._uncredited_bytes.to_bytes(4))
+            self._uncredited_bytes = 0
         return data
 
     def _flush(self) -> None:
@@ -143,7 +157,10 @@ class Channel:
                 data = data[: self._credit]
             self._credit -= len(data)
             self._post(DATA, data)
-        (self.writable.clear if self._outbox else self.writable.set)()
+        if self._outbox:
+            self.writable.clear()
+        else:
+            self.writable.set()
 
     def _post(self, kind: int, payload: bytes | memoryview) -> None:
         if not self.closed.done():
@@ -151,16 +168,18 @@ class Channel:
 
 
 class Multiplexer:
+    """One end of the stream. It calls `on_open` for each channel that the other end opens."""
+
     def __init__(self, on_open: Callable[[Channel, Message], None], *, is_gateway: bool) -> None:
         self.channels: dict[int, Channel] = {}
         self._write: Callable[[bytes], object] = lambda _: None
         self.writable = asyncio.Event()
         self.writable.set()
         self._on_open = on_open
-        self._next = 1 if is_gateway else 2
+        self._next_number = 1 if is_gateway else 2
         self._buffer = bytearray()
-        self._unread = 0
-        self.outcome: Message | None = None
+        self._unread_bytes = 0
+        self.outcome: Message | None = None  # set once the stream has ended
 
     def connect(self, write: Callable[[bytes], object], writable: asyncio.Event | None = None) -> None:
         """Send frames with `write`. The stream clears `writable` while its buffer is full."""
@@ -169,25 +188,28 @@ class Multiplexer:
             self.writable = writable
 
     def open(self, **request: object) -> Channel:
-        channel = self.channels[self._next] = Channel(self, self._next)
-        self.post(self._next, OPEN, json.dumps(request).encode())
-        self._next += 2
+        number = self._next_number
+        self._next_number += 2
+        channel = self.channels[number] = Channel(self, number)
+        self.post(number, OPEN, json.dumps(request).encode())
         if self.outcome is not None:
             channel.finish(self.outcome)
         return channel
 
     def post(self, number: int, kind: int, payload: bytes | memoryview) -> None:
-        self._unread = 0 if self.writable.is_set() else self._unread + _HEADER.size + len(payload)
+        self._unread_bytes = 0 if self.writable.is_set() else self._unread_bytes + _HEADER.size + len(payload)
         if self.outcome is None:
             self._write(_HEADER.pack(number, kind, len(payload)) + payload)
 
     def feed(self, data: bytes) -> None:
+        """Handle bytes that have arrived on the stream. Raises `FramingError` if they break the rules."""
         self._buffer += data
         while len(self._buffer) >= _HEADER.size and self.outcome is None:
             number, kind, length = _HEADER.unpack_from(self._buffer)
-            if length > WINDOW_BYTES or kind > CLOSE or self._unread > _UNREAD_BYTES:
+            if length > WINDOW_BYTES or kind > CLOSE or self._unread_bytes > _MAX_UNREAD_BYTES:
                 raise FramingError
-            if len(self._buffer) < (end := _HEADER.size + length):
+            end = _HEADER.size + length
+            if len(self._buffer) < end:
                 return
             payload = bytes(self._buffer[_HEADER.size : end])
             del self._buffer[:end]
@@ -199,12 +221,13 @@ class Multiplexer:
             self._buffer.clear()
 
     def end(self, outcome: Message) -> None:
+        """Close every channel with this outcome, and send nothing more."""
         self.outcome = self.outcome or outcome
         for channel in list(self.channels.values()):
             channel.finish(outcome)
 
     def _accept(self, number: int, request: Message) -> None:
-        if number % 2 == self._next % 2 or number in self.channels:
+        if number % 2 == self._next_number % 2 or number in self.channels:
             raise FramingError
         channel = self.channels[number] = Channel(self, number)
         if len(self.channels) > MAX_CHANNELS and sum(each % 2 == number % 2 for each in self.channels) > MAX_CHANNELS:
@@ -231,8 +254,12 @@ async def splice(channel: Channel, reader: asyncio.StreamReader, writer: asyncio
             await channel.send(data)
         channel.end()
 
+    def close_if_failed(task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and task.exception():
+            channel.close()
+
     sending = asyncio.create_task(outward())
-    sending.add_done_callback(lambda task: channel.close() if not task.cancelled() and task.exception() else None)
+    sending.add_done_callback(close_if_failed)
     try:
         async for data in channel:
             writer.write(data)

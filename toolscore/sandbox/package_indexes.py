@@ -1,4 +1,4 @@
-"""The host's package indexes and certificates, as a sandbox needs to know them. Passwords stay behind."""
+"""The host's package indexes and certificates, for package managers in a sandbox. Passwords are left out."""
 
 import configparser
 import contextlib
@@ -17,8 +17,8 @@ from toolscore.common.addresses import HostPattern, normal_host
 from toolscore.common.files import read_text
 
 _PIP_KEYS = ("index-url", "extra-index-url", "find-links", "no-index", "trusted-host", "cert", "constraint", "timeout")
-_PASSED = ("UV_INDEX_URL", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX_URL", "UV_NATIVE_TLS", "GOPROXY", "HF_ENDPOINT")
-_CERTIFICATES = (
+_INDEX_VARIABLES = ("UV_INDEX_URL", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX_URL", "UV_NATIVE_TLS", "GOPROXY", "HF_ENDPOINT")
+_CERTIFICATE_VARIABLES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
     *("GIT_SSL_CAINFO", "NIX_SSL_CERT_FILE", "NPM_CONFIG_CAFILE"),
 )
@@ -26,16 +26,19 @@ _CERTIFICATES = (
 
 @dataclass
 class PackageIndexes:
+    """The variables, hosts and files that package managers in a sandbox need, to install as the host does."""
+
     environment: dict[str, str] = field(default_factory=dict)
     hosts: list[HostPattern] = field(default_factory=lambda: [HostPattern(each, (443,)) for each in _default_hosts()])
     paths: list[Path] = field(default_factory=list)
-    with_passwords: set[str] = field(default_factory=set)  # the variables that lost one
+    with_passwords: set[str] = field(default_factory=set)  # the variables from which a password was removed
 
     def add(self, name: str, value: str) -> None:
         words = [value] if Path(value).is_absolute() and os.path.exists(value) else value.split()  # noqa: PTH110
-        self.environment[name] = " ".join(self._take(name, word) for word in words)
+        self.environment[name] = " ".join(self._add_location(name, word) for word in words)
 
-    def _take(self, name: str, word: str) -> str:
+    def _add_location(self, name: str, word: str) -> str:
+        """If `word` is a URL or a path, give sandboxes access to it. Returns it as they should see it."""
         with contextlib.suppress(ValueError):
             url = urlsplit(word)
             if url.scheme in ("http", "https") and url.hostname:
@@ -46,16 +49,19 @@ class PackageIndexes:
                 return url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
             path = Path(url2pathname(url.path) if url.scheme == "file" else word).expanduser()
             if path.is_absolute() and path.exists():
-                self.paths += [path, *(_packages_of(path) if "INDEX" in name else ())]
+                self.paths.append(path)
+                if "INDEX" in name:
+                    self.paths += _packages_of(path)
                 return word if url.scheme == "file" else str(path)
         return word
 
 
 def read_indexes(search_path: str) -> PackageIndexes:
     settings = {**_pip_settings(), "NPM_CONFIG_REGISTRY": _npm_registry()}
-    settings |= {name: os.environ.get(name, "") for name in (*_PASSED, *_CERTIFICATES)}
+    settings |= {name: os.environ.get(name, "") for name in (*_INDEX_VARIABLES, *_CERTIFICATE_VARIABLES)}
     indexes = PackageIndexes()
-    indexes.hosts += [HostPattern(host, (443,))] if (host := _npm_default_host(search_path)) else []
+    if npm_host := _npm_default_host(search_path):
+        indexes.hosts.append(HostPattern(npm_host, (443,)))
     for name, value in settings.items():
         if value.strip():
             indexes.add(name, value.strip())
@@ -63,7 +69,7 @@ def read_indexes(search_path: str) -> PackageIndexes:
 
 
 def _packages_of(index: Path) -> list[Path]:
-    """An index on disk links to its packages in a folder beside it. One page shows which."""
+    """An index on disk links to its packages in a folder beside it. Any one of its pages shows which folder."""
     for page in index.glob("*/index.html"):
         if link := re.search(r'href="\.\./\.\./([\w-]+)/', page.read_text(errors="replace")):
             return [index.with_name(link[1])]
@@ -72,26 +78,28 @@ def _packages_of(index: Path) -> list[Path]:
 
 
 def _default_hosts() -> list[str]:
-    """Where pip goes when told nothing. A network may answer for those names from a mirror of its own."""
+    """The hosts that pip uses by default. On some networks these names lead to a private mirror."""
     try:
         from pip._internal.models.index import PyPI
 
         return [PyPI.netloc, PyPI.file_storage_domain]
-    except (ImportError, AttributeError):  # no promise of pip's; a public address is reached all the same
+    except (ImportError, AttributeError):  # this is pip's private API; a public address is allowed anyway
         return []
 
 
 def _pip_settings() -> dict[str, str]:
-    """As pip reads them. Asking pip itself would add half a second to a first call."""
-    name, chosen = "pip.ini" if sys.platform == "win32" else "pip.conf", os.environ.get("PIP_CONFIG_FILE")
+    """Read pip's settings as pip would. Asking pip itself would add half a second to the first call."""
+    name = "pip.ini" if sys.platform == "win32" else "pip.conf"
+    chosen = os.environ.get("PIP_CONFIG_FILE")
     shared = platformdirs.site_config_dir("pip", appauthor=False, multipath=True).split(os.pathsep)
     own = ["~/.pip", "~/.config/pip", platformdirs.user_config_dir("pip", appauthor=False, roaming=True)]
-    files = [
-        *(Path(each, name).expanduser() for each in (*shared, "/etc", *own, sys.prefix)),
-        *([Path(chosen)] if chosen else []),
-    ]
+    files = [Path(each, name).expanduser() for each in (*shared, "/etc", *own, sys.prefix)]
+    if chosen == os.devnull:
+        files = []
+    elif chosen:
+        files.append(Path(chosen))
     parser = configparser.RawConfigParser()
-    for path in [] if chosen == os.devnull else files:
+    for path in files:
         with contextlib.suppress(OSError, ValueError, configparser.Error):
             parser.read_string(read_text(path).text)
     sections = [parser[section] for section in ("global", "install") if parser.has_section(section)]
@@ -111,7 +119,7 @@ def _npm_registry() -> str:
 
 
 def _npm_default_host(search_path: str) -> str:
-    """From npm's own table of defaults, since running it takes as long as a kernel's start."""
+    """Read it from npm's table of defaults, because running npm takes as long as starting a kernel."""
     if npm := shutil.which("npm", path=search_path):
         table = Path(npm).resolve().parent / "../node_modules/@npmcli/config/lib/definitions/definitions.js"
         with contextlib.suppress(OSError, ValueError):

@@ -1,4 +1,4 @@
-"""A link's stream as a TCP connection, at either end."""
+"""The TCP connection that carries the multiplexed stream between a gateway and a pod. Both ends use this."""
 
 import asyncio
 import contextlib
@@ -8,11 +8,13 @@ from typing import cast
 
 POD_PORT = 8770
 IDENTITY_VARIABLE = "TOOLSCORE_POD_IDENTITY"
-# A machine that has died says nothing, and is noticed in about 20 s.
-_PROBING = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 20_000}
+# A machine that dies closes no connection. With these options its peer notices in about 20 s.
+_KEEPALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 20_000}
 
 
 class PodConnection(asyncio.Protocol):
+    """One end of the connection. It passes what arrives to `on_data`."""
+
     transport: asyncio.Transport
 
     def __init__(self, on_data: Callable[[bytes], None]) -> None:
@@ -22,13 +24,14 @@ class PodConnection(asyncio.Protocol):
         self._on_data = on_data
 
     def write(self, data: bytes) -> bool:
-        if is_open := not self.transport.is_closing():
-            self.transport.write(data)
-        return is_open
+        if self.transport.is_closing():
+            return False
+        self.transport.write(data)
+        return True
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        options = [(socket.IPPROTO_TCP, name, value) for name, value in _PROBING.items()]
+        options = [(socket.IPPROTO_TCP, name, value) for name, value in _KEEPALIVE.items()]
         for level, name, value in [(socket.SOL_SOCKET, "SO_KEEPALIVE", 1), *options]:
             with contextlib.suppress(OSError, AttributeError):  # not every system has them all
                 transport.get_extra_info("socket").setsockopt(level, getattr(socket, name), value)

@@ -1,4 +1,4 @@
-"""The state of the sandbox, in words for a person."""
+"""Checking the sandbox, and describing its state to a person."""
 
 import asyncio
 import os
@@ -13,6 +13,8 @@ from toolscore.sandbox.factory import SandboxFactory
 
 @dataclass
 class SandboxCheck:
+    """The result of starting a sandbox to see whether it works."""
+
     text: str
     works: bool = False
     is_safe: bool = False
@@ -22,9 +24,10 @@ class SandboxCheck:
 async def describe_sandbox(factory: SandboxFactory) -> str:
     try:
         backend = await factory.backends.choose(factory.spec)
-    except SandboxUnavailable as lack:
-        return f"code and shell will refuse to run. {lack}"
-    settings, project = factory.manifest.sandbox, factory.manifest.project
+    except SandboxUnavailable as error:
+        return f"code and shell will refuse to run. {error}"
+    settings = factory.manifest.sandbox
+    project = factory.manifest.project
     if backend.confines:
         caps = f"{settings.memory_mb} MB and {settings.max_processes} processes a workspace, held by {backend.limiter}"
         text = f"{backend.name}; network: {settings.network}; {caps}"
@@ -36,8 +39,8 @@ async def describe_sandbox(factory: SandboxFactory) -> str:
 
 
 async def check_sandbox(factory: SandboxFactory) -> SandboxCheck:
-    """Start one, and the Python that code would run on."""
-    said = bytearray()
+    """Start a sandbox, and run in it the Python that agents' code would use."""
+    output = bytearray()
     try:
         backend = await factory.backends.choose(factory.spec)
         sandbox = await factory.start(backend, factory.spec, None)
@@ -45,14 +48,15 @@ async def check_sandbox(factory: SandboxFactory) -> SandboxCheck:
         return SandboxCheck(str(error))
     python = factory.spec.python or backend.runtime.python
     try:
-        process = await sandbox.run(Program([python, "-c", ""], sandbox.root, {}), said.extend, said.extend)
+        process = await sandbox.run(Program([python, "-c", ""], sandbox.root, {}), output.extend, output.extend)
         status = await asyncio.wait_for(process.wait(), 60)
     except OSError as error:
-        status, said = 1, bytearray(str(error).encode())
+        status = 1
+        output = bytearray(str(error).encode())
     finally:
         await factory.release(sandbox)
     if status:
-        reason = said.decode(errors="replace").strip()[-500:]
+        reason = output.decode(errors="replace").strip()[-500:]
         return SandboxCheck(
             f"{python} does not run in it ({reason}). Check sandbox.python, or add what it needs to sandbox.mounts."
         )
@@ -65,4 +69,4 @@ async def check_sandbox(factory: SandboxFactory) -> SandboxCheck:
         warnings.append("Chromium is not installed, so the browser will not start. Run `toolscore setup`.")
     if sys.platform == "linux" and os.geteuid() == 0 and not backend.is_remote:
         warnings.append("the gateway runs as root, so what agents write is root's. Run it as an ordinary user.")
-    return SandboxCheck(await describe_sandbox(factory), True, backend.confines, warnings)
+    return SandboxCheck(await describe_sandbox(factory), works=True, is_safe=backend.confines, warnings=warnings)

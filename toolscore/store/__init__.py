@@ -1,1 +1,4 @@
-"""What lasts between launches: the home folder and the database in it."""
+"""What lasts between launches: the home folder and the database.
+
+`store.Store` is the entry point. Its methods, and those of its parts, block.
+"""

@@ -1,4 +1,4 @@
-"""The servers that agents have created or installed. A shared one is the only one of its label."""
+"""The servers that agents have created or installed. No other addition may have the label of a shared one."""
 
 import time
 from collections.abc import Collection
@@ -21,14 +21,16 @@ MAX_PER_AGENT = 50
 
 
 class UnknownAddition(Failure):
-    pass
+    """No added server has that name, or several do."""
 
 
 class NameTaken(Failure):
-    pass
+    """A server cannot be added or shared, because that conflicts with what is stored."""
 
 
 class AdditionContent(msgspec.Struct, frozen=True):
+    """The part of an addition that is stored encrypted."""
+
     entry: dict[str, Any]  # as in a manifest, but never expanded
     source: str = ""
     secrets: list[str] = []
@@ -37,6 +39,8 @@ class AdditionContent(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Addition:
+    """A server that an agent has created or installed. Its full name is `LABEL@AGENT`."""
+
     id: str
     agent: str
     label: str
@@ -56,83 +60,103 @@ class Addition:
 
 
 class AdditionStore:
+    """Stores additions, and enforces the rules for their labels and their number."""
+
     def __init__(self, database: Engine, cipher: Cipher) -> None:
         self._database = database
         self._cipher = cipher
 
     def check_can_add(self, agent: str, label: str) -> None:
         with self._database.reading() as connection:
-            _check_room(connection, agent, label)
+            _check_can_add(connection, agent, label)
 
     def put(self, addition: Addition) -> None:
-        """In place of the agent's earlier one. The admin shared that one's content, so this is private again."""
+        """Store an addition, replacing the agent's earlier one with this label.
+
+        The new one is private, because it was the earlier one's content that the admin chose to share.
+        """
         values = {name: getattr(addition, name) for name in ("id", "agent", "label", "origin", "version")}
         sealed = self._cipher.seal(addition.name, msgspec.json.encode(addition.content))
         with self._database.writing(CONTROL) as connection:
-            _check_room(connection, addition.agent, addition.label)
-            connection.execute(additions.delete().where(_is(addition)))
+            _check_can_add(connection, addition.agent, addition.label)
+            connection.execute(additions.delete().where(_is_same(addition)))
             connection.execute(additions.insert().values(**values, sealed=sealed, is_shared=False, updated=time.time()))
 
     def remove(self, addition: Addition) -> None:
         with self._database.writing(CONTROL) as connection:
-            connection.execute(additions.delete().where(_is(addition)))
+            connection.execute(additions.delete().where(_is_same(addition)))
 
     def share(self, name: str, wanted: bool, seen: str | None = None) -> Addition:
-        """`seen` is the digest of what the admin has looked at."""
+        """Share or unshare an addition. `seen` is the digest of what the admin reviewed, and must be current."""
         with self._database.writing(CONTROL) as connection:
-            addition = self._named(connection, name)
+            addition = self._get(connection, name)
             if seen and seen != digest_of(addition):
                 raise NameTaken(f"{addition.name} is not what it was when you looked. Look at it again.")
-            namesakes = sa.select(additions.c.agent).where(_is_called(addition.label) & (additions.c.id != addition.id))
-            if wanted and (other := connection.execute(namesakes).scalar()):
+            same_label = sa.select(additions.c.agent).where(
+                _has_label(addition.label) & (additions.c.id != addition.id)
+            )
+            if wanted and (other := connection.execute(same_label).scalar()):
                 raise NameTaken(f'{other} has a server "{addition.label}" too. Remove one of the two first.')
-            connection.execute(additions.update().where(_is(addition)).values(is_shared=wanted, updated=time.time()))
-            return self._named(connection, addition.name)
+            connection.execute(
+                additions.update().where(_is_same(addition)).values(is_shared=wanted, updated=time.time())
+            )
+            return self._get(connection, addition.name)
 
     def get(self, name: str) -> Addition:
-        """By `LABEL@AGENT`, or by its label if no other has that."""
+        """Find an addition by `LABEL@AGENT`, or by its label alone if no other has that label."""
         with self._database.reading() as connection:
-            return self._named(connection, name)
+            return self._get(connection, name)
 
     def update_times(self) -> dict[str, float]:
         with self._database.reading() as connection:
             return {row.id: row.updated for row in connection.execute(sa.select(additions.c.id, additions.c.updated))}
 
     def list_all(self, ids: Collection[str] | None = None) -> list[Addition]:
+        """Every addition, or at least those with these `ids`."""
         wanted = sa.true() if ids is None or len(ids) > 500 else additions.c.id.in_(ids)
         with self._database.reading() as connection:
             return [*map(self._read, connection.execute(additions.select().where(wanted).order_by("agent", "label")))]
 
-    def _named(self, connection: sa.Connection, name: str) -> Addition:
+    def _get(self, connection: sa.Connection, name: str) -> Addition:
         names = {
             f"{row.label}@{row.agent}": row.id
             for row in connection.execute(sa.select(*additions.c["id", "label", "agent"]))
         }
         found = [each for each in names if name in (each, each.partition("@")[0])]
-        if len(found) != 1:
-            hint = f" Say which: {', '.join(found)}." if found else did_you_mean(name, names)
+        if not found:
+            hint = did_you_mean(name, names) or " `toolscore additions list` shows them."
+            raise UnknownAddition(f'No agent has added a server "{shorten(name, 100)}".{hint}')
+        if len(found) > 1:
             raise UnknownAddition(
-                f'{"Several agents have" if found else "No agent has"} added a server "{shorten(name, 100)}".'
-                + (hint or " `toolscore additions list` shows them.")
+                f'Several agents have added a server "{shorten(name, 100)}". Say which: {", ".join(found)}.'
             )
         return self._read(connection.execute(additions.select().where(additions.c.id == names[found[0]])).one())
 
     def _read(self, row: Any) -> Addition:
         plain = self._cipher.unseal(f"{row.label}@{row.agent}", row.sealed)
         content = msgspec.json.decode(plain, type=AdditionContent) if plain else None
-        return Addition(row.id, row.agent, row.label, content, row.origin, row.version, row.is_shared, row.updated)
+        return Addition(
+            id=row.id,
+            agent=row.agent,
+            label=row.label,
+            content=content,
+            origin=row.origin,
+            version=row.version,
+            is_shared=row.is_shared,
+            updated=row.updated,
+        )
 
 
-def _is(addition: Addition) -> sa.ColumnElement[bool]:
+def _is_same(addition: Addition) -> sa.ColumnElement[bool]:
     return (additions.c.agent == addition.agent) & (additions.c.label == addition.label)
 
 
-def _is_called(label: str) -> sa.ColumnElement[bool]:
+def _has_label(label: str) -> sa.ColumnElement[bool]:
     return sa.func.lower(additions.c.label) == label.lower()
 
 
-def _check_room(connection: sa.Connection, agent: str, label: str) -> None:
-    shared = sa.select(additions.c.id).where(_is_called(label) & additions.c.is_shared & (additions.c.agent != agent))
+def _check_can_add(connection: sa.Connection, agent: str, label: str) -> None:
+    shared = sa.select(additions.c.id).where(_has_label(label) & additions.c.is_shared & (additions.c.agent != agent))
     if connection.execute(shared).first():
         raise NameTaken(f'The name "{label}" is taken by another server. Choose another.')
     others = sa.select(sa.func.count()).where((additions.c.agent == agent) & (additions.c.label != label))
@@ -146,6 +170,7 @@ def digest_of(addition: Addition) -> str:
 
 
 def describe(addition: Addition, *, whole: bool = False) -> dict[str, Any]:
+    """The addition as JSON for the admin. `whole` adds its entry, with secrets masked, and its source."""
     content = addition.content or AdditionContent({})
     about = {
         **{name: getattr(addition, name) for name in ("name", "agent", "kind", "origin", "version", "updated")},

@@ -22,22 +22,24 @@ def hash_key(key: bytes) -> str:
 
 
 class UnknownAgent(Failure):
-    pass
+    """No agent has that name."""
 
 
 class AgentExists(Failure):
-    pass
+    """An agent with that name exists, and has not been revoked."""
 
 
 @dataclass(frozen=True)
 class StoredAgent:
+    """An agent as the admin sees it listed."""
+
     name: str
     created_at: float
     revoked_at: float | None
 
 
 class AgentStore:
-    """Every agent but `default`, whose key belongs to the home or to the environment."""
+    """Stores every agent except `default`, whose key is in the home or in the environment."""
 
     def __init__(self, database: Engine) -> None:
         self._database = database
@@ -63,7 +65,7 @@ class AgentStore:
         return key
 
     def resolve_name(self, name: str) -> str:
-        """The name, if there is such an agent. A token's agent is also known by its claim."""
+        """The stored name of an agent, given that name or the claim in its token. Raises `UnknownAgent`."""
         name = agent_name(name)
         names = [DEFAULT_AGENT, *(agent.name for agent in self.list())]
         if name not in names:
@@ -79,7 +81,7 @@ class AgentStore:
             withdraw_all(connection, name)
 
     def admit(self, name: str) -> bool:
-        """A token's holder: false if it was revoked. The first time, it is added with a key that nobody has."""
+        """Whether the agent of a valid token is allowed in. On its first visit it is added, with a key nobody has."""
         with self._database.reading() as connection:
             known = connection.execute(agents.select().where(agents.c.name == name)).first()
         if known is None:
@@ -88,7 +90,7 @@ class AgentStore:
         return known is None or known.revoked_at is None
 
     def key_hashes(self, names: Collection[str]) -> dict[str, str]:
-        """Of those that are not revoked."""
+        """The key hash of each of these agents that has not been revoked."""
         with self._database.reading() as connection:
             rows = connection.execute(agents.select().where(agents.c.name.in_(names) & agents.c.revoked_at.is_(None)))
             return {row.name: row.key_hash for row in rows}
@@ -107,6 +109,7 @@ class AgentStore:
         return None if row is None else StoredAgent(row.name, row.created_at, row.revoked_at)
 
     def authenticate(self, key: bytes) -> str | None:
+        """The name of the agent that has this key, unless it has been revoked."""
         valid = (agents.c.key_hash == hash_key(key)) & agents.c.revoked_at.is_(None)
         with self._database.reading() as connection:
             return connection.execute(agents.select().with_only_columns(agents.c.name).where(valid)).scalar()

@@ -1,4 +1,4 @@
-"""What waits for a person: calls to approve, and questions to answer."""
+"""Requests that wait for a person: calls to approve, and questions to answer."""
 
 import os
 import time
@@ -20,19 +20,19 @@ Decision: TypeAlias = Literal["approved", "denied", "answered"]
 
 MAX_PENDING = 100  # for each agent, so that one cannot bury the others' requests
 KEPT_SECONDS = 86400  # after a request has expired
-_PATIENCE_SECONDS = 2.0
+_LOCK_TIMEOUT_SECONDS = 2.0
 
 
 class UnknownRequest(Failure):
-    pass
+    """No request has that id."""
 
 
 class AlreadyDecided(Failure):
-    pass
+    """The request has been decided, or has expired."""
 
 
 class TooManyPending(Failure):
-    pass
+    """The agent has the most pending requests that it may have."""
 
 
 def _is_open(now: float) -> sa.ColumnElement[bool]:
@@ -40,20 +40,25 @@ def _is_open(now: float) -> sa.ColumnElement[bool]:
 
 
 class ApprovalStore:
+    """Stores requests and their decisions. A request is open until it expires or a call uses its decision."""
+
     def __init__(self, database: Engine, cipher: Cipher) -> None:
         self._database = database
         self._cipher = cipher
 
     def open(self, values: dict[str, Any], seconds: float, attended: Collection[str]) -> tuple[Row, bool]:
-        """The open request with this digest that no other call is waiting on, or else a new one, and which."""
+        """Find an open request with this digest, or create one. Returns it, and whether it is new.
+
+        `attended` has the ids of the requests that other calls are waiting on, which are passed over.
+        """
         now = time.time()
-        its_own = _is_open(now) & (approvals.c.agent == values["agent"])
-        same = approvals.select().where(its_own & (approvals.c.digest == values["digest"]))
-        with self._database.writing(CONTROL, _PATIENCE_SECONDS) as connection:
+        of_agent = _is_open(now) & (approvals.c.agent == values["agent"])
+        same = approvals.select().where(of_agent & (approvals.c.digest == values["digest"]))
+        with self._database.writing(CONTROL, _LOCK_TIMEOUT_SECONDS) as connection:
             rows = connection.execute(same.order_by(approvals.c.state == "pending", approvals.c.created)).all()
             if found := next((row for row in rows if row.id not in attended), None):
                 return found, False
-            pending = sa.select(sa.func.count()).where(its_own & (approvals.c.state == "pending"))
+            pending = sa.select(sa.func.count()).where(of_agent & (approvals.c.state == "pending"))
             if connection.execute(pending).scalar_one() >= MAX_PENDING:
                 raise TooManyPending(f"{MAX_PENDING} of your requests are waiting for a person already.")
             connection.execute(approvals.delete().where(approvals.c.expires < now - KEPT_SECONDS))
@@ -70,16 +75,19 @@ class ApprovalStore:
         *,
         in_client: bool = False,
     ) -> dict[str, Any]:
-        """A decision is good for as long again as the request was, so that the agent's repeat finds it."""
-        now, this = time.time(), approvals.c.id == request
-        with self._database.writing(CONTROL, _PATIENCE_SECONDS) as connection:
-            if (row := connection.execute(approvals.select().where(this)).first()) is None:
+        """Record a decision. The request's lifetime starts again, so that the agent has time to repeat its call."""
+        now = time.time()
+        this_request = approvals.c.id == request
+        with self._database.writing(CONTROL, _LOCK_TIMEOUT_SECONDS) as connection:
+            row = connection.execute(approvals.select().where(this_request)).first()
+            if row is None:
                 raise UnknownRequest(
                     f'No request has the id "{shorten(request, 40)}". `toolscore approvals list` has them.'
                 )
-            if (state := describe(row)["state"]) != "pending":
+            state = describe(row)["state"]
+            if state != "pending":
                 raise AlreadyDecided(f"The request {request} is {state}, so it cannot be decided now.")
-            decision, reply = _fitted(row, decision, reply)
+            decision, reply = _checked_decision(row, decision, reply)
             if decision == "approved" and (given := _checked_secrets(row, secrets)):
                 reply = self._cipher.seal(row.id, msgspec.json.encode(given)).hex()
             changes = {
@@ -89,13 +97,13 @@ class ApprovalStore:
                 "expires": now + row.expires - row.created,
             }
             return describe(
-                connection.execute(approvals.update().where(this).values(changes).returning(approvals)).one()
+                connection.execute(approvals.update().where(this_request).values(changes).returning(approvals)).one()
             )
 
     def use(self, request: str) -> Row | None:
-        """A decided request, to the one caller that gets it."""
+        """Mark a decided request as used, and return it. Of several callers only one gets it."""
         decided = (approvals.c.id == request) & (approvals.c.state != "pending") & _is_open(time.time())
-        with self._database.writing(CONTROL, _PATIENCE_SECONDS) as connection:
+        with self._database.writing(CONTROL, _LOCK_TIMEOUT_SECONDS) as connection:
             row = connection.execute(
                 approvals.update().where(decided).values(is_used=True).returning(approvals)
             ).first()
@@ -104,7 +112,7 @@ class ApprovalStore:
             return row
 
     def secrets_in(self, request: str, reply: str) -> dict[str, str]:
-        """Those that a person gave with the approval of an install."""
+        """The secrets that a person gave when approving an install."""
         plain = self._cipher.unseal(request, bytes.fromhex(reply)) if reply else None
         return msgspec.json.decode(plain or b"{}", type=dict[str, str])
 
@@ -119,13 +127,14 @@ class ApprovalStore:
             return connection.execute(query).scalar_one()
 
     def list_all(self, *, everything: bool = False) -> list[dict[str, Any]]:
-        """Oldest first."""
+        """The pending requests, or with `everything` all that are kept. The oldest comes first."""
         wanted = sa.true() if everything else _is_open(time.time()) & (approvals.c.state == "pending")
         with self._database.reading() as connection:
             return [*map(describe, connection.execute(approvals.select().where(wanted).order_by("created")))]
 
 
 def withdraw_all(connection: sa.Connection, agent: str) -> None:
+    """Deny every open request of an agent that is being revoked."""
     unused = (approvals.c.agent == agent) & _is_open(time.time())
     connection.execute(approvals.update().where(unused).values(state="denied", reply="The agent was revoked."))
 
@@ -146,7 +155,7 @@ def describe(row: Row) -> dict[str, Any]:
 
 
 def format_arguments(arguments: bytes) -> str:
-    """As text for a person: every digit as it was sent, and no character that could hide."""
+    """Format JSON for a person, with every digit as it was sent and every invisible character escaped."""
     return visible(msgspec.json.format(arguments).decode())
 
 
@@ -157,21 +166,20 @@ def _holds_secrets(row: Row) -> bool:
 def _checked_secrets(row: Row, given: Mapping[str, str]) -> dict[str, str]:
     wanted = msgspec.json.decode(row.arguments).get("secrets", {}) if row.kind == "install" else {}
     filled = {name: value.strip() for name, value in given.items() if value.strip()}
-    if unasked := sorted(filled.keys() - wanted.keys()):
+    if unexpected := sorted(filled.keys() - wanted.keys()):
+        hint = did_you_mean(unexpected[0], wanted)
+        raise UsageError(f'The request {row.id} asks for no secret "{shorten(unexpected[0], 100)}".{hint}')
+    if missing := [name for name, each in wanted.items() if each["required"] and name not in filled]:
         raise UsageError(
-            f'The request {row.id} asks for no secret "{shorten(unasked[0], 100)}".{did_you_mean(unasked[0], wanted)}'
-        )
-    if lacking := [name for name, each in wanted.items() if each["required"] and name not in filled]:
-        raise UsageError(
-            f"This server needs the secret {lacking[0]}. Approve it on a terminal or in the dashboard, "
-            f"or add `--secret {lacking[0]}=VALUE`."
+            f"This server needs the secret {missing[0]}. Approve it on a terminal or in the dashboard, "
+            f"or add `--secret {missing[0]}=VALUE`."
         )
     if not "".join(filled.values()).replace("\n", "").isprintable():
         raise UsageError("A secret cannot hold a control character. Paste it again.")
     return filled
 
 
-def _fitted(row: Row, decision: Decision, reply: str | None) -> tuple[Decision, str | None]:
+def _checked_decision(row: Row, decision: Decision, reply: str | None) -> tuple[Decision, str | None]:
     reply = reply and reply.encode(errors="replace").decode().replace("\0", "")
     if decision == "denied":
         return decision, reply

@@ -1,4 +1,4 @@
-"""Writing a batch of sealed records, with all that follows from them, in one transaction."""
+"""Writing a batch of encoded records, and updating their runs and scores, in one transaction."""
 
 import json
 import time
@@ -15,18 +15,18 @@ from toolscore.store import tables
 from toolscore.store.database import RECORDS
 from toolscore.store.record import Record
 
-# By a tool's version and an agent. What the bytes mean is the scores' business.
+# The key is a tool's version and an agent. Only `registry/scores` interprets the bytes.
 EvidenceRows: TypeAlias = dict[tuple[str, str], bytes]
 Fold: TypeAlias = Callable[[EvidenceRows, Sequence[Record]], EvidenceRows]
 
-MAX_INLINE_BYTES = 4096
+MAX_INLINE_BYTES = 4096  # a larger call's arguments and result go in the `payloads` table
 _ROWS_AT_ONCE = 512
-_PLAIN = (
+_PLAIN_COLUMNS = (
     *("id", "started", "agent", "workspace", "run", "route", "parent", "server", "tool"),
     *("seconds", "attempts", "fallback", "error", "raised", "size"),
 )
-_CALL_COLUMNS = (*_PLAIN, "source", "outcome", "arguments", "result")
-_plain_values = attrgetter(*_PLAIN)
+_CALL_COLUMNS = (*_PLAIN_COLUMNS, "source", "outcome", "arguments", "result")
+_plain_values = attrgetter(*_PLAIN_COLUMNS)
 
 _RUN_COLUMNS = ("agent", "label", "source", "automatic_in", "started", "last_used", "calls", "trimmed")
 _ADD_TO_RUN = (
@@ -41,7 +41,7 @@ _REPLACE_EVIDENCE = "ON CONFLICT (version, agent) DO UPDATE SET updated = exclud
 
 
 class Source(msgspec.Struct, frozen=True):
-    """A manifest, and how much of its calls is kept."""
+    """A manifest that records calls, with its retention limits."""
 
     id: str
     paths: list[str]
@@ -50,18 +50,26 @@ class Source(msgspec.Struct, frozen=True):
 
 
 class Batch(msgspec.Struct):
+    """Records that are stored together. The spool writes this to disk, so its fields must not change."""
+
     source: Source
     records: list[Record]
     toolsets: dict[str, bytes]
 
 
 class BatchStore:
+    """Saves batches, and reads the evidence that the scores are computed from."""
+
     def __init__(self, database: Engine) -> None:
         self._database = database
 
     def save(self, batch: Batch, fold: Fold, timeout: float, *, is_repeat: bool = False) -> EvidenceRows:
-        """Returns the evidence that changed. A try that seemed to fail may have been stored all the same."""
-        source, records = batch.source, batch.records
+        """Store a batch, and return the evidence that changed.
+
+        Set `is_repeat` on a retry, because an attempt that seemed to fail may have been stored all the same.
+        """
+        source = batch.source
+        records = batch.records
         with self._database.writing(RECORDS, timeout) as connection:
             if is_repeat:
                 records = _not_stored(connection, source.id, records)
@@ -79,7 +87,8 @@ class BatchStore:
 
 
 def _not_stored(connection: sa.Connection, source: str, records: list[Record]) -> list[Record]:
-    calls, starts = tables.calls.c, [each.started for each in records]
+    calls = tables.calls.c
+    starts = [each.started for each in records]
     meanwhile = sa.select(calls.id).where(calls.source == source, calls.started.between(min(starts), max(starts)))
     stored = set(connection.execute(meanwhile).scalars())
     return [each for each in records if each.id not in stored]
@@ -119,10 +128,11 @@ def _add_toolsets(connection: sa.Connection, batch: Batch) -> None:
 
 
 def _fold_evidence(connection: sa.Connection, records: list[Record], fold: Fold) -> EvidenceRows:
-    """Read and written inside the transaction, so that gateways which share the store add to each other's."""
+    """The evidence is read inside the transaction, so that gateways which share the store lose none of it."""
     versions = {each.version or "" for each in records}
     rows = _select_in(connection, "SELECT version, agent, content FROM evidence WHERE version", versions)
-    changed, now = fold({(version, agent): content for version, agent, content in rows}, records), time.time()
+    changed = fold({(version, agent): content for version, agent, content in rows}, records)
+    now = time.time()
     written = [(*key, now, content) for key, content in changed.items()]
     _insert(connection, "evidence", ("version", "agent", "updated", "content"), written, _REPLACE_EVIDENCE)
     return changed
@@ -131,8 +141,11 @@ def _fold_evidence(connection: sa.Connection, records: list[Record], fold: Fold)
 def _insert(
     connection: sa.Connection, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], on_conflict: str = ""
 ) -> None:
-    """Many rows to a statement: the driver gives up the GIL at each, and would then wait for a busy event loop."""
-    if rows and not on_conflict and connection.dialect.name == "postgresql":  # which has a quicker way
+    """Insert many rows with each statement.
+
+    The driver releases the GIL for every statement, and then has to wait for a busy event loop to get it back.
+    """
+    if rows and not on_conflict and connection.dialect.name == "postgresql":
         driver: Any = connection.connection.driver_connection
         with driver.cursor().copy(f"COPY {table} ({', '.join(columns)}) FROM STDIN") as copy:
             for row in rows:
@@ -140,28 +153,35 @@ def _insert(
         return
     start = 0
     while start < len(rows):
-        size = min(1 << (len(rows) - start).bit_length() - 1, _ROWS_AT_ONCE)  # few sizes, so each is compiled once
+        # Sizes are powers of two, so that only a few statements have to be compiled.
+        size = min(2 ** ((len(rows) - start).bit_length() - 1), _ROWS_AT_ONCE)
         values = tuple(value for row in rows[start : start + size] for value in row)
-        connection.exec_driver_sql(_insertion(table, tuple(columns), size, on_conflict, _mark(connection)), values)
+        connection.exec_driver_sql(
+            _insert_statement(table, tuple(columns), size, on_conflict, _placeholder(connection)), values
+        )
         start += size
 
 
 @lru_cache(maxsize=128)
-def _insertion(table: str, columns: tuple[str, ...], rows: int, on_conflict: str, mark: str) -> str:
-    values = ", ".join([_places(len(columns), mark)] * rows)
+def _insert_statement(table: str, columns: tuple[str, ...], rows: int, on_conflict: str, placeholder: str) -> str:
+    values = ", ".join([_placeholders(len(columns), placeholder)] * rows)
     return f"INSERT INTO {table} ({', '.join(columns)}) VALUES {values} {on_conflict}"
 
 
 def _select_in(connection: sa.Connection, query: str, wanted: Iterable[str]) -> list[Any]:
     keys = tuple(wanted)
     parts = (keys[start : start + _ROWS_AT_ONCE] for start in range(0, len(keys), _ROWS_AT_ONCE))
-    mark = _mark(connection)
-    return [row for part in parts for row in connection.exec_driver_sql(f"{query} IN {_places(len(part), mark)}", part)]
+    placeholder = _placeholder(connection)
+    return [
+        row
+        for part in parts
+        for row in connection.exec_driver_sql(f"{query} IN {_placeholders(len(part), placeholder)}", part)
+    ]
 
 
-def _mark(connection: sa.Connection) -> str:
+def _placeholder(connection: sa.Connection) -> str:
     return "?" if connection.dialect.paramstyle == "qmark" else "%s"
 
 
-def _places(number: int, mark: str) -> str:
-    return f"({', '.join([mark] * number)})"
+def _placeholders(number: int, placeholder: str) -> str:
+    return f"({', '.join([placeholder] * number)})"

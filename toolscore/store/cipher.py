@@ -20,6 +20,8 @@ def derive_key(home: Home, purpose: str) -> bytes:
 
 
 class Cipher:
+    """Encrypts values with a key that is derived from the home's secret key for one `purpose`."""
+
     def __init__(self, home: Home, purpose: str) -> None:
         self._home = home
         self._purpose = purpose
@@ -35,7 +37,7 @@ class Cipher:
         return _FORMAT + nonce + self._aes.encrypt(nonce, value, name.encode())
 
     def unseal(self, name: str, sealed: bytes) -> bytes | None:
-        """None if another key sealed it."""
+        """Returns None if the value was sealed with another key."""
         from cryptography.exceptions import InvalidTag
 
         try:

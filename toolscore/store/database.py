@@ -11,12 +11,14 @@ from toolscore.store.tables import REVISION
 
 FILE_NAME = "toolscore.db"
 MIGRATIONS = Path(__file__).with_name("migrations")
-MIGRATION_SECONDS = 600  # for another's to end
-# Large payloads cost a system call for each page. The size holds only for a new file.
+MIGRATION_SECONDS = 600  # how long to wait for another process's migration
+# Large payloads cost a system call for each page. The page size applies only to a new file.
 _PRAGMAS = ("page_size=65536", "wal_autocheckpoint=256", "journal_size_limit=33554432")
 
-# What writers take turns at.
-CONTROL, RECORDS, PLACES = "control", "records", "places"
+# Writes are serialized by named locks. These are the names that several modules share.
+CONTROL = "control"
+RECORDS = "records"
+PLACES = "places"
 
 
 def open_database(home: Home, url: str | None) -> Engine:
@@ -39,7 +41,7 @@ def _migrate(database: Engine) -> None:
     config = Config()
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
     with database.writing("migration", MIGRATION_SECONDS) as connection:
-        if not _is_current(database, connection):  # or another had its turn first
+        if not _is_current(database, connection):  # another process may have migrated it meanwhile
             config.attributes["connection"] = connection
             command.upgrade(config, REVISION)
 

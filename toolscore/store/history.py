@@ -16,12 +16,12 @@ from toolscore.store.tables import calls, payloads, run_toolsets, runs, sources,
 
 Row: TypeAlias = Any
 
-_PAGE = 200
-_AS_LIKE = str.maketrans({"*": "%", "?": "_", "%": "\\%", "_": "\\_", "\\": "\\\\"})
-_FACTS = [column for column in calls.c if column.name not in ("arguments", "result")]
-_BARE = sa.select(*_FACTS, sa.null().label("arguments"), sa.null().label("result"))
+_PAGE_SIZE = 200
+_GLOB_TO_LIKE = str.maketrans({"*": "%", "?": "_", "%": "\\%", "_": "\\_", "\\": "\\\\"})
+_METADATA_COLUMNS = [column for column in calls.c if column.name not in ("arguments", "result")]
+_WITHOUT_PAYLOADS = sa.select(*_METADATA_COLUMNS, sa.null().label("arguments"), sa.null().label("result"))
 _WITH_PAYLOADS = sa.select(
-    *_FACTS,
+    *_METADATA_COLUMNS,
     sa.func.coalesce(calls.c.arguments, payloads.c.arguments).label("arguments"),
     sa.func.coalesce(calls.c.result, payloads.c.result).label("result"),
 ).outerjoin_from(calls, payloads, calls.c.id == payloads.c.call)
@@ -29,7 +29,7 @@ _WITH_PAYLOADS = sa.select(
 
 @dataclass(frozen=True)
 class CallFilter:
-    """Each text is a name, or a pattern with * and ?."""
+    """Which calls to list. Each text field is a name, or a pattern with * and ?."""
 
     agent: str | None = None
     workspace: str | None = None
@@ -39,24 +39,26 @@ class CallFilter:
     outcome: str | None = None
     failed: bool = False
     since: float | None = None
-    after: int | None = None  # a position; the calls that follow it are wanted, and not the latest
+    after: int | None = None  # list the first calls after this position, in place of the latest calls
     limit: int = 100
     payloads: bool = True
     before: int | None = None
 
 
 class CallHistory:
+    """Queries the stored calls and runs, and creates runs."""
+
     def __init__(self, database: Engine) -> None:
         self._database = database
 
     def calls(self, wanted: CallFilter, manifests: Sequence[str] = ()) -> list[Row]:
-        """In the order of storing."""
-        query = (_WITH_PAYLOADS if wanted.payloads else _BARE).where(self._through(calls.c.source, manifests))
+        """The matching calls, in the order in which they were stored."""
+        query = (_WITH_PAYLOADS if wanted.payloads else _WITHOUT_PAYLOADS).where(
+            self._from_manifests(calls.c.source, manifests)
+        )
         for name in ("agent", "workspace", "run", "server", "tool", "outcome"):
             if (pattern := getattr(wanted, name)) is not None:
-                pattern = agent_name(pattern) if name == "agent" and not {"*", "?"} & set(pattern) else pattern
-                is_label = name == "run" and self._all(runs.select().where(runs.c.label == pattern).limit(1))
-                query = query.where(calls.c.run == pattern if is_label else self._matches(calls.c[name], pattern))
+                query = query.where(self._condition(name, pattern))
         if wanted.failed:
             query = query.where(calls.c.outcome.not_in(list(map(str, NOT_FAILED))))
         if wanted.since is not None:
@@ -70,39 +72,40 @@ class CallHistory:
     def runs(
         self, pattern: str, agent: str | None = None, manifests: Sequence[str] = (), latest: int | None = None
     ) -> list[Row]:
-        """Oldest first. A run whose very label this is keeps it from being read as a pattern."""
+        """The matching runs, oldest first. If a run has exactly this label, it is not read as a pattern."""
         query = runs.select().where(sa.true() if agent is None else runs.c.agent == agent_name(agent))
-        query = query.where(self._through(runs.c.source, manifests)).order_by(runs.c.last_used.desc()).limit(latest)
-        found = self._all(query.where(runs.c.label == pattern)) or self._all(
-            query.where(self._matches(runs.c.label, pattern))
+        query = (
+            query.where(self._from_manifests(runs.c.source, manifests)).order_by(runs.c.last_used.desc()).limit(latest)
         )
+        found = self._all(query.where(runs.c.label == pattern))
+        if not found:
+            found = self._all(query.where(self._matches(runs.c.label, pattern)))
         return sorted(found, key=lambda run: run.started)
 
     def calls_of(self, run: Row, last_position: int) -> Iterator[Row]:
-        """In the order in which they began."""
-        query, last = (
-            _WITH_PAYLOADS.add_columns(payloads.c.whole).where(_is_of(run) & (calls.c.position <= last_position)),
-            "",
-        )
+        """A run's calls with their payloads, in the order in which they began."""
+        query = _WITH_PAYLOADS.add_columns(payloads.c.whole).where(_in_run(run) & (calls.c.position <= last_position))
+        last = ""
         while True:
-            listed = sa.select(calls.c.id, calls.c.size).where(_is_of(run) & (calls.c.id > last))
-            if not (page := self._all(listed.order_by("id").limit(_PAGE))):
+            listed = sa.select(calls.c.id, calls.c.size).where(_in_run(run) & (calls.c.id > last))
+            page = self._all(listed.order_by("id").limit(_PAGE_SIZE))
+            if not page:
                 return
-            end = next((row for row in page if row.size > 100_000), page[-1]).id  # few large ones at a time
+            end = next((row for row in page if row.size > 100_000), page[-1]).id  # a large call ends the page
             yield from self._all(query.where((calls.c.id > last) & (calls.c.id <= end)).order_by(calls.c.id))
             last = end
 
     def count_by_tool(self, run: Row) -> list[Row]:
         """For each tool that the run called: `tool`, `calls`, and the `last` position."""
         numbers = sa.func.count().label("calls"), sa.func.max(calls.c.position).label("last")
-        return self._all(sa.select(calls.c.tool, *numbers).where(_is_of(run)).group_by(calls.c.tool))
+        return self._all(sa.select(calls.c.tool, *numbers).where(_in_run(run)).group_by(calls.c.tool))
 
     def toolsets_of(self, run: Row) -> list[Row]:
-        """Oldest first: `compressed`, and `is_direct`."""
+        """The sets of tools that the run saw, oldest first. Each row has `compressed` and `is_direct`."""
         query = sa.select(toolsets.c.compressed, run_toolsets.c.is_direct)
         query = query.join_from(run_toolsets, toolsets, run_toolsets.c.toolset == toolsets.c.digest)
-        its_own = (run_toolsets.c.agent == run.agent) & (run_toolsets.c.run == run.label)
-        return self._all(query.where(its_own).order_by(run_toolsets.c.first_used))
+        of_run = (run_toolsets.c.agent == run.agent) & (run_toolsets.c.run == run.label)
+        return self._all(query.where(of_run).order_by(run_toolsets.c.first_used))
 
     def whole_result(self, agent: str, call: str) -> bytes | None:
         found = self._all(sa.select(payloads.c.whole).where((payloads.c.call == call) & (payloads.c.agent == agent)))
@@ -113,7 +116,7 @@ class CallHistory:
         return self._all(runs.select().where(recent).order_by("last_used"))
 
     def join_automatic_run(self, source: str, agent: str, workspace: str, since: float, new_label: str) -> str:
-        """The label of the run that any replica has had in this workspace since then, or else the new one."""
+        """The label of the automatic run that any replica has used in this workspace `since`, or else of a new one."""
         recent = (runs.c.last_used > since) & (runs.c.agent == agent) & (runs.c.automatic_in == workspace)
         with self._database.writing(RECORDS, 1) as connection:
             if label := connection.scalar(sa.select(runs.c.label).where(recent).order_by(runs.c.last_used.desc())):
@@ -122,11 +125,11 @@ class CallHistory:
         return new_label
 
     def lacks_payloads(self, run: Row) -> bool:
-        bare = _is_of(run) & calls.c.arguments.is_(None) & payloads.c.call.is_(None)
+        bare = _in_run(run) & calls.c.arguments.is_(None) & payloads.c.call.is_(None)
         return bool(self._all(_WITH_PAYLOADS.where(bare).limit(1)))
 
     def describe_run(self, source: str, agent: str, label: str, change: Callable[[bytes | None], bytes]) -> bytes:
-        """Set its metadata, before its first call or after."""
+        """Change a run's metadata, creating the run if it has no calls yet."""
         this_run = (runs.c.agent == agent) & (runs.c.label == label)
         with self._database.writing(RECORDS) as connection:
             details = change(connection.execute(sa.select(runs.c.details).where(this_run)).scalar())
@@ -134,21 +137,33 @@ class CallHistory:
                 _begin_run(connection, source=source, agent=agent, label=label, details=details)
         return details
 
+    def _condition(self, column: str, pattern: str) -> sa.ColumnElement[bool]:
+        if column == "agent" and not _has_wildcard(pattern):
+            return calls.c.agent == agent_name(pattern)
+        if column == "run" and self._all(runs.select().where(runs.c.label == pattern).limit(1)):
+            return calls.c.run == pattern  # a label may itself contain * or ?
+        return self._matches(calls.c[column], pattern)
+
     def _matches(self, column: sa.ColumnElement[str], pattern: str) -> sa.ColumnElement[bool]:
-        if not {"*", "?"} & set(pattern):
+        if not _has_wildcard(pattern):
             return column == pattern
         if self._database.is_shared:
-            return column.like(pattern.translate(_AS_LIKE))
+            return column.like(pattern.translate(_GLOB_TO_LIKE))
         return column.op("GLOB", is_comparison=True)(pattern.replace("[", "[[]"))  # SQLite's LIKE ignores case
 
-    def _through(self, source: sa.ColumnElement[str], manifests: Sequence[str]) -> sa.ColumnElement[bool]:
+    def _from_manifests(self, source: sa.ColumnElement[str], manifests: Sequence[str]) -> sa.ColumnElement[bool]:
         if not manifests:
             return sa.true()
-        return source.in_([row.id for row in self._all(sources.select()) if {*manifests} <= {*json.loads(row.paths)}])
+        rows = self._all(sources.select())
+        return source.in_([row.id for row in rows if set(manifests) <= set(json.loads(row.paths))])
 
     def _all(self, query: sa.Executable) -> list[Row]:
         with self._database.reading() as connection:
             return list(connection.execute(query))
+
+
+def _has_wildcard(pattern: str) -> bool:
+    return "*" in pattern or "?" in pattern
 
 
 def _begin_run(connection: sa.Connection, **values: object) -> None:
@@ -156,5 +171,5 @@ def _begin_run(connection: sa.Connection, **values: object) -> None:
     connection.execute(runs.insert().values(started=now, last_used=now, calls=0, trimmed=0, **values))
 
 
-def _is_of(run: Row) -> sa.ColumnElement[bool]:
+def _in_run(run: Row) -> sa.ColumnElement[bool]:
     return sa.and_(calls.c.run == run.label, calls.c.agent == run.agent)

@@ -11,7 +11,9 @@ from toolscore.common.files import read_text, write_atomically
 DEFAULT_AGENT = DEFAULT_WORKSPACE = "default"
 
 # Each key's variable, and the file that holds it when the variable is not set.
-AGENT_KEY, ADMIN_TOKEN, SECRET_KEY = "TOOLSCORE_KEY", "TOOLSCORE_ADMIN_TOKEN", "TOOLSCORE_SECRET_KEY"
+AGENT_KEY = "TOOLSCORE_KEY"
+ADMIN_TOKEN = "TOOLSCORE_ADMIN_TOKEN"
+SECRET_KEY = "TOOLSCORE_SECRET_KEY"
 _KEY_FILES = {AGENT_KEY: "key", ADMIN_TOKEN: "admin-token", SECRET_KEY: "secret-key"}
 
 
@@ -21,6 +23,8 @@ def new_key() -> str:
 
 @dataclass(frozen=True)
 class Home:
+    """The folder that holds the database, the keys, the logs and the workspaces."""
+
     path: Path
 
     @classmethod
@@ -37,7 +41,8 @@ class Home:
         try:
             path.mkdir(0o700, parents=True, exist_ok=True)
             for part in parts:
-                (path := path / part).mkdir(0o700, exist_ok=True)
+                path = path / part
+                path.mkdir(0o700, exist_ok=True)
         except OSError as error:
             raise Failure(
                 f"Cannot create {path} ({error.strerror}). Set TOOLSCORE_HOME to a folder that you can write to."
@@ -48,6 +53,7 @@ class Home:
         return self.path / _KEY_FILES[variable]
 
     def key(self, variable: str) -> str:
+        """The key in this environment variable, or else the one in its file, which is created on first use."""
         if given := os.environ.get(variable, "").strip():
             return given
         path = self.key_file(variable)
@@ -62,11 +68,12 @@ class Home:
         return key
 
     def identity(self) -> str:
-        """Tells it from other replicas' homes, wherever each is mounted."""
+        """A random id that tells this home from other replicas' homes, wherever each is mounted."""
         from filelock import FileLock
 
+        path = self.path / "identity"
         with FileLock(self.folder("locks") / "keys"):
-            if not (path := self.path / "identity").exists():
+            if not path.exists():
                 write_atomically(path, secrets.token_hex(8).encode())
         return read_text(path).text.strip()[:16]
 
@@ -75,5 +82,5 @@ class Home:
 
     @property
     def secrets_stamp(self) -> Path:
-        """Rewritten whenever a secret changes, for running gateways to watch."""
+        """A file that is rewritten whenever a secret changes, for running gateways to watch."""
         return self.path / "secrets.changed"

@@ -1,4 +1,4 @@
-"""Whether this process has the secret key that a shared database's other users have."""
+"""Checking that this process has the same secret key as the other users of a shared database."""
 
 from toolscore.common.errors import Failure
 from toolscore.common.sql.engine import Engine
@@ -8,17 +8,21 @@ from toolscore.store.replicas import read_replicas
 from toolscore.store.tables import additions, secrets
 
 KEYS = (SECRET_KEY, AGENT_KEY, ADMIN_TOKEN)
-_SAMPLE = 20
+_SAMPLE_SIZE = 20
 
 
 def fingerprints(home: Home) -> str:
+    """A fingerprint of each of `KEYS`, by which replicas compare their keys without revealing them."""
     return " ".join(derive_key(home, f"fingerprint of {home.key(name)}").hex()[:16] for name in KEYS)
 
 
 def check_secret_key(database: Engine, home: Home, *, with_replicas: bool) -> None:
+    """Raise `Failure` if stored secrets, or with `with_replicas` the running replicas, have another secret key."""
     with database.reading() as connection:
-        sealed = [("secrets", each.name, each.sealed) for each in connection.execute(secrets.select().limit(_SAMPLE))]
-        for each in connection.execute(additions.select().limit(_SAMPLE)):
+        sealed = [
+            ("secrets", each.name, each.sealed) for each in connection.execute(secrets.select().limit(_SAMPLE_SIZE))
+        ]
+        for each in connection.execute(additions.select().limit(_SAMPLE_SIZE)):
             sealed.append(("additions", f"{each.label}@{each.agent}", each.sealed))
         theirs = {each.fingerprints.split()[0] for each in read_replicas(connection) if with_replicas}
     if sealed and all(Cipher(home, purpose).unseal(name, value) is None for purpose, name, value in sealed):

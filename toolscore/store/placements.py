@@ -15,6 +15,8 @@ from toolscore.store.tables import places
 
 
 class WorkspacePlacements:
+    """The `places` table. A disk is identified by the identity of the home folder on it."""
+
     def __init__(self, database: Engine, home: Home) -> None:
         self._database = database
         self._home = home
@@ -23,28 +25,32 @@ class WorkspacePlacements:
     def disk(self) -> str:
         return self._home.identity()
 
-    def assign(self, owner: str, asker: Replica) -> Replica:
-        """The one that serves it already, if it can go on; else one that has its files; else whoever asks."""
+    def assign(self, owner: str, requester: Replica) -> Replica:
+        """Choose the replica that serves a workspace.
+
+        The one that serves it already keeps it if it can. Otherwise one with its files gets it, or else the requester.
+        """
         with self._database.reading() as connection:
             if serving := _candidates(connection, owner)[0]:
                 return serving
         with self._database.writing(PLACES, LOCK_TIMEOUT_SECONDS) as connection:
-            serving, fitting = _candidates(connection, owner)
+            serving, eligible = _candidates(connection, owner)
             if serving is None:
-                serving = asker if asker.id in fitting or not fitting else random.choice([*fitting.values()])
+                serving = requester if requester.id in eligible or not eligible else random.choice([*eligible.values()])
                 _set(connection, owner, replica=serving.id)
             return serving
 
     def claim(self, owner: str, *, is_running: bool) -> bool:
-        """Note that its files are on this disk. False if they are on another, where they stay."""
+        """Record that a workspace's files are on this disk. Returns False if they are on another, where they stay."""
         with self._database.writing(PLACES, LOCK_TIMEOUT_SECONDS) as connection:
-            if (row := _row(connection, owner)) and row.disk not in (None, self.disk):
+            row = _row(connection, owner)
+            if row and row.disk not in (None, self.disk):
                 return False
             _set(connection, owner, disk=self.disk, is_running=is_running)
             return True
 
     def adopt(self, owners: Iterable[str]) -> None:
-        """Claim those that no disk has, one at a time, since every replica needs the lock."""
+        """Claim the workspaces that no disk has. Each takes the lock anew, because every replica needs it."""
         for owner in set(owners) - self.on_disks().keys():
             self.claim(owner, is_running=False)
 
@@ -60,9 +66,13 @@ class WorkspacePlacements:
 
 
 def _candidates(connection: sa.Connection, owner: str) -> tuple[Replica | None, dict[str, Replica]]:
-    row, able = _row(connection, owner), [each for each in read_replicas(connection) if not each.is_draining]
-    fitting = {each.id: each for each in [each for each in able if row and each.disk == row.disk] or able}
-    return fitting.get(row.replica) if row else None, fitting
+    """The replica that serves a workspace and may go on doing so, and all that may serve it, by id."""
+    row = _row(connection, owner)
+    available = [each for each in read_replicas(connection) if not each.is_draining]
+    with_files = [each for each in available if row and each.disk == row.disk]
+    eligible = {each.id: each for each in with_files or available}
+    serving = eligible.get(row.replica) if row else None
+    return serving, eligible
 
 
 def _row(connection: sa.Connection, owner: str) -> Any:

@@ -14,18 +14,19 @@ from toolscore.store.home import Home
 
 ROWS_AT_ONCE = 200
 BYTES_AT_ONCE = 16 * 2**20
-_OF_RUNNING_REPLICAS = (tables.replicas, tables.places, tables.admissions)
+_REPLICA_STATE_TABLES = (tables.replicas, tables.places, tables.admissions)
 
 
 def copy_home(home: Home, url: str, workspaces: list[str]) -> dict[str, int]:
-    """All of it or none. Returns how many rows each table got."""
+    """Copy everything in one transaction. Returns how many rows each table got."""
     if not (home.path / FILE_NAME).exists():
         raise UsageError(f"There is no store in {home.path}. Name the home to copy, or set TOOLSCORE_HOME to it.")
     places = [{"owner": each, "disk": home.identity(), "is_running": False} for each in workspaces]
-    memory, memory_file = import_module("toolscore_servers.memory.store"), home.path / "memory.db"
+    memory = import_module("toolscore_servers.memory.store")
+    memory_file = home.path / "memory.db"
     with closing(open_database(home, url)) as target, closing(open_database(home, None)) as source:
-        wanted = {table: source for table in tables.metadata.sorted_tables if table not in _OF_RUNNING_REPLICAS}
-        memory.MemoryStore(memory_file, url).database.close()  # it makes its tables
+        wanted = {table: source for table in tables.metadata.sorted_tables if table not in _REPLICA_STATE_TABLES}
+        memory.MemoryStore(memory_file, url).database.close()  # opening it creates its tables
         with closing(memory.MemoryStore(memory_file).database) as memories:
             return _copy({**wanted, memory.memories: memories}, target, places)
 
@@ -35,7 +36,7 @@ def _copy(sources: Mapping[sa.Table, Engine], target: Engine, places: list[dict[
         if any(connection.execute(table.select().limit(1)).first() for table in (*sources, tables.places)):
             raise Failure(f"The database {target.name} is not empty, so nothing was copied. Copy into a new database.")
         counts = {table.name: _copy_rows(table, source, connection) for table, source in sources.items()}
-        if places:  # or a replica on another home would start them afresh
+        if places:  # without these, a replica on another home would start the workspaces empty
             connection.execute(tables.places.insert(), places)
         connection.exec_driver_sql(
             "SELECT setval(pg_get_serial_sequence('calls', 'position'), max(position)) FROM calls"
@@ -49,10 +50,12 @@ def _copy_rows(table: sa.Table, source: Engine, target: sa.Connection) -> int:
     with source.reading() as connection:
         for row in connection.execute(table.select()):
             rows.append(row._asdict())
-            total, size = total + 1, size + sum(len(each) for each in row if isinstance(each, bytes))
+            total += 1
+            size += sum(len(each) for each in row if isinstance(each, bytes))
             if len(rows) == ROWS_AT_ONCE or size > BYTES_AT_ONCE:
                 target.execute(table.insert(), rows)
-                rows, size = [], 0
+                rows = []
+                size = 0
     if rows:
         target.execute(table.insert(), rows)
     return total

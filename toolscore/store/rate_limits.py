@@ -10,56 +10,74 @@ from toolscore.common.sql.engine import Engine
 from toolscore.store.tables import admissions
 
 WINDOW_SECONDS = 60
-_PATIENCE_SECONDS = 2.0
+_LOCK_TIMEOUT_SECONDS = 2.0
 
 
 class CallLimits(NamedTuple):
+    """An agent's limits. None means no limit."""
+
     per_minute: int | None
     concurrent: int | None
 
 
 class LimitExceeded(NamedTuple):
-    is_rate_limit: bool  # or else too many are running
-    retry_after: float = 1  # until another call may fit
+    """Why a call is refused."""
+
+    is_rate_limit: bool  # False if too many calls are running at once
+    retry_after: float = 1  # seconds until another call may be allowed
 
 
 class AdmissionRequest(NamedTuple):
+    """A call that is about to start."""
+
     call_id: str
     limits: CallLimits
-    replica: str | None  # with one, the call counts as running until it has ended or that replica has gone
+    replica: str | None  # if set, the call counts as running until it ends or this replica is gone
 
 
 class RateLimitStore:
+    """Keeps each agent's recent and running calls in the `admissions` table."""
+
     def __init__(self, database: Engine) -> None:
         self._database = database
 
     def admit(
-        self, agent: str, applicants: Sequence[AdmissionRequest], ended: Collection[str]
+        self, agent: str, requests: Sequence[AdmissionRequest], ended: Collection[str]
     ) -> list[LimitExceeded | None]:
-        """For each applicant, why it is refused, if it is."""
-        column, verdicts, rows = admissions.c, list[LimitExceeded | None](), list[dict[str, object]]()
-        own, is_running = column.agent == agent, column.running_on.is_not(None)
-        with self._database.writing(f"limits of {agent}", _PATIENCE_SECONDS) as connection:
-            earliest = (now := time.time()) - WINDOW_SECONDS
+        """Mark the `ended` calls, then decide each request. Its verdict is None if it is admitted."""
+        column = admissions.c
+        of_agent = column.agent == agent
+        verdicts: list[LimitExceeded | None] = []
+        rows: list[dict[str, object]] = []
+        with self._database.writing(f"limits of {agent}", _LOCK_TIMEOUT_SECONDS) as connection:
+            now = time.time()
+            earliest = now - WINDOW_SECONDS
             if ended:
                 connection.execute(admissions.update().where(column.call.in_(ended)).values(running_on=None))
-            if not applicants:
+            if not requests:
                 return []
-            connection.execute(admissions.delete().where(own, column.started <= earliest, ~is_running))
+            connection.execute(
+                admissions.delete().where(of_agent, column.started <= earliest, column.running_on.is_(None))
+            )
             is_recent = column.started > earliest
-            numbers = sa.func.count().filter(is_recent), sa.func.min(column.started).filter(is_recent)
-            recent, oldest, running = connection.execute(
-                sa.select(*numbers, sa.func.count(column.running_on)).where(own)
-            ).one()
-            for call, limits, replica in applicants:
+            counts = sa.select(
+                sa.func.count().filter(is_recent),
+                sa.func.min(column.started).filter(is_recent),
+                sa.func.count(column.running_on),
+            )
+            recent, oldest, running = connection.execute(counts.where(of_agent)).one()
+            for call, limits, replica in requests:
                 if limits.per_minute and recent >= limits.per_minute:
-                    verdicts.append(LimitExceeded(True, min((oldest or now) - earliest, WINDOW_SECONDS)))
+                    retry_after = min((oldest or now) - earliest, WINDOW_SECONDS)
+                    verdicts.append(LimitExceeded(is_rate_limit=True, retry_after=retry_after))
                 elif limits.concurrent and running >= limits.concurrent:
-                    verdicts.append(LimitExceeded(False))
+                    verdicts.append(LimitExceeded(is_rate_limit=False))
                 else:
                     verdicts.append(None)
                     rows.append({"call": call, "agent": agent, "started": now, "running_on": replica})
-                    recent, running = recent + 1, running + bool(replica)
+                    recent += 1
+                    if replica:
+                        running += 1
             if rows:
                 connection.execute(admissions.insert(), rows)
         return verdicts

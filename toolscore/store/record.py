@@ -7,6 +7,8 @@ import msgspec
 
 
 class Outcome(StrEnum):
+    """How a call ended."""
+
     OK = "ok"
     TOOL_ERROR = "tool_error"
     SERVER_FAULT = "server_fault"
@@ -26,7 +28,10 @@ NOT_FAILED = frozenset({Outcome.OK, Outcome.ASKED})
 
 
 class Record(msgspec.Struct):
-    """The call path fills it with live values. Sealing it, off that path, turns the payloads into JSON bytes."""
+    """The record of one call. The spool writes this to disk, so its fields must not change.
+
+    The call path fills it with live values. Encoding it later, off that path, turns the payloads into JSON bytes.
+    """
 
     id: str  # sorts by start
     started: float
@@ -38,16 +43,16 @@ class Record(msgspec.Struct):
     parent: str | None
     tool: str  # its name on /mcp
     arguments: Any  # as the caller sent them
-    toolset: Any  # the tools that the caller could see; once sealed, their digest
+    toolset: Any  # the tools that the caller could see; once encoded, their digest
     server: str | None = None
-    version: str | None = None  # of the tool's definition, if the call is evidence about it
+    version: str | None = None  # the hash of the tool's definition, if the call counts toward its score
     outcome: Outcome = Outcome.OK
     seconds: float = 0
-    waited: float = 0  # of those, for a person or for a turn
+    waited: float = 0  # the part of `seconds` spent waiting for a person or in a queue
     attempts: int = 1
     fallback: str | None = None  # the tool that answered instead
     error: str | None = None
     result: Any = None  # as the caller got it
     raised: bool = False  # `result` is a JSON-RPC error
     whole: Any = None  # the result before it was shortened
-    size: int = 0  # in the store; 0 until it is sealed
+    size: int = 0  # its bytes in the store; 0 until it is encoded

@@ -13,16 +13,21 @@ from toolscore.store.tables import calls, evidence, payloads, run_toolsets, runs
 from toolscore.store.tasks import forget_old_tasks
 
 CALLS_AT_ONCE = 2000  # so that no other writer waits long
-EMPTIED_RUN_SECONDS = 30 * 86400  # that an export can still say what became of a run
-EVIDENCE_SECONDS = 90 * 86400  # by when it has faded to nothing
+EMPTIED_RUN_SECONDS = 30 * 86400  # an empty run is kept so that an export can say what became of it
+EVIDENCE_SECONDS = 90 * 86400  # older evidence has decayed to no weight
 
 
 class Retention:
+    """Deletes calls that are too old or take too much room, with the rows that depend on them."""
+
     def __init__(self, database: Engine) -> None:
         self._database = database
 
     def trim(self, own: Source, timeout: float) -> bool:
-        """Whether there is more to do. The limits of the caller's `own` manifest may have just been edited."""
+        """Delete one batch of calls for each manifest. Returns whether there is more to delete.
+
+        `own` is the caller's manifest. Its limits are stored first, because they may have just been edited.
+        """
         now = time.time()
         with self._database.writing(RECORDS, timeout) as connection:
             limits = {"max_age": own.max_age, "max_size": own.max_size}
@@ -33,32 +38,36 @@ class Retention:
 
 
 def _trim_source(connection: sa.Connection, source: Any, now: float) -> bool:
-    excess, earliest = source.size - source.max_size, now - source.max_age
+    excess = source.size - source.max_size
+    earliest = now - source.max_age
     oldest = sa.select(calls.c.position, calls.c.id, calls.c.agent, calls.c.run, calls.c.size, calls.c.started)
     oldest = oldest.where(calls.c.source == source.id).order_by(calls.c.started).limit(CALLS_AT_ONCE)
-    doomed, freed = [], 0
-    for call in connection.execute(oldest if excess > 0 else oldest.where(calls.c.started < earliest)).all():
+    if excess <= 0:
+        oldest = oldest.where(calls.c.started < earliest)
+    expired = []
+    freed = 0
+    for call in connection.execute(oldest).all():
         if freed >= excess and call.started >= earliest:
             break
-        doomed.append(call)
+        expired.append(call)
         freed += call.size
-    if doomed:
-        connection.execute(calls.delete().where(calls.c.position.in_([each.position for each in doomed])))
-        connection.execute(payloads.delete().where(payloads.c.call.in_([each.id for each in doomed])))
+    if expired:
+        connection.execute(calls.delete().where(calls.c.position.in_([each.position for each in expired])))
+        connection.execute(payloads.delete().where(payloads.c.call.in_([each.id for each in expired])))
         connection.execute(sources.update().where(sources.c.id == source.id).values(size=sources.c.size - freed))
-        _note_in_runs(connection, Counter((each.agent, each.run) for each in doomed))
+        _update_runs(connection, Counter((each.agent, each.run) for each in expired))
     forgotten = (runs.c.last_used < earliest - EMPTIED_RUN_SECONDS) & (runs.c.trimmed == runs.c.calls)
     connection.execute(runs.delete().where((runs.c.source == source.id) & forgotten))
     forget_old_tasks(connection, source.id, earliest)
-    return len(doomed) == CALLS_AT_ONCE
+    return len(expired) == CALLS_AT_ONCE
 
 
-def _note_in_runs(connection: sa.Connection, losses: Counter[tuple[str, str]]) -> None:
-    given = [{"whose": agent, "which": label, "lost": lost} for (agent, label), lost in losses.items()]
+def _update_runs(connection: sa.Connection, losses: Counter[tuple[str, str]]) -> None:
+    parameters = [{"whose": agent, "which": label, "lost": lost} for (agent, label), lost in losses.items()]
     agent, label = sa.bindparam("whose", type_=sa.Text), sa.bindparam("which", type_=sa.Text)
     this_run = (runs.c.agent == agent) & (runs.c.label == label)
-    connection.execute(runs.update().where(this_run).values(trimmed=runs.c.trimmed + sa.bindparam("lost")), given)
+    connection.execute(runs.update().where(this_run).values(trimmed=runs.c.trimmed + sa.bindparam("lost")), parameters)
     is_empty = sa.exists().where(this_run & (runs.c.trimmed == runs.c.calls))
-    its_toolsets = (run_toolsets.c.agent == agent) & (run_toolsets.c.run == label)
-    if connection.execute(run_toolsets.delete().where(its_toolsets & is_empty), given).rowcount:
+    of_run = (run_toolsets.c.agent == agent) & (run_toolsets.c.run == label)
+    if connection.execute(run_toolsets.delete().where(of_run & is_empty), parameters).rowcount:
         connection.execute(toolsets.delete().where(toolsets.c.digest.not_in(sa.select(run_toolsets.c.toolset))))

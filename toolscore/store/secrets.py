@@ -22,6 +22,8 @@ def check_name(name: str) -> None:
 
 
 class SecretStore:
+    """Stores named secrets, encrypted with the home's secret key."""
+
     def __init__(self, database: Engine, home: Home) -> None:
         self._database = database
         self._home = home
@@ -35,7 +37,7 @@ class SecretStore:
         self.announce()
 
     def require_shared_key(self) -> None:
-        """Or no replica could read what is stored."""
+        """On a shared database, refuse a secret key that differs from the replicas', who could not read the secret."""
         if self._database.is_shared:
             check_secret_key(self._database, self._home, with_replicas=True)
 
@@ -46,7 +48,8 @@ class SecretStore:
     def swap(self, name: str, expected: str | None, value: str | None) -> bool:
         """Store `value`, or remove the secret for None, unless somebody else has changed it."""
         with self._database.writing(CONTROL) as connection:
-            if unchanged := self._read(connection, name) == expected:
+            unchanged = self._read(connection, name) == expected
+            if unchanged:
                 self._write(connection, name, value)
         return unchanged
 
@@ -81,4 +84,5 @@ class SecretStore:
             return {row.name: row.updated_at for row in connection.execute(secrets.select().order_by("name"))}
 
     def announce(self) -> None:
+        """Tell the gateways that are running on this home that a secret has changed."""
         write_atomically(self._home.secrets_stamp, b"%d\n" % time.time_ns())

@@ -21,6 +21,8 @@ from toolscore.store.tasks import TaskStore
 
 
 class Store:
+    """Opens the database, and offers one object for each kind of thing that it holds."""
+
     def __init__(self, home: Home) -> None:
         self.home = home
         self.database = open_database(home, os.environ.get(DATABASE_URL))

@@ -1,4 +1,4 @@
-"""The tables as they are now. `migrations/` is how a database gets there."""
+"""The current tables. The scripts in `migrations/` bring a database up to them."""
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, String, Table, Text
 
@@ -123,8 +123,8 @@ approvals = Table(
     Column("workspace", Text, nullable=False),
     Column("run", Text, nullable=False),
     Column("tool", Text, nullable=False),
-    Column("digest", String(64), nullable=False),  # of exactly what was asked for
-    Column("arguments", LargeBinary, nullable=False),  # to show, so with secrets masked
+    Column("digest", String(64), nullable=False),  # a hash of exactly what was asked for
+    Column("arguments", LargeBinary, nullable=False),  # these are shown to a person, so secrets are masked
     Column("state", String(16), nullable=False),
     Column("reply", Text),
     Column("is_used", Boolean, nullable=False),
@@ -156,7 +156,7 @@ replicas = Table(
     Column("id", String(16), primary_key=True),
     Column("url", Text, nullable=False),  # where the others reach it
     Column("disk", String(16), nullable=False),
-    Column("fingerprints", Text, nullable=False),  # of its keys
+    Column("fingerprints", Text, nullable=False),  # the fingerprints of its keys
     Column("is_draining", Boolean, nullable=False),
     Column("beat", BigInteger, nullable=False),
 )
@@ -166,8 +166,8 @@ places = Table(
     "places",
     metadata,
     Column("owner", Text, primary_key=True),
-    Column("replica", String(16)),  # that serves it
-    Column("disk", String(16)),  # that has its files, unless a pod's volume does
+    Column("replica", String(16)),  # the replica that serves it
+    Column("disk", String(16)),  # the home that has its files, if they are on a replica's disk
     Column("is_running", Boolean, nullable=False),
     Index("places_by_replica", "replica"),
 )

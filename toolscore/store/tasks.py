@@ -1,4 +1,4 @@
-"""Tasks and their steps. What the bytes mean is the tasks' own business."""
+"""Tasks and their steps. The store does not interpret their content."""
 
 import time
 from collections.abc import Callable
@@ -15,15 +15,15 @@ Row: TypeAlias = Any
 
 
 class UnknownTask(Failure):
-    pass
+    """The caller has no task with that id."""
 
 
 class StepTaken(Failure):
-    pass
+    """A step cannot be stored, because the task was stopped or another process is running it."""
 
 
 class TaskStore:
-    """Where `agent` may be None, that is the admin, who sees all."""
+    """Stores tasks and their steps. An `agent` of None stands for the admin, who sees every agent's tasks."""
 
     def __init__(self, database: Engine) -> None:
         self._database = database
@@ -35,20 +35,22 @@ class TaskStore:
 
     def get(self, id: str, agent: str | None) -> Row:
         with self._database.reading() as connection:
-            if row := connection.execute(tasks.select().where(tasks.c.id == id, _is_of(agent))).first():
+            if row := connection.execute(tasks.select().where(tasks.c.id == id, _visible_to(agent))).first():
                 return row
         raise UnknownTask(f'There is no task "{shorten(id, 100)}". `toolscore tasks list` shows them.')
 
     def list_page(
         self, agent: str | None, offset: int, limit: int, *, newest_first: bool = False
     ) -> tuple[list[Row], int]:
-        """With how many there are in all."""
+        """One page of tasks, and the total number."""
         order = tasks.c.created.desc() if newest_first else tasks.c.created
         with self._database.reading() as connection:
-            rows = connection.execute(tasks.select().where(_is_of(agent)).order_by(order).offset(offset).limit(limit))
-            return list(rows), connection.execute(
-                sa.select(sa.func.count(tasks.c.id)).where(_is_of(agent))
-            ).scalar_one()
+            rows = connection.execute(
+                tasks.select().where(_visible_to(agent)).order_by(order).offset(offset).limit(limit)
+            )
+            page = list(rows)
+            total = connection.execute(sa.select(sa.func.count(tasks.c.id)).where(_visible_to(agent))).scalar_one()
+        return page, total
 
     def change(self, id: str, change: Callable[[bytes], bytes]) -> None:
         with self._database.writing(f"task {id}") as connection:
@@ -63,15 +65,25 @@ class TaskStore:
     def put_step(
         self, id: str, number: int, content: bytes, state: str, *, is_open: bool = False, amends: bool = False
     ) -> None:
-        """Only the next one, or one that is open. So of two that run a task, one is refused before it acts."""
-        its_own, values = task_steps.c.task == id, {"content": content, "is_open": is_open}
-        changeable = sa.true() if amends else sa.false() if is_open else task_steps.c.is_open
+        """Add the next step, or finish one that is open. With `amends`, any stored step may be replaced.
+
+        A runner stores a step as open before it acts, so of two that run one task, the second is refused in time.
+        """
+        of_task = task_steps.c.task == id
+        values = {"content": content, "is_open": is_open}
+        replaceable: sa.ColumnElement[bool]
+        if amends:
+            replaceable = sa.true()
+        elif is_open:
+            replaceable = sa.false()
+        else:
+            replaceable = task_steps.c.is_open
         with self._database.writing(f"task {id}") as connection:
-            stored = connection.execute(sa.select(sa.func.count()).where(its_own)).scalar_one()
+            stored = connection.execute(sa.select(sa.func.count()).where(of_task)).scalar_one()
             if number == stored + 1:
                 connection.execute(task_steps.insert().values(task=id, number=number, **values))
             elif not connection.execute(
-                task_steps.update().where(its_own, task_steps.c.number == number, changeable).values(values)
+                task_steps.update().where(of_task, task_steps.c.number == number, replaceable).values(values)
             ).rowcount:
                 raise StepTaken(f"The next step is {stored + 1}: this task was stopped, or is being run elsewhere.")
             if number >= stored:
@@ -84,5 +96,5 @@ def forget_old_tasks(connection: sa.Connection, source: str, before: float) -> N
     connection.execute(tasks.delete().where(old))
 
 
-def _is_of(agent: str | None) -> sa.ColumnElement[bool]:
+def _visible_to(agent: str | None) -> sa.ColumnElement[bool]:
     return sa.true() if agent is None else tasks.c.agent == agent

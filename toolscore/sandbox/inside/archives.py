@@ -1,4 +1,4 @@
-"""A folder as a zip or tar archive, and back. Nothing is unpacked outside the folder."""
+"""Packing a folder into a zip or tar archive, and unpacking one. Nothing is unpacked outside the folder."""
 
 import contextlib
 import os
@@ -34,7 +34,8 @@ def pack(folder: Path, file: IO[bytes], kind: str) -> None:
             for path in _walk(folder):
                 name = os.fsencode(path.relative_to(folder).as_posix()).decode(errors="replace")
                 if path.is_symlink():
-                    (link := zipfile.ZipInfo(name)).external_attr = (stat.S_IFLNK | 0o777) << 16
+                    link = zipfile.ZipInfo(name)
+                    link.external_attr = (stat.S_IFLNK | 0o777) << 16
                     zipped.writestr(link, os.fsencode(path.readlink()))
                 else:
                     zipped.write(path, name)
@@ -54,10 +55,11 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 
 def unpack(file: IO[bytes], folder: Path) -> list[str]:
-    """Returns the names left out: pipes and devices."""
+    """Returns the names of the pipes and devices in the archive, which are skipped."""
     try:
         with _members(file) as members:
-            if (size := sum(each.size for each in members)) > shutil.disk_usage(folder).free:
+            size = sum(each.size for each in members)
+            if size > shutil.disk_usage(folder).free:
                 raise PathRefused(f"The archive holds {size // 2**20:,} MB, which is more than the disk has room for.")
             return [member.name for member in members if not _extract(member, folder)]
     except _UNREADABLE as error:
@@ -68,7 +70,7 @@ def unpack(file: IO[bytes], folder: Path) -> list[str]:
 @contextlib.contextmanager
 def _members(file: IO[bytes]) -> Iterator[list[_Member]]:
     file.seek(0)
-    is_zip = file.read(2) == b"PK" and zipfile.is_zipfile(file)  # that test alone takes a tar that ends in a zip
+    is_zip = file.read(2) == b"PK" and zipfile.is_zipfile(file)  # is_zipfile accepts a tar that ends in a zip
     file.seek(0)
     if is_zip:
         with zipfile.ZipFile(file) as zipped:
@@ -79,20 +81,32 @@ def _members(file: IO[bytes]) -> Iterator[list[_Member]]:
 
 
 def _from_zip(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> _Member:
-    name, mode = info.filename, info.external_attr >> 16
+    name = info.filename
+    mode = info.external_attr >> 16
     if not info.flag_bits & 0x800:  # many programs write UTF-8 and do not say so
         with contextlib.suppress(UnicodeError):
             name = name.encode("cp437").decode()
     name = name.replace("\\", "/") if info.create_system == 0 else name
-    kind = stat.S_IFDIR if name.endswith("/") else stat.S_IFLNK if stat.S_ISLNK(mode) else stat.S_IFREG
+    if name.endswith("/"):
+        kind = stat.S_IFDIR
+    elif stat.S_ISLNK(mode):
+        kind = stat.S_IFLNK
+    else:
+        kind = stat.S_IFREG
     link = os.fsdecode(archive.open(info).read(4096)) if kind == stat.S_IFLNK else ""
     modified = time.mktime((*info.date_time, 0, 0, -1))
     return _Member(name, kind | (mode & 0o777 or 0o644), info.file_size, modified, link, partial(archive.open, info))
 
 
 def _from_tar(archive: tarfile.TarFile, info: tarfile.TarInfo) -> _Member:
-    is_file = info.isfile() or info.islnk()
-    kind = stat.S_IFDIR if info.isdir() else stat.S_IFLNK if info.issym() else stat.S_IFREG if is_file else 0
+    if info.isdir():
+        kind = stat.S_IFDIR
+    elif info.issym():
+        kind = stat.S_IFLNK
+    elif info.isfile() or info.islnk():
+        kind = stat.S_IFREG
+    else:
+        kind = 0  # a pipe or a device
     opening = partial(archive.extractfile, info)
     return _Member(info.name, kind | info.mode & 0o777, info.size, info.mtime, info.linkname, opening)
 

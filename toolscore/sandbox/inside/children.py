@@ -9,12 +9,12 @@ from typing import Any
 
 from toolscore.sandbox.multiplexer import Channel, Message
 
-LEAVING_SECONDS = 1.0  # after its input has closed
+EXIT_SECONDS = 1.0  # for a process to exit once its input is closed
 LAST_OUTPUT_SECONDS = 0.2  # for its pipes to drain, which a grandchild may hold open
 
 
 class _Pipes(asyncio.SubprocessProtocol):
-    """Between a process and its channel."""
+    """Copies a process's output to its channel, and stops reading while the channel has no credit."""
 
     def __init__(self, channel: Channel) -> None:
         loop = asyncio.get_running_loop()
@@ -60,6 +60,8 @@ class _Pipes(asyncio.SubprocessProtocol):
 
 
 class ProcessRunner:
+    """Runs a process for each `run` request, with its standard streams on the request's channel."""
+
     def __init__(self) -> None:
         self._pids: set[int] = set()
         self._starting = 0
@@ -76,15 +78,19 @@ class ProcessRunner:
             )
         finally:
             self._starting -= 1
-        self._pids.add(pid := transport.get_pid())
+        pid = transport.get_pid()
+        self._pids.add(pid)
         channel.answer({"started": True})
         feeding = asyncio.create_task(_feed(channel, transport, pipes))
         try:
             endings: list[asyncio.Future[Any]] = [pipes.exited, channel.closed, feeding]
             await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
-            await asyncio.wait([pipes.exited], timeout=LEAVING_SECONDS)
+            await asyncio.wait([pipes.exited], timeout=EXIT_SECONDS)
             with contextlib.suppress(OSError):
-                transport.kill() if sys.platform == "win32" else os.killpg(pid, signal.SIGKILL)
+                if sys.platform == "win32":
+                    transport.kill()
+                else:
+                    os.killpg(pid, signal.SIGKILL)
             await pipes.exited
             await asyncio.wait([pipes.drained], timeout=LAST_OUTPUT_SECONDS)
             await channel.writable.wait()
@@ -95,12 +101,13 @@ class ProcessRunner:
             transport.close()
 
     def adopt_orphans(self) -> None:
+        """Collect the status of orphaned processes, as process 1 must, so that they do not stay as zombies."""
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
 
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
             while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-                if self._starting or ended.si_pid in self._pids:  # asyncio wants that status for itself
+                if self._starting or ended.si_pid in self._pids:  # asyncio has to collect this status
                     asyncio.get_running_loop().call_later(0.05, self._reap)
                     return
                 os.waitpid(ended.si_pid, 0)

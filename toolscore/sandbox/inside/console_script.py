@@ -10,7 +10,7 @@ def main() -> None:
     package = re.split(r"[^\w.-]", sys.argv.pop(1))[0]
     module = re.sub(r"[-.]", "_", package.lower())
     scripts = {each.name: each for each in distribution(package).entry_points if each.group == "console_scripts"}
-    # Its namesake, or else the one that sounds most like an MCP server.
+    # Prefer the script that is named after the package, and then the one that sounds most like an MCP server.
     ranked = sorted(
         scripts, key=lambda name: (name.replace("-", "_") != module, "mcp" not in name, "serve" not in name)
     )

@@ -1,4 +1,4 @@
-"""A workspace's files on their way in and out."""
+"""The sandbox's side of moving files in and out of a workspace."""
 
 import asyncio
 import contextlib
@@ -18,6 +18,8 @@ CHUNK_BYTES = 128 * 1024
 
 
 class FileTransfers:
+    """Serves the gateway's requests for the files under the workspace's root."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
 
@@ -28,19 +30,21 @@ class FileTransfers:
             await channel.send(json.dumps(list(_entries(path))).encode())
             return {}
         with open_regular(path) as file:
-            channel.answer({"type": "file", "size": (size := os.fstat(file.fileno()).st_size)})
+            size = os.fstat(file.fileno()).st_size
+            channel.answer({"type": "file", "size": size})
             await _send(file, size, channel)
         return {}
 
     async def put(self, channel: Channel, request: Message) -> Message:
-        """Until all of it has come, the old content stays."""
+        """The old content stays until all of the new has arrived."""
         path = confine([self._root], request["path"])
         if path.is_dir() or request["path"].endswith("/"):
             raise OSError(errno.EISDIR, "This names a folder")
         if blocking := next((each for each in path.parents if each.exists() and not each.is_dir()), None):
             raise PathRefused(f"{blocking.relative_to(self._root)} is a file, so nothing can be put in it.")
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft, is_new = path.with_name(f".upload-{os.urandom(4).hex()}"), not path.exists()
+        draft = path.with_name(f".upload-{os.urandom(4).hex()}")
+        is_new = not path.exists()
         try:
             with draft.open("xb") as file:
                 size = await _receive(channel, file)
@@ -53,7 +57,8 @@ class FileTransfers:
         return {"size": size, "created": is_new}
 
     async def delete(self, channel: Channel, request: Message) -> Message:
-        if (path := confine([self._root], request["path"], follow=False)) == self._root:
+        path = confine([self._root], request["path"], follow=False)
+        if path == self._root:
             raise PathRefused("Name a file or folder. To delete the workspace itself, leave out /files.")
         if stat.S_ISDIR(path.lstat().st_mode):
             await asyncio.to_thread(remove_tree, path)
@@ -66,11 +71,12 @@ class FileTransfers:
 
         from toolscore.sandbox.inside import archives
 
-        with TemporaryFile() as spool:
-            await asyncio.to_thread(archives.pack, self._root, spool, request["format"])
-            channel.answer({"type": "file", "size": (size := spool.tell())})
-            spool.seek(0)
-            await _send(spool, size, channel)
+        with TemporaryFile() as archive:
+            await asyncio.to_thread(archives.pack, self._root, archive, request["format"])
+            size = archive.tell()
+            channel.answer({"type": "file", "size": size})
+            archive.seek(0)
+            await _send(archive, size, channel)
         return {}
 
     async def unpack(self, channel: Channel, request: Message) -> Message:
@@ -78,9 +84,9 @@ class FileTransfers:
 
         from toolscore.sandbox.inside import archives
 
-        with TemporaryFile() as spool:
-            await _receive(channel, spool)
-            return {"skipped": (await asyncio.to_thread(archives.unpack, spool, self._root))[:100]}
+        with TemporaryFile() as archive:
+            await _receive(channel, archive)
+            return {"skipped": (await asyncio.to_thread(archives.unpack, archive, self._root))[:100]}
 
 
 def _entries(folder: Path) -> Iterator[Message]:

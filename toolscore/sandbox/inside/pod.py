@@ -17,56 +17,67 @@ from toolscore.sandbox.multiplexer import Channel, Message
 from toolscore.sandbox.pod_connection import IDENTITY_VARIABLE, POD_PORT, PodConnection
 
 FIRST_GATEWAY_SECONDS = 120.0
-LOOK_SECONDS = 0.5
+POLL_SECONDS = 0.5
 
 
-class _Gateway(PodConnection):
+class _GatewayConnection(PodConnection):
+    """The connection from one attached gateway."""
+
     def __init__(self, supervisor: Supervisor) -> None:
-        super().__init__(lambda data: self._link.feed(data))
+        super().__init__(lambda data: self._multiplexer.feed(data))
         self._supervisor = supervisor
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self._link = self._supervisor.new_multiplexer()
-        self._link.connect(self.write, self.writable)
+        self._multiplexer = self._supervisor.new_multiplexer()
+        self._multiplexer.connect(self.write, self.writable)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self._supervisor.multiplexers.remove(self._link)
-        self._link.end({})
+        self._supervisor.multiplexers.remove(self._multiplexer)
+        self._multiplexer.end({})
 
 
 class Pod:
-    def __init__(self, supervisor: Supervisor, mark: Path) -> None:
-        """The `mark` is on the volume. Only an orderly end takes it away, so the next pod can tell."""
+    """Extends a supervisor for life in a pod, where gateways come and go, and decides when the pod ends."""
+
+    def __init__(self, supervisor: Supervisor, marker: Path) -> None:
+        """`marker` is a file on the volume. Only an orderly end removes it, so the next pod can detect a loss."""
         self.supervisor = supervisor
-        self._mark = mark
-        self._replaces_lost = mark.exists()
+        self._marker = marker
+        self._replaces_lost_pod = marker.exists()
         self._is_retired = False
         self._was_attached = False
-        self._listen = supervisor.services["listen"]
-        supervisor.services |= {"listen": self._greet, "retire": self._retire}
-        ResidentServers(supervisor)
+        self._listen = supervisor.handlers["listen"]
+        supervisor.set_handler("listen", self._greet)
+        supervisor.set_handler("retire", self._retire)
+        supervisor.set_handler("start", supervisor.children.run)
+        supervisor.set_handler("run", ResidentServers(supervisor).run)
         with contextlib.suppress(OSError):
-            mark.touch()
+            marker.touch()
 
     async def serve(self, server: asyncio.Server, idle_timeout: float | None, work_timeout: float) -> None:
-        """Until it is retired, or no gateway has been attached for `idle_timeout`."""
-        self._server, attended = server, time.monotonic()
+        """Run until a gateway retires the pod, or until none has been attached for `idle_timeout`."""
+        self._server = server
+        last_attached = time.monotonic()
         while self.supervisor.multiplexers or not self._is_retired:
-            await asyncio.sleep(LOOK_SECONDS / 10 if self._is_retired else LOOK_SECONDS)
-            attended = time.monotonic() if self.supervisor.multiplexers else attended
-            alone, allowed = time.monotonic() - attended, idle_timeout if self._was_attached else FIRST_GATEWAY_SECONDS
-            if (
-                allowed is not None
-                and alone > allowed + LOOK_SECONDS
-                and not (alone < work_timeout and BusyLock.is_held())
-            ):
+            await asyncio.sleep(POLL_SECONDS / 10 if self._is_retired else POLL_SECONDS)
+            if self.supervisor.multiplexers:
+                last_attached = time.monotonic()
+            detached_seconds = time.monotonic() - last_attached
+            timeout = idle_timeout if self._was_attached else FIRST_GATEWAY_SECONDS
+            if timeout is None or detached_seconds <= timeout + POLL_SECONDS:
+                continue
+            is_working = detached_seconds < work_timeout and BusyLock.is_held()
+            if not is_working:
                 self._close()
 
     async def _greet(self, channel: Channel, request: Message) -> Message:
-        is_news, self._replaces_lost, self._was_attached = self._replaces_lost, False, True
-        return {**await self._listen(channel, request), "replaced": is_news}
+        """Answer a gateway's first request. Only the first gateway is told that an earlier pod was lost."""
+        was_replaced = self._replaces_lost_pod
+        self._replaces_lost_pod = False
+        self._was_attached = True
+        return {**await self._listen(channel, request), "replaced": was_replaced}
 
     async def _retire(self, channel: Channel, request: Message) -> Message:
         if self.supervisor.multiplexers == [channel.multiplexer]:
@@ -77,18 +88,19 @@ class Pod:
         self._is_retired = True
         self._server.close()
         with contextlib.suppress(OSError):
-            if not self._replaces_lost:
-                self._mark.unlink()
+            if not self._replaces_lost_pod:
+                self._marker.unlink()
 
 
 async def main(root: str, home: str, max_processes: int, idle_timeout: float | None, work_timeout: float) -> None:
     context = mutual_context(*json.loads(os.environ.pop(IDENTITY_VARIABLE)), is_server=True)
-    both = socket.has_dualstack_ipv6()
-    family = socket.AF_INET6 if both else socket.AF_INET
-    listening = socket.create_server(("", POD_PORT), family=family, dualstack_ipv6=both)
+    is_dual_stack = socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if is_dual_stack else socket.AF_INET
+    listening = socket.create_server(("", POD_PORT), family=family, dualstack_ipv6=is_dual_stack)
     async with supervising(root, max_processes) as supervisor:
-        pod, loop = Pod(supervisor, Path(home, ".running")), asyncio.get_running_loop()
-        server = await loop.create_server(lambda: _Gateway(supervisor), sock=listening, ssl=context)
+        pod = Pod(supervisor, Path(home, ".running"))
+        loop = asyncio.get_running_loop()
+        server = await loop.create_server(lambda: _GatewayConnection(supervisor), sock=listening, ssl=context)
         await pod.serve(server, idle_timeout, work_timeout)
 
 

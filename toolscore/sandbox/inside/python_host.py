@@ -1,4 +1,4 @@
-"""Starts a `python` or `pypi` server in a sandbox, having installed there what it declares.
+"""Starts a `python` or `pypi` server in a sandbox, after installing its declared dependencies there.
 
 The host cannot do the installing, since an agent may have written the declaration.
 """
@@ -19,15 +19,16 @@ from toolscore.protocol import meta_keys
 _BINARY_TAG = "import sysconfig; print(sysconfig.get_config_var('EXT_SUFFIX'))"
 
 
-def _installed(python: str, tag: str, packages: list[str]) -> str:
+def _install(python: str, tag: str, packages: list[str]) -> str:
+    """Install the packages into a cached folder of their own, and return that folder."""
     folder = Path.home() / ".cache" / "toolscore" / hashlib.sha256(repr([tag, packages]).encode()).hexdigest()[:16]
     if not (folder / ".complete").exists():
         pip = [python, str(Path(folder_holding("pip"), "pip", "__pip-runner__.py")), "install", "--quiet", "--upgrade"]
-        done = subprocess.run(
+        result = subprocess.run(
             [*pip, "--target", folder, *packages], stdin=subprocess.DEVNULL, capture_output=True, check=False
         )
-        if done.returncode:
-            reason = done.stderr.decode(errors="replace").splitlines()[-4:]
+        if result.returncode:
+            reason = result.stderr.decode(errors="replace").splitlines()[-4:]
             print(
                 meta_keys.LOAD_REPORT,
                 f"{', '.join(packages)} could not be installed.",
@@ -40,10 +41,11 @@ def _installed(python: str, tag: str, packages: list[str]) -> str:
     return str(folder)
 
 
-def _saved(source: bytes) -> str:
+def _save_source(source: bytes) -> str:
     folder = Path(tempfile.gettempdir(), ".created", hashlib.sha256(source).hexdigest()[:16])
     folder.mkdir(parents=True, exist_ok=True)
-    (path := folder / meta_keys.CREATED_FILE).write_bytes(source)
+    path = folder / meta_keys.CREATED_FILE
+    path.write_bytes(source)
     return str(path)
 
 
@@ -55,23 +57,23 @@ def main(
     host_imports: list[str],
     arguments: list[str] | None = None,
 ) -> None:
-    """With `arguments`, the target is a package, whose program gets them."""
+    """`target` is a file of tools. With `arguments`, it is a package instead, whose program is run with them."""
     if source := os.environ.pop(meta_keys.SOURCE_VARIABLE, None):
-        target = _saved(base64.b64decode(source))
+        target = _save_source(base64.b64decode(source))
     tag = our_tag = sysconfig.get_config_var("EXT_SUFFIX")
     if python:
         tag = subprocess.run([python, "-I", "-c", _BINARY_TAG], stdout=subprocess.PIPE, text=True, check=True).stdout
     python = python or sys.executable
-    loans = {name: folder_holding(name) for name in ("toolscore", *host_imports)}
+    package_folders = {name: folder_holding(name) for name in ("toolscore", *host_imports)}
     if tag.strip() != our_tag:
-        loans.update(dict.fromkeys(host_imports, _installed(python, tag, host_needs)))
+        package_folders.update(dict.fromkeys(host_imports, _install(python, tag, host_needs)))
     if dependencies:
-        os.environ["PYTHONPATH"] = _installed(python, tag, dependencies)
+        os.environ["PYTHONPATH"] = _install(python, tag, dependencies)
     if arguments is not None:  # -S: it gets what it declares, and none of our own packages
-        script = Path(loans["toolscore"], "toolscore", "sandbox", "inside", "console_script.py")
+        script = Path(package_folders["toolscore"], "toolscore", "sandbox", "inside", "console_script.py")
         os.execvp(python, [python, "-P", "-S", str(script), target, *arguments])
-    bootstrap = Path(loans["toolscore"], "toolscore", "authoring", "bootstrap.py")
-    os.execvp(python, [python, "-P", str(bootstrap), target, json.dumps(loans)])
+    bootstrap = Path(package_folders["toolscore"], "toolscore", "authoring", "bootstrap.py")
+    os.execvp(python, [python, "-P", str(bootstrap), target, json.dumps(package_folders)])
 
 
 if __name__ == "__main__":

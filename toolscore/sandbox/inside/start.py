@@ -1,6 +1,6 @@
-"""Runs one of ToolScore's modules: `python -I -S start.py PLACES MODULE [ARGUMENT ...]`.
+"""Runs one of ToolScore's modules: `python -I -S start.py PATHS MODULE [ARGUMENT ...]`.
 
-PLACES says where our two packages and their libraries are. Nothing else is searched, so nothing in a
+PATHS says where our two packages and their libraries are. Nothing else is searched, so nothing in a
 workspace can stand in for them, however ToolScore was installed.
 """
 
@@ -15,6 +15,8 @@ from types import ModuleType
 
 
 class OwnPackageFinder:
+    """An import hook that finds ToolScore's packages without putting their parent folders on `sys.path`."""
+
     def __init__(self, folders: dict[str, str]) -> None:
         self._folders = folders
 
@@ -25,10 +27,11 @@ class OwnPackageFinder:
 
 
 if __name__ == "__main__":
-    places, module = json.loads(sys.argv.pop(1)), sys.argv.pop(1)
+    paths = json.loads(sys.argv.pop(1))
+    module = sys.argv.pop(1)
     gc.set_threshold(20_000)  # imports make little garbage
-    sys.meta_path.insert(0, OwnPackageFinder(places["packages"]))
-    sys.path += places["libraries"]
+    sys.meta_path.insert(0, OwnPackageFinder(paths["packages"]))
+    sys.path += paths["libraries"]
     if sys.platform == "linux":
         try:
             with open("/proc/self/comm", "w") as name:  # noqa: PTH123

@@ -1,4 +1,4 @@
-"""The first process in a sandbox. It does what the gateway asks over the link, and ends when that does."""
+"""The first process in a sandbox. It serves the gateway's requests, and exits when its input ends."""
 
 import asyncio
 import contextlib
@@ -18,20 +18,25 @@ from toolscore.sandbox.inside.children import ProcessRunner
 from toolscore.sandbox.inside.files import FileTransfers
 from toolscore.sandbox.multiplexer import Channel, Message, Multiplexer, splice
 
+Handler = Callable[[Channel, Message], Awaitable[Message]]  # returns the outcome to close the channel with
+
 _PR_SET_DUMPABLE = 4
-_KEYCTL, _JOIN_SESSION_KEYRING = {"x86_64": 250, "aarch64": 219}, 1
+_KEYCTL = {"x86_64": 250, "aarch64": 219}  # the number of the system call
+_JOIN_SESSION_KEYRING = 1
 
 
 class Supervisor:
+    """Serves the gateway's requests, and carries connections made in the sandbox out to the gateway."""
+
     def __init__(self, root: Path) -> None:
-        self.multiplexers: list[Multiplexer] = []  # what begins inside goes out by the last
+        self.multiplexers: list[Multiplexer] = []  # one for each gateway; outgoing connections use the last
         self.children = ProcessRunner()
         self.background = Background()
         self._listeners: dict[int, asyncio.Server] = {}
         files = FileTransfers(root)
-        self.services: dict[str, Callable[[Channel, Message], Awaitable[Message]]] = {
+        self.handlers: dict[str, Handler] = {
             "listen": self._listen,
-            "working": self._look_for_work,
+            "working": self._report_work,
             "run": self.children.run,
             "get": files.get,
             "put": files.put,
@@ -40,11 +45,15 @@ class Supervisor:
             "unpack": files.unpack,
         }
 
-    def new_multiplexer(self) -> Multiplexer:
-        self.multiplexers.append(link := Multiplexer(self._accept, is_gateway=False))
-        return link
+    def set_handler(self, request: str, handler: Handler) -> None:
+        self.handlers[request] = handler
 
-    def _open(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, **request: object) -> None:
+    def new_multiplexer(self) -> Multiplexer:
+        multiplexer = Multiplexer(self._accept, is_gateway=False)
+        self.multiplexers.append(multiplexer)
+        return multiplexer
+
+    def _forward(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, **request: object) -> None:
         if self.multiplexers:
             self.background.spawn(splice(self.multiplexers[-1].open(**request), reader, writer))
         else:
@@ -55,7 +64,7 @@ class Supervisor:
 
     async def _serve(self, channel: Channel, request: Message) -> None:
         try:
-            channel.close({**await self.services[request["do"]](channel, request), "done": True})
+            channel.close({**await self.handlers[request["do"]](channel, request), "done": True})
         except PathRefused as error:
             channel.close({"error": str(error), "refused": True})
         except OSError as error:
@@ -64,24 +73,24 @@ class Supervisor:
             channel.close({"error": f"{type(error).__name__}: {error}"})
 
     async def _listen(self, channel: Channel, request: Message) -> Message:
-        """Each of these ports leads to the egress guard: as a proxy, or as the way to one address."""
+        """Forward each requested port to the egress guard: to its proxy, or to the one host that the port is for."""
         wanted: dict[int, str | None] = dict(request["ports"])
         for port in self._listeners.keys() - wanted.keys():
             self._listeners.pop(port).close()
         for port in wanted.keys() - self._listeners.keys():
-            with contextlib.suppress(OSError):  # the workspace has it for itself
+            with contextlib.suppress(OSError):  # a process in the workspace is using the port
                 self._listeners[port] = await asyncio.start_server(
-                    partial(self._open, do="egress", host=wanted[port], port=port), "127.0.0.1", port
+                    partial(self._forward, do="egress", host=wanted[port], port=port), "127.0.0.1", port
                 )
         return {}
 
-    async def take_calls(self, folder: str) -> None:
+    async def listen_for_tool_calls(self, folder: str) -> None:
         """Each connection to this socket is one tool call, for the gateway to answer."""
         path = f"{folder}/socket"
-        self._calls = await asyncio.start_unix_server(partial(self._open, do="call"), path, backlog=1024)
+        self._calls = await asyncio.start_unix_server(partial(self._forward, do="call"), path, backlog=1024)
         os.environ[TOOLS_VARIABLE] = path
 
-    async def _look_for_work(self, channel: Channel, request: Message) -> Message:
+    async def _report_work(self, channel: Channel, request: Message) -> Message:
         return {"working": BusyLock.is_held()}
 
 
@@ -91,8 +100,8 @@ def _harden(max_processes: int) -> None:
 
     libc = ctypes.CDLL(None)
     if keyctl := _KEYCTL.get(os.uname().machine):
-        libc.syscall(keyctl, _JOIN_SESSION_KEYRING, None)  # no namespace hides the one that the user logged in with
-    libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)  # keeps others of its user from its memory and pipes
+        libc.syscall(keyctl, _JOIN_SESSION_KEYRING, None)  # no namespace hides the user's login keyring
+    libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)  # keeps other processes of the same user out of its memory and pipes
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # from inside, process 1 gets only the signals that it handles
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if max_processes:
@@ -100,37 +109,39 @@ def _harden(max_processes: int) -> None:
             resource.setrlimit(resource.RLIMIT_NPROC, (max_processes, max_processes))
 
 
-def _short_folder() -> str:
-    """A socket's path has room for about 100 bytes."""
-    return folder if len(folder := tempfile.gettempdir()) < 70 else "/tmp"
+def _socket_folder() -> str:
+    """The temporary folder, unless its path is too long: a socket's path has room for only about 100 bytes."""
+    folder = tempfile.gettempdir()
+    return folder if len(folder) < 70 else "/tmp"
 
 
 @contextlib.asynccontextmanager
 async def supervising(root: str, max_processes: int) -> AsyncIterator[Supervisor]:
-    """The process ends with this."""
+    """Set up a supervisor. The process exits at the end of the block."""
     supervisor = Supervisor(Path(root).resolve())
-    if is_first := os.getpid() == 1:
+    is_first = os.getpid() == 1
+    if is_first:
         _harden(max_processes)
         supervisor.children.adopt_orphans()
     with contextlib.ExitStack() as stack:
         if sys.platform != "win32":
-            with contextlib.suppress(OSError):  # a cell that calls a tool is told
-                folder = tempfile.TemporaryDirectory(prefix=".tools-", dir=_short_folder(), ignore_cleanup_errors=True)
-                await supervisor.take_calls(stack.enter_context(folder))
+            with contextlib.suppress(OSError):  # a cell that calls a tool then gets an error
+                folder = tempfile.TemporaryDirectory(prefix=".tools-", dir=_socket_folder(), ignore_cleanup_errors=True)
+                await supervisor.listen_for_tool_calls(stack.enter_context(folder))
         yield supervisor
-    for link in supervisor.multiplexers:
-        link.end({})
+    for multiplexer in supervisor.multiplexers:
+        multiplexer.end({})
     await supervisor.background.wait(0.5 if is_first else 2)
-    os._exit(0)  # waits for no thread
+    os._exit(0)  # unlike a normal exit, this waits for no thread
 
 
 async def main(root: str, max_processes: int) -> None:
     streams = StandardStreams()
     async with supervising(root, max_processes) as supervisor:
-        link = supervisor.new_multiplexer()
-        link.connect(streams.write)
+        multiplexer = supervisor.new_multiplexer()
+        multiplexer.connect(streams.write)
         async for chunk in streams.chunks():
-            link.feed(chunk)
+            multiplexer.feed(chunk)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Which workspaces have a sandbox running: started on first use, stopped when idle or to make room."""
+"""The lifecycle of a workspace's sandbox. It starts on first use, and stops when idle or to make room for another."""
 
 import asyncio
 import contextlib
@@ -17,22 +17,28 @@ from toolscore.store.home import DEFAULT_AGENT, DEFAULT_WORKSPACE
 ToolCallHandler: TypeAlias = Callable[[str, Channel], Coroutine[Any, Any, None]]
 
 QUEUE_SECONDS = 300.0
-LOOK_SECONDS = 1.0
+POLL_SECONDS = 1.0
 
 
 class WorkspaceLimitReached(Failure):
-    pass
+    """A workspace could not start, because `sandbox.maxWorkspaces` others stayed busy."""
 
 
-class _Live:
+class _ActiveWorkspace:
+    """A workspace whose sandbox is starting, running or stopping."""
+
     def __init__(self, owner: str, starting: asyncio.Task[Sandbox]) -> None:
         self.owner = owner
         self.starting = starting
         self.stopping: asyncio.Task[None] | None = None
         self.sandbox: Sandbox | None = None
-        self.holds = 0
+        self.users = 0  # the `use` blocks that are open
         self.last_used = time.monotonic()
         self.timer: asyncio.TimerHandle | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.sandbox is not None and not self.sandbox.is_running
 
 
 async def _refuse_call(owner: str, channel: Channel) -> None:
@@ -40,23 +46,23 @@ async def _refuse_call(owner: str, channel: Channel) -> None:
 
 
 class Workspaces:
-    """Each is known by its owner, `AGENT/NAME`."""
+    """Starts and stops the sandboxes of workspaces. A workspace is identified by its `owner`, `AGENT/NAME`."""
 
     def __init__(self, factory: SandboxFactory) -> None:
         self.sandboxes = factory
         self.folders = factory.folders
         self._on_tool_call: ToolCallHandler = _refuse_call
-        self._live: dict[str, _Live] = {}
+        self._active: dict[str, _ActiveWorkspace] = {}
         self._removing: dict[str, asyncio.Task[None]] = {}
-        self._queue = asyncio.Lock()
+        self._start_lock = asyncio.Lock()
         self._changed = asyncio.Event()
         self._background = Background()
         self._is_closed = False
 
     def configure(self, manifest: Manifest, warm_up: Callable[[Sandbox], None] | None) -> None:
         self.sandboxes.configure(manifest, warm_up)
-        for live in list(self._live.values()):
-            self._review(live)
+        for workspace in list(self._active.values()):
+            self._stop_if_due(workspace)
         self._changed.set()
 
     def set_tool_call_handler(self, handler: ToolCallHandler) -> None:
@@ -64,50 +70,61 @@ class Workspaces:
         self._on_tool_call = handler
 
     def is_active(self, owner: str) -> bool:
-        return owner in self._live
+        return owner in self._active
 
     async def states(self, owner: str | None = None) -> dict[str, bool]:
-        """Each workspace, or only this one if it exists, and whether it is running."""
-        if owner in self._live:
-            return {owner or "": True}
+        """Whether each workspace is running. With an `owner`, only that one is listed, if it exists."""
+        if owner is not None and owner in self._active:
+            return {owner: True}
+        states = {}
         default = f"{DEFAULT_AGENT}/{DEFAULT_WORKSPACE}"
-        project = {default: False} if owner in (None, default) and self.sandboxes.project_of(default) else {}
-        listed = await (await self.sandboxes.workspace_storage()).states(owner)
-        return {**project, **listed, **dict.fromkeys(() if owner else self._live, True)}
+        if owner in (None, default) and self.sandboxes.project_of(default):
+            states[default] = False
+        storage = await self.sandboxes.workspace_storage()
+        states |= await storage.states(owner)
+        if owner is None:
+            states |= dict.fromkeys(self._active, True)
+        return states
 
     @contextlib.asynccontextmanager
     async def use(
         self, owner: str, timeout: float = QUEUE_SECONDS, *, runs_code: bool = False
     ) -> AsyncIterator[Sandbox]:
-        live = self._live.get(owner)
-        if live and live.sandbox and live.sandbox.unavailable_reason and runs_code:
-            await self.sandboxes.backends.choose(self.sandboxes.spec)  # raises, unless there is one by now
-            self._stop(live, "was replaced")
-        if live is None or live.stopping or (live.sandbox and not live.sandbox.is_running):
-            live = await self._admit(owner, timeout)
-        live.holds += 1
+        """Start the workspace's sandbox if need be, and keep it running for the length of the block.
+
+        `timeout` limits the wait for room. With `runs_code`, the fallback that only serves files is refused.
+        """
+        workspace = self._active.get(owner)
+        if workspace and workspace.sandbox and workspace.sandbox.unavailable_reason and runs_code:
+            await self.sandboxes.backends.choose(self.sandboxes.spec)  # raises unless a back end works by now
+            self._stop(workspace, "was replaced")
+        if workspace is None or workspace.stopping or workspace.has_ended:
+            workspace = await self._activate(owner, timeout)
+        workspace.users += 1
         try:
-            if live.sandbox is None:
-                await asyncio.wait([live.starting])
-                if live.starting.cancelled():
+            if workspace.sandbox is None:
+                await asyncio.wait([workspace.starting])
+                if workspace.starting.cancelled():
                     raise Failure("The workspace was stopped while it was starting.")
-                live.sandbox = live.starting.result()
-            if runs_code and live.sandbox.unavailable_reason:
-                raise type(live.sandbox.unavailable_reason)(str(live.sandbox.unavailable_reason))
-            yield live.sandbox
+                workspace.sandbox = workspace.starting.result()
+            reason = workspace.sandbox.unavailable_reason
+            if runs_code and reason:
+                raise type(reason)(str(reason))  # a copy, because raising the same one would grow its traceback
+            yield workspace.sandbox
         finally:
-            live.holds -= 1
-            live.last_used = time.monotonic()
-            if not live.holds:
-                self._review(live)
+            workspace.users -= 1
+            workspace.last_used = time.monotonic()
+            if not workspace.users:
+                self._stop_if_due(workspace)
                 self._changed.set()
 
     async def remove(self, owner: str) -> None:
         async def stop_and_delete() -> None:
             try:
-                if live := self._live.get(owner):
-                    await asyncio.wait([self._stop(live, "was removed with its workspace")])
-                await (await self.sandboxes.workspace_storage()).remove(owner)
+                if workspace := self._active.get(owner):
+                    await asyncio.wait([self._stop(workspace, "was removed with its workspace")])
+                storage = await self.sandboxes.workspace_storage()
+                await storage.remove(owner)
             finally:
                 del self._removing[owner]
 
@@ -118,25 +135,26 @@ class Workspaces:
 
     async def close(self) -> None:
         self._is_closed = True
-        for live in list(self._live.values()):
-            self._stop(live, "was stopped with the gateway")
+        for workspace in list(self._active.values()):
+            self._stop(workspace, "was stopped with the gateway")
         await self._background.wait()
         await self.sandboxes.close()
 
-    async def _admit(self, owner: str, timeout: float) -> _Live:
+    async def _activate(self, owner: str, timeout: float) -> _ActiveWorkspace:
         try:
             async with asyncio.timeout(timeout):
                 while True:
-                    if (live := self._live.get(owner)) and live.sandbox and not live.sandbox.is_running:
-                        self._stop(live, "had ended")
-                    if ending := self._removing.get(owner) or (live and live.stopping):
+                    workspace = self._active.get(owner)
+                    if workspace and workspace.has_ended:
+                        self._stop(workspace, "had ended")
+                    if ending := self._removing.get(owner) or (workspace and workspace.stopping):
                         await asyncio.wait([ending])
-                    elif live:
-                        return live
+                    elif workspace:
+                        return workspace
                     else:
-                        async with self._queue:
+                        async with self._start_lock:
                             await self._make_room(owner)
-                            if owner not in self._live and owner not in self._removing:
+                            if owner not in self._active and owner not in self._removing:
                                 return self._start(owner)
         except TimeoutError:
             limit = self.sandboxes.manifest.sandbox.max_workspaces
@@ -146,86 +164,93 @@ class Workspaces:
             ) from None
 
     async def _make_room(self, owner: str) -> None:
-        while owner not in self._live and len(self._live) >= self.sandboxes.manifest.sandbox.max_workspaces:
+        while owner not in self._active and len(self._active) >= self.sandboxes.manifest.sandbox.max_workspaces:
             self._changed.clear()
-            for live in sorted(self._live.values(), key=lambda each: each.last_used):
-                if any(each.stopping for each in self._live.values()):
+            for workspace in sorted(self._active.values(), key=lambda each: each.last_used):
+                if any(each.stopping for each in self._active.values()):
                     break
-                if await self._is_idle(live):
-                    self._stop(live, "was stopped to make room for another")
-            with contextlib.suppress(TimeoutError):  # work that nobody waits for ends unannounced
-                await asyncio.wait_for(self._changed.wait(), LOOK_SECONDS)
+                if await self._is_idle(workspace):
+                    self._stop(workspace, "was stopped to make room for another")
+            with contextlib.suppress(TimeoutError):  # nothing signals the end of a background job
+                await asyncio.wait_for(self._changed.wait(), POLL_SECONDS)
 
-    async def _is_idle(self, live: _Live) -> bool:
-        if live.holds or live.sandbox is None:
+    async def _is_idle(self, workspace: _ActiveWorkspace) -> bool:
+        if workspace.users or workspace.sandbox is None:
             return False
-        last_used, allowed = live.last_used, self.sandboxes.manifest.sandbox.work_timeout
-        is_working = time.monotonic() < last_used + allowed and await live.sandbox.is_working()
-        return not (is_working or live.holds or live.last_used != last_used)
+        last_used = workspace.last_used
+        may_be_working = time.monotonic() < last_used + self.sandboxes.manifest.sandbox.work_timeout
+        is_working = may_be_working and await workspace.sandbox.is_working()
+        # It may have been used while the sandbox was being asked.
+        return not (is_working or workspace.users or workspace.last_used != last_used)
 
-    def _start(self, owner: str) -> _Live:
+    def _start(self, owner: str) -> _ActiveWorkspace:
         def on_empty() -> None:
-            if not live.holds:
-                self._stop(live, "was idle")
+            if not workspace.users:
+                self._stop(workspace, "was idle")
 
         async def start() -> Sandbox:
             try:
                 sandbox = await self.sandboxes.start_for_workspace(owner)
             except Exception:
-                self._stop(live, "did not start")
+                self._stop(workspace, "did not start")
                 raise
-            live.sandbox = sandbox
+            workspace.sandbox = sandbox
             sandbox.set_handlers(on_tool_call=lambda channel: self._on_tool_call(owner, channel), on_empty=on_empty)
-            self._review(live)
+            self._stop_if_due(workspace)
             return sandbox
 
         if self._is_closed:
             raise Failure("The gateway is stopping.")
-        live = self._live[owner] = _Live(owner, asyncio.create_task(start()))
-        live.starting.add_done_callback(mark_seen)
-        return live
+        workspace = self._active[owner] = _ActiveWorkspace(owner, asyncio.create_task(start()))
+        workspace.starting.add_done_callback(mark_seen)
+        return workspace
 
-    def _review(self, live: _Live) -> None:
-        """Stop it if it is due, or else see that this is asked again when it may be."""
-        if live.holds or live.stopping or live.sandbox is None:
+    def _stop_if_due(self, workspace: _ActiveWorkspace) -> None:
+        """Stop an unused sandbox that is outdated or has ended. Otherwise set the timer for its idle timeout."""
+        if workspace.users or workspace.stopping or workspace.sandbox is None:
             return
-        allowed = self.sandboxes.manifest.sandbox.idle_timeout
-        left = live.last_used + allowed - time.monotonic()
-        if live.sandbox.spec is not self.sandboxes.spec and live.sandbox.spec != self.sandboxes.spec:
-            self._stop(live, "was restarted for an edit to the manifest")
-        elif not live.sandbox.is_running:
-            self._stop(live, "had ended")
-        elif allowed and (live.timer is None or live.timer.when() > asyncio.get_running_loop().time() + left + 1):
-            if live.timer:
-                live.timer.cancel()
-            live.timer = asyncio.get_running_loop().call_later(max(left, 0), self._on_timer, live)
+        if workspace.sandbox.spec is not self.sandboxes.spec and workspace.sandbox.spec != self.sandboxes.spec:
+            self._stop(workspace, "was restarted for an edit to the manifest")
+        elif workspace.has_ended:
+            self._stop(workspace, "had ended")
+        elif idle_timeout := self.sandboxes.manifest.sandbox.idle_timeout:
+            self._set_timer(workspace, workspace.last_used + idle_timeout - time.monotonic())
 
-    def _on_timer(self, live: _Live) -> None:
-        async def look() -> None:
-            allowed = self.sandboxes.manifest.sandbox.idle_timeout
-            if allowed and not live.holds and time.monotonic() >= live.last_used + allowed:
-                if await self._is_idle(live):
-                    self._stop(live, "was idle")
-                elif not live.stopping:
-                    live.timer = asyncio.get_running_loop().call_later(allowed, self._on_timer, live)
+    def _set_timer(self, workspace: _ActiveWorkspace, delay: float) -> None:
+        """A timer that fires sooner is kept, so that a busy workspace does not set a new one on every call."""
+        loop = asyncio.get_running_loop()
+        if workspace.timer:
+            if workspace.timer.when() <= loop.time() + delay + 1:
+                return
+            workspace.timer.cancel()
+        workspace.timer = loop.call_later(max(delay, 0), self._on_timer, workspace)
+
+    def _on_timer(self, workspace: _ActiveWorkspace) -> None:
+        async def check() -> None:
+            idle_timeout = self.sandboxes.manifest.sandbox.idle_timeout
+            if idle_timeout and not workspace.users and time.monotonic() >= workspace.last_used + idle_timeout:
+                if await self._is_idle(workspace):
+                    self._stop(workspace, "was idle")
+                elif not workspace.stopping:
+                    workspace.timer = asyncio.get_running_loop().call_later(idle_timeout, self._on_timer, workspace)
                     return
-            live.timer = None
-            self._review(live)
+            workspace.timer = None
+            self._stop_if_due(workspace)
 
-        self._background.spawn(look())
+        self._background.spawn(check())
 
-    def _stop(self, live: _Live, cause: str) -> asyncio.Task[None]:
+    def _stop(self, workspace: _ActiveWorkspace, cause: str) -> asyncio.Task[None]:
         async def stop() -> None:
             try:
-                live.starting.cancel()
-                [sandbox] = await asyncio.gather(live.starting, return_exceptions=True)
+                workspace.starting.cancel()
+                [sandbox] = await asyncio.gather(workspace.starting, return_exceptions=True)
                 if isinstance(sandbox, Sandbox):
                     await self.sandboxes.release(sandbox, cause)
             finally:
-                del self._live[live.owner]
+                del self._active[workspace.owner]
                 self._changed.set()
 
-        if live.timer:
-            live.timer.cancel()
-        live.stopping = live.stopping or self._background.spawn(stop())
-        return live.stopping
+        if workspace.timer:
+            workspace.timer.cancel()
+        workspace.stopping = workspace.stopping or self._background.spawn(stop())
+        return workspace.stopping

@@ -1,4 +1,7 @@
-"""Listing and making workspaces, and moving their files. The sandbox does the opening: a path may be a planted link."""
+"""Listing and creating workspaces, and moving files in and out of them.
+
+The supervisor in the sandbox opens every path, never the gateway, because an agent may have made any of them a link.
+"""
 
 import asyncio
 import contextlib
@@ -14,30 +17,37 @@ from toolscore.sandbox.workspaces.manager import Workspaces
 
 
 class NotFound(Failure):
-    pass
+    """There is no such workspace, or no such path in it."""
 
 
 class InvalidTransfer(Failure):
-    """The path or the archive is at fault."""
+    """The path or the archive that the caller gave cannot be used."""
 
 
 @dataclass(frozen=True)
 class FileDownload:
+    """A file, an archive or a folder's listing, as it streams out of a workspace."""
+
     size: int | None  # None for a folder, whose content is its list as JSON
     chunks: AsyncIterator[bytes]
 
 
 async def list_workspaces(workspaces: Workspaces, agent: str | None = None) -> list[Message]:
     states = sorted((await workspaces.states()).items())
-    return [_description(workspaces, *each) for each in states if agent in (None, each[0].rpartition("/")[0])]
+    return [
+        _description(workspaces, owner, is_running)
+        for owner, is_running in states
+        if agent in (None, owner.rpartition("/")[0])
+    ]
 
 
 async def describe(workspaces: Workspaces, owner: str) -> Message:
-    if (is_running := (await workspaces.states(owner)).get(owner)) is None:
+    states = await workspaces.states(owner)
+    if owner not in states:
         agent, _, name = owner.rpartition("/")
         hint = did_you_mean(name, [each["name"] for each in await list_workspaces(workspaces, agent)])
         raise NotFound(f'There is no workspace named "{name}".{hint}')
-    return _description(workspaces, owner, is_running)
+    return _description(workspaces, owner, states[owner])
 
 
 def _description(workspaces: Workspaces, owner: str, is_running: bool) -> Message:
@@ -47,13 +57,15 @@ def _description(workspaces: Workspaces, owner: str, is_running: bool) -> Messag
 
 
 async def require(workspaces: Workspaces, owner: str) -> str:
+    """Returns `owner` if the workspace exists, and raises `NotFound` if not."""
     await describe(workspaces, owner)
     return owner
 
 
 async def create(workspaces: Workspaces, owner: str, archive: AsyncIterable[bytes] | None) -> list[str]:
-    """Returns what the archive held that was left out. If it fails, there is no workspace."""
-    if await workspaces.states(owner) or not await (await workspaces.sandboxes.workspace_storage()).create(owner):
+    """Returns the names in the archive that were skipped. If unpacking fails, the workspace is removed again."""
+    storage = await workspaces.sandboxes.workspace_storage()
+    if await workspaces.states(owner) or not await storage.create(owner):
         raise WorkspaceInUse(f'There already is a workspace named "{owner.rpartition("/")[2]}". Remove it first.')
     try:
         outcome = await _send(workspaces, owner, archive, do="unpack") if archive else {}
@@ -77,34 +89,39 @@ async def download(workspaces: Workspaces, owner: str, **request: str) -> AsyncI
     async def chunks(channel: Channel) -> AsyncIterator[bytes]:
         async for data in channel:
             yield data
-        _check(await asyncio.shield(channel.closed), request)
+        _check_outcome(await asyncio.shield(channel.closed), request)
 
     await require(workspaces, owner)
     async with workspaces.use(owner) as sandbox:
         with sandbox.multiplexer.open(**request) as channel:
-            if "type" not in (reply := await asyncio.shield(channel.reply)):
-                _check(reply, request)
-            yield FileDownload(size if isinstance(size := reply.get("size"), int) else None, chunks(channel))
+            reply = await asyncio.shield(channel.reply)
+            if "type" not in reply:
+                _check_outcome(reply, request)
+            size = reply.get("size")
+            yield FileDownload(size if isinstance(size, int) else None, chunks(channel))
 
 
 async def _send(workspaces: Workspaces, owner: str, content: AsyncIterable[bytes] | None, **request: str) -> Message:
     async with workspaces.use(owner) as sandbox:
         with sandbox.multiplexer.open(**request) as channel:
-            with contextlib.suppress(ChannelClosed):  # its outcome says why
+            with contextlib.suppress(ChannelClosed):  # the channel's outcome says why
                 if content:
                     async for data in content:
                         await channel.send(data)
                 channel.end()
-            return _check(await asyncio.shield(channel.closed), request)
+            return _check_outcome(await asyncio.shield(channel.closed), request)
 
 
-def _check(outcome: Message, request: dict[str, str]) -> Message:
+def _check_outcome(outcome: Message, request: dict[str, str]) -> Message:
     if outcome.get("done"):
         return outcome
-    reason, number = str(outcome.get("error"))[:1000].rstrip("."), outcome.get("errno")
+    reason = str(outcome.get("error"))[:1000].rstrip(".")
+    number = outcome.get("errno")
     if outcome.get("refused"):
         raise InvalidTransfer(f"{reason}.")
     if number is None or number in (errno.ENOSPC, errno.EDQUOT, errno.EIO):
         raise Failure(f"The transfer failed: {reason}.")
-    is_missing = number in (errno.ENOENT, errno.ENOTDIR) and request["do"] in ("get", "delete")
-    raise (NotFound if is_missing else InvalidTransfer)(f"{request.get('path') or 'The workspace'}: {reason}.")
+    message = f"{request.get('path') or 'The workspace'}: {reason}."
+    if number in (errno.ENOENT, errno.ENOTDIR) and request["do"] in ("get", "delete"):
+        raise NotFound(message)
+    raise InvalidTransfer(message)

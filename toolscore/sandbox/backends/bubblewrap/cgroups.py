@@ -15,15 +15,17 @@ _PREFIX = "toolscore-"
 
 @dataclass(frozen=True)
 class Cgroup:
-    folders: dict[str, Path]  # by where each belongs under /sys/fs/cgroup
+    """The cgroup of one sandbox. Version 1 has a folder for each controller, and version 2 has one for all."""
+
+    folders: dict[str, Path]  # by controller, or under "" in version 2
 
     def wrap_command(self, command: list[str]) -> list[str]:
-        """The command, run so that it is inside before it can start any child."""
+        """A command that enters the cgroup and then runs `command`, so that no child can start outside it."""
         script = 'while [ "$1" != -- ]; do echo 0 > "$1/cgroup.procs" || exit; shift; done; shift; exec "$@"'
         return ["/bin/sh", "-c", script, "sh", *map(str, self.folders.values()), "--", *command]
 
     def remove(self) -> None:
-        """This blocks until its last processes, which are dying, have gone."""
+        """This blocks for up to five seconds, until the killed processes in it have exited."""
         for folder in self.folders.values():
             for _ in range(500):
                 with contextlib.suppress(OSError):
@@ -35,10 +37,13 @@ class Cgroup:
 
 @dataclass(frozen=True)
 class Cgroups:
+    """The parent cgroups under which this user may create one for each sandbox."""
+
     parents: dict[str, Path]
 
     @classmethod
     def find(cls) -> "Cgroups | None":
+        """Returns None if this user cannot create a cgroup with limits."""
         with contextlib.suppress(OSError, KeyError, StopIteration):
             lines = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
             own = {name: path.lstrip("/") for _, names, path in lines for name in names.split(",")}
@@ -53,22 +58,22 @@ class Cgroups:
         return None
 
     def make(self, memory_mb: int, max_processes: int) -> Cgroup:
-        name, size = f"{_PREFIX}{os.getpid()}-{os.urandom(4).hex()}", memory_mb * 2**20
-        cgroup = Cgroup({place: parent / name for place, parent in self.parents.items()})
+        name = f"{_PREFIX}{os.getpid()}-{os.urandom(4).hex()}"
+        size = memory_mb * 2**20
+        cgroup = Cgroup({controller: parent / name for controller, parent in self.parents.items()})
         if "" in self.parents:
-            caps, swap = {"memory.max": size, "pids.max": max_processes}, {"memory.swap.max": 0}
+            caps = {"memory.max": size, "pids.max": max_processes}
+            swap = {"memory.swap.max": 0}
         else:
-            caps, swap = (
-                {"memory.limit_in_bytes": size, "pids.max": max_processes},
-                {"memory.memsw.limit_in_bytes": size},
-            )
+            caps = {"memory.limit_in_bytes": size, "pids.max": max_processes}
+            swap = {"memory.memsw.limit_in_bytes": size}
         try:
             for folder in cgroup.folders.values():
                 folder.mkdir()
             for key, value in {**caps, **swap}.items():
                 path = (cgroup.folders.get("") or cgroup.folders[key.partition(".")[0]]) / key
                 if key in caps or path.exists():
-                    with path.open("r+") as file:  # never creates one: a plain folder must not pass for a cgroup
+                    with path.open("r+") as file:  # "r+" fails in a plain folder, which is no cgroup
                         file.write(str(value))
         except OSError:
             cgroup.remove()
@@ -76,7 +81,7 @@ class Cgroups:
         return cgroup
 
     def sweep(self) -> None:
-        """Remove what gateways that were killed have left."""
+        """Remove the cgroups of gateways that were killed."""
         for parent in self.parents.values():
             for folder in parent.glob(f"{_PREFIX}*-*"):
                 with contextlib.suppress(OSError, ValueError):
@@ -85,7 +90,10 @@ class Cgroups:
 
 
 def _is_delegated(folder: Path) -> bool:
-    """In version 2 a cgroup with processes can have no capped children, so ours go beside the gateway's."""
-    offered = folder / "cgroup.subtree_control"
+    """Whether this user may create limited cgroups in `folder`.
+
+    In version 2 a cgroup with processes cannot have limited children, so ours go beside the gateway's own.
+    """
+    subtree_control = folder / "cgroup.subtree_control"
     is_ours = os.access(folder, os.W_OK) and os.access(folder / "cgroup.procs", os.W_OK)
-    return is_ours and set(_CONTROLLERS) <= set(offered.read_text().split())
+    return is_ours and set(_CONTROLLERS) <= set(subtree_control.read_text().split())

@@ -1,6 +1,6 @@
-"""Memory and process caps where there are no cgroups: look often, and kill what is over.
+"""Memory and process caps where there are no cgroups: poll often, and kill what is over.
 
-It counts what it did in the files that a cgroup would have, so that servers explain it the same way.
+The watchdog counts its kills in the files that a cgroup would have, so that servers can explain both in the same way.
 """
 
 import contextlib
@@ -13,28 +13,30 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-LOOK_SECONDS = 0.1
-CHANCES = 20  # looks in a row that a sandbox may be over a cap, before all of it is ended
+POLL_SECONDS = 0.1
+MAX_POLLS_OVER_LIMIT = 20  # in a row, before the whole sandbox is killed
 _COUNTERS = {"memory.events": "oom_kill", "pids.events": "max"}
 
 
-class _Task(NamedTuple):
+class _ProcessInfo(NamedTuple):
     pid: int
     session: int
     threads: int
-    resident: int
+    resident_bytes: int
 
 
 @dataclass
-class Watched:
+class WatchedSandbox:
+    """One sandbox's limits, and what the watchdog has done to enforce them."""
+
     memory_bytes: int
     max_processes: int
     counters: Path
     on_overrun: Callable[[str], None]  # called from the watchdog's thread
     kills: Counter[str] = field(default_factory=Counter)
-    strikes: int = 0
+    polls_over_limit: int = 0
 
-    def record(self, name: str) -> None:
+    def count_kill(self, name: str) -> None:
         self.kills[name] += 1
         with contextlib.suppress(OSError):
             (self.counters / name).write_text(f"{_COUNTERS[name]} {self.kills[name]}\n")
@@ -48,12 +50,14 @@ def make_counters(folder: Path) -> Path:
 
 
 class Watchdog:
+    """A thread that polls the processes of every watched sandbox."""
+
     def __init__(self) -> None:
-        self._watched: dict[int, Watched] = {}
+        self._watched: dict[int, WatchedSandbox] = {}
         self._closed = threading.Event()
         self._thread: threading.Thread | None = None
 
-    def watch(self, pid: int, watched: Watched) -> None:
+    def watch(self, pid: int, watched: WatchedSandbox) -> None:
         self._watched[pid] = watched
         if self._thread is None:
             self._thread = threading.Thread(target=self._run, name="watchdog", daemon=True)
@@ -66,69 +70,93 @@ class Watchdog:
         self._closed.set()
 
     def _run(self) -> None:
-        while not self._closed.wait(LOOK_SECONDS):
+        while not self._closed.wait(POLL_SECONDS):
             if watched := list(self._watched.items()):
                 children = _children_by_parent()
                 for pid, each in watched:
-                    _check(each, _descendants(pid, children)[1:])  # less the supervisor
+                    _check(each, _descendants(pid, children)[1:])  # the first is the supervisor
 
 
-def _check(watched: Watched, tasks: list[_Task]) -> None:
-    if sum(task.threads for task in tasks) > watched.max_processes:
-        cap, sessions = f"{watched.max_processes} processes and threads", Counter[int]()
-        for task in tasks:
-            sessions[task.session] += task.threads
-        watched.record("pids.events")
-        _kill([task.pid for task in tasks if task.session == sessions.most_common(1)[0][0]])
-    elif sum(task.resident for task in tasks) > watched.memory_bytes and (
-        sum((shares := {task.pid: _share_of_memory(task) for task in tasks}).values()) > watched.memory_bytes
-    ):
-        cap = f"{watched.memory_bytes // 2**20} MB of memory"
-        if watched.strikes % 5 == 0:  # the last one killed takes a while to give its memory back
-            watched.record("memory.events")
-            _kill([max(shares, key=lambda pid: (_is_expendable(pid), shares[pid]))])
-    else:
-        watched.strikes = 0
+def _check(watched: WatchedSandbox, processes: list[_ProcessInfo]) -> None:
+    exceeded = _enforce_process_limit(watched, processes) or _enforce_memory_limit(watched, processes)
+    if not exceeded:
+        watched.polls_over_limit = 0
         return
-    watched.strikes += 1
-    if watched.strikes == CHANCES:
-        watched.on_overrun(f"stayed over its cap of {cap}")
+    watched.polls_over_limit += 1
+    if watched.polls_over_limit == MAX_POLLS_OVER_LIMIT:
+        watched.on_overrun(f"stayed over its cap of {exceeded}")
+
+
+def _enforce_process_limit(watched: WatchedSandbox, processes: list[_ProcessInfo]) -> str | None:
+    """If there are too many threads, kill the session that has the most, and return the limit in words."""
+    if sum(process.threads for process in processes) <= watched.max_processes:
+        return None
+    threads_by_session = Counter[int]()
+    for process in processes:
+        threads_by_session[process.session] += process.threads
+    [(largest, _)] = threads_by_session.most_common(1)
+    watched.count_kill("pids.events")
+    _kill([process.pid for process in processes if process.session == largest])
+    return f"{watched.max_processes} processes and threads"
+
+
+def _enforce_memory_limit(watched: WatchedSandbox, processes: list[_ProcessInfo]) -> str | None:
+    """If too much memory is in use, kill the largest process, and return the limit in words."""
+    if sum(process.resident_bytes for process in processes) <= watched.memory_bytes:
+        return None
+    shares = {process.pid: _share_of_memory(process) for process in processes}  # exact, but slower to read
+    if sum(shares.values()) <= watched.memory_bytes:
+        return None
+    if watched.polls_over_limit % 5 == 0:  # a killed process takes a while to give its memory back
+        watched.count_kill("memory.events")
+        _kill([max(shares, key=lambda pid: (_is_expendable(pid), shares[pid]))])
+    return f"{watched.memory_bytes // 2**20} MB of memory"
 
 
 def _kill(pids: list[int]) -> None:
     groups = set()
-    for pid in pids if len(pids) > 1 else ():
-        with contextlib.suppress(OSError):
-            groups.add(-os.getpgid(pid))  # which also reaches those forked since we looked
+    if len(pids) > 1:  # killing their groups also reaches the processes forked since the poll
+        for pid in pids:
+            with contextlib.suppress(OSError):
+                groups.add(-os.getpgid(pid))
     for target in (*groups, *pids):
         with contextlib.suppress(OSError):
             os.kill(target, signal.SIGKILL)
 
 
-def _children_by_parent() -> dict[int, list[_Task]]:
-    """Straight from /proc: psutil takes several times as long, and this runs ten times a second."""
-    children, page = defaultdict(list), os.sysconf("SC_PAGE_SIZE")
+def _children_by_parent() -> dict[int, list[_ProcessInfo]]:
+    """This reads /proc directly, because psutil takes several times as long and this runs ten times a second."""
+    children = defaultdict(list)
+    page_size = os.sysconf("SC_PAGE_SIZE")
     for name in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
-        if len(fields := _read(f"/proc/{name}/stat").rpartition(b")")[2].split()) > 21:
-            children[int(fields[1])].append(_Task(int(name), int(fields[3]), int(fields[17]), int(fields[21]) * page))
+        fields = _read(f"/proc/{name}/stat").rpartition(b")")[2].split()
+        if len(fields) > 21:
+            parent = int(fields[1])
+            process = _ProcessInfo(
+                pid=int(name),
+                session=int(fields[3]),
+                threads=int(fields[17]),
+                resident_bytes=int(fields[21]) * page_size,
+            )
+            children[parent].append(process)
     return children
 
 
-def _descendants(pid: int, children: dict[int, list[_Task]]) -> list[_Task]:
+def _descendants(pid: int, children: dict[int, list[_ProcessInfo]]) -> list[_ProcessInfo]:
     found = list(children.get(pid, ()))
-    for task in found:
-        found += children.pop(task.pid, ())
+    for process in found:
+        found += children.pop(process.pid, ())
     return found
 
 
-def _share_of_memory(task: _Task) -> int:
-    """Pages that processes share count once."""
-    share = _read(f"/proc/{task.pid}/smaps_rollup").partition(b"\nPss:")[2].split()
-    return int(share[0]) * 1024 if share else task.resident
+def _share_of_memory(process: _ProcessInfo) -> int:
+    """The proportional set size, in which a shared page is divided among the processes that share it."""
+    share = _read(f"/proc/{process.pid}/smaps_rollup").partition(b"\nPss:")[2].split()
+    return int(share[0]) * 1024 if share else process.resident_bytes
 
 
 def _is_expendable(pid: int) -> bool:
-    return int(_read(f"/proc/{pid}/oom_score_adj") or 0) >= 1000  # as the servers mark what they start
+    return int(_read(f"/proc/{pid}/oom_score_adj") or 0) >= 1000  # the built-in servers set this on what they start
 
 
 def _read(path: str) -> bytes:

@@ -3,6 +3,7 @@
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 from toolscore.common.paths import is_within
 from toolscore.process.base import Process, Sink
@@ -21,17 +22,15 @@ class DockerBackend(Backend):
     limiter = "the engine's cgroups"
 
     def __init__(self, reaper: Reaper, base: str) -> None:
-        """This blocks."""
-        self.engine, self._image = containers.connect(), image.name_for(base)
+        self.engine = containers.connect()
+        self._image = image.name_for(base)
         with containers.translate_errors("be asked about itself"):
             if not containers.has_image(self.engine, self._image):
                 raise ImageNotBuilt("the sandbox's Docker image is not built yet")
             details = self.engine.info()
         if not (details.get("MemoryLimit") and details.get("PidsLimit")):
             raise SandboxUnavailable("this Docker engine cannot cap memory and processes")
-        # Files must belong to the user. A rootless engine sees to that for its root, and Docker Desktop for anyone.
-        is_rootless = any("rootless" in each for each in details.get("SecurityOptions") or ())
-        self.user = "0" if is_rootless else f"{os.getuid()}:{os.getgid()}" if sys.platform == "linux" else "1000:1000"
+        self.user = _container_user(details)
         self._reaper = reaper
         self.runtime = PythonRuntime.of_image()
         self._code = [Mount(path, self.runtime.packages[name]) for name, path in our_packages().items()]
@@ -53,3 +52,12 @@ class DockerBackend(Backend):
 
     async def close(self) -> None:
         self.engine.close()
+
+
+def _container_user(engine_details: dict[str, Any]) -> str:
+    """The user to run as, so that the files which a container writes belong to the gateway's user."""
+    if any("rootless" in each for each in engine_details.get("SecurityOptions") or ()):
+        return "0"  # a rootless engine maps its root to that user
+    if sys.platform == "linux":
+        return f"{os.getuid()}:{os.getgid()}"
+    return "1000:1000"  # Docker Desktop maps every user to that one

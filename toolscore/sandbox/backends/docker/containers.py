@@ -1,4 +1,4 @@
-"""A Docker container as a process. The SDK blocks, so each has a thread that reads and one that writes."""
+"""Docker containers as processes. The SDK blocks, so each container has a thread that reads and one that writes."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ from toolscore.sandbox.backends.base import SandboxUnavailable
 from toolscore.sandbox.mounts import Mount
 from toolscore.sandbox.spec import SandboxSpec
 
-LEAVING_SECONDS = 1.0
+STOP_SECONDS = 1.0
 _HIGH_WATER_BYTES = 1024 * 1024
 
 
@@ -61,6 +61,7 @@ def pull_if_missing(engine: docker.APIClient, image: str) -> None:
 
 
 def restrictions(spec: SandboxSpec, mounts: list[Mount]) -> dict[str, Any]:
+    """The host configuration that confines a container to these mounts and to the limits in `spec`."""
     return {
         "cap_drop": ["ALL"],
         "security_opt": ["no-new-privileges"],
@@ -74,10 +75,13 @@ def restrictions(spec: SandboxSpec, mounts: list[Mount]) -> dict[str, Any]:
 
 
 class Container:
+    """A `Process` that is a Docker container. The engine removes it when it exits."""
+
     pid: int | None = None
 
     def __init__(self, engine: docker.APIClient, reaper: Reaper, on_stdout: Sink, on_stderr: Sink) -> None:
-        loop = self._loop = asyncio.get_running_loop()
+        loop = asyncio.get_running_loop()
+        self._loop = loop
         self.exited: asyncio.Future[int] = loop.create_future()
         self.stdout_closed: asyncio.Future[None] = loop.create_future()
         self.writable = asyncio.Event()
@@ -88,8 +92,8 @@ class Container:
         self._label = reaper.watch_containers()
         self._sinks = {1: on_stdout, 2: on_stderr}
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._unsent = 0
-        self._room = threading.Semaphore(16)
+        self._unsent_bytes = 0
+        self._delivery_slots = threading.Semaphore(16)  # limits the output that waits for the event loop
         self._socket: Any = None
 
     async def start(self, image: str, host: Mapping[str, Any], **settings: Any) -> None:
@@ -97,15 +101,15 @@ class Container:
         try:
             await asyncio.shield(creating)
         except BaseException:
-            await asyncio.wait([creating])  # or it would be made after we had removed it
+            await asyncio.wait([creating])  # otherwise the thread could create it after the removal
             await asyncio.to_thread(self._remove)
             raise
 
     def write(self, data: bytes) -> bool:
         if self.exited.done():
             return False
-        self._unsent += len(data)
-        if self._unsent > _HIGH_WATER_BYTES:
+        self._unsent_bytes += len(data)
+        if self._unsent_bytes > _HIGH_WATER_BYTES:
             self.writable.clear()
         self._outbox.put(data)
         return True
@@ -115,18 +119,18 @@ class Container:
 
     async def stop(self) -> None:
         self._outbox.put(None)
-        await asyncio.wait([self.exited], timeout=LEAVING_SECONDS)
+        await asyncio.wait([self.exited], timeout=STOP_SECONDS)
         await asyncio.to_thread(self._remove)
-        await asyncio.wait([self.exited], timeout=10 * LEAVING_SECONDS)
+        await asyncio.wait([self.exited], timeout=10 * STOP_SECONDS)
 
     def _create(self, image: str, host: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
         engine = self._engine
         with translate_errors(f"start the image {image}"):
-            # No log: it would keep a copy of every call on the engine's disk.
+            # Logging is off, because it would keep a copy of every call on the engine's disk.
             configuration = engine.create_host_config(auto_remove=True, log_config=LogConfig(type="none"), **host)
             self.id = engine.create_container(
                 image,
-                stdin_open=True,  # without `detach` also once: its input ends when we go, however we go
+                stdin_open=True,  # this implies StdinOnce, so its input ends however the gateway exits
                 host_config=configuration,
                 labels={CONTAINER_LABEL: self._label},
                 use_config_proxy=False,
@@ -135,9 +139,9 @@ class Container:
             self._attachment = engine.attach_socket(self.id, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
             self._socket = getattr(self._attachment, "_sock", self._attachment)
             self._socket.settimeout(None)
-            # Asked before the start, since a container that has removed itself has no status to ask for.
+            # The wait begins before the start, because a container that has been removed has no status to ask for.
             url = f"{engine.base_url}/v{engine.api_version}/containers/{self.id}/wait"
-            self._ending = engine.post(url, params={"condition": "removed"}, stream=True, timeout=None)
+            self._exit_response = engine.post(url, params={"condition": "removed"}, stream=True, timeout=None)
             engine.start(self.id)
         for work in (self._read, self._write):
             threading.Thread(target=work, name="container", daemon=True).start()
@@ -150,12 +154,12 @@ class Container:
     def _read(self) -> None:
         status = 255
         with contextlib.suppress(RuntimeError):  # the loop has closed
-            with contextlib.suppress(OSError, ValueError, KeyError), contextlib.closing(self._ending):
+            with contextlib.suppress(OSError, ValueError, KeyError), contextlib.closing(self._exit_response):
                 with contextlib.suppress(OSError):
                     for stream, data in frames_iter(self._socket, tty=False):
-                        self._room.acquire()
+                        self._delivery_slots.acquire()
                         self._loop.call_soon_threadsafe(self._deliver, stream, data)
-                status = self._ending.json()["StatusCode"]
+                status = self._exit_response.json()["StatusCode"]
             self._outbox.put(None)
             self._attachment.close()
             self._socket.close()
@@ -165,16 +169,16 @@ class Container:
         with contextlib.suppress(OSError, RuntimeError):
             while (data := self._outbox.get()) is not None:
                 self._socket.sendall(data)
-                self._loop.call_soon_threadsafe(self._sent, len(data))
+                self._loop.call_soon_threadsafe(self._on_sent, len(data))
             self._socket.shutdown(socket.SHUT_WR)
 
     def _deliver(self, stream: int, data: bytes) -> None:
-        self._room.release()
+        self._delivery_slots.release()
         self._sinks.get(stream, self._sinks[2])(data)
 
-    def _sent(self, size: int) -> None:
-        self._unsent -= size
-        if self._unsent <= _HIGH_WATER_BYTES:
+    def _on_sent(self, size: int) -> None:
+        self._unsent_bytes -= size
+        if self._unsent_bytes <= _HIGH_WATER_BYTES:
             self.writable.set()
 
     def _finish(self, status: int) -> None:

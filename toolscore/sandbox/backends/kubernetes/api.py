@@ -1,4 +1,4 @@
-"""Pods and volume claims in one namespace, as plain dictionaries, with failures in our own words."""
+"""Pods and volume claims in one namespace, as plain dictionaries, with the library's errors translated."""
 
 import contextlib
 from collections.abc import Iterator
@@ -20,6 +20,8 @@ _KINDS: dict[Kind, Any] = {"pod": Pod, "claim": PersistentVolumeClaim}
 
 
 class KubernetesApi:
+    """A client for the pods and volume claims that ToolScore manages in one namespace."""
+
     def __init__(self, namespace: str | None) -> None:
         """This blocks."""
         try:
@@ -29,39 +31,39 @@ class KubernetesApi:
         self.namespace: str = self._client.namespace
 
     async def get(self, kind: Kind, name: str) -> ApiObject | None:
-        with self._explained(f"show a {kind}", harmless=404):
+        with self._translate_errors(f"show a {kind}", ignored_status=404):
             return dict((await self._client.get(_KINDS[kind], name)).to_dict())
         return None
 
-    async def listed(self, kind: Kind, **options: object) -> list[ApiObject]:
-        with self._explained(f"list {kind}s"):
+    async def list_all(self, kind: Kind, **options: object) -> list[ApiObject]:
+        with self._translate_errors(f"list {kind}s"):
             return [
                 each.to_dict()
                 async for each in self._client.list(_KINDS[kind], labels=LABELS, chunk_size=500, **options)
             ]
 
-    async def create(self, kind: Kind, thing: ApiObject) -> bool:
-        """False if there is one of that name, or if it lost a race for the namespace's quota."""
-        with self._explained(f"make the workspace's {kind}", harmless=409):
-            await self._client.create(_KINDS[kind].from_dict(thing))
+    async def create(self, kind: Kind, api_object: ApiObject) -> bool:
+        """Returns False if the name is taken, or if the request lost a race for the namespace's quota."""
+        with self._translate_errors(f"make the workspace's {kind}", ignored_status=409):
+            await self._client.create(_KINDS[kind].from_dict(api_object))
             return True
         return False
 
     async def delete(self, kind: Kind, name: str, grace: int | None = None) -> None:
-        with self._explained(f"delete a {kind}", harmless=404):
+        with self._translate_errors(f"delete a {kind}", ignored_status=404):
             await self._client.delete(_KINDS[kind], name, grace_period=grace)
 
     async def close(self) -> None:
         await self._client.close()
 
     @contextlib.contextmanager
-    def _explained(self, wish: str, harmless: int = 0) -> Iterator[None]:
+    def _translate_errors(self, action: str, ignored_status: int = 0) -> Iterator[None]:
         try:
             yield
         except lightkube.ApiError as error:
-            if error.response.status_code != harmless:
+            if error.response.status_code != ignored_status:
                 reason = str(error).rstrip(".")
-                raise Failure(f"Kubernetes would not {wish}: {reason}. Tell whoever runs the gateway.") from None
+                raise Failure(f"Kubernetes would not {action}: {reason}. Tell whoever runs the gateway.") from None
         except (httpx2.HTTPError, OSError, lightkube.ConfigError) as error:
             raise Outage(
                 f"Kubernetes does not answer at {self._client.config.cluster.server} ({str(error) or 'timed out'}). "
@@ -69,5 +71,5 @@ class KubernetesApi:
             ) from None
 
 
-def is_being_deleted(thing: ApiObject) -> bool:
-    return bool(thing["metadata"].get("deletionTimestamp"))
+def is_being_deleted(api_object: ApiObject) -> bool:
+    return bool(api_object["metadata"].get("deletionTimestamp"))

@@ -1,4 +1,4 @@
-"""A gateway's connection to a pod, in the guise of the supervisor's process."""
+"""The gateway's end of the connection to a pod."""
 
 import asyncio
 import contextlib
@@ -9,10 +9,12 @@ from toolscore.sandbox.backends.kubernetes import status
 from toolscore.sandbox.backends.kubernetes.api import KubernetesApi
 from toolscore.sandbox.pod_connection import PodConnection
 
-REASON_SECONDS = 3.0  # for the kubelet to report what became of it
+REASON_SECONDS = 3.0  # for the kubelet to report why a pod has ended
 
 
 class PodAttachment(PodConnection):
+    """A connection to a pod's supervisor that behaves as a `Process`. It exits when the connection is lost."""
+
     pid: int | None = None
 
     def __init__(self, api: KubernetesApi, name: str, on_data: Sink) -> None:
@@ -28,7 +30,7 @@ class PodAttachment(PodConnection):
         self.cause = "could no longer be reached. Its pod may still have its state"
         with contextlib.suppress(Failure, TimeoutError):
             async with asyncio.timeout(REASON_SECONDS):
-                while not (reason := status.ending(await self._api.get("pod", self._name))):
+                while not (reason := status.termination_reason(await self._api.get("pod", self._name))):
                     await asyncio.sleep(0.2)
                 self.cause = (
                     f"was lost with its pod ({reason[:60]}). Variables, jobs and pages are gone; files are kept"
@@ -37,7 +39,7 @@ class PodAttachment(PodConnection):
         return 1
 
     async def stop(self) -> None:
-        """The pod runs on."""
+        """Disconnect. The pod keeps running."""
         self.transport.abort()
 
     async def delete_pod(self) -> None:

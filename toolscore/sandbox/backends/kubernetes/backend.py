@@ -23,9 +23,9 @@ from toolscore.sandbox.storage.base import Storage
 from toolscore.store.certificates import CertificateAuthority
 from toolscore.store.home import Home
 
-START_SECONDS = 120.0  # once it has a node
+START_SECONDS = 120.0  # for a pod to start once it has a node
 CONNECT_SECONDS = 3.0
-SILENT_SECONDS = 20.0  # for one that is running
+UNRESPONSIVE_SECONDS = 20.0  # for a running pod to accept a connection
 RETIRE_SECONDS = 2.0
 POD_REPLACED = (
     "[This workspace's pod was lost, and has been replaced. Variables, shell jobs, browser pages and /tmp are gone; "
@@ -41,7 +41,6 @@ class KubernetesBackend(Backend):
     is_remote = True
 
     def __init__(self, spec: SandboxSpec, home: Home) -> None:
-        """This blocks."""
         if spec.image == DEFAULT_IMAGE:
             raise SandboxUnavailable(
                 "sandbox.image does not name the image that pods run, which ToolScore's Dockerfile builds"
@@ -57,9 +56,9 @@ class KubernetesBackend(Backend):
         if owner := folders.owner:
             await ClusterStorage(self._api, spec).create(owner)
         name = objects.name_of(owner) if owner else f"server-{os.urandom(12).hex()}"
-        start = _Start(self._api, self._authority, objects.pod_for(name, owner, spec, self._authority), spec)
-        while (attachment := await start.advance(on_stdout)) is None:
-            await asyncio.sleep(min(0.1 + start.waited / 20, 2))
+        starter = _PodStarter(self._api, self._authority, objects.pod_for(name, owner, spec, self._authority), spec)
+        while (attachment := await starter.poll(on_stdout)) is None:
+            await asyncio.sleep(min(0.1 + starter.elapsed / 20, 2))
         return attachment
 
     def start_notice(self, greeting: Message) -> str | None:
@@ -85,46 +84,56 @@ class KubernetesBackend(Backend):
         await self._api.close()
 
 
-class _Start:
+class _PodStarter:
+    """Brings one pod to the point where the gateway can attach to it, one poll at a time."""
+
     def __init__(
         self, api: KubernetesApi, authority: CertificateAuthority, wanted: ApiObject, spec: SandboxSpec
     ) -> None:
-        self._api, self._authority, self._wanted, self._plan = api, authority, wanted, spec
+        self._api = api
+        self._authority = authority
+        self._wanted = wanted
+        self._spec = spec
         self._name: str = wanted["metadata"]["name"]
-        self._began = time.monotonic()
-        self._silent_since: float | None = None
+        self._started_at = time.monotonic()
+        self._unresponsive_since: float | None = None
         self._is_new = False
 
     @property
-    def waited(self) -> float:
-        return time.monotonic() - self._began
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started_at
 
-    async def advance(self, on_data: Sink) -> PodAttachment | None:
-        """One look at the pod, and whatever follows from it."""
+    async def poll(self, on_data: Sink) -> PodAttachment | None:
+        """Take the next step that the pod's state calls for. Returns None until it is attached."""
         pod = await self._api.get("pod", self._name)
-        if self.waited > self._plan.pod.schedule_timeout + START_SECONDS:
-            raise Failure(f"The workspace's pod has not started yet ({status.waiting_for(pod)}). Try again later.")
+        if self.elapsed > self._spec.pod.schedule_timeout + START_SECONDS:
+            raise Failure(f"The workspace's pod has not started yet ({status.waiting_reason(pod)}). Try again later.")
         if pod is None:
-            self._is_new, self._silent_since = await self._api.create("pod", self._wanted), None
+            self._is_new = await self._api.create("pod", self._wanted)
+            self._unresponsive_since = None
         elif status.phase(pod) == "Running" and not is_being_deleted(pod):
             return await self._attach(pod, on_data)
         elif not is_being_deleted(pod):
-            await self._judge(pod)
-        elif self.waited > SILENT_SECONDS and status.has_lost_its_node(pod):
+            await self._check_not_running(pod)
+        elif self.elapsed > UNRESPONSIVE_SECONDS and status.has_lost_its_node(pod):
             await self._api.delete("pod", self._name, grace=0)
         return None
 
-    async def _judge(self, pod: ApiObject) -> None:
-        recipes = {each["metadata"]["annotations"].get(objects.RECIPE) for each in (pod, self._wanted)}
-        if len(recipes) == 1 and (failure := status.hopeless(pod) or (self._is_new and status.ending(pod))):
+    async def _check_not_running(self, pod: ApiObject) -> None:
+        """Delete a pod that has ended or is outdated, and raise `Failure` for one that cannot start."""
+        is_outdated = objects.spec_hash(pod) != objects.spec_hash(self._wanted)
+        failure = status.fatal_reason(pod) or (self._is_new and status.termination_reason(pod))
+        if failure and not is_outdated:
             await self._api.delete("pod", self._name)
             raise Failure(
                 f"The workspace's pod cannot start ({failure}). Whoever runs the gateway should check sandbox.image."
             )
-        if status.has_ended(pod) or len(recipes) > 1:
+        if status.has_ended(pod) or is_outdated:
             await self._api.delete("pod", self._name)
-        elif (reason := status.unschedulable(pod)) is not None and self.waited > self._plan.pod.schedule_timeout:
-            # A workspace's is left, since a cluster may add a node for it. No later try would look for a server's.
+            return
+        reason = status.unschedulable_reason(pod)
+        if reason is not None and self.elapsed > self._spec.pod.schedule_timeout:
+            # A workspace's pod is kept, because the cluster may add a node for it. A server's would never be used.
             if not self._wanted["metadata"]["annotations"].get(objects.OWNER):
                 await self._api.delete("pod", self._name)
             raise Failure(
@@ -146,8 +155,8 @@ class _Start:
         except ssl.SSLCertVerificationError:  # the secret key has changed, or another pod has its address
             await self._api.delete("pod", self._name)
         except (OSError, KeyError):
-            self._silent_since = self._silent_since or time.monotonic()
-            if time.monotonic() < self._silent_since + SILENT_SECONDS:
+            self._unresponsive_since = self._unresponsive_since or time.monotonic()
+            if time.monotonic() < self._unresponsive_since + UNRESPONSIVE_SECONDS:
                 return None
             if not status.has_lost_its_node(pod):
                 raise Failure(

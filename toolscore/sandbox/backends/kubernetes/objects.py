@@ -11,12 +11,25 @@ from toolscore.sandbox.spec import SandboxSpec
 from toolscore.store.certificates import CertificateAuthority
 
 LABELS = {"app.kubernetes.io/name": "toolscore-workspace", "app.kubernetes.io/managed-by": "toolscore"}
-OWNER, RECIPE = "toolscore/workspace", "toolscore/recipe"  # annotations
-_CONFINED = {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True, "capabilities": {"drop": ["ALL"]}}
+# Annotations
+OWNER = "toolscore/workspace"
+SPEC_HASH = "toolscore/recipe"
+
+_SECURITY_CONTEXT = {
+    "allowPrivilegeEscalation": False,
+    "readOnlyRootFilesystem": True,
+    "capabilities": {"drop": ["ALL"]},
+}
 
 
 def name_of(owner: str) -> str:
     return f"workspace-{hashlib.sha256(owner.encode()).hexdigest()[:24]}"
+
+
+def spec_hash(pod: dict[str, Any]) -> str | None:
+    """Two pods have the same hash if they were made from the same settings."""
+    value: str | None = pod["metadata"]["annotations"].get(SPEC_HASH)
+    return value
 
 
 def claim_for(owner: str, spec: SandboxSpec) -> dict[str, Any]:
@@ -29,7 +42,7 @@ def claim_for(owner: str, spec: SandboxSpec) -> dict[str, Any]:
 
 
 def pod_for(name: str, owner: str | None, spec: SandboxSpec, authority: CertificateAuthority) -> dict[str, Any]:
-    """With no owner it has no volume, and ends with its gateway."""
+    """A pod with no `owner` serves one server. It has no volume claim, and it ends with its gateway."""
     settings = spec.pod
     timeouts = (spec.idle_timeout or None, spec.work_timeout) if owner else (0, 0)
     arguments = json.dumps([WORKSPACE, HOME, spec.max_processes, *timeouts])
@@ -39,12 +52,12 @@ def pod_for(name: str, owner: str | None, spec: SandboxSpec, authority: Certific
     limits = {"cpu": f"{round(settings.cpus * 1000)}m", "memory": f"{spec.memory_mb}Mi"}
     common = {
         "image": spec.image,
-        "securityContext": _CONFINED,
+        "securityContext": _SECURITY_CONTEXT,
         "resources": {"limits": limits, "requests": settings.requests},
     }
-    folders = {
+    make_folders = {
         **common,
-        "name": "folders",  # the kubelet would make them root's
+        "name": "folders",  # if the kubelet made them, they would belong to root
         "command": ["mkdir", "-p", "/volume/files", "/volume/home"],
         "volumeMounts": [{"name": "own", "mountPath": "/volume"}],
     }
@@ -65,7 +78,7 @@ def pod_for(name: str, owner: str | None, spec: SandboxSpec, authority: Certific
         ],
     }
     pod_spec = {
-        "initContainers": [folders],
+        "initContainers": [make_folders],
         "containers": [supervisor],
         "volumes": [
             {"name": "own", **({"persistentVolumeClaim": {"claimName": name}} if owner else {"emptyDir": size})},
@@ -87,5 +100,5 @@ def pod_for(name: str, owner: str | None, spec: SandboxSpec, authority: Certific
         "tolerations": settings.tolerations,
         "imagePullSecrets": [{"name": each} for each in settings.image_pull_secrets],
     }
-    annotations = {OWNER: owner or "", RECIPE: hashlib.sha256(json.dumps(pod_spec).encode()).hexdigest()[:16]}
+    annotations = {OWNER: owner or "", SPEC_HASH: hashlib.sha256(json.dumps(pod_spec).encode()).hexdigest()[:16]}
     return {"metadata": {"name": name, "labels": LABELS, "annotations": annotations}, "spec": pod_spec}

@@ -4,7 +4,13 @@ from collections.abc import Iterator
 
 from toolscore.sandbox.backends.kubernetes.api import ApiObject, is_being_deleted
 
-_HOPELESS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError")
+_FATAL_REASONS = (
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "ErrImageNeverPull",
+    "InvalidImageName",
+    "CreateContainerConfigError",
+)
 _THROTTLED = "pull QPS exceeded"  # the node tries again by itself
 
 
@@ -17,40 +23,42 @@ def has_ended(pod: ApiObject) -> bool:
 
 
 def has_lost_its_node(pod: ApiObject) -> bool:
-    """It has no probe, so nothing else makes one that is running unready."""
+    """The pod has no readiness probe, so only the loss of its node makes it unready while it is running."""
     return phase(pod) == "Running" and _condition(pod, "Ready").get("status") != "True"
 
 
-def unschedulable(pod: ApiObject) -> str | None:
-    """The scheduler's reason."""
+def unschedulable_reason(pod: ApiObject) -> str | None:
+    """The scheduler's reason, if it has found no node for the pod."""
     scheduled = _condition(pod, "PodScheduled")
-    return (
-        str(scheduled.get("message", "")).partition(" preemption:")[0] if scheduled.get("status") == "False" else None
-    )
+    if scheduled.get("status") != "False":
+        return None
+    return str(scheduled.get("message", "")).partition(" preemption:")[0]
 
 
-def hopeless(pod: ApiObject) -> str | None:
-    """Why it will never start."""
-    reasons = (_said(each) for each in _states(pod, "waiting") if each.get("reason") in _HOPELESS)
+def fatal_reason(pod: ApiObject) -> str | None:
+    """Why the pod will never start, or None if it still may."""
+    reasons = (_describe(each) for each in _states(pod, "waiting") if each.get("reason") in _FATAL_REASONS)
     return next((each for each in reasons if _THROTTLED not in each), None)
 
 
-def waiting_for(pod: ApiObject | None) -> str:
+def waiting_reason(pod: ApiObject | None) -> str:
     if pod and is_being_deleted(pod):
         return "the last one is still being deleted"
-    return next(map(_said, _states(pod or {}, "waiting")), "no reason is given")
+    return next(map(_describe, _states(pod or {}, "waiting")), "no reason is given")
 
 
-def ending(pod: ApiObject | None) -> str | None:
-    """How it was lost, or None if it still seems well."""
+def termination_reason(pod: ApiObject | None) -> str | None:
+    """Why the pod has ended, or None if it has not."""
     if pod is None or is_being_deleted(pod):
         return "it was deleted"
     failures = [each for each in _states(pod, "terminated") if each.get("exitCode")]
     if any(each.get("reason") == "OOMKilled" for each in failures):
         return "it went over its cap of memory"
     if pod.get("status", {}).get("reason"):
-        return _said(pod["status"])
-    return _said(failures[0]) if failures else "it ended" if has_ended(pod) else None
+        return _describe(pod["status"])
+    if failures:
+        return _describe(failures[0])
+    return "it ended" if has_ended(pod) else None
 
 
 def _condition(pod: ApiObject, kind: str) -> ApiObject:
@@ -64,5 +72,5 @@ def _states(pod: ApiObject, kind: str) -> Iterator[ApiObject]:
         )
 
 
-def _said(state: ApiObject) -> str:
+def _describe(state: ApiObject) -> str:
     return ": ".join(filter(None, [state.get("reason"), str(state.get("message", "")).strip()[-400:].rstrip(".")]))

@@ -70,7 +70,7 @@ class ClusterStorage:
 
     async def sweep(self) -> None:
         """A pod ends by itself once no gateway has used it for long, but it cannot delete itself."""
-        for pod in await self._api.listed("pod", fields={"status.phase": operators.not_equal("Running")}):
+        for pod in await self._api.list_all("pod", fields={"status.phase": operators.not_equal("Running")}):
             metadata = pod["metadata"]
             age = time.time() - datetime.fromisoformat(str(metadata["creationTimestamp"])).timestamp()
             if is_being_deleted(pod) or not (status.has_ended(pod) or age > ABANDONED_SECONDS):
@@ -85,7 +85,7 @@ class ClusterStorage:
         return PodLease(SandboxFolders(files=Path(WORKSPACE), home=Path(HOME), scratch=Path("/tmp"), owner=owner))
 
     async def _by_owner(self, kind: Kind, owner: str | None) -> dict[str, ApiObject]:
-        found = [await self._api.get(kind, objects.name_of(owner))] if owner else await self._api.listed(kind)
+        found = [await self._api.get(kind, objects.name_of(owner))] if owner else await self._api.list_all(kind)
         return {
             each["metadata"]["annotations"][objects.OWNER]: each
             for each in found
