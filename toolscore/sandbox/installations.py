@@ -47,11 +47,15 @@ def installation_of(program: Path, search_path: str = "") -> list[Path]:
             found += _parts_of(prefix)
             if base := _base_installation(prefix):
                 found += _parts_of(base)
-        elif modules := [each for each in step.parents if each.name == "node_modules"]:
-            found.append(modules[-1])
+        elif modules := outermost_node_modules(step):
+            found.append(modules)
     if search_path and (interpreter := _interpreter_of(program, search_path)):
         found += installation_of(interpreter)
     return found
+
+
+def outermost_node_modules(path: Path) -> Path | None:
+    return next((each for each in reversed(path.parents) if each.name == "node_modules"), None)
 
 
 def _base_installation(prefix: Path) -> Path | None:

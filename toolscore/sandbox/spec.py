@@ -1,4 +1,4 @@
-"""What a sandbox is made from, whichever back end makes it."""
+"""The description of a sandbox, and how it is derived from the manifest."""
 
 import os
 import shutil
@@ -18,28 +18,31 @@ from toolscore.manifest.placement import existing_path, search_path_of
 from toolscore.manifest.schema.sandbox import PodSettings
 from toolscore.manifest.schema.server import ProgramSettings
 from toolscore.manifest.trust import WritablePathTrust
-from toolscore.sandbox.installations import installation_of
+from toolscore.sandbox.installations import installation_of, outermost_node_modules
 from toolscore.sandbox.mounts import MODEL, Mount
 from toolscore.sandbox.package_indexes import PackageIndexes
 
 
 @dataclass(frozen=True)
 class SandboxSpec:
-    """The same for all of a gateway's workspaces."""
+    """Everything that a back end needs to know to start a sandbox, except its own folders.
+
+    All of a gateway's workspaces share one spec. A sandbox is restarted when a reload changes that spec.
+    """
 
     backend: str = "auto"
     image: str = ""
     python: str | None = None
     memory_mb: int = 0
     max_processes: int = 0
-    user_mounts: tuple[Mount, ...] = ()  # the user's own mounts
+    user_mounts: tuple[Mount, ...] = ()  # from `sandbox.mounts`
     file_mounts: tuple[Mount, ...] = ()  # what servers and package managers need
-    program_mounts: tuple[Mount, ...] = ()  # of use only where the sandbox shares the host's system
-    model: Path | None = None
-    chromium: str | None = None  # the host's
+    program_mounts: tuple[Mount, ...] = ()  # used only where the sandbox shares the host's system
+    model: Path | None = None  # the embedding model's folder
+    chromium: str | None = None  # the path of the host's Chromium
     hidden_paths: tuple[Path, ...] = ()
-    inherited_environment: Mapping[str, str] = field(default_factory=dict)
-    environment: Mapping[str, str] = field(default_factory=dict)
+    inherited_environment: Mapping[str, str] = field(default_factory=dict)  # from the gateway's own
+    environment: Mapping[str, str] = field(default_factory=dict)  # from `sandbox.env`
     pod: PodSettings = field(default_factory=PodSettings)
     # A change to the fields below does not restart a running sandbox.
     idle_timeout: float = field(default=0, compare=False)
@@ -48,7 +51,7 @@ class SandboxSpec:
 
 
 def masked_paths(spec: SandboxSpec, mounts: Iterable[Mount]) -> list[str]:
-    """Where a folder that must stay hidden would show through a mount of one around it."""
+    """The paths in the sandbox at which a hidden folder would be visible, because a folder around it is mounted."""
     return [each.target_of(path) for each in mounts for path in spec.hidden_paths if is_within(path, each.source)]
 
 
@@ -57,40 +60,44 @@ def egress_rules(manifest: Manifest, indexes: PackageIndexes) -> EgressRules:
     return EgressRules(manifest.sandbox.network, allowed, tuple(indexes.hosts))
 
 
-def workspace_spec(manifest: Manifest, indexes: PackageIndexes, *, with_servers: bool = True) -> SandboxSpec:
-    settings, exposure = manifest.sandbox, manifest.trust
-    spec = SandboxSpec(
-        settings.backend,
-        settings.image,
-        settings.python,
-        settings.memory_mb,
-        settings.max_processes,
+def workspace_spec(manifest: Manifest, indexes: PackageIndexes) -> SandboxSpec:
+    """The spec for workspaces, with what every server that runs in them needs."""
+    spec = _with_builtins(_base_spec(manifest, indexes), manifest)
+    for entry in manifest.servers.values():
+        if entry.in_workspace and not entry.settings.disabled:
+            spec = _with_server(spec, entry, manifest.trust)
+    return spec
+
+
+def server_spec(manifest: Manifest, indexes: PackageIndexes, entry: ServerEntry) -> SandboxSpec:
+    """The spec for a sandbox that runs only this server. One that an agent installed gets no user data."""
+    spec = _with_server(_base_spec(manifest, indexes), entry, manifest.trust)
+    return replace(spec, user_mounts=(), environment={}) if entry.is_installed else spec
+
+
+def _base_spec(manifest: Manifest, indexes: PackageIndexes) -> SandboxSpec:
+    settings = manifest.sandbox
+    python_folders = installation_of(Path(settings.python)) if settings.python else []
+    inherited = dict(indexes.environment)
+    if "TZ" in os.environ:
+        inherited["TZ"] = os.environ["TZ"]
+    return SandboxSpec(
+        backend=settings.backend,
+        image=settings.image,
+        python=settings.python,
+        memory_mb=settings.memory_mb,
+        max_processes=settings.max_processes,
         user_mounts=tuple(Mount(Path(each.source), each.target or "", each.writable) for each in settings.mounts),
-        file_mounts=_read_only(indexes.paths, exposure),
-        program_mounts=_read_only(installation_of(Path(settings.python)) if settings.python else [], exposure),
-        hidden_paths=(exposure.home.resolve(),),
-        inherited_environment={
-            **indexes.environment,
-            **{name: os.environ[name] for name in ("TZ",) if name in os.environ},
-        },
+        file_mounts=_read_only(indexes.paths, manifest.trust),
+        program_mounts=_read_only(python_folders, manifest.trust),
+        hidden_paths=(manifest.trust.home.resolve(),),
+        inherited_environment=inherited,
         environment=settings.env,
         pod=PodSettings.model_construct(**{name: getattr(settings, name) for name in PodSettings.model_fields}),
         idle_timeout=settings.idle_timeout,
         work_timeout=settings.work_timeout,
         has_project=manifest.project is not None,
     )
-    if with_servers:
-        spec = _with_builtins(spec, manifest)
-    for entry in manifest.servers.values():
-        if with_servers and entry.in_workspace and not entry.settings.disabled:
-            spec = with_server(spec, entry, exposure)
-    return spec
-
-
-def server_spec(manifest: Manifest, indexes: PackageIndexes, entry: ServerEntry) -> SandboxSpec:
-    """For a sandbox that it has to itself."""
-    spec = with_server(workspace_spec(manifest, indexes, with_servers=False), entry, manifest.trust)
-    return replace(spec, user_mounts=(), environment={}) if entry.is_installed else spec
 
 
 def _with_builtins(spec: SandboxSpec, manifest: Manifest) -> SandboxSpec:
@@ -106,35 +113,39 @@ def _with_builtins(spec: SandboxSpec, manifest: Manifest) -> SandboxSpec:
     return spec
 
 
-def with_server(spec: SandboxSpec, entry: ServerEntry, exposure: WritablePathTrust) -> SandboxSpec:
+def _with_server(spec: SandboxSpec, entry: ServerEntry, trust: WritablePathTrust) -> SandboxSpec:
     """Add a server's program, the files that its entry names, and its `cwd`: all read-only."""
     settings = entry.settings
     if not isinstance(settings, ProgramSettings):
         return spec
-    named = [path for word in settings.arguments if (path := existing_path(entry, word)) and path.is_file()]
-    named += [Path(each) for each in (settings.python_target, settings.cwd) if each and Path(each).is_absolute()]
-    named += [each for path in named if path.suffix == ".py" for each in neighbours_imported(path)]
+    paths = [path for word in settings.arguments if (path := existing_path(entry, word)) and path.is_file()]
+    paths += [Path(each) for each in (settings.python_target, settings.cwd) if each and Path(each).is_absolute()]
+    paths += [each for path in paths if path.suffix == ".py" for each in neighbours_imported(path)]
     programs = []
     if program := host_program(entry):
         programs = installation_of(program, search_path(entry))
-        is_apart = not any(is_within(program, each) for each in programs)
-        (named if is_apart and settings.is_command_line and Path(settings.target).is_absolute() else programs).append(
-            program
-        )
-    modules = [[each for each in path.parents if each.name == "node_modules"][-1:] for path in named]
-    files = _read_only([*named, *(each for found in modules for each in found)], exposure)
-    if entry.writable_folder and not entry.in_workspace:  # it has a sandbox to itself, and keeps the folder that it had
-        files = tuple(each for each in files if not is_within(each.source, entry.writable_folder))
-        files += (Mount.in_place(folder, writable=True),) if (folder := _own_folder(entry, exposure)) else ()
+        is_standalone = not any(is_within(program, each) for each in programs)
+        if is_standalone and settings.is_command_line and Path(settings.target).is_absolute():
+            paths.append(program)  # such as a script, which is needed even in an image
+        else:
+            programs.append(program)
+    paths += [folder for path in paths if (folder := outermost_node_modules(path))]
+    files = _read_only(paths, trust)
+    own_folder = entry.writable_folder
+    if own_folder and not entry.in_workspace:
+        # The server was moved into a sandbox because agents can write to this folder. It keeps its access to it.
+        files = tuple(each for each in files if not is_within(each.source, own_folder))
+        if not is_within(own_folder, trust.home.resolve()):
+            files += (Mount.in_place(own_folder, writable=True),)
     return replace(
-        spec, file_mounts=spec.file_mounts + files, program_mounts=spec.program_mounts + _read_only(programs, exposure)
+        spec, file_mounts=spec.file_mounts + files, program_mounts=spec.program_mounts + _read_only(programs, trust)
     )
 
 
 def search_path(entry: ServerEntry) -> str:
-    """Less the shims of version managers, which need the user's home."""
-    places = search_path_of(entry.settings).split(os.pathsep)
-    return os.pathsep.join(each for each in places if Path(each).name != "shims")
+    """The server's PATH without the shims of version managers, which do not work without the user's home."""
+    folders = search_path_of(entry.settings).split(os.pathsep)
+    return os.pathsep.join(each for each in folders if Path(each).name != "shims")
 
 
 def host_program(entry: ServerEntry) -> Path | None:
@@ -143,19 +154,15 @@ def host_program(entry: ServerEntry) -> Path | None:
     return Path(found).absolute() if found else None
 
 
-def _own_folder(entry: ServerEntry, exposure: WritablePathTrust) -> Path | None:
-    return (
-        None
-        if entry.writable_folder is None or is_within(entry.writable_folder, exposure.home.resolve())
-        else entry.writable_folder
-    )
-
-
-def _read_only(paths: Iterable[Path], exposure: WritablePathTrust) -> tuple[Mount, ...]:
-    """Less those that a planted link leads away from, and those that would show all of the user's home."""
+def _read_only(paths: Iterable[Path], trust: WritablePathTrust) -> tuple[Mount, ...]:
+    """A read-only mount for each path that is safe to show."""
     mounts = []
     for path in dict.fromkeys(paths):
-        mount, folder = Mount.in_place(path), exposure.folder_of(path)
-        if (folder is None or is_within(mount.source, folder)) and not is_within(Path.home().resolve(), mount.source):
+        mount = Mount.in_place(path)
+        writable_folder = trust.folder_of(path)
+        # An agent may have replaced a path in a writable folder with a link to somewhere else.
+        escapes = writable_folder is not None and not is_within(mount.source, writable_folder)
+        shows_home = is_within(Path.home().resolve(), mount.source)
+        if not (escapes or shows_home):
             mounts.append(mount)
     return tuple(mounts)

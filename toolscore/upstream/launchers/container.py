@@ -97,8 +97,7 @@ async def _confine(
 def _stop_with(leader: Process, container: containers.Container, stack: AsyncExitStack) -> None:
     async def follow() -> None:
         await leader.wait()
-        container.cause = "ended, because its workspace was stopped"
-        await container.stop()
+        await container.stop("ended, because its workspace was stopped")
 
     background = Background()
     stack.push_async_callback(background.close)

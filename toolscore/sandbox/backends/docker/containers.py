@@ -117,7 +117,8 @@ class Container:
     async def wait(self) -> int:
         return await asyncio.shield(self.exited)
 
-    async def stop(self) -> None:
+    async def stop(self, cause: str | None = None) -> None:
+        self.cause = cause or self.cause
         self._outbox.put(None)
         await asyncio.wait([self.exited], timeout=STOP_SECONDS)
         await asyncio.to_thread(self._remove)
