@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -79,3 +80,9 @@ def test_a_new_kinds_keys_are_checked_like_any_others(site, with_script_kind):
     assert 'misspelt.scriptFlag: Unknown key. Did you mean "scriptFlags"?' in errors
     assert 'misplaced.scriptFlags: Only a server with "script" takes this, and this has "command".' in errors
     assert 'both.script: A server has either "command" or "script".' in errors
+
+
+def test_checking_an_entry_loads_no_library_that_only_running_a_server_needs():
+    code = "import sys, toolscore.upstream.kinds; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert {"sqlalchemy", "httpx2", "docker", "mcp", "yaml"} & set(loaded) == set()

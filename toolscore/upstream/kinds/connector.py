@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar, cast
 
 from toolscore.common import environment
 from toolscore.manifest.entry import ServerEntry
@@ -27,13 +27,15 @@ from toolscore.protocol.eras import Era
 from toolscore.protocol.messages import JsonObject
 from toolscore.sandbox.sandbox import Sandbox
 from toolscore.sandbox.spec import host_program, search_path
-from toolscore.sandbox.workspaces.manager import Workspaces
-from toolscore.store.store import Store
 from toolscore.upstream.errors import CannotStart, StartTimedOut
 from toolscore.upstream.launchers.process import Launcher, in_sandbox, on_host
 from toolscore.upstream.launchers.programs import find_program
 from toolscore.upstream.log import ServerLog, StderrCapture
 from toolscore.upstream.transports.stdio import StdioTransport
+
+if TYPE_CHECKING:  # these load the database library, which a command that only edits the manifest does not need
+    from toolscore.sandbox.workspaces.manager import Workspaces
+    from toolscore.store.store import Store
 
 S = TypeVar("S", bound=ServerSettings)
 P = TypeVar("P", bound=ProgramSettings)
@@ -63,7 +65,7 @@ class Connector(ABC, Generic[S]):
     reports_load_failure: ClassVar[bool] = False  # its process exits with `LOAD_FAILED` if its code cannot be loaded
 
     def __init__(
-        self, entry: ServerEntry, store: Store, reaper: Reaper, workspaces: Workspaces, log: ServerLog
+        self, entry: ServerEntry, store: "Store", reaper: Reaper, workspaces: "Workspaces", log: ServerLog
     ) -> None:
         self.entry = entry
         self.era: Era | None = None  # the newest that the server is known to speak

@@ -24,10 +24,10 @@ from toolscore.protocol.client.client import Client
 from toolscore.protocol.client.negotiation import WrongEra
 from toolscore.protocol.client.transport import Rejected
 from toolscore.protocol.eras import Era
-from toolscore.store.secrets import SecretStore
 from toolscore.upstream.kinds.connector import ConnectOptions, Connector
 
 if TYPE_CHECKING:
+    from toolscore.store.secrets import SecretStore
     from toolscore.upstream.transports.http import TokenSource
     from toolscore.upstream.transports.oauth import OAuthLogin
 
@@ -97,7 +97,7 @@ class UrlConnector(Connector[UrlSettings]):
         return await asyncio.to_thread(oauth_login, self.entry.name, self.settings, secrets)
 
 
-def oauth_login(server_name: str, settings: UrlSettings, secrets: SecretStore) -> "OAuthLogin":
+def oauth_login(server_name: str, settings: UrlSettings, secrets: "SecretStore") -> "OAuthLogin":
     from toolscore.upstream.transports.oauth import OAuthLogin
 
     return OAuthLogin(server_name, settings.url, settings.headers, settings.oauth, secrets)

@@ -6,18 +6,20 @@ import os
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from toolscore.manifest.entry import ServerEntry
 from toolscore.process.base import Process, Program, Sink
 from toolscore.process.host import HostProcess
 from toolscore.process.reaper import Reaper
-from toolscore.sandbox.factory import SandboxFactory
 from toolscore.sandbox.sandbox import Sandbox
 from toolscore.sandbox.spec import server_spec
-from toolscore.sandbox.storage.folders import WorkspaceFolders
-from toolscore.sandbox.workspaces.manager import Workspaces
 from toolscore.upstream.errors import CannotStart
+
+if TYPE_CHECKING:  # these load the database library, which a command that only edits the manifest does not need
+    from toolscore.sandbox.factory import SandboxFactory
+    from toolscore.sandbox.storage.folders import WorkspaceFolders
+    from toolscore.sandbox.workspaces.manager import Workspaces
 
 # Starts a process whose stdout and stderr go to the two sinks. The stack is closed after it has been stopped.
 Launcher: TypeAlias = Callable[[AsyncExitStack, Sink, Sink], Awaitable[Process]]
@@ -41,7 +43,7 @@ def on_host(program: Program, reaper: Reaper) -> Launcher:
 def in_sandbox(
     entry: ServerEntry,
     program_in: Callable[[Sandbox], Program],
-    workspaces: Workspaces,
+    workspaces: "Workspaces",
     *,
     owner: str,
     role: str,
@@ -67,7 +69,7 @@ def in_sandbox(
     return start
 
 
-async def _own_sandbox(entry: ServerEntry, factory: SandboxFactory, stack: AsyncExitStack) -> Sandbox:
+async def _own_sandbox(entry: ServerEntry, factory: "SandboxFactory", stack: AsyncExitStack) -> Sandbox:
     spec = server_spec(factory.manifest, factory.indexes, entry)
     folder = None if entry.in_workspace else server_folder(entry, factory.folders)
     sandbox = await factory.start(await factory.backends.choose(spec), spec, folder)
@@ -75,7 +77,7 @@ async def _own_sandbox(entry: ServerEntry, factory: SandboxFactory, stack: Async
     return sandbox
 
 
-def server_folder(entry: ServerEntry, folders: WorkspaceFolders) -> Path:
+def server_folder(entry: ServerEntry, folders: "WorkspaceFolders") -> Path:
     """Where a server that has a sandbox to itself keeps its files."""
     if entry.addition:
         return folders.addition_folder(entry.addition.id)
