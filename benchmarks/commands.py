@@ -70,7 +70,9 @@ def _print_row(command: str, gateway: str, installations: list[Installation], ro
     timings = [[installation.time(command) for installation in installations] for _ in range(rounds)]
     cells = []
     for measure in Timing._fields:
-        ours, *others = [statistics.median(getattr(each, measure) for each in column) for column in zip(*timings, strict=True)]
+        ours, *others = [
+            statistics.median(getattr(each, measure) for each in column) for column in zip(*timings, strict=True)
+        ]
         cells.append(f"{ours:.0f}" + "".join(f" beside {other:.0f} ({ours / other:.2f})" for other in others))
     print(f"| {command} | {gateway} | {' | '.join(cells)} |")
 

@@ -73,7 +73,7 @@ async def test_a_tool_whose_arguments_go_in_headers_is_called_without_being_list
     async with gateway_for({"p": puppet("--tools", tools)}) as gateway:
         for region in ("north", "süd"):
             result = await gateway.call("p_routed", {"region": region})
-            assert json.loads(result["content"][0]["text"]) == {"region": region}
+            assert json.loads(result["content"][0]["text"])["arguments"] == {"region": region}
 
 
 async def test_a_long_list_of_tools_is_whole(site, gateway_for):
@@ -140,8 +140,7 @@ async def test_a_connection_needs_no_home_and_outlives_a_restart(site, monkeypat
 async def test_a_wrong_key_or_address_is_raised_on_entering(site):
     site.manifest({})
     url = site.launch().url
-    for key, problem in (("wrong", "refused the key"), ("two
-lines", "refused the key"), (None, "needs a key")):
+    for key, problem in (("wrong", "refused the key"), ("two\nlines", "refused the key"), (None, "needs a key")):
         with pytest.raises(PermissionError, match=f"The gateway at {url} {problem}"):
             await Gateway.connect(url, key).__aenter__()
     with pytest.raises(ConnectionError, match="is not a ToolScore gateway"):
@@ -154,7 +153,9 @@ lines", "refused the key"), (None, "needs a key")):
             await Gateway.connect(f"http://127.0.0.1:{unused.getsockname()[1]}", KEY).__aenter__()
 
 
-@pytest.mark.parametrize("url", ["", "localhost:8765", "http://", "http://localhost:port", "http://localhost/mcp?run=a"])
+@pytest.mark.parametrize(
+    "url", ["", "localhost:8765", "http://", "http://localhost:port", "http://localhost/mcp?run=a"]
+)
 def test_text_that_is_no_gateways_url_is_refused_at_once(url):
     with pytest.raises(ValueError, match="A gateway's URL must"):
         Gateway.connect(url, KEY)

@@ -67,6 +67,7 @@ def gateway(shared_site):
 def run(site, gateway):
     """Runs a command on another site, which has a home of its own, and checks that this home stays unused."""
     site.env["TOOLSCORE_URL"] = gateway.url
+    (site.home / "toolscore.db").unlink(missing_ok=True)  # a site starts with an empty store
     yield site.run
     assert files_in(site.home) == []
 
@@ -132,7 +133,7 @@ def test_a_name_never_leads_to_another_route(run, gateway, name):
     if "carol" not in [each["name"] for each in admin(gateway, "agents")]:
         add_agent(gateway, "carol")
     assert "There is no agent named" in run("agents", "revoke", name, status=1).stderr
-    assert "named" in run("additions", "remove", name, status=1).stderr
+    assert f'"{name}"' in run("additions", "remove", name, status=1).stderr
     assert {each["name"]: each["state"] for each in admin(gateway, "agents")}["carol"] == "active"
 
 

@@ -40,7 +40,9 @@ def test_every_flag_is_in_one_of_the_lists():
 def test_the_gateway_that_a_stdio_client_starts_has_all_its_flags(site):
     site.manifest({"p": puppet()})
     (site.folder / "work").mkdir()
-    flags = words_of({**GATEWAY_FLAGS, "--port": "0", "--sandbox": "none", "--workspace-dir": "work", "--builtins": None})
+    flags = words_of(
+        {**GATEWAY_FLAGS, "--port": "0", "--sandbox": "none", "--workspace-dir": "work", "--builtins": None}
+    )
     client = site.stdio(*flags, "--server", "p", "--workspace", "desk").open()
     assert client.value("echo") == {}
     [pid] = site.gateway_pids()

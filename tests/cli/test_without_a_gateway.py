@@ -7,9 +7,10 @@ import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
-from tests.support.site import TOOLSCORE, is_alive, puppet
+from tests.support.site import TOOLSCORE, eventually, is_alive, puppet
 
 pytestmark = pytest.mark.slow
 
@@ -33,10 +34,12 @@ def test_ctrl_c_cancels_the_call_and_stops_its_server(site):
     site.manifest({"p": puppet("--journal", journal)})
     command = site.start([*TOOLSCORE, "call", "p_hold"])
     journal.await_call("hold")
+    servers = psutil.Process(command.process.pid).children()
     command.process.send_signal(signal.SIGINT)
     assert command.finish() == 130
     assert "Traceback" not in command.output
-    assert not is_alive(journal.events("started")[0]["started"])
+    assert servers
+    eventually(lambda: not any(is_alive(server.pid) for server in servers))
     assert [each["outcome"] for each in site.json("calls")] == ["cancelled"]
 
 

@@ -1,4 +1,4 @@
-"""The entry point: the one place where errors become messages and exit statuses."""
+"""The entry point, which is the one place where errors become messages and exit statuses."""
 
 import atexit
 import gc
@@ -16,15 +16,8 @@ def main() -> None:
     atexit.register(gc.freeze)
     from toolscore.cli.command_tree import build_app
 
-    arguments = sys.argv[1:]
-    end = arguments.index("--") if "--" in arguments else len(arguments)
-    debug = "--debug" in arguments[:end]
-    arguments[:end] = [word for word in arguments[:end] if word != "--debug"]
-    for stream in (sys.stdout, sys.stderr):
-        if reconfigure := getattr(stream, "reconfigure", None):
-            reconfigure(errors="backslashreplace", line_buffering=True)
-    logging.basicConfig(level=logging.ERROR, handlers=[TerminalLogHandler(debug)])
-    logging.getLogger("toolscore").setLevel(logging.DEBUG if debug else logging.INFO)
+    arguments, debug = _take_debug_flag(sys.argv[1:])
+    _set_up_output(debug=debug)
     try:
         app = build_app(arguments[0] if arguments else None)
         app(arguments, prog_name="toolscore")
@@ -35,6 +28,21 @@ def main() -> None:
             raise
         warn(_describe(error))
         sys.exit(error.exit_status if isinstance(error, Failure) else 1)
+
+
+def _take_debug_flag(arguments: list[str]) -> tuple[list[str], bool]:
+    """`--debug` may stand anywhere before a `--`. Returns the other arguments, and whether it was there."""
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    others = [word for word in arguments[:end] if word != "--debug"]
+    return others + arguments[end:], len(others) < end
+
+
+def _set_up_output(*, debug: bool) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="backslashreplace", line_buffering=True)
+    logging.basicConfig(level=logging.ERROR, handlers=[TerminalLogHandler(shows_tracebacks=debug)])
+    logging.getLogger("toolscore").setLevel(logging.DEBUG if debug else logging.INFO)
 
 
 def _describe(error: Exception) -> str:

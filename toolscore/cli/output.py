@@ -1,4 +1,4 @@
-"""Printing. Much of it is servers' text, which a terminal must show and never obey."""
+"""Printing to the terminal. Much of the text comes from servers, so its control characters are escaped."""
 
 import json
 import logging
@@ -33,19 +33,26 @@ def iso_time(timestamp: float | None) -> str | None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """One line to a row. On a terminal the last column is cut to fit. Rich's tables would add a tenth to a launch."""
-    cells = [[" ".join(printable("-" if each is None else str(each)).split()) for each in row] for row in rows]
-    cells.insert(0, [heading.upper() for heading in headings])
-    widths = [max(map(_width, column)) + 2 for column in zip(*cells, strict=True)][:-1]
+    """Each row is one line, and on a terminal its last cell is cut to fit. Rich's tables would slow a launch by 10%."""
+    table = [[heading.upper() for heading in headings]]
+    table += [[_cell_text(value) for value in row] for row in rows]
+    *padded_columns, _ = zip(*table, strict=True)
+    widths = [max(map(_width, column)) + 2 for column in padded_columns]
     is_terminal = sys.stdout.isatty()
-    room = max(shutil.get_terminal_size().columns - sum(widths), len(headings[-1])) if is_terminal else 10_000
+    last_width = 10_000
+    if is_terminal:
+        last_width = max(shutil.get_terminal_size().columns - sum(widths), len(headings[-1]))
     lines = []
-    for *padded, last in cells:
-        start = "".join(cell + " " * (width - _width(cell)) for cell, width in zip(padded, widths, strict=True))
-        lines.append((start + _cut(last, room)).rstrip())
+    for *cells, last_cell in table:
+        start = "".join(cell + " " * (width - _width(cell)) for cell, width in zip(cells, widths, strict=True))
+        lines.append((start + _cut(last_cell, last_width)).rstrip())
     if is_terminal and os.environ.get("TERM", "dumb") != "dumb":
-        lines[0] = f"\x1b[1m{lines[0]}\x1b[0m"
+        lines[0] = f"\x1b[1m{lines[0]}\x1b[0m"  # bold
     print("\n".join(lines))
+
+
+def _cell_text(value: object) -> str:
+    return "-" if value is None else " ".join(printable(str(value)).split())
 
 
 def _width(text: str) -> int:
@@ -56,31 +63,33 @@ def _width(text: str) -> int:
     return cell_len(text)
 
 
-def _cut(text: str, room: int) -> str:
-    if _width(text) <= room:
+def _cut(text: str, width: int) -> str:
+    if _width(text) <= width:
         return text
     from rich.cells import set_cell_size
 
-    return set_cell_size(text, room - 1) + "\u2026"
+    return set_cell_size(text, width - 1) + "\u2026"
 
 
 def hide_server_notices() -> None:
-    """For a command that reports its servers' trouble itself, once."""
+    """This is for a command that reports its servers' problems itself, so that they are not printed twice."""
     logger = logging.getLogger("toolscore")
     if not logger.isEnabledFor(logging.DEBUG):
         logger.setLevel(logging.ERROR)
 
 
 class TerminalLogHandler(logging.Handler):
-    def __init__(self, debug: bool) -> None:
+    """Prints each log message to standard error, with the time."""
+
+    def __init__(self, *, shows_tracebacks: bool) -> None:
         super().__init__()
-        self._debug = debug
+        self._shows_tracebacks = shows_tracebacks
 
     def emit(self, record: logging.LogRecord) -> None:
         text = indented(record.getMessage().strip())
-        if record.exc_info and self._debug:
+        if record.exc_info and self._shows_tracebacks:
             text += "\n" + "".join(traceback.format_exception(*record.exc_info))
         try:
             warn(f"{time.strftime('%H:%M:%S')} {text}")
         except OSError:
-            return  # the terminal has gone, and the gateway goes on
+            return  # the gateway goes on even if its terminal has gone

@@ -1,4 +1,4 @@
-"""The person at the terminal as a tool's caller: they see its progress and logs, and answer its questions."""
+"""The person at the terminal, as the caller of a tool."""
 
 import sys
 
@@ -12,18 +12,19 @@ from toolscore.protocol.messages import JsonObject, Result
 
 
 class TerminalCaller(Caller):
+    """Prints a call's progress and logs, and prompts for the answers to its questions."""
+
     def __init__(self) -> None:
-        super().__init__("terminal")
+        super().__init__()
         self.log_level = "info"
         if sys.stdin.isatty() and sys.stderr.isatty():
             self.capabilities = {"elicitation": {"form": {}, "url": {}}}
 
     def progress(self, params: JsonObject) -> None:
         if sys.stderr.isatty():
-            amount = "/".join(
-                f"{params[key]:g}" for key in ("progress", "total") if type(params.get(key)) in (int, float)
-            )
-            warn(f"[{amount}] {params.get('message') or ''}")
+            numbers = [params.get("progress"), params.get("total")]
+            fraction = "/".join(f"{number:g}" for number in numbers if type(number) in (int, float))
+            warn(f"[{fraction}] {params.get('message') or ''}")
 
     def notify(self, method: str, params: JsonObject) -> None:
         if method == eras.LOG:
@@ -32,27 +33,35 @@ class TerminalCaller(Caller):
     async def ask(self, method: str, params: JsonObject) -> Result:
         if not self.can_answer(method):
             raise cannot_answer(method)
-        answer: Result = await WorkerThreads().run(lambda: _fill_in(params))
+        answer: Result = await WorkerThreads().run(lambda: _answer(params))
         return answer
 
 
-def _fill_in(params: JsonObject) -> Result:
-    warn(str(params.get("message", "")))
+def _answer(question: JsonObject) -> Result:
+    warn(str(question.get("message", "")))
     try:
-        if params.get("mode") == "url":
-            _prompt(f"Open {params.get('url')}, then press Enter")
+        if question.get("mode") == "url":
+            _prompt(f"Open {question.get('url')}, then press Enter")
             return {"action": "accept"}
         content = {}
-        for name, schema in params.get("requestedSchema", {}).get("properties", {}).items():
-            choices = f" ({' / '.join(map(str, schema['enum']))})" if "enum" in schema else ""
-            text = _prompt(label := f"{schema.get('title', name)}{choices}")
-            while choices and text not in map(str, schema["enum"]):
-                text = _prompt(f"Type one of the choices, or Ctrl-D to decline. {label}")
-            if text:
+        for name, schema in question.get("requestedSchema", {}).get("properties", {}).items():
+            if text := _prompt_for_field(name, schema):
                 content[name] = value_from_text(text, schema)
     except EOFError:
         return {"action": "cancel"}
     return {"action": "accept", "content": content}
+
+
+def _prompt_for_field(name: str, schema: JsonObject) -> str:
+    label = str(schema.get("title", name))
+    if "enum" not in schema:
+        return _prompt(label)
+    choices = [str(choice) for choice in schema["enum"]]
+    label += f" ({' / '.join(choices)})"
+    text = _prompt(label)
+    while text not in choices:
+        text = _prompt(f"Type one of the choices, or Ctrl-D to decline. {label}")
+    return text
 
 
 def _prompt(label: str) -> str:

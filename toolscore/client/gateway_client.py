@@ -29,11 +29,12 @@ class GatewayClient:
         self._connection = GatewayConnection(address.url, transport)
         self._mcp = StatelessMcpClient(self._connection, address.key)
         self._param_headers: dict[str, ParamHeaders] = {}  # by tool, from the definitions seen so far
-        refused = f"The gateway at {address.url} refused the"
-        self.rest = RestClient(self._connection, "api/v1", address.key, f"{refused} key. Set TOOLSCORE_KEY.")
-        self.admin = RestClient(
-            self._connection, "api/v1/admin", address.admin_token, f"{refused} admin token. Set TOOLSCORE_ADMIN_TOKEN."
-        )
+        key_refusal = f"The gateway at {address.url} refused the key. Set TOOLSCORE_KEY."
+        token_refusal = f"The gateway at {address.url} refused the admin token. Set TOOLSCORE_ADMIN_TOKEN."
+        if self.is_in_process:  # it has no URL, and it made the credentials itself
+            key_refusal = token_refusal = ""
+        self.rest = RestClient(self._connection, "api/v1", address.key, key_refusal)
+        self.admin = RestClient(self._connection, "api/v1/admin", address.admin_token, token_refusal)
 
     @classmethod
     def in_process(cls, app: App, *, key: str | None = None, admin_token: str | None = None) -> Self:

@@ -21,7 +21,7 @@ Body: TypeAlias = JsonObject | bytes | AsyncIterable[bytes] | None
 class RestClient:
     """Sends requests to the routes under one prefix, with one credential. An error response raises `Failure`.
 
-    `refusal_message` is what `KeyRefused` says if the gateway does not accept the credential.
+    If the gateway does not accept the credential, `KeyRefused` has `refusal_message` and then the gateway's reason.
     """
 
     def __init__(self, connection: GatewayConnection, prefix: str, key: str | None, refusal_message: str) -> None:
@@ -89,9 +89,9 @@ class RestClient:
             yield response
 
     def _error(self, response: httpx2.Response) -> Failure:
-        if response.status_code == 401:
-            return KeyRefused(self._refusal_message)
         reason = _reason_in(response)
+        if response.status_code == 401:
+            return KeyRefused(f"{self._refusal_message} {reason or ''}".strip())
         if reason is None:
             return self._connection.unexpected(response)
         if reason in ("Not Found", "Method Not Allowed"):  # the framework's words for a route that does not exist

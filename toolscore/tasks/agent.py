@@ -16,6 +16,7 @@ from toolscore.tasks.steps import Step
 from toolscore.tasks.toolbox import StepConflict
 
 MAX_REPORT_LENGTH = 4000
+MAX_RECORDED_ANSWER_LENGTH = 100_000
 
 
 async def ask_nobody(question: str) -> None:
@@ -23,35 +24,40 @@ async def ask_nobody(question: str) -> None:
 
 
 def ask_through_human_server(journal: Journal) -> Ask:
-    """The question waits in the dashboard, and for `toolscore approvals`."""
+    """Questions wait for a person, who answers in the dashboard or with `toolscore approvals`."""
 
     async def ask(question: str) -> str | None:
         task = journal.task
-        said = await journal.toolbox.call(HUMAN_ASK, {"question": question}, task.workspace, task.run)
-        return said.text if said else None
+        answer = await journal.toolbox.call(HUMAN_ASK, {"question": question}, task.workspace, task.run)
+        return answer.text if answer else None
 
     return ask
 
 
 @dataclass
 class TaskAgent:
+    """Does one task. A planner decides whether to split it, and an actor with tools does each part."""
+
     journal: Journal
     model: ChatModel
     ask: Ask = ask_nobody
 
-    async def run(self, way: Callable[[], Awaitable[Conclusion]] | None = None) -> Step:
-        """To its end, a budget's, or the journal's allowance. Returns the latest step."""
-        journal, toolbox, task = self.journal, self.journal.toolbox, self.journal.task
+    async def run(self, solve: Callable[[], Awaitable[Conclusion]] | None = None) -> Step:
+        """Work until the task ends, a budget is used up, or the journal pauses. Returns the latest step.
+
+        `solve` takes the place of the planner and the actors.
+        """
+        journal = self.journal
+        task = journal.task
         if journal.steps and journal.steps[-1].kind == "end":
             return journal.steps[-1]
         if not journal.steps:
-            await toolbox.describe_run(task.run, prompt=task.input, task=task.id, purpose=task.purpose)
+            await journal.toolbox.describe_run(task.run, prompt=task.input, task=task.id, purpose=task.purpose)
         try:
-            said = (await (way or self._solve)()).arguments
-            end = await journal.run_step(
-                Step("end", output=said.get("answer", ""), has_failed=said.get("success") is False)
-            )
-            await toolbox.describe_run(task.run, answer=head_and_tail(end.output, 100_000), success=not end.has_failed)
+            conclusion = await (solve or self._solve)()
+            end = await journal.run_step(Step("end", output=conclusion.answer, has_failed=conclusion.has_failed))
+            answer = head_and_tail(end.output, MAX_RECORDED_ANSWER_LENGTH)
+            await journal.toolbox.describe_run(task.run, answer=answer, success=not end.has_failed)
         except Paused:
             pass
         except OverBudget as reason:
@@ -65,49 +71,63 @@ class TaskAgent:
         return journal.steps[-1]
 
     async def answer_unaided(self) -> Conclusion:
-        return await Conversation(
-            self.journal, self.model, "unaided", prompts.UNAIDED, self.journal.task.input, []
-        ).run()
+        """Answer with no tools, to find out whether the task needs any."""
+        conversation = Conversation(
+            self.journal, self.model, role="unaided", instructions=prompts.UNAIDED, brief=self.journal.task.input
+        )
+        return await conversation.run()
 
     async def _solve(self) -> Conclusion:
-        first = await self._consult(prompts.PLANNER, "", prompts.ACT)
+        first = await self._ask_planner(prompts.PLANNER, progress="", other_ending=prompts.ACT)
         if first.tool != "plan":
-            return await self._act(self.journal.task.input, "")
+            return await self._run_actor(self.journal.task.input, assignment="")
         remaining: list[JsonObject] = first.arguments["subtasks"]
         reports = ""
         while True:
             subtask, *remaining = remaining
-            milestones = "; ".join(subtask.get("milestones", ()))
-            part = f"{reports}\n\nYour part, and only this: {subtask['goal']}\nMilestones: {milestones or 'none'}"
-            said = (await self._act(f"{subtask['goal']} {milestones}", part)).arguments
-            outcome = "failed" if said.get("success") is False else "is done"
-            reports += (
-                f'\n\nThe subtask "{subtask["goal"]}" {outcome}: {head_and_tail(said["answer"], MAX_REPORT_LENGTH)}'
-            )
-            progress = (
-                f"{reports}\n\nStill to do: {json.dumps(remaining, ensure_ascii=False) if remaining else 'nothing'}"
-            )
-            revision = await self._consult(prompts.REVISER, progress, prompts.FINISH)
+            reports += await self._do_subtask(subtask, reports)
+            to_do = json.dumps(remaining, ensure_ascii=False) if remaining else "nothing"
+            progress = f"{reports}\n\nStill to do: {to_do}"
+            revision = await self._ask_planner(prompts.REVISER, progress, other_ending=prompts.FINISH)
             if revision.tool == "plan":
                 remaining = revision.arguments["subtasks"]
-            elif revision.tool or not remaining:  # mere words leave the plan as it is
+            elif revision.tool or not remaining:  # if the planner only spoke, the plan stays as it is
                 return revision
 
-    async def _consult(self, instructions: str, progress: str, ending: JsonObject) -> Conclusion:
-        brief = self._brief(progress)
-        return await Conversation(
-            self.journal, self.model, "planner", instructions, brief, [prompts.PLAN, ending]
-        ).run()
+    async def _do_subtask(self, subtask: JsonObject, earlier_reports: str) -> str:
+        """Returns the report that the planner and the later actors read."""
+        goal = subtask["goal"]
+        milestones = "; ".join(subtask.get("milestones", ()))
+        assignment = f"{earlier_reports}\n\nYour part, and only this: {goal}\nMilestones: {milestones or 'none'}"
+        conclusion = await self._run_actor(f"{goal} {milestones}", assignment)
+        outcome = "failed" if conclusion.has_failed else "is done"
+        return f'\n\nThe subtask "{goal}" {outcome}: {head_and_tail(conclusion.answer, MAX_REPORT_LENGTH)}'
 
-    async def _act(self, query: str, part: str) -> Conclusion:
-        instructions = f"{prompts.ACTOR}\n\n{self.journal.profile.instructions}".strip()
-        actor = Conversation(
-            self.journal, self.model, "actor", instructions, self._brief(part), [prompts.FINISH], self.ask
+    async def _ask_planner(self, instructions: str, progress: str, other_ending: JsonObject) -> Conclusion:
+        planner = Conversation(
+            self.journal,
+            self.model,
+            role="planner",
+            instructions=instructions,
+            brief=self._brief(progress),
+            endings=[prompts.PLAN, other_ending],
         )
-        await actor.load_tools(query)
+        return await planner.run()
+
+    async def _run_actor(self, tool_query: str, assignment: str) -> Conclusion:
+        actor = Conversation(
+            self.journal,
+            self.model,
+            role="actor",
+            instructions=f"{prompts.ACTOR}\n\n{self.journal.profile.instructions}".strip(),
+            brief=self._brief(assignment),
+            endings=[prompts.FINISH],
+            ask=self.ask,
+        )
+        await actor.load_tools(tool_query)
         return await actor.run()
 
-    def _brief(self, more: str) -> str:
+    def _brief(self, details: str) -> str:
         task = self.journal.task
         files = f"\n\nFiles in the workspace: {', '.join(task.uploads[:100])}" if task.uploads else ""
-        return f"The task: {task.input}{files}{more}"
+        return f"The task: {task.input}{files}{details}"

@@ -1,4 +1,4 @@
-"""The declared checks by which an attempt at a task is judged."""
+"""The checks that a task can declare, by which an attempt at it is judged."""
 
 import fnmatch
 import json
@@ -18,12 +18,14 @@ from toolscore.tasks.steps import Step, Task
 from toolscore.tasks.toolbox import Toolbox
 
 MATCH_SECONDS = 5
-_LETTER = "[0-9a-z\u00df-\u052f]"  # of the scripts that put spaces between words
+_LETTER = "[0-9a-z\u00df-\u052f]"  # the letters of the scripts that put spaces between words
 _NUMBER = re.compile(rf"(?<!{_LETTER})(?<!\.)-?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{{1,3}})?", re.ASCII)
 
 
 @dataclass(frozen=True)
 class Attempt:
+    """A finished attempt at a task, as the checks see it."""
+
     toolbox: Toolbox
     task: Task
     steps: list[Step]
@@ -33,10 +35,11 @@ class Attempt:
         return self.steps[-1].output
 
     @property
-    def quoted(self) -> str:
+    def quoted_answer(self) -> str:
         return f'the answer "{shorten(" ".join(self.answer.split()), 80)}"'
 
     async def text_of(self, path: str) -> str | None:
+        """The text of a file in the workspace. It is None if there is no such file, and empty if it is not text."""
         content = await self.toolbox.download(self.task.workspace, path)
         try:
             return None if content is None else decode_text(content).text.replace("\r\n", "\n")
@@ -45,27 +48,36 @@ class Attempt:
 
 
 def normalized(text: str) -> str:
-    """Without what does not change an answer: case, spacing, quotes, a full stop, commas between thousands."""
+    """Remove what does not change an answer: case, spacing, quotes, a full stop, and commas between thousands."""
     text = re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", " ".join(text.casefold().split())).replace("\u2212", "-")
     return text.rstrip(".").strip("\"'`*").rstrip(".")
 
 
 def as_number(text: str) -> Decimal | None:
-    return Decimal(found[0]) if (found := _NUMBER.fullmatch(normalized(text))) else None
+    match = _NUMBER.fullmatch(normalized(text))
+    return Decimal(match[0]) if match else None
 
 
 def mentions(text: str, value: str) -> bool:
-    """As a whole word or number: 42 is in 42.0, and not in 142, -42 or 42.5."""
-    if (number := as_number(value)) is not None:
+    """Whether the text has the value as a whole word or number: 42 is in 42.0, but not in 142, -42 or 42.5."""
+    number = as_number(value)
+    if number is not None:
         return number in map(Decimal, _NUMBER.findall(normalized(text)))
     value = normalized(value)
-    before, after = (
-        rf"(?{look}!{_LETTER})" * bool(re.match(_LETTER, end)) for look, end in (("<", value), ("", value[-1:]))
-    )
-    return bool(re.search(before + re.escape(value) + after, normalized(text)))
+    pattern = re.escape(value)
+    if re.match(_LETTER, value):
+        pattern = f"(?<!{_LETTER}){pattern}"
+    if re.match(_LETTER, value[-1:]):
+        pattern = f"{pattern}(?!{_LETTER})"
+    return bool(re.search(pattern, normalized(text)))
 
 
-def _pattern(written: str) -> str:
+def _comparable(text: str) -> Decimal | str:
+    number = as_number(text)
+    return normalized(text) if number is None else number
+
+
+def _checked_pattern(written: str) -> str:
     try:
         regex.compile(written)
     except (regex.error, RecursionError) as error:
@@ -73,7 +85,7 @@ def _pattern(written: str) -> str:
     return written
 
 
-def _schema(written: dict[str, Any]) -> dict[str, Any]:
+def _checked_schema(written: dict[str, Any]) -> dict[str, Any]:
     _validator(written)
     return written
 
@@ -86,31 +98,36 @@ def _validator(schema: dict[str, Any]) -> Any:
 
 
 class _Check(BaseModel):
-    """`objection` says why an attempt fails it, if it does."""
+    """A check's `objection` method says why an attempt fails it, or returns None if the attempt passes."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, populate_by_name=True)
 
 
 class Equals(_Check):
+    """The answer is this text or number, apart from case, spacing and the like."""
+
     type: Literal["equals"]
     value: Text
 
     async def objection(self, attempt: Attempt) -> str | None:
-        given, wanted = (
-            normalized(each) if as_number(each) is None else as_number(each) for each in (attempt.answer, self.value)
-        )
-        return None if given == wanted else f'{attempt.quoted} is not "{self.value}"'
+        if _comparable(attempt.answer) == _comparable(self.value):
+            return None
+        return f'{attempt.quoted_answer} is not "{self.value}"'
 
 
 class Contains(_Check):
+    """The answer has this word, phrase or number in it."""
+
     type: Literal["contains"]
     value: Annotated[Text, Field(min_length=1)]
 
     async def objection(self, attempt: Attempt) -> str | None:
-        return None if mentions(attempt.answer, self.value) else f'{attempt.quoted} lacks "{self.value}"'
+        return None if mentions(attempt.answer, self.value) else f'{attempt.quoted_answer} lacks "{self.value}"'
 
 
 class Near(_Check):
+    """The last number in the answer is within the tolerance of this one."""
+
     type: Literal["near"]
     value: Annotated[float, Field(allow_inf_nan=False)]
     tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 1e-6
@@ -119,10 +136,12 @@ class Near(_Check):
         numbers = _NUMBER.findall(normalized(attempt.answer))
         if numbers and abs(float(numbers[-1]) - self.value) <= self.tolerance * (1 + 1e-9):
             return None
-        return f"the last number in {attempt.quoted} is not within {self.tolerance:g} of {self.value:.15g}"
+        return f"the last number in {attempt.quoted_answer} is not within {self.tolerance:g} of {self.value:.15g}"
 
 
 class FileExists(_Check):
+    """The workspace has this file."""
+
     type: Literal["file_exists"]
     path: NonEmpty
 
@@ -131,12 +150,15 @@ class FileExists(_Check):
 
 
 class FileMatches(_Check):
+    """A file in the workspace has a match for this regular expression."""
+
     type: Literal["file_matches"]
     path: NonEmpty
-    pattern: Annotated[NonEmpty, AfterValidator(_pattern)]
+    pattern: Annotated[NonEmpty, AfterValidator(_checked_pattern)]
 
     async def objection(self, attempt: Attempt) -> str | None:
-        if (text := await attempt.text_of(self.path)) is None:
+        text = await attempt.text_of(self.path)
+        if text is None:
             return f"there is no file {self.path}"
         try:
             found = regex.search(self.pattern, text, regex.MULTILINE, timeout=MATCH_SECONDS)
@@ -146,12 +168,15 @@ class FileMatches(_Check):
 
 
 class FitsSchema(_Check):
+    """The answer, or a file, is JSON that is valid for this schema."""
+
     type: Literal["json_schema"]
-    wanted: Annotated[dict[str, Any], AfterValidator(_schema), Field(alias="schema")]
-    path: NonEmpty | None = None  # or else the answer
+    wanted: Annotated[dict[str, Any], AfterValidator(_checked_schema), Field(alias="schema")]
+    path: NonEmpty | None = None  # without one, the answer is checked
 
     async def objection(self, attempt: Attempt) -> str | None:
-        subject, text = self.path or "the answer", await attempt.text_of(self.path) if self.path else attempt.answer
+        subject = self.path or "the answer"
+        text = await attempt.text_of(self.path) if self.path else attempt.answer
         if text is None:
             return f"there is no file {self.path}"
         try:
@@ -163,30 +188,36 @@ class FitsSchema(_Check):
 
 
 class ToolCalled(_Check):
+    """The agent successfully called a tool whose name matches this pattern."""
+
     type: Literal["tool_called"]
     tool: NonEmpty
 
     async def objection(self, attempt: Attempt) -> str | None:
-        """By the gateway's records, which also have the calls of cells."""
+        """This reads the gateway's records, because they also have the calls that code made."""
         called = [each["tool"] for each in await attempt.toolbox.calls_of(attempt.task.run) if each["outcome"] == "ok"]
         return None if fnmatch.filter(called, self.tool) else f"no call of {self.tool} succeeded"
 
 
 class CommandSucceeds(_Check):
+    """This shell command exits with status 0 in the workspace."""
+
     type: Literal["command"]
     command: NonEmpty
     timeout: Annotated[float, Field(gt=0, le=3600)] = 60
 
     async def objection(self, attempt: Attempt) -> str | None:
-        toolbox, task, arguments = attempt.toolbox, attempt.task, {"command": self.command, "timeout": self.timeout}
-        said = await toolbox.call("shell_run", arguments, task.workspace, f"{task.run}{CHECKS_SUFFIX}")
-        if said is None:
+        arguments = {"command": self.command, "timeout": self.timeout}
+        run = f"{attempt.task.run}{CHECKS_SUFFIX}"
+        result = await attempt.toolbox.call("shell_run", arguments, attempt.task.workspace, run)
+        if result is None:
             return "a command needs the tool shell_run, which this agent does not have"
-        has_passed = not said.has_failed and said.text.endswith("exit status 0]")
-        return None if has_passed else f"`{shorten(self.command, 100)}` failed: {' '.join(said.text[-300:].split())}"
+        if not result.has_failed and result.text.endswith("exit status 0]"):
+            return None
+        return f"`{shorten(self.command, 100)}` failed: {' '.join(result.text[-300:].split())}"
 
 
-CHECKS_SUFFIX = "-checks"  # their calls are no part of the agent's run
+CHECKS_SUFFIX = "-checks"  # ends the label of the checks' own run, which keeps their calls out of the agent's
 ANSWER_CHECKS = Equals, Contains, Near
 Check: TypeAlias = Annotated[
     Equals | Contains | Near | FileExists | FileMatches | FitsSchema | ToolCalled | CommandSucceeds,

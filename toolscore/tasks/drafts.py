@@ -1,8 +1,8 @@
-"""Having the model write one candidate task from a lead."""
+"""Having the model write one candidate task from a source."""
 
 import hashlib
 import json
-from functools import partial
+from collections.abc import Iterable
 
 from pydantic import ValidationError
 
@@ -12,12 +12,12 @@ from toolscore.tasks.checks import normalized
 from toolscore.tasks.context_window import head_and_tail
 from toolscore.tasks.conversation import Conclusion, Conversation
 from toolscore.tasks.evaluation import Evaluator
-from toolscore.tasks.pool import CheckedTask, explain
-from toolscore.tasks.strategies import AUTHOR, DECLINED, MALFORMED, CandidateRejected, Source
+from toolscore.tasks.pool import CheckedTask, describe_error
+from toolscore.tasks.strategies import AUTHOR, DECLINED, MALFORMED, CandidateRejected, TaskSource
 from toolscore.tasks.toolbox import Toolbox, text_of
 
 MAX_FILE_BYTES = 2**20
-MAX_RESULT_LENGTH = 2000  # as the author is shown it
+MAX_RESULT_LENGTH = 2000  # of each result that the author is shown
 _CHECKS = (
     'Each is {"type": "file_exists", "path"}, {"type": "file_matches", "path", "pattern"}, '
     '{"type": "json_schema", "path", "schema"} or {"type": "command", "command"}.'
@@ -42,23 +42,18 @@ _ENDINGS = [
 ]
 
 
-async def draft_task(evaluator: Evaluator, source: Source) -> CheckedTask:
+async def draft_task(evaluator: Evaluator, source: TaskSource) -> CheckedTask:
     files = {path: content for parent in source.parents for path, content in parent.files.items()}
-    workspace, material = await _material(evaluator.toolbox, source)
-    draft = await _consult(evaluator, source, material, files)
-    for path in draft.get("files", ()) if source.run else ():
-        path = path.removeprefix("/workspace/")
-        is_inside = not path.startswith("/") and ".." not in path.split("/")
-        content = await evaluator.toolbox.download(workspace, path) if is_inside else None
-        if content is None or len(content) > MAX_FILE_BYTES:
-            raise CandidateRejected(MALFORMED, f"the run's workspace has no file {path} of up to 1 MB")
-        files[path] = content
+    workspace, material = await _describe_source(evaluator.toolbox, source)
+    draft = await _ask_author(evaluator, source, material, files)
+    if source.run:
+        files |= await _download_inputs(evaluator.toolbox, workspace, draft.get("files", ()))
     digest = hashlib.sha256((source.key + normalized(draft["task"])).encode()).hexdigest()
     labels = {
         "id": f"{source.strategy.name}-{digest[:8]}",
         "origin": source.origin,
         "strategy": source.strategy.name,
-        "depth": max((depth_of(each) + 1 for each in source.parents), default=0),
+        "depth": max((parent.generation + 1 for parent in source.parents), default=0),
         "labels": "model-labelled",
         "model": evaluator.model_for(None).profile.model,
     }
@@ -67,55 +62,67 @@ async def draft_task(evaluator: Evaluator, source: Source) -> CheckedTask:
             {**labels, "task": draft["task"], "files": files, "checks": source.strategy.checks(source, draft)}
         )
     except ValidationError as error:
-        raise CandidateRejected(MALFORMED, explain(error)) from None
+        raise CandidateRejected(MALFORMED, describe_error(error)) from None
 
 
-def depth_of(problem: CheckedTask) -> int:
-    return depth if isinstance(depth := getattr(problem, "depth", 0), int) else 0
+async def _download_inputs(toolbox: Toolbox, workspace: str | None, paths: Iterable[str]) -> dict[str, bytes]:
+    files = {}
+    for given in paths:
+        path = given.removeprefix("/workspace/")
+        is_inside = not path.startswith("/") and ".." not in path.split("/")
+        content = await toolbox.download(workspace, path) if is_inside else None
+        if content is None or len(content) > MAX_FILE_BYTES:
+            raise CandidateRejected(MALFORMED, f"the run's workspace has no file {path} of up to 1 MB")
+        files[path] = content
+    return files
 
 
-async def _material(toolbox: Toolbox, source: Source) -> tuple[str | None, str]:
-    """The run's workspace, and what the author is shown."""
+async def _describe_source(toolbox: Toolbox, source: TaskSource) -> tuple[str | None, str]:
+    """Returns the run's workspace if the source is a run, and the text that the author is shown."""
     if source.run is None:
-        shown = [
-            {"task": each.task, "files": list(each.files), "checks": each.as_json()["checks"]}
-            for each in source.parents
+        parents = [
+            {"task": parent.task, "files": list(parent.files), "checks": parent.as_json()["checks"]}
+            for parent in source.parents
         ]
-        return None, "\n".join(json.dumps(each, ensure_ascii=False) for each in shown)
-    calls = [
-        each for each in await toolbox.calls_of(source.run["label"]) if each["outcome"] == "ok" and "result" in each
-    ]
+        return None, "\n".join(json.dumps(parent, ensure_ascii=False) for parent in parents)
+    recorded = await toolbox.calls_of(source.run["label"])
+    calls = [call for call in recorded if call["outcome"] == "ok" and "result" in call]
     if not calls:
         raise CandidateRejected(DECLINED, "the run has no successful call whose result was kept")
-    source.results += (results := [text_of(each["result"]) for each in calls])
-    workspace, about = calls[-1]["workspace"], source.run["metadata"]
-    shortened = partial(head_and_tail, length=MAX_RESULT_LENGTH)
-    lines = [f"Its {name}: {about[name]}" for name in ("prompt", "answer") if name in about]
-    lines += [
-        f"{each['tool']}({shortened(json.dumps(each['arguments']))}) gave: {shortened(result)}"
-        for each, result in zip(calls, results, strict=True)
-    ]
-    files = ", ".join(list(await toolbox.files(workspace))[:100])
-    return workspace, "\n".join([*lines, f"Files in its workspace: {files or 'none'}"])
+    metadata = source.run["metadata"]
+    lines = [f"Its {name}: {metadata[name]}" for name in ("prompt", "answer") if name in metadata]
+    for call in calls:
+        result = text_of(call["result"])
+        source.results.append(result)
+        arguments = head_and_tail(json.dumps(call["arguments"]), MAX_RESULT_LENGTH)
+        lines.append(f"{call['tool']}({arguments}) gave: {head_and_tail(result, MAX_RESULT_LENGTH)}")
+    workspace = calls[-1]["workspace"]
+    files = list(await toolbox.files(workspace))[:100]
+    lines.append(f"Files in its workspace: {', '.join(files) or 'none'}")
+    return workspace, "\n".join(lines)
 
 
-async def _consult(evaluator: Evaluator, source: Source, material: str, files: dict[str, bytes]) -> JsonObject:
-    strategy, said = source.strategy, Conclusion(None, {})
+async def _ask_author(evaluator: Evaluator, source: TaskSource, material: str, files: dict[str, bytes]) -> JsonObject:
+    """Returns the arguments with which the model called `propose`."""
+    strategy = source.strategy
+    conclusion = Conclusion(None, {})
     async with evaluator.fresh_agent(f"Write a task: {source.key}", files if strategy.explores else {}) as agent:
         brief = f"{strategy.prompt}\n\n{head_and_tail(material, agent.model.profile.context_tokens * 2)}"
 
         async def write() -> Conclusion:
-            nonlocal said
-            author = Conversation(agent.journal, agent.model, "author", AUTHOR, brief, _ENDINGS)
+            nonlocal conclusion
+            author = Conversation(
+                agent.journal, agent.model, role="author", instructions=AUTHOR, brief=brief, endings=_ENDINGS
+            )
             if strategy.explores:
-                await author.load_tools(" ".join(each.task for each in source.parents))
-            said = await author.run()
-            return Conclusion(None, {"answer": json.dumps(said.arguments, ensure_ascii=False)})
+                await author.load_tools(" ".join(parent.task for parent in source.parents))
+            conclusion = await author.run()
+            return Conclusion(None, {"answer": json.dumps(conclusion.arguments, ensure_ascii=False)})
 
-        last = await agent.run(write)
-    if said.tool != "propose":
-        raise CandidateRejected(
-            DECLINED if said.tool else MALFORMED, said.arguments.get("reason", "") if said.tool else last.output
-        )
-    source.results += [each.output for each in agent.journal.steps if each.kind == "call" and not each.has_failed]
-    return said.arguments
+        last_step = await agent.run(write)
+    if conclusion.tool is None:
+        raise CandidateRejected(MALFORMED, last_step.output)
+    if conclusion.tool != "propose":
+        raise CandidateRejected(DECLINED, conclusion.arguments.get("reason", ""))
+    source.results += [step.output for step in agent.journal.steps if step.kind == "call" and not step.has_failed]
+    return conclusion.arguments

@@ -22,6 +22,8 @@ TOOLS_SHOWN = 10
 
 @dataclass(frozen=True)
 class Verdict:
+    """The outcome of one attempt at a task, with the reason that each failed check gave."""
+
     task: CheckedTask
     journal: Journal | None
     objections: list[str]
@@ -33,16 +35,18 @@ class Verdict:
 
     def as_json(self) -> JsonObject:
         journal = self.journal
-        about = {"id": self.task.id, "passed": self.has_passed, "objections": self.objections, "error": self.error}
+        verdict = {"id": self.task.id, "passed": self.has_passed, "objections": self.objections, "error": self.error}
         if journal is None:
-            return {**about, "steps": 0, "tokens": 0}
+            return {**verdict, "steps": 0, "tokens": 0}
         last = journal.steps[-1] if journal.steps else None
         answer = last.output if last and last.kind == "end" else None
-        return {**about, "task": journal.task.id, "answer": answer, "steps": journal.turns, "tokens": journal.tokens}
+        return {**verdict, "task": journal.task.id, "answer": answer, "steps": journal.turns, "tokens": journal.tokens}
 
 
 @dataclass(frozen=True)
 class Evaluator:
+    """Has a model attempt tasks, each in a workspace of its own, and judges the attempts."""
+
     toolbox: Toolbox
     model_for: Callable[[str | None], ChatModel]  # by profile
     purpose: Purpose
@@ -52,8 +56,9 @@ class Evaluator:
     async def fresh_agent(
         self, text: str, files: Mapping[str, bytes], profile: str | None = None
     ) -> AsyncIterator[TaskAgent]:
+        """An agent for a new task, in a new workspace that has these files."""
         model = self.model_for(profile)
-        task = await self.toolbox.create_task(Task(text, profile, self.purpose, uploads=list(files)))
+        task = await self.toolbox.create_task(Task(text, profile=profile, purpose=self.purpose, uploads=list(files)))
         try:
             await self.toolbox.upload(task.workspace, files)
             yield TaskAgent(Journal(self.toolbox, task, model.profile), model)
@@ -62,23 +67,24 @@ class Evaluator:
                 if not self.keeps_workspaces:
                     await asyncio.shield(self.toolbox.remove_workspace(task.workspace))
 
-    async def attempt(
-        self, problem: CheckedTask, checks: list[Check] | None = None, *, unaided: bool = False
-    ) -> Verdict:
+    async def attempt(self, task: CheckedTask, checks: list[Check] | None = None, *, unaided: bool = False) -> Verdict:
+        """`checks` replace the task's own. With `unaided`, the model gets no tools."""
         journal = None
         try:
-            async with self.fresh_agent(problem.task, problem.files, problem.profile) as agent:
+            async with self.fresh_agent(task.task, task.files, task.profile) as agent:
                 journal = agent.journal
-                if (last := await agent.run(agent.answer_unaided if unaided else None)).has_failed:
-                    ending = "was stopped" if last.kind == "stop" else "gave up"
-                    objections = [f"it {ending}: {shorten(last.output, 200).rstrip('.')}"]
+                last_step = await agent.run(agent.answer_unaided if unaided else None)
+                if last_step.has_failed:
+                    ending = "was stopped" if last_step.kind == "stop" else "gave up"
+                    objections = [f"it {ending}: {shorten(last_step.output, 200).rstrip('.')}"]
                 else:
                     attempt = Attempt(self.toolbox, journal.task, journal.steps)
-                    objections = [said for each in checks or problem.checks if (said := await each.objection(attempt))]
-                await self.toolbox.describe_run(journal.task.run, reward=int(not objections))
-                return Verdict(problem, journal, objections)
+                    results = [await check.objection(attempt) for check in checks or task.checks]
+                    objections = [objection for objection in results if objection]
+                await self.toolbox.describe_run(journal.task.run, reward=0 if objections else 1)
+                return Verdict(task, journal, objections)
         except Failure as failure:
-            return Verdict(problem, journal, [], str(failure))
+            return Verdict(task, journal, objections=[], error=str(failure))
 
     async def evaluate(self, tasks: list[CheckedTask], jobs: int, on_verdict: Callable[[Verdict], None]) -> JsonObject:
         """Attempt each task, `jobs` of them at a time, and return the report that `tasks eval --json` prints."""

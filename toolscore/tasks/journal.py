@@ -1,4 +1,7 @@
-"""Doing each step once. A task resumes by running its code from the start, with the stored steps as the results."""
+"""Doing each step of a task once, and storing it.
+
+A task resumes by running its code again from the start. Each step that was stored is returned, and not done again.
+"""
 
 import asyncio
 import time
@@ -18,29 +21,31 @@ UNKNOWN_OUTCOME = (
 
 
 class OverBudget(Exception):
-    pass
+    """The task has used up its steps, its tokens or its time."""
 
 
 class Paused(Exception):
-    """As many steps were taken as were asked for."""
+    """The journal has taken as many new steps as it was allowed."""
 
 
 @dataclass
 class Journal:
+    """A task's steps so far. It stores each new step in the gateway, and enforces the task's budgets."""
+
     toolbox: Toolbox
     task: Task
     profile: TaskProfile
     steps: list[Step] = field(default_factory=list)
     on_step: Callable[[Step], None] = lambda _: None
-    steps_allowed: int | None = None  # of new steps
-    user_input: str | None = None  # by the user, for the next new step
-    _next: int = 0
+    steps_allowed: int | None = None  # how many new steps may be taken before `Paused` is raised
+    user_input: str | None = None  # is stored with the next new step
+    _next: int = field(default=0, init=False)  # the index of the stored step that the code has reached
 
     @property
     def user_remarks(self) -> list[str]:
-        """What the user has added along the way."""
-        said = [*(each.input for each in self.steps if each.kind != "answer"), self.user_input]
-        return [each for each in dict.fromkeys(said) if each and each != self.task.input]
+        """What the user has added since the task began, apart from answers to questions."""
+        inputs = [*(each.input for each in self.steps if each.kind != "answer"), self.user_input]
+        return [each for each in dict.fromkeys(inputs) if each and each != self.task.input]
 
     @property
     def turns(self) -> int:
@@ -51,41 +56,43 @@ class Journal:
         return sum(each.tokens for each in self.steps)
 
     async def run_step(self, step: Step, work: Callable[[Step], Awaitable[None]] | None = None) -> Step:
-        """The stored one, or else this one, with what the work made of it."""
-        if stored := await self._recall(step):
+        """Return the stored step, if this one was done before. Otherwise let `work` fill it in, and store it."""
+        if stored := await self._next_stored(step):
             return stored
         if self.steps_allowed == 0:
             raise Paused
-        step.input, began = self.user_input, time.monotonic()
+        step.input = self.user_input
+        index = len(self.steps)
+        began = time.monotonic()
         if work:
             self._check_budgets(step)
-            if step.kind == "call":
+            if step.kind == "call":  # stored first, so that a call that is interrupted is never repeated unknowingly
                 step.is_open = True
-                await self._store(len(self.steps), step)
+                await self._store(index, step)
             try:
                 async with asyncio.timeout(None if step.kind == "answer" else self._seconds_left):
                     await work(step)
             except TimeoutError:
                 step.seconds = time.monotonic() - began
                 if step.is_open:
-                    await self._close_as_unknown(len(self.steps) - 1)
+                    await self._close_as_unknown(index)
                 raise OverBudget(self._out_of_time) from None
-        number = len(self.steps) - step.is_open
-        step.seconds, step.is_open = round(time.monotonic() - began, 3), False
-        await self._store(number, step)
-        self._next, self.user_input, self.steps_allowed = (
-            len(self.steps),
-            None,
-            self.steps_allowed and self.steps_allowed - 1,
-        )
+        step.seconds = round(time.monotonic() - began, 3)
+        step.is_open = False
+        await self._store(index, step)
+        self._next = len(self.steps)
+        self.user_input = None
+        if self.steps_allowed:
+            self.steps_allowed -= 1
         return step
 
     async def stop(self, reason: str) -> None:
         await self._store(len(self.steps), Step("stop", output=reason, has_failed=True, input=self.user_input))
 
-    async def _recall(self, wanted: Step) -> Step | None:
+    async def _next_stored(self, wanted: Step) -> Step | None:
         while self._next < len(self.steps):
-            stored, self._next = self.steps[self._next], self._next + 1
+            stored = self.steps[self._next]
+            self._next += 1
             if stored.kind == wanted.kind:
                 if stored.is_open:
                     await self._close_as_unknown(self._next - 1)
@@ -96,17 +103,22 @@ class Journal:
 
     async def _close_as_unknown(self, index: int) -> None:
         step = self.steps[index]
-        step.is_open, step.has_failed, step.output = False, True, UNKNOWN_OUTCOME
+        step.is_open = False
+        step.has_failed = True
+        step.output = UNKNOWN_OUTCOME
         await self._store(index, step)
 
     async def _store(self, index: int, step: Step) -> None:
         await self.toolbox.store_step(self.task, index + 1, step)
-        self.steps[index : index + 1] = [step]
+        if index < len(self.steps):
+            self.steps[index] = step
+        else:
+            self.steps.append(step)
         self.on_step(step)
 
     @property
     def _seconds_left(self) -> float:
-        """Waiting for an answer does not count."""
+        """The time spent waiting for a person's answer does not count."""
         return self.profile.max_seconds - sum(each.seconds for each in self.steps if each.kind != "answer")
 
     @property

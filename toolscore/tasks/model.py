@@ -11,22 +11,27 @@ from toolscore.manifest.schema.tasks import TaskProfile
 from toolscore.protocol.messages import JsonObject
 from toolscore.tasks.context_window import estimate_tokens, fit_messages
 
-RETRIES = 4  # the library's, which honour Retry-After
-ANSWER_SECONDS = 600
-_TOO_LONG = ("context length", "context_length", "context size", "context window", "too long")
+RETRIES = 4  # the library makes them, and honours Retry-After
+TIMEOUT_SECONDS = 600
+MAX_FIT_ATTEMPTS = 3  # each with half as much of the conversation, if the model says that it is too long
+_TOO_LONG_PHRASES = ("context length", "context_length", "context size", "context window", "too long")
 
 
 class Turn(NamedTuple):
+    """What the model said in one turn, and the tools that it called."""
+
     text: str
-    calls: list[JsonObject]  # as on the wire
+    calls: list[JsonObject]  # in the API's format
     tokens: int
     model: str
-    fallback_reason: str = ""  # why it was the fallback
+    fallback_reason: str = ""  # why the fallback model answered, if it did
 
 
 class ChatModel:
+    """The model of one profile. If that model gives no answer, the profile's fallback model is asked."""
+
     def __init__(self, profile: TaskProfile) -> None:
-        """This blocks."""
+        """This blocks, because the OpenAI library is slow to import."""
         try:
             import openai
         except ImportError:
@@ -37,7 +42,7 @@ class ChatModel:
             base_url=profile.base_url,
             api_key=profile.api_key or "none",
             max_retries=RETRIES,
-            timeout=openai.Timeout(ANSWER_SECONDS, connect=10),
+            timeout=openai.Timeout(TIMEOUT_SECONDS, connect=10),
             http_client=openai.DefaultAsyncHttpxClient(trust_env=not is_local),
         )
 
@@ -46,22 +51,33 @@ class ChatModel:
 
         reasons: list[str] = []
         for model in filter(None, (self.profile.model, self.profile.fallback_model)):
-            room = self.profile.context_tokens
-            for is_last in (False, False, True):
-                try:
-                    turn = await self._ask(model, fit_messages(messages, room - estimate_tokens(tools)), tools)
-                    return turn._replace(fallback_reason="; ".join(reasons))
-                except (openai.OpenAIError, ValueError) as error:
-                    if is_last or not any(sign in str(error).lower() for sign in _TOO_LONG):
-                        said = str(error).replace(self.profile.api_key or "\0", "[secret]")
-                        reasons.append(f"{model}: {shorten(said, 300).rstrip('.')}")
-                        break
-                    room = min(room, estimate_tokens([messages, tools])) // 2
+            try:
+                turn = await self._ask_with_what_fits(model, messages, tools)
+            except (openai.OpenAIError, ValueError) as error:
+                text = str(error).replace(self.profile.api_key, "[secret]") if self.profile.api_key else str(error)
+                reasons.append(f"{model}: {shorten(text, 300).rstrip('.')}")
+            else:
+                return turn._replace(fallback_reason="; ".join(reasons))
         place = urlsplit(str(self._client.base_url)).netloc.rpartition("@")[2]
         raise Outage(f"The model at {place} gave no answer ({'; '.join(reasons)}). Check its address, name and key.")
 
     async def aclose(self) -> None:
         await self._client.close()
+
+    async def _ask_with_what_fits(self, model: str, messages: list[JsonObject], tools: list[JsonObject]) -> Turn:
+        import openai
+
+        max_tokens = self.profile.context_tokens
+        attempts_left = MAX_FIT_ATTEMPTS
+        while True:
+            attempts_left -= 1
+            try:
+                return await self._ask(model, fit_messages(messages, max_tokens - estimate_tokens(tools)), tools)
+            except (openai.OpenAIError, ValueError) as error:
+                is_too_long = any(phrase in str(error).lower() for phrase in _TOO_LONG_PHRASES)
+                if not (is_too_long and attempts_left):
+                    raise
+            max_tokens = min(max_tokens, estimate_tokens([messages, tools])) // 2
 
     async def _ask(self, model: str, messages: list[JsonObject], tools: list[JsonObject]) -> Turn:
         functions = [
@@ -69,24 +85,30 @@ class ChatModel:
             for each in tools
         ]
         request: dict[str, Any] = {"model": model, "messages": messages, "extra_body": self.profile.parameters}
-        request |= {"tools": [{"type": "function", "function": each} for each in functions]} if tools else {}
-        # Raw, since compatible servers bend the format, and some add fields that they want back.
+        if tools:
+            request["tools"] = [{"type": "function", "function": each} for each in functions]
+        # The raw response is read, because compatible servers bend the format, and some add fields that they want back.
         response = await self._client.chat.completions.with_raw_response.create(**request)
         try:
-            said = json.loads(response.content)
-            message = said["choices"][0]["message"]
+            completion = json.loads(response.content)
+            message = completion["choices"][0]["message"]
             text = message.get("content") or message.get("refusal") or ""
             text = text if isinstance(text, str) else "".join(each.get("text", "") for each in text)
-            calls = [_regular(each) for each in message.get("tool_calls") or ()]
-            tokens = int((said.get("usage") or {}).get("total_tokens") or estimate_tokens([messages, tools, message]))
+            calls = [_normalize_call(each) for each in message.get("tool_calls") or ()]
+            tokens = int(
+                (completion.get("usage") or {}).get("total_tokens") or estimate_tokens([messages, tools, message])
+            )
         except (ValueError, LookupError, TypeError, AttributeError):
             raise ValueError(f"its answer is no chat completion: {response.content[:200]!r}") from None
         return Turn(text, calls, tokens, model)
 
 
-def _regular(call: JsonObject) -> JsonObject:
+def _normalize_call(call: JsonObject) -> JsonObject:
+    """Give a tool call the standard shape, whatever its server left out."""
     function = call.get("function") or {}
-    arguments = given if isinstance(given := function.get("arguments") or "{}", str) else json.dumps(given)
+    arguments = function.get("arguments") or "{}"
+    if not isinstance(arguments, str):
+        arguments = json.dumps(arguments)
     extra = {key: value for key, value in call.items() if key != "index"}
     return {
         **extra,

@@ -1,6 +1,6 @@
 """What the planner and the actor are told, and the tools that are theirs alone.
 
-Those have no underscore in their names, and every tool of the gateway has one.
+The names of these tools have no underscore. Every tool of the gateway has one, so they cannot clash.
 """
 
 from toolscore.protocol.messages import JsonObject

@@ -4,18 +4,20 @@ from typing import Any, Literal, TypeAlias
 
 import msgspec
 
-Kind: TypeAlias = Literal["turn", "search", "call", "question", "answer", "stop", "end"]
+StepKind: TypeAlias = Literal["turn", "search", "call", "question", "answer", "stop", "end"]
 Purpose: TypeAlias = Literal["run", "eval", "synthesis"]
 
 
 class Task(msgspec.Struct, rename="camel"):
+    """What is to be done, and where. The gateway fills in the last four fields."""
+
     input: str
     profile: str | None = None
     purpose: Purpose = "run"
     workspace: str | None = None  # the gateway gives it one of its own, unless one is named
     uploads: list[str] = []
     additional_input: dict[str, Any] = {}
-    files: dict[str, int] = {}  # in its workspace, with their sizes, when the Agent Protocol last looked
+    files: dict[str, int] = {}  # the size of each file in its workspace, when the Agent Protocol last listed them
     id: str = ""
     agent: str = ""
     state: str = "created"
@@ -27,11 +29,13 @@ class Task(msgspec.Struct, rename="camel"):
 
 
 class Step(msgspec.Struct, rename="camel"):
-    kind: Kind
+    """One thing that happened in a task, such as a turn of the model or a call of a tool."""
+
+    kind: StepKind
     name: str = ""
     output: str = ""
     details: dict[str, Any] = {}
-    is_open: bool = False  # a call that has begun
+    is_open: bool = False  # true for a call that has begun and has no result yet
     has_failed: bool = False
     input: str | None = None  # what the user added
     seconds: float = 0
@@ -43,7 +47,7 @@ class Step(msgspec.Struct, rename="camel"):
 
     @property
     def state(self) -> str:
-        """Of the task, while this is its latest step."""
+        """The task's state while this is its latest step."""
         if self.kind == "end":
             return "failed" if self.has_failed else "done"
         return {"stop": "stopped", "question": "waiting"}.get(self.kind, "running")

@@ -1,9 +1,9 @@
-"""Growing a pool of tasks: each lead is tried once, and a candidate is kept only if it passes every test."""
+"""Growing a pool of tasks: each source is tried once, and a candidate is kept only if it passes every test."""
 
 import difflib
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,99 +13,109 @@ from toolscore.common.errors import Failure, UsageError
 from toolscore.common.files import read_text, write_atomically
 from toolscore.protocol.messages import JsonObject
 from toolscore.tasks import strategies
-from toolscore.tasks.checks import CHECKS_SUFFIX, ToolCalled, mentions, normalized
-from toolscore.tasks.drafts import depth_of, draft_task
+from toolscore.tasks.checks import CHECKS_SUFFIX, Check, ToolCalled, mentions, normalized
+from toolscore.tasks.drafts import draft_task
 from toolscore.tasks.evaluation import Evaluator, Verdict
 from toolscore.tasks.pool import CheckedTask, append_task, read_tasks
-from toolscore.tasks.strategies import CandidateRejected, Source, Strategy
+from toolscore.tasks.strategies import CandidateRejected, Strategy, TaskSource
 
 FORMAT_VERSION = 1
-SIMILARITY_THRESHOLD = 0.85  # of two tasks with the same checks
+SIMILARITY_THRESHOLD = 0.85  # two tasks with the same checks are duplicates if their texts are more alike than this
 
 
 class SynthesisProgress(msgspec.Struct):
-    """Kept beside the pool."""
+    """Which sources have been tried. It is kept in a file beside the pool."""
 
     version: int = FORMAT_VERSION
-    tried: dict[str, str] = {}  # what became of each lead
+    tried: dict[str, str] = {}  # the outcome for each source, by its key
 
 
 @dataclass
 class Synthesizer:
-    bench: Evaluator
+    """Adds tasks to the pool at `path`, and records its progress so that a later run continues from there."""
+
+    evaluator: Evaluator
     path: Path
     strategies: list[Strategy]
-    depth: int  # how far from a seed a task may be
-    on_outcome: Callable[[Source, str, str], None]
-    pool: list[CheckedTask] = field(default_factory=list)
+    depth: int  # how many generations of tasks may be derived from other tasks
+    on_outcome: Callable[[TaskSource, str, str], None]
+    pool: list[CheckedTask] = field(default_factory=list, init=False)
 
     async def grow(self, limit: int) -> JsonObject:
+        """Try up to `limit` sources, and return the report that `tasks synthesize --json` prints."""
         self.pool = read_tasks(self.path) if self.path.exists() else []
-        progress, outcomes = self._read_progress(), Counter[str]()
-        runs = [each for each in await self.bench.toolbox.runs() if _is_material(each)]
+        progress = self._read_progress()
+        outcomes = Counter[str]()
+        runs = [each for each in await self.evaluator.toolbox.runs() if _is_usable_run(each)]
 
-        def untried() -> Iterator[Source]:
-            return (each for each in self._leads(runs) if each.key not in progress.tried)
+        def untried() -> Iterator[TaskSource]:
+            return (each for each in self._sources(runs) if each.key not in progress.tried)
 
-        while outcomes.total() < limit and (source := next(untried(), None)):
+        while outcomes.total() < limit:
+            source = next(untried(), None)  # sought afresh, because each task that is kept brings new sources
+            if source is None:
+                break
             try:
-                problem = await draft_task(self.bench, source)
-                await self._test(problem)
+                candidate = await draft_task(self.evaluator, source)
+                await self._test(candidate)
             except CandidateRejected as rejection:
                 outcome, detail = rejection.reason, str(rejection)
             else:
-                outcome, detail = "kept", problem.task
-                append_task(self.path, problem)
-                self.pool.append(problem)
+                outcome, detail = "kept", candidate.task
+                append_task(self.path, candidate)
+                self.pool.append(candidate)
             progress.tried[source.key] = outcome
             write_atomically(self._progress_path, msgspec.json.format(msgspec.json.encode(progress)) + b"\n")
             outcomes[outcome] += 1
             self.on_outcome(source, outcome, detail)
-        kept, left = outcomes.pop("kept", 0), sum(1 for _ in untried())
+        kept = outcomes.pop("kept", 0)
+        left = sum(1 for _ in untried())
         return {"kept": kept, "rejected": dict(outcomes.most_common()), "pool": len(self.pool), "leadsLeft": left}
 
-    def _leads(self, runs: list[JsonObject]) -> Iterator[Source]:
-        """Seeds first. Then each task of the pool, alone or with the one before it."""
-        sources = (Source(strategy, run) for run in runs for strategy in self.strategies if not strategy.parents)
-        yield from (each for each in sources if each.strategy.suits(each))
-        shallow = [each for each in self.pool if depth_of(each) < self.depth]
-        for (index, latest), strategy in itertools.product(enumerate(shallow), self.strategies):
-            partners = ([each] for each in reversed(shallow[:index]) if _share_no_name(each, latest))
-            sources = (
-                Source(strategy, None, [*others, latest]) for others in (partners if strategy.parents > 1 else [[]])
-            )
-            if strategy.parents:
-                yield from itertools.islice(filter(strategy.suits, sources), 1)
+    def _sources(self, runs: list[JsonObject]) -> Iterator[TaskSource]:
+        """The recorded runs come first, and then the tasks of the pool."""
+        for run, strategy in itertools.product(runs, self.strategies):
+            source = TaskSource(strategy, run=run)
+            if strategy.parents == 0 and strategy.suits(source):
+                yield source
+        parents = [task for task in self.pool if task.generation < self.depth]
+        for (index, task), strategy in itertools.product(enumerate(parents), self.strategies):
+            if derived := _derived_source(strategy, task, earlier=parents[:index]):
+                yield derived
 
-    async def _test(self, problem: CheckedTask) -> None:
-        """The cheap tests first."""
-        shown = " ".join([problem.task, *problem.files])
-        if leaked := next((each for each in problem.answers if mentions(shown, each)), None):
-            raise CandidateRejected(strategies.LEAKED, f'it names "{leaked}"')
-        if twin := next((each for each in self.pool if _are_alike(each, problem)), None):
-            raise CandidateRejected(strategies.DUPLICATE, f"it is like {twin.id}")
-        # That a tool was called would fail any model that has none.
-        if not (outcomes := [each for each in problem.checks if not isinstance(each, ToolCalled)]):
+    async def _test(self, candidate: CheckedTask) -> None:
+        """Raises `CandidateRejected`. The tests that need no model come first."""
+        visible_text = " ".join([candidate.task, *candidate.files])
+        for answer in candidate.answers:
+            if answer and mentions(visible_text, answer):
+                raise CandidateRejected(strategies.LEAKED, f'it names "{answer}"')
+        for task in self.pool:
+            if _are_alike(task, candidate):
+                raise CandidateRejected(strategies.DUPLICATE, f"it is like {task.id}")
+        # A model without tools would fail any check that a tool was called, so those checks prove nothing here.
+        outcome_checks: list[Check] = [check for check in candidate.checks if not isinstance(check, ToolCalled)]
+        if not outcome_checks:
             raise CandidateRejected(strategies.MALFORMED, "it checks no outcome")
-        if _judged(await self.bench.attempt(problem, [*outcomes], unaided=True)).has_passed:
-            raise CandidateRejected(strategies.NEEDS_NO_TOOLS, problem.task)
-        verdict = _judged(await self.bench.attempt(problem))
+        if _judged(await self.evaluator.attempt(candidate, outcome_checks, unaided=True)).has_passed:
+            raise CandidateRejected(strategies.NEEDS_NO_TOOLS, candidate.task)
+        verdict = _judged(await self.evaluator.attempt(candidate))
         steps = verdict.journal.steps if verdict.journal else []
         if steps[-1].has_failed:
             raise CandidateRejected(strategies.UNSOLVED, steps[-1].output)
         if not verdict.has_passed:
             raise CandidateRejected(
-                strategies.WRONG if problem.answers else strategies.UNSOLVED, "; ".join(verdict.objections)
+                strategies.WRONG if candidate.answers else strategies.UNSOLVED, "; ".join(verdict.objections)
             )
         if not any(each.kind == "call" and not each.has_failed for each in steps):
-            raise CandidateRejected(strategies.NEEDS_NO_TOOLS, problem.task)
+            raise CandidateRejected(strategies.NEEDS_NO_TOOLS, candidate.task)
 
     @property
     def _progress_path(self) -> Path:
         return self.path.with_name(f"{self.path.name}.progress")
 
     def _read_progress(self) -> SynthesisProgress:
-        if not (path := self._progress_path).exists():
+        path = self._progress_path
+        if not path.exists():
             return SynthesisProgress()
         try:
             progress = msgspec.json.decode(read_text(path).text, type=SynthesisProgress)
@@ -118,11 +128,22 @@ class Synthesizer:
         return progress
 
 
-def _is_material(run: JsonObject) -> bool:
-    is_ours = run["metadata"].get("purpose") in ("eval", "synthesis") or (
-        run["label"].startswith("task-") and run["label"].endswith(CHECKS_SUFFIX)
-    )
-    return bool(run["calls"]) and not is_ours
+def _derived_source(strategy: Strategy, task: CheckedTask, earlier: list[CheckedTask]) -> TaskSource | None:
+    """The task alone, or for a strategy with two parents, the task with the nearest earlier one that suits."""
+    choices: Iterable[list[CheckedTask]] = []
+    if strategy.parents == 1:
+        choices = [[task]]
+    elif strategy.parents == 2:
+        choices = ([other, task] for other in reversed(earlier) if _have_compatible_files(other, task))
+    sources = (TaskSource(strategy, parents=parents) for parents in choices)
+    return next(filter(strategy.suits, sources), None)
+
+
+def _is_usable_run(run: JsonObject) -> bool:
+    """The runs that evaluation and synthesis make themselves are not sources."""
+    is_attempt = run["metadata"].get("purpose") in ("eval", "synthesis")
+    is_checks = run["label"].startswith("task-") and run["label"].endswith(CHECKS_SUFFIX)
+    return bool(run["calls"]) and not (is_attempt or is_checks)
 
 
 def _judged(verdict: Verdict) -> Verdict:
@@ -132,13 +153,13 @@ def _judged(verdict: Verdict) -> Verdict:
     return verdict
 
 
-def _share_no_name(one: CheckedTask, other: CheckedTask) -> bool:
-    """For two different files."""
+def _have_compatible_files(one: CheckedTask, other: CheckedTask) -> bool:
+    """Whether no path names one file in the first task and a different file in the second."""
     return all(other.files.get(path, content) == content for path, content in one.files.items())
 
 
 def _are_alike(one: CheckedTask, other: CheckedTask) -> bool:
-    texts = normalized(one.task), normalized(other.task)
-    return texts[0] == texts[1] or (
-        one.checks == other.checks and difflib.SequenceMatcher(None, *texts).ratio() > SIMILARITY_THRESHOLD
-    )
+    text, other_text = normalized(one.task), normalized(other.task)
+    if text == other_text:
+        return True
+    return one.checks == other.checks and difflib.SequenceMatcher(None, text, other_text).ratio() > SIMILARITY_THRESHOLD

@@ -97,15 +97,27 @@ class TaskRunner:
             yield Toolbox(client)
 
     @contextlib.asynccontextmanager
-    async def agent(self, task: Task) -> AsyncIterator[TaskAgent]:
+    async def agent(
+        self, task: Task, *, is_single_step: bool = False, user_input: str | None = None
+    ) -> AsyncIterator[TaskAgent]:
+        """An agent that takes a single step is given `user_input`, which also answers a question that it asks."""
+
+        async def answer_with_input(question: str) -> str | None:
+            return user_input
+
         if task.id in self._running:
             raise StepTaken("A step of this task is running. Wait for it to end.")
         self._running.add(task.id)
         try:
             model = await asyncio.to_thread(ChatModel, self.settings.profile(task.profile))
             async with self.toolbox(task) as toolbox, contextlib.aclosing(model):
-                journal = Journal(toolbox, task, model.profile, await self.steps(task))
-                yield TaskAgent(journal, model, ask_through_human_server(journal))
+                steps = await self.steps(task)
+                steps_allowed = 1 if is_single_step else None
+                journal = Journal(
+                    toolbox, task, model.profile, steps, steps_allowed=steps_allowed, user_input=user_input
+                )
+                ask = answer_with_input if is_single_step else ask_through_human_server(journal)
+                yield TaskAgent(journal, model, ask)
         finally:
             self._running.discard(task.id)
 

@@ -1,4 +1,4 @@
-"""`accept`."""
+"""`toolscore accept`."""
 
 import contextlib
 import difflib
@@ -8,9 +8,11 @@ from typing import Annotated
 
 import typer
 
-from toolscore.cli.options import Manifests, refuse_if_remote, sources_of
+from toolscore.cli.manifest_files import load_manifest
+from toolscore.cli.options import Manifests, Yes, refuse_if_remote, sources_of
 from toolscore.cli.output import say
 from toolscore.cli.prompts import confirm
+from toolscore.client.discovery import running_gateways
 from toolscore.common.encodings import decode_text
 from toolscore.common.errors import Failure, UsageError
 from toolscore.manifest.errors import NotAccepted
@@ -23,67 +25,76 @@ def accept(
     path: Annotated[
         Path | None,
         typer.Argument(
-            help="A file; or a folder that agents no longer use, to trust all in it. Default: the manifest."
+            help="Accept this file instead of the manifest. "
+            "If it is a folder that agents no longer use, everything in it is trusted again."
         ),
     ] = None,
     manifests: Manifests = None,
-    yes: Annotated[bool, typer.Option("-y", "--yes", help="Do not ask first.")] = False,
+    yes: Yes = False,
 ) -> None:
-    """Review and accept a changed manifest in a folder that agents can write to."""
-    from toolscore.manifest.loader import load
-    from toolscore.upstream.kinds import SERVER_SCHEMA
-
+    """Review and accept the changes to a manifest that is in a folder where agents can write."""
     refuse_if_remote()
     home = Home.locate()
-    exposure = WritablePathTrust(home.path)
     if path and path.is_dir():
-        _release(path.resolve(), home, exposure, yes)
+        _trust_folder(path.resolve(), home, yes)
         return
-    if path:
-        with contextlib.suppress(NotAccepted):
-            exposure.read_text(absolute(path))
-    else:
-        sources = sources_of(manifests, home)
-        manifest = load(sources, SERVER_SCHEMA, home.path, lambda _: "", lenient=True)
-        with contextlib.suppress(UsageError):
-            manifest.read_lock(sources.lock_path)
-        exposure = manifest.trust
-    for waiting, content in exposure.unaccepted.items():
-        say(_changes(waiting, content, exposure))
-        _confirm(f"Accept {waiting}?", yes)
-        exposure.accept(waiting, content, keep_copy=waiting.suffix != "" and ".env" not in waiting.name)
-        say(f"Accepted {waiting}.")
-    if not exposure.unaccepted:
+    trust = _check_file(path, home) if path else _check_manifest(manifests, home)
+    for file, content in trust.unaccepted.items():
+        say(_describe_changes(file, content, trust))
+        _require_confirmation(f"Accept {file}?", yes)
+        may_hold_secrets = file.suffix == "" or ".env" in file.name
+        trust.accept(file, content, keep_copy=not may_hold_secrets)
+        say(f"Accepted {file}.")
+    if not trust.unaccepted:
         say("Nothing is waiting to be accepted.")
 
 
-def _changes(path: Path, content: bytes | None, exposure: WritablePathTrust) -> str:
+def _check_file(path: Path, home: Home) -> WritablePathTrust:
+    """Reading a file that has changed puts it in `unaccepted`."""
+    trust = WritablePathTrust(home.path)
+    with contextlib.suppress(NotAccepted):
+        trust.read_text(absolute(path))
+    return trust
+
+
+def _check_manifest(manifests: list[Path] | None, home: Home) -> WritablePathTrust:
+    sources = sources_of(manifests, home)
+    manifest = load_manifest(sources, home, lambda _: "", lenient=True)
+    with contextlib.suppress(UsageError):
+        manifest.read_lock(sources.lock_path)
+    return manifest.trust
+
+
+def _describe_changes(path: Path, content: bytes | None, trust: WritablePathTrust) -> str:
     def lines(data: bytes) -> list[str]:
         return decode_text(data, errors="backslashreplace").text.splitlines()
 
     if content is None:
         return f"{path} has been deleted."
-    earlier = copy.read_bytes() if (copy := exposure.copy_of(path)).exists() else b""
+    copy = trust.copy_of(path)
+    earlier = copy.read_bytes() if copy.exists() else b""
     name = f"{path}, a link to {path.resolve()}" if path.is_symlink() else str(path)
     diff = difflib.unified_diff(lines(earlier), lines(content), "as accepted", name, lineterm="")
     return "\n".join(diff) or f"{name}: only its encoding or line ends have changed."
 
 
-def _release(folder: Path, home: Home, exposure: WritablePathTrust, yes: bool) -> None:
-    from toolscore.client.discovery import running_gateways
-
-    if folder not in exposure.recorded:
-        known = ", ".join(map(str, exposure.recorded)) or "none"
+def _trust_folder(folder: Path, home: Home, yes: bool) -> None:
+    trust = WritablePathTrust(home.path)
+    if folder not in trust.recorded:
+        known = ", ".join(map(str, trust.recorded)) or "none"
         raise Failure(f"{folder} is not a folder that agents were given. Those that were: {known}.")
-    if any(str(folder) in each.flags for each in running_gateways(home)):
+    if any(str(folder) in gateway.flags for gateway in running_gateways(home)):
         raise Failure(f"A gateway still has {folder} as its workspace. Stop it first.")
-    _confirm(f"Trust all that is in {folder}, so that its manifests and Python files run on this machine?", yes)
-    exposure.release(folder)
+    question = f"Trust all that is in {folder}, so that its manifests and Python files run on this machine?"
+    _require_confirmation(question, yes)
+    trust.release(folder)
     say(f"{folder} is yours alone again, until it is next given to agents.")
 
 
-def _confirm(question: str, yes: bool) -> None:
-    if not (yes or sys.stdin.isatty()):
+def _require_confirmation(question: str, yes: bool) -> None:
+    if yes:
+        return
+    if not sys.stdin.isatty():
         raise Failure("Nothing was accepted: there is no terminal to ask on. If you mean it, add --yes.")
-    if not (yes or confirm(question, default=False)):
+    if not confirm(question, default=False):
         raise Failure("Nothing was accepted.")

@@ -1,4 +1,4 @@
-"""`doctor`."""
+"""`toolscore doctor`."""
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING
 import typer
 
 from toolscore.cli.event_loop import run
+from toolscore.cli.gateways import mention_other_gateways
+from toolscore.cli.manifest_files import load_manifest
 from toolscore.cli.options import AsJson, Manifests, refuse_if_remote, sources_of
 from toolscore.cli.output import hide_server_notices, print_json, say
+from toolscore.client.discovery import running_gateways
 from toolscore.common.errors import UsageError
 from toolscore.common.ranking import model_files
 from toolscore.common.text import count
@@ -16,27 +19,28 @@ from toolscore.store.home import Home
 
 if TYPE_CHECKING:
     from toolscore.app.survey import Survey
+    from toolscore.manifest.loader import Manifest
+    from toolscore.manifest.lockfile import ServerDefinitions
 
-OK, WARNING, ERROR = "ok", "warning", "error"
+OK = "ok"
+WARNING = "warning"
+ERROR = "error"
 
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of one check. `doctor --json` prints these fields."""
+
     level: str
     subject: str
     text: str
-    fix: str | None = None  # where the text does not already say
+    fix: str | None = None  # given if the text does not already say what to do
 
 
 def doctor(manifests: Manifests = None, as_json: AsJson = False) -> None:
-    """Check the manifest, the servers and their tools. Each server is started."""
+    """Check the manifest, start each server, and report what is wrong with the servers and their tools."""
     from toolscore.app.survey import survey
-    from toolscore.cli.gateways import mention_other_gateways
-    from toolscore.client.discovery import running_gateways
-    from toolscore.manifest.loader import load
-    from toolscore.manifest.lockfile import differences
     from toolscore.store.store import Store
-    from toolscore.upstream.kinds import SERVER_SCHEMA
 
     refuse_if_remote()
     hide_server_notices()
@@ -45,68 +49,96 @@ def doctor(manifests: Manifests = None, as_json: AsJson = False) -> None:
     if not manifests:
         mention_other_gateways(sources, running_gateways(home))
     with Store(home) as store:
-        manifest = load(sources, SERVER_SCHEMA, home.path, store.secrets.get)
-        is_set_up = not any(problem.key[:1] == ("sandbox",) for problem in manifest.problems)
-        found = run(survey(sources, store, manifest, with_sandbox=is_set_up))  # even if some servers have mistakes
-    mistakes = [str(problem) for problem in manifest.problems]
+        # The servers that are written correctly are started, even if the manifest has problems elsewhere.
+        manifest = load_manifest(sources, home, store.secrets.get)
+        has_valid_sandbox = not any(problem.key[:1] == ("sandbox",) for problem in manifest.problems)
+        surveyed = run(survey(sources, store, manifest, with_sandbox=has_valid_sandbox))
+    manifest_errors = [str(problem) for problem in manifest.problems]
     try:
         locked = manifest.read_lock(sources.lock_path)
     except UsageError as error:
-        locked, mistakes = {}, [*mistakes, str(error)]
-    findings = [Finding(ERROR, "manifest", text) for text in mistakes] or [Finding(OK, "manifest", str(sources))]
+        locked = {}
+        manifest_errors.append(str(error))
+    findings = [Finding(ERROR, "manifest", text) for text in manifest_errors] or [Finding(OK, "manifest", str(sources))]
     findings += [Finding(WARNING, "manifest", str(note)) for note in manifest.notes]
-    findings += [*_about_servers(found), *_about_sandbox(found), *_about_tools(found)]
-    if manifest.builtins & {"files", "search", "memory"} and model_files.missing_files(model_files.model_folder()):
-        text = "the embedding model is not installed, so searches rank by words alone"
-        findings.append(Finding(WARNING, "model", text, "Run `toolscore setup`"))
-    if locked and (
-        changes := differences({name: locked[name] for name in found.definitions if name in locked}, found.definitions)
-    ):
-        findings.append(Finding(WARNING, "lock", f"is out of date ({'; '.join(changes[:3])})", "Run `toolscore sync`"))
-    errors = sum(each.level == ERROR for each in findings)
+    findings += _check_servers(surveyed)
+    findings += _check_sandbox(surveyed)
+    findings += _check_tools(surveyed)
+    findings += _check_model(manifest)
+    findings += _check_lock(locked, surveyed)
     if as_json:
-        print_json([asdict(each) for each in findings])
+        print_json([asdict(finding) for finding in findings])
     else:
-        for each in findings:
-            text = f"{each.subject}: {each.text}"
-            if each.fix:
-                text += f"{'' if text.endswith(('.', '?')) else '.'}\nFix: {each.fix}."
-            say(f"{each.level:<8} " + text.replace("\n", "\n" + " " * 9))
-        say(f"\n{count(errors, 'error')}, {count(sum(each.level == WARNING for each in findings), 'warning')}.")
-    if errors:
-        raise typer.Exit(UsageError.exit_status if mistakes else 1)
+        _print_findings(findings)
+    if any(finding.level == ERROR for finding in findings):
+        raise typer.Exit(UsageError.exit_status if manifest_errors else 1)
 
 
-def _about_servers(found: "Survey") -> Iterator[Finding]:
-    for each in found.statuses:
-        name = each["name"]
-        if each["error"]:
-            has_remedy = each["state"] in ("failed", "needs login")
-            fix = None if has_remedy else f"Check its entry, and what `toolscore logs {name}` shows"
-            yield Finding(ERROR, name, each["error"].rstrip(".") if fix else each["error"], fix)
+def _print_findings(findings: list[Finding]) -> None:
+    for finding in findings:
+        text = f"{finding.subject}: {finding.text}"
+        if finding.fix:
+            full_stop = "" if text.endswith((".", "?")) else "."
+            text += f"{full_stop}\nFix: {finding.fix}."
+        say(f"{finding.level:<8} " + text.replace("\n", "\n" + " " * 9))
+    levels = [finding.level for finding in findings]
+    say(f"\n{count(levels.count(ERROR), 'error')}, {count(levels.count(WARNING), 'warning')}.")
+
+
+def _check_servers(surveyed: "Survey") -> Iterator[Finding]:
+    for status in surveyed.statuses:
+        name = status["name"]
+        if not status["error"]:
+            yield Finding(OK, name, f"starts, and offers {count(status['tools'] or 0, 'tool')}")
+        elif status["state"] in ("failed", "needs login"):  # these errors say what to do
+            yield Finding(ERROR, name, status["error"])
         else:
-            yield Finding(OK, name, f"starts, and offers {count(each['tools'] or 0, 'tool')}")
-        server_catalog = found.catalogs[name]
-        redact = server_catalog.server.entry.redact
-        yield from (Finding(ERROR, name, redact(problem)) for problem in server_catalog.server.listing.problems)
-        yield from (Finding(WARNING, name, warning) for warning in server_catalog.mismatches)
+            fix = f"Check its entry, and what `toolscore logs {name}` shows"
+            yield Finding(ERROR, name, status["error"].rstrip("."), fix)
+        catalog = surveyed.catalogs[name]
+        for problem in catalog.server.listing.problems:
+            yield Finding(ERROR, name, catalog.server.entry.redact(problem))
+        for mismatch in catalog.mismatches:
+            yield Finding(WARNING, name, mismatch)
 
 
-def _about_sandbox(found: "Survey") -> Iterator[Finding]:
-    if trial := found.sandbox:
-        yield Finding(OK if trial.is_safe else WARNING if trial.works else ERROR, "sandbox", trial.text)
-        yield from (Finding(WARNING, "sandbox", text) for text in trial.warnings)
+def _check_sandbox(surveyed: "Survey") -> Iterator[Finding]:
+    check = surveyed.sandbox
+    if check is None:
+        return
+    if check.is_safe:
+        yield Finding(OK, "sandbox", check.text)
+    else:
+        yield Finding(WARNING if check.works else ERROR, "sandbox", check.text)
+    for warning in check.warnings:
+        yield Finding(WARNING, "sandbox", warning)
 
 
-def _about_tools(found: "Survey") -> Iterator[Finding]:
+def _check_tools(surveyed: "Survey") -> Iterator[Finding]:
     from toolscore.registry.portability import MAX_TOOLS, portability_issues
 
-    tools = [tool for server_catalog in found.catalogs.values() for tool in server_catalog.tools.values()]
+    tools = [tool for catalog in surveyed.catalogs.values() for tool in catalog.tools.values()]
     for tool in tools:
-        for each in portability_issues(tool):
-            yield Finding(
-                ERROR if each.is_serious else WARNING, tool.name, tool.server.entry.redact(each.text), each.fix
-            )
-    if (total := sum(not tool.withheld for tool in tools)) > MAX_TOOLS:
+        for issue in portability_issues(tool):
+            level = ERROR if issue.is_serious else WARNING
+            yield Finding(level, tool.name, tool.server.entry.redact(issue.text), issue.fix)
+    total = sum(not tool.withheld for tool in tools)
+    if total > MAX_TOOLS:
         text = f"there are {total:,}, and OpenAI's API takes {MAX_TOOLS} in one request"
         yield Finding(WARNING, "tools", text, 'Connect clients to /mcp/<server>, or narrow servers with "onlyTools"')
+
+
+def _check_model(manifest: "Manifest") -> Iterator[Finding]:
+    if manifest.builtins & {"files", "search", "memory"} and model_files.missing_files(model_files.model_folder()):
+        text = "the embedding model is not installed, so searches rank by words alone"
+        yield Finding(WARNING, "model", text, "Run `toolscore setup`")
+
+
+def _check_lock(locked: dict[str, "ServerDefinitions"], surveyed: "Survey") -> Iterator[Finding]:
+    from toolscore.manifest.lockfile import differences
+
+    if not locked:
+        return
+    reachable = {name: locked[name] for name in surveyed.definitions if name in locked}
+    if changes := differences(reachable, surveyed.definitions):
+        yield Finding(WARNING, "lock", f"is out of date ({'; '.join(changes[:3])})", "Run `toolscore sync`")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from toolscore.cli.file_edits import default_manifest_text
+from toolscore.cli.manifest_files import default_manifest_text
 from toolscore.cli.options import refuse_if_remote
 from toolscore.cli.output import say
 from toolscore.common.errors import Failure

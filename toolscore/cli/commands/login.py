@@ -1,11 +1,12 @@
-"""`login`."""
+"""`toolscore login`."""
 
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from toolscore.cli.event_loop import run
-from toolscore.cli.options import Manifests, refuse_if_remote, sources_of
+from toolscore.cli.manifest_files import load_manifest
+from toolscore.cli.options import Manifests, ServerName, refuse_if_remote, sources_of
 from toolscore.cli.output import say
 from toolscore.common.errors import Failure, UsageError
 from toolscore.common.text import did_you_mean
@@ -17,22 +18,22 @@ if TYPE_CHECKING:
 
 
 def login(
-    server: Annotated[str, typer.Argument(help="A remote server's name in the manifest.")],
+    server: ServerName,
     manifests: Manifests = None,
-    logout: Annotated[bool, typer.Option("--logout", help="Revoke and delete its tokens instead.")] = False,
+    logout: Annotated[
+        bool, typer.Option("--logout", help="Log out instead, by revoking and deleting the tokens.")
+    ] = False,
 ) -> None:
-    """Log in to a remote server with OAuth. The tokens are kept as secrets, and refreshed."""
-    from toolscore.manifest.loader import load
+    """Log in to a remote server with OAuth. The tokens are stored as secrets, and the gateway refreshes them."""
     from toolscore.store.store import Store
-    from toolscore.upstream.kinds import SERVER_SCHEMA
     from toolscore.upstream.kinds.url import UrlSettings, oauth_login
 
     refuse_if_remote()
     with Store(Home.locate()) as store:
-        servers = (
-            load(sources_of(manifests, store.home), SERVER_SCHEMA, store.home.path, store.secrets.get).checked().servers
-        )
-        if (entry := servers.get(server)) is None:
+        sources = sources_of(manifests, store.home)
+        servers = load_manifest(sources, store.home, store.secrets.get).checked().servers
+        entry = servers.get(server)
+        if entry is None:
             raise Failure(f'There is no server named "{server}".{did_you_mean(server, servers)}')
         if not isinstance(entry.settings, UrlSettings) or entry.settings.disabled:
             raise UsageError(f'Only an enabled server with a "url" has a login, and "{server}" is not one.')

@@ -1,6 +1,6 @@
 """`toolscore remove`."""
 
-from toolscore.cli.file_edits import edit_file, manifest_to_edit
+from toolscore.cli.manifest_files import edit_file, manifest_to_edit
 from toolscore.cli.options import Manifests, ServerName, refuse_if_remote
 from toolscore.cli.output import say
 from toolscore.common.errors import UsageError

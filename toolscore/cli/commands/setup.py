@@ -1,4 +1,4 @@
-"""`setup`."""
+"""`toolscore setup`."""
 
 import contextlib
 import os
@@ -6,19 +6,22 @@ import shlex
 import shutil
 import subprocess
 import sys
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING
 
-import typer
-
-from toolscore.cli.options import Manifests, SandboxChoice, refuse_if_remote, sources_of
+from toolscore.cli.manifest_files import load_manifest
+from toolscore.cli.options import Manifests, SandboxChoice, Yes, refuse_if_remote, sources_of
 from toolscore.cli.output import say
 from toolscore.cli.prompts import confirm
 from toolscore.common.errors import Failure
 from toolscore.store.home import Home
 
-_INSTALLERS = {
+if TYPE_CHECKING:
+    from toolscore.sandbox.spec import SandboxSpec
+
+# The commands by which each package manager installs. The packages are added to the last one.
+_PACKAGE_MANAGERS = {
     "apt-get": [["update", "-qq"], ["install", "-y", "-qq", "--no-install-recommends"]],
     "dnf": [["install", "-y"]],
     "zypper": [["--non-interactive", "install"]],
@@ -27,128 +30,158 @@ _INSTALLERS = {
 }
 
 
-def setup(
-    manifests: Manifests = None,
-    sandbox: SandboxChoice = None,
-    yes: Annotated[bool, typer.Option("-y", "--yes", help="Do not ask first.")] = False,
-) -> None:
-    """Install or build what the manifest's built-ins need. On a terminal it asks first."""
-    from toolscore.manifest.loader import load
+def setup(manifests: Manifests = None, sandbox: SandboxChoice = None, yes: Yes = False) -> None:
+    """Install or build what the built-in servers need: a sandbox, Chromium and the embedding model.
+
+    On a terminal, it asks before each step.
+    """
     from toolscore.manifest.schema.sandbox import IMAGE_BACKENDS
-    from toolscore.upstream.kinds import SERVER_SCHEMA
 
     refuse_if_remote()
     home = Home.locate()
-    manifest = load(
-        sources_of(manifests, home), SERVER_SCHEMA, home.path, lambda _: "-", lenient=True
-    )  # launch reports its mistakes
-    settings, search_path = manifest.sandbox, manifest.trust.search_path(os.environ.get("PATH", os.defpath))
-    failures, backend = [], None
-    try:
-        backend = _set_up_sandbox(sandbox or settings.backend, settings.image, home, search_path, yes)
-    except Failure as failure:
-        failures.append(str(failure))
-    parts = {
-        partial(_set_up_chromium, search_path, yes): "browser" in manifest.builtins
-        and backend not in (None, *IMAGE_BACKENDS),
-        partial(_set_up_model, yes): bool(manifest.builtins & {"files", "search", "memory", "registry"}),
-    }
-    for part in filter(parts.get, parts):
-        try:
-            part()
-        except Failure as failure:
-            failures.append(str(failure))
+    # The manifest's problems are ignored here, because `launch` reports them.
+    manifest = load_manifest(sources_of(manifests, home), home, lambda _: "-", lenient=True)
+    steps = _SetupSteps(home, manifest.trust.search_path(os.environ.get("PATH", os.defpath)), yes=yes)
+    failures: list[str] = []
+    backend = None
+    with _collecting(failures):
+        backend = steps.set_up_sandbox(sandbox or manifest.sandbox.backend, manifest.sandbox.image)
+    if "browser" in manifest.builtins and backend and backend not in IMAGE_BACKENDS:  # an image has its own Chromium
+        with _collecting(failures):
+            steps.set_up_chromium()
+    if manifest.builtins & {"files", "search", "memory", "registry"}:
+        with _collecting(failures):
+            steps.set_up_model()
     if failures:
         raise Failure("\n".join(failures))
 
 
-def _set_up_sandbox(choice: str, image: str, home: Home, search_path: str, yes: bool) -> str:
-    from toolscore.process.reaper import Reaper
-    from toolscore.sandbox.backends.base import BubblewrapNotInstalled, ImageNotBuilt
-    from toolscore.sandbox.backends.selector import candidates, explain_unavailable, open_backend
-    from toolscore.sandbox.spec import SandboxSpec
-
-    plan = SandboxSpec(choice, image)
-    causes: dict[str, Failure] = {}
-    for name in candidates(choice):
-        try:
-            try:
-                backend = open_backend(name, plan, home, Reaper(), search_path)
-            except (BubblewrapNotInstalled, ImageNotBuilt) as lack:
-                if isinstance(lack, ImageNotBuilt):
-                    _build_image(image, yes)
-                elif reason := _install("bubblewrap", ["bubblewrap"], search_path, yes):
-                    raise BubblewrapNotInstalled(reason) from None
-                backend = open_backend(name, plan, home, Reaper(), search_path)
-        except Failure as cause:
-            causes[name] = cause
-        else:
-            say(f"The sandbox is ready: {name}." if backend.confines else "No sandbox is wanted: nothing to do.")
-            return name
-    raise explain_unavailable(causes)
-
-
-def _set_up_chromium(search_path: str, yes: bool) -> None:
-    from toolscore.common.chromium import find_chromium
-
-    is_debian = Path("/etc/debian_version").exists() and "Ubuntu" not in Path("/etc/os-release").read_text()
-    reason = None
-    if not find_chromium(search_path) and (
-        is_debian or not shutil.which("apt-get", path=search_path)
-    ):  # Ubuntu's is a snap
-        reason = _install(
-            "Chromium", ["chromium", *(["fonts-dejavu-core", "libatomic1"] if is_debian else [])], search_path, yes
-        )
-    if not find_chromium(search_path) and reason != "Chromium is not installed":
-        download = [sys.executable, "-P", "-m", "playwright", "install", "--with-deps", "--no-shell", "chromium"]
-        if _may(f"Download Playwright's Chromium, with `{shlex.join(download)}`?", yes):
-            subprocess.run(download, stdin=subprocess.DEVNULL, check=False)
-    if not (found := find_chromium(search_path)):
-        raise Failure(f"The browser will not start: {reason or 'there is no Chromium'}. Install it or Google Chrome.")
-    say(f"The browser is ready: {found}.")
-
-
-def _set_up_model(yes: bool) -> None:
-    from toolscore.common.ranking import model_files
-
+@contextlib.contextmanager
+def _collecting(failures: list[str]) -> Iterator[None]:
+    """A step that fails does not keep the later ones from running."""
     try:
-        if model_files.missing_files(folder := model_files.model_folder()):
-            if not _may(f"Download the embedding model {model_files.REPOSITORY} (23 MB) to {folder}?", yes):
-                raise Failure("the embedding model is not installed")
-            model_files.download(folder)
-    except (Failure, OSError) as failure:
-        raise Failure(f"Searches will rank by words alone: {failure}. Run `toolscore setup` to try again.") from None
-    say("The embedding model is ready.")
+        yield
+    except Failure as failure:
+        failures.append(str(failure))
 
 
-def _may(question: str, yes: bool) -> bool:
-    return yes or not sys.stdin.isatty() or confirm(question)
+class _SetupSteps:
+    """The steps of `setup`. Each says when its part is ready, and otherwise raises `Failure`."""
+
+    def __init__(self, home: Home, search_path: str, *, yes: bool) -> None:
+        self._home = home
+        self._search_path = search_path
+        self._yes = yes
+
+    def set_up_sandbox(self, choice: str, image: str) -> str:
+        """Returns the name of the first back end that works."""
+        from toolscore.sandbox.backends.selector import candidates, explain_unavailable
+        from toolscore.sandbox.spec import SandboxSpec
+
+        causes: dict[str, Failure] = {}
+        for name in candidates(choice):
+            try:
+                is_confining = self._prepare_backend(name, SandboxSpec(choice, image), image)
+            except Failure as cause:
+                causes[name] = cause
+            else:
+                say(f"The sandbox is ready: {name}." if is_confining else "No sandbox is wanted: nothing to do.")
+                return name
+        raise explain_unavailable(causes)
+
+    def set_up_chromium(self) -> None:
+        from toolscore.common.chromium import find_chromium
+
+        is_debian = Path("/etc/debian_version").exists() and "Ubuntu" not in Path("/etc/os-release").read_text()
+        is_ubuntu = not is_debian and self._find_program("apt-get")  # whose package is only a snap
+        problem = None
+        if not find_chromium(self._search_path) and not is_ubuntu:
+            packages = ["chromium", "fonts-dejavu-core", "libatomic1"] if is_debian else ["chromium"]
+            problem = self._install_packages("Chromium", packages)
+        was_declined = problem == "Chromium is not installed"
+        if not find_chromium(self._search_path) and not was_declined:
+            download = [sys.executable, "-P", "-m", "playwright", "install", "--with-deps", "--no-shell", "chromium"]
+            if self._is_allowed(f"Download Playwright's Chromium, with `{shlex.join(download)}`?"):
+                _run(download)
+        chromium = find_chromium(self._search_path)
+        if not chromium:
+            problem = problem or "there is no Chromium"
+            raise Failure(f"The browser will not start: {problem}. Install it or Google Chrome.")
+        say(f"The browser is ready: {chromium}.")
+
+    def set_up_model(self) -> None:
+        from toolscore.common.ranking import model_files
+
+        try:
+            folder = model_files.model_folder()
+            if model_files.missing_files(folder):
+                if not self._is_allowed(f"Download the embedding model {model_files.REPOSITORY} (23 MB) to {folder}?"):
+                    raise Failure("the embedding model is not installed")
+                model_files.download(folder)
+        except (Failure, OSError) as error:
+            raise Failure(f"Searches will rank by words alone: {error}. Run `toolscore setup` to try again.") from None
+        say("The embedding model is ready.")
+
+    def _prepare_backend(self, name: str, spec: "SandboxSpec", image: str) -> bool:
+        """Install or build what the back end lacks. Returns whether it confines the code that it runs."""
+        from toolscore.process.reaper import Reaper
+        from toolscore.sandbox.backends.base import BubblewrapNotInstalled, ImageNotBuilt
+        from toolscore.sandbox.backends.selector import open_backend
+
+        try:
+            return open_backend(name, spec, self._home, Reaper(), self._search_path).confines
+        except ImageNotBuilt:
+            self._build_image(image)
+        except BubblewrapNotInstalled:
+            if problem := self._install_packages("bubblewrap", ["bubblewrap"]):
+                raise BubblewrapNotInstalled(problem) from None
+        return open_backend(name, spec, self._home, Reaper(), self._search_path).confines
+
+    def _build_image(self, base: str) -> None:
+        from toolscore.sandbox.backends.base import ImageNotBuilt
+        from toolscore.sandbox.backends.docker import containers, image
+
+        if not self._is_allowed(f"Build the sandbox's Docker image, from {base}?"):
+            raise ImageNotBuilt("the sandbox's Docker image is not built yet")
+        say(f"Building the sandbox's image from {base}, which takes a few minutes ...")
+        with containers.connect() as engine:
+            image.build(engine, base)
+
+    def _install_packages(self, title: str, packages: list[str]) -> str | None:
+        """Install them with the system's package manager. Returns None, or else why they were not installed."""
+        commands = self._package_manager_commands()
+        if not commands:
+            return f"{title} is not installed, and no known package manager is here"
+        *preparations, install = commands
+        install += packages
+        if not self._is_allowed(f"Install {title}, with `{shlex.join(install)}`?"):
+            return f"{title} is not installed"
+        say(f"Installing {title} ...")
+        with contextlib.suppress(OSError):
+            for command in preparations:  # a failure is ignored, because an old list of packages may be good enough
+                _run(command)
+            if _run(install) == 0:
+                return None
+        return f"{title} could not be installed (`{shlex.join(install)}` failed)"
+
+    def _package_manager_commands(self) -> list[list[str]]:
+        for name, steps in _PACKAGE_MANAGERS.items():
+            if program := self._find_program(name):
+                return [[*self._as_root(), program, *arguments] for arguments in steps]
+        return []
+
+    def _as_root(self) -> list[str]:
+        if os.geteuid() == 0:
+            return []
+        sudo = self._find_program("sudo") or "sudo"
+        return [sudo] if sys.stdin.isatty() else [sudo, "-n"]  # -n fails instead of asking for a password
+
+    def _find_program(self, name: str) -> str | None:
+        return shutil.which(name, path=self._search_path)
+
+    def _is_allowed(self, question: str) -> bool:
+        return self._yes or not sys.stdin.isatty() or confirm(question)
 
 
-def _install(title: str, packages: list[str], search_path: str, yes: bool) -> str | None:
-    """With the system's package manager. Returns why not, if not."""
-    found = {name: path for name in (*_INSTALLERS, "sudo") if (path := shutil.which(name, path=search_path))}
-    if not (installer := next((name for name in _INSTALLERS if name in found), None)):
-        return f"{title} is not installed, and no known package manager is here"
-    as_root = [] if os.geteuid() == 0 else [found.get("sudo", "sudo"), *([] if sys.stdin.isatty() else ["-n"])]
-    *first, last = [[*as_root, found[installer], *arguments] for arguments in _INSTALLERS[installer]]
-    if not _may(f"Install {title}, with `{shlex.join(last := [*last, *packages])}`?", yes):
-        return f"{title} is not installed"
-    say(f"Installing {title} ...")
-    with contextlib.suppress(OSError):
-        for command in first:  # a stale list of packages may do
-            subprocess.run(command, stdin=subprocess.DEVNULL, check=False)
-        if subprocess.run(last, stdin=subprocess.DEVNULL, check=False).returncode == 0:
-            return None
-    return f"{title} could not be installed (`{shlex.join(last)}` failed)"
-
-
-def _build_image(base: str, yes: bool) -> None:
-    from toolscore.sandbox.backends.base import ImageNotBuilt
-    from toolscore.sandbox.backends.docker import containers, image
-
-    if not _may(f"Build the sandbox's Docker image, from {base}?", yes):
-        raise ImageNotBuilt("the sandbox's Docker image is not built yet")
-    say(f"Building the sandbox's image from {base}, which takes a few minutes ...")
-    with containers.connect() as engine:
-        image.build(engine, base)
+def _run(command: list[str]) -> int:
+    return subprocess.run(command, stdin=subprocess.DEVNULL, check=False).returncode

@@ -1,10 +1,11 @@
-"""`sync`."""
+"""`toolscore sync`."""
 
 from typing import Annotated
 
 import typer
 
 from toolscore.cli.event_loop import run
+from toolscore.cli.manifest_files import load_manifest
 from toolscore.cli.options import Manifests, refuse_if_remote, sources_of
 from toolscore.cli.output import hide_server_notices, say, warn
 from toolscore.cli.tables import server_problems
@@ -16,44 +17,48 @@ from toolscore.store.home import Home
 
 def sync(
     manifests: Manifests = None,
-    check: Annotated[bool, typer.Option("--check", help="Write nothing; exit 1 if the file is out of date.")] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Write nothing, and exit with status 1 if the file is out of date.")
+    ] = False,
 ) -> None:
-    """Write what every server offers to mcp_tools.json."""
+    """Start each server, and write what it offers to the lock file, mcp_tools.json."""
     from toolscore.app.survey import survey
-    from toolscore.manifest.loader import load
     from toolscore.manifest.lockfile import differences, render_lock
     from toolscore.store.store import Store
-    from toolscore.upstream.kinds import SERVER_SCHEMA
 
     refuse_if_remote()
     hide_server_notices()
     home = Home.locate()
     sources = sources_of(manifests, home)
-    if (path := sources.lock_path) is None:
+    path = sources.lock_path
+    if path is None:
         raise UsageError("There is no manifest here to sync. Name one with -c, or write one with `toolscore init`.")
     with Store(home) as store:
-        manifest = load(sources, SERVER_SCHEMA, home.path, store.secrets.get).checked()
-        found = run(survey(sources, store, manifest))
+        manifest = load_manifest(sources, home, store.secrets.get).checked()
+        surveyed = run(survey(sources, store, manifest))
+    has_usable_lock = path.exists()
     try:
-        locked, is_usable = manifest.read_lock(path), path.exists()
+        locked = manifest.read_lock(path)
     except ManifestError as error:
         if check or path in manifest.trust.unaccepted:
             raise Failure(str(error)) from None
-        locked, is_usable = {}, False
-    # A server that is down or disabled today keeps what was known of it.
-    offers = {**{name: offer for name, offer in locked.items() if name in manifest.servers}, **found.definitions}
-    changes = differences(locked, offers)
-    for line in changes:
-        say(line)
-    for problem in server_problems(found.statuses):
+        locked = {}
+        has_usable_lock = False
+    # A server that is down or disabled today keeps the definitions that it had.
+    definitions = {name: each for name, each in locked.items() if name in manifest.servers} | surveyed.definitions
+    changes = differences(locked, definitions)
+    for change in changes:
+        say(change)
+    for problem in server_problems(surveyed.statuses):
         warn(problem)
-    size = f"{count(len(offers), 'server')}, {count(sum(len(each.tools) for each in offers.values()), 'tool')}"
-    if changes or not is_usable:
+    tools = sum(len(each.tools) for each in definitions.values())
+    totals = f"{count(len(definitions), 'server')}, {count(tools, 'tool')}"
+    if changes or not has_usable_lock:
         if check:
             raise Failure(f"{path} is {'out of date' if path.exists() else 'missing'}. Run `toolscore sync`.")
-        manifest.trust.write(path, render_lock(offers).encode())
-        say(f"Wrote {path}: {size}.")
-    elif not found.unreachable:
-        say(f"{path} is up to date: {size}.")
-    if found.unreachable:
-        raise Failure(f"Not synced: {', '.join(found.unreachable)}. `toolscore logs SERVER` has more.")
+        manifest.trust.write(path, render_lock(definitions).encode())
+        say(f"Wrote {path}: {totals}.")
+    elif not surveyed.unreachable:
+        say(f"{path} is up to date: {totals}.")
+    if surveyed.unreachable:
+        raise Failure(f"Not synced: {', '.join(surveyed.unreachable)}. `toolscore logs SERVER` has more.")

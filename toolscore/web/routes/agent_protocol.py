@@ -172,11 +172,7 @@ async def _take_step(runner: TaskRunner, task: Task, body: _Body) -> JsonObject:
     if task.state in ("done", "failed") and body.input and body.input != task.input:
         raise HTTPException(409, "This task has ended, so it takes no more input. Create another.")
 
-    async def answer(question: str) -> str | None:
-        return body.input
-
-    async with runner.agent(task) as agent:
-        agent.journal.steps_allowed, agent.journal.user_input, agent.ask = 1, body.input, answer
+    async with runner.agent(task, is_single_step=True, user_input=body.input) as agent:
         steps, before = agent.journal.steps, len(agent.journal.steps)
         try:
             await agent.run()

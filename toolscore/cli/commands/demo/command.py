@@ -1,4 +1,4 @@
-"""`demo`."""
+"""The flags of `toolscore demo`."""
 
 import signal
 import sys
@@ -13,12 +13,18 @@ from toolscore.cli.event_loop import run
 def demo(
     stay: Annotated[
         bool | None,
-        typer.Option("--stay/--no-stay", help="Keep its dashboard open at the end. Default: on a terminal."),
+        typer.Option("--stay/--no-stay", help="Keep the dashboard open at the end. On a terminal this is the default."),
     ] = None,
 ) -> None:
-    """Watch a tool break, lose its rank and heal, and replay the run. It needs no network, key or sandbox."""
-    from toolscore.cli.commands.demo.steps import show
+    """Watch a tool break, lose its rank and recover, and then replay the run.
 
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # either stops its gateways
+    The demo uses a temporary home, and needs no network, key or sandbox.
+    """
+    from toolscore.cli.commands.demo.steps import run_demo
+
+    if stay is None:
+        stay = sys.stdin.isatty() and sys.stdout.isatty()
+    # SIGTERM is treated as Ctrl-C, so that it too stops the demo's gateways.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     with suppress(KeyboardInterrupt):
-        run(show(stays=sys.stdin.isatty() and sys.stdout.isatty() if stay is None else stay))
+        run(run_demo(stay=stay))

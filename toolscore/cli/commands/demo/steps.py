@@ -22,27 +22,29 @@ from toolscore.common.text import count
 from toolscore.protocol.messages import JsonObject, plain, texts_of
 from toolscore.store.home import Home
 
-QUERY, RUN, SERVERS = "convert celsius to fahrenheit", "demo", ("north", "south")
-LOOK_SECONDS = 0.05
+QUERY = "convert celsius to fahrenheit"
+RUN = "demo"
+SERVERS = ("north", "south")
+POLL_SECONDS = 0.05
 
 
-class _Agent:
-    """It reaches everything through the registry, and remembers what it was answered."""
+class _DemoAgent:
+    """An agent that finds and calls tools through the registry, and keeps each call with its result."""
 
     def __init__(self, gateway: GatewayClient) -> None:
-        self.heard: list[tuple[str, JsonObject, JsonObject]] = []
+        self.calls: list[tuple[str, JsonObject, JsonObject]] = []
         self._gateway = gateway
 
-    async def ask(self, tool: str, arguments: JsonObject) -> JsonObject:
+    async def call(self, tool: str, arguments: JsonObject) -> JsonObject:
         result = plain(await self._gateway.call_tool(tool, arguments, run=RUN))
-        self.heard.append((tool, arguments, result))
+        self.calls.append((tool, arguments, result))
         return result
 
     async def ranking(self) -> list[JsonObject]:
-        return list((await self.ask("registry_search", {"query": QUERY}))["structuredContent"]["tools"])
+        return list((await self.call("registry_search", {"query": QUERY}))["structuredContent"]["tools"])
 
     async def convert(self, tool: str, celsius: int) -> JsonObject:
-        return await self.ask("registry_call", {"name": tool, "arguments": {"celsius": celsius}})
+        return await self.call("registry_call", {"name": tool, "arguments": {"celsius": celsius}})
 
     async def call_and_watch(self, tool: str, times: int, expected_first: str) -> None:
         changed_at = None
@@ -50,7 +52,8 @@ class _Agent:
             answer = " ".join(texts_of(await self.convert(tool, number)))
             if number <= 2:
                 say(f"{tool}(celsius={number}): {answer}")
-            if (ranking := await self.ranking())[0]["name"] == expected_first:
+            ranking = await self.ranking()
+            if ranking[0]["name"] == expected_first:
                 changed_at = changed_at or number
         if changed_at is None:
             raise Failure(f"{expected_first} did not come first within {times} calls.")
@@ -58,64 +61,71 @@ class _Agent:
         print_search_results(ranking)
 
 
-async def show(*, stays: bool) -> None:
+async def run_demo(*, stay: bool) -> None:
     with tempfile.TemporaryDirectory(prefix="toolscore-demo-") as scratch:
         folder = Path(scratch)
         tools = str(Path(__file__).with_name("tools.py"))
         servers = {name: {"python": tools, "options": {"brokenBy": str(folder / name)}} for name in SERVERS}
         manifest = {"mcpServers": {**servers, "registry": {"builtin": "registry"}}}
         (folder / "mcp_servers.json").write_text(json.dumps(manifest))
-        _step("1. Launch a gateway with two servers that do the same job")
+        _print_heading("1. Launch a gateway with two servers that do the same job")
         async with _launched(folder) as gateway:
-            say(f"Its dashboard, for as long as the demo runs: {(link := await gateway.login_link())}\n")
-            await _break_and_heal(agent := _Agent(gateway), gateway, folder)
-            _step("5. Export the run, and replay it with no server (`toolscore export`, `toolscore launch --replay`)")
-            (elsewhere := folder / "elsewhere").mkdir()
-            with (elsewhere / "run.jsonl").open("wb") as file:
+            link = await gateway.login_link()
+            say(f"Its dashboard, for as long as the demo runs: {link}\n")
+            agent = _DemoAgent(gateway)
+            await _break_and_repair(agent, gateway, folder)
+            _print_heading(
+                "5. Export the run, and replay it with no server (`toolscore export`, `toolscore launch --replay`)"
+            )
+            replay_folder = folder / "replay"
+            replay_folder.mkdir()
+            with (replay_folder / "run.jsonl").open("wb") as file:
                 await gateway.admin.download(f"runs/{RUN}", file)
-            async with _launched(elsewhere, "--replay", "run.jsonl") as replay:
-                await _replay(agent, _Agent(replay))
+            async with _launched(replay_folder, "--replay", "run.jsonl") as replay:
+                await _replay(agent, _DemoAgent(replay))
             say("\nFor your own tools: `toolscore launch`, then `toolscore scores`, `search` and `calls`.")
-            if stays:
+            if stay:
                 say(f"\nAll of this is in the dashboard: {link}\nPress Enter or Ctrl-C to end the demo.")
                 if not await WorkerThreads().run(sys.stdin.readline):
-                    await asyncio.Event().wait()  # there is no keyboard
+                    await asyncio.Event().wait()  # standard input has ended, so only a signal can end the demo
 
 
-async def _break_and_heal(agent: _Agent, gateway: GatewayClient, folder: Path) -> None:
+async def _break_and_repair(agent: _DemoAgent, gateway: GatewayClient, folder: Path) -> None:
     for celsius in range(10):
         for server in SERVERS:
             await agent.convert(f"{server}_convert", celsius)
     say(f'An agent calls each ten times, and searches for "{QUERY}":')
-    print_search_results(ranking := await agent.ranking())
+    ranking = await agent.ranking()
+    print_search_results(ranking)
     first, second = ranking[:2]
-    _step(f"2. Break {first['server']}, so that every other call fails")
+    _print_heading(f"2. Break {first['server']}, so that every other call fails")
     (folder / first["server"]).touch()
     await agent.call_and_watch(first["name"], 20, second["name"])
-    _step("3. Ask why (`toolscore scores`)")
+    _print_heading("3. Ask why (`toolscore scores`)")
     print_scores([each for each in await gateway.admin.get("scores") if each["server"] in SERVERS])
-    _step(f"4. Mend {first['server']}")
+    _print_heading(f"4. Mend {first['server']}")
     (folder / first["server"]).unlink()
     await agent.call_and_watch(first["name"], 40, first["name"])
 
 
-async def _replay(live: _Agent, again: _Agent) -> None:
-    for tool, arguments, _ in live.heard:
-        await again.ask(tool, arguments)
-    same = sum(before == now for before, now in zip(live.heard, again.heard, strict=True))
-    say(f"{same} of {len(live.heard)} answers are identical, the failures among them. A call that was never made gets:")
-    say("\n".join(texts_of(await again.convert(f"{SERVERS[0]}_convert", 451))))
-    if same != len(live.heard):
+async def _replay(live: _DemoAgent, replayed: _DemoAgent) -> None:
+    for tool, arguments, _ in live.calls:
+        await replayed.call(tool, arguments)
+    same = sum(before == now for before, now in zip(live.calls, replayed.calls, strict=True))
+    say(f"{same} of {len(live.calls)} answers are identical, the failures among them. A call that was never made gets:")
+    say("\n".join(texts_of(await replayed.convert(f"{SERVERS[0]}_convert", 451))))
+    if same != len(live.calls):
         raise Failure("The replay differs from the run.")
 
 
-def _step(title: str) -> None:
+def _print_heading(title: str) -> None:
     say(f"\n{title}\n")
 
 
 @asynccontextmanager
 async def _launched(folder: Path, *flags: str) -> AsyncIterator[GatewayClient]:
-    home, log = Home(folder / "home"), folder / "gateway.log"
+    home = Home(folder / "home")
+    log = folder / "gateway.log"
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("TOOLSCORE_")}
     variables = {**inherited, "TOOLSCORE_HOME": str(home.path), model_files.VARIABLE: str(model_files.model_folder())}
     with log.open("wb") as output:
@@ -127,7 +137,7 @@ async def _launched(folder: Path, *flags: str) -> AsyncIterator[GatewayClient]:
         while not (running := running_gateways(home)):
             if process.returncode is not None:
                 raise Failure(f"The demo's gateway did not start:\n{log.read_text(errors='replace')}")
-            await asyncio.sleep(LOOK_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
         async with GatewayClient(Address(running[0].url, running[0].key, running[0].admin_token)) as gateway:
             yield gateway
     finally:

@@ -1,4 +1,4 @@
-"""The demo's tool. It is served twice, and each copy can be broken by making a file."""
+"""The demo's tool. It is served twice, and each copy fails every other call while a certain file exists."""
 
 import itertools
 from pathlib import Path

@@ -62,7 +62,7 @@ def _route(server: str | None, workspace: str | None, *, is_replay: bool) -> str
 
 def _warn_of_unused(flags: list[str], reason: str) -> None:
     if flags:
-        warn(f"{reason}, so these have no effect: {', '.join(flags)}. To apply them, launch it again with them.")
+        warn(f"{reason}, so these have no effect: {', '.join(flags)}. They apply only when a gateway starts.")
 
 
 async def _find_or_start(sources: Sources, home: Home, flags: ParsedFlags) -> RunningGateway:

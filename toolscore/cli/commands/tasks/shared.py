@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from toolscore.cli.gateways import open_gateway
+from toolscore.cli.manifest_files import load_manifest
 from toolscore.cli.options import sources_of
 from toolscore.manifest.errors import ManifestError
 from toolscore.store.home import Home
@@ -58,9 +59,7 @@ async def open_models(
 
 
 def _read_task_settings(manifests: list[Path] | None) -> "TaskSettings":
-    from toolscore.manifest.loader import load
     from toolscore.store.store import Store
-    from toolscore.upstream.kinds import SERVER_SCHEMA
 
     home = Home.locate()
 
@@ -68,7 +67,7 @@ def _read_task_settings(manifests: list[Path] | None) -> "TaskSettings":
         with Store(home) as store:
             return store.secrets.get(name)
 
-    manifest = load(sources_of(manifests, home), SERVER_SCHEMA, home.path, read_secret, lenient=True)
+    manifest = load_manifest(sources_of(manifests, home), home, read_secret, lenient=True)
     if problems := [problem for problem in manifest.problems if problem.key[:1] in ((), ("tasks",))]:
         raise ManifestError(*problems)
     return manifest.settings.tasks

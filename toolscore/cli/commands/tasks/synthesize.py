@@ -19,7 +19,7 @@ from toolscore.common.text import count, did_you_mean, shorten
 from toolscore.store.home import Home
 
 if TYPE_CHECKING:
-    from toolscore.tasks.strategies import Source, Strategy
+    from toolscore.tasks.strategies import Strategy, TaskSource
 
 
 @in_event_loop
@@ -51,7 +51,7 @@ async def synthesize(
     strategies = _strategies_named(strategy)
     numbers = itertools.count(1)
 
-    def print_outcome(source: "Source", outcome: str, detail: str) -> None:
+    def print_outcome(source: "TaskSource", outcome: str, detail: str) -> None:
         warn(f"[{next(numbers)}] {source.key}: {outcome}: {shorten(' '.join(detail.split()), 160)}")
 
     with _locked(pool):
