@@ -171,6 +171,14 @@ def test_without_a_sandbox_code_is_refused_and_files_stay_confined(site):
     assert agent.sh("pwd; cat a.txt") == "/workspace\nworks"
 
 
+def test_looking_for_a_missing_docker_engine_leaves_no_socket_open(site):
+    site.manifest(BUILTINS, sandbox={"backend": "docker"})
+    warnings = {"PYTHONWARNINGS": "always::ResourceWarning"}
+    result = site.run("call", "shell_run", "command=true", env=warnings, status=1)
+    assert "no Docker engine answers" in result.stderr
+    assert "ResourceWarning" not in result.stderr
+
+
 def test_a_bubblewrap_that_the_system_forbids_is_named_as_the_cause(site):
     site.write("bin/bwrap", "#!/bin/sh\necho 'bwrap: No permissions to create a new namespace' >&2; exit 1\n").chmod(
         0o755

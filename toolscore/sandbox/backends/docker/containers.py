@@ -9,7 +9,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import docker
+from docker.constants import DEFAULT_DOCKER_API_VERSION
 from docker.errors import APIError, DockerException, ImageNotFound
+from docker.transport import UnixHTTPAdapter
 from docker.types import LogConfig
 from docker.types import Mount as DockerMount
 from docker.utils.socket import frames_iter
@@ -29,11 +31,21 @@ _HIGH_WATER_BYTES = 1024 * 1024
 def connect() -> docker.APIClient:
     """This blocks."""
     try:
+        _check_unix_socket()
         return docker.from_env(max_pool_size=64).api
-    except DockerException as error:
+    except (DockerException, OSError) as error:
         denied = "Permission denied" in str(error)
         reason = "you may not use the Docker engine's socket" if denied else "no Docker engine answers"
         raise SandboxUnavailable(reason) from None
+
+
+def _check_unix_socket() -> None:
+    """Raise `OSError` if the engine's socket refuses a connection. The SDK would leave its own socket open."""
+    with docker.from_env(version=DEFAULT_DOCKER_API_VERSION).api as engine:  # given a version, it sends no request
+        adapter = engine.get_adapter(engine.base_url)
+    if isinstance(adapter, UnixHTTPAdapter):
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.connect(adapter.socket_path)
 
 
 @contextlib.contextmanager
