@@ -20,7 +20,7 @@ from toolscore.records.counters import CallCounters
 from toolscore.records.encoder import RecordEncoder
 from toolscore.records.masking import SecretMasker
 from toolscore.registry.scores.scoreboard import Scoreboard, update_stats
-from toolscore.store.batches import Batch, EvidenceRows, Source
+from toolscore.store.batches import Batch, EvidenceRows, RecordSource
 from toolscore.store.home import ADMIN_TOKEN, AGENT_KEY, SECRET_KEY
 from toolscore.store.record import Record
 from toolscore.store.store import Store
@@ -39,7 +39,7 @@ class Recorder:
 
     def __init__(self, store: Store, sources: Sources) -> None:
         self.scores = Scoreboard(store.batches.evidence_since)
-        self.source = Source(sources.identity, list(map(str, sources.paths)), 0, 0)
+        self.source = RecordSource(sources.identity, list(map(str, sources.paths)), 0, 0)
         own_keys = [store.home.key(name) for name in (AGENT_KEY, ADMIN_TOKEN, SECRET_KEY)]
         self.masker = SecretMasker([*own_keys, *secrets_within([os.environ.get(DATABASE_URL, "")])])
         self.counters = CallCounters()
@@ -74,7 +74,7 @@ class Recorder:
     def configure(self, sources: Sources, manifest: Manifest) -> None:
         settings = manifest.settings.records
         max_age, max_size = settings.max_age_days * 86400, int(settings.max_size_mb * 2**20)
-        self.source = Source(sources.identity, list(map(str, sources.paths)), max_age, max_size)
+        self.source = RecordSource(sources.identity, list(map(str, sources.paths)), max_age, max_size)
         self._keeps_payloads = settings.payloads
         self.add_secrets(manifest.secrets)
         self._trim_at = 0

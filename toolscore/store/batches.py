@@ -40,7 +40,7 @@ _ADD_TO_SOURCE = (
 _REPLACE_EVIDENCE = "ON CONFLICT (version, agent) DO UPDATE SET updated = excluded.updated, content = excluded.content"
 
 
-class Source(msgspec.Struct, frozen=True):
+class RecordSource(msgspec.Struct, frozen=True):
     """A manifest that records calls, with its retention limits."""
 
     id: str
@@ -52,7 +52,7 @@ class Source(msgspec.Struct, frozen=True):
 class Batch(msgspec.Struct):
     """Records that are stored together. The spool writes this to disk, so its fields must not change."""
 
-    source: Source
+    source: RecordSource
     records: list[Record]
     toolsets: dict[str, bytes]
 

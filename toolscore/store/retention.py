@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from toolscore.common.sql.engine import Engine
-from toolscore.store.batches import Source
+from toolscore.store.batches import RecordSource
 from toolscore.store.database import RECORDS
 from toolscore.store.tables import calls, evidence, payloads, run_toolsets, runs, sources, toolsets
 from toolscore.store.tasks import forget_old_tasks
@@ -23,7 +23,7 @@ class Retention:
     def __init__(self, database: Engine) -> None:
         self._database = database
 
-    def trim(self, own: Source, timeout: float) -> bool:
+    def trim(self, own: RecordSource, timeout: float) -> bool:
         """Delete one batch of calls for each manifest. Returns whether there is more to delete.
 
         `own` is the caller's manifest. Its limits are stored first, because they may have just been edited.
