@@ -16,6 +16,8 @@ from tests.support.site import Site
 
 STORES, QUICK = ("sqlite", "postgres"), ("sqlite", "bubblewrap")
 
+os.environ["PYTHONWARNINGS"] = "default"  # so that commands and gateways print every warning, which `Site` looks for
+
 settings.register_profile(
     "seeded",
     derandomize=True,

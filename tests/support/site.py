@@ -21,6 +21,7 @@ from tests.support.wire import PATIENCE, HttpWire, StdioWire
 SERVERS = Path(__file__).parents[1] / "fixtures" / "servers"
 ALLOW_ALL = {"*": {"allow": ["*"]}}  # for every agent
 KEY, ADMIN_TOKEN = "the-default-agents-key", "the-admin-token"
+PYTHON_WARNING = re.compile(r"(?m)^(\S+:\d+: )?[A-Z]\w+Warning: ")
 
 
 def eventually(condition):
@@ -138,6 +139,7 @@ class Launched(Program):
         self.stop()
         for sign in ("Traceback", "never retrieved", "never awaited", "Background work failed", "Could not answer"):
             assert sign not in self.output, self.output
+        assert not PYTHON_WARNING.search(self.output), self.output
 
 
 class Site:
@@ -176,6 +178,7 @@ class Site:
         done = subprocess.CompletedProcess(arguments, process.returncode, *(each.decode() for each in said))
         assert done.returncode == status, f"{done.stdout}\n{done.stderr}"
         assert "Traceback" not in done.stderr or "--debug" in arguments
+        assert not PYTHON_WARNING.search(done.stderr), done.stderr
         return done
 
     def json(self, *arguments, **options):
