@@ -1,5 +1,6 @@
 """The benchmark runs, and notices a wrong answer. Its speeds are not tested."""
 
+import contextlib
 import json
 import subprocess
 import sys
@@ -29,7 +30,7 @@ async def test_it_refuses_a_wrong_answer(site):
     site.manifest({"p": puppet()})  # whose first tool echoes, and does not add
     client = Client("stateless", int(site.launch().url.rpartition(":")[2]), KEY)
     await client.open()
-    with pytest.raises(WrongAnswer, match=r"\+ 7 gave"):
+    with contextlib.closing(client), pytest.raises(WrongAnswer, match=r"\+ 7 gave"):
         await apply_load([client], 60)
 
 

@@ -30,7 +30,7 @@ INSTALL_SECONDS = 900.0
 
 _PACKAGE = Path(__file__).parents[2]
 _OUR_VERSION = sys.version.split()[0].rstrip("+")
-_HOST_NEEDS = ["pydantic>=2.12,<3", "msgspec>=0.19", "docstring-parser>=0.17"]
+_HOST_NEEDS = ["pydantic>=2.12,<3", "msgspec>=0.19", "docstring-parser>=0.17", "itsdangerous>=2.2"]
 _HOST_IMPORTS = (
     *("pydantic", "pydantic_core", "annotated_types", "typing_extensions", "typing_inspection"),
     *("msgspec", "docstring_parser", "itsdangerous"),
