@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from toolscore.common.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from toolscore.app.gateway import Gateway
     from toolscore.authoring.adapters import from_langchain
@@ -11,7 +13,6 @@ if TYPE_CHECKING:
     from toolscore.authoring.server import serve
     from toolscore.authoring.values import Image, ToolError
 
-__version__ = "0.1.0"
 __all__ = ["Context", "Gateway", "Image", "ToolError", "from_langchain", "serve", "tool"]
 
 # Loaded on first use, so that a tool's process does not import the gateway.

@@ -9,36 +9,11 @@ from pathlib import Path
 import pytest
 
 import toolscore
+from tests.support.externals import ROOT
 from tests.support.site import SERVERS
 
-SCRIPT_KIND = '''
-"""A "script" server: a Python script that speaks MCP on its standard streams."""
-
-import sys
-
-from toolscore.manifest.schema.section import NonEmpty, Text
-from toolscore.manifest.schema.server import Expanded, Identifying, ProgramSettings
-from toolscore.upstream.kinds.connector import ProgramConnector
-
-
-class ScriptSettings(ProgramSettings):
-    kind = "script"
-
-    script: Identifying[Expanded[NonEmpty]]
-    script_flags: Identifying[list[Text]] = []
-
-    @property
-    def executable(self) -> str:
-        return sys.executable
-
-    @property
-    def arguments(self) -> list[str]:
-        return ["-I", self.script, *self.script_flags]
-
-
-class ScriptConnector(ProgramConnector[ScriptSettings]):
-    settings_model = ScriptSettings
-'''
+MANUAL = (ROOT / "docs/internals/extending.md").read_text()
+SCRIPT_KIND = MANUAL.split("## Add a kind of server")[1].split("```python\n")[1].split("```")[0]
 
 
 @pytest.fixture

@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from toolscore import __version__
 from toolscore.authoring.caller_channel import McpCallerChannel
 from toolscore.authoring.collection import ToolCollection
 from toolscore.authoring.context import Context
@@ -17,6 +16,7 @@ from toolscore.authoring.results import content_block, jsonable, with_value
 from toolscore.authoring.values import ToolError
 from toolscore.authoring.workers import WorkerThreads
 from toolscore.common.text import did_you_mean
+from toolscore.common.version import __version__
 from toolscore.protocol import meta_keys
 from toolscore.protocol.calls import Caller, Listener, Request, ServerDescription, Unsubscribe
 from toolscore.protocol.headers import ParamHeaders

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from toolscore import __version__
+from toolscore.common.version import __version__
 
 # Each command is `MODULE:NAME` under `commands/`: a function, or a Typer application that has subcommands.
 COMMANDS = {

@@ -6,10 +6,10 @@ from urllib.parse import urlencode
 
 import httpx2
 
-from toolscore import __version__
 from toolscore.client.errors import GatewayUnreachable, NotAGateway
 from toolscore.common.addresses import is_loopback
 from toolscore.common.errors import Failure
+from toolscore.common.version import __version__
 
 CONNECT_TIMEOUT_SECONDS = 10.0
 

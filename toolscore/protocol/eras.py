@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from toolscore import __version__
+from toolscore.common.version import __version__
 
 
 class Era(StrEnum):

@@ -4,7 +4,7 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from toolscore import __version__
+from toolscore.common.version import __version__
 from toolscore.web.errors import EXCEPTION_HANDLERS
 
 # FastAPI's own telemetry would send URLs, a login link among them, and the text of exceptions.

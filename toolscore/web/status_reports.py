@@ -8,7 +8,7 @@ import asyncio
 import json
 from collections.abc import Awaitable, Callable, Sequence
 
-from toolscore import __version__
+from toolscore.common.version import __version__
 from toolscore.gateway.auth.keys import KeyChecker
 from toolscore.gateway.status import StatusReport
 from toolscore.records.recorder import Recorder

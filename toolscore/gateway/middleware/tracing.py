@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from toolscore import __version__
+from toolscore.common.version import __version__
 from toolscore.gateway.call import Call, Handler
 from toolscore.protocol.messages import Result
 from toolscore.store.record import NOT_FAILED

@@ -8,11 +8,11 @@ from typing import Any, Protocol
 
 import httpx2
 
-from toolscore import __version__
 from toolscore.common.addresses import is_loopback
 from toolscore.common.egress.connections import EgressDenied
 from toolscore.common.egress.rules import EgressRules
 from toolscore.common.egress.transport import GuardedTransport
+from toolscore.common.version import __version__
 from toolscore.protocol.client.transport import NotSent, ServerFault
 from toolscore.upstream.errors import NeedsLogin
 

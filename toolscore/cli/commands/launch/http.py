@@ -6,7 +6,6 @@ import os
 import shlex
 import sys
 
-from toolscore import __version__
 from toolscore.app.launch import LaunchOptions, RunningServer, listen
 from toolscore.cli.commands.launch.json_logs import JsonLogHandler, log_calls
 from toolscore.cli.output import say
@@ -14,6 +13,7 @@ from toolscore.cli.tables import print_servers
 from toolscore.client.address import URL_VARIABLE
 from toolscore.common.tasks import Background
 from toolscore.common.text import count
+from toolscore.common.version import __version__
 from toolscore.manifest.sources import Sources
 from toolscore.sandbox.report import describe_sandbox
 from toolscore.store.home import AGENT_KEY, Home
