@@ -120,7 +120,7 @@ async def listen(sources: Sources, home: Home, options: LaunchOptions) -> AsyncI
             stopping.set()
             await first_of(_drain(runtime, app, http_server, replica, options), stop_at_once.wait())
             end_waiting_requests(runtime, app)
-            await runtime.servers.close()  # this fails the calls that are left, so that they get an answer
+            await runtime.stop_servers()  # this fails the calls that are left, so that they get an answer
             await http_server.close()
 
 

@@ -250,14 +250,18 @@ class Runtime:
     def _shared_additions(self) -> set[str]:
         return {each.name for each in self.agent_servers.served.values() if each.is_shared}
 
+    async def stop_servers(self) -> None:
+        """Stop the servers, except those in remote workspaces, which outlive the gateway."""
+        self.sandboxes.detach_all()
+        await self.servers.close()
+
     async def close(self) -> None:
         # The stack runs these from the last to the first, and runs them all even if one fails.
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self.recorder.close)
             stack.push_async_callback(asyncio.to_thread, self._reaper.close)
             stack.push_async_callback(self.workspaces.close)
-            stack.push_async_callback(self.servers.close)
-            stack.callback(self.sandboxes.detach_all)  # so that stopping the servers spares those in remote workspaces
+            stack.push_async_callback(self.stop_servers)
             stack.push_async_callback(self.tool_search.close)
             stack.push_async_callback(self.agent_servers.close)
             stack.push_async_callback(self.background.close)
