@@ -1,3 +1,5 @@
+"""`python -m toolscore`, which is the same as the `toolscore` command."""
+
 import sys
 
 if not sys.flags.safe_path:

@@ -1,4 +1,4 @@
-"""With TOOLSCORE_URL set, every command acts on that gateway or refuses. None acts on this machine's home."""
+"""With TOOLSCORE_URL set, a command acts on that gateway, refuses, or says that it acts on this machine."""
 
 import json
 
@@ -13,23 +13,26 @@ from tests.support.site import ALLOW_ALL, eventually, puppet
 
 pytestmark = pytest.mark.slow
 
-# Each command that can act only on this machine, with arguments that it would otherwise accept.
-LOCAL_ONLY = {
-    "accept": ["--yes"],
-    "add": ["name", "--", "true"],
-    "connect": ["cursor"],
-    "copy-home": [],
-    "doctor": [],
-    "import": [],
-    "init": [],
-    "install": ["example/server", "--registry", "http://127.0.0.1:1"],
+# Each command on this machine's credentials, with arguments that it would otherwise accept.
+REFUSES = {
     "login": ["p"],
-    "remove": ["p"],
     "secrets list": [],
     "secrets remove": ["name"],
     "secrets set": ["name", "value"],
-    "setup": ["--sandbox", "none", "-c", "absent.json"],
-    "sync": [],
+}
+# Each other command that can act only on this machine, with arguments and the exit status that they lead to.
+WARNS = {
+    "accept": (["--yes"], 0),
+    "add": (["name", "--", "true"], 0),
+    "connect": (["cursor"], 0),
+    "copy-home": ([], 2),
+    "doctor": (["-c", "absent.json"], 2),
+    "import": (["absent.json"], 2),
+    "init": ([], 1),
+    "install": (["example/server", "--registry", "http://127.0.0.1:1"], 1),
+    "remove": (["p"], 1),
+    "setup": (["--sandbox", "none"], 0),
+    "sync": ([], 0),
 }
 # Each command that uses a gateway, with arguments that take it as far as its first request.
 USES_THE_GATEWAY = {
@@ -78,15 +81,29 @@ def files_in(folder):
 
 def test_every_command_is_in_one_of_the_lists():
     leaves = {name.removeprefix("toolscore ") for name, command in commands() if not hasattr(command, "commands")}
-    assert leaves == {*LOCAL_ONLY, *USES_THE_GATEWAY, *HAS_ITS_OWN_HOME}
+    assert leaves == {*REFUSES, *WARNS, *USES_THE_GATEWAY, *HAS_ITS_OWN_HOME}
 
 
-@pytest.mark.parametrize("command", LOCAL_ONLY)
-def test_a_command_on_this_machines_files_refuses_and_changes_nothing(site, run, gateway, command):
-    refused = run(*command.split(), *LOCAL_ONLY[command], status=2)
+@pytest.mark.parametrize("command", REFUSES)
+def test_a_command_on_this_machines_credentials_refuses_and_changes_nothing(site, run, gateway, command):
+    refused = run(*command.split(), *REFUSES[command], status=2)
     assert f"cannot act on the gateway at {gateway.url}" in refused.stderr
     assert "unset TOOLSCORE_URL" in refused.stderr
     assert files_in(site.folder) == files_in(site.user_home) == []
+
+
+@pytest.mark.parametrize("command", WARNS)
+def test_a_command_on_this_machines_files_says_where_it_acts(site, gateway, command):
+    site.manifest({})
+    arguments, status = WARNS[command]
+    done = site.run(command, *arguments, env={"TOOLSCORE_URL": gateway.url}, status=status)
+    assert f"acts on this machine, and not on the gateway at {gateway.url}" in done.stderr
+
+
+def test_a_manifest_can_be_edited_while_another_gateway_is_named(site, gateway):
+    manifest = site.manifest({})
+    site.run("add", "extra", "--", "true", env={"TOOLSCORE_URL": gateway.url})
+    assert "extra" in json.loads(manifest.read_text())["mcpServers"]
 
 
 @pytest.mark.parametrize("command", USES_THE_GATEWAY)

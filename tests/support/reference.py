@@ -70,8 +70,11 @@ def commands_page():
 
 
 def _argument(parameter):
-    written = (parameter.metavar or parameter.name.upper()).strip("[]")
-    written += " ..." * (parameter.nargs == -1 and not written.endswith("..."))
+    written = parameter.metavar or parameter.name.upper()
+    if written.startswith("["):
+        written = written[1:].replace("]", "", 1)
+    if parameter.nargs == -1 and not written.endswith("..."):
+        written += " ..."
     return written if parameter.required else f"[{written}]"
 
 

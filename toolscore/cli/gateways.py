@@ -4,7 +4,8 @@
 2. Otherwise it is the gateway that is running on this machine for the command's manifest.
 3. If there is none, it is a gateway inside the command.
 
-A command on stored data skips the second step. A command that can act only on this machine calls `refuse_if_remote`.
+A command on stored data skips the second step. A command that can act only on this machine calls
+`warn_if_remote` or `refuse_if_remote`.
 """
 
 import shlex

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from toolscore.cli.output import warn
 from toolscore.client.address import URL_VARIABLE, remote_url
 from toolscore.common.errors import UsageError
 from toolscore.manifest.sources import Sources
@@ -46,12 +47,18 @@ def sources_of(manifests: list[Path] | None, home: Home) -> Sources:
 
 
 def refuse_if_remote() -> None:
-    """Called by each command that can act only on this machine, so that nobody takes it to have acted elsewhere."""
+    """For a command on credentials, where acting on the wrong gateway could go unnoticed and do harm."""
     if url := remote_url():
         raise UsageError(
             f"This command works on this machine's files, so it cannot act on the gateway at {url}, which "
             f"{URL_VARIABLE} names. Run it on that gateway's machine, or unset {URL_VARIABLE} to act on this one."
         )
+
+
+def warn_if_remote() -> None:
+    """For a command on this machine's files, so that nobody takes it to have acted elsewhere."""
+    if url := remote_url():
+        warn(f"This command acts on this machine, and not on the gateway at {url}, which {URL_VARIABLE} names.")
 
 
 def checked_workspace_dir(given: Path, home: Home) -> Path:

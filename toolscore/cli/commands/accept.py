@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from toolscore.cli.manifest_files import load_manifest
-from toolscore.cli.options import Manifests, Yes, refuse_if_remote, sources_of
+from toolscore.cli.options import Manifests, Yes, sources_of, warn_if_remote
 from toolscore.cli.output import say
 from toolscore.cli.prompts import confirm
 from toolscore.client.discovery import running_gateways
@@ -33,7 +33,7 @@ def accept(
     yes: Yes = False,
 ) -> None:
     """Review and accept the changes to a manifest that is in a folder where agents can write."""
-    refuse_if_remote()
+    warn_if_remote()
     home = Home.locate()
     if path and path.is_dir():
         _trust_folder(path.resolve(), home, yes)

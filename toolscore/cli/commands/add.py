@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from toolscore.cli.manifest_files import default_manifest_text, edit_file, manifest_to_edit
-from toolscore.cli.options import Manifests, refuse_if_remote
+from toolscore.cli.options import Manifests, warn_if_remote
 from toolscore.cli.output import say, warn
 from toolscore.cli.values import parse_pairs
 from toolscore.client.discovery import running_gateways
@@ -45,7 +45,7 @@ def add(
     from toolscore.manifest.editor import add_server
     from toolscore.upstream.kinds import SERVER_SCHEMA
 
-    refuse_if_remote()
+    warn_if_remote()
     path = manifest_to_edit(manifests)
     # The parser takes the `--` out of the words, so only the command line shows whether it was there.
     name, entry = _command_entry(words, path.parent) if "--" in sys.argv else _url_or_python_entry(words, path.parent)

@@ -12,8 +12,9 @@ from toolscore.cli.gateways import mention_other_gateways
 from toolscore.cli.import_history import ImportHistory
 from toolscore.cli.installation import own_command
 from toolscore.cli.manifest_files import default_manifest_text, edit_file, load_manifest
-from toolscore.cli.options import Manifests, WorkspaceDir, checked_workspace_dir, refuse_if_remote, sources_of
+from toolscore.cli.options import Manifests, WorkspaceDir, checked_workspace_dir, sources_of, warn_if_remote
 from toolscore.cli.output import say, warn
+from toolscore.client.address import URL_VARIABLE
 from toolscore.client.discovery import running_gateways
 from toolscore.common.errors import UsageError
 from toolscore.common.files import write_atomically
@@ -49,7 +50,7 @@ def connect(
     workspace_dir: WorkspaceDir = None,
 ) -> None:
     """Set up an MCP client to use ToolScore. If its file cannot be edited, this prints what to paste there."""
-    refuse_if_remote()
+    warn_if_remote()
     client = client_named(name) if name else None
     if replace and not (client and client.is_writable):
         writable = ", ".join(each.name for each in known_clients() if each.is_writable)
@@ -115,8 +116,9 @@ def _check_manifest(sources: Sources, home: Home, *, compact: bool) -> bool:
             f"Servers need {', '.join(from_shell)} from your shell. A desktop program lacks them, so those fail. "
             'Put each in an "envFile", or store it with `toolscore secrets set`.'
         )
-    if os.environ.get(SECRET_KEY):
-        warn(f'{SECRET_KEY} is not written to the client. If the client needs it, add it to its "env".')
+    for variable in (SECRET_KEY, URL_VARIABLE):
+        if os.environ.get(variable):
+            warn(f'{variable} is not written to the client. If the client needs it, add it to its "env".')
     entry = manifest.servers.get(COMPACT_SERVER)
     is_declared = entry and not entry.settings.disabled and entry.settings.builtin_name == COMPACT_SERVER
     if compact and not (is_declared or implied_registry(manifest)):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from toolscore.cli.options import refuse_if_remote
+from toolscore.cli.options import warn_if_remote
 from toolscore.cli.output import say
 from toolscore.client.discovery import running_gateways
 from toolscore.common.environment import DATABASE_URL
@@ -24,7 +24,7 @@ def copy_home(
     from toolscore.sandbox.storage.folders import WorkspaceFolders
     from toolscore.store import postgres_copy
 
-    refuse_if_remote()
+    warn_if_remote()
     url = os.environ.get(DATABASE_URL)
     if not url:
         raise UsageError(

@@ -9,7 +9,7 @@ import typer
 from toolscore.cli.event_loop import run
 from toolscore.cli.gateways import mention_other_gateways
 from toolscore.cli.manifest_files import load_manifest
-from toolscore.cli.options import AsJson, Manifests, refuse_if_remote, sources_of
+from toolscore.cli.options import AsJson, Manifests, sources_of, warn_if_remote
 from toolscore.cli.output import hide_server_notices, print_json, say
 from toolscore.client.discovery import running_gateways
 from toolscore.common.errors import UsageError
@@ -42,7 +42,7 @@ def doctor(manifests: Manifests = None, as_json: AsJson = False) -> None:
     from toolscore.app.survey import survey
     from toolscore.store.store import Store
 
-    refuse_if_remote()
+    warn_if_remote()
     hide_server_notices()
     home = Home.locate()
     sources = sources_of(manifests, home)

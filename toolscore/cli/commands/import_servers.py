@@ -8,7 +8,7 @@ import typer
 
 from toolscore.cli.import_history import ImportHistory
 from toolscore.cli.manifest_files import default_manifest_text, edit_file, load_manifest, manifest_to_edit
-from toolscore.cli.options import Manifests, refuse_if_remote
+from toolscore.cli.options import Manifests, warn_if_remote
 from toolscore.cli.output import indented, say, warn
 from toolscore.common.errors import Failure, UsageError
 from toolscore.common.redaction import names_a_secret
@@ -38,7 +38,7 @@ def import_servers(
     from toolscore.manifest.importer import find_candidates
     from toolscore.upstream.kinds import SERVER_SCHEMA
 
-    refuse_if_remote()
+    warn_if_remote()
     path = manifest_to_edit(manifests)
     if source and absolute(source) == path:
         raise UsageError(f"{path} is the manifest itself. Name the one to import into with -c.")

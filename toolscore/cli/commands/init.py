@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from toolscore.cli.manifest_files import default_manifest_text
-from toolscore.cli.options import refuse_if_remote
+from toolscore.cli.options import warn_if_remote
 from toolscore.cli.output import say
 from toolscore.common.errors import Failure
 from toolscore.manifest.sources import MANIFEST_NAME, absolute
@@ -20,7 +20,7 @@ def init(
     ] = None,
 ) -> None:
     """Write a new mcp_servers.json, with the built-in servers, in this folder."""
-    refuse_if_remote()
+    warn_if_remote()
     path = absolute(manifests[-1] if manifests else MANIFEST_NAME)
     if path.exists():
         raise Failure(f"{path} already exists, and was left as it is. `toolscore add` puts a server in it.")

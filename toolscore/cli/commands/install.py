@@ -12,7 +12,7 @@ import typer
 
 from toolscore.cli.event_loop import in_event_loop
 from toolscore.cli.manifest_files import default_manifest_text, edit_file, manifest_to_edit
-from toolscore.cli.options import Manifests, refuse_if_remote, sources_of
+from toolscore.cli.options import Manifests, sources_of, warn_if_remote
 from toolscore.cli.output import hide_server_notices, say, warn
 from toolscore.cli.prompts import ask_secret
 from toolscore.cli.values import parse_pairs
@@ -69,7 +69,7 @@ async def install(
     """Install a server from the MCP registry. If it starts, it is added to the manifest at a pinned version."""
     from toolscore.app.command_gateway import open_command_runtime
 
-    refuse_if_remote()
+    warn_if_remote()
     if registry and not re.match(r"https?://[^\s/]", registry):
         raise UsageError("--registry takes an address that starts with http:// or https://.")
     name = name.strip()

@@ -1,7 +1,7 @@
 """`toolscore remove`."""
 
 from toolscore.cli.manifest_files import edit_file, manifest_to_edit
-from toolscore.cli.options import Manifests, ServerName, refuse_if_remote
+from toolscore.cli.options import Manifests, ServerName, warn_if_remote
 from toolscore.cli.output import say
 from toolscore.common.errors import UsageError
 
@@ -11,7 +11,7 @@ def remove(name: ServerName, manifests: Manifests = None) -> None:
     from toolscore.manifest.editor import remove_server
     from toolscore.upstream.kinds import SERVER_SCHEMA
 
-    refuse_if_remote()
+    warn_if_remote()
     path = manifest_to_edit(manifests)
     if not path.exists():
         raise UsageError(f"There is no manifest {path}. Name one with -c.")

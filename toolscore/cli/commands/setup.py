@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from toolscore.cli.manifest_files import load_manifest
-from toolscore.cli.options import Manifests, SandboxChoice, Yes, refuse_if_remote, sources_of
+from toolscore.cli.options import Manifests, SandboxChoice, Yes, sources_of, warn_if_remote
 from toolscore.cli.output import say
 from toolscore.cli.prompts import confirm
 from toolscore.common.errors import Failure
@@ -37,7 +37,7 @@ def setup(manifests: Manifests = None, sandbox: SandboxChoice = None, yes: Yes =
     """
     from toolscore.manifest.schema.sandbox import IMAGE_BACKENDS
 
-    refuse_if_remote()
+    warn_if_remote()
     home = Home.locate()
     # The manifest's problems are ignored here, because `launch` reports them.
     manifest = load_manifest(sources_of(manifests, home), home, lambda _: "-", lenient=True)

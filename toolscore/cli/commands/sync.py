@@ -6,7 +6,7 @@ import typer
 
 from toolscore.cli.event_loop import run
 from toolscore.cli.manifest_files import load_manifest
-from toolscore.cli.options import Manifests, refuse_if_remote, sources_of
+from toolscore.cli.options import Manifests, sources_of, warn_if_remote
 from toolscore.cli.output import hide_server_notices, say, warn
 from toolscore.cli.tables import server_problems
 from toolscore.common.errors import Failure, UsageError
@@ -26,7 +26,7 @@ def sync(
     from toolscore.manifest.lockfile import differences, render_lock
     from toolscore.store.store import Store
 
-    refuse_if_remote()
+    warn_if_remote()
     hide_server_notices()
     home = Home.locate()
     sources = sources_of(manifests, home)
