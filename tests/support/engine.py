@@ -9,6 +9,7 @@ import hashlib
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -60,8 +61,11 @@ def docker_engine():
 
 
 def _answers(address=ADDRESS):
-    with contextlib.suppress(docker.errors.DockerException, OSError), contextlib.closing(client(address)) as engine:
-        return engine.ping()
+    with contextlib.suppress(docker.errors.DockerException, OSError):
+        with socket.socket(socket.AF_UNIX) as probe:  # the SDK leaves its own socket open if it cannot connect
+            probe.connect(address.removeprefix("unix://"))
+        with contextlib.closing(client(address)) as engine:
+            return engine.ping()
     return False
 
 
