@@ -15,7 +15,7 @@ from toolscore_servers.files import line_reader
 from toolscore_servers.files.edits import apply_edit
 
 from toolscore.manifest import jsonc
-from toolscore.manifest.json_file import JsonFile
+from toolscore.manifest.jsonc_editor import JsonFile
 from toolscore.manifest.loader import load
 from toolscore.manifest.schema.sandbox import SandboxSettings
 from toolscore.manifest.schema.server import server_prefix

@@ -105,6 +105,14 @@ def test_a_pattern_that_matches_nothing_is_pointed_out(gateway):
     assert 'agents.typo.deny: "p_dye" matches no tool. Did you mean "p_die"?' in gateway.site.run("status").stderr
 
 
+def test_an_allow_pattern_that_spells_its_server_as_the_manifest_does_is_pointed_out(site):
+    site.manifest({"stock_room": puppet()}, agents={"*": {"allow": "stock_room_*", "deny": "stock_room_die"}})
+    site.run("tools")
+    warnings = site.run("status").stderr
+    assert '"stock_room_*" matches no tool. Did you mean "stock-room_' in warnings
+    assert "stock_room_die" not in warnings
+
+
 def test_an_edit_holds_at_once_for_open_connections_and_fallbacks_obey_it_too(site):
     servers = {"p": puppet(tools={"verbatim": {"fallback": "q_request"}}), "q": puppet()}
     site.manifest(servers)

@@ -7,6 +7,8 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from toolscore.common.text import how_to_add_extra
+
 logger = logging.getLogger("toolscore")
 
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
@@ -30,7 +32,7 @@ async def tracing() -> AsyncIterator[bool]:
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
     except ImportError:
-        logger.warning("Spans are not sent. In ToolScore's checkout, run `pip install '.[otel]'`.")
+        logger.warning("Spans are not sent without the otel extra: %s.", how_to_add_extra("otel"))
         yield False
         return
     named = {} if os.environ.get("OTEL_SERVICE_NAME") else {"service.name": "toolscore"}

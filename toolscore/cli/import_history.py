@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from toolscore.common.files import write_atomically
-from toolscore.manifest.json_file import JsonFile
+from toolscore.manifest.jsonc_editor import JsonFile
 from toolscore.manifest.sources import Sources
 from toolscore.store.home import Home
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from toolscore.manifest.json_file import JsonFile
+from toolscore.manifest.jsonc_editor import JsonFile
 from toolscore.manifest.sources import DEFAULT_MANIFEST, MANIFEST_NAME, Sources, absolute, find_manifest
 from toolscore.manifest.trust import WritablePathTrust
 from toolscore.store.home import Home

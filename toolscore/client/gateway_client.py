@@ -31,6 +31,8 @@ class GatewayClient:
         self._param_headers: dict[str, ParamHeaders] = {}  # by tool, from the definitions seen so far
         key_refusal = f"The gateway at {address.url} refused the key. Set TOOLSCORE_KEY."
         token_refusal = f"The gateway at {address.url} refused the admin token. Set TOOLSCORE_ADMIN_TOKEN."
+        if not address.admin_token:
+            token_refusal = f"Set TOOLSCORE_ADMIN_TOKEN to the admin token of the gateway at {address.url}."
         if self.is_in_process:  # it has no URL, and it made the credentials itself
             key_refusal = token_refusal = ""
         self.rest = RestClient(self._connection, "api/v1", address.key, key_refusal)

@@ -20,6 +20,13 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     return f' Did you mean "{match}"?' if match else ""
 
 
+def how_to_add_extra(extra: str) -> str:
+    """A clause that says how to install one of ToolScore's optional parts."""
+    return (
+        f"install ToolScore again from its checkout, as in `uv tool install '.[{extra}]'`, naming every extra you use"
+    )
+
+
 def shorten(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 3] + "..."
 

@@ -8,7 +8,7 @@ from toolscore.manifest.clients.dialects import find_servers, points_at_toolscor
 from toolscore.manifest.clients.translation import WrittenServer
 from toolscore.manifest.document import ConfigDocument
 from toolscore.manifest.errors import ManifestProblem
-from toolscore.manifest.json_file import JsonFile
+from toolscore.manifest.jsonc_editor import JsonFile
 from toolscore.manifest.loader import check_server
 from toolscore.manifest.schema.server import server_prefix
 from toolscore.manifest.schema.server_schema import ServerSchema

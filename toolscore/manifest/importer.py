@@ -17,7 +17,7 @@ from toolscore.manifest.clients.translation import WrittenServer, map_text
 from toolscore.manifest.document import read_document
 from toolscore.manifest.editor import servers_in
 from toolscore.manifest.errors import KeyPath, KeyProblem, ManifestProblem
-from toolscore.manifest.json_file import JsonFile
+from toolscore.manifest.jsonc_editor import JsonFile
 from toolscore.manifest.loader import check_server
 from toolscore.manifest.schema.server import ServerSettings, server_prefix
 from toolscore.manifest.schema.server_schema import ServerSchema

@@ -197,7 +197,7 @@ class Sandbox:
     def _accept(self, channel: Channel, request: Message) -> None:
         """Serve a channel that the sandbox has opened."""
         if request.get("do") == "egress":
-            from toolscore.sandbox.egress import guard
+            from toolscore.sandbox.egress_proxy import guard
 
             self._background.spawn(guard(channel, request, self._rules()))
         elif request.get("do") != "call":

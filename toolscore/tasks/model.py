@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from toolscore.common.addresses import is_loopback
 from toolscore.common.errors import Failure, Outage
-from toolscore.common.text import shorten
+from toolscore.common.text import how_to_add_extra, shorten
 from toolscore.manifest.schema.tasks import TaskProfile
 from toolscore.protocol.messages import JsonObject
 from toolscore.tasks.context_window import estimate_tokens, fit_messages
@@ -35,7 +35,7 @@ class ChatModel:
         try:
             import openai
         except ImportError:
-            raise Failure("Tasks need the tasks extra. In ToolScore's folder: pip install '.[tasks]'") from None
+            raise Failure(f"Tasks need the tasks extra: {how_to_add_extra('tasks')}.") from None
         self.profile = profile
         is_local = is_loopback(urlsplit(profile.base_url or "").hostname or "")  # a proxy's loopback is not ours
         self._client = openai.AsyncOpenAI(

@@ -19,7 +19,7 @@ from toolscore.client.discovery import running_gateways
 from toolscore.common.errors import UsageError
 from toolscore.common.files import write_atomically
 from toolscore.manifest.clients.known import ClientApp, client_named, known_clients
-from toolscore.manifest.json_file import JsonFile
+from toolscore.manifest.jsonc_editor import JsonFile
 from toolscore.manifest.sources import DEFAULT_MANIFEST, MANIFEST_NAME, Sources
 from toolscore.store.home import SECRET_KEY, Home
 

@@ -15,7 +15,7 @@ from toolscore.common.redaction import names_a_secret
 from toolscore.common.text import count
 from toolscore.manifest.clients.known import known_clients
 from toolscore.manifest.errors import ManifestError
-from toolscore.manifest.json_file import JsonFile
+from toolscore.manifest.jsonc_editor import JsonFile
 from toolscore.manifest.sources import Sources, absolute
 from toolscore.manifest.trust import WritablePathTrust
 from toolscore.store.home import Home

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from toolscore.common.errors import Failure
 from toolscore.common.sql.sqlite import BUSY_SECONDS, Sqlite
+from toolscore.common.text import how_to_add_extra
 
 
 class Engine(Protocol):
@@ -31,7 +32,5 @@ def open_engine(url: str | None, path: Path, *pragmas: str) -> Engine:
     try:
         from toolscore.common.sql.postgres import Postgres
     except ImportError:
-        raise Failure(
-            "TOOLSCORE_DATABASE_URL needs the postgres extra. In ToolScore's folder: pip install '.[postgres]'"
-        ) from None
+        raise Failure(f"TOOLSCORE_DATABASE_URL needs the postgres extra: {how_to_add_extra('postgres')}.") from None
     return Postgres(url)

@@ -134,13 +134,15 @@ class Policies:
     def warnings(self, catalog: Catalog) -> list[str]:
         """The patterns that match no tool. A misspelt one under "deny" is a hole that nobody would see."""
         tools = [tool for server_catalog in catalog.by_server.values() for tool in server_catalog.tools.values()]
-        names = {name for tool in tools for name in _every_name(tool)}
+        grantable_names = {name for tool in tools for name in tool.aliases}
+        all_names = {name for tool in tools for name in _every_name(tool)}
         unlisted = [
             f"{server_prefix(name)}_" for name, server_catalog in catalog.by_server.items() if not server_catalog.tools
         ]
 
-        def matches_a_tool(pattern: str) -> bool:
+        def matches_a_tool(key: str, pattern: str) -> bool:
             patterns = _Patterns([pattern])
+            names = grantable_names if key == "allow" else all_names
             return patterns.match(names) or any(map(patterns.could_match, unlisted))
 
         return [
@@ -148,5 +150,5 @@ class Policies:
             for agent, settings in self.written.items()
             for key in ("allow", "deny", "ask")
             for pattern in getattr(settings, key) or ()
-            if not matches_a_tool(pattern)
+            if not matches_a_tool(key, pattern)
         ]

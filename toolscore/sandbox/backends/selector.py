@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from toolscore.common.errors import Failure
+from toolscore.common.text import how_to_add_extra
 from toolscore.process.reaper import Reaper
 from toolscore.sandbox.backends.base import Backend, BubblewrapNotInstalled, ImageNotBuilt, SandboxUnavailable
 from toolscore.sandbox.backends.unconfined import UnconfinedBackend
@@ -31,9 +32,7 @@ def _open_kubernetes(spec: SandboxSpec, home: Home, reaper: Reaper, search_path:
     try:
         from toolscore.sandbox.backends.kubernetes.backend import KubernetesBackend
     except ImportError:
-        raise SandboxUnavailable(
-            "the kubernetes extra is not installed (in ToolScore's folder: pip install '.[kubernetes]')"
-        ) from None
+        raise SandboxUnavailable(f"the kubernetes extra is not installed ({how_to_add_extra('kubernetes')})") from None
     return KubernetesBackend(spec, home)
 
 
