@@ -13,6 +13,7 @@ import pytest
 
 from tests.support import externals
 from tests.support.control import add_agent, call_by, in_background, manage, pending
+from tests.support.previews import Visitor, echo, link_to, serve_in
 from tests.support.records import admin, bearer, lines_of, score_of
 from tests.support.replicas import Balancer, is_listening, launch_replica, launch_replicas, via
 from tests.support.sandboxes import BUILTINS, Agent
@@ -61,6 +62,16 @@ def test_a_variable_set_through_one_is_read_through_the_other(pair, balancer, er
         assert text_of(answer.json()) == "4"
         (run,) = {each["run"] for each in admin(gateway, "calls", workspace=era)}
     assert len(lines_of(balancer.http.get(f"/api/v1/runs/{run}", headers=bearer()).text)) == 1 + 15
+
+
+def test_a_preview_link_is_made_and_opened_through_either(pair):
+    serve_in(Agent(pair[0], "previewed"))
+    for maker, opener in itertools.product(pair, pair):
+        visitor = Visitor(opener.site, link_to(Agent(maker, "previewed")), opener)
+        assert visitor.get("/news").json()["Host"] == "localhost:8000"
+        assert visitor.get("/redirect").headers["location"] == f"{visitor.origin}/next?a=1"
+        assert visitor.http.post("/", content=bytes(2_000_000)).content == bytes(2_000_000)
+        assert echo(visitor.upgrade(), b"there and back") == b"there and back"
 
 
 def test_a_local_workspaces_files_are_reached_from_either(pair):

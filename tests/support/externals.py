@@ -271,7 +271,14 @@ def main():
     steps += [
         partial(python_environment, name) for name in ("sdk1", "git", "frameworks", "schemathesis", "agent-protocol")
     ]
-    steps += [large_openapi_document, postgres_programs, nginx, cluster_programs, image_wheels]
+    steps += [
+        partial(node_modules, "vite"),
+        large_openapi_document,
+        postgres_programs,
+        nginx,
+        cluster_programs,
+        image_wheels,
+    ]
     with ThreadPoolExecutor(2) as pool:  # the images take as long as all the rest
         list(pool.map(install, steps))
 

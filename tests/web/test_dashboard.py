@@ -5,7 +5,7 @@ import json
 import re
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.support import externals
 from tests.support.chat import Chat, call
@@ -31,7 +31,6 @@ TYPED = {
     "required": ["words"],
     "$defs": {"tone": {"enum": ["warm", "cold"]}},
 }
-expect.set_options(timeout=PATIENCE * 1000)
 
 
 @pytest.fixture(scope="module")
@@ -50,14 +49,6 @@ def gateway(shared_site):
     gateway = site.launch()
     gateway.connect().tools()
     return gateway
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        options = {"executable_path": externals.chromium(), "args": ["--disable-background-networking"]}
-        with playwright.chromium.launch(**options) as browser:
-            yield browser
 
 
 @pytest.fixture

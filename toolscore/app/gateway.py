@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, contextmanager
 from typing import Any, Self, TypeAlias
 
 from toolscore.app.live_runtime import open_live_runtime
+from toolscore.app.previews import serve_previews
 from toolscore.app.runtime import Runtime
 from toolscore.app.web_app import open_web_app
 from toolscore.authoring.values import ToolError
@@ -134,6 +135,7 @@ class Gateway:
         host_check = HostOriginCheck(None if self._auth else "localhost")
         runtime = await stack.enter_async_context(open_live_runtime(self._sources, self._home))
         self._web_app = await stack.enter_async_context(open_web_app(runtime, host_check, require_key=self._auth))
+        await stack.enter_async_context(serve_previews(runtime, self._web_app))
         self._runtime = runtime
 
     async def _list_tools(self) -> list[JsonObject]:

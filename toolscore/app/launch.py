@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from toolscore.app.heap import HeapTrimmer
 from toolscore.app.http_server import HttpServer, bind, url_of
 from toolscore.app.live_runtime import open_live_runtime
+from toolscore.app.previews import serve_previews
 from toolscore.app.runtime import Runtime
 from toolscore.app.web_app import end_waiting_requests, open_web_app
 from toolscore.client.discovery import announced, running_gateways
@@ -105,10 +106,11 @@ async def listen(sources: Sources, home: Home, options: LaunchOptions) -> AsyncI
                 stdio_command=options.stdio_command,
             )
         )
+        previews = await stack.enter_async_context(serve_previews(runtime, app, listening))
         if replica:
-            await stack.enter_async_context(replica.serve(app))
+            await stack.enter_async_context(replica.serve(app, previews))
         url = url_of(listening)
-        http_server = HttpServer(_with_cors(app, host_check), listening)
+        http_server = HttpServer(previews.in_front_of(_with_cors(app, host_check)), listening)
         _tune_memory(runtime)
         try:
             keys = runtime.keys

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Sized
 from urllib.parse import urlsplit
 
 from toolscore.app.http_server import HttpServer, bind
+from toolscore.app.previews import PreviewServer
 from toolscore.app.runtime import Runtime
 from toolscore.common.addresses import parse_address
 from toolscore.common.errors import Failure, UsageError
@@ -32,13 +33,14 @@ class ReplicaServer:
         self._running_calls = running_calls
 
     @contextlib.asynccontextmanager
-    async def serve(self, app: GatewayApp) -> AsyncIterator[None]:
+    async def serve(self, app: GatewayApp, previews: PreviewServer) -> AsyncIterator[None]:
         assert app.router
         authority = self.members.authority
         identity = authority.server_identity(host_name(self.members.own.id))
         tls = mutual_context(identity, authority.certificate, is_server=True)
         self._router = app.router
-        self._http_server = HttpServer(self._router.peer_app(app), self._listening, tls)
+        peer_app = previews.in_front_of(self._router.peer_app(app), is_for_replicas=True)
+        self._http_server = HttpServer(peer_app, self._listening, tls)
         try:
             async with self.members.joined():
                 await self._router.announce_change()

@@ -16,6 +16,7 @@ from toolscore.web.routes.catalog import catalog_routes
 from toolscore.web.routes.dashboard import dashboard_routes, login_link_routes
 from toolscore.web.routes.discovery import discovery_routes
 from toolscore.web.routes.metrics import metrics_routes
+from toolscore.web.routes.previews import preview_routes
 from toolscore.web.routes.records import history_routes, own_run_routes, running_call_routes
 from toolscore.web.routes.servers import server_routes
 from toolscore.web.routes.status import status_routes
@@ -36,9 +37,13 @@ def build_rest_api(runtime: Runtime, app: GatewayApp) -> FastAPI:
             runtime.gateway_for, runtime.agent_servers, runtime.tool_search, masker, agent_of_request, revocations
         )
 
+    def previews(agent_of_request: AgentDependency) -> APIRouter:
+        return preview_routes(runtime.previews, runtime.workspaces, agent_of_request)
+
     for_agents = APIRouter(prefix="/api/v1", tags=["agent"])
     for_agents.include_router(tools(access.calling_agent, app.revocations))
     for_agents.include_router(workspace_routes(runtime.workspaces, access.calling_agent))
+    for_agents.include_router(previews(access.calling_agent))
     for_agents.include_router(own_run_routes(store.history, recorder, flush_records, access.calling_agent))
     for_agents.include_router(own_task_routes(tasks, access.calling_agent))
 
@@ -55,6 +60,7 @@ def build_rest_api(runtime: Runtime, app: GatewayApp) -> FastAPI:
     for_admin.include_router(admin_task_routes(tasks, keys))
     for_admin.include_router(admin_workspace_routes(runtime.workspaces))
     for_admin.include_router(workspace_routes(runtime.workspaces, access.named_agent), prefix="/agents/{agent}")
+    for_admin.include_router(previews(access.named_agent), prefix="/agents/{agent}")
     for_admin.include_router(tools(access.named_agent, None), prefix="/agents/{agent}")
 
     api = new_api()

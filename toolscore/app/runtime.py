@@ -49,6 +49,8 @@ from toolscore.records.truncated_results import TruncatedResults
 from toolscore.registry.catalog import Catalog
 from toolscore.sandbox.factory import SandboxFactory
 from toolscore.sandbox.workspaces.manager import Workspaces
+from toolscore.sandbox.workspaces.ports import WorkspacePorts
+from toolscore.sandbox.workspaces.previews import PreviewLinks
 from toolscore.store.store import Store
 from toolscore.upstream.agent_servers.dry_run import DryRunner
 from toolscore.upstream.agent_servers.service import AgentServers
@@ -91,6 +93,8 @@ class Runtime:
         self._reaper = Reaper()
         self.sandboxes = SandboxFactory(store.home, self._reaper, store.placements if store.is_shared else None)
         self.workspaces = Workspaces(self.sandboxes)
+        self.previews = PreviewLinks(store.previews, WorkspacePorts(self.workspaces))
+        self.workspaces.removal_listeners.append(self.previews.revoke_all)
         self.catalog = Catalog()
         self._logs = store.home.folder("logs", sources.identity)
         self._definitions_cache = DefinitionsCache(store.home)
@@ -209,6 +213,7 @@ class Runtime:
         self.tool_search.configure(use_scores=manifest.registry is None or manifest.registry.use_scores)
         self.status.configure(manifest, self._unpinned_servers())
         self.workspaces.configure(manifest, code_warm_up(manifest) if self.options.keep_spare_sandboxes else None)
+        self.previews.configure(manifest.sandbox.previews)
         self.agent_servers.configure(manifest)
         if not self._replayer:
             self.recorder.configure(self.sources, manifest)

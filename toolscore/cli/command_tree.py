@@ -39,7 +39,7 @@ COMMANDS = {
     "approvals": "approvals:app",
     "secrets": "secrets:app",
     "tasks": "tasks.command:app",
-    "workspaces": "workspaces:app",
+    "workspaces": "workspaces.command:app",
 }
 
 

@@ -54,3 +54,4 @@ async def first_of(*coroutines: Coroutine[Any, Any, Any]) -> None:
     finally:
         for task in tasks:
             task.cancel()
+            task.add_done_callback(mark_seen)  # two may fail at the same moment

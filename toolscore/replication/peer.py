@@ -44,6 +44,7 @@ class Peer:
         self.missed_heartbeats = 0
         self.gone = asyncio.Event()
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=30)
+        self._tls = context
         self._transport = httpx2.AsyncHTTPTransport(context, trust_env=False, limits=limits)
 
     @property
@@ -63,6 +64,16 @@ class Peer:
 
         await first_of(relay(), body.until_hung_up(), *(each.wait() for each in (self.gone, until) if each))
         await answer.finish(request_id)
+
+    async def connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        """A connection of the caller's own, for a request that may become a WebSocket."""
+        url = httpx2.URL(self.replica.url)
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                name = host_name(self.replica.id)
+                return await asyncio.open_connection(url.host, url.port or 443, ssl=self._tls, server_hostname=name)
+        except OSError as error:
+            raise PeerUnreachable(str(error) or "no answer") from None
 
     async def notify(self, scope: Scope, body: bytes = b"") -> None:
         """For a request that every replica should see, and only one answer."""

@@ -122,11 +122,21 @@ class ReplicaRouter:
         try:
             await peer.forward(scope, receive, send, request_id, self._closing if is_endless else None)
         except PeerUnreachable as error:
-            await self.members.mark_dead(
-                peer, f"it cannot be reached ({error}). If it is running, check --replica-address"
-            )
+            await self._mark_unreachable(peer, error)
             return False
         return True
+
+    async def connect_for_workspace(self, owner: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter] | None:
+        """A connection to the replica that serves a workspace. None if this one does."""
+        while peer := await self.members.peer_serving(owner):
+            try:
+                return await peer.connect()
+            except PeerUnreachable as error:
+                await self._mark_unreachable(peer, error)
+        return None
+
+    async def _mark_unreachable(self, peer: Peer, error: PeerUnreachable) -> None:
+        await self.members.mark_dead(peer, f"it cannot be reached ({error}). If it is running, check --replica-address")
 
     async def _peer_for(self, scope: Scope, view: CallerView, message: Message | None) -> Peer | None:
         method, params = (message.method, message.params or {}) if message else ("", {})

@@ -13,6 +13,7 @@ from toolscore.store.database import open_database
 from toolscore.store.history import CallHistory
 from toolscore.store.home import Home
 from toolscore.store.placements import WorkspacePlacements
+from toolscore.store.previews import PreviewStore
 from toolscore.store.rate_limits import RateLimitStore
 from toolscore.store.replicas import ReplicaStore
 from toolscore.store.retention import Retention
@@ -31,6 +32,7 @@ class Store:
         self.secrets = SecretStore(self.database, home)
         self.approvals = ApprovalStore(self.database, Cipher(home, "approvals"))
         self.additions = AdditionStore(self.database, Cipher(home, "additions"))
+        self.previews = PreviewStore(self.database, self.agents, home)
         self.batches = BatchStore(self.database)
         self.history = CallHistory(self.database)
         self.tasks = TaskStore(self.database)

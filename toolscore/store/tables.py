@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, String, Table, Text
 
-REVISION = "0006"
+REVISION = "0007"
 
 metadata = MetaData()
 
@@ -203,4 +203,16 @@ task_steps = Table(
     Column("number", Integer, primary_key=True, autoincrement=False),
     Column("is_open", Boolean, nullable=False),
     Column("content", LargeBinary, nullable=False),
+)
+
+# The links to ports that are served in workspaces.
+previews = Table(
+    "previews",
+    metadata,
+    Column("token_hash", String(64), primary_key=True),
+    Column("owner", Text, nullable=False),
+    Column("port", Integer, nullable=False),
+    Column("key_check", String(64), nullable=False),  # a hash that matches only while the agent has the same key
+    Column("expires", Double, nullable=False),
+    Index("previews_of_a_workspace", "owner", "expires"),
 )

@@ -18,7 +18,7 @@ from toolscore.upstream.manager import ServerManager
 from toolscore.web.auth.callers import authenticate, bearer_token, identity_of, trace_headers
 from toolscore.web.auth.logins import DashboardLogins
 from toolscore.web.auth.revocations import RevocationWatcher
-from toolscore.web.host_check import HostOriginCheck
+from toolscore.web.host_check import HostOriginCheck, implied_origin
 from toolscore.web.status_reports import StatusReports
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class GatewayApp:
             headers: Headers = dict(scope["headers"])
             if len(headers) != len(scope["headers"]):
                 _refuse_repeated_headers(scope["headers"])
-            self._host_check.check(headers.get(b"host"), headers.get(b"origin"))
+            self._host_check.check(headers.get(b"host"), headers.get(b"origin") or implied_origin(headers))
             if path == "/mcp" or path.startswith("/mcp/"):
                 await self._serve_mcp(scope, receive, send, headers, path[len("/mcp/") :].removesuffix("/"))
             else:

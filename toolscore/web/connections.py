@@ -7,6 +7,7 @@ import sys
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from toolscore.protocol import limits, messages
+from toolscore.protocol.server.reply import Scope
 
 HEAD_SECONDS = 30.0  # for a new connection to send its first request
 LATE_SECONDS = 0.5  # likewise, once the gateway is stopping
@@ -18,14 +19,22 @@ class LimitedConnection(HttpToolsProtocol):
 
     _head_bytes = 0  # of the request whose head is being read; -1 inside a body
 
+    @staticmethod
+    def of(scope: Scope) -> "LimitedConnection":
+        """The connection on which a request arrived."""
+        connection: LimitedConnection = scope["state"]["connection"]
+        return connection
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.app_state = {"connection": self}  # uvicorn copies this into each request's scope
         self._first_request = self.loop.call_later(HEAD_SECONDS, self._close_if_silent)
         if len(self.connections) > limits.CONNECTIONS:
             self._refuse(503, f"{limits.CONNECTIONS} connections are open. Close some, or use them again.")
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._first_request.cancel()
+        self.app_state = {}
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
@@ -48,6 +57,27 @@ class LimitedConnection(HttpToolsProtocol):
             self.loop.call_later(LATE_SECONDS, self._close_when_answered)
         else:
             self._close_when_answered()
+
+    def abort(self) -> None:
+        """Drop the connection in the middle of a response."""
+        self.cycle.disconnected = True
+        self.transport.abort()
+
+    def take_over(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        """Stop speaking HTTP, for a request that upgrades the connection. The caller answers it, and closes it."""
+        if self.transport.is_closing():
+            raise ConnectionResetError
+        self.cycle.disconnected = True  # so that uvicorn expects no response
+        self.connections.discard(self)
+        self.flow.resume_reading()
+        reader = asyncio.StreamReader()
+        protocol = asyncio.StreamReaderProtocol(reader)
+        self.transport.set_protocol(protocol)
+        protocol.connection_made(self.transport)
+        return reader, asyncio.StreamWriter(self.transport, protocol, reader, self.loop)
+
+    def _unsupported_upgrade_warning(self) -> None:
+        """The application gets such a request as an ordinary one, and may call `take_over`."""
 
     def _close_when_answered(self) -> None:
         super().shutdown()

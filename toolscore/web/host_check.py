@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from toolscore.common.addresses import is_loopback, parse_address
 from toolscore.common.text import shorten
+from toolscore.protocol.headers import Headers
 from toolscore.protocol.server.http import HttpError
 
 _MAX_CACHED = 256
@@ -18,6 +19,18 @@ def _host_of(authority: str) -> str:
     except ValueError:
         return ""
     return (parts.hostname or "").rstrip(".") if parts.netloc == authority and "@" not in authority else ""
+
+
+def implied_origin(headers: Headers) -> bytes | None:
+    """The origin of another site's page that has made a request without an Origin header, as an image or a frame does.
+
+    A page can hide its Referer but cannot forge it. Following a link does not count as the page's request.
+    """
+    if headers.get(b"sec-fetch-site") not in (b"cross-site", b"same-site"):
+        return None
+    if headers.get(b"sec-fetch-dest") == b"document" or b"authorization" in headers:
+        return None
+    return b"/".join(headers.get(b"referer", b"null").split(b"/")[:3])
 
 
 class HostOriginCheck:

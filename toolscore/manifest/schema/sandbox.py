@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from toolscore.manifest.schema.section import Names, NonEmpty, Seconds, Section, Text
 
@@ -43,6 +43,20 @@ class PodSettings(Section):
     schedule_timeout: Seconds = 30
 
 
+def _check_wildcard_url(url: str) -> str:
+    if not re.fullmatch(r"(?i)https?://\*(\.[a-z0-9-]+)+(:[0-9]{1,5})?/?", url):
+        raise ValueError('Expected a URL whose host starts with "*.", as in "https://*.previews.example.net".')
+    return url
+
+
+class PreviewSettings(Section):
+    """The links through which a person opens a port that is served in a workspace."""
+
+    enabled: bool = True
+    url: Annotated[str, AfterValidator(_check_wildcard_url)] | None = None
+    expires_after: Seconds = 8 * 3600
+
+
 class SandboxSettings(PodSettings):
     """The back end, the network rules and the limits of every sandbox."""
 
@@ -59,6 +73,7 @@ class SandboxSettings(PodSettings):
     image: NonEmpty = DEFAULT_IMAGE
     mounts: list[Annotated[MountSettings, BeforeValidator(_as_mount)]] = []
     env: dict[str, Text] = {}
+    previews: PreviewSettings = PreviewSettings()
 
     def restart_key(self) -> str:
         """Text that differs between two of these exactly when the change takes a new sandbox."""
@@ -66,4 +81,6 @@ class SandboxSettings(PodSettings):
 
 
 # A change to these applies to running sandboxes. A change to any other key takes a new sandbox.
-_LIVE_KEYS = frozenset({"network", "allow_hosts", "max_workspaces", "spares", "idle_timeout", "work_timeout"})
+_LIVE_KEYS = frozenset(
+    {"network", "allow_hosts", "max_workspaces", "spares", "idle_timeout", "work_timeout", "previews"}
+)

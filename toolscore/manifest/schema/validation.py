@@ -57,6 +57,8 @@ def _describe_error(error: ErrorDetails, section: type[Section]) -> str:
         return f'Unknown key. Did you mean "{meant}"?' if meant else f"Unknown key. Known: {', '.join(known)}."
     if kind.startswith("float_") and str(key[-1]).lower().endswith("timeout"):
         return _EXPECTED[kind].replace("a number", "a number of seconds")
+    if kind == "value_error":
+        return str(error["ctx"]["error"])
     if kind == "literal_error":
         return f"Expected {error['ctx']['expected']}.".replace("'", '"')
     return _EXPECTED.get(kind) or error["msg"].replace("Input should be", "Expected") + "."

@@ -16,6 +16,7 @@ from toolscore.common.workspace import TOOLS_VARIABLE, BusyLock
 from toolscore.protocol.stdio import StandardStreams
 from toolscore.sandbox.inside.children import ProcessRunner
 from toolscore.sandbox.inside.files import FileTransfers
+from toolscore.sandbox.inside.ports import PortConnector
 from toolscore.sandbox.multiplexer import Channel, Message, Multiplexer, splice
 
 Handler = Callable[[Channel, Message], Awaitable[Message]]  # returns the outcome to close the channel with
@@ -38,6 +39,7 @@ class Supervisor:
             "listen": self._listen,
             "working": self._report_work,
             "run": self.children.run,
+            "connect": PortConnector(self._listeners).connect,
             "get": files.get,
             "put": files.put,
             "delete": files.delete,

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from typing import Any, TypeAlias
 
 from toolscore.common.errors import Failure
@@ -51,6 +51,7 @@ class Workspaces:
     def __init__(self, factory: SandboxFactory) -> None:
         self.sandboxes = factory
         self.folders = factory.folders
+        self.removal_listeners: list[Callable[[str], Awaitable[None]]] = []  # told the owner of a removed workspace
         self._on_tool_call: ToolCallHandler = _refuse_call
         self._active: dict[str, _ActiveWorkspace] = {}
         self._removing: dict[str, asyncio.Task[None]] = {}
@@ -71,6 +72,11 @@ class Workspaces:
 
     def is_active(self, owner: str) -> bool:
         return owner in self._active
+
+    def running_sandbox(self, owner: str) -> Sandbox | None:
+        """Unlike `use`, this neither starts the sandbox nor keeps it running."""
+        workspace = self._active.get(owner)
+        return None if workspace is None or workspace.stopping or workspace.has_ended else workspace.sandbox
 
     async def states(self, owner: str | None = None) -> dict[str, bool]:
         """Whether each workspace is running. With an `owner`, only that one is listed, if it exists."""
@@ -125,6 +131,8 @@ class Workspaces:
                     await asyncio.wait([self._stop(workspace, "was removed with its workspace")])
                 storage = await self.sandboxes.workspace_storage()
                 await storage.remove(owner)
+                for listener in self.removal_listeners:
+                    await listener(owner)
             finally:
                 del self._removing[owner]
 

@@ -1,35 +1,29 @@
-"""`toolscore workspaces` and its subcommands."""
+"""`toolscore workspaces`, with the subcommands that list, create, export and remove them."""
 
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Annotated
 
 import typer
 
+from toolscore.cli.commands.workspaces.preview import preview
+from toolscore.cli.commands.workspaces.shared import Owner, WorkspaceName, open_workspace
 from toolscore.cli.event_loop import in_event_loop, run
 from toolscore.cli.gateways import agent_route, open_gateway
 from toolscore.cli.options import AsJson, Manifests, Yes
 from toolscore.cli.output import print_json, print_table, say, warn
 from toolscore.cli.prompts import confirm
 from toolscore.client.errors import KeyRefused
-from toolscore.client.rest import RestClient
 from toolscore.common.errors import Failure, UsageError
 from toolscore.common.files import chunks_of
 from toolscore.common.paths import PathRefused
-from toolscore.gateway.identity import Identity
-from toolscore.store.home import DEFAULT_AGENT
 
 app = typer.Typer(help="Manage the workspaces in which agents work.", no_args_is_help=True)
-WorkspaceName = Annotated[str, typer.Argument(help="This is the workspace's name.")]
-Owner = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", help="Act on this agent's workspace instead of your own. This needs the admin token."),
-]
 
 
 @app.command("list")
@@ -69,7 +63,7 @@ def create(
     """Create a workspace. It is empty unless you give a folder or an archive."""
 
     async def send(archive: IO[bytes] | None) -> list[str]:
-        async with _open_workspace(manifests, agent, name) as (api, route):
+        async with open_workspace(manifests, agent, name) as (api, route):
             created = await api.put(route, chunks_of(archive) if archive else None)
         return list(created["skipped"])
 
@@ -100,7 +94,7 @@ def export(
         raise Failure(f"{target} already exists, and was left as it is. Name another file.")
 
     async def download(draft: IO[bytes]) -> None:
-        async with _open_workspace(manifests, agent, name) as (api, route):
+        async with open_workspace(manifests, agent, name) as (api, route):
             await api.download(f"{route}/export", draft, format="zip" if target.suffix.lower() == ".zip" else "tar.gz")
 
     with tempfile.TemporaryFile() as draft:  # so that a failure does not leave half an archive
@@ -119,7 +113,7 @@ def remove(name: WorkspaceName, manifests: Manifests = None, agent: Owner = None
     """Stop a workspace and delete its files. A folder that was given with --workspace-dir is not deleted."""
 
     async def delete() -> None:
-        async with _open_workspace(manifests, agent, name) as (api, route):
+        async with open_workspace(manifests, agent, name) as (api, route):
             await api.delete(route)
 
     if sys.stdin.isatty() and not (yes or confirm(f'Delete the workspace "{name}" and its files?', default=False)):
@@ -128,17 +122,7 @@ def remove(name: WorkspaceName, manifests: Manifests = None, agent: Owner = None
     say(f'Removed the workspace "{name}".')
 
 
-@asynccontextmanager
-async def _open_workspace(
-    manifests: list[Path] | None, agent: str | None, name: str
-) -> AsyncIterator[tuple[RestClient, str]]:
-    """Yields the API that has the workspace, and its route there. Another agent's is among the admin routes."""
-    Identity(DEFAULT_AGENT, name).checked()
-    async with open_gateway(manifests) as gateway:
-        if agent:
-            yield gateway.admin, f"{agent_route(agent)}/workspaces/{name}"
-        else:
-            yield gateway.rest, f"workspaces/{name}"
+app.command()(preview)
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""`toolscore workspaces` and its subcommands."""
