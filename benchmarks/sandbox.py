@@ -1,4 +1,4 @@
-"""What the sandbox costs: cells beside bare jupyter_client, many workspaces at once, and what is left behind."""
+"""What the sandbox costs: cells beside bare jupyter_client, a new workspace, many at once, and what is left behind."""
 
 import argparse
 import asyncio
@@ -9,6 +9,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 import httpx2
@@ -48,6 +49,19 @@ class Bench:
             earlier, used = used, self.gateway.cpu_seconds()
             if abs(used - earlier) <= SETTLED_CPU:
                 return
+
+    def cpu_seconds(self) -> float:
+        """Of the gateway and all that it has started, including the processes that have exited."""
+        total = 0.0
+        for process in self.family():
+            with contextlib.suppress(psutil.NoSuchProcess, OSError):
+                times = process.cpu_times()
+                cpu_clock = ~process.pid << 3 | 2  # as clock_getcpuclockid gives it. psutil rounds down to 10 ms
+                total += time.clock_gettime(cpu_clock) + times.children_user + times.children_system
+        return total
+
+    def pss_bytes(self) -> int:
+        return sum(each.memory_full_info().pss for each in self.family())
 
     def holdings(self) -> dict[str, int]:
         cgroups = Cgroups.find() if self.gateway.process.is_running() else None
@@ -130,6 +144,44 @@ async def first_cells(bench: Bench, options: argparse.Namespace) -> dict[str, fl
     return compared(ours, bare)
 
 
+async def use_new_workspace(bench: Bench, number: int) -> None:
+    client = await bench.client(f"new-{number}")
+    await cell(client, number)
+    await call(client, "shell_run", str(number), command=f"echo {number} | tee mine")
+    result = await client.request(
+        "tools/call", {"name": "files_edit", "arguments": {"path": "mine", "old": str(number), "new": "edited"}}
+    )
+    if "+edited" not in result["content"][0]["text"]:
+        raise WrongAnswer(f"the edit gave {result}")
+    client.close()
+    await bench.settle()
+
+
+async def new_workspaces(bench: Bench, options: argparse.Namespace) -> dict[str, float]:
+    """What each further workspace adds. It takes the spare and has another started, so the spare is counted."""
+    async with contextlib.AsyncExitStack() as stack:
+        benches = {"": bench}
+        if options.beside:
+            benches["beside_"] = await stack.enter_async_context(launched([options.beside.absolute()]))
+        for each in benches.values():
+            await use_new_workspace(each, 0)  # what is loaded once is no workspace's cost
+        memory = {name: each.pss_bytes() for name, each in benches.items()}
+        cpu = dict.fromkeys(benches, 0.0)
+        for number in range(1, options.turns + 1):
+            for name, each in benches.items():
+                before = each.cpu_seconds()
+                await use_new_workspace(each, number)
+                cpu[name] += each.cpu_seconds() - before
+        results = {}
+        for name, each in benches.items():
+            results[f"{name}cpu_ms"] = cpu[name] / options.turns * 1e3
+            results[f"{name}pss_mb"] = (each.pss_bytes() - memory[name]) / options.turns / 2**20
+    if options.beside:
+        results["cpu_ratio"] = results["cpu_ms"] / results["beside_cpu_ms"]
+        results["pss_ratio"] = results["pss_mb"] / results["beside_pss_mb"]
+    return results
+
+
 async def many_workspaces(bench: Bench, options: argparse.Namespace) -> dict[str, float]:
     clients, two_at_once = {}, asyncio.Semaphore(2)
 
@@ -174,27 +226,36 @@ async def churn(bench: Bench, options: argparse.Namespace) -> dict[str, float]:
     }
 
 
-MEASURES = {"warm": warm_cells, "first": first_cells, "live": many_workspaces, "churn": churn}
+MEASURES = {"warm": warm_cells, "first": first_cells, "new": new_workspaces, "live": many_workspaces, "churn": churn}
 
 
-async def measure(name: str, options: argparse.Namespace) -> dict[str, float]:
+@contextlib.asynccontextmanager
+async def launched(program: list) -> AsyncIterator[Bench]:
+    """A gateway of the installation that `program` starts, with a home of its own."""
+
     def command(port: int, scratch: Path) -> list:
         homes.append(scratch)
         manifest = {"mcpServers": {each: {"builtin": each} for each in ("code", "shell", "files")}}
         (scratch / "mcp_servers.json").write_text(json.dumps({**manifest, "sandbox": {"backend": "bubblewrap"}}))
-        return [sys.executable, "-m", "toolscore", "launch", "-c", scratch / "mcp_servers.json", "--port", port]
+        return [*program, "launch", "-c", scratch / "mcp_servers.json", "--port", port]
 
     homes: list[Path] = []
-    print(f"{name} ...", file=sys.stderr)
     with gateways.started("toolscore", command) as gateway:
         async with (bench := Bench(gateway, homes[0])).rest:
-            return await MEASURES[name](bench, options)
+            yield bench
+
+
+async def measure(name: str, options: argparse.Namespace) -> dict[str, float]:
+    print(f"{name} ...", file=sys.stderr)
+    async with launched([sys.executable, "-m", "toolscore"]) as bench:
+        return await MEASURES[name](bench, options)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark sandbox", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(MEASURES), default=list(MEASURES))
-    parser.add_argument("--turns", type=int, default=15, help="of each side, for the two comparisons")
+    parser.add_argument("--turns", type=int, default=15, help="of each side, for the comparisons")
+    parser.add_argument("--beside", type=Path, help="another installation's toolscore program, for `new`")
     parser.add_argument("--workspaces", type=int, default=50)
     parser.add_argument("--rounds", type=int, default=500, help="of create, run and remove")
     options = parser.parse_args()
