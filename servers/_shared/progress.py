@@ -5,14 +5,14 @@ import time
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from pydantic import Field
+from msgspec import Meta
 
 from toolscore import Context
 
 REPORT_SECONDS = 1.0
 MAX_WAIT_SECONDS = 1800.0
 
-Seconds = Annotated[float, Field(ge=0)]
+Seconds = Annotated[float, Meta(ge=0)]
 
 
 async def wait_with_progress(

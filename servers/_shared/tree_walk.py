@@ -5,14 +5,14 @@ import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
-
-import regex
-from pathspec import GitIgnoreSpec
+from typing import TYPE_CHECKING, NamedTuple
 
 from toolscore.common.encodings import decode_text
 from toolscore.common.paths import PathRefused, open_regular
 from toolscore.common.workspace import OWN_FOLDER
+
+if TYPE_CHECKING:
+    import regex  # It is slow to import, and reading or editing a file does not need it.
 
 DEADLINE_SECONDS = 10.0
 _ALWAYS_IGNORED = [".git/", "node_modules/", "__pycache__/", ".venv/", f"{OWN_FOLDER}/"]
@@ -30,7 +30,7 @@ class SearchDeadline:
             raise TimeoutError
         return left
 
-    def search(self, pattern: regex.Pattern[str], text: str) -> regex.Match[str] | None:
+    def search(self, pattern: "regex.Pattern[str]", text: str) -> "regex.Match[str] | None":
         return pattern.search(text, timeout=self.left(), concurrent=len(text) > 1000 or None)
 
 
@@ -46,7 +46,7 @@ class WalkItem(NamedTuple):
 
 class _IgnoreRule(NamedTuple):
     base: str
-    pattern: regex.Pattern[str]
+    pattern: "regex.Pattern[str]"
     ignores: bool
 
 
@@ -116,6 +116,9 @@ def _read_rules(folder: Path) -> list[_IgnoreRule]:
 
 
 def _compile(folder: Path, lines: list[str]) -> list[_IgnoreRule]:
+    import regex
+    from pathspec import GitIgnoreSpec
+
     rules = []
     for line in lines:
         with contextlib.suppress(ValueError, regex.error):  # git passes over a bad line too

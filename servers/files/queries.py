@@ -8,8 +8,7 @@ import unicodedata
 from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
-
-import regex
+from typing import TYPE_CHECKING
 
 from toolscore.common.encodings import decode_start
 from toolscore.common.paths import PathRefused, open_regular
@@ -17,6 +16,9 @@ from toolscore.common.text import count, file_size
 
 from .._shared.errors import CallerError
 from .._shared.tree_walk import DEADLINE_SECONDS, SearchDeadline, TreeWalk, WalkItem
+
+if TYPE_CHECKING:
+    import regex  # It is slow to import, and reading or editing a file does not need it.
 
 MAX_RESULTS = 200
 RESULT_CHARS = 20_000
@@ -60,6 +62,7 @@ def tree(walk: TreeWalk, depth: int) -> Iterator[str]:
 
 
 def glob_test(pattern: str, deadline: SearchDeadline) -> Callable[[WalkItem], bool]:
+    import regex
     from wcmatch import glob
 
     flags = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.MATCHBASE | glob.FORCEUNIX
@@ -76,7 +79,9 @@ def glob_test(pattern: str, deadline: SearchDeadline) -> Callable[[WalkItem], bo
     return matches
 
 
-def compile_pattern(pattern: str) -> regex.Pattern[str]:
+def compile_pattern(pattern: str) -> "regex.Pattern[str]":
+    import regex
+
     try:
         return regex.compile(pattern, regex.MULTILINE)
     except (regex.error, RecursionError, OverflowError) as error:
@@ -86,7 +91,7 @@ def compile_pattern(pattern: str) -> regex.Pattern[str]:
 
 
 def grep_file(
-    path: Path, name: str, pattern: regex.Pattern[str], context: int, deadline: SearchDeadline
+    path: Path, name: str, pattern: "regex.Pattern[str]", context: int, deadline: SearchDeadline
 ) -> Iterator[str]:
     """Yield matching lines as `name:number:text`, and the lines around them as `name-number-text`."""
     before: deque[str] = deque(maxlen=context)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, BinaryIO
 
-from pydantic import Field
+from msgspec import Meta
 
 from toolscore import Image, tool
 from toolscore.common.paths import PathRefused, confine, open_regular
@@ -142,7 +142,7 @@ class Files:
             return queries.page(lines, offset, "No line matches.", walk)
 
     @tool(read_only=True)
-    def search(self, query: str, path: str = ".", limit: Annotated[int, Field(ge=1, le=20)] = 5) -> str:
+    def search(self, query: str, path: str = ".", limit: Annotated[int, Meta(ge=1, le=20)] = 5) -> str:
         """Find passages by meaning and words, in text, HTML, PDF and docx files."""
         from .._shared.document_index import DocumentIndex
 

@@ -7,7 +7,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from toolscore.authoring.adapters import adapted, framework_tools_in, is_framework_tool_class
-from toolscore.authoring.decorator import mark_of
+from toolscore.authoring.decorator import mark_of, marked_methods, tool
 from toolscore.authoring.function_tool import USE_WRAPS, DefinitionError, FunctionTool, hidden_function, location_of
 
 
@@ -35,6 +35,19 @@ class ToolCollection:
             )
             self.problems.append(f'{found.location}: two tools are named {found.name}: {clash}: @tool(name="...").')
 
+    def add_given(self, given: Any) -> None:
+        """Add one of the arguments of `serve`."""
+        if isinstance(given, ModuleType):
+            self.add_modules([given])
+        elif isinstance(given, type):
+            self.add_class(given)
+        elif mark_of(given):
+            self.add(given)
+        elif callable(given) and hasattr(given, "__name__") and not is_framework_tool_class(type(given)):
+            self.add(tool(given))
+        else:
+            self.add_object(given)
+
     def _has(self, origin: object) -> bool:
         # Bound methods are equal without being the same, and another framework's tools the other way round.
         return any(
@@ -48,12 +61,12 @@ class ToolCollection:
                 self._add_framework_tool(each)
         except Exception as error:
             self.problems.append(f"{type(instance).__name__} did not give its tools: {type(error).__name__}: {error}")
-        for name in _marked_methods(type(instance)):
+        for name in marked_methods(type(instance)):
             self.add(getattr(instance, name))
 
-    def _add_framework_tool(self, tool: object) -> None:
+    def _add_framework_tool(self, framework_tool: object) -> None:
         try:
-            self.add(adapted(tool))
+            self.add(adapted(framework_tool))
         except DefinitionError as error:
             self.problems.append(str(error))
 
@@ -74,7 +87,7 @@ class ToolCollection:
 
     def add_class(self, cls: type) -> None:
         """A class of which the module made no instance."""
-        methods = _marked_methods(cls)
+        methods = marked_methods(cls)
         unbound = [name for name, each in methods.items() if not isinstance(each, staticmethod | classmethod)]
         if unbound:
             try:
@@ -91,7 +104,7 @@ class ToolCollection:
 
     def add_modules(self, modules: list[ModuleType]) -> None:
         values = list({id(each): each for module in modules for each in _public_values(module)}.values())
-        classes = [each for each in values if issubclass(type(each), type) and _marked_methods(each)]
+        classes = [each for each in values if issubclass(type(each), type) and marked_methods(each)]
         in_use = {type(each) for each in values}
         for value in values:
             if mark_of(value):
@@ -121,10 +134,3 @@ def _hidden_by_decorators(module: ModuleType) -> list[str]:
         for name, value in list(vars(module).items())
         if (inner := hidden_function(value)) and inner.__name__ == name and mark_of(inner) and not mark_of(value)
     ]
-
-
-def _marked_methods(cls: type) -> dict[str, Any]:
-    if cls.__module__ == "builtins":
-        return {}
-    members = {name: value for base in reversed(cls.__mro__[:-1]) for name, value in vars(base).items()}
-    return {name: value for name, value in members.items() if mark_of(value)}

@@ -101,3 +101,10 @@ def mark_of(value: object) -> ToolMark | None:
     inner = value.__func__ if type(value) in (staticmethod, classmethod, MethodType) else value  # type: ignore[attr-defined]
     mark = inspect.getattr_static(inner, _MARK, None)
     return mark if isinstance(mark, ToolMark) else None
+
+
+def marked_methods(cls: type) -> dict[str, Any]:
+    if cls.__module__ == "builtins":
+        return {}
+    members = {name: value for base in reversed(cls.__mro__[:-1]) for name, value in vars(base).items()}
+    return {name: value for name, value in members.items() if mark_of(value)}

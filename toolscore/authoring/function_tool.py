@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 import docstring_parser
+import msgspec
 import pydantic
 
 from toolscore.authoring.context import Context
@@ -116,7 +117,7 @@ class FunctionTool:
         # Later entries win: the docstring, then a bare string in Annotated, then the author's own Field.
         note = next((extra for extra in extras if isinstance(extra, str)), note)
         ours = pydantic.Field(alias=name, description=note)
-        return Annotated[(kind, ours, *extras)], ... if default is _EMPTY else default
+        return Annotated[(kind, ours, *map(_as_pydantic, extras))], ... if default is _EMPTY else default
 
     def _unsupported_parameters(self, fields: dict[str, Any]) -> list[str]:
         problems = []
@@ -143,6 +144,11 @@ class FunctionTool:
             return self._resolve(signature.return_annotation)
         except (NameError, AttributeError, TypeError):
             return Any  # imported only for type checkers; the tool works without an output schema
+
+
+def _as_pydantic(extra: object) -> object:
+    """The built-ins write their bounds with msgspec, which is much quicker to import."""
+    return pydantic.Field(ge=extra.ge, le=extra.le) if isinstance(extra, msgspec.Meta) else extra
 
 
 def _model(fields: dict[str, Any], config: pydantic.ConfigDict) -> tuple[pydantic.TypeAdapter[Any], JsonObject]:

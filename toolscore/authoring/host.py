@@ -27,4 +27,4 @@ def main(target: str) -> None:
         sys.exit(meta_keys.LOAD_FAILED)
     files = [vars(sys.modules[name]).get("__file__") for name in sys.modules.keys() - ours if sys.modules[name]]
     sources = sorted(Path(each) for each in files if isinstance(each, str) and importer.is_users_file(each))
-    server.run(ToolService(Path(target).stem, collection, options, sources), streams)
+    server.run(ToolService(Path(target).stem, collection.tools, options, sources, collection.problems), streams)

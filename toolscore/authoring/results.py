@@ -1,24 +1,29 @@
-"""What a tool returned, as an MCP result."""
+"""What a tool returned, as an MCP result.
+
+pydantic is imported only for results other than text and pictures, so that the built-ins can start without it.
+"""
 
 import base64
 import inspect
 import types
 import typing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
-import pydantic_core
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from toolscore.authoring.schemas import schema_of
 from toolscore.authoring.values import Image, ToolError
 from toolscore.protocol import meta_keys
 from toolscore.protocol.messages import JsonObject, Result
+
+if TYPE_CHECKING:
+    import pydantic
 
 
 def jsonable(value: object) -> Any:
     if isinstance(value, str):
         return _valid_text(value)
+    import pydantic_core
+
     return pydantic_core.to_jsonable_python(value, fallback=_json_fallback, inf_nan_mode="null", bytes_mode="base64")
 
 
@@ -44,12 +49,16 @@ class ResultShape:
 
     def __init__(self, annotation: Any) -> None:
         self.schema: JsonObject | None = None
-        self._adapter: TypeAdapter[Any] | None = None
+        self._adapter: pydantic.TypeAdapter[Any] | None = None
         self._wrapped = False
         self._promises_text = annotation is str
         self._promises_blocks = _mentions_image(annotation)
         if annotation in (inspect.Signature.empty, Any, None, type(None)) or _is_content(annotation):
             return
+        from pydantic import PydanticUserError, TypeAdapter
+
+        from toolscore.authoring.schemas import schema_of
+
         try:
             adapter = TypeAdapter(annotation)
             schema = schema_of(adapter, "serialization")
@@ -85,10 +94,12 @@ class ResultShape:
         return {"content": [content_block(data)], **({"structuredContent": data} if isinstance(data, dict) else {})}
 
     @staticmethod
-    def _checked(adapter: TypeAdapter[Any], value: object) -> Any:
+    def _checked(adapter: "pydantic.TypeAdapter[Any]", value: object) -> Any:
+        import pydantic_core
+
         try:
             valid = adapter.validate_python(value, by_name=True)
-        except ValidationError as error:
+        except pydantic_core.ValidationError as error:
             first = error.errors()[0]
             where = "".join(f" at {part}" for part in first["loc"][-1:])
             raise _bad_result(f"does not match its return annotation{where}: {first['msg']}") from None
@@ -107,11 +118,13 @@ def with_value(result: Result, value: object) -> Result:
     return result
 
 
-def _refuse_lost_numbers(adapter: TypeAdapter[Any], data: object) -> None:
+def _refuse_lost_numbers(adapter: "pydantic.TypeAdapter[Any]", data: object) -> None:
     """JSON writes NaN and infinity as null, which a client refuses unless the schema allows it."""
+    import pydantic_core
+
     try:
         adapter.validate_python(data)
-    except ValidationError as error:
+    except pydantic_core.ValidationError as error:
         if any(each["type"] == "float_type" and each["input"] is None for each in error.errors()):
             raise _bad_result(
                 "holds NaN or infinity, which JSON lacks; to send null, annotate `float | None`"

@@ -6,21 +6,20 @@ import json
 import os
 import sys
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from toolscore.authoring.adapters import is_framework_tool_class
-from toolscore.authoring.collection import ToolCollection
-from toolscore.authoring.decorator import mark_of, tool
-from toolscore.authoring.function_tool import DefinitionError
+from toolscore.authoring.deferred_tool import deferred_tools
 from toolscore.authoring.service import ToolService
 from toolscore.protocol import limits, meta_keys
 from toolscore.protocol.server.dispatcher import Dispatcher
 from toolscore.protocol.server.stream import serve_stream
 from toolscore.protocol.stdio import StandardStreams
 
+if TYPE_CHECKING:
+    from toolscore.authoring.collection import ToolCollection
+
 # Set while the gateway's host imports a file. A call to `serve` there hands over its tools and returns.
-importing_into: ToolCollection | None = None
+importing_into: "ToolCollection | None" = None
 
 
 def serve(*tools: object) -> None:
@@ -29,31 +28,25 @@ def serve(*tools: object) -> None:
     Each may be a function, an object with `@tool` methods, a LangChain or smolagents tool, or a module.
     With none, the tools of the calling module are served.
     """
+    script = Path(sys.argv[0])
+    name = script.parent.name if script.stem == "__main__" else script.stem
+    if os.environ.pop(meta_keys.BUILTIN_VARIABLE, None):
+        run(ToolService(name, deferred_tools(*tools), take_options()), StandardStreams())
+        return
+
+    from toolscore.authoring.collection import ToolCollection  # these import pydantic
+    from toolscore.authoring.function_tool import DefinitionError
+
     collection = importing_into or ToolCollection()
     for each in tools or [sys.modules[sys._getframe(1).f_globals["__name__"]]]:
-        _add(collection, each)
+        collection.add_given(each)
     if importing_into:
         return
     if collection.problems or not collection.tools:
         raise DefinitionError(
             "\n".join(collection.problems) or "There is nothing to serve. Mark a function with @tool."
         )
-    script = Path(sys.argv[0])
-    name = script.parent.name if script.stem == "__main__" else script.stem
-    run(ToolService(name, collection, take_options()), StandardStreams())
-
-
-def _add(collection: ToolCollection, given: Any) -> None:
-    if isinstance(given, ModuleType):
-        collection.add_modules([given])
-    elif isinstance(given, type):
-        collection.add_class(given)
-    elif mark_of(given):
-        collection.add(given)
-    elif callable(given) and hasattr(given, "__name__") and not is_framework_tool_class(type(given)):
-        collection.add(tool(given))
-    else:
-        collection.add_object(given)
+    run(ToolService(name, collection.tools, take_options()), StandardStreams())
 
 
 def take_options() -> dict[str, Any]:

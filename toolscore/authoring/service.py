@@ -4,14 +4,12 @@ import asyncio
 import inspect
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from toolscore.authoring.caller_channel import McpCallerChannel
-from toolscore.authoring.collection import ToolCollection
 from toolscore.authoring.context import Context
-from toolscore.authoring.function_tool import FunctionTool
 from toolscore.authoring.results import content_block, jsonable, with_value
 from toolscore.authoring.values import ToolError
 from toolscore.authoring.workers import WorkerThreads
@@ -22,6 +20,10 @@ from toolscore.protocol.calls import Caller, Listener, Request, ServerDescriptio
 from toolscore.protocol.headers import ParamHeaders
 from toolscore.protocol.messages import INVALID_PARAMS, Result, RpcError, tool_failure, unknown_method
 
+if TYPE_CHECKING:
+    from toolscore.authoring.deferred_tool import DeferredTool
+    from toolscore.authoring.function_tool import FunctionTool
+
 
 class ToolService:
     """Serves a collection of tools: it lists them, and runs each call in a thread or on the event loop."""
@@ -29,11 +31,17 @@ class ToolService:
     agent = owner = address = "client"
 
     def __init__(
-        self, name: str, collection: ToolCollection, options: Mapping[str, Any], sources: list[Path] | None = None
+        self,
+        name: str,
+        tools: Mapping[str, "FunctionTool | DeferredTool"],
+        options: Mapping[str, Any],
+        sources: list[Path] | None = None,
+        problems: Sequence[str] = (),
     ) -> None:
         """`sources` are given when a gateway runs this server: the files whose change should reload it."""
         self._name = name
-        self._collection = collection
+        self._tools = tools
+        self._problems = problems
         self._options = options
         self._sources = sources
         self._workers = WorkerThreads()
@@ -41,7 +49,7 @@ class ToolService:
     async def describe(self) -> ServerDescription:
         report = {
             "sources": [str(path) for path in self._sources or ()],
-            "problems": self._collection.problems,
+            "problems": self._problems,
             "stuck": self._workers.stuck,
         }
         return ServerDescription(
@@ -51,7 +59,7 @@ class ToolService:
         )
 
     async def handle(self, request: Request) -> Result:
-        tools = self._collection.tools
+        tools = self._tools
         if request.method == "tools/list":
             return {"tools": [each.definition for each in tools.values()]}
         if request.method != "tools/call":
@@ -76,7 +84,7 @@ class ToolService:
             place = f" at line {lines[-1]}" if lines else ""
             return tool_failure(jsonable(f"{name} failed{place}: {type(error).__name__}: {error}"))
 
-    async def _call(self, tool: FunctionTool, request: Request) -> Result:
+    async def _call(self, tool: "FunctionTool | DeferredTool", request: Request) -> Result:
         channel = McpCallerChannel(request.caller) if tool.wants_context else None
         call = tool.bind(request.params.get("arguments") or {}, self._context(channel, request) if channel else None)
         # Behind a gateway the timeout is the gateway's to keep, since its manifest may override it.

@@ -65,10 +65,12 @@ def decode_text(data: bytes, declared: str | None = None, *, errors: str = "stri
     bom = next(filter(data.startswith, _BOMS), b"")
     if encoding := _BOMS.get(bom, declared):
         return SavedText(data[len(bom) :].decode(encoding, errors), encoding, bom)
+    if not (evidence := _evidence(data)):
+        return SavedText(data.decode(), data=data)
 
     import chardet
 
-    found = chardet.detect(_evidence(data), include_encodings=_CANDIDATES, compat_names=False)["encoding"]
+    found = chardet.detect(evidence, include_encodings=_CANDIDATES, compat_names=False)["encoding"]
     encoding = "utf-8" if found is None or found == "ascii" else found
     text = data.decode(encoding, errors)
     # chardet also names no encoding for text that only begins like a binary format, as in "GIF89a is...".
@@ -98,7 +100,7 @@ def _evidence(data: bytes) -> bytes:
     """The part of `data` to show chardet: a sample that starts at the first block that is not plain ASCII.
 
     ASCII says nothing about the encoding, and a long run of it would fill the sample. If all of `data` is ASCII the
-    sample is empty, which chardet calls UTF-8 without loading its models (80 ms and 35 MB).
+    sample is empty, and chardet is not needed (with its models, it takes 80 ms and 35 MB).
     """
     ascii_run = _ASCII_RUN.match(data)
     assert ascii_run

@@ -120,5 +120,6 @@ def builtin_program(sandbox: Sandbox, settings: BuiltinSettings) -> Program:
         **settings.env,
         **host_variables(settings.options),
         **sandbox.workspace_env.encode(),
+        meta_keys.BUILTIN_VARIABLE: "1",
     }
     return Program(command, sandbox.root, variables)
