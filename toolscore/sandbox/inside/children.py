@@ -5,8 +5,10 @@ import contextlib
 import os
 import signal
 import sys
+from io import FileIO
 from typing import Any
 
+from toolscore.sandbox.inside.fork_server import ForkServer
 from toolscore.sandbox.multiplexer import Channel, Message
 
 EXIT_SECONDS = 1.0  # for a process to exit once its input is closed
@@ -59,23 +61,80 @@ class _Pipes(asyncio.SubprocessProtocol):
         self.writable.set()
 
 
+class _PipeProtocol(asyncio.Protocol):
+    """Passes the events of one of a forked process's standard streams to its `_Pipes`."""
+
+    def __init__(self, pipes: _Pipes, fd: int) -> None:
+        self._pipes = pipes
+        self._fd = fd
+
+    def data_received(self, data: bytes) -> None:
+        self._pipes.pipe_data_received(self._fd, data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._pipes.pipe_connection_lost(self._fd, exc)
+
+    def pause_writing(self) -> None:
+        self._pipes.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._pipes.resume_writing()
+
+
+class _ForkedTransport(asyncio.SubprocessTransport):
+    """The transport of a process that the fork server started."""
+
+    def __init__(self, pid: int, pipes: _Pipes) -> None:
+        super().__init__()
+        self._pid = pid
+        self._pipes = pipes
+        self._status: int | None = None
+        self._streams: dict[int, asyncio.BaseTransport] = {}
+
+    async def connect(self, stdin: FileIO, stdout: FileIO, stderr: FileIO) -> None:
+        loop = asyncio.get_running_loop()
+        self._streams[0], _ = await loop.connect_write_pipe(lambda: _PipeProtocol(self._pipes, 0), stdin)
+        self._streams[1], _ = await loop.connect_read_pipe(lambda: _PipeProtocol(self._pipes, 1), stdout)
+        self._pipes.connection_made(self)
+        self._streams[2], _ = await loop.connect_read_pipe(lambda: _PipeProtocol(self._pipes, 2), stderr)
+
+    def on_exit(self, status: int) -> None:
+        self._status = status
+        self._pipes.process_exited()
+
+    def get_pid(self) -> int:
+        return self._pid
+
+    def get_returncode(self) -> int | None:
+        return self._status
+
+    def get_pipe_transport(self, fd: int) -> asyncio.BaseTransport:
+        return self._streams[fd]
+
+    def close(self) -> None:
+        for stream in self._streams.values():
+            stream.close()
+
+
 class ProcessRunner:
     """Runs a process for each `run` request, with its standard streams on the request's channel."""
 
-    def __init__(self) -> None:
+    def __init__(self, fork_server: ForkServer | None) -> None:
+        self._fork_server = fork_server
+        self._forked: dict[int, _ForkedTransport] = {}
         self._pids: set[int] = set()
         self._starting = 0
 
     async def run(self, channel: Channel, request: Message) -> Message:
+        pipes = _Pipes(channel)
+        command, cwd, environment = request["command"], request["cwd"], {**os.environ, **request["environment"]}
         self._starting += 1
         try:
-            transport, pipes = await asyncio.get_running_loop().subprocess_exec(
-                lambda: _Pipes(channel),
-                *request["command"],
-                cwd=request["cwd"],
-                env={**os.environ, **request["environment"]},
-                start_new_session=True,
-            )
+            transport = await self._fork(command, cwd, environment, pipes)
+            if transport is None:
+                transport, _ = await asyncio.get_running_loop().subprocess_exec(
+                    lambda: pipes, *command, cwd=cwd, env=environment, start_new_session=True
+                )
         finally:
             self._starting -= 1
         pid = transport.get_pid()
@@ -104,13 +163,37 @@ class ProcessRunner:
         """Collect the status of orphaned processes, as process 1 must, so that they do not stay as zombies."""
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
 
+    async def _fork(
+        self, command: list[str], cwd: str, environment: dict[str, str], pipes: _Pipes
+    ) -> asyncio.SubprocessTransport | None:
+        """None means that the fork server cannot start this, so it has to be started in the ordinary way."""
+        if not (self._fork_server and self._fork_server.can_run(command, environment)):
+            return None
+        with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
+            our_ends, their_ends = [], []
+            for is_input in (True, False, False):
+                read, write = os.pipe()
+                our_ends.append(ours.enter_context(FileIO(write, "w") if is_input else FileIO(read)))
+                their_ends.append(read if is_input else write)
+                theirs.callback(os.close, their_ends[-1])
+            request = {"command": command, "cwd": cwd, "environment": environment}
+            if (pid := await self._fork_server.fork(request, their_ends)) is None:
+                return None
+            ours.pop_all()
+        transport = self._forked[pid] = _ForkedTransport(pid, pipes)
+        await transport.connect(*our_ends)
+        return transport
+
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
             while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-                if self._starting or ended.si_pid in self._pids:  # asyncio has to collect this status
+                forked = self._forked.pop(ended.si_pid, None)
+                if not forked and (self._starting or ended.si_pid in self._pids):  # asyncio has to collect this status
                     asyncio.get_running_loop().call_later(0.05, self._reap)
                     return
-                os.waitpid(ended.si_pid, 0)
+                _, status = os.waitpid(ended.si_pid, 0)
+                if forked:
+                    forked.on_exit(os.waitstatus_to_exitcode(status))
 
 
 async def _feed(channel: Channel, transport: Any, pipes: _Pipes) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from toolscore.common.tls import mutual_context
 from toolscore.common.workspace import BusyLock
 from toolscore.sandbox.inside.residents import ResidentServers
-from toolscore.sandbox.inside.supervisor import Supervisor, supervising
+from toolscore.sandbox.inside.supervisor import Supervisor, harden, supervising
 from toolscore.sandbox.multiplexer import Channel, Message
 from toolscore.sandbox.pod_connection import IDENTITY_VARIABLE, POD_PORT, PodConnection
 
@@ -93,11 +93,13 @@ class Pod:
 
 
 async def main(root: str, home: str, max_processes: int, idle_timeout: float | None, work_timeout: float) -> None:
+    if os.getpid() == 1:
+        harden(max_processes)
     context = mutual_context(*json.loads(os.environ.pop(IDENTITY_VARIABLE)), is_server=True)
     is_dual_stack = socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if is_dual_stack else socket.AF_INET
     listening = socket.create_server(("", POD_PORT), family=family, dualstack_ipv6=is_dual_stack)
-    async with supervising(root, max_processes) as supervisor:
+    async with supervising(root) as supervisor:
         pod = Pod(supervisor, Path(home, ".running"))
         loop = asyncio.get_running_loop()
         server = await loop.create_server(lambda: _GatewayConnection(supervisor), sock=listening, ssl=context)

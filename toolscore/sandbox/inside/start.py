@@ -9,6 +9,7 @@ import json
 import runpy
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_file_location
 from types import ModuleType
@@ -26,6 +27,13 @@ class OwnPackageFinder:
         return spec_from_file_location(name, f"{self._folders[name]}/__init__.py") if name in self._folders else None
 
 
+def _import_asyncio_without_tls() -> None:
+    """A supervisor and the servers forked from it use only pipes and loopback, so they save OpenSSL's start."""
+    sys.modules["ssl"] = None  # type: ignore[assignment]
+    import_module("asyncio")
+    del sys.modules["ssl"]
+
+
 if __name__ == "__main__":
     paths = json.loads(sys.argv.pop(1))
     module = sys.argv.pop(1)
@@ -38,4 +46,6 @@ if __name__ == "__main__":
                 name.write("toolscore")  # so that an agent's `pkill python` spares its tools
         except OSError:
             pass
+    if module == "toolscore.sandbox.inside.supervisor":
+        _import_asyncio_without_tls()
     runpy.run_module(module, run_name="__main__", alter_sys=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ctypes
 import os
 import signal
 import sys
@@ -17,11 +18,11 @@ from toolscore.protocol.stdio import StandardStreams
 from toolscore.sandbox.inside.children import ProcessRunner
 from toolscore.sandbox.inside.files import FileTransfers
 from toolscore.sandbox.inside.ports import PortConnector
+from toolscore.sandbox.inside.fork_server import ForkServer, set_dumpable
 from toolscore.sandbox.multiplexer import Channel, Message, Multiplexer, splice
 
 Handler = Callable[[Channel, Message], Awaitable[Message]]  # returns the outcome to close the channel with
 
-_PR_SET_DUMPABLE = 4
 _KEYCTL = {"x86_64": 250, "aarch64": 219}  # the number of the system call
 _JOIN_SESSION_KEYRING = 1
 
@@ -29,9 +30,9 @@ _JOIN_SESSION_KEYRING = 1
 class Supervisor:
     """Serves the gateway's requests, and carries connections made in the sandbox out to the gateway."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, fork_server: ForkServer | None) -> None:
         self.multiplexers: list[Multiplexer] = []  # one for each gateway; outgoing connections use the last
-        self.children = ProcessRunner()
+        self.children = ProcessRunner(fork_server)
         self.background = Background()
         self._listeners: dict[int, asyncio.Server] = {}
         files = FileTransfers(root)
@@ -96,14 +97,13 @@ class Supervisor:
         return {"working": BusyLock.is_held()}
 
 
-def _harden(max_processes: int) -> None:
-    import ctypes
+def harden(max_processes: int) -> None:
+    """Process 1 calls this before it starts any other."""
     import resource
 
-    libc = ctypes.CDLL(None)
     if keyctl := _KEYCTL.get(os.uname().machine):
-        libc.syscall(keyctl, _JOIN_SESSION_KEYRING, None)  # no namespace hides the user's login keyring
-    libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)  # keeps other processes of the same user out of its memory and pipes
+        ctypes.CDLL(None).syscall(keyctl, _JOIN_SESSION_KEYRING, None)  # no namespace hides the user's login keyring
+    set_dumpable(False)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # from inside, process 1 gets only the signals that it handles
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if max_processes:
@@ -118,12 +118,11 @@ def _socket_folder() -> str:
 
 
 @contextlib.asynccontextmanager
-async def supervising(root: str, max_processes: int) -> AsyncIterator[Supervisor]:
+async def supervising(root: str, fork_server: ForkServer | None = None) -> AsyncIterator[Supervisor]:
     """Set up a supervisor. The process exits at the end of the block."""
-    supervisor = Supervisor(Path(root).resolve())
+    supervisor = Supervisor(Path(root).resolve(), fork_server)
     is_first = os.getpid() == 1
     if is_first:
-        _harden(max_processes)
         supervisor.children.adopt_orphans()
     with contextlib.ExitStack() as stack:
         if sys.platform != "win32":
@@ -137,14 +136,22 @@ async def supervising(root: str, max_processes: int) -> AsyncIterator[Supervisor
     os._exit(0)  # unlike a normal exit, this waits for no thread
 
 
-async def main(root: str, max_processes: int) -> None:
+async def serve(root: str, fork_server: ForkServer | None) -> None:
     streams = StandardStreams()
-    async with supervising(root, max_processes) as supervisor:
+    async with supervising(root, fork_server) as supervisor:
         multiplexer = supervisor.new_multiplexer()
         multiplexer.connect(streams.write)
         async for chunk in streams.chunks():
             multiplexer.feed(chunk)
 
 
+def main(root: str, max_processes: int) -> None:
+    fork_server = None
+    if os.getpid() == 1:
+        harden(max_processes)
+        fork_server = ForkServer()
+    asyncio.run(serve(root, fork_server))
+
+
 if __name__ == "__main__":
-    asyncio.run(main(sys.argv[1], int(sys.argv[2])))
+    main(sys.argv[1], int(sys.argv[2]))
