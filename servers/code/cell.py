@@ -15,7 +15,6 @@ from .._shared.images import fit_image
 from .._shared.output import OutputCapture, new_output_file
 
 MAX_IMAGES = 6  # in one result; earlier ones go to files
-SETTLE_SECONDS = 2.0
 _BARE_REPR = re.compile(r"<[\w.]+( object)?( at 0x[0-9a-f]+)?>")
 
 
@@ -25,7 +24,7 @@ class Cell:
     def __init__(self, root: Path, number: int) -> None:
         self.number = number
         self.code = ""
-        self.request: str | None = None
+        self.is_open = False  # it has begun, and its last output has not been collected
         self.began = 0.0
         self.output = OutputCapture(root, f"cell-{number}")
         self.images: deque[Image] = deque(maxlen=50)
@@ -34,17 +33,13 @@ class Cell:
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._root = root
         self._unshown: deque[Image] = deque()
-        self._awaited = {"execute_reply", "idle"}
-        self._settling: asyncio.TimerHandle | None = None
 
-    def begin(self, code: str, request: str) -> None:
+    def begin(self, code: str) -> None:
         self.code = code
-        self.request = request
+        self.is_open = True
         self.began = time.monotonic()
 
     def end(self) -> None:
-        if self._settling:
-            self._settling.cancel()
         if not self.ended.done():
             self.ended.set_result(None)
 
@@ -53,25 +48,19 @@ class Cell:
         self._unshown.clear()
         return images
 
-    def on_message(self, kind: str, parent: str | None, content: dict[str, Any]) -> None:
-        if kind == "stream":
-            self.output.add(content["text"])
-        elif kind in ("execute_result", "display_data", "update_display_data"):
-            self._display(content["data"])
-        elif kind == "error":
-            lines = [each for each in content["traceback"] if each.strip("-\x1b[0139m;")]
-            self._add_block("\n".join(lines) or f"{content['ename']}: {content['evalue']}")
-            if content["ename"] == "StdinNotImplementedError":
+    def on_message(self, message: dict[str, Any]) -> None:
+        if message["kind"] == "display":
+            self._display(message["data"])
+        elif message["kind"] == "error":
+            lines = [each for each in message["traceback"] if each.strip("-\x1b[0139m;")]
+            self._add_block("\n".join(lines) or message["name"])
+            if message["name"] == "StdinNotImplementedError":
                 self._add_block("Nobody can type here. Put the value in the code.")
-            elif content["ename"] == "ModuleNotFoundError":
+            elif message["name"] == "ModuleNotFoundError":
                 self._add_block("The install tool adds packages.")
-        elif parent == self.request and (event := content.get("execution_state", kind)) in self._awaited:
-            self.has_failed = self.has_failed or content.get("status", "ok") != "ok"
-            self._awaited.remove(event)
-            if not self._awaited:
-                self.end()
-            else:  # an interrupt or a flood can cost us the other one
-                self._settling = asyncio.get_running_loop().call_later(SETTLE_SECONDS, self.end)
+        elif message["kind"] == "done":
+            self.has_failed = self.has_failed or message["has_failed"]
+            self.end()
 
     def _display(self, data: dict[str, Any]) -> None:
         text = str(data.get("text/plain", ""))

@@ -1,16 +1,13 @@
-"""One kernel process, and the Jupyter protocol with it.
-
-jupyter_client starts it and writes and signs the messages. Its clients are not used: they need a thread
-or a poller for each wait, and parse every date of every message, which together cost more than a cell.
-"""
+"""One kernel process, and the messages to and from it. `kernel_process/channel.py` describes them."""
 
 import asyncio
+import contextlib
 import json
 import os
-import shutil
+import select
 import signal
+import socket
 import subprocess
-import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -21,64 +18,54 @@ from toolscore import ToolError
 
 from .._shared.processes import TextStream, describe_status, signal_group, wait_for_exit
 from .._shared.resource_limits import raise_oom_score
-from .kernel_main import MARK, MARKED, NO_IPYKERNEL
+from .kernel_process.channel import MARK, MARKED, NO_IPYTHON
 
 START_SECONDS = 120.0
-_MESSAGES_PER_BATCH = 200  # messages, so that a flood does not hold up the loop
 _MAX_HELD_CHARS = 4 * 2**20
 
 
-class NoIpykernel(ToolError):
-    """The workspace's Python does not have ipykernel installed."""
+class NoIPython(ToolError):
+    """The workspace's Python does not have IPython installed."""
 
 
 class KernelListener(Protocol):
-    """Receives a kernel's Jupyter messages, and the text that it prints."""
+    """Receives a kernel's messages, and the text that it prints."""
 
-    def on_message(self, kind: str, parent: str | None, content: dict[str, Any]) -> None: ...
+    def on_message(self, message: dict[str, Any]) -> None: ...
 
     def on_text(self, text: str) -> None: ...
 
 
 class Kernel:
-    """An IPython kernel process, and the sockets that lead to it."""
+    """An IPython kernel process, with a socket for messages and a pipe for what it prints."""
 
     exited: asyncio.Future[int]
 
     def __init__(self, python: str, cwd: Path, variables: Mapping[str, str]) -> None:
-        import zmq
-        from jupyter_client.connect import ConnectionFileMixin
-        from jupyter_client.launcher import launch_kernel
-
-        self._folder = Path(tempfile.mkdtemp(prefix=".kernel-", dir="/tmp"))  # a socket's path must be short
-        connection = ConnectionFileMixin(transport="ipc", ip=str(self._folder / "socket"))
-        connection.connection_file = str(self._folder / "kernel.json")
-        connection.context = zmq.Context.instance()
-        for option, value in ((zmq.RCVHWM, 0), (zmq.RECONNECT_IVL, 10)):
-            zmq.Context.instance().setsockopt(option, value)
-        connection.write_connection_file()
-        self._connection = connection
-        self._session = connection.session
-        self._shell, self._iopub = connection.connect_shell(), connection.connect_iopub()
-        self._output, theirs = os.pipe()
-        self._stream: TextStream | None = None
+        self._socket, their_socket = socket.socketpair()
+        self._output, their_output = os.pipe()
+        self._streams: list[TextStream] = []
+        self._partial: list[str] = []  # the pieces of a message whose end has not come yet
         self._held: deque[str] = deque()  # the text after each mark whose message has not come yet
-        command = [
-            python,
-            "-X",
-            "frozen_modules=off",
-            str(Path(__file__).with_name("kernel_main.py")),
-            connection.connection_file,
-        ]
+        self._unsent = bytearray()
         try:
-            self._process: subprocess.Popen[bytes] = launch_kernel(
-                command, stdout=theirs, stderr=theirs, env=dict(variables), cwd=str(cwd), preexec_fn=raise_oom_score
+            self._process = subprocess.Popen(
+                [python, str(Path(__file__).with_name("kernel_main.py")), str(their_socket.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=their_output,
+                stderr=their_output,
+                pass_fds=[their_socket.fileno()],
+                env=variables,
+                cwd=cwd,
+                start_new_session=True,
+                preexec_fn=raise_oom_score,
             )
         except OSError as error:
             self._release()
             raise ToolError(f"The kernel could not be started: {error}") from None
         finally:
-            os.close(theirs)
+            their_socket.close()
+            os.close(their_output)
 
     @property
     def is_alive(self) -> bool:
@@ -89,49 +76,35 @@ class Kernel:
         return self._process.wait()
 
     def await_start(self, on_wait: Callable[[], None]) -> None:
-        """Block until the kernel has run a cell and its messages reach us, so that no later output is missed."""
+        """Block until the kernel has sent the empty line which says that it is ready."""
         deadline = time.monotonic() + START_SECONDS
-        is_subscribed = False
-        while not is_subscribed:
-            self.execute("None", silent=True)
-            while not self._shell.poll(250):
-                on_wait()
-                if self._process.poll() is not None or time.monotonic() > deadline:
-                    raise self._failure()
-            self._shell.recv_multipart()
-            is_subscribed = bool(self._iopub.poll(50))
-        self._connection.cleanup_connection_file()
-        os.set_blocking(self._output, False)
+        while not select.select([self._socket], [], [], 1)[0]:
+            on_wait()
+            if not self.is_alive or time.monotonic() > deadline:
+                raise self._failure()
+        if not self._socket.recv(1):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(START_SECONDS)
+            raise self._failure()
+        self._socket.setblocking(False)
         self._startup_output()
 
     def listen(self, listener: KernelListener) -> None:
         self._loop = asyncio.get_running_loop()
         self._listener = listener
-        self._stream = TextStream(self._output, self._on_text)
+        self._printed = TextStream(self._output, self._on_text)
+        self._streams = [TextStream(os.dup(self._socket.fileno()), self._on_messages), self._printed]
         self.exited = wait_for_exit(self._process)
-        for socket in (self._iopub, self._shell):
-            self._loop.add_reader(socket.FD, self._receive, socket)
-            self._loop.call_soon(self._receive, socket)
 
-    def execute(self, code: str, *, silent: bool = False) -> str:
-        content = {
-            "code": code,
-            "silent": silent,
-            "store_history": not silent,
-            "user_expressions": {},
-            "allow_stdin": False,
-            "stop_on_error": False,
-        }
-        message = self._session.send(self._shell, "execute_request", content)
-        assert message
-        if self._stream:
-            self._loop.call_soon(self._receive, self._shell)  # Sending may have consumed ZeroMQ's read event.
-        return str(message["msg_id"])
+    def execute(self, code: str, *, silent: bool = False) -> None:
+        """A silent cell shows nothing, and its end is not reported."""
+        self._unsent += json.dumps({"code": code, "silent": silent}).encode() + b"\n"
+        self._send()
 
     def drain(self) -> None:
         """Pass everything that has been printed so far to the listener."""
-        if self._stream:
-            self._stream.drain()
+        if self._streams:
+            self._printed.drain()
         while self._held:
             self._listener.on_text(self._held.popleft())
 
@@ -140,42 +113,53 @@ class Kernel:
 
     def kill(self) -> None:
         signal_group(self._process, signal.SIGKILL)
-        shutil.rmtree(self._folder, ignore_errors=True)
 
     def close(self) -> None:
         self.kill()
-        if self._stream and not self._shell.closed:
-            self._receive(self._iopub)
-            self.drain()
-            for socket in (self._iopub, self._shell):
-                self._loop.remove_reader(socket.FD)
+        for stream in self._streams:
+            stream.drain()
+        self.drain()
         self._release()
 
     def _release(self) -> None:
-        if not self._shell.closed:
-            if self._stream:
-                self._stream.close()
-            else:
-                os.close(self._output)
-            self._shell.close(linger=0)
-            self._iopub.close(linger=0)
-        shutil.rmtree(self._folder, ignore_errors=True)
+        if self._socket.fileno() < 0:
+            return
+        if self._streams:
+            self._loop.remove_writer(self._socket)
+        else:
+            os.close(self._output)
+        for stream in self._streams:
+            stream.close()
+        self._socket.close()
 
-    def _receive(self, socket: Any) -> None:
-        import zmq
+    def _send(self) -> None:
+        try:
+            del self._unsent[: self._socket.send(self._unsent)]
+        except BlockingIOError:
+            pass
+        except OSError:  # it has died, which `exited` reports
+            self._unsent.clear()
+        if self._unsent:
+            asyncio.get_running_loop().add_writer(self._socket, self._send)
+        else:
+            asyncio.get_running_loop().remove_writer(self._socket.fileno())
 
-        for _ in range(_MESSAGES_PER_BATCH):
-            if socket.closed or not socket.getsockopt(zmq.EVENTS) & zmq.POLLIN.value:
-                return
-            _, header, parent, _, content, *_ = self._session.feed_identities(socket.recv_multipart())[1]
-            kind = _parse(header)["msg_type"]
-            is_marked = kind in MARKED
-            if is_marked and self._stream and not self._held:
-                self._stream.drain()
-            self._listener.on_message(kind, _parse(parent).get("msg_id"), _parse(content))
-            if is_marked and self._held:
-                self._listener.on_text(self._held.popleft())
-        self._loop.call_soon(self._receive, socket)
+    def _on_messages(self, text: str) -> None:
+        *ends, rest = text.split("\n")
+        for end in ends:
+            line = "".join([*self._partial, end])
+            self._partial.clear()
+            with contextlib.suppress(json.JSONDecodeError):  # an empty line, or one that an interrupt cut short
+                self._on_message(json.loads(line))
+        self._partial.append(rest)
+
+    def _on_message(self, message: dict[str, Any]) -> None:
+        is_marked = message["kind"] in MARKED
+        if is_marked and not self._held:
+            self._printed.drain()
+        self._listener.on_message(message)
+        if is_marked and self._held:
+            self._listener.on_text(self._held.popleft())
 
     def _on_text(self, text: str) -> None:
         first, *marked = text.split(MARK)
@@ -188,6 +172,7 @@ class Kernel:
             self._listener.on_text(self._held.popleft())
 
     def _startup_output(self) -> str:
+        os.set_blocking(self._output, False)
         try:
             return os.read(self._output, 65536).decode(errors="replace")
         except BlockingIOError:
@@ -195,12 +180,11 @@ class Kernel:
 
     def _failure(self) -> ToolError:
         status = self._process.poll()
-        os.set_blocking(self._output, False)
         output_text = self._startup_output()[-2000:]
         self.close()
         self._process.wait()
-        if status == NO_IPYKERNEL:
-            return NoIpykernel("The workspace's Python has no ipykernel.")
+        if status == NO_IPYTHON:
+            return NoIPython("The workspace's Python has no IPython.")
         ending = f"no answer in {START_SECONDS:g} s" if status is None else describe_status(status)
         return ToolError(f"The kernel did not start ({ending}).\n{output_text}".rstrip())
 

@@ -63,7 +63,8 @@ class KernelSession:
         self._began = file_time()
         self.latest = cell
         self._has_run = True
-        cell.begin(code, kernel.execute(code))
+        cell.begin(code)
+        kernel.execute(code)
         busy = BusyLock()
         cell.ended.add_done_callback(lambda _: busy.release())
         cell.ended.add_done_callback(lambda _: self.finalize(cell))
@@ -75,10 +76,10 @@ class KernelSession:
 
     def finalize(self, cell: Cell) -> None:
         """Collect an ended cell's last output and notes, and add it to the history. Later calls do nothing."""
-        if cell.request is not None:
+        if cell.is_open:
             if self._kernel:
                 self._kernel.drain()
-            cell.request = None
+            cell.is_open = False
             cell.output.close()
             cell.notes = [*self._limits.hit_since(self._counts), *cell.notes, *self._changes.since(self._began)]
             self._counts = self._limits.counts()
@@ -112,14 +113,14 @@ class KernelSession:
         if self._kernel:
             self._kernel.kill()
 
-    def on_message(self, kind: str, parent: str | None, content: dict[str, Any]) -> None:
+    def on_message(self, message: dict[str, Any]) -> None:
         if cell := self.running:
-            cell.on_message(kind, parent, content)
-        elif kind in ("stream", "display_data"):
-            self._next_cell().on_message(kind, parent, content)
+            cell.on_message(message)
+        elif message["kind"] == "display":
+            self._next_cell().on_message(message)
 
     def on_text(self, text: str) -> None:
-        cell = self.latest if self.latest and self.latest.request else self._next_cell()
+        cell = self.latest if self.latest and self.latest.is_open else self._next_cell()
         cell.output.add(text)
 
     def take_notices(self) -> list[str]:

@@ -19,7 +19,7 @@ from .._shared.progress import MAX_WAIT_SECONDS, Seconds, wait_with_progress
 from .._shared.resource_limits import ResourceLimits
 from .._shared.workspace_python import WorkspacePython
 from .cell import Cell
-from .kernel import NoIpykernel
+from .kernel import NoIPython
 from .session import STATE_LOST, KernelSession
 
 GRACE_SECONDS = 1.0  # for a cell that nobody waits for, before the next is refused
@@ -52,6 +52,7 @@ class Code:
             timeout: Seconds to wait. The cell then goes on: wait for it, or interrupt it.
         """
         async with self._run_lock:
+            self._python.set_git_author(ctx.agent)
             await self._background.wait()
             if (earlier := self._session.running) and not await self._await(earlier, GRACE_SECONDS, ctx):
                 raise CallerError(f"This was not run: {_still_running(earlier)}")
@@ -132,9 +133,9 @@ class Code:
 
         try:
             return self._session.run(code, report)
-        except NoIpykernel as missing:
+        except NoIPython as missing:
             try:
-                await self._pip(["ipykernel"], ctx)
+                await self._pip(["ipython"], ctx)
             except ToolError as error:
                 raise ToolError(f"{missing} The user can install it in sandbox.python. Here: {error}") from None
             return self._session.run(code, lambda: None)
