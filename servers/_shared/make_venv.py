@@ -1,33 +1,62 @@
-"""Run as a script by the Python that agents' code is to use: `make_venv.py FOLDER BINARY_TAG LIBRARY ...`.
+"""Making a workspace's virtual environment, with the Python that runs this code.
 
-It makes a virtual environment that sees this Python's packages, and ToolScore's where they fit.
+For another Python than ToolScore's, this is run as a script, with the arguments of `make_venv` as JSON.
+
+An import looks in these places, in order. pip sees all but the last, so it never counts on ToolScore's own packages.
+
+1. What the workspace has installed.
+2. The packages of `sandbox.python`, or of the image's Python.
+3. The shared environment, which has `sandbox.packages`.
+4. ToolScore's own packages. See `venv_hooks.py`.
 """
 
+from __future__ import annotations
+
+import json
 import site
 import sys
-import sysconfig
 import venv
-from importlib.util import find_spec
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
-if __name__ == "__main__":
-    folder = Path(sys.argv[1])
-    our_tag = sys.argv[2]
-    libraries = sys.argv[3:]
-    for link in folder.glob("bin/python*"):
-        link.unlink()  # they may lead to another Python
+HOOKS = Path(__file__).with_name("venv_hooks.py")
+
+
+def make_venv(folder: str, libraries: list[str], our_suffix: str, toolscore: str, shared: str | None) -> None:
+    """`libraries` are ToolScore's, and `our_suffix` is that of its compiled modules. Installed packages are kept."""
+    programs = Path(folder, "bin")
+    for link in programs.glob("*python*"):
+        if link.is_symlink():
+            link.unlink()  # it may lead to another Python
     venv.EnvBuilder(symlinks=True).create(folder)
-    lines = [f"import site; site.addsitedir({each!r})" for each in site.getsitepackages()]
-    if sysconfig.get_config_var("EXT_SUFFIX") == our_tag:
-        lines += libraries
-    elif not find_spec("pip"):
-        lent = folder / "lent"  # It holds a link to ToolScore's pip, which is pure Python.
-        lent.mkdir(exist_ok=True)
-        (lent / "pip").unlink(missing_ok=True)
-        (lent / "pip").symlink_to(next(path for each in libraries if (path := Path(each, "pip")).exists()))
-        lines.append(str(lent))
-    packages = folder / "lib" / f"python{sys.version_info[0]}.{sys.version_info[1]}" / "site-packages"
-    (packages / "zz-underneath.pth").write_text("\n".join(lines) + "\n")
+    (programs / "workspace-python").symlink_to("python")  # the shared environment's scripts start with this
     for name in ("pip", "pip3"):
-        (folder / "bin" / name).write_text('#!/bin/sh\nexec "${0%/*}/python" -m pip "$@"\n')
-        (folder / "bin" / name).chmod(0o755)
+        (programs / name).write_text('#!/bin/sh\nexec "${0%/*}/python" -m pip "$@"\n')
+        (programs / name).chmod(0o755)
+
+    suffix = EXTENSION_SUFFIXES[0]
+    visible = [each for each in _base_site_packages() if each not in libraries]
+    if shared:
+        shared = f"{shared}/{suffix.split('.')[1]}"
+        visible.append(f"{shared}/lib")
+    lent = {"pip": libraries}  # pip is pure Python
+    if suffix == our_suffix:
+        lent = {"*": libraries, "toolscore": [toolscore]}
+    packages = Path(folder, "lib", f"python{sys.version_info[0]}.{sys.version_info[1]}", "site-packages")
+    (packages / "_toolscore_hooks.py").write_bytes(HOOKS.read_bytes())
+    arguments = ascii((visible, lent, shared))
+    (packages / "zz-underneath.pth").write_text(f"import _toolscore_hooks; _toolscore_hooks.install{arguments}\n")
+    # PATH names this link, so that it does not depend on the Python's version.
+    Path(folder, "shared").unlink(missing_ok=True)
+    if shared:
+        Path(folder, "shared").symlink_to(shared)
+
+
+def _base_site_packages() -> list[str]:
+    # A built-in runs without `site`, so it would take a virtual environment's base for its own installation.
+    is_in_toolscores_venv = sys.flags.no_site and Path(sys.executable).parents[1].joinpath("pyvenv.cfg").exists()
+    return [] if is_in_toolscores_venv else site.getsitepackages()
+
+
+if __name__ == "__main__":
+    make_venv(*json.loads(sys.argv[1]))

@@ -1,14 +1,21 @@
 """The workspace's own Python, which the `code` and `shell` servers share."""
 
+import json
 import os
 import shutil
 import subprocess
 import sys
-import sysconfig
+import zlib
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
+from typing import Any
 
+import toolscore
 from toolscore import ToolError
 from toolscore.common.workspace import WorkspaceEnv
+
+from . import make_venv
+from .git_author import GitAuthor
 
 _NO_EDITOR = "sh -c 'echo \"There is no editor here. Pass the text as an option or in a file.\" >&2; exit 1' --"
 _NON_INTERACTIVE = {
@@ -26,12 +33,27 @@ class WorkspacePython:
     def __init__(self, env: WorkspaceEnv) -> None:
         self._env = env
         self._folder = Path(env.home, "python")
+        self._git_author = GitAuthor() if env.is_given else None
         self._is_checked = False
 
     @property
     def variables(self) -> dict[str, str]:
-        search_path = os.pathsep.join([str(self._folder / "bin"), os.environ.get("PATH", os.defpath)])
-        return {**os.environ, **_NON_INTERACTIVE, "TERM": "dumb", "PATH": search_path, "VIRTUAL_ENV": str(self._folder)}
+        # pip counts the packages of the last two as installed, so their programs have to be found.
+        programs = [self._folder / "bin", self._folder / "shared" / "bin"]
+        if self._env.python and os.sep in self._env.python:
+            programs.insert(1, Path(self._env.python).parent)
+        return {
+            **os.environ,
+            **_NON_INTERACTIVE,
+            **(self._git_author.variables if self._git_author else {}),
+            "TERM": "dumb",
+            "PATH": os.pathsep.join([*map(str, programs), os.environ.get("PATH", os.defpath)]),
+            "VIRTUAL_ENV": str(self._folder),
+        }
+
+    def set_git_author(self, agent: str) -> None:
+        if self._git_author:
+            self._git_author.set(agent)
 
     def python(self) -> str:
         """The interpreter's path. The environment is made on first use, and remade if its base Python changes.
@@ -57,18 +79,26 @@ class WorkspacePython:
             raise ToolError(
                 f"sandbox.python is {wanted}, which is not there in the sandbox. The user has to correct it."
             )
-        script = str(Path(__file__).with_name("make_venv.py"))
-        command = [base, "-I", script, str(self._folder), sysconfig.get_config_var("EXT_SUFFIX")]
-        command += self._env.libraries
-        recipe = repr([command, os.path.realpath(base)])
+        our_folder = str(Path(toolscore.__file__).parents[1])
+        arguments = [str(self._folder), self._env.libraries, EXTENSION_SUFFIXES[0], our_folder, self._env.packages]
+        sources = Path(make_venv.__file__).read_bytes() + make_venv.HOOKS.read_bytes()
+        recipe = repr([base, os.path.realpath(base), arguments, zlib.crc32(sources)])
         self._folder.mkdir(parents=True, exist_ok=True)
         with (self._folder / ".recipe").open("a+") as recipe_file:
             fcntl.flock(recipe_file, fcntl.LOCK_EX)
             recipe_file.seek(0)
             if recipe_file.read() != recipe or not python.exists():
                 recipe_file.truncate(0)
-                done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-                if done.returncode:
-                    reason = done.stderr.decode(errors="replace")[-1000:]
-                    raise ToolError(f"The workspace's Python could not be set up from {base}:\n{reason}")
+                _make_venv(base, arguments)
                 recipe_file.write(recipe)
+
+
+def _make_venv(base: str, arguments: list[Any]) -> None:
+    if base == sys.executable:
+        make_venv.make_venv(*arguments)
+        return
+    command = [base, "-I", make_venv.__file__, json.dumps(arguments)]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    if done.returncode:
+        reason = done.stderr.decode(errors="replace")[-1000:]
+        raise ToolError(f"The workspace's Python could not be set up from {base}:\n{reason}")

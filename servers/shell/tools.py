@@ -21,6 +21,7 @@ from .._shared.processes import describe_status
 from .._shared.progress import Seconds, wait_with_progress
 from .._shared.resource_limits import ResourceLimits
 from .._shared.workspace_python import WorkspacePython
+from .lost_jobs import LostJobs
 
 MAX_RUNNING_JOBS = 32
 MAX_ENDED_JOBS = 100
@@ -51,6 +52,7 @@ class Shell:
         self._entries: dict[int, _JobEntry] = {}
         self._counter = Path(env.home, "last-job")
         self._last_number = 0
+        self._lost_jobs = LostJobs(Path(env.home, "running-jobs"))
 
     @tool
     async def run(
@@ -71,6 +73,7 @@ class Shell:
             background: Return at once, as for a server. Use this instead of &.
             stdin: Its input.
         """
+        self._python.set_git_author(ctx.agent)
         entry = self._start(command, cwd, tty)
         entry.job.write(stdin, then_close=not (tty or background))
         seconds = min(timeout, STARTING_SECONDS) if background else timeout
@@ -123,7 +126,7 @@ class Shell:
         recent = list(self._entries)[-20:]
         shown = [each for each in self._entries.values() if each.number in recent or not each.job.ended.done()]
         lines = [f"{each.number}\t{_state(each.job)}\t{shorten(' '.join(each.command.split()), 100)}" for each in shown]
-        return "\n".join(lines) or "No jobs."
+        return self._lost_jobs.take_notice() + ("\n".join(lines) or "No jobs.")
 
     def close(self) -> None:
         for entry in self._entries.values():
@@ -154,7 +157,9 @@ class Shell:
             entry = self._entries[number] = _JobEntry(number, command[:1000], job)
             cleanup = stack.pop_all()
 
-        def on_end(_: object) -> None:
+        def on_end(ended: asyncio.Future[int]) -> None:
+            if not ended.cancelled():  # as it is when the server stops
+                self._lost_jobs.note_end(number)
             cleanup.close()
             entry.notes += self._limits.hit_since(counts)
 
@@ -173,21 +178,24 @@ class Shell:
     def _find(self, number: int) -> _JobEntry:
         if number not in self._entries:
             raise CallerError(
-                f"There is no job {number}. Jobs are lost when their workspace stops; list shows the others."
+                f"{self._lost_jobs.take_notice()}There is no job {number}. "
+                "Jobs are lost when their workspace stops; list shows the others."
             )
         return self._entries[number]
 
     def _report(self, entry: _JobEntry, output: str) -> str:
         job = entry.job
+        notice = self._lost_jobs.take_notice()
         lines = [output.removesuffix("\n")] if output else []
         if not job.ended.done():
+            self._lost_jobs.note_running(entry.number, entry.command)
             verbs = "read, write to or kill" if job.takes_input else "read or kill"
-            return "\n".join([*lines, f"[job {entry.number} is {_state(job)}: {verbs} it]"])
+            return notice + "\n".join([*lines, f"[job {entry.number} is {_state(job)}: {verbs} it]"])
         lines += entry.notes
         if job.leftovers and not (entry.was_killed or entry.notes):
             names = ", ".join(name for name, _ in Counter(job.leftovers).most_common(5))
             lines.append(f"What it left running was ended ({names}). To keep a program running, set background.")
-        text = "\n".join([*lines, f"[job {entry.number}: {_state(job)}]"])
+        text = notice + "\n".join([*lines, f"[job {entry.number}: {_state(job)}]"])
         if job.ended.result() and not entry.was_killed:
             raise CallerError(text)
         return text

@@ -21,6 +21,7 @@ class WorkspaceEnv:
     mounts: list[str] = field(default_factory=list)
     python: str | None = None  # the user's own interpreter, for code to run on
     libraries: list[str] = field(default_factory=list)  # ToolScore's own site-packages
+    packages: str | None = None  # holds the shared environment, once `toolscore setup` has built it
     memory_mb: int | None = None
     max_processes: int | None = None
     model: str | None = None  # the embedding model's folder

@@ -17,8 +17,8 @@ from toolscore.common.workspace import TOOLS_VARIABLE, BusyLock
 from toolscore.protocol.stdio import StandardStreams
 from toolscore.sandbox.inside.children import ProcessRunner
 from toolscore.sandbox.inside.files import FileTransfers
-from toolscore.sandbox.inside.ports import PortConnector
 from toolscore.sandbox.inside.fork_server import ForkServer, set_dumpable
+from toolscore.sandbox.inside.ports import PortConnector
 from toolscore.sandbox.multiplexer import Channel, Message, Multiplexer, splice
 
 Handler = Callable[[Channel, Message], Awaitable[Message]]  # returns the outcome to close the channel with
