@@ -40,6 +40,8 @@ USES_THE_GATEWAY = {
     **{f"{group} list": [] for group in ("additions", "agents", "approvals", "tasks", "workspaces")},
     **{f"additions {action}": ["name"] for action in ("remove", "share", "show", "unshare")},
     **{f"workspaces {action}": ["name"] for action in ("create", "export", "remove")},
+    **{f"workspaces {action}": ["name"] for action in ("checkpoint", "diff", "history", "restore")},
+    "workspaces fork": ["name", "other"],
     "agents add": ["name"],
     "agents revoke": ["name"],
     "approvals answer": ["id", "yes"],

@@ -119,7 +119,9 @@ def test_the_manifest_is_the_one_named_else_this_folders_else_the_homes(site):
     def names(*arguments):
         return [(each["name"], each["state"]) for each in site.json("status", *arguments)]
 
-    assert names() == [(name, "running" if name in ("registry", "human") else "idle") for name in DEFAULT_SERVERS]
+    assert names() == [
+        (name, "running" if name in ("workspace", "registry", "human") else "idle") for name in DEFAULT_SERVERS
+    ]
     (site.home / "mcp_servers.json").write_text(json.dumps({"mcpServers": {"home": puppet()}}))
     assert names() == [("home", "idle")]
     site.manifest({"here": puppet(), "both": puppet()})

@@ -1,19 +1,24 @@
 """Workspaces: whose they are, their files over REST and the commands, and when their sandboxes run."""
 
+import contextlib
 import io
 import os
+import shutil
 import socket
 import tarfile
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.support import externals, web
-from tests.support.sandboxes import BUILTINS, Agent
+from tests.support.sandboxes import BUILTINS, Agent, small_disk
 from tests.support.site import ADMIN_TOKEN, KEY, eventually
 from tests.support.wire import text_of
+
+MB = 2**20
 
 
 def tarred(*members):
@@ -79,15 +84,107 @@ def test_files_go_in_and_out_whole(toolbox):
     assert agent.rest("DELETE", "/files/").status_code == 400
 
 
+def begin_request(agent, gateway, method, route, sent_bytes=0):
+    """A connection on which so much of a body has been sent that the gateway must have begun to store it."""
+    connection = socket.create_connection(("127.0.0.1", gateway.http.base_url.port))
+    head = f"{method} /api/v1/workspaces/{agent.workspace}{route} HTTP/1.1\r\nhost: localhost\r\n"
+    head += f"content-length: {2 * sent_bytes}\r\nauthorization: Bearer {KEY}\r\n\r\n"
+    connection.sendall(head.encode() + bytes(sent_bytes))
+    return connection
+
+
 def test_an_upload_that_is_cut_short_keeps_the_old_file(toolbox):
     agent = Agent(toolbox)
     agent.put("a", b"old")
-    with socket.create_connection(("127.0.0.1", toolbox.http.base_url.port)) as connection:
-        head = f"PUT /api/v1/workspaces/{agent.workspace}/files/a HTTP/1.1\r\nhost: localhost\r\ncontent-length: 99\r\n"
-        connection.sendall(f"{head}authorization: Bearer {KEY}\r\n\r\nnew".encode())
-        eventually(lambda: len(agent.rest("GET", "/files").json()) == 2)
+    with begin_request(agent, toolbox, "PUT", "/files/a", 30 * MB) as connection:
+        connection.shutdown(socket.SHUT_WR)
+        connection.recv(1)
     eventually(lambda: len(agent.rest("GET", "/files").json()) == 1)
     assert agent.get("a") == b"old"
+
+
+@pytest.mark.slow
+def test_a_kill_leaves_no_half_made_workspace_and_no_half_uploaded_file(site, backend):
+    gateway = backend.launch(site)
+    old, retried, reused = (Agent(gateway, name) for name in ("old", "retried", "reused"))
+    old.put("a", b"old")
+    with contextlib.ExitStack() as stack:
+        for agent, route in ((old, "/files/a"), (retried, ""), (reused, "")):
+            stack.enter_context(begin_request(agent, gateway, "PUT", route, 30 * MB))
+        assert [each["name"] for each in site.json("workspaces", "list")] == ["old"]
+        gateway.process.kill()
+        gateway.finish()
+    assert [each.name for each in site.home.rglob("*") if each.is_file() and each.stat().st_size > 10 * MB] == []
+    gateway = site.launch()
+    old, retried, reused = (Agent(gateway, name) for name in ("old", "retried", "reused"))
+    assert [each["name"] for each in site.json("workspaces", "list")] == ["old"]
+    assert (old.sh("ls -A; cat a"), reused.sh("ls -A | wc -l")) == ("a\nold", "0")
+    assert retried.rest("PUT", "", tarred(("given", b"x"))).status_code == 201
+    assert [each["name"] for each in site.json("workspaces", "list")] == ["old", "retried", "reused"]
+
+
+@pytest.mark.slow
+@pytest.mark.backends("bubblewrap")
+def test_a_kill_in_the_middle_of_unpacking_leaves_nothing(site, backend):
+    gateway = backend.launch(site)
+    archive = tarred(*((f"d{each // 100}/{each}", b"x") for each in range(5000)))
+    with begin_request(Agent(gateway, "big"), gateway, "GET", "") as connection:
+        head = f"PUT /api/v1/workspaces/big HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {KEY}\r\n"
+        connection.sendall(f"{head}content-length: {len(archive)}\r\n\r\n".encode() + archive)
+        eventually((site.home / "workspaces/default/big/files/d1").exists)
+        gateway.process.kill()
+        gateway.finish()
+    assert site.json("workspaces", "list") == []
+    site.launch()
+    eventually(lambda: not any((site.home / "workspaces/default").iterdir()))
+
+
+@pytest.mark.slow
+@pytest.mark.backends("bubblewrap")
+@pytest.mark.parametrize("method", ["GET", "PUT"])
+def test_a_stalled_transfer_does_not_keep_its_place(site, backend, method):
+    gateway = backend.launch(site, maxWorkspaces=1, transferTimeout=0.5)
+    stalling, other = Agent(gateway), Agent(gateway)
+    stalling.put("large", bytes(40 * MB))
+    with begin_request(stalling, gateway, method, "/files/large", 30 * MB if method == "PUT" else 0) as connection:
+        status = connection.recv(12)
+        assert other.sh("echo served") == "served"
+    assert status == (b"HTTP/1.1 400" if method == "PUT" else b"HTTP/1.1 200")
+
+
+@pytest.mark.slow
+@pytest.mark.backends("bubblewrap")
+def test_a_workspace_is_not_stopped_between_two_calls_that_come_close_together(site, backend):
+    gateway = backend.launch(site, maxWorkspaces=2, minIdleTime=3)
+
+    def work(number):
+        agent = Agent(gateway)
+        agent.python(f"mine = {number}")
+        assert agent.rest("GET", "/files").is_success  # a moment in which no call is running
+        return agent.python("mine")
+
+    with ThreadPoolExecutor(5) as pool:
+        assert list(pool.map(work, range(5))) == list("01234")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("running", [True, False])
+def test_a_workspace_can_be_removed_from_a_full_disk(site, running):
+    externals.bubblewrap()
+    with small_disk(site.home, "40m"):
+        site.manifest(BUILTINS, sandbox={"spares": 0})
+        site.run("workspaces", "create", "stopped")
+        site.run("call", "shell_run", "command=head -c 5M /dev/urandom > data", "--workspace", "stopped")
+        gateway = site.launch() if running else None
+        with contextlib.suppress(OSError), (site.home / "filler").open("wb", buffering=0) as filler:
+            while filler.write(bytes(4096)):
+                pass
+        if gateway:
+            Agent(gateway, "stopped").call("shell_run", command="ls")  # which may fail, but must leave no lock behind
+        site.run("workspaces", "remove", "stopped")
+        assert shutil.disk_usage(site.home).free > 5 * MB
+        assert site.json("workspaces", "list") == []
+        site.cleanup.close()
 
 
 def test_a_planted_link_leads_the_gateway_nowhere(toolbox):
@@ -173,7 +270,9 @@ def test_idle_processes_stop_and_the_files_stay(site, backend):
 
 @pytest.mark.slow
 def test_past_the_limit_idle_workspaces_stop_first_and_then_callers_queue(site, backend):
-    gateway = backend.launch(site, maxWorkspaces=2, servers={"hasty": {"builtin": "shell", "timeout": 0.5}})
+    gateway = backend.launch(
+        site, maxWorkspaces=2, minIdleTime=0, servers={"hasty": {"builtin": "shell", "timeout": 0.5}}
+    )
     old, recent, new, last = agents = [Agent(gateway) for _ in range(4)]
     for agent in (old, recent, new):
         agent.put("mark", b"")
@@ -194,7 +293,7 @@ def test_past_the_limit_idle_workspaces_stop_first_and_then_callers_queue(site, 
 @pytest.mark.slow
 def test_a_workspace_with_work_that_nobody_waits_for_is_not_idle(site, backend):
     gateway = backend.launch(
-        site, maxWorkspaces=1, idleTimeout=0.5, servers={"hasty": {"builtin": "shell", "timeout": 2}}
+        site, maxWorkspaces=1, minIdleTime=0, idleTimeout=0.5, servers={"hasty": {"builtin": "shell", "timeout": 2}}
     )
     busy, other = Agent(gateway), Agent(gateway)
     busy.python("import os, time\nwhile not os.path.exists('go'): time.sleep(0.02)\nopen('done', 'w')", timeout=0)
@@ -202,7 +301,7 @@ def test_a_workspace_with_work_that_nobody_waits_for_is_not_idle(site, backend):
     busy.put("go", b"")
     job = other.job("echo up; sleep 999", until="up")
     assert "raise sandbox.maxWorkspaces" in busy.failure("hasty_list")
-    backend.manifest(site, maxWorkspaces=1, workTimeout=0.5)
+    backend.manifest(site, maxWorkspaces=1, minIdleTime=0, workTimeout=0.5)
     assert busy.get("done") == b""
     other.sh("true")
     assert f"no job {job}" in other.failure("shell_read", job=job)

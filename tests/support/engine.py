@@ -84,6 +84,7 @@ def _start():
         if keeper.poll() is not None or time.monotonic() > deadline:
             raise Unavailable(f"The Docker engine did not start:\n{(FOLDER / 'log').read_text()[-2000:]}")
         time.sleep(0.1)
+    keeper.returncode = 0  # other test processes share it, so Popen need not warn that it outlives this one
 
 
 def _build_image(root):

@@ -1,16 +1,19 @@
 """Gateways with the built-in servers, and an agent at work in one workspace."""
 
+import contextlib
 import itertools
 import os
 import re
+import subprocess
 from dataclasses import dataclass
 from urllib.parse import quote
 
+from tests.support.externals import Unavailable
 from tests.support.site import KEY, eventually
 from tests.support.wire import PATIENCE, text_of
 
 BUILTINS = {name: {"builtin": name} for name in ("code", "shell", "files")}
-DEFAULT_SERVERS = [*BUILTINS, "browser", "search", "memory", "registry", "human"]
+DEFAULT_SERVERS = [*BUILTINS, "browser", "workspace", "search", "memory", "registry", "human"]
 _numbers = itertools.count()
 
 
@@ -35,6 +38,16 @@ class Backend:
 def without_cgroups(command):
     script = 'mount -t tmpfs none /sys/fs/cgroup && exec "$@"'
     return ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else []), "sh", "-c", script, "sh", *command]
+
+
+@contextlib.contextmanager
+def small_disk(folder, size):
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size},mode=700", "none", folder], check=False).returncode:
+        raise Unavailable("Mounting a small disk takes root.")
+    try:
+        yield
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)
 
 
 class Agent:

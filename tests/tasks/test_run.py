@@ -246,7 +246,7 @@ def test_what_is_lacking_is_named(gateway, chat):
     chat.will((200, {}, "<html>"))
     assert "no chat completion" in said("x", status=1)
     without = "import sys; sys.modules['openai'] = None; from toolscore.cli.main import main; main()"
-    gateway.site.start([sys.executable, "-c", without, "tasks", "run", "x"]).says(r"pip install '\.\[tasks\]'")
+    gateway.site.start([sys.executable, "-c", without, "tasks", "run", "x"]).says(r"uv tool install '\.\[tasks\]'")
 
 
 def test_the_models_key_is_stored_nowhere(gateway, chat):

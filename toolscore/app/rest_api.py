@@ -13,6 +13,7 @@ from toolscore.web.routes.agent_protocol import agent_protocol_routes
 from toolscore.web.routes.agents import agent_routes
 from toolscore.web.routes.approvals import approval_routes
 from toolscore.web.routes.catalog import catalog_routes
+from toolscore.web.routes.checkpoints import checkpoint_routes
 from toolscore.web.routes.dashboard import dashboard_routes, login_link_routes
 from toolscore.web.routes.discovery import discovery_routes
 from toolscore.web.routes.metrics import metrics_routes
@@ -37,13 +38,18 @@ def build_rest_api(runtime: Runtime, app: GatewayApp) -> FastAPI:
             runtime.gateway_for, runtime.agent_servers, runtime.tool_search, masker, agent_of_request, revocations
         )
 
-    def previews(agent_of_request: AgentDependency) -> APIRouter:
-        return preview_routes(runtime.previews, runtime.workspaces, agent_of_request)
+    def workspaces(agent_of_request: AgentDependency) -> APIRouter:
+        routes = APIRouter()
+        routes.include_router(workspace_routes(runtime.workspaces, runtime.checkpoints, agent_of_request))
+        routes.include_router(
+            checkpoint_routes(runtime.workspaces, runtime.checkpoints, runtime.forks, agent_of_request)
+        )
+        routes.include_router(preview_routes(runtime.previews, runtime.workspaces, agent_of_request))
+        return routes
 
     for_agents = APIRouter(prefix="/api/v1", tags=["agent"])
     for_agents.include_router(tools(access.calling_agent, app.revocations))
-    for_agents.include_router(workspace_routes(runtime.workspaces, access.calling_agent))
-    for_agents.include_router(previews(access.calling_agent))
+    for_agents.include_router(workspaces(access.calling_agent))
     for_agents.include_router(own_run_routes(store.history, recorder, flush_records, access.calling_agent))
     for_agents.include_router(own_task_routes(tasks, access.calling_agent))
 
@@ -59,8 +65,7 @@ def build_rest_api(runtime: Runtime, app: GatewayApp) -> FastAPI:
     for_admin.include_router(addition_routes(store.additions, runtime.agent_servers.refresh, masker))
     for_admin.include_router(admin_task_routes(tasks, keys))
     for_admin.include_router(admin_workspace_routes(runtime.workspaces))
-    for_admin.include_router(workspace_routes(runtime.workspaces, access.named_agent), prefix="/agents/{agent}")
-    for_admin.include_router(previews(access.named_agent), prefix="/agents/{agent}")
+    for_admin.include_router(workspaces(access.named_agent), prefix="/agents/{agent}")
     for_admin.include_router(tools(access.named_agent, None), prefix="/agents/{agent}")
 
     api = new_api()

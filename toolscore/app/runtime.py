@@ -11,6 +11,7 @@ from toolscore.app.builtins.human import HumanServer
 from toolscore.app.builtins.registry.additions import AdditionTools
 from toolscore.app.builtins.registry.server import RESULT_READER, RegistryServer, implied_registry
 from toolscore.app.builtins.search import before_search_call
+from toolscore.app.builtins.workspace import WorkspaceServer
 from toolscore.app.replay import Replayer
 from toolscore.app.tracing import tracing
 from toolscore.common.tasks import Background
@@ -22,6 +23,7 @@ from toolscore.gateway.caller_view import CallerView
 from toolscore.gateway.code_mode import CodeModeBridge
 from toolscore.gateway.identity import Identity
 from toolscore.gateway.middleware.approval import ApprovalMiddleware
+from toolscore.gateway.middleware.checkpoint import CheckpointMiddleware
 from toolscore.gateway.middleware.circuit_breaker import CircuitBreakerMiddleware
 from toolscore.gateway.middleware.fair_queue import FairQueueMiddleware
 from toolscore.gateway.middleware.fallback import FallbackMiddleware
@@ -47,7 +49,11 @@ from toolscore.process.reaper import Reaper
 from toolscore.records.recorder import Recorder
 from toolscore.records.truncated_results import TruncatedResults
 from toolscore.registry.catalog import Catalog
+from toolscore.sandbox.checkpoints.service import Checkpoints
+from toolscore.sandbox.checkpoints.stores import CheckpointStores
 from toolscore.sandbox.factory import SandboxFactory
+from toolscore.sandbox.forks.packages import PackageCopier
+from toolscore.sandbox.forks.service import Forks
 from toolscore.sandbox.workspaces.manager import Workspaces
 from toolscore.sandbox.workspaces.ports import WorkspacePorts
 from toolscore.sandbox.workspaces.previews import PreviewLinks
@@ -95,6 +101,8 @@ class Runtime:
         self.workspaces = Workspaces(self.sandboxes)
         self.previews = PreviewLinks(store.previews, WorkspacePorts(self.workspaces))
         self.workspaces.removal_listeners.append(self.previews.revoke_all)
+        self.checkpoints = Checkpoints(self.workspaces, CheckpointStores(self.sandboxes, store.database))
+        self.forks = Forks(self.workspaces, self.checkpoints, PackageCopier(self.workspaces, store.home.path))
         self.catalog = Catalog()
         self._logs = store.home.folder("logs", sources.identity)
         self._definitions_cache = DefinitionsCache(store.home)
@@ -125,6 +133,7 @@ class Runtime:
         self._record_middleware = RecordMiddleware(self.recorder)
         self.running_calls = self._record_middleware.running_calls
         self.circuit_breaker = CircuitBreakerMiddleware()
+        self._checkpoint_middleware = CheckpointMiddleware(self.checkpoints, self.masker)
         if self._replayer:
             self.pipeline = Pipeline(self.servers, self.recorder, self.run_labels, self._replayer.reject)
             self.pipeline.use([], self._replayer.answer)
@@ -148,6 +157,7 @@ class Runtime:
             FallbackMiddleware(self.pipeline, self.catalog, self.recorder.scores),
             FairQueueMiddleware(),
             self.circuit_breaker,
+            self._checkpoint_middleware,
             RetryMiddleware(self.servers),
         ]
         return [TracingMiddleware(), *middleware] if is_traced else middleware
@@ -162,6 +172,8 @@ class Runtime:
             return self._replayer.make_server(entry, log)
         if entry.settings.builtin_name == "human":
             return HumanServer(entry, log, self.approval_queue)
+        if entry.settings.builtin_name == "workspace":
+            return WorkspaceServer(entry, log, self.checkpoints)
         if entry.settings.builtin_name == "registry":
             additions = AdditionTools(
                 self.agent_servers,
@@ -214,6 +226,7 @@ class Runtime:
         self.status.configure(manifest, self._unpinned_servers())
         self.workspaces.configure(manifest, code_warm_up(manifest) if self.options.keep_spare_sandboxes else None)
         self.previews.configure(manifest.sandbox.previews)
+        self._checkpoint_middleware.configure(keeps_arguments=manifest.settings.records.payloads)
         self.agent_servers.configure(manifest)
         if not self._replayer:
             self.recorder.configure(self.sources, manifest)
@@ -265,6 +278,7 @@ class Runtime:
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self.recorder.close)
             stack.push_async_callback(asyncio.to_thread, self._reaper.close)
+            stack.push_async_callback(self.checkpoints.close)
             stack.push_async_callback(self.workspaces.close)
             stack.push_async_callback(self.stop_servers)
             stack.push_async_callback(self.tool_search.close)

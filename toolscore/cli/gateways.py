@@ -11,16 +11,17 @@ A command on stored data skips the second step. A command that can act only on t
 import shlex
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 
-from toolscore.cli.options import sources_of
+from toolscore.cli.options import checked_workspace_dir, sources_of
 from toolscore.cli.output import hide_server_notices, warn
-from toolscore.client.address import Address, remote_address
+from toolscore.client.address import URL_VARIABLE, Address, remote_address, remote_url
 from toolscore.client.discovery import RunningGateway, find_gateway, running_gateways
 from toolscore.client.gateway_client import GatewayClient
 from toolscore.client.rest import path_segment
-from toolscore.common.errors import Failure
-from toolscore.manifest.sources import DEFAULT_MANIFEST, MANIFEST_NAME, Sources
+from toolscore.common.errors import Failure, UsageError
+from toolscore.manifest.sources import DEFAULT_MANIFEST, MANIFEST_NAME, LaunchFlags, Sources
 from toolscore.protocol.messages import RpcError
 from toolscore.store.home import Home
 
@@ -29,19 +30,30 @@ SLOW_TO_INDEX = 300  # tools
 
 @asynccontextmanager
 async def open_gateway(
-    manifests: list[Path] | None, *, skip_replays: bool = False, long_running: bool = False
+    manifests: list[Path] | None,
+    *,
+    skip_replays: bool = False,
+    long_running: bool = False,
+    workspace_dir: Path | None = None,
 ) -> AsyncIterator[GatewayClient]:
     """A gateway inside the command starts only the servers that are needed.
 
     With `long_running`, it instead behaves like a launched one: it starts its servers and follows the manifest's edits.
+    With `workspace_dir`, only a gateway whose default workspace is that folder will do.
     """
     home = Home.locate()
     hide_server_notices()
+    flags = LaunchFlags(workspace_dir=workspace_dir and checked_workspace_dir(workspace_dir, home))
+    if flags.workspace_dir:
+        address = _find_by_workspace_dir(flags.workspace_dir, home)
+    else:
+        address = find_address(manifests, home, skip_replays=skip_replays)
     async with AsyncExitStack() as stack:
-        if address := find_address(manifests, home, skip_replays=skip_replays):
+        if address:
             client = await stack.enter_async_context(GatewayClient(address))
         else:
-            client = await _start_gateway(stack, sources_of(manifests, home), home, long_running=long_running)
+            sources = replace(sources_of(manifests, home), flags=flags)
+            client = await _start_gateway(stack, sources, home, long_running=long_running)
         try:
             yield client
         except RpcError as error:
@@ -89,6 +101,12 @@ def find_address(manifests: list[Path] | None, home: Home, *, skip_replays: bool
     if gateway.is_replay:
         warn(f"Using the gateway that replays {gateway.flags[-1]}.")
     return gateway.address()
+
+
+def _find_by_workspace_dir(folder: Path, home: Home) -> Address | None:
+    if remote_url():
+        raise UsageError(f"--workspace-dir names a folder on this machine. Leave it out, or unset {URL_VARIABLE}.")
+    return next((each.address() for each in running_gateways(home) if str(folder) in each.flags), None)
 
 
 def mention_other_gateways(sources: Sources, running: list[RunningGateway]) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import IO
 
 from toolscore.common.encodings import SavedText, decode_text
+from toolscore.common.paths import DRAFT_PREFIX
 
 
 def read_text(path: Path, declared: str | None = None) -> SavedText:
@@ -20,7 +21,7 @@ def write_atomically(path: Path, data: bytes, *, private: bool = False, follow: 
     """
     path = path.resolve() if follow else path
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name[:50]}.{os.urandom(4).hex()}.tmp")
+    draft = path.with_name(DRAFT_PREFIX + os.urandom(4).hex())
     replacing = path.exists()
     mode = 0o600 if private or replacing else 0o666
     try:

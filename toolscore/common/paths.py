@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
+DRAFT_PREFIX = ".toolscore-draft-"  # of a file that is being written. Checkpoints skip these, and delete stale ones
 _MAX_LINKS = 40
 _FOLDS_CASE = sys.platform in ("darwin", "win32")
 

@@ -32,6 +32,17 @@ class Call:
         return self.parent is None or self.view.is_in_cell != self.parent.view.is_in_cell
 
     @property
+    def outermost(self) -> "Call":
+        """The call that the client made."""
+        return self.parent.outermost if self.parent else self
+
+    def set_checkpoint(self, checkpoint: str | None) -> None:
+        """Record the checkpoint that it started from. A call that only forwarded to it started from there too."""
+        self.record.checkpoint = checkpoint
+        if self.parent and not self.is_made_by_agent and self.parent.record.checkpoint is None:
+            self.parent.set_checkpoint(checkpoint)
+
+    @property
     def tools_tried(self) -> list[str]:
         """The names of this call's tool and of its ancestors' tools."""
         earlier = self.parent.tools_tried if self.parent else []

@@ -54,9 +54,12 @@ class Tool:
         return frozenset(names)
 
     @property
+    def is_read_only(self) -> bool:
+        return self.definition.get("annotations", {}).get("readOnlyHint") is True
+
+    @property
     def is_repeatable(self) -> bool:
-        hints = self.definition.get("annotations", {})
-        return hints.get("readOnlyHint") is True or hints.get("idempotentHint") is True
+        return self.is_read_only or self.definition.get("annotations", {}).get("idempotentHint") is True
 
     @cached_property
     def validator(self) -> "jsonschema_rs.Validator | None":

@@ -106,7 +106,8 @@ class ReplicaRouter:
         if entry.addition and entry.settings.sandbox and entry.settings.scope == "shared":
             return f".added/{entry.addition.id}"  # one process of it, since it may keep state
         may_need_workspace = tool.traits.is_meta_tool or tool.fallbacks or entry.settings.max_result_chars
-        return view.owner if entry.settings.scope == "workspace" or may_need_workspace else None
+        needs_workspace = entry.settings.scope == "workspace" or tool.traits.acts_on_workspace
+        return view.owner if needs_workspace or may_need_workspace else None
 
     async def forward(
         self,

@@ -94,6 +94,7 @@ class SandboxFactory:
         return backend.storage(self.spec, self._disk)
 
     async def sweep_periodically(self) -> None:
+        await self._disk.sweep()
         while True:
             await asyncio.sleep(SWEEP_SECONDS)
             with contextlib.suppress(Failure):  # tool calls report the same failure
@@ -108,6 +109,8 @@ class SandboxFactory:
                 return spare
             spec = self.spec
             backend = await self.backends.choose_or_fall_back(spec)
+            if not (backend.is_remote or backend.unavailable_reason):
+                await self._disk.flatten_unless(backend.supports_overlays, owner)
             return await self._start(backend, spec, backend.storage(spec, self._disk).lease_workspace(owner))
         except BaseException:
             with contextlib.suppress(Failure):

@@ -40,6 +40,7 @@ class SandboxFolders:
     scratch: Path  # made for this start, and removed after it
     is_project: bool = False  # `files` is the user's, so it also appears under its own path
     owner: str | None = None  # the workspace that they belong to, if any
+    home_layers: tuple[Path, ...] = ()  # read-only folders that are seen underneath `home`, the lowest first
 
 
 def arrange_mounts(folders: SandboxFolders, others: Iterable[Mount]) -> list[Mount]:

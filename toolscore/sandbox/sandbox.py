@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from toolscore.common.egress.rules import EgressRules
@@ -48,10 +48,16 @@ class Sandbox:
         self._on_empty: Callable[[], None] | None = None
         self._background = Background()
         self._stderr_tail = b""
+        self._close_callbacks: list[Callable[[], Awaitable[None]]] = []
 
     @property
     def is_running(self) -> bool:
         return self.multiplexer.outcome is None
+
+    @property
+    def has_servers(self) -> bool:
+        """Whether a server may be running in it, with state that a stop would lose."""
+        return bool(self._processes) or self.backend.is_remote
 
     @property
     def folders(self) -> SandboxFolders:
@@ -110,6 +116,10 @@ class Sandbox:
         self._on_tool_call = on_tool_call
         self._on_empty = on_empty
 
+    def on_close(self, callback: Callable[[], Awaitable[None]]) -> None:
+        """Await this after the sandbox has stopped, and before its folders are released."""
+        self._close_callbacks.append(callback)
+
     def take_notice(self) -> str | None:
         notice, self.notice = self.notice, None
         return notice
@@ -160,6 +170,8 @@ class Sandbox:
         """Stop the sandbox and release its folders. `cause` completes the sentence "its sandbox ..."."""
         async with self.backend.releasing(self.process, self.multiplexer):
             await self._stop(cause)
+        for callback in self._close_callbacks:
+            await callback()
         await self.lease.release()
 
     async def _greet(self) -> None:

@@ -28,7 +28,7 @@ NOT_FAILED = frozenset({Outcome.OK, Outcome.ASKED})
 
 
 class Record(msgspec.Struct):
-    """The record of one call. The spool writes this to disk, so its fields must not change.
+    """The record of one call. The spool writes this to disk, so only fields with a default may be added.
 
     The call path fills it with live values. Encoding it later, off that path, turns the payloads into JSON bytes.
     """
@@ -56,3 +56,4 @@ class Record(msgspec.Struct):
     raised: bool = False  # `result` is a JSON-RPC error
     whole: Any = None  # the result before it was shortened
     size: int = 0  # its bytes in the store; 0 until it is encoded
+    checkpoint: str | None = None  # of the files that the call started from, if it could change them

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, String, Table, Text
 
-REVISION = "0007"
+REVISION = "0008"
 
 metadata = MetaData()
 
@@ -57,6 +57,7 @@ calls = Table(
     Column("size", BigInteger, nullable=False),
     Column("arguments", LargeBinary),  # this and the result are in `payloads` if they are large
     Column("result", LargeBinary),
+    Column("checkpoint", String(32)),
     Index("calls_of_a_run", "run", "agent", "id"),
     Index("calls_by_age", "source", "started"),
     sqlite_autoincrement=True,
@@ -215,4 +216,31 @@ previews = Table(
     Column("key_check", String(64), nullable=False),  # a hash that matches only while the agent has the same key
     Column("expires", Double, nullable=False),
     Index("previews_of_a_workspace", "owner", "expires"),
+)
+
+# The checkpoints of workspaces in a cluster. A workspace on disk has these three tables in a file of its own.
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    Column("owner", Text, primary_key=True),
+    Column("position", BigInteger, primary_key=True, autoincrement=False),
+    Column("id", String(32), nullable=False),
+    Column("is_kept", Boolean, nullable=False),
+    Column("content", LargeBinary, nullable=False),
+)
+
+checkpoint_objects = Table(
+    "checkpoint_objects",
+    metadata,
+    Column("owner", Text, primary_key=True),
+    Column("digest", String(32), primary_key=True),
+    Column("data", LargeBinary, nullable=False),
+)
+
+checkpoint_totals = Table(
+    "checkpoint_totals",
+    metadata,
+    Column("owner", Text, primary_key=True),
+    Column("size", BigInteger, nullable=False),  # of the workspace's objects
+    Column("generation", BigInteger, nullable=False),
 )

@@ -15,6 +15,7 @@ class ToolTraits:
     forwards_call: bool = False  # its arguments are the `name` and `arguments` of another call
     limits_own_result: bool = False  # `maxResultChars` does not apply
     reads_truncated_results: bool = False
+    acts_on_workspace: bool = False  # so the replica that serves the caller's workspace must answer
 
 
 ORDINARY_TOOL = ToolTraits()

@@ -1,13 +1,21 @@
 """JSON in and out, with numbers and unknown fields kept as they are."""
 
+from typing import TypeVar
+
 import msgspec
 from fastapi import HTTPException, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
 
 from toolscore.common.encodings import decode_text
 from toolscore.common.text import file_size
 from toolscore.protocol.messages import JsonObject, nests_too_deep
 from toolscore.records.masking import SecretMasker
+
+M = TypeVar("M", bound=BaseModel)
+
+_MAX_MODEL_BYTES = 64 * 1024
 
 
 def as_json(value: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
@@ -20,6 +28,19 @@ def as_masked_json(masker: SecretMasker, value: object) -> Response:
 
 async def read_object(request: Request, max_bytes: int, example: str) -> JsonObject:
     return parse_object(await read_bytes(request, max_bytes), example)
+
+
+async def read_model(request: Request, model: type[M], example: str) -> M:
+    """A small JSON body, whatever its Content-Type says, because `curl -d` calls it a form."""
+    try:
+        return model.model_validate(await read_object(request, _MAX_MODEL_BYTES, example))
+    except ValidationError as error:
+        raise RequestValidationError(error.errors()) from None
+
+
+def body_schema(model: type[BaseModel]) -> JsonObject:
+    """What to add to the OpenAPI description of a route that uses `read_model`."""
+    return {"requestBody": {"content": {"application/json": {"schema": model.model_json_schema()}}}}
 
 
 async def read_bytes(request: Request, max_bytes: int) -> bytes:

@@ -56,9 +56,7 @@ class TruncateMiddleware:
 
     def _reader_for(self, call: Call) -> str:
         """The name under which the original caller can call the tool that reads truncated results."""
-        while call.parent:
-            call = call.parent
-        readers = (name for name, tool in call.view.tools.items() if tool.traits.reads_truncated_results)
+        readers = (name for name, tool in call.outermost.view.tools.items() if tool.traits.reads_truncated_results)
         return next(readers, self._default_reader)
 
 

@@ -57,6 +57,27 @@ class PreviewSettings(Section):
     expires_after: Seconds = 8 * 3600
 
 
+class CheckpointSettings(Section):
+    """Whether each workspace's files are checkpointed, and how much of that is kept."""
+
+    enabled: bool = True
+    max_size_mb: Annotated[float, Field(gt=0, le=10**9)] = 8192
+    max_file_mb: Annotated[float, Field(gt=0, le=10**9)] = 256
+    max_age_days: Annotated[float, Field(gt=0, le=10**6)] = 7
+
+    @property
+    def max_bytes(self) -> int:
+        return int(self.max_size_mb * 2**20)
+
+    @property
+    def max_file_bytes(self) -> int:
+        return int(self.max_file_mb * 2**20)
+
+    @property
+    def max_age_seconds(self) -> float:
+        return self.max_age_days * 86400
+
+
 class SandboxSettings(PodSettings):
     """The back end, the network rules and the limits of every sandbox."""
 
@@ -69,6 +90,9 @@ class SandboxSettings(PodSettings):
     spares: Annotated[int, Field(ge=0, le=64)] = 1
     idle_timeout: Annotated[float, Field(ge=0, le=10**7)] = 900
     work_timeout: Annotated[float, Field(ge=0, le=10**7)] = 3600
+    min_idle_time: Annotated[float, Field(ge=0, le=10**7)] = 10
+    transfer_timeout: Seconds = 30
+    checkpoints: CheckpointSettings = CheckpointSettings()
     python: NonEmpty | None = None
     image: NonEmpty = DEFAULT_IMAGE
     mounts: list[Annotated[MountSettings, BeforeValidator(_as_mount)]] = []
@@ -82,5 +106,8 @@ class SandboxSettings(PodSettings):
 
 # A change to these applies to running sandboxes. A change to any other key takes a new sandbox.
 _LIVE_KEYS = frozenset(
-    {"network", "allow_hosts", "max_workspaces", "spares", "idle_timeout", "work_timeout", "previews"}
+    {
+        *("network", "allow_hosts", "previews", "checkpoints"),
+        *("max_workspaces", "spares", "idle_timeout", "work_timeout", "min_idle_time", "transfer_timeout"),
+    }
 )

@@ -1,13 +1,12 @@
 """Runs as JSON Lines: a line about the run, then a line for each call."""
 
-import time
 from collections.abc import Iterator, Sequence
 
 import msgspec
 from msgspec import Raw
 
 from toolscore.common.errors import Failure
-from toolscore.common.text import count, did_you_mean, shorten
+from toolscore.common.text import count, did_you_mean, iso_time, shorten
 from toolscore.protocol.messages import JsonObject
 from toolscore.records.encoder import RecordedTool, read_toolset
 from toolscore.store.history import CallHistory, Row
@@ -54,7 +53,7 @@ def describe_run(run: Row) -> JsonObject:
     return {
         "label": run.label,
         "agent": run.agent,
-        "startedAt": _iso_time(run.started),
+        "startedAt": iso_time(run.started),
         "calls": run.calls - run.trimmed,
         "trimmed": run.trimmed,
         "metadata": msgspec.json.decode(run.details or b"{}"),
@@ -62,7 +61,7 @@ def describe_run(run: Row) -> JsonObject:
 
 
 def list_call(row: Row) -> JsonObject:
-    return {"position": row.position, **describe_call(row)}
+    return {"position": row.position, **describe_call(row), "checkpoint": row.checkpoint}
 
 
 def describe_call(row: Row) -> JsonObject:
@@ -71,12 +70,13 @@ def describe_call(row: Row) -> JsonObject:
     return {
         "id": row.id,
         "parent": row.parent,
-        "startedAt": _iso_time(row.started),
+        "startedAt": iso_time(row.started),
         "durationMs": round(row.seconds * 1000, 3),
         **{name: getattr(row, name) for name in ("agent", "workspace", "run", "route", "server", "tool", "outcome")},
         "error": row.error,
         "attempts": row.attempts,
         "fallback": row.fallback,
+        **({"checkpoint": row.checkpoint} if row.checkpoint else {}),
         **{name: Raw(data) for name, data in payloads.items() if data is not None},
     }
 
@@ -92,7 +92,3 @@ def encode_line(line: JsonObject) -> bytes:
         for separator in "\u2028\u2029\x85":
             data = data.replace(separator.encode(), b"\\u%04x" % ord(separator))
     return data + b"\n"
-
-
-def _iso_time(timestamp: float) -> str:
-    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(timestamp))}.{int(timestamp % 1 * 1e6):06d}Z"

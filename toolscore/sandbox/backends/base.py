@@ -6,6 +6,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 from toolscore.common.errors import Failure
@@ -81,6 +82,10 @@ class Backend(ABC):
     def storage(self, spec: SandboxSpec, disk: Storage) -> Storage:
         """The storage that holds the files of this back end's sandboxes."""
         return disk
+
+    def supports_overlays(self, folder: Path) -> bool:
+        """Whether it can mount `home_layers` for a workspace on the same disk as `folder`. This blocks."""
+        return False
 
     def start_notice(self, greeting: Message) -> str | None:
         """What the agent should be told about a sandbox that has just started, given the supervisor's first reply."""

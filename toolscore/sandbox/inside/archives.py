@@ -14,8 +14,10 @@ from pathlib import Path, PureWindowsPath
 from typing import IO, NamedTuple
 
 from toolscore.common.paths import PathRefused, confine
+from toolscore.common.text import shorten
 
 _UNREADABLE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, KeyError, NotImplementedError, RuntimeError)
+_PACKED_TYPES = (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK)
 
 
 class _Member(NamedTuple):
@@ -45,13 +47,17 @@ def pack(folder: Path, file: IO[bytes], kind: str) -> None:
                 tarred.add(path, path.relative_to(folder).as_posix(), recursive=False)
 
 
-def _walk(folder: Path) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
-        raise PathRefused(f"{error.filename} cannot be read ({error.strerror}), so the archive would lack it.")
-
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        paths = (Path(parent, name) for name in sorted([*folders, *names]))
-        yield from (path for path in paths if path.is_symlink() or path.is_dir() or path.is_file())
+def _walk(top: Path) -> Iterator[Path]:
+    """`os.walk` recurses, and so fails in a deep tree."""
+    folders = [top]
+    for folder in folders:
+        try:
+            modes = {path: path.lstat().st_mode for path in sorted(folder.iterdir())}
+        except OSError as error:
+            name = shorten(str(folder), 200)
+            raise PathRefused(f"{name} cannot be read ({error.strerror}), so the archive would lack it.") from None
+        folders += [path for path, mode in modes.items() if stat.S_ISDIR(mode)]
+        yield from (path for path, mode in modes.items() if stat.S_IFMT(mode) in _PACKED_TYPES)
 
 
 def unpack(file: IO[bytes], folder: Path) -> list[str]:

@@ -5,13 +5,13 @@ import contextlib
 import errno
 import json
 import os
-import shutil
 import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
 from toolscore.common.paths import PathRefused, confine, open_regular, remove_tree
+from toolscore.sandbox.inside.drafts import draft_file
 from toolscore.sandbox.multiplexer import Channel, ChannelClosed, Message
 
 CHUNK_BYTES = 128 * 1024
@@ -43,17 +43,10 @@ class FileTransfers:
         if blocking := next((each for each in path.parents if each.exists() and not each.is_dir()), None):
             raise PathRefused(f"{blocking.relative_to(self._root)} is a file, so nothing can be put in it.")
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".upload-{os.urandom(4).hex()}")
         is_new = not path.exists()
-        try:
-            with draft.open("xb") as file:
-                size = await _receive(channel, file)
-                await asyncio.to_thread(os.fsync, file.fileno())
-            if not is_new:
-                shutil.copymode(path, draft)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        with draft_file(str(path), None if is_new else stat.S_IMODE(path.stat().st_mode)) as file:
+            size = await _receive(channel, file)
+            await asyncio.to_thread(os.fsync, file.fileno())
         return {"size": size, "created": is_new}
 
     async def delete(self, channel: Channel, request: Message) -> Message:

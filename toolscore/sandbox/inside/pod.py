@@ -51,7 +51,6 @@ class Pod:
         self._listen = supervisor.handlers["listen"]
         supervisor.set_handler("listen", self._greet)
         supervisor.set_handler("retire", self._retire)
-        supervisor.set_handler("start", supervisor.children.run)
         supervisor.set_handler("run", ResidentServers(supervisor).run)
         with contextlib.suppress(OSError):
             marker.touch()

@@ -15,10 +15,13 @@ from toolscore.common.paths import PathRefused
 from toolscore.common.tasks import Background
 from toolscore.common.workspace import TOOLS_VARIABLE, BusyLock
 from toolscore.protocol.stdio import StandardStreams
+from toolscore.sandbox.inside import home
 from toolscore.sandbox.inside.children import ProcessRunner
 from toolscore.sandbox.inside.files import FileTransfers
 from toolscore.sandbox.inside.fork_server import ForkServer, set_dumpable
 from toolscore.sandbox.inside.ports import PortConnector
+from toolscore.sandbox.inside.restorer import restore
+from toolscore.sandbox.inside.scanner import Scanner
 from toolscore.sandbox.multiplexer import Channel, Message, Multiplexer, splice
 
 Handler = Callable[[Channel, Message], Awaitable[Message]]  # returns the outcome to close the channel with
@@ -36,6 +39,7 @@ class Supervisor:
         self.background = Background()
         self._listeners: dict[int, asyncio.Server] = {}
         files = FileTransfers(root)
+        scanner = Scanner(str(root))
         self.handlers: dict[str, Handler] = {
             "listen": self._listen,
             "working": self._report_work,
@@ -46,6 +50,12 @@ class Supervisor:
             "delete": files.delete,
             "pack": files.pack,
             "unpack": files.unpack,
+            "scan": scanner.scan,
+            "load": scanner.load,
+            "restore": partial(restore, str(root)),
+            "start": self.children.run,  # unlike "run" in a pod, it never joins a running process
+            "signature": home.signature,
+            "relocate": home.relocate,
         }
 
     def set_handler(self, request: str, handler: Handler) -> None:

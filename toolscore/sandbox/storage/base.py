@@ -30,7 +30,16 @@ class Storage(Protocol):
         """Whether each workspace is known to be running. With an `owner`, only that one is listed, if it exists."""
 
     async def create(self, owner: str) -> bool:
-        """Create an empty workspace. Returns False if it exists already."""
+        """Create an empty workspace that is *unfinished*, and so not listed. Returns False if it exists already."""
+
+    async def finish(self, owner: str) -> None:
+        """The workspace has all of its first files."""
+
+    async def remove_if_abandoned(self, owner: str) -> None:
+        """Remove the workspace if it is unfinished. Call this only if this gateway is not creating it."""
+
+    def local_folder(self, owner: str) -> Path | None:
+        """The workspace's folder in the gateway's home, if that is where it is kept."""
 
     async def remove(self, owner: str) -> None: ...
 

@@ -9,6 +9,7 @@ from toolscore.common.errors import Failure, Outage
 from toolscore.sandbox.mounts import SandboxFolders
 from toolscore.sandbox.storage.base import WorkspaceInUse
 from toolscore.sandbox.storage.folders import LockedFolder, WorkspaceFolders
+from toolscore.sandbox.storage.threads import in_thread
 from toolscore.store.placements import WorkspacePlacements
 
 
@@ -37,27 +38,55 @@ class DiskStorage:
         """Whether the workspace has no files that a sandbox would have to mount."""
         return not self._project_of(owner) and not (self.folder_of(owner) / "home").exists()
 
+    def local_folder(self, owner: str) -> Path:
+        return self.folder_of(owner)
+
     async def states(self, owner: str | None = None) -> dict[str, bool]:
         if owner is None:
             states = dict.fromkeys(self._folders.owners(), False)
+        elif self._folders.is_unfinished(self._folders.folder(owner)):
+            return {}
         elif self._folders.folder(owner).exists():
             return {owner: False}
         else:
             states = {}
         if self._placements:
             states |= await asyncio.to_thread(self._placements.on_disks, owner)
-        return states
+        unfinished = set(self._folders.unfinished_owners()) if owner is None else set()
+        return {each: is_running for each, is_running in states.items() if each not in unfinished}
 
     async def create(self, owner: str) -> bool:
         await self.claim(owner, is_running=False)
-        return self._folders.create(owner)
+        try:
+            return self._folders.create(self._folders.folder(owner))
+        except OSError as error:
+            raise Failure(f"The workspace could not be made: {error.strerror}.") from None
+
+    async def finish(self, owner: str) -> None:
+        self._folders.finish(self._folders.folder(owner))
 
     async def remove(self, owner: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            if not await asyncio.to_thread(self._folders.remove, self.folder_of(owner)):
-                raise WorkspaceInUse("Another gateway on this home is using that workspace. Stop it, and try again.")
-        if self._placements:
-            await asyncio.to_thread(self._placements.release, owner)
+        if not await in_thread(self._folders.remove, self.folder_of(owner)):
+            raise WorkspaceInUse("Another gateway on this home is using that workspace. Stop it, and try again.")
+        await self._release_placement(owner)
+
+    async def remove_if_abandoned(self, owner: str) -> None:
+        folder = self._folders.folder(owner)
+        if not self._folders.is_unfinished(folder):
+            return
+        with contextlib.suppress(FileNotFoundError):  # it has just been finished or removed
+            if not await in_thread(self._folders.remove_if_abandoned, folder):
+                raise WorkspaceInUse("Another gateway on this home is still making that workspace. Try again soon.")
+            await self._release_placement(owner)
+
+    async def flatten_unless(self, supports_overlays: Callable[[Path], bool], owner: str) -> None:
+        """Give a workspace its own copy of the packages that it shares with forks, if its back end needs that."""
+        folder, layers = self.folder_of(owner), self._folders.layers
+        try:
+            if layers.of(folder) and not await in_thread(supports_overlays, folder):
+                await in_thread(layers.flatten, folder)
+        except OSError as error:
+            raise Failure(f"The workspace's packages could not be copied for this back end: {error}") from None
 
     async def claim(self, owner: str, *, is_running: bool) -> None:
         """This refuses if another disk has the files, because an empty folder here would look as if they were lost."""
@@ -84,19 +113,29 @@ class DiskStorage:
         return DiskLease(self, await self._lock(folder))
 
     async def sweep(self) -> None:
-        """Nothing on disk expires. What killed gateways left behind is removed before the first lease."""
+        """Nothing on disk expires. This removes, once, what killed gateways left behind."""
+        if self._has_removed_leftovers:
+            return
+        self._has_removed_leftovers = True
+        with contextlib.suppress(OSError):
+            await in_thread(self._folders.remove_leftovers)
+        for owner in self._folders.unfinished_owners():
+            with contextlib.suppress(OSError, Failure):
+                await self.remove_if_abandoned(owner)
+
+    async def _release_placement(self, owner: str) -> None:
+        if self._placements:
+            await asyncio.to_thread(self._placements.release, owner)
 
     async def _lock(self, folder: Path | None, project: Path | None = None) -> LockedFolder:
-        if not self._has_removed_leftovers:
-            self._has_removed_leftovers = True
-            await asyncio.to_thread(self._folders.remove_leftovers)
-        locking = asyncio.ensure_future(asyncio.to_thread(self._folders.lock, folder, project))
+        await self.sweep()
+        locking = asyncio.ensure_future(in_thread(self._folders.lock, folder, project))
         try:
             return await asyncio.shield(locking)
         except asyncio.CancelledError:
             await asyncio.wait([locking])  # a thread cannot be cancelled, so its work has to be undone
             if not locking.exception():
-                await asyncio.to_thread(locking.result().unlock)
+                await in_thread(locking.result().unlock)
             raise
 
 
@@ -119,6 +158,7 @@ class DiskLease:
             scratch=self._locked.scratch,
             is_project=self._project is not None,
             owner=self._owner,
+            home_layers=self._locked.home_layers,
         )
 
     def assign_to(self, owner: str) -> bool:
@@ -128,7 +168,7 @@ class DiskLease:
         return True
 
     async def release(self) -> None:
-        await asyncio.to_thread(self._locked.unlock)
+        await in_thread(self._locked.unlock)
         with contextlib.suppress(Failure):  # the workspace's next start corrects its state
             if self._owner and self._storage.folder_of(self._owner).exists():
                 await self._storage.claim(self._owner, is_running=False)

@@ -1,13 +1,18 @@
 """The layout and locking of workspaces on disk: `workspaces/AGENT/NAME/{files,home}` in the home folder.
 
 Several gateways may share a home, so each holds a shared lock on the folders that it is using. A folder that can be
-locked exclusively is used by nobody, and may be renamed or removed. Everything here blocks.
+locked exclusively is used by nobody, and may be renamed or removed.
+
+While a workspace is being filled with its first files, the file `.NAME.unfinished` lies beside it, locked by the
+gateway that is filling it. If nobody holds that lock, the gateway was killed. Everything here blocks.
 """
 
 import contextlib
+import errno
 import hashlib
 import os
 import re
+import stat
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -15,10 +20,13 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from toolscore.common.paths import remove_tree
+from toolscore.sandbox.storage import locks
+from toolscore.sandbox.storage.layers import HomeLayers
 from toolscore.store.home import Home
 
-_SCRATCH_PREFIX = "run-"
-_NO_LOCK = -1  # stands for a descriptor on Windows, where folders cannot be locked
+SCRATCH_PREFIX = "run-"
+_UNFINISHED_SUFFIX = ".unfinished"
+_REMOVED_PREFIX = ".removed-"
 
 
 class LockedFolder:
@@ -28,7 +36,8 @@ class LockedFolder:
         self._path = path
         self._descriptor = descriptor
         self._is_temporary = is_temporary
-        self._scratch_name = _SCRATCH_PREFIX + os.urandom(4).hex()
+        self.home_layers: tuple[Path, ...] = ()
+        self._scratch_name = SCRATCH_PREFIX + os.urandom(4).hex()
 
     @property
     def files(self) -> Path:
@@ -55,7 +64,7 @@ class LockedFolder:
     def unlock(self) -> None:
         with contextlib.suppress(OSError):  # the next use removes what is left
             remove_tree(self._path if self._is_temporary else self.scratch)
-        _unlock(self._descriptor)
+        locks.unlock(self._descriptor)
         self._descriptor = None
 
 
@@ -63,7 +72,9 @@ class WorkspaceFolders:
     """Names, creates, locks and removes the folders under `workspaces/` in the home."""
 
     def __init__(self, home: Home) -> None:
+        self.layers = HomeLayers(home)
         self._home = home
+        self._marker_locks: dict[Path, int | None] = {}  # by the folders that this gateway is filling
 
     def folder(self, owner: str) -> Path:
         return self._root.joinpath(*map(_folder_name, owner.rsplit("/", 1)))
@@ -83,56 +94,99 @@ class WorkspaceFolders:
         return [each.name for each in self._root.glob(".added/*")]
 
     def owners(self) -> list[str]:
-        folders = (each for each in self._root.glob("[!.]*/[!.]*") if each.is_dir())
-        return sorted(f"{unquote(each.parent.name)}/{unquote(each.name)}" for each in folders)
+        """These include the unfinished workspaces."""
+        return sorted(_owner_of(each) for each in self._root.glob("[!.]*/[!.]*") if each.is_dir())
 
-    def create(self, owner: str) -> bool:
-        """Returns False if the workspace has a folder already."""
-        folder = self.folder(owner)
+    def unfinished_owners(self) -> list[str]:
+        markers = self._root.glob(f"[!.]*/.*{_UNFINISHED_SUFFIX}")
+        return [_owner_of(each.with_name(each.name[1 : -len(_UNFINISHED_SUFFIX)])) for each in markers]
+
+    def is_unfinished(self, folder: Path) -> bool:
+        return _marker_of(folder).exists()
+
+    def create(self, folder: Path) -> bool:
+        """Make an unfinished workspace. Returns False if it has a folder already, or is being made."""
         folder.parent.mkdir(0o700, exist_ok=True)
+        marker = _marker_of(folder)
+        with self._creation_lock():
+            if folder.exists() or marker.exists():
+                return False
+            marker.touch()
+            self._marker_locks[folder] = locks.lock(marker, exclusive=False)
         try:
             folder.mkdir(0o700)
-        except FileExistsError:
-            return False
+        except OSError as error:
+            self.finish(folder)
+            if isinstance(error, FileExistsError):
+                return False
+            raise
         return True
+
+    def finish(self, folder: Path) -> None:
+        _marker_of(folder).unlink(missing_ok=True)
+        locks.unlock(self._marker_locks.pop(folder, None))
+
+    def remove_if_abandoned(self, folder: Path) -> bool:
+        if folder in self._marker_locks or not self.is_unfinished(folder):
+            return False
+        with contextlib.ExitStack() as stack:
+            with self._creation_lock():
+                is_abandoned = stack.enter_context(locks.try_exclusive_lock(_marker_of(folder)))
+            return is_abandoned and self.remove(folder)
 
     def lock(self, folder: Path | None, project: Path | None = None) -> LockedFolder:
         """Prepare `folder`, or a temporary one, for a sandbox. A `project` takes the place of its `files`."""
         if folder is None:
             with self._temporary_folder() as temporary:
-                locked = LockedFolder(temporary, _lock(temporary, exclusive=False), is_temporary=True)
+                locked = LockedFolder(temporary, locks.lock(temporary, exclusive=False), is_temporary=True)
         else:
             folder.mkdir(0o700, parents=True, exist_ok=True)
-            with _try_exclusive_lock(folder) as is_unused:
+            with locks.try_exclusive_lock(folder) as is_unused:
                 if is_unused:
-                    for leftover in folder.glob(f"{_SCRATCH_PREFIX}*"):
+                    for leftover in folder.glob(f"{SCRATCH_PREFIX}*"):
                         remove_tree(leftover)
-            locked = LockedFolder(folder, _lock(folder, exclusive=False), is_temporary=False)
-        for needed in (project or locked.files, locked.home, locked.scratch / "tmp"):
-            needed.mkdir(parents=True, exist_ok=True)
+            locked = LockedFolder(folder, locks.lock(folder, exclusive=False), is_temporary=False)
+        try:
+            for needed in (project or locked.files, locked.home, locked.scratch / "tmp"):
+                needed.mkdir(parents=True, exist_ok=True)
+            if not (project or locked.files.stat().st_mode & stat.S_IXUSR):
+                locked.files.chmod(0o755)  # a sandbox cannot start in a folder that it may not enter
+            locked.home_layers = tuple(self.layers.of(locked.home.parent))
+        except BaseException:
+            locked.unlock()
+            raise
         return locked
 
     def remove(self, folder: Path) -> bool:
-        """Returns False if another gateway is using the folder."""
-        with _try_exclusive_lock(folder) as is_unused:
-            if not is_unused:
-                return False
-            # Moving it first makes it vanish at once, even if the deletion is interrupted.
-            with self._temporary_folder() as trash:
-                if sys.platform == "win32":
-                    folder.rename(trash / "workspace")
-                else:
-                    folder.replace(trash)
-            remove_tree(trash)
-            return True
+        """Returns False if another gateway is using the folder. This needs no free space on the disk."""
+        with contextlib.ExitStack() as stack:
+            trash = None
+            with contextlib.suppress(FileNotFoundError):
+                if not stack.enter_context(locks.try_exclusive_lock(folder)):
+                    return False
+                trash = _hide(folder)
+            self.finish(folder)
+            if trash:
+                remove_tree(trash)
+        with contextlib.suppress(OSError):  # the next removal tries again
+            self.layers.remove_unused()
+        return True
 
     def remove_leftovers(self) -> None:
-        """Remove the temporary folders of gateways that were killed."""
-        with self._temporary_folder() as temporary:
-            for folder in temporary.parent.iterdir():
-                with contextlib.suppress(OSError), _try_exclusive_lock(folder) as is_unused:
-                    if is_unused and sys.platform != "win32":
-                        remove_tree(folder)
+        """Remove the temporary and half-removed folders of gateways that were killed."""
+        if sys.platform == "win32":
+            return
+        with contextlib.ExitStack() as stack:
+            leftovers = []
+            with self._creation_lock():
+                for folder in (*self._root.glob(".passing/*"), *self._root.glob(f"*/{_REMOVED_PREFIX}*")):
+                    with contextlib.suppress(OSError):
+                        if stack.enter_context(locks.try_exclusive_lock(folder)):
+                            leftovers.append(folder)
+            for folder in leftovers:
+                with contextlib.suppress(OSError):
+                    remove_tree(folder)
+        self.layers.remove_unused()
 
     @property
     def _root(self) -> Path:
@@ -140,42 +194,36 @@ class WorkspaceFolders:
 
     @contextlib.contextmanager
     def _temporary_folder(self) -> Iterator[Path]:
-        """The file lock keeps `remove_leftovers` from deleting the new folder before the caller has locked it."""
+        with self._creation_lock():
+            yield Path(tempfile.mkdtemp(dir=self._home.folder("workspaces", ".passing").resolve()))
+
+    @contextlib.contextmanager
+    def _creation_lock(self) -> Iterator[None]:
+        """This keeps something new from being taken for a leftover, in the moment before its maker has locked it."""
         from filelock import FileLock
 
         with FileLock(self._home.folder("locks") / "workspaces"):
-            yield Path(tempfile.mkdtemp(dir=self._home.folder("workspaces", ".passing").resolve()))
+            yield
+
+
+def _hide(folder: Path) -> Path:
+    """Rename a folder, so that it vanishes at once even if its deletion is interrupted."""
+    try:
+        return folder.rename(folder.with_name(_REMOVED_PREFIX + os.urandom(4).hex()))
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return folder
+        raise
+
+
+def _marker_of(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}{_UNFINISHED_SUFFIX}")
+
+
+def _owner_of(folder: Path) -> str:
+    return f"{unquote(folder.parent.name)}/{unquote(folder.name)}"
 
 
 def _folder_name(name: str) -> str:
     """Percent-encode a name, so that "Bob" and "bob" differ even on a disk that ignores case."""
     return re.sub(r"[^a-z0-9_.-]|^\.|\.$", lambda match: "".join(f"%{b:02X}" for b in match[0].encode()), name)
-
-
-def _lock(folder: Path, *, exclusive: bool) -> int | None:
-    """Returns a descriptor for `_unlock`, or None if an exclusive lock was wanted and the folder is in use."""
-    if sys.platform == "win32":
-        return _NO_LOCK
-    import fcntl
-
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, (fcntl.LOCK_EX | fcntl.LOCK_NB) if exclusive else fcntl.LOCK_SH)
-    except BlockingIOError:
-        os.close(descriptor)
-        return None
-    return descriptor
-
-
-def _unlock(descriptor: int | None) -> None:
-    if descriptor is not None and descriptor != _NO_LOCK:
-        os.close(descriptor)
-
-
-@contextlib.contextmanager
-def _try_exclusive_lock(folder: Path) -> Iterator[bool]:
-    descriptor = _lock(folder, exclusive=True)
-    try:
-        yield descriptor is not None
-    finally:
-        _unlock(descriptor)

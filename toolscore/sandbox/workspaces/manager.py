@@ -12,6 +12,7 @@ from toolscore.manifest.loader import Manifest
 from toolscore.sandbox.factory import SandboxFactory
 from toolscore.sandbox.multiplexer import Channel
 from toolscore.sandbox.sandbox import Sandbox
+from toolscore.sandbox.storage.base import WorkspaceInUse
 from toolscore.store.home import DEFAULT_AGENT, DEFAULT_WORKSPACE
 
 ToolCallHandler: TypeAlias = Callable[[str, Channel], Coroutine[Any, Any, None]]
@@ -41,6 +42,14 @@ class _ActiveWorkspace:
         return self.sandbox is not None and not self.sandbox.is_running
 
 
+class _Creation:
+    """A workspace that the current task is filling with its first files."""
+
+    def __init__(self) -> None:
+        self.task = asyncio.current_task()
+        self.ended = asyncio.Event()
+
+
 async def _refuse_call(owner: str, channel: Channel) -> None:
     channel.close()
 
@@ -55,6 +64,7 @@ class Workspaces:
         self._on_tool_call: ToolCallHandler = _refuse_call
         self._active: dict[str, _ActiveWorkspace] = {}
         self._removing: dict[str, asyncio.Task[None]] = {}
+        self._creating: dict[str, _Creation] = {}
         self._start_lock = asyncio.Lock()
         self._changed = asyncio.Event()
         self._background = Background()
@@ -80,6 +90,8 @@ class Workspaces:
 
     async def states(self, owner: str | None = None) -> dict[str, bool]:
         """Whether each workspace is running. With an `owner`, only that one is listed, if it exists."""
+        if owner in self._creating:
+            return {}
         if owner is not None and owner in self._active:
             return {owner: True}
         states = {}
@@ -89,7 +101,7 @@ class Workspaces:
         storage = await self.sandboxes.workspace_storage()
         states |= await storage.states(owner)
         if owner is None:
-            states |= dict.fromkeys(self._active, True)
+            states |= dict.fromkeys(self._active.keys() - self._creating.keys(), True)
         return states
 
     @contextlib.asynccontextmanager
@@ -100,6 +112,8 @@ class Workspaces:
 
         `timeout` limits the wait for room. With `runs_code`, the fallback that only serves files is refused.
         """
+        while (creation := self._creating.get(owner)) and creation.task is not asyncio.current_task():
+            await creation.ended.wait()
         workspace = self._active.get(owner)
         if workspace and workspace.sandbox and workspace.sandbox.unavailable_reason and runs_code:
             await self.sandboxes.backends.choose(self.sandboxes.spec)  # raises unless a back end works by now
@@ -118,17 +132,47 @@ class Workspaces:
                 raise type(reason)(str(reason))  # a copy, because raising the same one would grow its traceback
             yield workspace.sandbox
         finally:
-            workspace.users -= 1
-            workspace.last_used = time.monotonic()
-            if not workspace.users:
-                self._stop_if_due(workspace)
-                self._changed.set()
+            self._end_use(workspace)
+
+    def keep_running(self, owner: str, sandbox: Sandbox, until: asyncio.Future[Any]) -> None:
+        """Count this sandbox as in use until the future is done. Unlike `use`, this never starts one."""
+        workspace = self._active.get(owner)
+        if workspace and workspace.sandbox is sandbox:
+            workspace.users += 1
+            until.add_done_callback(lambda _: self._end_use(workspace))
+
+    @contextlib.asynccontextmanager
+    async def creating(self, owner: str) -> AsyncIterator[None]:
+        """Create a workspace for the block to fill. Others see it only afterwards, and never if the block fails."""
+        taken = WorkspaceInUse(f'There already is a workspace named "{owner.rpartition("/")[2]}". Remove it first.')
+        storage = await self.sandboxes.workspace_storage()
+        if await self.states(owner) or owner in self._creating or owner in self._active:
+            raise taken
+        creation = self._creating[owner] = _Creation()
+        try:
+            if removing := self._removing.get(owner):
+                await asyncio.wait([removing])
+            await storage.remove_if_abandoned(owner)
+            if not await storage.create(owner):
+                raise taken
+            try:
+                yield
+                await storage.finish(owner)
+            except BaseException:
+                await self.remove(owner)
+                raise
+        finally:
+            del self._creating[owner]
+            creation.ended.set()
+
+    async def stop(self, owner: str, cause: str = "was stopped") -> None:
+        if workspace := self._active.get(owner):
+            await asyncio.wait([self._stop(workspace, cause)])
 
     async def remove(self, owner: str) -> None:
         async def stop_and_delete() -> None:
             try:
-                if workspace := self._active.get(owner):
-                    await asyncio.wait([self._stop(workspace, "was removed with its workspace")])
+                await self.stop(owner, "was removed with its workspace")
                 storage = await self.sandboxes.workspace_storage()
                 await storage.remove(owner)
                 for listener in self.removal_listeners:
@@ -147,6 +191,13 @@ class Workspaces:
             self._stop(workspace, "was stopped with the gateway")
         await self._background.wait()
         await self.sandboxes.close()
+
+    def _end_use(self, workspace: _ActiveWorkspace) -> None:
+        workspace.users -= 1
+        workspace.last_used = time.monotonic()
+        if not workspace.users:
+            self._stop_if_due(workspace)
+            self._changed.set()
 
     async def _activate(self, owner: str, timeout: float) -> _ActiveWorkspace:
         try:
@@ -177,10 +228,15 @@ class Workspaces:
             for workspace in sorted(self._active.values(), key=lambda each: each.last_used):
                 if any(each.stopping for each in self._active.values()):
                     break
-                if await self._is_idle(workspace):
+                if not self._was_just_used(workspace) and await self._is_idle(workspace):
                     self._stop(workspace, "was stopped to make room for another")
             with contextlib.suppress(TimeoutError):  # nothing signals the end of a background job
                 await asyncio.wait_for(self._changed.wait(), POLL_SECONDS)
+
+    def _was_just_used(self, workspace: _ActiveWorkspace) -> bool:
+        """Its agent is probably between two calls, and a stop would cost it its variables."""
+        has_state = workspace.sandbox is not None and workspace.sandbox.has_servers
+        return has_state and time.monotonic() < workspace.last_used + self.sandboxes.manifest.sandbox.min_idle_time
 
     async def _is_idle(self, workspace: _ActiveWorkspace) -> bool:
         if workspace.users or workspace.sandbox is None:
@@ -198,6 +254,9 @@ class Workspaces:
 
         async def start() -> Sandbox:
             try:
+                if owner not in self._creating:
+                    storage = await self.sandboxes.workspace_storage()
+                    await storage.remove_if_abandoned(owner)
                 sandbox = await self.sandboxes.start_for_workspace(owner)
             except Exception:
                 self._stop(workspace, "did not start")

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from toolscore.common.errors import Failure
 from toolscore.common.text import did_you_mean
 from toolscore.sandbox.multiplexer import Channel, ChannelClosed, Message
-from toolscore.sandbox.storage.base import WorkspaceInUse
 from toolscore.sandbox.workspaces.manager import Workspaces
 
 
@@ -30,6 +29,7 @@ class FileDownload:
 
     size: int | None  # None for a folder, whose content is its list as JSON
     chunks: AsyncIterator[bytes]
+    stall_timeout: float  # the seconds after which to give up on a reader that takes nothing
 
 
 async def list_workspaces(workspaces: Workspaces, agent: str | None = None) -> list[Message]:
@@ -63,15 +63,9 @@ async def require(workspaces: Workspaces, owner: str) -> str:
 
 
 async def create(workspaces: Workspaces, owner: str, archive: AsyncIterable[bytes] | None) -> list[str]:
-    """Returns the names in the archive that were skipped. If unpacking fails, the workspace is removed again."""
-    storage = await workspaces.sandboxes.workspace_storage()
-    if await workspaces.states(owner) or not await storage.create(owner):
-        raise WorkspaceInUse(f'There already is a workspace named "{owner.rpartition("/")[2]}". Remove it first.')
-    try:
+    """Returns the names in the archive that were skipped. If unpacking fails, there is no workspace."""
+    async with workspaces.creating(owner):
         outcome = await _send(workspaces, owner, archive, do="unpack") if archive else {}
-    except BaseException:
-        await asyncio.shield(workspaces.remove(owner))
-        raise
     return [str(each) for each in outcome.get("skipped") or ()]
 
 
@@ -80,7 +74,6 @@ async def upload(workspaces: Workspaces, owner: str, path: str, content: AsyncIt
 
 
 async def delete(workspaces: Workspaces, owner: str, path: str) -> None:
-    await require(workspaces, owner)
     await _send(workspaces, owner, None, do="delete", path=path)
 
 
@@ -98,7 +91,8 @@ async def download(workspaces: Workspaces, owner: str, **request: str) -> AsyncI
             if "type" not in reply:
                 _check_outcome(reply, request)
             size = reply.get("size")
-            yield FileDownload(size if isinstance(size, int) else None, chunks(channel))
+            timeout = workspaces.sandboxes.manifest.sandbox.transfer_timeout
+            yield FileDownload(size if isinstance(size, int) else None, chunks(channel), timeout)
 
 
 async def _send(workspaces: Workspaces, owner: str, content: AsyncIterable[bytes] | None, **request: str) -> Message:
@@ -106,10 +100,24 @@ async def _send(workspaces: Workspaces, owner: str, content: AsyncIterable[bytes
         with sandbox.multiplexer.open(**request) as channel:
             with contextlib.suppress(ChannelClosed):  # the channel's outcome says why
                 if content:
-                    async for data in content:
+                    async for data in _without_stalls(content, workspaces.sandboxes.manifest.sandbox.transfer_timeout):
                         await channel.send(data)
                 channel.end()
             return _check_outcome(await asyncio.shield(channel.closed), request)
+
+
+async def _without_stalls(content: AsyncIterable[bytes], timeout: float) -> AsyncIterator[bytes]:
+    """A stalled upload would keep its workspace running, and so keep another from starting."""
+    chunks = aiter(content)
+    while True:
+        try:
+            async with asyncio.timeout(timeout):
+                data = await anext(chunks, None)
+        except TimeoutError:
+            raise InvalidTransfer(f"The upload sent nothing for {timeout:g} s, so nothing was kept.") from None
+        if data is None:
+            return
+        yield data
 
 
 def _check_outcome(outcome: Message, request: dict[str, str]) -> Message:

@@ -20,7 +20,11 @@ from toolscore.upstream.kinds.connector import ConnectOptions, ProcessConnector
 from toolscore.upstream.kinds.python import host_variables, source_or_nothing
 from toolscore.upstream.launchers.process import Launcher, on_host
 
-IN_PROCESS_BUILTINS = ("registry", "human")  # parts of the gateway, which `Runtime` builds with no connector
+IN_PROCESS_BUILTINS = (
+    "registry",
+    "human",
+    "workspace",
+)  # parts of the gateway, which `Runtime` builds with no connector
 HOST_BUILTINS = ("search", "memory")  # each is one process on the host. All the others run in each workspace
 
 
@@ -32,7 +36,9 @@ class BuiltinSettings(ServerSettings):
     is_served_by_toolscore = True
     can_use_sandbox = True
 
-    builtin: Identifying[Literal["code", "shell", "files", "browser", "search", "memory", "registry", "human"]]
+    builtin: Identifying[
+        Literal["code", "shell", "files", "browser", "search", "memory", "registry", "human", "workspace"]
+    ]
     options: Identifying[Expanded[dict[str, Any]]] = {}
 
     @property

@@ -33,6 +33,12 @@ from toolscore.upstream.transports.stdio import StdioTransport
 _MAX_ACQUIRE_ATTEMPTS = 3
 
 
+def workspace_fault(error: Failure) -> ServerFault:
+    """The fault of a call whose workspace could not be started."""
+    kind = RefusedByGateway if isinstance(error, WorkspaceLimitReached) else CannotStart
+    return kind(f"cannot run. {error}")
+
+
 class SupervisedServer(Server):
     """Sends each request to one of the server's instances, which its pool starts on demand through its connector."""
 
@@ -146,10 +152,8 @@ class SupervisedServer(Server):
                 if sandbox.notice and isinstance(content := field(result, "content"), list):
                     result["content"] = [*content, {"type": "text", "text": sandbox.take_notice()}]
                 return result
-        except WorkspaceLimitReached as error:
-            raise RefusedByGateway(f"cannot run. {error}") from None
         except Failure as error:
-            raise CannotStart(f"cannot run. {error}") from None
+            raise workspace_fault(error) from None
 
     async def _send(
         self, request: Request, timeout: float, param_headers: ParamHeaders, *, resend: bool = True

@@ -7,21 +7,24 @@ from typing import Annotated, Literal
 from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, Request, Response
-from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 
 from toolscore.gateway.identity import Identity
 from toolscore.protocol.messages import JsonObject
+from toolscore.sandbox.checkpoints.service import Checkpoints
 from toolscore.sandbox.workspaces import transfers
 from toolscore.sandbox.workspaces.manager import Workspaces
+from toolscore.store.checkpoints import Cause
 from toolscore.web.auth.access import AgentDependency
+from toolscore.web.downloads import DownloadResponse
 from toolscore.web.forwarding import require_workspace_here
 
 # What an agent wrote must never run as a page of the gateway's.
 _INERT = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandbox; default-src 'none'"}
 
 
-def workspace_routes(workspaces: Workspaces, agent_of_request: AgentDependency) -> APIRouter:
+def workspace_routes(workspaces: Workspaces, checkpoints: Checkpoints, agent_of_request: AgentDependency) -> APIRouter:
     async def owner_of(name: str, agent: Annotated[str, Depends(agent_of_request)], request: Request) -> str:
         owner = Identity(agent, name).checked().owner
         await require_workspace_here(request, owner)
@@ -44,7 +47,8 @@ def workspace_routes(workspaces: Workspaces, agent_of_request: AgentDependency) 
         """The body, if there is one, is a zip or tar archive of its files."""
         has_body = request.headers.get("content-length", "0") != "0" or "transfer-encoding" in request.headers
         skipped = await transfers.create(workspaces, owner, _body(request) if has_body else None)
-        return {**await transfers.describe(workspaces, owner), "skipped": skipped}
+        notes = await checkpoints.take_first(owner) if has_body else []
+        return {**await transfers.describe(workspaces, owner), "skipped": skipped, "notes": notes}
 
     @routes.delete("/{name}", status_code=204)
     async def remove_workspace(owner: Annotated[str, an_owner]) -> None:
@@ -72,12 +76,17 @@ def workspace_routes(workspaces: Workspaces, agent_of_request: AgentDependency) 
 
     @routes.put("/{name}/files/{path:path}")
     async def put_file(owner: Annotated[str, an_owner], path: str, request: Request) -> Response:
-        outcome = await transfers.upload(workspaces, owner, path, _body(request))
-        return JSONResponse({"path": path, "size": outcome.get("size")}, 201 if outcome.get("created") else 200)
+        async with checkpoints.around(owner, Cause("transfer")) as change:
+            outcome = await transfers.upload(workspaces, owner, path, _body(request))
+        notes = {"notes": change.notes} if change.notes else {}
+        return JSONResponse(
+            {"path": path, "size": outcome.get("size"), **notes}, 201 if outcome.get("created") else 200
+        )
 
     @routes.delete("/{name}/files/{path:path}", status_code=204)
     async def delete_file(owner: Annotated[str, an_owner], path: str) -> None:
-        await transfers.delete(workspaces, owner, path)
+        async with checkpoints.around(await transfers.require(workspaces, owner), Cause("transfer")):
+            await transfers.delete(workspaces, owner, path)
 
     return routes
 
@@ -103,12 +112,12 @@ async def send_download(
 ) -> Response:
     download = await stack.enter_async_context(transfers.download(workspaces, owner, **request))
     if download.size is None:
-        return StreamingResponse(download.chunks, headers=_INERT, media_type="application/json")
+        return DownloadResponse(download, headers=_INERT, media_type="application/json")
     headers = {
         "Content-Length": str(download.size),
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(filename)}",
     }
-    return StreamingResponse(download.chunks, headers={**headers, **_INERT}, media_type="application/octet-stream")
+    return DownloadResponse(download, headers={**headers, **_INERT}, media_type="application/octet-stream")
 
 
 async def _body(request: Request) -> AsyncIterator[bytes]:

@@ -11,6 +11,7 @@ from typing import IO, Annotated
 
 import typer
 
+from toolscore.cli.commands.workspaces import checkpoints
 from toolscore.cli.commands.workspaces.preview import preview
 from toolscore.cli.commands.workspaces.shared import Owner, WorkspaceName, open_workspace
 from toolscore.cli.event_loop import in_event_loop, run
@@ -122,6 +123,8 @@ def remove(name: WorkspaceName, manifests: Manifests = None, agent: Owner = None
     say(f'Removed the workspace "{name}".')
 
 
+for _command in (checkpoints.history, checkpoints.diff, checkpoints.restore, checkpoints.checkpoint, checkpoints.fork):
+    app.command()(_command)
 app.command()(preview)
 
 

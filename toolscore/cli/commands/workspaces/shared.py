@@ -21,11 +21,11 @@ Owner = Annotated[
 
 @asynccontextmanager
 async def open_workspace(
-    manifests: list[Path] | None, agent: str | None, name: str
+    manifests: list[Path] | None, agent: str | None, name: str, project: Path | None = None
 ) -> AsyncIterator[tuple[RestClient, str]]:
     """Yields the API that has the workspace, and its route there. Another agent's is among the admin routes."""
     Identity(DEFAULT_AGENT, name).checked()
-    async with open_gateway(manifests) as gateway:
+    async with open_gateway(manifests, workspace_dir=project) as gateway:
         if agent:
             yield gateway.admin, f"{agent_route(agent)}/workspaces/{name}"
         else:

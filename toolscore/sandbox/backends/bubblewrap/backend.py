@@ -8,10 +8,11 @@ import signal
 import stat
 import subprocess
 import sys
-from collections.abc import Awaitable, Callable
+import tempfile
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
-from toolscore.common.paths import is_within
+from toolscore.common.paths import is_within, remove_tree
 from toolscore.process.base import Process, Sink
 from toolscore.process.host import HostProcess
 from toolscore.process.reaper import Reaper
@@ -27,6 +28,7 @@ from toolscore.sandbox.backends.bubblewrap.watchdog import Watchdog, WatchedSand
 from toolscore.sandbox.installations import our_python
 from toolscore.sandbox.mounts import HOME, WORKSPACE, Mount, SandboxFolders, arrange_mounts
 from toolscore.sandbox.spec import SandboxSpec, masked_paths
+from toolscore.sandbox.storage.folders import SCRATCH_PREFIX
 
 _SYSTEM_FOLDERS = (
     "/usr",
@@ -73,6 +75,8 @@ class BubblewrapBackend(Backend):
         if result.returncode:
             reason = result.stderr.strip().removeprefix("bwrap: ").rstrip(".")
             raise SandboxUnavailable(f"bubblewrap is installed, but this system does not let it work ({reason})")
+        self._probe = probe
+        self._supports_overlays = None if "--overlay" in help_text else False  # None until it has been tried
         self._python_mounts = [Mount.in_place(each) for each in our_python()]
         self._private_paths = _private_files()
         self._cgroups = Cgroups.find()
@@ -97,6 +101,23 @@ class BubblewrapBackend(Backend):
             watched = WatchedSandbox(spec.memory_mb * 2**20, spec.max_processes, folders.scratch / "caps", on_overrun)
             self._watchdog.watch(process.pid, watched)
         return process
+
+    def supports_overlays(self, folder: Path) -> bool:
+        """The kernel and the disk's file system must allow them too, so this tries one out."""
+        if self._supports_overlays is None:
+            trial = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=folder))
+            try:
+                for name in ("lower/folder", "upper"):
+                    (trial / name).mkdir(parents=True)
+                overlay = _overlay_options([trial / "lower"], trial / "upper", trial)
+                script = f"rmdir {HOME}/folder && mkdir {HOME}/folder"  # which needs extended attributes
+                result = subprocess.run(
+                    [*self._probe, *overlay, "/bin/sh", "-c", script], capture_output=True, check=False
+                )
+            finally:
+                remove_tree(trial)
+            self._supports_overlays = result.returncode == 0
+        return self._supports_overlays
 
     async def close(self) -> None:
         self._watchdog.close()
@@ -132,9 +153,8 @@ class BubblewrapBackend(Backend):
             ),
             *("--proc", "/proc", "--dev", "/dev", *size, "--tmpfs", "/dev/shm", "--remount-ro", "/dev"),
             *("--ro-bind-try", "/sys/devices/system/cpu", "/sys/devices/system/cpu"),
-            *_bind_options(
-                [*mounts, *(Mount(folder, str(ROOT / controller)) for controller, folder in cgroup_folders.items())]
-            ),
+            *_mount_options(mounts, folders),
+            *_bind_options([Mount(folder, str(ROOT / controller)) for controller, folder in cgroup_folders.items()]),
             *_bind_options(_identity_files(folders.scratch)),
             *_hide_options([*masked_paths(spec, mounts), *self._home_in_system()], self._private_paths),
             *("--remount-ro", "/", "--"),
@@ -195,6 +215,23 @@ def _bind_options(mounts: list[Mount]) -> list[str]:
     return [
         word for each in mounts for word in ("--bind" if each.writable else "--ro-bind", str(each.source), each.target)
     ]
+
+
+def _mount_options(mounts: list[Mount], folders: SandboxFolders) -> list[str]:
+    options = []
+    for mount in mounts:
+        if mount.target == HOME and folders.home_layers:
+            options += _overlay_options(folders.home_layers, folders.home, folders.scratch)
+        else:
+            options += _bind_options([mount])
+    return options
+
+
+def _overlay_options(layers: Sequence[Path], home: Path, scratch: Path) -> list[str]:
+    work = scratch / "overlay"
+    work.mkdir(exist_ok=True)
+    sources = [word for layer in layers for word in ("--overlay-src", str(layer))]
+    return [*sources, "--overlay", str(home), str(work), HOME]
 
 
 def _hide_options(folders: list[str], private: list[Path]) -> list[str]:

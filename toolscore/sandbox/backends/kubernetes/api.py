@@ -1,13 +1,14 @@
 """Pods and volume claims in one namespace, as plain dictionaries, with the library's errors translated."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, TypeAlias
 
 import httpx2
 import lightkube
 import yaml
 from lightkube.resources.core_v1 import PersistentVolumeClaim, Pod
+from lightkube.types import PatchType
 
 from toolscore.common.errors import Failure, Outage
 from toolscore.sandbox.backends.base import SandboxUnavailable
@@ -35,11 +36,13 @@ class KubernetesApi:
             return dict((await self._client.get(_KINDS[kind], name)).to_dict())
         return None
 
-    async def list_all(self, kind: Kind, **options: object) -> list[ApiObject]:
+    async def list_all(self, kind: Kind, labels: Mapping[str, str] = {}, **options: object) -> list[ApiObject]:
         with self._translate_errors(f"list {kind}s"):
             return [
                 each.to_dict()
-                async for each in self._client.list(_KINDS[kind], labels=LABELS, chunk_size=500, **options)
+                async for each in self._client.list(
+                    _KINDS[kind], labels={**LABELS, **labels}, chunk_size=500, **options
+                )
             ]
 
     async def create(self, kind: Kind, api_object: ApiObject) -> bool:
@@ -52,6 +55,18 @@ class KubernetesApi:
     async def delete(self, kind: Kind, name: str, grace: int | None = None) -> None:
         with self._translate_errors(f"delete a {kind}", ignored_status=404):
             await self._client.delete(_KINDS[kind], name, grace_period=grace)
+
+    async def remove_label(self, kind: Kind, name: str, label: str) -> bool:
+        """Returns False if the gateway's role does not allow this. A missing object is no error."""
+        change = {"metadata": {"labels": {label: None}}}
+        with self._translate_errors(f"change a {kind}", ignored_status=404):
+            try:
+                await self._client.patch(_KINDS[kind], name, change, patch_type=PatchType.MERGE)
+            except lightkube.ApiError as error:
+                if error.response.status_code == 403:
+                    return False
+                raise
+        return True
 
     async def close(self) -> None:
         await self._client.close()

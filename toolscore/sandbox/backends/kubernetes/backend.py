@@ -54,7 +54,7 @@ class KubernetesBackend(Backend):
 
     async def start(self, spec: SandboxSpec, folders: SandboxFolders, on_stdout: Sink, on_stderr: Sink) -> Process:
         if owner := folders.owner:
-            await ClusterStorage(self._api, spec).create(owner)
+            await ClusterStorage(self._api, spec).ensure_claim(owner)
         name = objects.name_of(owner) if owner else f"server-{os.urandom(12).hex()}"
         starter = _PodStarter(self._api, self._authority, objects.pod_for(name, owner, spec, self._authority), spec)
         while (attachment := await starter.poll(on_stdout)) is None:

@@ -11,6 +11,7 @@ from toolscore.sandbox.spec import SandboxSpec
 from toolscore.store.certificates import CertificateAuthority
 
 LABELS = {"app.kubernetes.io/name": "toolscore-workspace", "app.kubernetes.io/managed-by": "toolscore"}
+UNFINISHED = "toolscore/unfinished"  # a label on the claim of a workspace that is being filled with its first files
 # Annotations
 OWNER = "toolscore/workspace"
 SPEC_HASH = "toolscore/recipe"
@@ -32,13 +33,14 @@ def spec_hash(pod: dict[str, Any]) -> str | None:
     return value
 
 
-def claim_for(owner: str, spec: SandboxSpec) -> dict[str, Any]:
+def claim_for(owner: str, spec: SandboxSpec, *, is_unfinished: bool) -> dict[str, Any]:
     wanted = {
         "accessModes": ["ReadWriteOnce"],
         "storageClassName": spec.pod.storage_class_name,
         "resources": {"requests": {"storage": f"{spec.pod.volume_mb}Mi"}},
     }
-    return {"metadata": {"name": name_of(owner), "labels": LABELS, "annotations": {OWNER: owner}}, "spec": wanted}
+    labels = {**LABELS, UNFINISHED: "true"} if is_unfinished else LABELS
+    return {"metadata": {"name": name_of(owner), "labels": labels, "annotations": {OWNER: owner}}, "spec": wanted}
 
 
 def pod_for(name: str, owner: str | None, spec: SandboxSpec, authority: CertificateAuthority) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from toolscore.sandbox.spec import SandboxSpec
 
 DELETION_SECONDS = 60.0  # how long to wait for an earlier claim of the same name to go
 ABANDONED_SECONDS = 900.0  # a pod that has not started by then is deleted
+UNFINISHED_SECONDS = 6 * 3600.0  # so is a workspace that is still unfinished by then
 
 
 @dataclass(frozen=True)
@@ -40,13 +41,35 @@ class ClusterStorage:
 
     async def states(self, owner: str | None = None) -> dict[str, bool]:
         claims, pods = await asyncio.gather(self._by_owner("claim", owner), self._by_owner("pod", owner))
-        return {each: each in pods and status.phase(pods[each]) == "Running" for each in claims}
+        return {
+            each: each in pods and status.phase(pods[each]) == "Running"
+            for each in claims
+            if not _is_unfinished(claims[each])
+        }
+
+    def local_folder(self, owner: str) -> None:
+        return None
 
     async def create(self, owner: str) -> bool:
+        """Under a role that may not change claims, the label could never come off, so the claim does not get it."""
+        may_finish = await self._api.remove_label("claim", "no-such-claim", objects.UNFINISHED)
+        return await self.ensure_claim(owner, is_unfinished=may_finish)
+
+    async def finish(self, owner: str) -> None:
+        await self._api.remove_label("claim", objects.name_of(owner), objects.UNFINISHED)
+
+    async def remove_if_abandoned(self, owner: str) -> None:
+        """One replica serves each workspace, so a replica that is asked for it knows that no other is filling it."""
+        claim = await self._api.get("claim", objects.name_of(owner))
+        if claim and _is_unfinished(claim) and not is_being_deleted(claim):
+            await self.remove(owner)
+
+    async def ensure_claim(self, owner: str, *, is_unfinished: bool = False) -> bool:
+        """Returns False if the workspace had a volume claim already."""
         deadline = asyncio.get_running_loop().time() + DELETION_SECONDS
         while True:
             if (claim := await self._api.get("claim", objects.name_of(owner))) is None:
-                if await self._api.create("claim", objects.claim_for(owner, self._spec)):
+                if await self._api.create("claim", objects.claim_for(owner, self._spec, is_unfinished=is_unfinished)):
                     return True
             elif not is_being_deleted(claim):
                 return False
@@ -69,11 +92,16 @@ class ClusterStorage:
         return self._lease(None)
 
     async def sweep(self) -> None:
+        await self._delete_ended_pods()
+        for claim in await self._api.list_all("claim", {objects.UNFINISHED: "true"}):
+            if _age_of(claim) > UNFINISHED_SECONDS:
+                await self.remove_if_abandoned(claim["metadata"]["annotations"][objects.OWNER])
+
+    async def _delete_ended_pods(self) -> None:
         """A pod ends by itself once no gateway has used it for long, but it cannot delete itself."""
         for pod in await self._api.list_all("pod", fields={"status.phase": operators.not_equal("Running")}):
             metadata = pod["metadata"]
-            age = time.time() - datetime.fromisoformat(str(metadata["creationTimestamp"])).timestamp()
-            if is_being_deleted(pod) or not (status.has_ended(pod) or age > ABANDONED_SECONDS):
+            if is_being_deleted(pod) or not (status.has_ended(pod) or _age_of(pod) > ABANDONED_SECONDS):
                 continue
             current = await self._api.get("pod", metadata["name"])  # another replica may have replaced it meanwhile
             if current and current["metadata"]["uid"] == metadata["uid"]:
@@ -91,3 +119,11 @@ class ClusterStorage:
             for each in found
             if each and not is_being_deleted(each)
         }
+
+
+def _is_unfinished(claim: ApiObject) -> bool:
+    return objects.UNFINISHED in claim["metadata"].get("labels", {})
+
+
+def _age_of(api_object: ApiObject) -> float:
+    return time.time() - datetime.fromisoformat(str(api_object["metadata"]["creationTimestamp"])).timestamp()

@@ -1,0 +1,104 @@
+"""Restoring a checkpoint, and saying what that did and did not do."""
+
+from dataclasses import dataclass, field
+
+import msgspec
+
+from toolscore.sandbox.checkpoints import history
+from toolscore.sandbox.checkpoints.changes import all_entries, describe_changes
+from toolscore.sandbox.checkpoints.goal import Goal
+from toolscore.sandbox.checkpoints.left_out import name_left_out
+from toolscore.sandbox.checkpoints.paths import PathFilter, folders_above, git_folder_of, on_one_line, some_of
+from toolscore.sandbox.checkpoints.scheduler import CheckpointScheduler
+from toolscore.sandbox.checkpoints.steps import Step, plan_steps, run_steps
+from toolscore.sandbox.storage.threads import in_thread
+from toolscore.store.checkpoints import Cause, ChangeSummary, Checkpoint, CheckpointStore
+
+FILES_ONLY = "A restore covers files only. Variables, running programs and installed packages are not restored."
+OVERLAPS_CALLS = "That checkpoint was taken while calls were running, so it may have some of their changes."
+MAX_PATHS_DESCRIBED = 20
+
+
+@dataclass(frozen=True)
+class RestoreRequest:
+    """What to restore. Without a `checkpoint`, it is the state before the last change to `path`."""
+
+    checkpoint: str | None = None
+    path: str | None = None
+    force: bool = False  # in the user's own folder, also undo what changed outside any call
+
+
+@dataclass
+class RestoreReport:
+    """What a restore did."""
+
+    checkpoint: str
+    undo: str  # the checkpoint of the files as they were just before
+    changes: ChangeSummary = field(default_factory=ChangeSummary)
+    notes: list[str] = field(default_factory=list)  # what it left alone, and why
+    failures: list[str] = field(default_factory=list)
+
+    @property
+    def message(self) -> str:
+        if self.changes.paths:
+            changes = describe_changes(self.changes, MAX_PATHS_DESCRIBED)
+            lines = [f"Restored {self.checkpoint}: {changes}.", f"To undo this, restore {self.undo}."]
+        else:
+            lines = [f"Restoring {self.checkpoint} changed nothing."]
+        if self.failures:
+            lines.append(f"These could not be restored: {'; '.join(self.failures)}.")
+        return "\n".join([*lines, *self.notes, FILES_ONLY])
+
+
+async def restore(
+    scheduler: CheckpointScheduler, request: RestoreRequest, path: PathFilter, cause: Cause
+) -> RestoreReport:
+    """The files are checkpointed before and after, so that the restore can itself be undone."""
+    writer = scheduler.writer
+    async with scheduler.exclusive():
+        writer.forget_latest()
+        before = await scheduler.take()
+        is_project = writer.sandbox.folders.is_project
+        report, steps = await in_thread(_plan, writer.store, before, request, path, is_project=is_project)
+        if steps:
+            restored = report.checkpoint if path.is_everything else f"{on_one_line(path.path)} from {report.checkpoint}"
+            scheduler.ended.append(msgspec.structs.replace(cause, summary=restored))
+            report.failures = await run_steps(writer.sandbox, writer.store, steps)
+            after = await scheduler.take()
+            if after.id != before.id:
+                report.changes = after.changes
+    return report
+
+
+def _plan(
+    store: CheckpointStore, now: Checkpoint, request: RestoreRequest, path: PathFilter, *, is_project: bool
+) -> tuple[RestoreReport, list[Step]]:
+    keeps_outside_changes = is_project and not request.force
+    if request.checkpoint:
+        target = history.find(store, request.checkpoint)
+    else:
+        target = history.before_last_change(store, path, skip_outside=keeps_outside_changes)
+    report = RestoreReport(target.id, undo=now.id)
+    goal = Goal(all_entries(store, now.root), all_entries(store, target.root))
+
+    if keeps_outside_changes:
+        kept = goal.keep_changes(store, history.outside_changes(store, target))
+        if names := _outermost({each for each in kept if path.matches(each)}):
+            report.notes.append(
+                f"A person or a background program has changed {names} since then, and those changes were kept. "
+                "To undo them too, restore again with force."
+            )
+    goal.limit_to(path)
+    not_restored, not_removed = goal.spare_left_out()
+    if not_restored:
+        report.notes.append(f"That checkpoint could not keep {name_left_out(not_restored)}, so it was not restored.")
+    if not_removed:
+        report.notes.append(f"No checkpoint can keep {name_left_out(not_removed)}, so it was left as it is.")
+    if target.overlaps_calls:
+        report.notes.append(OVERLAPS_CALLS)
+    return report, plan_steps(goal.current, goal.entries, path)
+
+
+def _outermost(paths: set[str]) -> str:
+    units = {git_folder_of(each) or each for each in paths}
+    return some_of([on_one_line(each) for each in sorted(units) if units.isdisjoint(folders_above(each))])

@@ -1,0 +1,270 @@
+"""Checkpoints, as the pipeline, the `workspace` built-in and the REST routes use them."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from functools import partial
+
+from toolscore.common.errors import Failure, UsageError
+from toolscore.common.tasks import Background, mark_seen
+from toolscore.manifest.schema.sandbox import CheckpointSettings
+from toolscore.sandbox.checkpoints import history, retention
+from toolscore.sandbox.checkpoints.changes import all_entries, compare, summarize
+from toolscore.sandbox.checkpoints.diff import unified_diff
+from toolscore.sandbox.checkpoints.left_out import name_left_out
+from toolscore.sandbox.checkpoints.paths import PathFilter
+from toolscore.sandbox.checkpoints.restore import RestoreReport, RestoreRequest, restore
+from toolscore.sandbox.checkpoints.scheduler import CheckpointScheduler
+from toolscore.sandbox.checkpoints.stores import CheckpointStores
+from toolscore.sandbox.checkpoints.writer import CheckpointWriter
+from toolscore.sandbox.mounts import WORKSPACE
+from toolscore.sandbox.sandbox import Sandbox
+from toolscore.sandbox.storage.threads import in_thread
+from toolscore.sandbox.workspaces.manager import QUEUE_SECONDS, Workspaces
+from toolscore.store.checkpoints import Cause, ChangeSummary, Checkpoint, CheckpointStore
+
+# How long a call waits for the checkpoints before and after it. One that takes longer goes on in the background.
+WAIT_BEFORE_SECONDS = 4.0
+WAIT_AFTER_SECONDS = 2.0
+FIRST_PRUNE_SECONDS = 10.0
+PRUNE_SECONDS = 3600.0
+MAX_KEPT = 1000
+_NO_CHECKPOINT = "There is no checkpoint from before this change, so it cannot be undone."
+
+
+@dataclass
+class CheckpointedChange:
+    """What is known about the checkpoints around one change."""
+
+    before: str | None = None  # the id of the one that it started from
+    notes: list[str] = field(default_factory=list)  # for whoever made the change, complete once it has ended
+
+
+@dataclass(frozen=True)
+class Diff:
+    """The differences between two checkpoints."""
+
+    old: str
+    new: str
+    changes: ChangeSummary
+    text: str
+
+
+class Checkpoints:
+    """Takes, lists, compares and restores the checkpoints of workspaces. A workspace is identified by its `owner`."""
+
+    def __init__(self, workspaces: Workspaces, stores: CheckpointStores) -> None:
+        self._workspaces = workspaces
+        self._stores = stores
+        self._schedulers: dict[Sandbox, CheckpointScheduler] = {}
+        self._uncredited: dict[str, Cause] = {}  # by owner: a call whose sandbox ended before the checkpoint after it
+        self._background = Background()
+        workspaces.removal_listeners.append(self._forget)
+
+    @property
+    def settings(self) -> CheckpointSettings:
+        return self._workspaces.sandboxes.manifest.sandbox.checkpoints
+
+    @contextlib.asynccontextmanager
+    async def around(
+        self, owner: str, cause: Cause, timeout: float = QUEUE_SECONDS
+    ) -> AsyncIterator[CheckpointedChange]:
+        """Take checkpoints before and after the block. If that fails, the block still runs, and the notes say so."""
+        change = CheckpointedChange()
+        if not self.settings.enabled:
+            yield change
+            return
+        async with self._workspaces.use(owner, timeout) as sandbox:
+            try:
+                scheduler = await self._scheduler_for(owner, sandbox)
+            except Failure as failure:
+                change.notes.append(f"{_NO_CHECKPOINT} {failure}")
+                yield change
+                return
+            await self._wait_before(owner, scheduler, change)
+            scheduler.running.append(cause)
+            try:
+                yield change
+            finally:
+                scheduler.running.remove(cause)
+                scheduler.ended.append(cause)
+                after = self._schedule(owner, scheduler)
+            if change.before:
+                await self._wait_for(after, scheduler, WAIT_AFTER_SECONDS)
+            change.notes += scheduler.writer.take_notes()
+
+    async def take_first(self, owner: str) -> list[str]:
+        """Start on the checkpoint of a workspace that has just been filled. Returns any notes that are ready soon."""
+        if self.settings.enabled:
+            with contextlib.suppress(Failure):  # the first call reports it
+                async with self._workspaces.use(owner) as sandbox:
+                    scheduler = await self._scheduler_for(owner, sandbox)
+                    await self._wait_for(self._schedule(owner, scheduler), scheduler, WAIT_AFTER_SECONDS)
+                    return list(scheduler.writer.notes)  # the agent's first result has them too
+        return []
+
+    async def history(self, owner: str, limit: int, before: int | None = None) -> list[Checkpoint]:
+        """The newest checkpoints, or the newest of those whose position is below `before`."""
+        async with self._stores.open_existing(owner) as store:
+            return await in_thread(store.newest_first, limit, before) if store else []
+
+    async def diff(self, owner: str, old: str | None, new: str | None, path: str | None, max_chars: int) -> Diff:
+        """Without `old`, it starts before the last change to `path`. Without `new`, it ends at the present files."""
+        wanted = self._path_filter(owner, path)
+        is_project = self._workspaces.sandboxes.project_of(owner) is not None
+
+        def compute(store: CheckpointStore, now: Checkpoint) -> Diff:
+            start = (
+                history.find(store, old) if old else history.before_last_change(store, wanted, skip_outside=is_project)
+            )
+            changes = [each for each in compare(store, start.root, now.root) if wanted.matches(each.path)]
+            return Diff(start.id, now.id, summarize(changes), unified_diff(store, changes, max_chars))
+
+        if new:
+            async with self.at(owner, new) as (store, checkpoint):
+                return await in_thread(compute, store, checkpoint)
+        async with self._exclusive(owner) as scheduler:
+            return await in_thread(compute, scheduler.writer.store, await scheduler.take())
+
+    @contextlib.asynccontextmanager
+    async def at(self, owner: str, checkpoint_id: str) -> AsyncIterator[tuple[CheckpointStore, Checkpoint]]:
+        """One checkpoint and the store to read it from, with no need for the workspace to be running."""
+        async with self._stores.open_existing(owner) as store:
+            if store is None:
+                raise history.unknown(checkpoint_id)
+            yield store, await in_thread(history.find, store, checkpoint_id)
+
+    async def take_now(self, owner: str) -> Checkpoint:
+        """The checkpoint of the present files, however long that takes."""
+        async with self._exclusive(owner) as scheduler:
+            return await scheduler.take()
+
+    async def restore(self, owner: str, request: RestoreRequest, cause: Cause) -> RestoreReport:
+        """Once it has begun, it goes on even if its caller leaves."""
+        path = self._path_filter(owner, request.path)
+        self.require_enabled()
+
+        async def run() -> RestoreReport:
+            async with self._workspaces.use(owner) as sandbox:
+                return await restore(await self._scheduler_for(owner, sandbox), request, path, cause)
+
+        restoring = asyncio.create_task(run())
+        restoring.add_done_callback(mark_seen)
+        self._background.spawn(asyncio.wait([restoring]))
+        return await asyncio.shield(restoring)
+
+    async def keep(self, owner: str, label: str) -> tuple[Checkpoint, list[str]]:
+        """Make a checkpoint that stays until it is deleted. Returns it, and a note on any files that it lacks."""
+
+        def add(store: CheckpointStore, now: Checkpoint) -> tuple[Checkpoint, list[str]]:
+            kept = [each for each in store.newest_first() if each.is_kept]
+            sizes = retention.ObjectSizes(store)
+            fits = all(sizes.add(each.root, self.settings.max_bytes) for each in (*kept, now))
+            if not fits or len(kept) >= MAX_KEPT:
+                raise UsageError(
+                    f"A workspace can have {MAX_KEPT:,} kept checkpoints, which together must fit in "
+                    "sandbox.checkpoints.maxSizeMb. Delete some first."
+                )
+            new = Checkpoint(now.root, now.scanned_ns, time.time(), Cause("kept", label), previous=now.id)
+            new.overlaps_calls = now.overlaps_calls
+            store.add(new, store.latest()[1])
+            left_out = {path: each for path, each in all_entries(store, new.root).items() if each.is_left_out}
+            return new, [f"It could not keep {name_left_out(left_out)}."] if left_out else []
+
+        async with self._exclusive(owner) as scheduler:
+            return await in_thread(add, scheduler.writer.store, await scheduler.take())
+
+    async def delete(self, owner: str, checkpoint_id: str) -> None:
+        async with self._exclusive(owner) as scheduler:
+            store = scheduler.writer.store
+            checkpoint = await in_thread(history.find, store, checkpoint_id)
+            if checkpoint.id == (await scheduler.take()).id:
+                raise UsageError("That checkpoint is of the files as they are now, so it cannot be deleted.")
+            scheduler.writer.forget_latest()
+            await in_thread(retention.prune, store, self.settings, [checkpoint.id])
+
+    async def prune_periodically(self) -> None:
+        """Delete the expired checkpoints of workspaces that take no new ones."""
+        await asyncio.sleep(FIRST_PRUNE_SECONDS)
+        while True:
+            with contextlib.suppress(Failure):
+                for owner in await self._workspaces.states():
+                    await self._prune(owner)
+            await asyncio.sleep(PRUNE_SECONDS)
+
+    def require_enabled(self) -> None:
+        if not self.settings.enabled:
+            raise UsageError("Checkpoints are off. Whoever runs the gateway can set sandbox.checkpoints.enabled.")
+
+    async def close(self) -> None:
+        """Call this after the workspaces have stopped."""
+        await self._background.wait()
+
+    async def _prune(self, owner: str) -> None:
+        """This needs no lock, because the store notices if a checkpoint is being taken meanwhile."""
+        with contextlib.suppress(Failure):
+            async with self._stores.open_existing(owner) as store:
+                if store is not None and await in_thread(retention.is_over_limits, store, self.settings):
+                    await in_thread(retention.prune, store, self.settings)
+
+    async def _wait_before(self, owner: str, scheduler: CheckpointScheduler, change: CheckpointedChange) -> None:
+        outcome = await self._wait_for(self._schedule(owner, scheduler), scheduler, WAIT_BEFORE_SECONDS)
+        if isinstance(outcome, Checkpoint):
+            change.before = outcome.id
+        elif outcome:
+            change.notes.append(f"{_NO_CHECKPOINT} {outcome}")
+        else:
+            scheduler.writer.overlaps_calls = True
+            change.notes.append(f"{_NO_CHECKPOINT} The workspace's files are still being saved.")
+
+    def _schedule(self, owner: str, scheduler: CheckpointScheduler) -> asyncio.Task[Checkpoint | Failure]:
+        taking = scheduler.schedule()
+        self._workspaces.keep_running(owner, scheduler.writer.sandbox, until=taking)
+        return taking
+
+    async def _wait_for(
+        self, taking: asyncio.Task[Checkpoint | Failure], scheduler: CheckpointScheduler, seconds: float
+    ) -> Checkpoint | Failure | None:
+        """The time that an earlier checkpoint has taken counts too, so that a long one holds up only its first call."""
+        await asyncio.wait([taking], timeout=max(0, seconds - scheduler.busy_seconds))
+        return taking.result() if taking.done() else None
+
+    @contextlib.asynccontextmanager
+    async def _exclusive(self, owner: str) -> AsyncIterator[CheckpointScheduler]:
+        self.require_enabled()
+        async with self._workspaces.use(owner) as sandbox:
+            scheduler = await self._scheduler_for(owner, sandbox)
+            async with scheduler.exclusive():
+                scheduler.writer.forget_latest()
+                yield scheduler
+
+    async def _scheduler_for(self, owner: str, sandbox: Sandbox) -> CheckpointScheduler:
+        if sandbox in self._schedulers:
+            return self._schedulers[sandbox]
+        store = await self._stores.open(owner)
+        if sandbox in self._schedulers or not sandbox.is_running:  # either may have happened meanwhile
+            store.close()
+        else:
+            writer = CheckpointWriter(sandbox, store, lambda: self.settings)
+            ended = [self._uncredited.pop(owner)] if owner in self._uncredited else []
+            self._schedulers[sandbox] = CheckpointScheduler(writer, ended)
+            sandbox.on_close(partial(self._close_scheduler, owner, sandbox))
+        if sandbox not in self._schedulers:
+            raise Failure("The workspace was stopped. Try again.")
+        return self._schedulers[sandbox]
+
+    async def _close_scheduler(self, owner: str, sandbox: Sandbox) -> None:
+        scheduler = self._schedulers.pop(sandbox)
+        await scheduler.close()
+        if causes := scheduler.ended or scheduler.running:
+            self._uncredited[owner] = causes[-1]
+
+    async def _forget(self, owner: str) -> None:
+        self._uncredited.pop(owner, None)
+        await self._stores.delete(owner)
+
+    def _path_filter(self, owner: str, path: str | None) -> PathFilter:
+        project = self._workspaces.sandboxes.project_of(owner)
+        return PathFilter(path, [WORKSPACE, project.as_posix()] if project else [WORKSPACE])

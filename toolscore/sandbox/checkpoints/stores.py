@@ -1,0 +1,53 @@
+"""Finding the store that has a workspace's checkpoints."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from toolscore.common.errors import Failure
+from toolscore.common.sql.engine import Engine
+from toolscore.sandbox.factory import SandboxFactory
+from toolscore.sandbox.storage.threads import in_thread
+from toolscore.store.checkpoints import FILE_NAME, CheckpointStore
+
+_FOLDER_NAME = "checkpoints"
+
+
+class CheckpointStores:
+    """Opens the store of a workspace's checkpoints, which no sandbox can see.
+
+    A workspace on the gateway's disk has a file beside its folders. Any other uses the gateway's own database, which
+    every replica can reach.
+    """
+
+    def __init__(self, sandboxes: SandboxFactory, database: Engine) -> None:
+        self._sandboxes = sandboxes
+        self._database = database
+
+    async def open(self, owner: str) -> CheckpointStore:
+        """Create it if need be. The workspace must be running, so that its folder is not being removed."""
+        folder = await self._folder_of(owner)
+        if folder is None:
+            return CheckpointStore(self._database, owner)
+        try:
+            return await in_thread(CheckpointStore.in_folder, folder / _FOLDER_NAME)
+        except OSError as error:
+            raise Failure(f"The store of checkpoints cannot be opened: {error.strerror}.") from None
+
+    @contextlib.asynccontextmanager
+    async def open_existing(self, owner: str) -> AsyncIterator[CheckpointStore | None]:
+        folder = await self._folder_of(owner)
+        if folder and not (folder / _FOLDER_NAME / FILE_NAME).exists():
+            yield None
+            return
+        with contextlib.closing(await self.open(owner)) as store:
+            yield store
+
+    async def delete(self, owner: str) -> None:
+        """A store with a file of its own needs nothing, because it is deleted with the workspace's folder."""
+        if await self._folder_of(owner) is None:
+            await in_thread(CheckpointStore(self._database, owner).clear)
+
+    async def _folder_of(self, owner: str) -> Path | None:
+        storage = await self._sandboxes.workspace_storage()
+        return storage.local_folder(owner)

@@ -1,0 +1,57 @@
+"""Making a fork."""
+
+from dataclasses import dataclass
+
+from toolscore.common.errors import Failure
+from toolscore.sandbox.checkpoints.changes import all_entries
+from toolscore.sandbox.checkpoints.left_out import name_left_out
+from toolscore.sandbox.checkpoints.paths import PathFilter
+from toolscore.sandbox.checkpoints.restore import OVERLAPS_CALLS
+from toolscore.sandbox.checkpoints.service import Checkpoints
+from toolscore.sandbox.checkpoints.steps import plan_steps, run_steps
+from toolscore.sandbox.forks.packages import PackageCopier
+from toolscore.sandbox.storage.threads import in_thread
+from toolscore.sandbox.workspaces.manager import Workspaces
+from toolscore.store.checkpoints import Checkpoint, CheckpointStore
+
+
+@dataclass(frozen=True)
+class ForkReport:
+    """Which checkpoint a fork was made from, and what it lacks."""
+
+    checkpoint: str
+    notes: list[str]
+
+
+class Forks:
+    """Makes new workspaces from the checkpoints of others."""
+
+    def __init__(self, workspaces: Workspaces, checkpoints: Checkpoints, packages: PackageCopier) -> None:
+        self._workspaces = workspaces
+        self._checkpoints = checkpoints
+        self._packages = packages
+
+    async def fork(self, source: str, fork: str, checkpoint_id: str | None) -> ForkReport:
+        """Without a checkpoint, the fork gets the present files. If anything fails, there is no fork."""
+        try:
+            async with self._workspaces.creating(fork):
+                # The packages come first, because taking a checkpoint starts the source, which must then be copied.
+                await self._packages.give(source, fork)
+                checkpoint_id = checkpoint_id or (await self._checkpoints.take_now(source)).id
+                async with self._checkpoints.at(source, checkpoint_id) as (store, checkpoint):
+                    return await self._write_files(fork, store, checkpoint)
+        except OSError as error:
+            raise Failure(f"The fork could not be made: {error.strerror or error}.") from None
+
+    async def _write_files(self, fork: str, store: CheckpointStore, checkpoint: Checkpoint) -> ForkReport:
+        entries = await in_thread(all_entries, store, checkpoint.root)
+        left_out = {path: entry for path, entry in entries.items() if entry.is_left_out}
+        kept = {path: entry for path, entry in entries.items() if not entry.is_left_out}
+        steps = await in_thread(plan_steps, {}, kept, PathFilter(None))
+        async with self._workspaces.use(fork) as sandbox:
+            if failures := await run_steps(sandbox, store, steps):
+                raise Failure(f"No fork was made, because these could not be written: {'; '.join(failures)}.")
+        notes = [f"The fork lacks {name_left_out(left_out)}, which the checkpoint could not keep."] if left_out else []
+        if checkpoint.overlaps_calls:
+            notes.append(OVERLAPS_CALLS)
+        return ForkReport(checkpoint.id, notes)
