@@ -21,6 +21,7 @@ from .._shared.images import fit_image
 from .._shared.tree_walk import SearchDeadline, TreeWalk
 from . import line_reader, queries, writes
 from .edits import apply_edit
+from .locks import WriteLock
 
 if TYPE_CHECKING:
     from .._shared.document_index import DocumentIndex
@@ -36,7 +37,8 @@ class Files:
 
     def __init__(self, env: WorkspaceEnv) -> None:
         self._roots = env.roots
-        self._write_lock = threading.Lock()  # so that no edit is made from content that another is replacing
+        self._write_lock = WriteLock(env.roots)
+        self._index_lock = threading.Lock()
         self._env = env
         self._document_index: DocumentIndex | None = None
 
@@ -64,7 +66,7 @@ class Files:
     @tool(destructive=True)
     def write(self, path: str, content: str, append: bool = False) -> str:
         """Create or replace a text file, making its folders."""
-        with self._resolved(path) as real, self._write_lock:
+        with self._resolved(path) as real, self._write_lock.held_for(real):
             if path.endswith("/"):
                 raise CallerError(f"{path} names a folder. Write a file in it, and it is made.")
             existed = real.exists()
@@ -82,7 +84,7 @@ class Files:
         Args:
             encoding: Only if an error asks for it.
         """
-        with self._resolved(path) as real, self._write_lock:
+        with self._resolved(path) as real, self._write_lock.held_for(real):
             with open_regular(real) as file:
                 data = file.read(MAX_EDIT_BYTES + 1)
                 if len(data) > MAX_EDIT_BYTES:
@@ -146,7 +148,7 @@ class Files:
         """Find passages by meaning and words, in text, HTML, PDF and docx files."""
         from .._shared.document_index import DocumentIndex
 
-        with self._resolved(path) as real, self._write_lock:
+        with self._resolved(path) as real, self._index_lock:
             real.stat()
             if not (query.strip() and real.is_relative_to(self._roots[0])):
                 raise CallerError("Give a query, and a path in the workspace. For a mount, use grep.")
@@ -169,7 +171,7 @@ class Files:
     @tool(destructive=True)
     def delete(self, path: str, recursive: bool = False) -> str:
         """Delete a file, or with `recursive` a folder and all in it."""
-        with self._resolved(path, follow=False) as real, self._write_lock:
+        with self._resolved(path, follow=False) as real, self._write_lock.held_for(real):
             if real in self._roots:
                 raise CallerError("The workspace itself cannot be deleted. Name something in it.")
             if not recursive and not real.is_symlink() and real.is_dir() and (inside := len(os.listdir(real))):  # noqa: PTH208
@@ -208,7 +210,7 @@ class Files:
     def _transfer(self, source: str, destination: str, overwrite: bool, *, keep_source: bool) -> str:
         with self._resolved(source, follow=keep_source) as origin:
             origin.lstat()
-        with self._resolved(destination, follow=False) as target, self._write_lock:
+        with self._resolved(destination, follow=False) as target, self._write_lock.held_for(target):
             if destination.endswith("/") or (target.is_dir() and not origin.is_dir()) or target in self._roots:
                 target = confine(self._roots, str(target / origin.name), follow=False)
             if target.is_relative_to(origin) or origin.is_relative_to(target):

@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 from tests.support import web
+from tests.support.sandboxes import Agent
 from tests.support.wire import text_of
 
 TEXT = "first café\nsecond\nthird\n"
@@ -115,6 +116,21 @@ def test_parallel_edits_are_all_kept(agent):
     for request in [agent.mcp.start_call("files_edit", path="many", old=f"<{n}>", new=f"[{n}]") for n in range(30)]:
         assert not agent.mcp.result_of(request).get("isError")
     assert agent.get("many").decode() == "".join(f"[{n}]\n" for n in range(30))
+
+
+@pytest.mark.slow
+def test_two_gateways_that_edit_one_file_keep_every_edit_and_leave_nothing_beside_it(site, backend):
+    file = site.write("work/many", "".join(f"<{n}>\n" for n in range(200)))
+    clients = [Agent(backend.launch(site, "--workspace-dir", file.parent), "default").mcp for _ in range(2)]
+    for client in clients:
+        client.text("files_read", path="many")
+    edits = [
+        (client, client.start_call("files_edit", path="many", old=f"<{n}>", new=f"[{n}]"))
+        for n, client in enumerate(clients * 100)
+    ]
+    assert not any(client.result_of(request).get("isError") for client, request in edits)
+    assert file.read_text() == "".join(f"[{n}]\n" for n in range(200))
+    assert list(file.parent.iterdir()) == [file]
 
 
 def test_modes_and_links_are_kept(agent):
