@@ -22,6 +22,7 @@ from toolscore.common.workspace import WorkspaceEnv
 from .._shared.errors import CallerError
 from .._shared.resource_limits import ResourceLimits
 from .downloads import Downloads
+from .open_pages import OpenPages
 from .profile import BrowserProfile
 from .tab import Tab
 
@@ -42,6 +43,9 @@ class BrowserSession:
         self.tabs: dict[int, Tab] = {}
         self.current: Tab | None = None
         self._notices: list[str] = []
+        self._open_pages = OpenPages(Path(env.home, "open-pages"))
+        if loss := self._open_pages.describe_loss():
+            self._notices.append(loss)
         self._profile = BrowserProfile(env)
         self._downloads = Downloads(Path(env.root), self._notices.append)
         self._limits = ResourceLimits(env)
@@ -65,7 +69,7 @@ class BrowserSession:
     async def answer_dialog(self, accept: bool, text: str) -> Outcome:
         async with self._lock:
             if not self._dialogs:
-                raise CallerError("No dialog is open.")
+                raise CallerError(self._with_notices("No dialog is open."))
             dialog = self._dialogs.pop(0)
             began = time.monotonic()
             with contextlib.suppress(Error):  # its page has gone
@@ -181,6 +185,7 @@ class BrowserSession:
         notices = [*self._limits.hit_since(self._counts), *self._notices][-20:]
         self._counts = self._limits.counts()
         self._notices.clear()
+        self._open_pages.save([tab.page.url for tab in self.tabs.values()])  # every result passes through here
         if notices and text == "Nothing changed.":
             return "\n".join(notices)
         return "\n".join([*notices, text])

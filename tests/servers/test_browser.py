@@ -244,3 +244,19 @@ def test_after_a_crash_it_starts_again_and_says_so(visitor, victim):
     visitor.sh(f"pkill -9 {victim}; while pgrep {victim} >/dev/null; do sleep 0.05; done")
     assert "crashed" in text_of(visitor.call("browser_click", ref=ref(shown, "Before")))
     assert "After" in visitor.open("<button>After</button>")
+
+
+@pytest.mark.backends("bubblewrap")
+def test_after_a_restart_the_next_result_names_the_pages_that_were_lost(site, backend):
+    gateway, server = launch(site, backend)
+    Visitor(gateway, server, "web").text("browser_navigate", url=f"{server.url}/login")
+    beside = site.launch()
+    assert Agent(beside, "web").failure("browser_dialog", accept=True) == "No dialog is open."  # nothing is lost yet
+    for each in (beside, gateway):
+        each.stop()
+    gateway = site.launch()
+    agent = Visitor(gateway, server, "web")
+    assert f"its pages were lost: {server.url}/login. Logins are kept" in agent.text("browser_snapshot")
+    assert "lost" not in agent.text("browser_snapshot")
+    gateway.stop()
+    assert Agent(site.launch(), "web").failure("browser_dialog", accept=True) == "No dialog is open."
