@@ -9,6 +9,7 @@ import tarfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 import psutil
 import pytest
@@ -50,6 +51,17 @@ def test_code_shell_files_and_rest_share_one_workspace(toolbox):
         "state": "running",
         "project": False,
     }
+
+
+@pytest.mark.parametrize("encoded", ["caf%E9", "two%0Alines", "end%0A", "%FF%EF%BF%BD%C3%A9%25"])
+def test_a_name_with_any_bytes_is_written_listed_read_and_deleted(agent, encoded):
+    name, path = unquote(encoded, errors="surrogateescape"), f"/files/odd%E9/{encoded}"
+    assert agent.rest("PUT", path, b"inside").json() == {"path": f"odd\udce9/{name}", "size": 6}
+    (entry,) = agent.rest("GET", "/files/odd%E9").json()
+    assert (entry["name"], entry.get("encodedName") or quote(entry["name"])) == (name, encoded)
+    assert agent.sh("cat odd$(printf '\\351')/*") == "inside"
+    assert agent.rest("GET", path).content == b"inside"
+    assert [agent.rest(method, path).status_code for method in ("DELETE", "GET")] == [204, 404]
 
 
 def test_a_workspace_belongs_to_one_agent(toolbox):

@@ -13,3 +13,19 @@ def browser():
         options = {"executable_path": externals.chromium(), "args": ["--disable-background-networking"]}
         with playwright.chromium.launch(**options) as browser:
             yield browser
+
+
+@pytest.fixture
+def page(browser, gateway):
+    """Logged in to `gateway`. Afterwards: no script failed or was injected, and no other host was asked."""
+    with browser.new_context() as context:
+        page, errors, addresses = context.new_page(), [], []
+        page.set_default_timeout(PATIENCE * 1000)
+        page.on("pageerror", lambda error: errors.append(str(error)))
+        page.on("console", lambda said: "Content Security Policy" in said.text and errors.append(said.text))
+        page.on("request", lambda request: addresses.append(request.url))
+        page.goto(gateway.site.run("dashboard").stdout.strip())
+        expect(page.get_by_role("heading", name="Tools")).to_be_visible()
+        yield page
+        assert (errors, page.evaluate("window.pwned")) == ([], None)
+        assert [each for each in addresses if not each.startswith((gateway.url, "data:", "blob:"))] == []

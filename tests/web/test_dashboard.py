@@ -51,22 +51,6 @@ def gateway(shared_site):
     return gateway
 
 
-@pytest.fixture
-def page(browser, gateway):
-    """Logged in by the link. Afterwards: no script failed or was injected, and no other host was asked."""
-    with browser.new_context() as context:
-        page, errors, addresses = context.new_page(), [], []
-        page.set_default_timeout(PATIENCE * 1000)
-        page.on("pageerror", lambda error: errors.append(str(error)))
-        page.on("console", lambda said: "Content Security Policy" in said.text and errors.append(said.text))
-        page.on("request", lambda request: addresses.append(request.url))
-        page.goto(gateway.site.run("dashboard").stdout.strip())
-        expect(page.get_by_role("heading", name="Tools")).to_be_visible()
-        yield page
-        assert (errors, page.evaluate("window.pwned")) == ([], None)
-        assert [each for each in addresses if not each.startswith((gateway.url, "data:", "blob:"))] == []
-
-
 def go(page, title):
     page.get_by_role("navigation").get_by_role("link", name=title).click()
     expect(page.get_by_role("heading", level=1)).to_have_text(title)

@@ -5,16 +5,19 @@ import contextlib
 import errno
 import json
 import os
+import re
 import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
+from urllib.parse import quote
 
 from toolscore.common.paths import PathRefused, confine, open_regular, remove_tree
 from toolscore.sandbox.inside.drafts import draft_file
 from toolscore.sandbox.multiplexer import Channel, ChannelClosed, Message
 
 CHUNK_BYTES = 128 * 1024
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")  # how Python holds such bytes in a name
 
 
 class FileTransfers:
@@ -27,7 +30,7 @@ class FileTransfers:
         path = confine([self._root], request["path"])
         if path.is_dir():
             channel.answer({"type": "folder"})
-            await channel.send(json.dumps(list(_entries(path))).encode())
+            await channel.send(json.dumps(await asyncio.to_thread(lambda: list(_entries(path)))).encode())
             return {}
         with open_regular(path) as file:
             size = os.fstat(file.fileno()).st_size
@@ -87,7 +90,10 @@ def _entries(folder: Path) -> Iterator[Message]:
         with contextlib.suppress(FileNotFoundError):
             status = path.lstat()
             kind = {stat.S_IFDIR: "folder", stat.S_IFREG: "file", stat.S_IFLNK: "link"}.get(stat.S_IFMT(status.st_mode))
-            yield {"name": path.name, "type": kind or "other", "size": status.st_size if kind == "file" else None}
+            entry = {"name": path.name, "type": kind or "other", "size": status.st_size if kind == "file" else None}
+            if _NOT_UTF8.search(path.name):  # many JSON parsers cannot keep such a name
+                entry["encodedName"] = quote(os.fsencode(path.name))
+            yield entry
 
 
 async def _send(file: IO[bytes], size: int, channel: Channel) -> None:

@@ -1,5 +1,6 @@
 """The routes for workspaces and their files."""
 
+import json
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
 from pathlib import PurePosixPath
@@ -7,7 +8,6 @@ from typing import Annotated, Literal
 from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, Request, Response
-from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 
 from toolscore.gateway.identity import Identity
@@ -19,6 +19,7 @@ from toolscore.store.checkpoints import Cause
 from toolscore.web.auth.access import AgentDependency
 from toolscore.web.downloads import DownloadResponse
 from toolscore.web.forwarding import require_workspace_here
+from toolscore.web.routes.file_paths import FilePath
 
 # What an agent wrote must never run as a page of the gateway's.
 _INERT = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandbox; default-src 'none'"}
@@ -67,24 +68,23 @@ def workspace_routes(workspaces: Workspaces, checkpoints: Checkpoints, agent_of_
     async def list_files(owner: Annotated[str, an_owner], stack: Annotated[AsyncExitStack, a_stack]) -> Response:
         return await get_file(owner, stack, "")
 
-    @routes.get("/{name}/files/{path:path}")
+    @routes.get("/{name}/files/{path:file_path}")
     async def get_file(
-        owner: Annotated[str, an_owner], stack: Annotated[AsyncExitStack, a_stack], path: str
+        owner: Annotated[str, an_owner], stack: Annotated[AsyncExitStack, a_stack], path: FilePath
     ) -> Response:
         """A file's bytes, or a folder's entries."""
         return await send_download(workspaces, stack, owner, PurePosixPath(path).name, do="get", path=path)
 
-    @routes.put("/{name}/files/{path:path}")
-    async def put_file(owner: Annotated[str, an_owner], path: str, request: Request) -> Response:
+    @routes.put("/{name}/files/{path:file_path}")
+    async def put_file(owner: Annotated[str, an_owner], path: FilePath, request: Request) -> Response:
         async with checkpoints.around(owner, Cause("transfer")) as change:
             outcome = await transfers.upload(workspaces, owner, path, _body(request))
         notes = {"notes": change.notes} if change.notes else {}
-        return JSONResponse(
-            {"path": path, "size": outcome.get("size"), **notes}, 201 if outcome.get("created") else 200
-        )
+        body = json.dumps({"path": path, "size": outcome.get("size"), **notes})  # ASCII: a path may have surrogates
+        return Response(body, 201 if outcome.get("created") else 200, media_type="application/json")
 
-    @routes.delete("/{name}/files/{path:path}", status_code=204)
-    async def delete_file(owner: Annotated[str, an_owner], path: str) -> None:
+    @routes.delete("/{name}/files/{path:file_path}", status_code=204)
+    async def delete_file(owner: Annotated[str, an_owner], path: FilePath) -> None:
         async with checkpoints.around(await transfers.require(workspaces, owner), Cause("transfer")):
             await transfers.delete(workspaces, owner, path)
 
@@ -115,7 +115,7 @@ async def send_download(
         return DownloadResponse(download, headers=_INERT, media_type="application/json")
     headers = {
         "Content-Length": str(download.size),
-        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(filename)}",
+        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(filename, errors='replace')}",
     }
     return DownloadResponse(download, headers={**headers, **_INERT}, media_type="application/octet-stream")
 

@@ -1,12 +1,13 @@
 // The management routes. A login is a cookie, and a proof that only this origin can read.
 
 import { h } from "./dom.js";
+import { encodeName } from "./names.js";
 
 const PROOF = `toolscore-proof ${location.pathname.replace(/docs$/, "")}`;
 
 export const setProof = (proof) => (proof ? localStorage.setItem(PROOF, proof) : localStorage.removeItem(PROOF));
 export const hasProof = () => Boolean(localStorage.getItem(PROOF));
-export const path = (...parts) => parts.map(encodeURIComponent).join("/");
+export const path = (...parts) => parts.map(encodeName).join("/");
 
 export async function send(address, { method = "GET", body, signal, headers, accept = [] } = {}) {
   const own = { "x-toolscore-proof": localStorage.getItem(PROOF) ?? "", "content-type": "application/json" };

@@ -5,6 +5,7 @@ import { callsPage } from "./calls.js";
 import { connectPage } from "./connect.js";
 import { action, badge, empty, fill, h, notice } from "./dom.js";
 import { loginPage } from "./login.js";
+import { decodeName } from "./names.js";
 import { runsPage } from "./runs.js";
 import { serversPage } from "./servers.js";
 import { tasksPage } from "./tasks.js";
@@ -58,7 +59,7 @@ async function showPage() {
   document.title = `${title} · ToolScore`;
   links.forEach((each) => (each.ariaCurrent = each.hash === `#/${name || "tools"}` ? "page" : null));
   fill(trouble);
-  const drawn = await (async () => draw(own, ...rest.map(decodeURIComponent)))().catch((error) => notice(error.message));
+  const drawn = await (async () => draw(own, ...rest.map(decodeName)))().catch((error) => notice(error.message));
   if (own === visit) fill(content, drawn);
 }
 

@@ -1,5 +1,7 @@
 // Building the page. Every string becomes a text node or an attribute, never markup.
 
+import { encodeName } from "./names.js";
+
 /** `h("a.name", {href}, "text")`. Null and false children are left out. */
 export function h(selector, ...rest) {
   const [tag, ...classes] = selector.split(".");
@@ -24,7 +26,7 @@ export function fill(element, ...children) {
   if (place) [...element.querySelectorAll("a, [data-key]")].find((each) => placeOf(each) === place)?.focus();
 }
 
-export const link = (text, ...path) => h("a", { href: `#/${path.map(encodeURIComponent).join("/")}` }, text);
+export const link = (text, ...path) => h("a", { href: `#/${path.map(encodeName).join("/")}` }, text);
 export const empty = (...words) => h("p.empty", words);
 export const badge = (text, tone = "muted") => h(`span.badge.${tone}`, text);
 export const notice = (text, tone = "bad") => h(`.notice.${tone}`, { role: tone === "bad" ? "alert" : null }, text);
@@ -36,6 +38,13 @@ export function table(columns, rows) {
   const headings = columns.map(([title, classes]) => h(`th.${classes.replace(/name|muted/, "")}`, { scope: "col" }, title));
   const body = rows.map((row) => h("tr", columns.map(([, classes, cell]) => h(`td.${classes}`, cell(row)))));
   return h(".table", h("table", h("thead", h("tr", headings)), h("tbody", body)));
+}
+
+/** The line under one page of a list: which part of it is shown, then `words`, and buttons that call `turnTo(offset)`. */
+export function pager(offset, size, total, turnTo, ...words) {
+  const turn = (label, to) => h("button.small", { "data-key": label, disabled: to < 0 || to >= total, onclick: () => turnTo(to) }, label);
+  const range = total > size && `${(offset + 1).toLocaleString()} to ${Math.min(offset + size, total).toLocaleString()} of `;
+  return h(".row", h("span.grow.muted", { role: "status" }, range, words), total > size && [turn("Previous", offset - size), turn("Next", offset + size)]);
 }
 
 /** A button that shows a failure of its work beside itself, and takes no second press meanwhile. */

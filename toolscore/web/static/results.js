@@ -13,13 +13,21 @@ export function longText(text, tone = "") {
   return [shown, more];
 }
 
+/** A picture that is shrunk to fit, until it is zoomed to its full size. */
+export function picture(src, alt) {
+  const zoom = () => (button.textContent = frame.classList.toggle("zoomed") ? "Zoom out" : "Zoom in");
+  const button = h("button.small", { onclick: zoom }, "Zoom in");
+  const frame = h(".picture", h("img.result", { src, alt, onclick: zoom }));
+  return h(".stack.tight", h(".row", button), frame);
+}
+
 function showBlock(block, tone) {
   const inner = block?.resource ?? block ?? {};
   const [type, data] = [String(inner.mimeType), inner.data ?? inner.blob];
   if (typeof inner.text === "string") return longText(inner.text, tone);
   if (typeof data === "string" && /^(image|audio)\/[\w.+-]+$/.test(type)) {
     const src = `data:${type};base64,${data}`;
-    return type.startsWith("image") ? h("img.result", { src, alt: "A picture from the tool" }) : h("audio", { src, controls: true });
+    return type.startsWith("image") ? picture(src, "A picture from the tool") : h("audio", { src, controls: true });
   }
   return h("p.muted", `[${block?.type}: ${inner.uri ?? inner.mimeType ?? "no text"}]`);
 }

@@ -1,5 +1,5 @@
 import { admin, get, parse, path } from "./api.js";
-import { action, card, disclosure, empty, fill, h, heading, link, notice, table } from "./dom.js";
+import { action, card, disclosure, empty, fill, h, heading, link, notice, pager, table } from "./dom.js";
 import { schemaForm } from "./form.js";
 import { count, duration, percent, pretty, score, state, trend } from "./format.js";
 import { showResult } from "./results.js";
@@ -34,10 +34,8 @@ async function allTools(visit) {
   const load = async () => ({ ...asked, ...(await get("tools", { ...asked, limit: PAGE })) });
   const refresh = await visit.watch(3000, load, ({ tools, total, note, offset, query }) => {
     if (!total) return fill(list, query ? empty("No tool matches. Try other words.") : empty("There are no tools yet. Add a server with ", h("code", "toolscore add"), "."));
-    const turn = (label, to) => h("button.small", { "data-key": label, disabled: to < 0 || to >= total, onclick: () => look({ offset: to }) }, label);
-    const range = total > PAGE ? `${(offset + 1).toLocaleString()} to ${(offset + tools.length).toLocaleString()} of ` : "";
-    const footer = h("span.grow.muted", { role: "status" }, `${range}${count(total, "tool")}. `, tools.some((each) => each.calls && each.certainty < 0.5) && "A score with ? rests on few calls. ", note);
-    fill(list, table(COLUMNS, tools), h(".row", footer, total > PAGE && [turn("Previous", offset - PAGE), turn("Next", offset + PAGE)]));
+    const words = [`${count(total, "tool")}. `, tools.some((each) => each.calls && each.certainty < 0.5) && "A score with ? rests on few calls. ", note];
+    fill(list, table(COLUMNS, tools), pager(offset, PAGE, total, (to) => look({ offset: to }), words));
   });
   return [heading("Tools"), h(".row", search), list];
 }
