@@ -78,6 +78,18 @@ def test_a_link_says_that_nothing_listens_yet_and_then_reaches_an_ipv6_server(to
     assert visitor.get("/").json()["Host"] == "localhost:8001"
 
 
+@pytest.mark.slow
+@on_bubblewrap
+def test_an_agent_asks_for_a_link_with_a_tool(site, backend):
+    agent = Agent(backend.launch(site, servers={"workspace": {"builtin": "workspace"}}))
+    assert "Nothing is listening on port 8000" in agent.text("workspace_preview", port=8000)
+    assert "Serve on another port" in agent.failure("workspace_preview", port=3128)
+    serve_in(agent)
+    url, *advice = agent.text("workspace_preview", port=8000).splitlines()
+    assert Visitor(site, url).get("/").status_code == 200
+    assert advice[-1].startswith("The link opens only on the machine where the gateway runs.")
+
+
 def test_bad_requests_for_a_link_and_wrong_links_are_refused(toolbox, agent, visitor):
     assert [ask_for_link(agent, each).status_code for each in (0, 65536, "80", True, None)] == [422] * 5
     assert ask_for_link(Agent(toolbox, "missing")).status_code == 404

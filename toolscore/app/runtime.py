@@ -173,7 +173,7 @@ class Runtime:
         if entry.settings.builtin_name == "human":
             return HumanServer(entry, log, self.approval_queue)
         if entry.settings.builtin_name == "workspace":
-            return WorkspaceServer(entry, log, self.checkpoints)
+            return WorkspaceServer(entry, log, self.checkpoints, self.previews)
         if entry.settings.builtin_name == "registry":
             additions = AdditionTools(
                 self.agent_servers,

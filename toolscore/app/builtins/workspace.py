@@ -1,4 +1,4 @@
-"""The `workspace` built-in, with which an agent sees and undoes the changes to its files."""
+"""The `workspace` built-in, with which an agent sees and undoes the changes to its files, and previews its ports."""
 
 import time
 
@@ -12,6 +12,7 @@ from toolscore.sandbox.checkpoints.changes import describe_changes
 from toolscore.sandbox.checkpoints.descriptions import describe_age, describe_checkpoint
 from toolscore.sandbox.checkpoints.restore import RestoreRequest
 from toolscore.sandbox.checkpoints.service import Checkpoints
+from toolscore.sandbox.workspaces.previews import PreviewLinks
 from toolscore.store.checkpoints import Cause
 from toolscore.store.record import Outcome
 from toolscore.upstream.log import ServerLog
@@ -52,16 +53,29 @@ _TOOLS: list[JsonObject] = [
         ),
         "annotations": {"destructiveHint": True},
     },
+    {
+        "name": "preview",
+        "description": "Get a link with which the user can open a web server that runs in the workspace, such as "
+        "Vite or Django. Start the server as a background job.",
+        "inputSchema": {**_arguments(port={"type": "integer", "minimum": 1, "maximum": 65535}), "required": ["port"]},
+        "annotations": {"destructiveHint": False},
+    },
 ]
 
 
 class WorkspaceServer(InProcessServer):
     """Serves the tools that act on the caller's workspace as a whole."""
 
-    def __init__(self, entry: ServerEntry, log: ServerLog, checkpoints: Checkpoints) -> None:
+    def __init__(self, entry: ServerEntry, log: ServerLog, checkpoints: Checkpoints, previews: PreviewLinks) -> None:
         super().__init__(entry, log, ServerDefinitions(entry.fingerprint, capabilities={"tools": {}}, tools=_TOOLS))
         self._checkpoints = checkpoints
-        self._handlers: dict[str, Handler] = {"history": self._history, "diff": self._diff, "restore": self._restore}
+        self._previews = previews
+        self._handlers: dict[str, Handler] = {
+            "history": self._history,
+            "diff": self._diff,
+            "restore": self._restore,
+            "preview": self._preview,
+        }
         self.tool_traits = dict.fromkeys(self._handlers, ToolTraits(acts_on_workspace=True))
 
     async def answer(self, call: Call) -> Result:
@@ -100,6 +114,15 @@ class WorkspaceServer(InProcessServer):
             record.outcome = Outcome.TOOL_ERROR
             return tool_failure(report.message)
         return _text(report.message)
+
+    async def _preview(self, call: Call) -> Result:
+        port = int(call.arguments["port"])
+        link = await self._previews.create(call.view.owner, port)
+        usage = (
+            f"Give this link to the user. Anyone who has it can open it, until {link['expiresAt']}. "
+            f"Inside the workspace, use http://localhost:{port} instead."
+        )
+        return _text("\n".join([link["url"], usage, *link["notes"]]))
 
 
 def _text(text: str) -> Result:

@@ -18,7 +18,8 @@ export async function send(address, { method = "GET", body, signal, headers, acc
   const said = await response.clone().json().catch(() => ({}));
   if (said.content && accept.includes(response.status)) return response;
   if (response.headers.has("www-authenticate") && !headers) dispatchEvent(new Event("loggedout"));
-  throw new Error(said.detail?.[0]?.msg ?? said.detail ?? said.error?.message ?? `HTTP ${response.status}`);
+  const reason = said.detail?.[0]?.msg ?? said.detail ?? said.error?.message ?? `HTTP ${response.status}`;
+  throw Object.assign(new Error(reason), { status: response.status });
 }
 
 export function admin(route, query = {}, options = {}) {

@@ -4,6 +4,7 @@ import { get, hasProof, send, setProof } from "./api.js";
 import { callsPage } from "./calls.js";
 import { connectPage } from "./connect.js";
 import { action, badge, empty, fill, h, notice } from "./dom.js";
+import { historyPage } from "./history.js";
 import { loginPage } from "./login.js";
 import { decodeName } from "./names.js";
 import { runsPage } from "./runs.js";
@@ -25,6 +26,7 @@ const PAGES = new Map([
   ["workspaces", ["Workspaces", workspacesPage]],
   ["connect", ["Connect", connectPage]],
 ]);
+const SUBPAGES = new Map([["history", ["History", historyPage, "workspaces"]]]); // each under one of the pages above
 
 const trouble = h(".stack");
 const content = h(".stack");
@@ -53,11 +55,11 @@ function showLogin(reason) {
 
 async function showPage() {
   const [name, ...rest] = location.hash.slice(2).split("/");
-  const [title, draw] = PAGES.get(name || "tools") ?? ["Not found", () => empty("There is no such page.")];
+  const [title, draw, section = name || "tools"] = PAGES.get(name || "tools") ?? SUBPAGES.get(name) ?? ["Not found", () => empty("There is no such page.")];
   visit?.end();
   const own = (visit = new Visit((error) => fill(trouble, error && notice(error.message))));
   document.title = `${title} · ToolScore`;
-  links.forEach((each) => (each.ariaCurrent = each.hash === `#/${name || "tools"}` ? "page" : null));
+  links.forEach((each) => (each.ariaCurrent = each.hash === `#/${section}` ? "page" : null));
   fill(trouble);
   const drawn = await (async () => draw(own, ...rest.map(decodeName)))().catch((error) => notice(error.message));
   if (own === visit) fill(content, drawn);

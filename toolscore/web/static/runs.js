@@ -1,4 +1,5 @@
 import { download, get, path } from "./api.js";
+import { CallChanges } from "./call_changes.js";
 import { action, badge, card, disclosure, empty, fill, h, heading, link, notice, table } from "./dom.js";
 import { count, duration, moment, pretty, state, toneOf } from "./format.js";
 import { longText, showResult } from "./results.js";
@@ -33,20 +34,23 @@ async function oneRun(visit, agent, label, position) {
   await visit.watch(2000, find, (run) => fill(about, run ? summary(run) : empty("There is no such run.")));
   const earlier = position ? await get("calls", { agent, run: label, before: position, limit: CALLS_BEFORE + 1, payloads: false }) : [];
   const start = earlier.length > CALLS_BEFORE ? earlier[0].position : 0;
+  const changes = new CallChanges(agent);
+  const refreshChanges = await visit.watch(2000, () => changes.update(), () => {});
   let [after, room] = [start, CALLS_AT_ONCE];
   const load = async () => (room > 0 ? get("calls", { agent, run: label, after, limit: room }) : []);
   const refresh = await visit.watch(1500, load, (calls) => {
     for (const call of calls) {
       // They are stored as they end, and shown as they began.
-      const item = timelineItem(call);
+      const item = timelineItem(call, changes.elementFor(call));
       timeline.insertBefore(item, [...timeline.children].find((each) => each.dataset.id > call.id) ?? null);
       if (String(call.position) === position) setTimeout(() => item.focus(), 50);
       [after, room] = [call.position, room - 1];
     }
+    refreshChanges();
     fill(more, room <= 0 && action("Show later calls", () => ((room = CALLS_AT_ONCE), refresh())));
   });
   const save = action("Export", () => download(`${label}.jsonl`, path("runs", label), { agent }), "small");
-  return [heading(label, save), about, start > 0 && h("p", link("Show it from its start", "runs", agent, label)), timeline, more];
+  return [heading(label, save), about, changes.panel.element, start > 0 && h("p", link("Show it from its start", "runs", agent, label)), timeline, more];
 }
 
 function summary({ agent, calls, startedAt, trimmed, metadata }) {
@@ -58,12 +62,12 @@ function summary({ agent, calls, startedAt, trimmed, metadata }) {
   ];
 }
 
-function timelineItem(call) {
+function timelineItem(call, changedFiles) {
   const tone = { bad: "failed", good: "" }[toneOf(call.outcome)] ?? "held";
   const marks = [call.attempts > 1 && badge("retried", "warn"), call.fallback && badge(`${call.fallback} answered`, "warn")];
   const title = h(".row", h("h2.name.grow", call.tool), marks, state(call.outcome), h("span.muted", duration(call.durationMs), " · ", moment(call.startedAt)));
   const body = call.parent ? disclosure("Arguments and result", () => payloads(call)) : payloads(call);
-  return h(`li.${call.parent ? "nested" : tone}`, { "data-id": call.id, tabindex: -1 }, card(null, title, body));
+  return h(`li.${call.parent ? "nested" : tone}`, { "data-id": call.id, tabindex: -1 }, card(null, title, body, changedFiles));
 }
 
 function payloads(call) {

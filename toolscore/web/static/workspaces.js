@@ -3,11 +3,13 @@ import { action, card, empty, fill, h, heading, link, table } from "./dom.js";
 import { fileView, folderView } from "./files.js";
 import { state } from "./format.js";
 import { readable } from "./names.js";
+import { workspaceBar, workspaceRoute } from "./workspace_bar.js";
 
 const COLUMNS = [
   ["Workspace", "name", (each) => link(each.name, "workspaces", each.agent, each.name)],
   ["Agent", "", (each) => each.agent],
   ["State", "", (each) => state(each.state)],
+  ["Checkpoints", "", (each) => link("History", "history", each.agent, each.name)],
   ["Folder", "wide.optional", (each) => (each.project ? "your own project" : "in the home")],
 ];
 
@@ -21,7 +23,7 @@ async function allWorkspaces(visit) {
 }
 
 async function browse(visit, agent, name, ...parts) {
-  const route = path("agents", agent, "workspaces", name);
+  const route = workspaceRoute(agent, name);
   const file = `${route}/files/${path(...parts)}`;
   const to = (text, ...further) => link(readable(text), "workspaces", agent, name, ...further);
   const trail = [to(name), parts.map((part, index) => [" / ", to(part, ...parts.slice(0, index + 1))])];
@@ -33,5 +35,5 @@ async function browse(visit, agent, name, ...parts) {
   const content = isFolder
     ? await folderView(visit, file, await response.json(), (entry) => to(entry, ...parts, entry))
     : card(null, await fileView(response, parts.at(-1)));
-  return [heading(trail, h("span.muted", `of ${agent}`), save), content];
+  return [heading(trail, h("span.muted", `of ${agent}`), save), workspaceBar(agent, name, "Files"), content];
 }
