@@ -12,6 +12,7 @@ from tests.sandbox import test_workspaces
 from tests.support.cluster import NODE, WORKSPACES
 from tests.support.externals import ROOT
 from tests.support.postgres import Postgres
+from tests.support.previews import Visitor, ask_for_link, echo, link_to, serve_in
 from tests.support.records import admin
 from tests.support.replicas import SECRET_KEY, Balancer, Reachable
 from tests.support.sandboxes import Agent
@@ -73,6 +74,16 @@ def test_a_lost_pod_is_replaced_and_the_agent_told_what_went_with_it(toolbox, ba
     assert "kept" in said
     assert "Variables, shell jobs, browser pages and /tmp are gone" in said
     assert agent.python("'gone' in dir()").endswith("files and installed packages are kept.\nFalse")
+
+
+def test_a_preview_reaches_a_pod_that_has_outlived_its_gateway_but_never_its_supervisor(site, backend):
+    gateway = backend.launch(site)
+    agent = Agent(gateway)
+    serve_in(agent)
+    assert ask_for_link(agent, 8770).status_code == 400
+    link = link_to(agent)
+    gateway.stop()
+    assert echo(Visitor(site, link, site.launch()).upgrade(), b"still here") == b"still here"
 
 
 def test_a_pod_outlives_its_gateway_with_its_work_until_it_is_idle(site, backend):
