@@ -83,7 +83,9 @@ def test_a_preview_reaches_a_pod_that_has_outlived_its_gateway_but_never_its_sup
     assert ask_for_link(agent, 8770).status_code == 400
     link = link_to(agent)
     gateway.stop()
-    assert echo(Visitor(site, link, site.launch()).upgrade(), b"still here") == b"still here"
+    visitor = Visitor(site, link, site.launch())
+    assert echo(visitor.upgrade(), b"still here") == b"still here"
+    assert visitor.http.post("/", content=bytes(2_000_000)).content == bytes(2_000_000)
 
 
 def test_a_pod_outlives_its_gateway_with_its_work_until_it_is_idle(site, backend):
