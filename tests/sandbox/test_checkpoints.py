@@ -218,21 +218,27 @@ def test_checkpoints_are_private_out_of_reach_and_deleted_with_their_workspace(g
     agent.post("/restore", 404, checkpoint=checkpoint)
 
 
-def test_an_archive_is_the_first_checkpoint_and_a_tree_too_deep_to_keep_is_named(agent):
+def test_an_archive_is_the_first_checkpoint(agent):
     with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as tar:
         tar.addfile(tarfile.TarInfo("given"))
     assert agent.rest("PUT", "", archive.getvalue()).status_code == 201
     assert [each["description"] for each in agent.checkpoints()] == ["the first checkpoint: 1 file"]
-    dig = "import os\nfor _ in range({}): os.mkdir('d'); os.chdir('d')\nopen('bottom', 'w').write('x')"
-    assert agent.notes("shell_run", command="python3 -", stdin=dig.format(1200)) == ""
+
+
+@pytest.mark.slow
+def test_a_deep_tree_is_exported_and_restored_and_one_too_deep_is_named(agent):
+    dig = "import os\nfor _ in range({0}): os.mkdir('{1}'); os.chdir('{1}')\nopen('bottom', 'w').write('x')"
+    agent.sh("python3 -", stdin=dig.format(1200, "d"))
+    kept = agent.post("/checkpoints", 201)["id"]
     exported = agent.rest("GET", "/export")
     with tarfile.open(fileobj=io.BytesIO(exported.content)) as tar:
         assert "d/" * 1200 + "bottom" in tar.getnames()
     agent.sh("rm -r d")
-    agent.restore()
+    agent.restore(checkpoint=kept)
     assert agent.sh("find . -name bottom | wc -c") == str(len("./" + "d/" * 1200 + "bottom\n"))
     agent.sh("rm -r d")
-    assert "nested too deeply" in agent.notes("shell_run", command="python3 -", stdin=dig.format(2100))
+    agent.post("/checkpoints", 201)
+    assert "nested too deeply" in agent.notes("shell_run", command="python3 -", stdin=dig.format(20, "n" * 250))
     assert agent.rest("GET", "/export").status_code == 400
 
 

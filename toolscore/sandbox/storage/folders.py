@@ -23,6 +23,7 @@ from toolscore.common.paths import remove_tree
 from toolscore.sandbox.storage import locks
 from toolscore.sandbox.storage.layers import HomeLayers
 from toolscore.store.home import Home
+from toolscore.store.reserve import reserve_space
 
 SCRATCH_PREFIX = "run-"
 _UNFINISHED_SUFFIX = ".unfinished"
@@ -136,6 +137,7 @@ class WorkspaceFolders:
 
     def lock(self, folder: Path | None, project: Path | None = None) -> LockedFolder:
         """Prepare `folder`, or a temporary one, for a sandbox. A `project` takes the place of its `files`."""
+        reserve_space(self._home)
         if folder is None:
             with self._temporary_folder() as temporary:
                 locked = LockedFolder(temporary, locks.lock(temporary, exclusive=False), is_temporary=True)

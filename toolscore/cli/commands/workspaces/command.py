@@ -23,6 +23,8 @@ from toolscore.client.errors import KeyRefused
 from toolscore.common.errors import Failure, UsageError
 from toolscore.common.files import chunks_of
 from toolscore.common.paths import PathRefused
+from toolscore.store.home import Home
+from toolscore.store.reserve import release_space_if_full
 
 app = typer.Typer(help="Manage the workspaces in which agents work.", no_args_is_help=True)
 
@@ -119,6 +121,7 @@ def remove(name: WorkspaceName, manifests: Manifests = None, agent: Owner = None
 
     if sys.stdin.isatty() and not (yes or confirm(f'Delete the workspace "{name}" and its files?', default=False)):
         raise Failure("Nothing was removed.")
+    release_space_if_full(Home.locate())
     run(delete())
     say(f'Removed the workspace "{name}".')
 
