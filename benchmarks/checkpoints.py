@@ -81,7 +81,7 @@ def fill(folder: Path, files: int, per_folder: int, size: int) -> None:
 
 
 def one_change(scratch: Path, turns: int, per_folder: int) -> dict[str, float]:
-    """A call's extra time covers both of its scans, the one before it and the one after it."""
+    """The checkpoint is one that is asked for. A call's extra time covers two scans, one before it and one after."""
     repository = scratch / "repository"
     fill(repository, 10_000, per_folder, 1000)
     with launched(scratch / "on") as on, launched(scratch / "off", enabled=False) as off:
@@ -89,20 +89,27 @@ def one_change(scratch: Path, turns: int, per_folder: int) -> dict[str, float]:
             shutil.copytree(repository, bench.folder("w") / "files")
         shell(f"git init -q && git add -A && {GIT} commit -qm first", repository)
         on.post("w", "checkpoints")
-        times: dict[str, list[float]] = {name: [] for name in ("write_on", "write_off", "read_on", "read_off", "git")}
+        times: dict[str, list[float]] = {
+            name: [] for name in ("write_on", "write_off", "read_on", "read_off", "checkpoint", "git")
+        }
         path = "part0/folder0/file0"
         for turn in range(turns + 1):
             for name, bench in (("on", on), ("off", off)):
                 times[f"write_{name}"].append(timed(bench.call, "w", "files_write", path=path, content=f"{turn}"))
                 times[f"read_{name}"] += [timed(bench.call, "w", "files_read", path=path) for _ in range(20)]
+            (on.folder("w") / "files" / path).write_text(f"outside {turn}")
+            times["checkpoint"].append(timed(on.post, "w", "checkpoints"))
             (repository / path).write_text(f"{turn}")
             times["git"].append(timed(shell, f"git add -A && {GIT} commit -qm next", repository))
         if sum(each["cause"] == "call" for each in on.checkpoints("w")) != turns + 1:
             raise WrongAnswer("a write has no checkpoint")
     medians = {f"{name}_ms": statistics.median(values[1:]) for name, values in times.items()}
-    extra = medians["write_on_ms"] - medians["write_off_ms"]
-    read_ratio = medians["read_on_ms"] / medians["read_off_ms"]
-    return {**medians, "checkpoint_ms": extra, "ratio_to_git": extra / medians["git_ms"], "read_ratio": read_ratio}
+    return {
+        **medians,
+        "checkpoint_to_git": medians["checkpoint_ms"] / medians["git_ms"],
+        "extra_of_a_write_to_git": (medians["write_on_ms"] - medians["write_off_ms"]) / medians["git_ms"],
+        "read_on_to_off": medians["read_on_ms"] / medians["read_off_ms"],
+    }
 
 
 def install_packages(home: Path, wanted_bytes: int) -> None:

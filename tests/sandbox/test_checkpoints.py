@@ -272,6 +272,7 @@ def test_what_is_too_large_is_named_at_the_time_and_no_restore_deletes_it(site, 
     assert agent.sh("find . -type f -printf '%p %s\\n' | sort") == f"./data/big {3 * MB}\n./model {3 * MB + 5}"
     assert "cannot be undone" in agent.notes("shell_run", command="rm data/big")
     assert "could not keep data/big (3.0 MB, too large)" in agent.restore(checkpoint=with_large)
+    assert agent.post("/checkpoints", 201)["notes"] == ["It could not keep model (3.0 MB, too large)."]
     assert "lacks model (3.0 MB, too large)" in agent.post("/fork", 201, name="fork")["notes"][0]
     assert "cannot keep up" in agent.rest("PUT", "/files/up", bytes(3 * MB)).json()["notes"][0]
 

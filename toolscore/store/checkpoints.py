@@ -118,6 +118,12 @@ class CheckpointStore:
         with self._database.reading() as connection:
             return [_decode(each) for each in connection.scalars(query)]
 
+    def kept(self) -> list[Checkpoint]:
+        with self._database.reading() as connection:
+            return [
+                _decode(each) for each in connection.scalars(self._select_checkpoints().where(checkpoints.c.is_kept))
+            ]
+
     def get(self, checkpoint_id: str) -> Checkpoint | None:
         with self._database.reading() as connection:
             content = connection.scalar(self._select_checkpoints().where(checkpoints.c.id == checkpoint_id))

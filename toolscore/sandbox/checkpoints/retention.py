@@ -7,17 +7,18 @@ import time
 from collections.abc import Collection
 from itertools import pairwise
 
-from toolscore.common.errors import Failure
+from toolscore.common.errors import Failure, UsageError
 from toolscore.manifest.schema.sandbox import CheckpointSettings
 from toolscore.sandbox.trees import CHUNK_BYTES, decode_record, split_tree
-from toolscore.store.checkpoints import Checkpoint, CheckpointStore
+from toolscore.store.checkpoints import Cause, Checkpoint, CheckpointStore
 
+MAX_KEPT = 1000
 # Deleting reads every tree that stays, so each round deletes a little more than it must.
 _SIZE_AFTER_PRUNING = 0.8
 _AGE_BEFORE_PRUNING = 1.1
 
 
-class ObjectSizes:
+class _ObjectSizes:
     """The size of each object that some checkpoints need."""
 
     def __init__(self, store: CheckpointStore) -> None:
@@ -60,6 +61,24 @@ def _add_chunks(tree: bytes, sizes: dict[str, int]) -> set[str]:
     return inner_trees
 
 
+def keep(store: CheckpointStore, settings: CheckpointSettings, latest: Checkpoint, label: str) -> Checkpoint:
+    """Add a copy of the newest checkpoint that no limit deletes."""
+    kept = store.kept()
+    sizes = _ObjectSizes(store)
+    fits = store.size() <= settings.max_bytes or all(
+        sizes.add(each.root, settings.max_bytes) for each in (*kept, latest)
+    )
+    if not fits or len(kept) >= MAX_KEPT:
+        raise UsageError(
+            f"A workspace can have {MAX_KEPT:,} kept checkpoints, which together must fit in "
+            "sandbox.checkpoints.maxSizeMb. Delete some first."
+        )
+    new = Checkpoint(latest.root, latest.scanned_ns, time.time(), Cause("kept", label), previous=latest.id)
+    new.overlaps_calls = latest.overlaps_calls
+    store.add(new, store.latest()[1])
+    return new
+
+
 def is_over_limits(store: CheckpointStore, settings: CheckpointSettings) -> bool:
     if store.size() > settings.max_bytes:
         return True
@@ -73,7 +92,7 @@ def prune(store: CheckpointStore, settings: CheckpointSettings, also_delete: Col
     wanted = [each for each in stored if each.id not in also_delete]
     automatic = [each for each in wanted if not each.is_kept]
     staying: list[Checkpoint] = [each for each in wanted if each.is_kept] + automatic[:1]
-    sizes = ObjectSizes(store)
+    sizes = _ObjectSizes(store)
     for each in staying:
         sizes.add(each.root)
     max_total = float("inf")

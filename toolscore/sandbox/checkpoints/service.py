@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -30,7 +29,6 @@ WAIT_BEFORE_SECONDS = 4.0
 WAIT_AFTER_SECONDS = 2.0
 FIRST_PRUNE_SECONDS = 10.0
 PRUNE_SECONDS = 3600.0
-MAX_KEPT = 1000
 _NO_CHECKPOINT = "There is no checkpoint from before this change, so it cannot be undone."
 
 
@@ -157,24 +155,12 @@ class Checkpoints:
 
     async def keep(self, owner: str, label: str) -> tuple[Checkpoint, list[str]]:
         """Make a checkpoint that stays until it is deleted. Returns it, and a note on any files that it lacks."""
-
-        def add(store: CheckpointStore, now: Checkpoint) -> tuple[Checkpoint, list[str]]:
-            kept = [each for each in store.newest_first() if each.is_kept]
-            sizes = retention.ObjectSizes(store)
-            fits = all(sizes.add(each.root, self.settings.max_bytes) for each in (*kept, now))
-            if not fits or len(kept) >= MAX_KEPT:
-                raise UsageError(
-                    f"A workspace can have {MAX_KEPT:,} kept checkpoints, which together must fit in "
-                    "sandbox.checkpoints.maxSizeMb. Delete some first."
-                )
-            new = Checkpoint(now.root, now.scanned_ns, time.time(), Cause("kept", label), previous=now.id)
-            new.overlaps_calls = now.overlaps_calls
-            store.add(new, store.latest()[1])
-            left_out = {path: each for path, each in all_entries(store, new.root).items() if each.is_left_out}
-            return new, [f"It could not keep {name_left_out(left_out)}."] if left_out else []
-
         async with self._exclusive(owner) as scheduler:
-            return await in_thread(add, scheduler.writer.store, await scheduler.take())
+            writer = scheduler.writer
+            kept = await in_thread(retention.keep, writer.store, self.settings, await scheduler.take(), label)
+            entries = {} if writer.is_whole else await in_thread(all_entries, writer.store, kept.root)
+        left_out = {path: each for path, each in entries.items() if each.is_left_out}
+        return kept, [f"It could not keep {name_left_out(left_out)}."] if left_out else []
 
     async def delete(self, owner: str, checkpoint_id: str) -> None:
         async with self._exclusive(owner) as scheduler:

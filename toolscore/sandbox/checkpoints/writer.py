@@ -35,6 +35,7 @@ class CheckpointWriter:
         self.store = store
         self.notes: list[str] = []  # for the next result
         self.overlaps_calls = False  # set this when a call starts without waiting for the checkpoint being taken
+        self.is_whole = False  # the last scan left nothing out
         self._settings = settings
         self._excluded = [OWN_FOLDER, *_mounts_in_workspace(sandbox)]
         self._is_current = False  # whether the three fields below have been read from the store
@@ -85,6 +86,7 @@ class CheckpointWriter:
         root, scanned_ns = outcome.get("root"), outcome.get("scanned_ns")
         if not (isinstance(root, str) and isinstance(scanned_ns, int) and 0 <= scanned_ns < 2**63):
             raise Failure(f"The workspace could not be scanned: {str(outcome.get('error'))[:300].rstrip('.')}.")
+        self.is_whole = outcome.get("is_whole") is True
         if self._latest is None or root != self._latest.root:
             new = Checkpoint(root, scanned_ns, time.time(), cause, overlaps_calls=self.overlaps_calls)
             self._latest = await in_thread(self._commit, new, objects)

@@ -9,13 +9,13 @@ import contextlib
 import os
 import stat
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import BinaryIO, TypeAlias
 
 from toolscore.common.paths import DRAFT_PREFIX, PathRefused
-from toolscore.sandbox.multiplexer import Channel, Message
+from toolscore.sandbox.multiplexer import Channel, ChannelClosed, Message
 from toolscore.sandbox.trees import (
     CHUNK_BYTES,
     TOO_LARGE,
@@ -27,11 +27,14 @@ from toolscore.sandbox.trees import (
     digest_of,
     encode_tree,
     framed,
+    parent_path,
     read_frames,
 )
 
 Status: TypeAlias = tuple[int, int, int, int, int, int]  # the first six fields of an `Entry`
 
+_MODE, _CTIME = 0, 3  # places in a `Status`
+_LIST_PERMISSIONS = stat.S_IRUSR | stat.S_IXUSR
 _SLICE_SECONDS = 0.005
 _STALE_DRAFT_SECONDS = 3600
 _SEND_BYTES = 256 * 1024
@@ -43,20 +46,33 @@ _status_of = attrgetter("st_mode", "st_size", "st_mtime_ns", "st_ctime_ns", "st_
 class _Folder:
     """One folder, as a scan found it."""
 
-    statuses: dict[str, Status]
-    entries: dict[str, Entry]
-    subfolders: list[str]
-    digest: str = ""  # empty until the tree has been encoded
+    statuses: dict[str, Status] = field(default_factory=dict)
+    entries: dict[str, Entry] = field(default_factory=dict)
+    subfolders: set[str] = field(default_factory=set)
+    doubtful: set[str] = field(default_factory=set)  # the names to examine again, even if their status is the same
     kept_bytes: int = 0
-    has_left_out: bool = False
-    newest_ctime_ns: int = 0
+    digest: str = ""  # empty until the tree has been encoded
+    own_status: Status | None = None  # while this stays the same, the folder has the same names in it
 
-    def summarize(self) -> None:
-        entries = self.entries.values()
-        kept = [each.size for each in entries if not each.is_left_out]
-        self.kept_bytes = sum(kept)
-        self.has_left_out = len(kept) < len(entries)
-        self.newest_ctime_ns = max((each.ctime_ns for each in entries), default=0)
+    def copy(self) -> "_Folder":
+        """The last scan's folders must stay as they are, in case this scan fails."""
+        return replace(
+            self, entries=dict(self.entries), subfolders=set(self.subfolders), doubtful=set(self.doubtful), digest=""
+        )
+
+    def add(self, name: str, entry: Entry, *, is_settled: bool = True) -> None:
+        self.entries[name] = entry
+        if not entry.is_left_out:
+            self.kept_bytes += entry.size
+        if entry.is_left_out or not is_settled:
+            self.doubtful.add(name)
+
+    def remove(self, name: str) -> None:
+        entry = self.entries.pop(name, None)
+        if entry and not entry.is_left_out:
+            self.kept_bytes -= entry.size
+        self.subfolders.discard(name)
+        self.doubtful.discard(name)
 
 
 @dataclass
@@ -69,6 +85,11 @@ class _Snapshot:
     @property
     def root(self) -> str | None:
         return self.folders[_ABOVE_TOP].digest if self.folders else None
+
+    @property
+    def is_whole(self) -> bool:
+        doubtful = (folder.entries.get(name) for folder in self.folders.values() for name in folder.doubtful)
+        return not any(entry and entry.is_left_out for entry in doubtful)
 
     def is_settled(self, ctime_ns: int) -> bool:
         """Whether a later write to a file of this age must change its status. One in the same clock tick would not."""
@@ -89,7 +110,7 @@ class Scanner:
         if last.root != request["base"]:
             return {"needs_base": True}
         self._last = await _Scan(self._root, last, request, channel).run()
-        return {"root": self._last.root, "scanned_ns": self._last.started_ns}
+        return {"root": self._last.root, "scanned_ns": self._last.started_ns, "is_whole": self._last.is_whole}
 
     async def load(self, channel: Channel, request: Message) -> Message:
         """Take the trees of a stored checkpoint as the last scan, so that a restart does not read every file again."""
@@ -97,9 +118,12 @@ class Scanner:
         snapshot = _Snapshot(request["scanned_ns"])
         pending = [(_ABOVE_TOP, request["base"])]
         for path, digest in pending:
-            folder = snapshot.folders[path] = _Folder({}, decode_tree(trees[digest]), [], digest)
-            folder.summarize()
-            pending += [(child_path(path, name), each.tree) for name, each in folder.entries.items() if each.tree]
+            folder = snapshot.folders[path] = _Folder(digest=digest)
+            for name, entry in decode_tree(trees[digest]).items():
+                folder.statuses[name] = entry[:6]  # a folder's has only its mode, so the next scan examines it
+                folder.add(name, entry, is_settled=snapshot.is_settled(entry.ctime_ns))
+                if entry.tree:
+                    pending.append((child_path(path, name), entry.tree))
             await asyncio.sleep(0)
         self._last = snapshot
         return {}
@@ -115,6 +139,7 @@ class _Scan:
         self._channel = channel
         self._snapshot = _Snapshot(time.time_ns())
         self._unread: list[tuple[int, str, str]] = []  # the size, folder and name of each file to be read
+        self._outdated: set[str] = set()  # the folders with a subfolder whose tree has changed
         self._unsent = bytearray()
         self._slice_ends = time.monotonic() + _SLICE_SECONDS
 
@@ -129,71 +154,79 @@ class _Scan:
 
     async def _list_folders(self, modes_to_put_back: contextlib.ExitStack) -> None:
         folders = self._snapshot.folders
-        folders[_ABOVE_TOP] = self._compare(_ABOVE_TOP, {TOP: _status_of(os.stat(self._root))})
-        pending = [(TOP, folders[_ABOVE_TOP].statuses[TOP][0])]
+        top_status = _status_of(os.stat(self._root))
+        folders[_ABOVE_TOP] = self._compare(_ABOVE_TOP, {TOP: top_status})
+        pending = [(TOP, top_status)]
         entries = 0
-        for path, mode in pending:
+        for path, status in pending:
             try:
-                modes_to_put_back.enter_context(_readable(self._full_path(path), mode))
-                statuses = list_folder(self._full_path(path))
+                if status[_MODE] & _LIST_PERMISSIONS != _LIST_PERMISSIONS:
+                    modes_to_put_back.enter_context(_permitted(self._full_path(path), status[_MODE], _LIST_PERMISSIONS))
+                statuses = list_folder(self._full_path(path), self._known_names(path, status))
             except OSError:
                 if path == TOP:
                     raise
+                self._outdated.add(parent_path(path))
                 continue
             entries += len(statuses)
             if entries > self._request["max_entries"]:
                 raise PathRefused(f"it has more than {self._request['max_entries']:,} files and folders")
             folder = folders[path] = self._compare(path, statuses)
-            pending += [(child_path(path, name), statuses[name][0]) for name in folder.subfolders]
+            folder.own_status = status if self._snapshot.is_settled(status[_CTIME]) else None
+            for name in folder.subfolders:
+                pending.append((child_path(path, name), statuses[name]))
             if time.monotonic() > self._slice_ends:
                 await self._pause()
 
-    def _compare(self, path: str, statuses: dict[str, Status]) -> _Folder:
-        """The last scan's folder if nothing in it has changed, and otherwise a new one."""
+    def _known_names(self, path: str, status: Status) -> Iterable[str] | None:
         last = self._last.folders.get(path)
-        if last and last.statuses == statuses and not last.has_left_out and self._last.is_settled(last.newest_ctime_ns):
+        return last.statuses if last and last.own_status == status else None
+
+    def _compare(self, path: str, statuses: dict[str, Status]) -> _Folder:
+        """The last scan's folder if nothing in it has changed, and otherwise a copy without what has changed."""
+        last = self._last.folders.get(path) or _Folder()
+        if last.digest and last.statuses == statuses and not last.doubtful:
             return last
-        last_entries = last.entries if last else {}
-        folder = _Folder(statuses, {}, [])
-        for name, status in statuses.items():
-            known = last_entries.get(name)
-            if known and known[:6] == status and not known.is_left_out and self._last.is_settled(known.ctime_ns):
-                folder.entries[name] = known
-            elif name.startswith(DRAFT_PREFIX):
-                self._remove_if_stale(child_path(path, name), Entry(*status))
-            elif child_path(path, name) in self._request["excluded"]:
+        folder = last.copy()
+        folder.statuses = statuses
+        changed = {name for name, status in statuses.items() if last.statuses.get(name) != status}
+        for name in changed | last.doubtful | (last.statuses.keys() - statuses.keys()):
+            folder.remove(name)
+            if name not in statuses or child_path(path, name) in self._request["excluded"]:
                 continue
-            elif stat.S_ISDIR(status[0]):
-                folder.subfolders.append(name)
-            elif stat.S_ISREG(status[0]) or stat.S_ISLNK(status[0]):
-                self._unread.append((status[1], path, name))
+            entry = Entry(*statuses[name])
+            if name.startswith(DRAFT_PREFIX):
+                folder.doubtful.add(name)
+                self._remove_if_stale(child_path(path, name), entry)
+            elif entry.is_folder:
+                folder.subfolders.add(name)
+            elif stat.S_ISREG(entry.mode) or stat.S_ISLNK(entry.mode):
+                self._unread.append((entry.size, path, name))
             else:
-                folder.entries[name] = Entry(*status)
+                folder.add(name, entry)
         return folder
 
     async def _read_files(self) -> None:
         """The smallest files are read first, so that the largest are the ones for which there is no room."""
-        if not self._unread:
-            return
         folders = self._snapshot.folders
-        room = self._request["max_bytes"]
-        for folder in folders.values():
-            room -= folder.kept_bytes if folder.digest else _kept_bytes(folder.entries)
+        room = self._request["max_bytes"] - sum(each.kept_bytes for each in folders.values())
         for size, path, name in sorted(self._unread):
             folder = folders[path]
             entry = Entry(*folder.statuses[name])
             try:
                 if size > max(0, min(room, self._request["max_file_bytes"])):
-                    folder.entries[name] = entry._replace(content=TOO_LARGE)
+                    entry = entry._replace(content=TOO_LARGE)
                 else:
-                    folder.entries[name] = await self._read_file(path, name, entry)
+                    entry = await self._read_file(path, name, entry)
                     room -= size
+            except ChannelClosed:
+                raise
             except FileNotFoundError:
-                del folder.statuses[name]
+                folder.doubtful.add(name)
+                continue
             except OSError:
-                if self._channel.closed.done():
-                    raise
-                folder.entries[name] = entry._replace(content=UNREADABLE)
+                entry = entry._replace(content=UNREADABLE)
+            folder.add(name, entry, is_settled=self._snapshot.is_settled(entry.ctime_ns))
 
     async def _read_file(self, folder: str, name: str, entry: Entry) -> Entry:
         """If the file changes meanwhile, the entry has its earlier status, and so the next scan reads it again."""
@@ -214,21 +247,20 @@ class _Scan:
     async def _encode_trees(self) -> None:
         folders = self._snapshot.folders
         for path, folder in reversed(folders.items()):
-            subfolders = {}
+            if folder.digest and path not in self._outdated:
+                continue
+            if folder.digest:
+                folder = folders[path] = folder.copy()
             for name in folder.subfolders:
                 inner = folders.get(child_path(path, name))
-                subfolders[name] = Entry(folder.statuses[name][0], content=inner.digest if inner else UNREADABLE)
-            if folder.digest and subfolders.items() <= folder.entries.items():
-                continue
-            # This is a copy, because the last scan must stay as it is in case this one fails.
-            folder = folders[path] = _Folder(folder.statuses, folder.entries | subfolders, folder.subfolders)
-            folder.summarize()
+                folder.add(name, Entry(folder.statuses[name][_MODE], content=inner.digest if inner else UNREADABLE))
             last = self._last.folders.get(path)
             if last and last.entries == folder.entries:
                 folder.digest = last.digest
                 continue
             data = encode_tree(folder.entries)
             folder.digest = digest_of(data)
+            self._outdated.add(_ABOVE_TOP if path == TOP else parent_path(path))
             await self._send(data)
 
     async def _send(self, data: bytes) -> None:
@@ -251,29 +283,21 @@ class _Scan:
         return self._root if path == TOP else f"{self._root}/{path}"
 
 
-def _kept_bytes(entries: dict[str, Entry]) -> int:
-    return sum(each.size for each in entries.values())
-
-
-def list_folder(path: str) -> dict[str, Status]:
-    """The status of each entry, by its name."""
-    if os.listdir not in os.supports_fd:
-        return _statuses_in(path, None)
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        return _statuses_in("", descriptor)  # which spares the kernel a walk down the path for each entry
-    finally:
-        os.close(descriptor)
-
-
-def _statuses_in(path: str, descriptor: int | None) -> dict[str, Status]:
+def list_folder(path: str, names: Iterable[str] | None = None) -> dict[str, Status]:
+    """The status of each entry, by its name. If the `names` are known, the folder itself is not read."""
     statuses = {}
-    prefix = path and f"{path}/"
-    for name in os.listdir(path if descriptor is None else descriptor):
-        try:  # noqa: SIM105 (`suppress` would double the time of a scan)
-            statuses[name] = _status_of(os.lstat(prefix + name, dir_fd=descriptor))
-        except FileNotFoundError:
-            pass
+    # With a descriptor, the kernel need not walk down the path for each entry. Windows has none for a folder.
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW) if os.name == "posix" else None
+    prefix = f"{path}/" if descriptor is None else ""
+    try:
+        for name in os.listdir(prefix or descriptor) if names is None else names:
+            try:  # noqa: SIM105 (`suppress` would slow every scan)
+                statuses[name] = _status_of(os.lstat(prefix + name, dir_fd=descriptor))
+            except FileNotFoundError:
+                pass
+    finally:
+        if descriptor is not None:
+            os.close(descriptor)
     return statuses
 
 
@@ -292,14 +316,13 @@ def _chunks_of(path: str, entry: Entry) -> Iterator[bytes]:
 def _open(path: str, mode: int) -> BinaryIO:
     """The file may have been replaced since it was listed, so this follows no link and waits for no pipe."""
     flags = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
-    with _readable(path, mode):
+    with _permitted(path, mode, stat.S_IRUSR):
         return open(path, "rb", opener=lambda name, own_flags: os.open(name, own_flags | flags))
 
 
 @contextlib.contextmanager
-def _readable(path: str, mode: int) -> Iterator[None]:
-    """Give the owner the permission to read, for the length of the block."""
-    needed = stat.S_IRUSR | stat.S_IXUSR if stat.S_ISDIR(mode) else stat.S_IRUSR
+def _permitted(path: str, mode: int, needed: int) -> Iterator[None]:
+    """Give the owner these permissions, for the length of the block."""
     if mode & needed == needed:
         yield
         return
