@@ -22,8 +22,13 @@ from pathlib import Path
 HOOKS = Path(__file__).with_name("venv_hooks.py")
 
 
-def make_venv(folder: str, libraries: list[str], our_suffix: str, toolscore: str, shared: str | None) -> None:
-    """`libraries` are ToolScore's, and `our_suffix` is that of its compiled modules. Installed packages are kept."""
+def make_venv(
+    folder: str, libraries: list[str], our_suffix: str, toolscore: str, shared: str | None, fonts: list[str]
+) -> None:
+    """`libraries` are ToolScore's, and `our_suffix` is that of its compiled modules.
+
+    `toolscore` is the folder that holds that package, and `fonts` are patterns for the paths of a fallback font.
+    """
     programs = Path(folder, "bin")
     for link in programs.glob("*python*"):
         if link.is_symlink():
@@ -44,7 +49,7 @@ def make_venv(folder: str, libraries: list[str], our_suffix: str, toolscore: str
         lent = {"*": libraries, "toolscore": [toolscore]}
     packages = Path(folder, "lib", f"python{sys.version_info[0]}.{sys.version_info[1]}", "site-packages")
     (packages / "_toolscore_hooks.py").write_bytes(HOOKS.read_bytes())
-    arguments = ascii((visible, lent, shared))
+    arguments = ascii((visible, lent, shared, fonts))
     (packages / "zz-underneath.pth").write_text(f"import _toolscore_hooks; _toolscore_hooks.install{arguments}\n")
     # PATH names this link, so that it does not depend on the Python's version.
     Path(folder, "shared").unlink(missing_ok=True)

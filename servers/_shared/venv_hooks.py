@@ -16,9 +16,6 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-# Each of these has Chinese, Japanese and Korean.
-CJK_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "Source Han Sans", "WenQuanYi Micro Hei", "WenQuanYi Zen Hei")
-
 
 class LentPackageFinder:
     """Finds ToolScore's own packages, as a last resort and without putting them on `sys.path`.
@@ -66,8 +63,9 @@ class FontManagerHook:
     A setting would not do for that font, because seaborn and matplotlib's styles replace the settings.
     """
 
-    def __init__(self, shared: str | None) -> None:
+    def __init__(self, shared: str | None, font_patterns: list[str]) -> None:
         self._shared = shared
+        self._font_patterns = font_patterns
 
     def find_spec(self, name: str, path: Any = None, target: object = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path) if name == "matplotlib.font_manager" else None
@@ -77,7 +75,7 @@ class FontManagerHook:
             def execute_with_fonts(module: ModuleType) -> None:
                 self._copy_font_list()
                 execute(module)
-                _add_fallback_font(module)
+                _add_fallback_font(module, self._font_patterns)
 
             spec.loader.exec_module = execute_with_fonts  # type: ignore[method-assign]
         return spec
@@ -94,24 +92,25 @@ class FontManagerHook:
                     os.replace(shutil.copyfile(source, f"{copy}.{os.getpid()}"), copy)
 
 
-def _add_fallback_font(font_manager: Any) -> None:
-    fonts = [each for each in font_manager.fontManager.ttflist if each.name in CJK_FONTS and os.path.exists(each.fname)]
+def _add_fallback_font(font_manager: Any, patterns: list[str]) -> None:
+    import glob
+
+    font = next((path for pattern in patterns for path in glob.iglob(pattern, recursive=True)), None)
     find_fonts = getattr(font_manager.FontManager, "_find_fonts_by_props", None)  # matplotlib 3.6 and later
-    if not (fonts and find_fonts):
+    if not (font and find_fonts):
         return
-    font = min(fonts, key=lambda each: (CJK_FONTS.index(each.name), each.weight not in (400, "normal")))
 
     def find_fonts_with_fallback(manager: Any, prop: Any, fontext: str = "ttf", *others: Any, **options: Any) -> Any:
         paths = find_fonts(manager, prop, fontext, *others, **options)
-        return [*paths, font.fname] if fontext == "ttf" and font.fname not in paths else paths
+        return [*paths, font] if fontext == "ttf" and font not in paths else paths
 
     font_manager.FontManager._find_fonts_by_props = find_fonts_with_fallback
 
 
-def install(visible: list[str], lent: dict[str, list[str]], shared: str | None) -> None:
+def install(visible: list[str], lent: dict[str, list[str]], shared: str | None, font_patterns: list[str]) -> None:
     if any(isinstance(each, LentPackageFinder) for each in sys.meta_path):
         return  # `site` reads a virtual environment's .pth files twice
-    sys.meta_path.insert(0, FontManagerHook(shared))
+    sys.meta_path.insert(0, FontManagerHook(shared, font_patterns))
     for folder in filter(os.path.isdir, visible):
         site.addsitedir(folder)
     sys.meta_path.append(LentPackageFinder(lent))

@@ -12,6 +12,7 @@ from typing import Any
 
 import toolscore
 from toolscore import ToolError
+from toolscore.common.fonts import CJK_FONT_PATTERNS
 from toolscore.common.workspace import WorkspaceEnv
 
 from . import make_venv
@@ -80,7 +81,14 @@ class WorkspacePython:
                 f"sandbox.python is {wanted}, which is not there in the sandbox. The user has to correct it."
             )
         our_folder = str(Path(toolscore.__file__).parents[1])
-        arguments = [str(self._folder), self._env.libraries, EXTENSION_SUFFIXES[0], our_folder, self._env.packages]
+        arguments = [
+            str(self._folder),
+            self._env.libraries,
+            EXTENSION_SUFFIXES[0],
+            our_folder,
+            self._env.packages,
+            CJK_FONT_PATTERNS,
+        ]
         sources = Path(make_venv.__file__).read_bytes() + make_venv.HOOKS.read_bytes()
         recipe = repr([base, os.path.realpath(base), arguments, zlib.crc32(sources)])
         self._folder.mkdir(parents=True, exist_ok=True)

@@ -63,6 +63,7 @@ def check_the_run_script(site, checkout):
     run(checkout / "scripts" / "setup", env={**os.environ, "PIP_COMPILE": "false"})
     externals.chromium()
     site.env["TOOLSCORE_MODEL_DIR"] = str(externals.model())
+    site.env |= externals.shared_packages()
     gateway = Launched(site, [checkout / "scripts" / "run", "--port", 0], env=site.env, cwd=checkout)
     client = gateway.connect()
     assert client.text("files_list") == "[empty folder]"

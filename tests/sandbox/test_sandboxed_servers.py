@@ -173,7 +173,7 @@ def without_bubblewrap(site):
         0o755
     )
     site.write("bin/sudo", '#!/bin/sh\n[ "$1" = -n ] && shift\nexec "$@"\n').chmod(0o755)
-    site.manifest({"code": {"builtin": "code"}})
+    site.manifest({"code": {"builtin": "code"}}, sandbox={"packages": []})
     site.env["PATH"] = str(site.folder / "bin")
     return site.folder / "bin" / "bwrap"
 

@@ -4,6 +4,7 @@
 """
 
 import hashlib
+import json
 import os
 import shutil
 import subprocess
@@ -15,6 +16,9 @@ from functools import cache, partial
 from pathlib import Path
 
 from filelock import FileLock
+
+from toolscore.common.fonts import has_cjk_font
+from toolscore.manifest.schema.sandbox import DEFAULT_PACKAGES
 
 ROOT = Path(__file__).parents[2]
 CACHE = (ROOT / ".cache").resolve()
@@ -170,7 +174,7 @@ def image_wheels():
         for each in listed
     ]
     dependencies = [each for each in project["dependencies"] if not each.startswith("toolscore[")]
-    wanted = [*dependencies, *extras, "hatchling"]
+    wanted = [*dependencies, *extras, "hatchling", *DEFAULT_PACKAGES]
 
     def install(folder):
         options = ["--only-binary", ":all:", "--python-version", "3.11.2", "--dest", folder]
@@ -217,6 +221,34 @@ def model():
     return once("model", "all-MiniLM-L6-v2", install)
 
 
+def shared_packages(sandbox=None, env=None):
+    """The variable that gives a gateway the default shared environment, as `toolscore setup` builds it."""
+    sandbox = {"backend": "bubblewrap", **(sandbox or {})}
+    name = f"packages-{sandbox['backend']}"
+    pins = RECIPES / "analysis" / "constraints.txt"
+
+    def install(folder):
+        (home := folder.with_name(f"{name}-home")).mkdir(exist_ok=True)
+        manifest = {"mcpServers": {"code": {"builtin": "code"}}, "sandbox": sandbox}
+        (home / "mcp_servers.json").write_text(json.dumps(manifest))
+        variables = {"TOOLSCORE_HOME": str(home), "TOOLSCORE_PACKAGES_DIR": str(folder), "PIP_CONSTRAINT": str(pins)}
+        run(
+            sys.executable,
+            "-m",
+            "toolscore",
+            "setup",
+            "--yes",
+            cwd=home,
+            env={**os.environ, **(env or {}), **variables},
+        )
+
+    sources = [ROOT / "toolscore" / "sandbox" / each for each in ("inside/install_packages.py", "package_folder.py")]
+    recipe = [DEFAULT_PACKAGES, sandbox.get("image"), sys.version, *(each.read_text() for each in (pins, *sources))]
+    if sandbox["backend"] == "bubblewrap" and not has_cjk_font():  # the cache may have outlasted the machine
+        shutil.rmtree(CACHE / name, ignore_errors=True)
+    return {"TOOLSCORE_PACKAGES_DIR": str(once(name, recipe, install))}
+
+
 @cache
 def python_manual():
     """The folder of its HTML pages: real prose, for benchmarks."""
@@ -261,13 +293,17 @@ def main():
         with docker_engine():
             product_image()
 
+    def packages():
+        bubblewrap()
+        shared_packages()
+
     def install(step):
         try:
             step()
         except Unavailable as error:  # the tests that need it say so again, and in CI they fail
             print(error, file=sys.stderr)
 
-    steps = [images, bubblewrap, chromium, model, node_modules, conformance_server, partial(wheels, "analysis")]
+    steps = [images, packages, chromium, model, node_modules, conformance_server, partial(wheels, "analysis")]
     steps += [
         partial(python_environment, name) for name in ("sdk1", "git", "frameworks", "schemathesis", "agent-protocol")
     ]

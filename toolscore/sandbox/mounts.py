@@ -12,6 +12,7 @@ from toolscore.common.paths import is_within
 WORKSPACE = "/workspace"
 HOME = "/home/sandbox"
 MODEL = "/opt/toolscore/model"
+PACKAGES = "/opt/toolscore/packages"
 
 
 class Mount(NamedTuple):

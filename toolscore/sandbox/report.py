@@ -6,9 +6,11 @@ import sys
 from dataclasses import dataclass, field
 
 from toolscore.common.errors import Failure
-from toolscore.process.base import Program
-from toolscore.sandbox.backends.base import SandboxUnavailable
+from toolscore.common.fonts import has_cjk_font
+from toolscore.sandbox.backends.base import Backend, SandboxUnavailable
 from toolscore.sandbox.factory import SandboxFactory
+from toolscore.sandbox.package_builder import has_packages, run_python
+from toolscore.sandbox.package_folder import subfolder
 
 
 @dataclass
@@ -38,25 +40,47 @@ async def describe_sandbox(factory: SandboxFactory) -> str:
     return f"{text}. The default workspace is {project}" if project else text
 
 
+async def package_warning(factory: SandboxFactory) -> str | None:
+    """Says if the shared environment is not built. This starts no sandbox, so it cannot see into a pod's image."""
+    try:
+        backend = await factory.backends.choose(factory.spec)
+    except SandboxUnavailable:
+        return None
+    folder = factory.spec.packages
+    if (
+        folder is None
+        or backend.is_remote
+        or (folder / subfolder(shares_host_system=backend.shares_host_system)).exists()
+    ):
+        return None
+    return _describe_missing_packages(backend, factory.manifest.sandbox.packages)
+
+
+def _describe_missing_packages(backend: Backend, packages: list[str]) -> str:
+    remedy = "Run `toolscore setup`."
+    if backend.is_remote:
+        remedy = f'Build sandbox.image with `--build-arg PYTHON_PACKAGES="{" ".join(packages)}"`.'
+    return f"the shared environment of sandbox.packages ({', '.join(packages)}) is not built. {remedy}"
+
+
 async def check_sandbox(factory: SandboxFactory) -> SandboxCheck:
     """Start a sandbox, and run in it the Python that agents' code would use."""
-    output = bytearray()
     try:
         backend = await factory.backends.choose(factory.spec)
         sandbox = await factory.start(backend, factory.spec, None)
     except Failure as error:
         return SandboxCheck(str(error))
     python = factory.spec.python or backend.runtime.python
+    packages = factory.manifest.sandbox.packages
     try:
-        process = await sandbox.run(Program([python, "-c", ""], sandbox.root, {}), output.extend, output.extend)
-        status = await asyncio.wait_for(process.wait(), 60)
-    except OSError as error:
-        status = 1
-        output = bytearray(str(error).encode())
+        status, output = await asyncio.wait_for(run_python(sandbox, "-c", ""), 60)
+        lacks_packages = factory.spec.packages and not status and not await has_packages(sandbox, packages)
+    except TimeoutError:
+        status, output = 1, "it did not end within 60 s"
     finally:
         await factory.release(sandbox)
     if status:
-        reason = output.decode(errors="replace").strip()[-500:]
+        reason = output[-500:]
         return SandboxCheck(
             f"{python} does not run in it ({reason}). Check sandbox.python, or add what it needs to sandbox.mounts."
         )
@@ -65,6 +89,12 @@ async def check_sandbox(factory: SandboxFactory) -> SandboxCheck:
         for name in sorted(factory.indexes.with_passwords)
         if name not in factory.spec.environment
     ]
+    if lacks_packages:
+        warnings.append(_describe_missing_packages(backend, packages))
+    if factory.spec.packages and backend.shares_host_system and not has_cjk_font():
+        warnings.append(
+            "there is no font for Chinese, Japanese and Korean, so plots show boxes. Run `toolscore setup`."
+        )
     if "browser" in factory.manifest.builtins and backend.shares_host_system and not factory.spec.chromium:
         warnings.append("Chromium is not installed, so the browser will not start. Run `toolscore setup`.")
     if sys.platform == "linux" and os.geteuid() == 0 and not backend.is_remote:

@@ -11,8 +11,9 @@ from toolscore.common.tasks import Background
 from toolscore.common.workspace import WorkspaceEnv
 from toolscore.process.base import Process, Program, Sink, describe_exit
 from toolscore.sandbox.backends.base import Backend, SandboxUnavailable
-from toolscore.sandbox.mounts import HOME, MODEL, WORKSPACE, SandboxFolders
+from toolscore.sandbox.mounts import HOME, MODEL, PACKAGES, WORKSPACE, SandboxFolders
 from toolscore.sandbox.multiplexer import Channel, FramingError, Message, Multiplexer
+from toolscore.sandbox.package_folder import subfolder
 from toolscore.sandbox.spec import SandboxSpec
 from toolscore.sandbox.storage.base import FolderLease
 
@@ -80,12 +81,16 @@ class Sandbox:
         else:
             model = str(spec.model) if spec.model else None
             mounts = [str(each.source) for each in spec.user_mounts if each.writable]
+        packages = (
+            f"{PACKAGES if confines else spec.packages}/{subfolder(shares_host_system=self.backend.shares_host_system)}"
+        )
         return WorkspaceEnv(
             root=self.root,
             home=self.home,
             mounts=mounts,
             python=spec.python,
             libraries=self.backend.runtime.libraries,
+            packages=packages if spec.packages else None,
             memory_mb=spec.memory_mb if confines else None,
             max_processes=spec.max_processes if confines else None,
             model=model,

@@ -19,7 +19,8 @@ from toolscore.manifest.schema.sandbox import PodSettings
 from toolscore.manifest.schema.server import ProgramSettings
 from toolscore.manifest.trust import WritablePathTrust
 from toolscore.sandbox.installations import installation_of, outermost_node_modules
-from toolscore.sandbox.mounts import MODEL, Mount
+from toolscore.sandbox.mounts import MODEL, PACKAGES, Mount
+from toolscore.sandbox.package_folder import packages_folder
 from toolscore.sandbox.package_indexes import PackageIndexes
 
 
@@ -39,6 +40,7 @@ class SandboxSpec:
     file_mounts: tuple[Mount, ...] = ()  # what servers and package managers need
     program_mounts: tuple[Mount, ...] = ()  # used only where the sandbox shares the host's system
     model: Path | None = None  # the embedding model's folder
+    packages: Path | None = None  # the shared environment's folder, which may not be built yet
     chromium: str | None = None  # the path of the host's Chromium
     hidden_paths: tuple[Path, ...] = ()
     inherited_environment: Mapping[str, str] = field(default_factory=dict)  # from the gateway's own
@@ -105,6 +107,10 @@ def _with_builtins(spec: SandboxSpec, manifest: Manifest) -> SandboxSpec:
         model = model_folder()
         mounts = [each._replace(target=MODEL) for each in _read_only([model], manifest.trust)]
         spec = replace(spec, model=model, file_mounts=(*spec.file_mounts, *mounts))
+    if manifest.builtins & {"code", "shell"} and manifest.sandbox.packages:
+        packages = packages_folder(manifest.sandbox)
+        mounts = [each._replace(target=PACKAGES) for each in _read_only([packages], manifest.trust)]
+        spec = replace(spec, packages=packages, file_mounts=(*spec.file_mounts, *mounts))
     search_path = manifest.trust.search_path(os.environ.get("PATH", os.defpath))
     if "browser" in manifest.builtins and (chromium := find_chromium(search_path)):
         folder = Path(chromium).parent

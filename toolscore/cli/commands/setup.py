@@ -1,6 +1,7 @@
 """`toolscore setup`."""
 
 import contextlib
+import importlib.util
 import os
 import shlex
 import shutil
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from toolscore.cli.event_loop import run
 from toolscore.cli.manifest_files import load_manifest
 from toolscore.cli.options import Manifests, SandboxChoice, Yes, sources_of, warn_if_remote
 from toolscore.cli.output import say
@@ -18,6 +20,7 @@ from toolscore.common.errors import Failure
 from toolscore.store.home import Home
 
 if TYPE_CHECKING:
+    from toolscore.manifest.loader import Manifest
     from toolscore.sandbox.spec import SandboxSpec
 
 # The commands by which each package manager installs. The packages are added to the last one.
@@ -28,10 +31,17 @@ _PACKAGE_MANAGERS = {
     "pacman": [["-S", "--noconfirm"]],
     "apk": [["add"]],
 }
+_FONT_PACKAGES = {
+    "apt-get": "fonts-wqy-microhei",
+    "dnf": "wqy-microhei-fonts",
+    "zypper": "wqy-microhei-fonts",
+    "pacman": "wqy-microhei",
+    "apk": "font-wqy-zenhei",
+}
 
 
 def setup(manifests: Manifests = None, sandbox: SandboxChoice = None, yes: Yes = False) -> None:
-    """Install or build what the built-in servers need: a sandbox, Chromium and the embedding model.
+    """Install or build what the built-in servers need: a sandbox, Python packages, Chromium and the embedding model.
 
     On a terminal, it asks before each step.
     """
@@ -46,6 +56,14 @@ def setup(manifests: Manifests = None, sandbox: SandboxChoice = None, yes: Yes =
     backend = None
     with _collecting(failures):
         backend = steps.set_up_sandbox(sandbox or manifest.sandbox.backend, manifest.sandbox.image)
+    if manifest.builtins & {"code", "shell"} and backend and backend != "kubernetes":  # a pod's image has all this
+        _compile_bytecode()
+        if manifest.sandbox.packages and backend not in IMAGE_BACKENDS:  # an image has its own font
+            with _collecting(failures):
+                steps.set_up_font()
+        if manifest.sandbox.packages:
+            with _collecting(failures):
+                steps.set_up_packages(manifest, backend)
     if "browser" in manifest.builtins and backend and backend not in IMAGE_BACKENDS:  # an image has its own Chromium
         with _collecting(failures):
             steps.set_up_chromium()
@@ -63,6 +81,20 @@ def _collecting(failures: list[str]) -> Iterator[None]:
         yield
     except Failure as failure:
         failures.append(str(failure))
+
+
+def _compile_bytecode() -> None:
+    """A sandbox cannot write bytecode, so without this it would compile every module at each start.
+
+    pip compiles what it installs, but uv and an editable install do not.
+    """
+    from toolscore.sandbox.installations import our_libraries, our_packages
+
+    folders = list(map(str, our_packages().values()))
+    ipython = importlib.util.find_spec("IPython")
+    if ipython and ipython.cached and not Path(ipython.cached).exists():
+        folders += our_libraries()
+    _run([sys.executable, "-I", "-W", "ignore", "-m", "compileall", "-qq", *folders])
 
 
 class _SetupSteps:
@@ -88,6 +120,35 @@ class _SetupSteps:
                 say(f"The sandbox is ready: {name}." if is_confining else "No sandbox is wanted: nothing to do.")
                 return name
         raise explain_unavailable(causes)
+
+    def set_up_font(self) -> None:
+        from toolscore.common.fonts import has_cjk_font
+
+        if has_cjk_font():
+            return
+        packages = [package for manager, package in _FONT_PACKAGES.items() if self._find_program(manager)]
+        if problem := self._install_packages("a font for Chinese, Japanese and Korean", packages[:1]):
+            raise Failure(f"Plots will show boxes for some labels: {problem}. Install Noto Sans CJK or WenQuanYi.")
+
+    def set_up_packages(self, manifest: "Manifest", backend: str) -> None:
+        from toolscore.sandbox.package_builder import PackageBuilder
+
+        if problems := [str(each) for each in manifest.problems if each.key[:1] == ("sandbox",)]:
+            raise Failure("\n".join(["The shared Python packages were not installed.", *problems]))
+        builder = PackageBuilder(self._home, manifest, backend)
+        names = ", ".join(manifest.sandbox.packages)
+        try:
+            if not run(builder.is_built()):
+                if not self._is_allowed(f"Install {names} for all workspaces, with pip?"):
+                    raise Failure("they are not installed")
+                say(f"Installing {names} ...")
+                run(builder.build())
+        except Failure as error:
+            reason = str(error).rstrip(".")
+            raise Failure(
+                f"Workspaces will lack the shared packages: {reason}. Run `toolscore setup` to try again."
+            ) from None
+        say(f"The shared Python packages are ready: {names}.")
 
     def set_up_chromium(self) -> None:
         from toolscore.common.chromium import find_chromium

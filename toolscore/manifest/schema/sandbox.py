@@ -26,6 +26,7 @@ class MountSettings(Section):
 Backend = Literal["auto", "bubblewrap", "docker", "kubernetes", "none"]
 IMAGE_BACKENDS = ("docker", "kubernetes")  # the back ends that do not share the host's system
 DEFAULT_IMAGE = "python:3.13-slim"
+DEFAULT_PACKAGES = ("numpy", "pandas", "matplotlib", "pillow", "openpyxl")
 
 
 class PodSettings(Section):
@@ -78,6 +79,16 @@ class CheckpointSettings(Section):
         return self.max_age_days * 86400
 
 
+def _check_package(package: str) -> str:
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    try:
+        Requirement(package)
+    except InvalidRequirement:
+        raise ValueError('Expected one package as pip names it, as in "scipy" or "pandas>=2".') from None
+    return package
+
+
 class SandboxSettings(PodSettings):
     """The back end, the network rules and the limits of every sandbox."""
 
@@ -94,6 +105,7 @@ class SandboxSettings(PodSettings):
     transfer_timeout: Seconds = 30
     checkpoints: CheckpointSettings = CheckpointSettings()
     python: NonEmpty | None = None
+    packages: list[Annotated[NonEmpty, AfterValidator(_check_package)]] = list(DEFAULT_PACKAGES)
     image: NonEmpty = DEFAULT_IMAGE
     mounts: list[Annotated[MountSettings, BeforeValidator(_as_mount)]] = []
     env: dict[str, Text] = {}

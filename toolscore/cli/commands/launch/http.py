@@ -15,7 +15,7 @@ from toolscore.common.tasks import Background
 from toolscore.common.text import count
 from toolscore.common.version import __version__
 from toolscore.manifest.sources import Sources
-from toolscore.sandbox.report import describe_sandbox
+from toolscore.sandbox.report import describe_sandbox, package_warning
 from toolscore.store.home import AGENT_KEY, Home
 
 logger = logging.getLogger("toolscore")
@@ -52,6 +52,8 @@ async def _print_summary(server: RunningServer, sources: Sources, home: Home, op
         say("\nThere are no servers yet. `toolscore add` puts one in the manifest, and it is served at once.")
     if any(each.entry.settings.sandbox for each in runtime.servers.by_name.values()):
         say(f"\nSandbox: {await describe_sandbox(runtime.sandboxes)}")
+        if warning := await package_warning(runtime.sandboxes):
+            say(f"Warning: {warning}")
     if router := server.app.router:
         others = count(len(router.members.peers), "other")
         say(f"Replica: at {router.members.own.url}, beside {others}, on {runtime.store.database.name}")
