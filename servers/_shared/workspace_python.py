@@ -13,7 +13,7 @@ from typing import Any
 import toolscore
 from toolscore import ToolError
 from toolscore.common.fonts import CJK_FONT_PATTERNS
-from toolscore.common.workspace import WorkspaceEnv
+from toolscore.common.workspace import BUILTIN_VARIABLE, WorkspaceEnv
 
 from . import make_venv
 from .git_author import GitAuthor
@@ -44,7 +44,7 @@ class WorkspacePython:
         if self._env.python and os.sep in self._env.python:
             programs.insert(1, Path(self._env.python).parent)
         return {
-            **os.environ,
+            **{name: value for name, value in os.environ.items() if name != BUILTIN_VARIABLE},
             **_NON_INTERACTIVE,
             **(self._git_author.variables if self._git_author else {}),
             "TERM": "dumb",

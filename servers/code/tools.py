@@ -135,7 +135,7 @@ class Code:
             return self._session.run(code, report)
         except NoIPython as missing:
             try:
-                await self._pip(["ipython"], ctx)
+                await self._pip(["ipykernel"], ctx)  # It brings IPython, and what widgets need.
             except ToolError as error:
                 raise ToolError(f"{missing} The user can install it in sandbox.python. Here: {error}") from None
             return self._session.run(code, lambda: None)

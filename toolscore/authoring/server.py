@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from toolscore.authoring.deferred_tool import deferred_tools
 from toolscore.authoring.service import ToolService
+from toolscore.common.workspace import BUILTIN_VARIABLE
 from toolscore.protocol import limits, meta_keys
 from toolscore.protocol.server.dispatcher import Dispatcher
 from toolscore.protocol.server.stream import serve_stream
@@ -30,7 +31,7 @@ def serve(*tools: object) -> None:
     """
     script = Path(sys.argv[0])
     name = script.parent.name if script.stem == "__main__" else script.stem
-    if os.environ.pop(meta_keys.BUILTIN_VARIABLE, None):
+    if os.environ.pop(BUILTIN_VARIABLE, None):
         run(ToolService(name, deferred_tools(*tools), take_options()), StandardStreams())
         return
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 VARIABLE = "TOOLSCORE_WORKSPACE"
 TOOLS_VARIABLE = "TOOLSCORE_TOOLS_SOCKET"  # names the socket through which code calls tools
+BUILTIN_VARIABLE = "TOOLSCORE_BUILTIN"  # set for a built-in in a workspace, which is not asked for its definitions
 OWN_FOLDER = ".toolscore"  # in a workspace: output that was too long for a result
 _LOCK_FOLDER = os.environ.get("TMPDIR") or "/tmp"
 

@@ -31,7 +31,6 @@ HOST = "toolscore/host"
 
 # The manifest's `options`, as JSON. A variable, because any user can read a command line.
 OPTIONS_VARIABLE = "TOOLSCORE_SERVER_OPTIONS"
-BUILTIN_VARIABLE = "TOOLSCORE_BUILTIN"  # set for a built-in in a workspace, which is not asked for its definitions
 # The source that an agent submitted, in base64.
 SOURCE_VARIABLE = "TOOLSCORE_SERVER_SOURCE"
 # The name of the file that such a source is run from.

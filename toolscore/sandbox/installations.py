@@ -18,6 +18,19 @@ _PARTS = ("bin", "lib", "lib64", "libexec", "include", "ssl", "pyvenv.cfg")
 _CONDA_PARTS = ("share", "etc", "conda-meta")
 
 
+def without_parent_steps(path: str | Path) -> Path:
+    """The same path with no `..`, which would lead through a folder that a sandbox does not have."""
+    parts = Path(path).absolute().parts
+    if ".." not in parts:
+        return Path(*parts)
+    after_last = len(parts) - parts[::-1].index("..")
+    return Path(os.path.realpath(Path(*parts[:after_last])), *parts[after_last:])
+
+
+def our_interpreter() -> Path:
+    return without_parent_steps(sys.executable)
+
+
 def our_packages() -> dict[str, Path]:
     return {"toolscore": Path(__file__).resolve().parents[1], "toolscore_servers": builtins_folder()}
 
@@ -25,14 +38,15 @@ def our_packages() -> dict[str, Path]:
 @cache
 def our_libraries() -> list[str]:
     """The site-packages folders that the gateway's own dependencies come from."""
-    holders = map(folder_holding, ("pydantic", "msgspec", "psutil", "ipykernel", "pip"))
-    return list(dict.fromkeys([*holders, *filter(os.path.isdir, site.getsitepackages())]))
+    holders = map(folder_holding, ("pydantic", "msgspec", "psutil", "IPython", "pip"))
+    folders = [*holders, *filter(os.path.isdir, site.getsitepackages())]
+    return list(dict.fromkeys(str(without_parent_steps(each)) for each in folders))
 
 
 def our_python() -> list[Path]:
     """The folders that the gateway's own interpreter needs in order to run ToolScore's code."""
-    prefixes = [part for prefix in {sys.prefix, sys.base_prefix} for part in _parts_of(Path(prefix))]
-    return [*prefixes, *installation_of(Path(sys.executable)), *map(Path, our_libraries()), *our_packages().values()]
+    prefixes = [part for prefix in {sys.prefix, sys.base_prefix} for part in _parts_of(without_parent_steps(prefix))]
+    return [*prefixes, *installation_of(our_interpreter()), *map(Path, our_libraries()), *our_packages().values()]
 
 
 def installation_of(program: Path, search_path: str = "") -> list[Path]:

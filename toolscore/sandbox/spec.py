@@ -18,7 +18,7 @@ from toolscore.manifest.placement import existing_path, search_path_of
 from toolscore.manifest.schema.sandbox import PodSettings
 from toolscore.manifest.schema.server import ProgramSettings
 from toolscore.manifest.trust import WritablePathTrust
-from toolscore.sandbox.installations import installation_of, outermost_node_modules
+from toolscore.sandbox.installations import installation_of, outermost_node_modules, without_parent_steps
 from toolscore.sandbox.mounts import MODEL, PACKAGES, Mount
 from toolscore.sandbox.package_folder import packages_folder
 from toolscore.sandbox.package_indexes import PackageIndexes
@@ -157,7 +157,7 @@ def search_path(entry: ServerEntry) -> str:
 def host_program(entry: ServerEntry) -> Path | None:
     name = entry.settings.executable if isinstance(entry.settings, ProgramSettings) else None
     found = name and shutil.which(name, path=search_path(entry))
-    return Path(found).absolute() if found else None
+    return without_parent_steps(found) if found else None
 
 
 def _read_only(paths: Iterable[Path], trust: WritablePathTrust) -> tuple[Mount, ...]:

@@ -22,7 +22,7 @@ class CellRunner:
     """Runs the server's cells one at a time, and lets SIGINT interrupt the one that is running."""
 
     def __init__(self, shell: Any, channel: Channel, loop: asyncio.AbstractEventLoop) -> None:
-        """`shell` is a `CellShell`. IPython's methods have no types."""
+        """`shell` comes from `start_shell`. IPython's methods have no types."""
         self._shell = shell
         self._channel = channel
         self._loop = loop

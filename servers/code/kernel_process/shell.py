@@ -33,6 +33,15 @@ _ALIASES = {"clear": "true", "less": "cat", "more": "cat", "man": "man"}  # magi
 class _ValueHook(DisplayHook):
     """Shows the value of a cell's last expression."""
 
+    is_showing = False
+
+    def __call__(self, result: Any = None) -> None:
+        self.is_showing = True
+        try:
+            super().__call__(result)  # type: ignore[no-untyped-call]
+        finally:
+            self.is_showing = False
+
     def write_output_prompt(self) -> None:
         pass
 
@@ -59,12 +68,30 @@ class _Exit(ExitAutocall):
         sys.exit(status)
 
 
-class CellShell(InteractiveShell):
-    """An IPython shell that sends its values, displays and tracebacks to the `code` server."""
+class _Kernel:
+    """The parts of ipykernel's kernel that libraries use. pandas formats for a notebook if a shell has a kernel."""
+
+    @property
+    def comm_manager(self) -> Any:
+        """Widgets register with this. Their messages go nowhere, since nobody can see them."""
+        import comm
+
+        return comm.get_comm_manager()  # type: ignore[no-untyped-call]
+
+    def get_parent(self, channel: str | None = None) -> dict[str, Any]:
+        return {}
+
+
+class ZMQInteractiveShell(InteractiveShell):
+    """An IPython shell that sends its values, displays and tracebacks to the `code` server.
+
+    It has the name of ipykernel's class, by which libraries such as plotly know that they can display rich output.
+    """
 
     displayhook_class = Type(_ValueHook)
     display_pub_class = Type(_Publisher)
-    kernel = None  # pandas and others format for a notebook if this attribute exists
+    kernel = _Kernel()
+    displayhook: _ValueHook
     channel: Channel
     could_not_show_value = False
 
@@ -75,7 +102,7 @@ class CellShell(InteractiveShell):
             self.channel.send("display", data=data)
 
     def _showtraceback(self, etype: Any, evalue: Any, stb: Any) -> None:
-        self.could_not_show_value = self.could_not_show_value or self.displayhook.is_active
+        self.could_not_show_value = self.could_not_show_value or self.displayhook.is_showing
         if self.channel.is_in_forked_child:
             print(*stb, sep="\n")
         else:
@@ -115,7 +142,7 @@ def start_shell(channel: Channel) -> Any:
     application: Any = _Application.instance(config=Config(_SETTINGS), log_level="ERROR")
     application.initialize([])
     application.init_path()
-    shell: Any = CellShell.instance(
+    shell: Any = ZMQInteractiveShell.instance(
         parent=application,
         profile_dir=application.profile_dir,
         exiter=_Exit(),  # type: ignore[no-untyped-call]

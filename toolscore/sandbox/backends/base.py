@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import Self
 
 from toolscore.common.errors import Failure
 from toolscore.process.base import Process, Sink
-from toolscore.sandbox.installations import our_libraries, our_packages
+from toolscore.sandbox.installations import our_interpreter, our_libraries, our_packages
 from toolscore.sandbox.mounts import SandboxFolders
 from toolscore.sandbox.multiplexer import Message, Multiplexer
 from toolscore.sandbox.spec import SandboxSpec
@@ -44,7 +43,7 @@ class PythonRuntime:
     @classmethod
     def of_host(cls) -> Self:
         packages = {name: str(path) for name, path in our_packages().items()}
-        return cls(sys.executable, packages, our_libraries())
+        return cls(str(our_interpreter()), packages, our_libraries())
 
     @classmethod
     def of_image(cls) -> Self:

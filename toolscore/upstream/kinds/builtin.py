@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from toolscore.authoring.source_files import builtins_folder
 from toolscore.common import environment
 from toolscore.common.ranking.model_files import model_folder
-from toolscore.common.workspace import WorkspaceEnv
+from toolscore.common.workspace import BUILTIN_VARIABLE, WorkspaceEnv
 from toolscore.manifest.errors import KeyProblem
 from toolscore.manifest.schema.builtins import read_options
 from toolscore.manifest.schema.server import Expanded, Identifying, ServerSettings, find_secrets
@@ -126,6 +126,6 @@ def builtin_program(sandbox: Sandbox, settings: BuiltinSettings) -> Program:
         **settings.env,
         **host_variables(settings.options),
         **sandbox.workspace_env.encode(),
-        meta_keys.BUILTIN_VARIABLE: "1",
+        BUILTIN_VARIABLE: "1",
     }
     return Program(command, sandbox.root, variables)
