@@ -42,7 +42,10 @@ def test_the_sandbox_benchmark_reports_its_figures_and_finds_nothing_left():
         [sys.executable, "-m", "benchmarks.sandbox", *options], cwd=ROOT, capture_output=True, check=True
     )
     figures = json.loads(done.stdout)
-    assert min(figures["warm"]["ratio"], figures["first"]["ratio"], figures["live"]["pss_mb"]) > 0
+    assert (
+        min(figures["warm"]["ratio"], figures["first"]["ratio"], figures["new"]["cpu_ms"], figures["live"]["pss_mb"])
+        > 0
+    )
     assert [figures["churn"][name] for name in ("processes", "files", "cgroups")] == [0, 0, 0]
 
 

@@ -1,8 +1,10 @@
 """What a sandbox shows, allows and caps, on each back end."""
 
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -110,6 +112,46 @@ def test_a_sandbox_outlives_an_agent_that_kills_all_in_it(toolbox):
     agent = Agent(toolbox)
     agent.attempt("echo kept > file; kill -9 1; kill -9 -1")
     assert agent.sh("cat file") == "kept"
+
+
+@pytest.mark.slow
+def test_built_ins_share_no_variables_and_each_is_restarted_alone(site, backend):
+    servers = {name: {"builtin": name, "env": {f"ONLY_{name}": "1"}} for name in BUILTINS}
+    agent = Agent(backend.launch(site, servers=servers))
+    assert agent.python("import os; [name for name in os.environ if 'ONLY' in name]") == "['ONLY_code']"
+    assert agent.sh("env | grep ONLY") == "ONLY_shell=1"
+    assert "Permission denied" in agent.attempt("cat /proc/$(pgrep -f 'fork[-]server')/environ")
+    agent.text("files_list")
+    for _ in range(2):  # the first was forked, and the second was started in the ordinary way
+        agent.sh("server=$(pgrep -f 'servers[.]files'); kill -9 $server; while [ -e /proc/$server ]; do :; done")
+        eventually(lambda: not agent.call("files_list").get("isError"))
+    assert agent.python("os.sep") == "'/'"
+    assert re.search(r"was killed.* MB of memory", agent.failure("shell_run", command="kill -9 $PPID; sleep 9"))
+
+
+@pytest.mark.backends("bubblewrap")
+@pytest.mark.slow
+def test_only_process_1_holds_the_gateways_stream(site, backend):
+    def held_by(process):
+        return {str(each.readlink()) for each in Path(f"/proc/{process.pid}/fd").iterdir()}
+
+    gateway = backend.launch(site)
+    Agent(gateway).python("1")  # The fork server stays until it has started `files` too.
+    [bubblewrap] = [each for each in psutil.Process(gateway.process.pid).children() if each.name() == "bwrap"]
+    stream = {str(Path(f"/proc/{bubblewrap.pid}/fd/{number}").readlink()) for number in range(3)}
+    [supervisor] = bubblewrap.children()
+    assert stream <= held_by(supervisor)
+    fork_server, code_server, kernel = supervisor.children(recursive=True)
+    assert not stream & (held_by(fork_server) | held_by(code_server) | held_by(kernel))
+
+
+@pytest.mark.slow
+def test_a_python_that_is_named_through_its_parent_folder_works(site):
+    externals.bubblewrap()
+    site.manifest(BUILTINS, sandbox={"spares": 0})
+    (site.folder.parent / "dev").symlink_to(sys.prefix)
+    gateway = site.launch(command=["../dev/bin/python", "-m", "toolscore"])
+    assert Agent(gateway).python("6 * 7") == "42"
 
 
 def test_an_agent_cannot_change_the_tools_that_others_see(site, backend):

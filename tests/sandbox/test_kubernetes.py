@@ -9,6 +9,7 @@ import pytest
 
 from tests.gateway import test_code_mode
 from tests.sandbox import test_workspaces
+from tests.servers import test_workspace_python
 from tests.support.cluster import NODE, WORKSPACES
 from tests.support.externals import ROOT
 from tests.support.postgres import Postgres
@@ -26,6 +27,9 @@ globals().update(
     (name, test)
     for name, test in vars(test_workspaces).items()
     if name.startswith("test_") and {"toolbox", "backend"} & {*test.__code__.co_varnames[: test.__code__.co_argcount]}
+)
+test_the_image_has_the_shared_environment = (
+    test_workspace_python.test_a_first_analysis_needs_no_install_and_has_readable_labels
 )
 
 

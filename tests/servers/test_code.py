@@ -39,6 +39,32 @@ def test_state_is_kept_and_everything_comes_back_in_order(agent):
     assert "Return the number of items" in agent.python("len?")
 
 
+def test_tasks_and_context_variables_last_between_cells(agent):
+    agent.python(
+        "import asyncio, decimal, os\ndecimal.setcontext(decimal.Context(prec=3))\n"
+        "async def watch():\n    while not os.path.exists('knock'): await asyncio.sleep(0.01)\n    os.remove('knock')\n"
+        "task = asyncio.create_task(watch())"
+    )
+    agent.put("knock", b"")
+    eventually(lambda: agent.rest("GET", "/files/knock").status_code == 404)
+    assert agent.python("await task\nprint(decimal.Decimal(1) / 3)") == "0.333"
+    agent.call("code_run", code="for each in asyncio.all_tasks(): each.cancel()")
+    assert agent.python("await asyncio.sleep(0, 1)") == "1"
+
+
+def test_a_cell_has_what_a_notebook_has(agent):
+    pool = "import multiprocessing\ndef show(n): display(n); return n * 2\n"
+    assert agent.python(
+        pool + "with multiprocessing.get_context('fork').Pool(1) as p: r = p.map(show, [4])\nr"
+    ).endswith("4\n[8]")
+    assert agent.python("%%capture shown\ndisplay(1)") == "[no output]"
+    assert agent.python("shown.outputs[0].data") == "{'text/plain': '1'}"
+    assert agent.python("%store -z\n%clear") == "[no output]"
+    assert agent.python("get_ipython().kernel.comm_manager.targets, get_ipython().Completer.use_jedi") == "({}, True)"
+    assert agent.python(f"len('{'x' * 1_000_000}')") == "1000000"
+    assert "ZeroDivisionError" in agent.failure("code_run", code="class Bad:\n    __repr__ = lambda _: 1 / 0\nBad()")
+
+
 def test_a_traceback_is_plain_and_keeps_what_came_before(agent):
     result = agent.call("code_run", code=SHOW + "kept = 1\nprint('before')\ndisplay(Picture.new('L', (5, 5)))\n1 / 0")
     assert result["isError"]
@@ -92,7 +118,16 @@ def test_cells_sent_together_take_turns(agent):
 
 
 @pytest.mark.parametrize(
-    "loop", ["while True: pass", "while True: print('x' * 999)", "import os; os.system('sleep 999')"]
+    "loop",
+    [
+        "while True: pass",
+        "while True: print('x' * 999)",
+        "while True: display('x' * 99_999)",
+        "import os; os.system('sleep 999')",
+        "import asyncio; await asyncio.sleep(999)",
+        "import asyncio; await asyncio.sleep(0)\nwhile True: pass",
+        "import asyncio\nasync def spin():\n    while True: pass\nawait asyncio.create_task(spin())",
+    ],
 )
 def test_an_endless_cell_is_interrupted_with_its_state_kept(agent, loop):
     begin(agent, f"precious = 7\nprint('begun')\n{loop}")

@@ -2,6 +2,9 @@
 
 import re
 
+import pytest
+
+from tests.support.sandboxes import Agent
 from tests.support.site import eventually
 
 
@@ -107,3 +110,25 @@ def test_output_is_bounded_and_clean_with_the_rest_in_a_file(agent):
 def test_killing_python_by_name_spares_the_tools(agent):
     agent.attempt("pkill -9 python; pkill -9 python3")
     assert agent.text("shell_list").count("\n") > 1
+
+
+@pytest.mark.slow
+def test_the_next_result_names_the_jobs_that_a_restart_ended(site, backend):
+    gateway = backend.launch(site)
+    busy, idle = Agent(gateway), Agent(gateway)
+    job = busy.job("echo up; sleep 9009", until="up")
+    idle.text("shell_kill", job=idle.job("echo up; sleep 9009", until="up"))
+    gateway.stop()
+    gateway = backend.launch(site)
+    busy, idle = Agent(gateway, busy.workspace), Agent(gateway, idle.workspace)
+    lost = (
+        f"[The shell was restarted, and its running jobs were lost: job {job} (echo up; sleep 9009). Files are kept.]"
+    )
+    assert busy.text("shell_list") == f"{lost}\nNo jobs."
+    assert busy.text("shell_list") == idle.text("shell_list") == "No jobs."
+
+
+def test_arguments_are_converted_as_for_any_tool(agent):
+    job = int(re.search(r"job (\d+)", agent.text("shell_run", command="echo once"))[1])
+    assert agent.text("shell_read", job=float(job)).startswith("once\n")
+    assert "timeout" in agent.failure("shell_read", job=job, timeout=-1)

@@ -91,6 +91,11 @@ def cluster_programs():
     return conda_programs("kubernetes", *kubernetes, "etcd", "docker-compose")
 
 
+def oldest_python():
+    """The oldest that `sandbox.python` may be, with the IPython that it can have."""
+    return conda_programs("python39", "python=3.9", "ipython") / "python"
+
+
 def nginx():
     return conda_programs("nginx", "nginx") / "nginx"
 
@@ -314,6 +319,7 @@ def main():
         nginx,
         cluster_programs,
         image_wheels,
+        oldest_python,
     ]
     with ThreadPoolExecutor(2) as pool:  # the images take as long as all the rest
         list(pool.map(install, steps))

@@ -76,7 +76,7 @@ class _Kernel:
         """Widgets register with this. Their messages go nowhere, since nobody can see them."""
         import comm
 
-        return comm.get_comm_manager()  # type: ignore[no-untyped-call]
+        return comm.get_comm_manager()
 
     def get_parent(self, channel: str | None = None) -> dict[str, Any]:
         return {}
@@ -85,9 +85,10 @@ class _Kernel:
 class ZMQInteractiveShell(InteractiveShell):
     """An IPython shell that sends its values, displays and tracebacks to the `code` server.
 
-    It has the name of ipykernel's class, by which libraries such as plotly know that they can display rich output.
+    It has the name and the module of ipykernel's class, by which libraries such as plotly choose their kind of output.
     """
 
+    __module__ = "ipykernel.zmqshell"
     displayhook_class = Type(_ValueHook)
     display_pub_class = Type(_Publisher)
     kernel = _Kernel()
