@@ -50,7 +50,9 @@ def make_venv(
     packages = Path(folder, "lib", f"python{sys.version_info[0]}.{sys.version_info[1]}", "site-packages")
     (packages / "_toolscore_hooks.py").write_bytes(HOOKS.read_bytes())
     arguments = ascii((visible, lent, shared, fonts))
-    (packages / "zz-underneath.pth").write_text(f"import _toolscore_hooks; _toolscore_hooks.install{arguments}\n")
+    # pip can take the folders that are listed plainly out of `sys.path`, when it isolates a build.
+    lines = [*visible, f"import _toolscore_hooks; _toolscore_hooks.install{arguments}", ""]
+    (packages / "zz-underneath.pth").write_text("\n".join(lines))
     # PATH names this link, so that it does not depend on the Python's version.
     Path(folder, "shared").unlink(missing_ok=True)
     if shared:

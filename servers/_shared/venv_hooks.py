@@ -112,5 +112,5 @@ def install(visible: list[str], lent: dict[str, list[str]], shared: str | None, 
         return  # `site` reads a virtual environment's .pth files twice
     sys.meta_path.insert(0, FontManagerHook(shared, font_patterns))
     for folder in filter(os.path.isdir, visible):
-        site.addsitedir(folder)
+        site.addsitedir(folder)  # for its own .pth files
     sys.meta_path.append(LentPackageFinder(lent))

@@ -39,16 +39,17 @@ class WorkspacePython:
 
     @property
     def variables(self) -> dict[str, str]:
-        # pip counts the packages of the last two as installed, so their programs have to be found.
-        programs = [self._folder / "bin", self._folder / "shared" / "bin"]
-        if self._env.python and os.sep in self._env.python:
-            programs.insert(1, Path(self._env.python).parent)
+        search_path = os.environ.get("PATH", os.defpath).split(os.pathsep)
+        # pip counts the packages of `sandbox.python` and the shared ones as installed, so their programs must be found.
+        programs = [str(self._folder / "bin"), str(self._folder / "shared" / "bin")]
+        if (users_programs := os.path.dirname(self._env.python or "")) not in ("", *search_path):  # noqa: PTH120
+            programs.insert(1, users_programs)
         return {
             **{name: value for name, value in os.environ.items() if name != BUILTIN_VARIABLE},
             **_NON_INTERACTIVE,
             **(self._git_author.variables if self._git_author else {}),
             "TERM": "dumb",
-            "PATH": os.pathsep.join([*map(str, programs), os.environ.get("PATH", os.defpath)]),
+            "PATH": os.pathsep.join([*programs, *search_path]),
             "VIRTUAL_ENV": str(self._folder),
         }
 

@@ -27,7 +27,7 @@ class LostJobs:
 
     def take_notice(self) -> str:
         """A line for the top of the next result, or empty text."""
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, ImportError):  # Windows has no fcntl
             self._open()
         if not self._lost:
             return ""

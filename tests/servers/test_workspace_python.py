@@ -77,9 +77,11 @@ def test_setup_builds_the_shared_environment_whole_and_says_when_it_is_outdated(
     agent = Agent(gateway)
     assert agent.sh("tiny; pip freeze") == "shared /home/sandbox/python\ntiny==1.0"
     assert "Read-only" in agent.failure("code_run", code="import tiny; open(tiny.__file__, 'w')")
-    gateway.stop()
+    agent.put("project/pyproject.toml", b"[build-system]\nrequires = []\nbuild-backend = 'tiny'")
+    assert "No module named 'tiny'" in agent.attempt("pip install ./project")  # pip's builds stay isolated
 
     site.manifest(manifest, sandbox={**backend.settings, "packages": ["other", "absent"]})
+    assert gateway.says("no shared packages until you run `toolscore setup`")
     assert "No matching distribution found for absent" in site.run("setup", status=1).stderr
     assert sandbox_warnings(site) == [NOT_BUILT.format("other, absent")]
     assert not list(site.user_home.rglob("other.py"))

@@ -55,6 +55,9 @@ class SandboxFactory:
         self._warm_up = warm_up
         self.backends.configure(manifest.trust.search_path(os.environ.get("PATH", os.defpath)))
         old_spec = vars(self).pop("spec", None)  # clears the cached property
+        packages = self.spec.packages if old_spec and not self.workspaces_are_remote else None
+        if packages and packages != old_spec.packages and not packages.exists():
+            logger.warning("Workspaces have no shared packages until you run `toolscore setup` for this edit.")
         for sandbox in self._running:
             sandbox.apply_egress_rules()
         if self._spares and (old_spec != self.spec or not warm_up or len(self._spares) > manifest.sandbox.spares):

@@ -56,7 +56,9 @@ def setup(manifests: Manifests = None, sandbox: SandboxChoice = None, yes: Yes =
     backend = None
     with _collecting(failures):
         backend = steps.set_up_sandbox(sandbox or manifest.sandbox.backend, manifest.sandbox.image)
-    if manifest.builtins & {"code", "shell"} and backend and backend != "kubernetes":  # a pod's image has all this
+    # A pod's image has its own packages, and Windows runs no code without a sandbox.
+    runs_code_here = backend != "kubernetes" and not (backend == "none" and sys.platform == "win32")
+    if manifest.builtins & {"code", "shell"} and backend and runs_code_here:
         _compile_bytecode()
         if manifest.sandbox.packages and backend not in IMAGE_BACKENDS:  # an image has its own font
             with _collecting(failures):
