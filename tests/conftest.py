@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import tests.support.cluster
+from tests.support.checkpoints import WORKSPACE, UndoingAgent
 from tests.support.cluster import OnCluster
 from tests.support.engine import BASE_IMAGE, docker_engine
 from tests.support.externals import Unavailable, bubblewrap
@@ -137,10 +138,18 @@ def backend(request):
 def toolbox(backend, tmp_path_factory, store):
     """One gateway with the built-ins, for a module's tests on one back end."""
     for site in _site(tmp_path_factory.mktemp("toolbox"), store):
-        yield backend.launch(site)
+        yield backend.launch(site, servers=WORKSPACE)
 
 
 @pytest.fixture(scope="module")
 def agent(toolbox):
     """For tests that can share a workspace."""
     return Agent(toolbox)
+
+
+@pytest.fixture
+def undoer(toolbox):
+    """An agent in a new workspace, with helpers for its checkpoints."""
+    agent = UndoingAgent(toolbox)
+    yield agent
+    agent.rest("DELETE")

@@ -2,6 +2,7 @@ import io
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import tarfile
@@ -9,26 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.conftest import _site
+from tests.support import externals
 from tests.support.checkpoints import WORKSPACE, UndoingAgent
 from tests.support.records import admin
 from tests.support.site import eventually, is_alive, puppet
 
 on_bubblewrap = pytest.mark.backends("bubblewrap")
 MB = 2**20
-
-
-@pytest.fixture(scope="module")
-def gateway(backend, tmp_path_factory, store):
-    for site in _site(tmp_path_factory.mktemp("checkpoints"), store):
-        yield backend.launch(site, servers=WORKSPACE)
-
-
-@pytest.fixture
-def agent(gateway):
-    agent = UndoingAgent(gateway)
-    yield agent
-    agent.rest("DELETE")
 
 
 def launch(site, backend, *arguments, servers=None, **checkpoints):
@@ -39,27 +27,27 @@ def stored_bytes(site):
     return sum(each.stat().st_size for each in site.home.glob("workspaces/*/*/checkpoints/*") if each.is_file())
 
 
-def test_a_change_by_any_tool_or_an_upload_is_undone_by_one_call(agent):
-    agent.sh("mkdir -p src/.git && echo one > src/a.py && echo ref > src/.git/HEAD")
-    before = agent.listing()
+def test_a_change_by_any_tool_or_an_upload_is_undone_by_one_call(undoer):
+    undoer.sh("mkdir -p src/.git && echo one > src/a.py && echo ref > src/.git/HEAD")
+    before = undoer.listing()
     for change in (
-        lambda: agent.sh("rm -rf src"),
-        lambda: agent.python("open('src/a.py', 'w').write('two')"),
-        lambda: agent.text("files_delete", path="src/.git", recursive=True),
-        lambda: agent.text("files_write", path="src/a.py", content="three"),
-        lambda: agent.put("src/a.py", b"four"),
-        lambda: agent.rest("DELETE", "/files/src"),
+        lambda: undoer.sh("rm -rf src"),
+        lambda: undoer.python("open('src/a.py', 'w').write('two')"),
+        lambda: undoer.text("files_delete", path="src/.git", recursive=True),
+        lambda: undoer.text("files_write", path="src/a.py", content="three"),
+        lambda: undoer.put("src/a.py", b"four"),
+        lambda: undoer.rest("DELETE", "/files/src"),
     ):
         change()
-        assert agent.listing() != before
-        said = agent.restore()
-        assert agent.listing() == before
+        assert undoer.listing() != before
+        said = undoer.restore()
+        assert undoer.listing() == before
     assert "added src/ (2 files)" in said
     assert "covers files only" in said
 
 
-def test_a_restore_is_exact_and_can_itself_be_undone(agent):
-    agent.sh(
+def test_a_restore_is_exact_and_can_itself_be_undone(undoer):
+    undoer.sh(
         r"""mkdir -p empty/deeper locked vendor/lib/.git closed && echo '*.log' > .gitignore && echo ignored > a.log
         printf latin > "$(printf 'caf\351')" && printf x > "$(printf 'two\nlines')" && : > ' spaced  name '
         echo ref > vendor/lib/.git/HEAD && echo run > run.sh && chmod 4751 run.sh && ln run.sh hard
@@ -68,14 +56,14 @@ def test_a_restore_is_exact_and_can_itself_be_undone(agent):
         echo hidden > closed/secret && chmod 000 closed/secret closed
         head -c 3000000 /dev/urandom > large"""
     )
-    before = agent.listing()
-    agent.sh("chmod -R u+rwx . && rm -rf ./* .gitignore && mkdir run.sh && echo new > empty && ln -s /tmp vendor")
-    wrecked = agent.listing()
-    agent.restore()
-    assert agent.listing() == before
-    assert agent.sh("ls -A /tmp | grep -c lib || true") == "0"
-    agent.restore()
-    assert agent.listing() == wrecked
+    before = undoer.listing()
+    undoer.sh("chmod -R u+rwx . && rm -rf ./* .gitignore && mkdir run.sh && echo new > empty && ln -s /tmp vendor")
+    wrecked = undoer.listing()
+    undoer.restore()
+    assert undoer.listing() == before
+    assert undoer.sh("ls -A /tmp | grep -c lib || true") == "0"
+    undoer.restore()
+    assert undoer.listing() == wrecked
 
 
 def random_command(rng):
@@ -101,145 +89,145 @@ def random_command(rng):
 
 
 @pytest.mark.parametrize("seed", [1, *(pytest.param(each, marks=pytest.mark.slow) for each in (2, 3))])
-def test_a_random_history_restores_exactly_at_every_point(agent, seed):
+def test_a_random_history_restores_exactly_at_every_point(undoer, seed):
     rng, states = random.Random(seed), []
     for _ in range(12):
         commands = "; ".join(random_command(rng) for _ in range(12))
-        agent.sh(f"({commands}) 2> /dev/null; chmod u+rwx .")
-        states.append((agent.latest(), agent.listing()))
+        undoer.sh(f"({commands}) 2> /dev/null; chmod u+rwx .")
+        states.append((undoer.latest(), undoer.listing()))
     assert len({json.dumps(listing) for _, listing in states}) > 8
     rng.shuffle(states)
     for checkpoint, listing in states:
-        agent.restore(checkpoint=checkpoint)
-        assert agent.listing() == listing
+        undoer.restore(checkpoint=checkpoint)
+        assert undoer.listing() == listing
 
 
-def test_edits_that_keep_the_size_and_the_time_are_noticed(agent):
+def test_edits_that_keep_the_size_and_the_time_are_noticed(undoer):
     for text in "abc":
-        agent.sh(f"printf {text} > same && touch -d 2020-01-01 same")
-    agent.restore()
-    assert agent.get("same") == b"b"
+        undoer.sh(f"printf {text} > same && touch -d 2020-01-01 same")
+    undoer.restore()
+    assert undoer.get("same") == b"b"
 
 
-def test_the_history_and_the_diff_say_what_each_call_changed(gateway, agent):
-    assert "no checkpoints yet" in agent.text("workspace_history")
-    assert "nothing to compare with or to undo" in agent.failure("workspace_restore")
-    agent.sh("mkdir src && printf 'one\\ntwo\\n' > src/a.py && echo b > src/b.py && printf '\\0\\1' > blob")
-    agent.sh("ls")
-    agent.text("files_read", path="src/a.py")
-    agent.sh("sed -i s/two/2/ src/a.py; chmod +x src/b.py; rm blob; ln -s src link")
-    newest, middle, first = agent.checkpoints()
-    assert agent.text("workspace_history", limit=1).splitlines()[:2] == [
+def test_the_history_and_the_diff_say_what_each_call_changed(toolbox, undoer):
+    assert "no checkpoints yet" in undoer.text("workspace_history")
+    assert "nothing to compare with or to undo" in undoer.failure("workspace_restore")
+    undoer.sh("mkdir src && printf 'one\\ntwo\\n' > src/a.py && echo b > src/b.py && printf '\\0\\1' > blob")
+    undoer.sh("ls")
+    undoer.text("files_read", path="src/a.py")
+    undoer.sh("sed -i s/two/2/ src/a.py; chmod +x src/b.py; rm blob; ln -s src link")
+    newest, middle, first = undoer.checkpoints()
+    assert undoer.text("workspace_history", limit=1).splitlines()[:2] == [
         f"{newest['id']}  just now  after shell_run `sed -i s/two/2/ src/a.py; chmod +x src/b.py; rm blob; ln -s src "
         "link`: deleted blob; modified src/a.py, src/b.py; added link",
         "[There are older ones. Raise the limit to see them.]",
     ]
     assert (first["cause"], middle["changes"]["added"], newest["previous"]) == ("first", 3, middle["id"])
-    diff = agent.text("workspace_diff")
+    diff = undoer.text("workspace_diff")
     assert "--- a/src/a.py\n+++ b/src/a.py\n@@ -1,2 +1,2 @@\n one\n-two\n+2\n" in diff
     for line in ("is a link to src]", "[It was a file of 2 bytes, and is absent]", "and is -rwxr-xr-x]"):
         assert line in diff
-    one_file = agent.text("workspace_diff", checkpoint=first["id"], path="/workspace/src/b.py")
+    one_file = undoer.text("workspace_diff", checkpoint=first["id"], path="/workspace/src/b.py")
     assert one_file == f"Since {first['id']}: added src/b.py.\n--- /dev/null\n+++ b/src/b.py\n@@ -0,0 +1 @@\n+b"
-    between = agent.rest("GET", f"/diff?checkpoint={first['id']}&to={middle['id']}").json()
+    between = undoer.rest("GET", f"/diff?checkpoint={first['id']}&to={middle['id']}").json()
     assert "+two" in between["diff"]
 
-    calls = [each for each in admin(gateway, "calls") if each["workspace"] == agent.workspace]
+    calls = [each for each in admin(toolbox, "calls") if each["workspace"] == undoer.workspace]
     started_from = [each["checkpoint"] for each in calls if each["server"] != "workspace"]
     assert started_from == [first["id"], middle["id"], None, middle["id"]]
     assert newest["call"] == [each["id"] for each in calls if each["tool"] == "shell_run"][-1]
 
 
-def test_one_path_is_restored_from_before_its_own_last_change(agent):
-    agent.sh("mkdir -p src/deep && echo a > src/deep/a && echo b > src/b && printf x > \"$(printf 'caf\\351')\"")
-    agent.sh("rm -r src caf*; ln -s /tmp src")
-    agent.sh("echo later > other")
-    agent.restore(path="./src/deep/")
-    agent.restore(path="caf\\xe9")
-    assert agent.sh("find . -mindepth 1 | sort | cat -v").split() == [
+def test_one_path_is_restored_from_before_its_own_last_change(undoer):
+    undoer.sh("mkdir -p src/deep && echo a > src/deep/a && echo b > src/b && printf x > \"$(printf 'caf\\351')\"")
+    undoer.sh("rm -r src caf*; ln -s /tmp src")
+    undoer.sh("echo later > other")
+    undoer.restore(path="./src/deep/")
+    undoer.restore(path="caf\\xe9")
+    assert undoer.sh("find . -mindepth 1 | sort | cat -v").split() == [
         *("./cafM-i", "./other", "./src", "./src/deep", "./src/deep/a")
     ]
-    assert 'Did you mean "other"?' in agent.failure("workspace_restore", checkpoint=agent.latest(), path="othr")
-    assert "only the workspace's own files" in agent.failure("workspace_restore", path="../home")
-    assert "Choose one from its history" in agent.failure("workspace_restore", checkpoint="c1-nope")
+    assert 'Did you mean "other"?' in undoer.failure("workspace_restore", checkpoint=undoer.latest(), path="othr")
+    assert "only the workspace's own files" in undoer.failure("workspace_restore", path="../home")
+    assert "Choose one from its history" in undoer.failure("workspace_restore", checkpoint="c1-nope")
 
 
-def test_a_cell_and_the_calls_that_it_makes_are_undone_together_and_variables_stay(agent):
-    agent.sh("echo first > a")
-    agent.python("kept = 1; open('a', 'w').write('x'); tools.files.write('b', 'y'); open('c', 'w').write('z')")
-    agent.restore()
-    assert (agent.names(), agent.get("a"), agent.python("kept")) == (["a"], b"first\n", "1")
+def test_a_cell_and_the_calls_that_it_makes_are_undone_together_and_variables_stay(undoer):
+    undoer.sh("echo first > a")
+    undoer.python("kept = 1; open('a', 'w').write('x'); tools.files.write('b', 'y'); open('c', 'w').write('z')")
+    undoer.restore()
+    assert (undoer.names(), undoer.get("a"), undoer.python("kept")) == (["a"], b"first\n", "1")
 
 
-def test_what_a_job_does_between_calls_can_be_undone_and_its_log_hides_no_other_change(agent):
-    agent.sh("echo kept > a; mkfifo /tmp/go")
-    job = agent.job("echo ready; read < /tmp/go; rm a", "ready")
-    agent.python("import threading; threading.Timer(0.3, lambda: open('/tmp/go', 'w').write('\\n')).start()")
-    agent.output_of(job)
-    agent.restore()
-    assert agent.get("a") == b"kept\n"
+def test_what_a_job_does_between_calls_can_be_undone_and_its_log_hides_no_other_change(undoer):
+    undoer.sh("echo kept > a; mkfifo /tmp/go")
+    job = undoer.job("echo ready; read < /tmp/go; rm a", "ready")
+    undoer.python("import threading; threading.Timer(0.3, lambda: open('/tmp/go', 'w').write('\\n')).start()")
+    undoer.output_of(job)
+    undoer.restore()
+    assert undoer.get("a") == b"kept\n"
 
-    job = agent.job("echo ready; while :; do echo . >> log; sleep 0.01; done", "ready")
+    job = undoer.job("echo ready; while :; do echo . >> log; sleep 0.01; done", "ready")
 
     def log_grows():
-        size = len(agent.rest("GET", "/files/log").content)
-        eventually(lambda: len(agent.get("log")) > size + 20)
+        size = len(undoer.rest("GET", "/files/log").content)
+        eventually(lambda: len(undoer.get("log")) > size + 20)
 
     log_grows()
-    agent.sh("rm a")
+    undoer.sh("rm a")
     log_grows()
-    agent.call("workspace_restore")
-    assert agent.get("a") == b"kept\n"
+    undoer.call("workspace_restore")
+    assert undoer.get("a") == b"kept\n"
 
 
-def test_calls_at_the_same_time_all_get_a_checkpoint(gateway, agent):
+def test_calls_at_the_same_time_all_get_a_checkpoint(toolbox, undoer):
     def write(number):
-        return UndoingAgent(gateway, agent.workspace).notes("files_write", path=f"{number}", content="x")
+        return UndoingAgent(toolbox, undoer.workspace).notes("files_write", path=f"{number}", content="x")
 
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(write, range(16))) == {""}
-    assert sum(each["changes"]["added"] for each in agent.checkpoints()) == 16
-    assert {each["cause"] for each in agent.checkpoints()} == {"first", "call"}
+    assert sum(each["changes"]["added"] for each in undoer.checkpoints()) == 16
+    assert {each["cause"] for each in undoer.checkpoints()} == {"first", "call"}
 
 
-def test_checkpoints_are_private_out_of_reach_and_deleted_with_their_workspace(gateway, agent):
-    agent.sh("echo a-needle-$((6 * 7)) > secret")
-    checkpoint = agent.latest()
-    agent.sh("rm secret")
-    assert agent.sh("grep -rlsa a-needle-4[2] /workspace /home/sandbox /tmp /dev/shm | wc -l") == "0"
-    other = UndoingAgent(gateway, agent.workspace, gateway.site.new_agent(f"other-{agent.workspace}"))
+def test_checkpoints_are_private_out_of_reach_and_deleted_with_their_workspace(toolbox, undoer):
+    undoer.sh("echo a-needle-$((6 * 7)) > secret")
+    checkpoint = undoer.latest()
+    undoer.sh("rm secret")
+    assert undoer.sh("grep -rlsa a-needle-4[2] /workspace /home/sandbox /tmp /dev/shm | wc -l") == "0"
+    other = UndoingAgent(toolbox, undoer.workspace, toolbox.site.new_agent(f"other-{undoer.workspace}"))
     assert other.rest("GET", "/checkpoints").status_code == 404
     other.sh("true")
     other.post("/restore", 404, checkpoint=checkpoint)
     other.post("/fork", 404, name="stolen", checkpoint=checkpoint)
-    assert other.rest("DELETE").status_code == agent.rest("DELETE").status_code == 204
-    agent.sh("true")
-    assert [each["cause"] for each in agent.checkpoints()] == ["first"]
-    agent.post("/restore", 404, checkpoint=checkpoint)
+    assert other.rest("DELETE").status_code == undoer.rest("DELETE").status_code == 204
+    undoer.sh("true")
+    assert [each["cause"] for each in undoer.checkpoints()] == ["first"]
+    undoer.post("/restore", 404, checkpoint=checkpoint)
 
 
-def test_an_archive_is_the_first_checkpoint(agent):
+def test_an_archive_is_the_first_checkpoint(undoer):
     with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as tar:
         tar.addfile(tarfile.TarInfo("given"))
-    assert agent.rest("PUT", "", archive.getvalue()).status_code == 201
-    assert [each["description"] for each in agent.checkpoints()] == ["the first checkpoint: 1 file"]
+    assert undoer.rest("PUT", "", archive.getvalue()).status_code == 201
+    assert [each["description"] for each in undoer.checkpoints()] == ["the first checkpoint: 1 file"]
 
 
 @pytest.mark.slow
-def test_a_deep_tree_is_exported_and_restored_and_one_too_deep_is_named(agent):
+def test_a_deep_tree_is_exported_and_restored_and_one_too_deep_is_named(undoer):
     dig = "import os\nfor _ in range({0}): os.mkdir('{1}'); os.chdir('{1}')\nopen('bottom', 'w').write('x')"
-    agent.sh("python3 -", stdin=dig.format(1200, "d"))
-    kept = agent.post("/checkpoints", 201)["id"]
-    exported = agent.rest("GET", "/export")
+    undoer.sh("python3 -", stdin=dig.format(1200, "d"))
+    kept = undoer.post("/checkpoints", 201)["id"]
+    exported = undoer.rest("GET", "/export")
     with tarfile.open(fileobj=io.BytesIO(exported.content)) as tar:
         assert "d/" * 1200 + "bottom" in tar.getnames()
-    agent.sh("rm -r d")
-    agent.restore(checkpoint=kept)
-    assert agent.sh("find . -name bottom | wc -c") == str(len("./" + "d/" * 1200 + "bottom\n"))
-    agent.sh("rm -r d")
-    agent.post("/checkpoints", 201)
-    assert "nested too deeply" in agent.notes("shell_run", command="python3 -", stdin=dig.format(20, "n" * 250))
-    assert agent.rest("GET", "/export").status_code == 400
+    undoer.sh("rm -r d")
+    undoer.restore(checkpoint=kept)
+    assert undoer.sh("find . -name bottom | wc -c") == str(len("./" + "d/" * 1200 + "bottom\n"))
+    undoer.sh("rm -r d")
+    undoer.post("/checkpoints", 201)
+    assert "nested too deeply" in undoer.notes("shell_run", command="python3 -", stdin=dig.format(20, "n" * 250))
+    assert undoer.rest("GET", "/export").status_code == 400
 
 
 @on_bubblewrap
@@ -409,6 +397,24 @@ def test_two_gateways_on_one_home_share_one_history(site, backend):
     assert len(agents[0].names()) == 30
 
 
+@pytest.mark.slow
+def test_a_real_project_that_is_cloned_and_wrecked_passes_its_own_tests_once_restored(undoer):
+    undoer.put("source.tar.gz", externals.real_project().read_bytes())
+    undoer.sh("mkdir /tmp/origin; tar xf source.tar.gz --no-same-owner --strip-components 1 -C /tmp/origin; rm source*")
+    undoer.sh("cd /tmp/origin && git init -q && git add . && git commit -qm release")
+    undoer.sh("git clone -q /tmp/origin project && cd project && git gc -q && echo '# mine' >> README.rst")
+    run_tests = "PYTHONPATH=src python -B -m unittest discover -s tests -t . 2>&1 | tail -n 3"
+    good, files = undoer.latest(), undoer.listing()
+    undoer.sh("find . -name '*.py' | xargs sed -i 's/return/yield/'; git commit -qam wrecked", cwd="project")
+    assert "FAILED" in undoer.sh(run_tests, cwd="project", timeout=120)
+    undoer.sh("chmod -R a-w tests; mv docs src; rm -rf .git/objects; ln -sf /dev/null LICENSE", cwd="project")
+    undoer.restore(checkpoint=good)
+    assert undoer.listing() == files
+    assert re.fullmatch(r"Ran \d{3} tests in .*\n\nOK.*", undoer.sh(run_tests, cwd="project", timeout=120))
+    state = undoer.sh("git fsck && git log --format=%s && git status --short", cwd="project")
+    assert state == "release\n M README.rst"
+
+
 class Project:
     """A git repository in which a person works beside the agent."""
 
@@ -424,9 +430,8 @@ class Project:
         return subprocess.check_output(command, shell=True, cwd=self.folder, env=os.environ | who, text=True).strip()
 
 
+@pytest.mark.backends("bubblewrap", "docker")
 def test_undoing_a_call_keeps_what_the_person_changed_since(site, backend):
-    if backend.name == "kubernetes":
-        pytest.skip("A pod cannot see this machine's folders.")
     project = Project(site, backend)
     git_files = "find .git -printf '%p %C@\\n'"
     untouched = project.person(git_files)

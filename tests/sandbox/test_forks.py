@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from tests.conftest import _site
 from tests.support.checkpoints import WORKSPACE, UndoingAgent
+from tests.support.externals import Unavailable
 from tests.support.site import eventually
 
 INSTALL = """site=$(python -c 'import site; print(site.getsitepackages()[0])')
@@ -12,12 +12,6 @@ mkdir -p $site/{name}/data && echo 'VERSION = {version}' > $site/{name}/__init__
 printf '#!%s\\nimport {name}; print({name}.VERSION)' $(command -v python) > $VIRTUAL_ENV/bin/{name}
 chmod +x $VIRTUAL_ENV/bin/{name}"""
 UNINSTALL = """rm -r $(python -B -c 'import {name}; print({name}.__path__[0])')"""
-
-
-@pytest.fixture(scope="module")
-def gateway(backend, tmp_path_factory, store):
-    for site in _site(tmp_path_factory.mktemp("forks"), store):
-        yield backend.launch(site, servers=WORKSPACE)
 
 
 def install(agent, name, version):
@@ -34,13 +28,13 @@ def layers(site):
     return list(site.home.glob("workspaces/.layers/*"))
 
 
-def test_a_fork_has_the_files_and_packages_and_neither_side_sees_the_others_changes(gateway):
-    source = UndoingAgent(gateway)
+def test_a_fork_has_the_files_and_packages_and_neither_side_sees_the_others_changes(toolbox):
+    source = UndoingAgent(toolbox)
     install(source, "pkg", 1)
     source.sh("mkdir empty; echo one > a; chmod 700 a; ln -s a link")
     early, files = source.latest(), source.listing()
     source.python("variable = 5; open('later', 'w').close()")
-    old, new = fork(gateway, source, checkpoint=early), fork(gateway, source)
+    old, new = fork(toolbox, source, checkpoint=early), fork(toolbox, source)
     assert (old.listing(), new.listing()) == (files, source.listing())
     assert source.python("variable") == "5"
     assert old.python("import pkg; pkg.VERSION") == "1"  # and nothing is said about the source's cells
@@ -50,26 +44,27 @@ def test_a_fork_has_the_files_and_packages_and_neither_side_sees_the_others_chan
     source.sh("echo source >> a")
     old.sh("echo old >> a")
     assert [each.sh("pkg; cat a") for each in (source, old, new)] == ["22\none\nsource", "333\none\nold", "1\none"]
-    assert fork(gateway, source).sh("pkg") == "22"
+    assert fork(toolbox, source).sh("pkg") == "22"
     assert source.rest("DELETE").status_code == 204
-    assert (new.sh("pkg"), fork(gateway, old).sh("pkg")) == ("1", "333")
+    assert (new.sh("pkg"), fork(toolbox, old).sh("pkg")) == ("1", "333")
     new.sh("rm a")
     new.restore()
     assert new.get("a") == b"one\n"
 
 
-def test_a_fork_that_cannot_be_made_leaves_nothing(gateway):
-    source = UndoingAgent(gateway)
+def test_a_fork_that_cannot_be_made_leaves_nothing(toolbox):
+    source = UndoingAgent(toolbox)
     source.sh("true")
     assert "no checkpoint" in source.post("/fork", 404, name="never", checkpoint="c9-none")["detail"]
     assert "Remove it first" in source.post("/fork", 409, name=source.workspace)["detail"]
     assert "64 letters" in source.post("/fork", 400, name="../up")["detail"]
     source.post("/fork", 422)
-    assert UndoingAgent(gateway, "never").rest("GET").status_code == 404
-    UndoingAgent(gateway, "absent").post("/fork", 404, name="never")
+    assert UndoingAgent(toolbox, "never").rest("GET").status_code == 404
+    UndoingAgent(toolbox, "absent").post("/fork", 404, name="never")
     assert source.sh("echo alive") == "alive"
 
 
+@pytest.mark.slow
 @pytest.mark.backends("bubblewrap")
 def test_forks_share_one_copy_of_the_packages_which_outlives_overlays_and_goes_with_its_last_user(site, backend):
     gateway = backend.launch(site, servers=WORKSPACE)
@@ -78,7 +73,7 @@ def test_forks_share_one_copy_of_the_packages_which_outlives_overlays_and_goes_w
         install(source, name, 1)
     forks = [fork(gateway, source, name) for name in ("one", "two")]
     if not layers(site):
-        pytest.skip("This bubblewrap, or this disk, has no overlays.")
+        raise Unavailable("This bubblewrap, or this disk, has no overlays.")
     assert len(layers(site)) == 1
     forks[0].sh(UNINSTALL.format(name="gone") + "; " + UNINSTALL.format(name="redone"))
     install(forks[0], "redone", 22)
@@ -103,6 +98,7 @@ def test_forks_share_one_copy_of_the_packages_which_outlives_overlays_and_goes_w
     assert grandchild.sh(check) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.backends("bubblewrap")
 def test_a_fork_needs_only_one_place_and_without_a_sandbox_its_scripts_run_its_own_python(site, backend):
     gateway = backend.launch(site, "--sandbox", "none", maxWorkspaces=1, minIdleTime=0)

@@ -8,7 +8,7 @@ import ssl
 import pytest
 
 from tests.gateway import test_code_mode
-from tests.sandbox import test_workspaces
+from tests.sandbox import test_checkpoints, test_forks, test_workspaces
 from tests.servers import test_workspace_python
 from tests.support.cluster import NODE, WORKSPACES
 from tests.support.externals import ROOT
@@ -27,7 +27,14 @@ globals().update(
     (name, test)
     for name, test in vars(test_workspaces).items()
     if name.startswith("test_") and {"toolbox", "backend"} & {*test.__code__.co_varnames[: test.__code__.co_argcount]}
+    if all(mark.name != "backends" for mark in getattr(test, "pytestmark", ()))
 )
+test_any_change_is_undone = test_checkpoints.test_a_change_by_any_tool_or_an_upload_is_undone_by_one_call
+test_a_restore_is_exact = test_checkpoints.test_a_restore_is_exact_and_can_itself_be_undone
+test_checkpoints_are_private = (
+    test_checkpoints.test_checkpoints_are_private_out_of_reach_and_deleted_with_their_workspace
+)
+test_a_fork_is_apart = test_forks.test_a_fork_has_the_files_and_packages_and_neither_side_sees_the_others_changes
 test_the_image_has_the_shared_environment = (
     test_workspace_python.test_a_first_analysis_needs_no_install_and_has_readable_labels
 )
@@ -174,11 +181,15 @@ def test_the_shipped_manifests_deploy_and_no_replica_takes_a_kernel_with_it(site
     one.connect("stateless", route).text("code_run", code="n = 0")  # so that it is this one's
     client = Balancer(site, urls.values()).connect("handshake", route)
     assert [client.text("code_run", code="n += 1; n") for _ in range(2)] == ["1", "2"]
+    client.text("files_write", path="notes", content="kept")
+    client.text("files_delete", path="notes")
 
     [victim] = cluster.processes_of(next(iter(urls)))
     victim.kill()
     victim.wait(PATIENCE)
     assert [client.text("code_run", code="n += 1; n") for _ in range(2)] == ["3", "4"]
+    client.text("workspace_restore")  # the checkpoints are in the database, so they outlive the replica
+    assert Agent(other, "desk").get("notes") == b"kept"
 
     eventually(lambda: cluster.processes_of(next(iter(urls))) and replicas())
     running = client.start_call(

@@ -169,6 +169,17 @@ def wheels(name):
 
 
 @cache
+def real_project():
+    """The source archive of a project whose tests need only the standard library."""
+
+    def install(folder):
+        run(sys.executable, "-m", "pip", "download", "--no-deps", "--no-binary", "cachetools", "--dest", folder, pin)
+
+    pin = "cachetools==5.5.2"
+    return next(once("real-project", pin, install).iterdir())
+
+
+@cache
 def image_wheels():
     """What the Dockerfile installs, for the Python in `debian_root`."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -315,6 +326,7 @@ def main():
     steps += [
         partial(node_modules, "vite"),
         large_openapi_document,
+        real_project,
         postgres_programs,
         nginx,
         cluster_programs,

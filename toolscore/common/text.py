@@ -38,6 +38,8 @@ def count(number: int, noun: str) -> str:
 
 
 def file_size(size: float) -> str:
+    if size == 1:
+        return "1 byte"
     for unit in ("bytes", "KB", "MB", "GB"):
         if size < 1024 or unit == "GB":
             break

@@ -48,7 +48,7 @@ class Record(msgspec.Struct):
     version: str | None = None  # the hash of the tool's definition, if the call counts toward its score
     outcome: Outcome = Outcome.OK
     seconds: float = 0
-    waited: float = 0  # the part of `seconds` spent waiting for a person or in a queue
+    waited: float = 0  # the part of `seconds` spent waiting for a person, in a queue or for checkpoints
     attempts: int = 1
     fallback: str | None = None  # the tool that answered instead
     error: str | None = None

@@ -37,6 +37,7 @@ class CheckpointMiddleware:
                 result = await call_next(call)
         except Failure as error:  # the workspace could not be started
             return fail_with_fault(call, workspace_fault(error))
+        call.record.waited += change.waited_seconds  # which must not count towards the tool's own speed
         if change.notes and isinstance(content := field(result, "content"), list):
             text = "\n".join(f"[{each}]" for each in change.notes)
             result["content"] = [*content, {"type": "text", "text": text, "_meta": {meta_keys.ADVICE: True}}]

@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -38,6 +39,13 @@ class CheckpointedChange:
 
     before: str | None = None  # the id of the one that it started from
     notes: list[str] = field(default_factory=list)  # for whoever made the change, complete once it has ended
+    waited_seconds: float = 0
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self.waited_seconds += time.monotonic() - began
 
 
 @dataclass(frozen=True)
@@ -81,7 +89,8 @@ class Checkpoints:
                 change.notes.append(f"{_NO_CHECKPOINT} {failure}")
                 yield change
                 return
-            await self._wait_before(owner, scheduler, change)
+            with change.waiting():
+                await self._wait_before(owner, scheduler, change)
             scheduler.running.append(cause)
             try:
                 yield change
@@ -90,7 +99,8 @@ class Checkpoints:
                 scheduler.ended.append(cause)
                 after = self._schedule(owner, scheduler)
             if change.before:
-                await self._wait_for(after, scheduler, WAIT_AFTER_SECONDS)
+                with change.waiting():
+                    await self._wait_for(after, scheduler, WAIT_AFTER_SECONDS)
             change.notes += scheduler.writer.take_notes()
 
     async def take_first(self, owner: str) -> list[str]:
