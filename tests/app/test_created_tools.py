@@ -34,6 +34,7 @@ def gateway(shared_site):
     return gateway
 
 
+@pytest.mark.slow
 def test_a_tool_runs_only_in_the_sandbox_and_outlives_a_restart(site, backend):
     site.env.update(backend.env)
     site.manifest(SERVERS, agents=AGENTS, sandbox=backend.settings)
@@ -54,6 +55,7 @@ def test_a_tool_runs_only_in_the_sandbox_and_outlives_a_restart(site, backend):
     assert not planted.exists()
 
 
+@pytest.mark.slow
 def test_it_is_its_authors_alone_by_every_way_in(gateway):
     other_connection = gateway.connect("stateless", key=gateway.keys["ann"])
     other_connection.listen()
@@ -80,6 +82,7 @@ def test_it_is_its_authors_alone_by_every_way_in(gateway):
     assert "has a server" in gateway.site.run("additions", "share", "secret@ann", status=1).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.stores
 def test_it_is_replaced_and_removed_and_a_bad_edit_costs_nothing(gateway):
     ann = gateway.ann
@@ -119,6 +122,7 @@ def test_it_cannot_shadow_a_server_or_have_an_odd_name(gateway, name):
     assert "name" in gateway.ann.failure("registry_create", name=name, source=source(name="read"))
 
 
+@pytest.mark.slow
 def test_what_it_declares_is_installed_in_the_sandbox(gateway):
     declaration = textwrap.dedent("""\
         # /// script
@@ -136,6 +140,7 @@ def test_an_agent_without_a_policy_can_neither_create_nor_install(gateway):
     assert tools == [f"registry_{name}" for name in ("search", "call", "read_result", "find_servers", "remove")]
 
 
+@pytest.mark.slow
 @pytest.mark.stores
 def test_the_admin_shares_what_was_reviewed_and_an_edit_ends_that(gateway):
     ann, plain, site = gateway.ann, gateway.plain, gateway.site
@@ -157,6 +162,7 @@ def test_the_admin_shares_what_was_reviewed_and_an_edit_ends_that(gateway):
     assert "common_double" not in ann.tools()
 
 
+@pytest.mark.slow
 def test_a_server_that_the_manifest_gains_takes_its_name_back(site):
     externals.bubblewrap()
     site.manifest({"registry": SERVERS["registry"]})
@@ -170,6 +176,7 @@ def test_a_server_that_the_manifest_gains_takes_its_name_back(site):
     gateway.says("p@default is not served")
 
 
+@pytest.mark.slow
 def test_the_example(site):
     externals.bubblewrap()
     command = [sys.executable, externals.ROOT / "examples" / "create_tool.py"]

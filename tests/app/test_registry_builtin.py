@@ -142,6 +142,7 @@ def test_thousands_of_tools_are_reached_through_under_4_kb_and_searched_by_words
     assert len(run["tools"]) == 4
 
 
+@pytest.mark.slow
 def test_search_follows_changes_and_a_later_command_finds_the_vectors_cached(site):
     site.env["TOOLSCORE_MODEL_DIR"] = str(externals.model())
     many = {f"tool_{n}": f"Handle topic{n}." for n in range(320)}

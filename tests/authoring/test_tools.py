@@ -163,6 +163,7 @@ def test_slow_calls_do_not_block_others(client, tmp_path):
         assert not client.result_of(request).get("isError")
 
 
+@pytest.mark.slow
 def test_a_hang_times_out_and_its_process_is_replaced(client):
     pid = client.value("about")["pid"]
     assert "within 0.2 s" in client.failure("spin")

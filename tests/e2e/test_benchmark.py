@@ -14,6 +14,7 @@ from tests.support.externals import ROOT, bubblewrap
 from tests.support.site import KEY, puppet
 
 
+@pytest.mark.slow
 def test_it_reports_every_figure_for_both_eras():
     options = ["--only", "toolscore", "--rounds", "1", "--seconds", "0.5", "--json"]
     done = subprocess.run(

@@ -130,6 +130,7 @@ def test_the_references_are_current_and_the_manual_explains_every_key():
     assert {name for name in names if not re.search(rf"[`\"{{ ]{name}\b", prose)} == set()
 
 
+@pytest.mark.slow
 def test_the_manuals_examples_work(site):
     forecast, order = examples("docs/guides/write-tools.md")
     [embedding] = examples("docs/guides/use-from-python.md")

@@ -137,6 +137,7 @@ def test_a_damaged_stream_gives_bounded_frames_that_are_messages_or_refused():
                 assert json.loads(framing.line(sent))["jsonrpc"] == "2.0"
 
 
+@pytest.mark.slow
 def test_a_damaged_manifest_loads_or_has_problems_that_name_its_file(tmp_path):
     dice, (home, folder) = random.Random(1), (tmp_path / "home", tmp_path / "project")
     folder.mkdir()

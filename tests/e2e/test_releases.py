@@ -21,6 +21,7 @@ def test_the_public_surface_only_grows():
     assert surface - pinned == set(), "These are new. If they are to be public for good, run scripts/reference."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", VERSIONS)
 def test_a_stored_home_opens_whole(site, version):
     externals.bubblewrap()

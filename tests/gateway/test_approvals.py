@@ -109,6 +109,7 @@ def test_a_question_is_answered_by_command_by_route_or_in_the_client(gateway):
     assert admin(gateway, "approvals") == []
 
 
+@pytest.mark.slow
 def test_a_client_that_cannot_wait_is_told_so_and_only_its_exact_repeat_goes_through_even_after_a_restart(site):
     gateway = launch(site, {"default": ASKING, "other": ASKING}, wait=0)
     answer = gateway.http.post("/api/v1/tools/p_echo", json={"a": 1, "b": 2}, headers=bearer())

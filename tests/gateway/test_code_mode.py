@@ -162,6 +162,7 @@ def test_a_revoked_agents_cell_can_call_nothing_more(gateway):
     )
 
 
+@pytest.mark.slow
 def test_the_example(site):
     externals.bubblewrap()
     command = [sys.executable, externals.ROOT / "examples" / "code_mode.py"]

@@ -259,6 +259,7 @@ def test_long_lists_are_paged_and_a_cursor_that_never_advances_is_left(site):
     assert len(stuck.request("resources/list")["resources"]) == 2
 
 
+@pytest.mark.slow
 def test_progress_keeps_a_call_alive_up_to_a_cap(site):
     journal = site.journal()
     site.manifest({"p": puppet("--journal", journal, timeout=1.5)})

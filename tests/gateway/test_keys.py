@@ -131,6 +131,7 @@ def test_keys_are_made_on_first_use_kept_private_and_shown_only_on_a_terminal(si
     eventually(lambda: gateway.post(LIST, authorization=f"Bearer {key}").status_code == 401)
 
 
+@pytest.mark.slow
 @pytest.mark.stores
 def test_a_secret_reaches_its_server_and_is_nowhere_in_the_clear(site):
     value = "s3cr3t ${NOT_A_VARIABLE} é"

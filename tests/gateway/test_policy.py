@@ -129,6 +129,7 @@ def test_an_edit_holds_at_once_for_open_connections_and_fallbacks_obey_it_too(si
     assert "q_echo" not in client.tools()
 
 
+@pytest.mark.slow
 @pytest.mark.stores
 def test_limits_say_when_to_retry_on_every_way_in_and_spare_other_agents(site):
     agents = {"metered": {"allow": "*", "callsPerMinute": len(WAYS)}, "single": {"allow": "*", "maxConcurrentCalls": 1}}
@@ -172,6 +173,7 @@ def test_a_busy_agents_backlog_waits_in_the_gateway_and_another_agents_call_pass
     assert [each["params"]["name"] for each in site.journal("one").received("tools/call")].index("echo") <= 2
 
 
+@pytest.mark.slow
 def test_an_agents_key_in_the_environment_makes_commands_that_agent(site):
     site.manifest({"p": puppet()}, agents={"ann": {"allow": "p_echo"}, "bobb": {"deny": "p_eko"}})
     as_ann, _ = {"TOOLSCORE_KEY": site.new_agent("ann")}, site.new_agent("bob")

@@ -8,6 +8,7 @@ from tests.support.wire import RpcFailure, text_of
 from toolscore.gateway.middleware.circuit_breaker import Circuit
 
 
+@pytest.mark.slow
 def test_only_what_is_safe_is_retried_and_only_once(site):
     lab = Lab(site, "lab", tools={"forecast": {"timeout": 1}})
     site.manifest({"lab": lab.entry})
@@ -28,6 +29,7 @@ def test_only_what_is_safe_is_retried_and_only_once(site):
     assert [each["attempts"] for each in admin(gateway, "calls")] == [2, 1, 2, 1, 1]
 
 
+@pytest.mark.slow
 def test_a_failing_server_is_rested_for_that_agent_and_that_tool_and_tried_again(site):
     lab = Lab(site, "lab", tools={"pay": {"timeout": 0.2}})
     site.manifest({"lab": lab.entry}, agents=ALLOW_ALL)

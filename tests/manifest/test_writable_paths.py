@@ -32,6 +32,7 @@ def planted(site):
     return {"command": "touch", "args": [str(site.user_home / "escaped")]}
 
 
+@pytest.mark.slow
 def test_the_default_workspace_is_the_users_project_and_no_other_is(site, backend):
     site.write("app.py", "print('old')\n")
     gateway = backend.launch(site, "--workspace-dir", ".")
@@ -45,6 +46,7 @@ def test_the_default_workspace_is_the_users_project_and_no_other_is(site, backen
     assert (site.folder / "app.py").stat().st_uid == os.getuid()
 
 
+@pytest.mark.slow
 def test_a_project_shares_nothing_with_the_ordinary_default_workspace(site):
     site.run("call", "shell_run", "command=echo kept > a; touch ~/b")
     gateway, agent = open_project(site)
@@ -145,6 +147,7 @@ def test_a_manifest_that_an_agent_makes_is_not_taken_up(site):
     assert not (site.user_home / "escaped").exists()
 
 
+@pytest.mark.slow
 def test_our_commands_write_through_no_planted_link(site):
     _, agent = open_project(site, command=[sys.executable, "-m", "toolscore"])
     agent.sh(f"ln -s {site.user_home}/escaped mcp_tools.json; ln -s {site.user_home}/escaped other.json")

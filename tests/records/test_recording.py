@@ -95,6 +95,7 @@ def test_each_way_that_a_call_can_end_has_its_outcome(gateway):
     assert "\x1b" not in gateway.site.run("calls", "--run", "endings").stdout
 
 
+@pytest.mark.slow
 def test_calls_are_filtered_and_followed(gateway):
     site, client = gateway.site, gateway.connect(route="/mcp?run=sieve-[1]&workspace=sieve")
     client.call("p_echo", n=1)
@@ -189,6 +190,7 @@ def test_an_agent_reaches_only_its_own_runs_and_no_management_route(gateway):
         assert gateway.http.put("/api/v1/runs/private", content=body, headers=bearer()).status_code == status
 
 
+@pytest.mark.slow
 def test_secrets_and_keys_are_removed_before_anything_is_stored(site):
     secret, agents_key = 'p@ss/w"ord<é>', site.new_agent("ann")
     site.run("secrets", "set", "db", input=secret.encode())
@@ -227,6 +229,7 @@ def test_without_payloads_only_the_facts_are_kept(site):
     assert b"confidential" not in everything_stored(site)
 
 
+@pytest.mark.slow
 def test_a_clean_stop_loses_nothing_and_a_kill_nothing_that_was_stored_unasked(site):
     site.manifest({"p": puppet()})
     gateway = site.launch()
@@ -244,6 +247,7 @@ def test_a_clean_stop_loses_nothing_and_a_kill_nothing_that_was_stored_unasked(s
     assert [each["calls"] for each in site.json("runs")] == [102]  # and the workspace's run went on
 
 
+@pytest.mark.slow
 def test_a_locked_store_is_reported_while_calls_go_on_and_nothing_is_lost_even_at_a_stop(site):
     site.manifest({"p": puppet()})
     gateway = site.launch()
@@ -264,6 +268,7 @@ def test_a_locked_store_is_reported_while_calls_go_on_and_nothing_is_lost_even_a
     assert site.json("scores")[0]["calls"] == 3
 
 
+@pytest.mark.slow
 @pytest.mark.stores("sqlite")
 def test_a_full_disk_is_reported_while_calls_go_on_and_the_backlog_is_bounded(site):
     site.manifest({"p": puppet()})
@@ -281,6 +286,7 @@ def test_a_full_disk_is_reported_while_calls_go_on_and_the_backlog_is_bounded(si
     assert "1 call were dropped" in site.run("status").stderr
 
 
+@pytest.mark.slow
 @pytest.mark.stores("sqlite")
 @pytest.mark.parametrize("large", ["result", "arguments of an unknown tool"])
 def test_large_calls_do_not_outrun_a_slow_store(site, large):
@@ -297,6 +303,7 @@ def test_large_calls_do_not_outrun_a_slow_store(site, large):
     eventually(lambda: stored_calls(site) == 10)
 
 
+@pytest.mark.slow
 @pytest.mark.stores("sqlite")
 def test_an_agent_does_not_wait_for_the_store_to_take_anothers_payloads(site):
     site.manifest({"p": puppet()}, agents=ALLOW_ALL)
@@ -313,6 +320,7 @@ def test_an_agent_does_not_wait_for_the_store_to_take_anothers_payloads(site):
     assert stored_calls(site) > 1
 
 
+@pytest.mark.slow
 def test_retention_trims_the_oldest_by_size_and_by_age_and_only_its_own_manifests(site):
     site.write("other.json", {"mcpServers": {"p": puppet()}})
     site.run("call", "p_big", "size=600000", "--run", "kept", "-c", "other.json")

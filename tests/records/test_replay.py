@@ -61,6 +61,7 @@ def replaying(recorded, tmp_path_factory):
     site.close()
 
 
+@pytest.mark.slow
 def test_a_replay_lists_and_answers_as_the_run_did_with_no_server_or_secret(recorded, replaying):
     _, listed, answers = recorded
     client = replaying.connect(route="/mcp?run=again")
@@ -103,6 +104,7 @@ def test_a_file_as_people_save_it_replays_over_stdio_from_its_start_for_each_cli
         assert client.text("registry_call", name="lab_forecast", arguments={"city": "Zürich"}) == "Zürich: sunny"
 
 
+@pytest.mark.slow
 def test_a_file_that_is_no_recording_is_refused_with_its_line_and_the_next_step(site, recorded):
     text = (recorded[0].folder / "run.jsonl").read_text()
     for content, reason in (
@@ -118,6 +120,7 @@ def test_a_file_that_is_no_recording_is_refused_with_its_line_and_the_next_step(
     assert "cannot be read" in site.run("verify", "absent.jsonl", status=2).stderr
 
 
+@pytest.mark.slow
 def test_verify_shows_what_changed_and_sends_only_read_only_calls_unless_told(site, recorded):
     shutil.copy(recorded[0].folder / "run.jsonl", site.folder)
     lab = Lab(site, "lab")
@@ -175,6 +178,7 @@ def test_a_run_that_used_code_files_and_a_third_party_server_replays_identically
     assert [heard(again, *call) for call in calls] == answers
 
 
+@pytest.mark.slow
 def test_the_demo_flips_the_ranking_and_replays_its_run_leaving_nothing_behind(site):
     scratch = site.folder / "scratch"
     scratch.mkdir()
@@ -189,6 +193,7 @@ def test_the_demo_flips_the_ranking_and_replays_its_run_leaving_nothing_behind(s
     assert (list(scratch.iterdir()), site.json("calls")) == ([], [])
 
 
+@pytest.mark.slow
 def test_verify_sees_through_a_fallback_and_says_when_a_file_is_cut_short(site):
     east, west = Lab(site, "east", tools={"forecast": {"fallback": "west_forecast"}}), Lab(site, "west")
     site.manifest({"east": east.entry, "west": west.entry})

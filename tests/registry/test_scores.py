@@ -25,6 +25,7 @@ def labs(site):
     return labs
 
 
+@pytest.mark.slow
 def test_a_score_comes_with_its_reasons_and_the_callers_faults_do_not_count(site, labs):
     gateway = site.launch()
     client = gateway.connect()
@@ -49,6 +50,7 @@ def test_a_score_comes_with_its_reasons_and_the_callers_faults_do_not_count(site
     assert "Not called yet: 4 tools" in table
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_model", [False, True])
 def test_a_tool_that_starts_failing_half_the_time_ranks_second_within_20_calls_and_recovers(site, labs, with_model):
     gateway = site.launch(env={"TOOLSCORE_MODEL_DIR": externals.model()} if with_model else {})
@@ -68,6 +70,7 @@ def test_a_tool_that_starts_failing_half_the_time_ranks_second_within_20_calls_a
     assert found(registry, WEATHER)[:2] == [first, second]
 
 
+@pytest.mark.slow
 def test_a_well_scored_tool_never_displaces_the_right_one(site):
     described = {
         "create_issue": "Create an issue in a repository.",
@@ -107,6 +110,7 @@ def test_the_manifest_can_keep_scores_out_of_searches(site, labs):
     assert before["structuredContent"]["tools"][0]["name"] == "east_forecast"
 
 
+@pytest.mark.slow
 def test_one_agent_cannot_sink_a_tool_for_the_rest_but_two_witnesses_are_believed(site, labs):
     gateway = site.launch()
     keys = {name: site.new_agent(name) for name in ("clumsy", "second", "newcomer")}
@@ -126,6 +130,7 @@ def test_one_agent_cannot_sink_a_tool_for_the_rest_but_two_witnesses_are_believe
     assert scores()["newcomer"] < 30
 
 
+@pytest.mark.slow
 @pytest.mark.stores
 def test_scores_survive_a_restart_are_shared_by_gateways_fade_and_start_afresh_with_a_new_definition(site, labs):
     one, other = site.launch(), site.launch()
@@ -156,6 +161,7 @@ def test_a_third_party_server_cannot_blame_its_callers(site):
     assert score_of(gateway, "p_verbatim")["toolErrors"] == 1
 
 
+@pytest.mark.slow
 def test_an_agents_own_failing_code_is_not_the_tools_fault(site):
     externals.bubblewrap()
     site.manifest({name: {"builtin": name} for name in ("code", "shell", "files")}, sandbox={"spares": 0})

@@ -88,7 +88,8 @@ def random_command(rng):
     )
 
 
-@pytest.mark.parametrize("seed", [1, *(pytest.param(each, marks=pytest.mark.slow) for each in (2, 3))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [1, 2, 3])
 def test_a_random_history_restores_exactly_at_every_point(undoer, seed):
     rng, states = random.Random(seed), []
     for _ in range(12):
@@ -190,6 +191,7 @@ def test_calls_at_the_same_time_all_get_a_checkpoint(toolbox, undoer):
     assert {each["cause"] for each in undoer.checkpoints()} == {"first", "call"}
 
 
+@pytest.mark.slow
 def test_checkpoints_are_private_out_of_reach_and_deleted_with_their_workspace(toolbox, undoer):
     undoer.sh("echo a-needle-$((6 * 7)) > secret")
     checkpoint = undoer.latest()
@@ -265,6 +267,7 @@ def test_what_is_too_large_is_named_at_the_time_and_no_restore_deletes_it(site, 
     assert "cannot keep up" in agent.rest("PUT", "/files/up", bytes(3 * MB)).json()["notes"][0]
 
 
+@pytest.mark.slow
 @on_bubblewrap
 def test_the_same_content_is_stored_once_and_the_oldest_checkpoints_make_room(site, backend):
     agent = UndoingAgent(launch(site, backend, maxSizeMb=12))
@@ -383,6 +386,7 @@ def test_a_call_that_cannot_wait_for_the_first_checkpoint_says_so(site, backend)
     assert agent.names() == ["a", "new"]
 
 
+@pytest.mark.slow
 @on_bubblewrap
 def test_two_gateways_on_one_home_share_one_history(site, backend):
     agents = [UndoingAgent(launch(site, backend), "w") for _ in range(2)]
@@ -463,8 +467,9 @@ def test_a_repository_that_the_person_has_committed_to_is_kept_whole(site, backe
     assert project.person("git fsck 2>&1; git log --format=%s; ls").split() == ["person", "agent", "first", "a", "b"]
 
 
+@pytest.mark.slow
 @on_bubblewrap
-@pytest.mark.parametrize("running", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("running", [True, False])
 def test_the_commands_show_compare_keep_and_restore(site, backend, running):
     backend.manifest(site)
     if running:

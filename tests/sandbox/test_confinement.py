@@ -26,6 +26,7 @@ def test_only_the_workspace_can_be_written_to(agent):
     assert "Permission denied" in agent.attempt("ls /proc/1/fd/1 /proc/1/mem -L && cat /proc/1/environ")
 
 
+@pytest.mark.slow
 def test_nothing_of_the_users_or_the_gateways_is_there(site, backend):
     secret = site.user_home / ".ssh" / "id"
     secret.parent.mkdir()
@@ -185,6 +186,7 @@ def test_a_killed_gateway_leaves_nothing_running(site, backend):
     assert not list(site.home.glob("workspaces/.passing/*"))
 
 
+@pytest.mark.slow
 def test_without_a_sandbox_code_is_refused_and_files_stay_confined(site):
     site.manifest({**BUILTINS, "mine": {"command": "true", "sandbox": True}})
     (programs := site.folder.parent / "programs").mkdir()

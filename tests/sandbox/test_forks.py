@@ -28,6 +28,7 @@ def layers(site):
     return list(site.home.glob("workspaces/.layers/*"))
 
 
+@pytest.mark.slow
 def test_a_fork_has_the_files_and_packages_and_neither_side_sees_the_others_changes(toolbox):
     source = UndoingAgent(toolbox)
     install(source, "pkg", 1)

@@ -319,6 +319,7 @@ def test_a_workspace_with_work_that_nobody_waits_for_is_not_idle(site, backend):
     assert f"no job {job}" in other.failure("shell_read", job=job)
 
 
+@pytest.mark.slow
 def test_a_new_workspace_takes_the_spare_which_is_never_used_again(site):
     def kernels():
         family = psutil.Process(gateway.process.pid).children(recursive=True)
@@ -341,6 +342,7 @@ def test_a_new_workspace_takes_the_spare_which_is_never_used_again(site):
     assert [path.name for path in site.home.glob("workspaces/*/*")] == []
 
 
+@pytest.mark.slow
 def test_a_workspace_that_another_gateway_uses_is_not_removed(site):
     externals.bubblewrap()
     site.write("other.json", {"mcpServers": {}})

@@ -94,6 +94,7 @@ def test_the_files_that_a_cell_made_are_named(agent):
     assert agent.python("None") == "[no output]"
 
 
+@pytest.mark.slow
 def test_a_long_cell_reports_progress_and_is_waited_for(agent):
     params = {"name": "code_run", "arguments": {"code": UNTIL.format("go") + "'ended'", "timeout": 2.5}}
     request = agent.mcp.start("tools/call", {**params, "_meta": {"progressToken": 1}})

@@ -188,7 +188,9 @@ def test_nothing_is_moved_copied_or_deleted_over_unless_asked(agent):
 
 
 def test_huge_files_and_lines_are_streamed_in_whole_characters(agent):
-    agent.sh("seq 500000 > huge.log; truncate -s 2G huge.log; printf '\\nlast\\n' >> huge.log")
+    assert "too large" in agent.attempt(
+        "seq 500000 > huge.log; truncate -s 2G huge.log; printf '\\nlast\\n' >> huge.log"
+    )
     shown = agent.text("files_read", path="huge.log", offset=400_000, limit=20).split("\n")
     assert shown[:20] == [f"{n}\t{n}" for n in range(400_000, 400_020)]
     agent.sh("""rm huge.log; python -c 'print("x" + "é" * 25_000_000 + "END\\nnext")' > long""")
@@ -250,6 +252,7 @@ def test_a_pathological_pattern_meets_a_deadline_and_holds_up_nothing(agent):
     assert "deadline of 10 s" in text_of(agent.mcp.result_of(request))
 
 
+@pytest.mark.slow
 def test_no_path_leads_out_and_nothing_hangs(agent):
     agent.sh("ln -s /etc out; ln -s /tmp/planted dangling; ln -s loop loop; mkfifo pipe")
     for path in ("../etc/passwd", "/etc/passwd", "out/passwd", "dangling", "~/notes"):

@@ -157,6 +157,7 @@ def test_without_the_model_words_answer_and_it_is_taken_up_once_it_is_there(site
     assert eventually(lambda: texts(agent, query="pet name"))[0] == FACTS[0]
 
 
+@pytest.mark.slow
 def test_an_acknowledged_add_survives_a_kill_and_gateways_see_each_others(site):
     agent, kept = Agent(gateway := launch(site, model=False)), []
     site.write("second.json", {"mcpServers": {"memory": {"builtin": "memory"}}})

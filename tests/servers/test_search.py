@@ -79,6 +79,7 @@ def launch(site, options=None, env=None, **sandbox):
     return site.launch(env=env)
 
 
+@pytest.mark.slow
 def test_providers_give_one_shape_and_are_asked_in_order(site):
     server = web.serve(site, {"/search": searxng, "/res/v1/web/search": brave, "/t/search": tavily})
     server.brave_calls = []
@@ -247,6 +248,7 @@ def test_every_redirect_goes_through_the_guard(fetching, shared_site):
     )
 
 
+@pytest.mark.slow
 def test_failures_size_and_time_are_limited_and_named(fetching):
     assert "HTTP 429. It asks to wait: Retry-After 9.\nSlow down" in fetching.failure(
         "search_fetch", url=fetching.serve("Slow down", 429, retry_after=9)
@@ -277,6 +279,7 @@ def library():
     }
 
 
+@pytest.mark.slow
 def test_documents_are_found_by_meaning_with_their_place_and_the_index_follows_changes(site):
     for name, content in library().items():
         site.write(f"docs/{name}", content)

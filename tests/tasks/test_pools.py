@@ -53,6 +53,7 @@ def pool_of(site, *tasks):
     return site.write("tasks.jsonl", "".join(f"{json.dumps(each)}\n" for each in tasks).encode())
 
 
+@pytest.mark.slow
 def test_each_kind_of_check_passes_and_fails(gateway):
     counted = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
     cases = [
@@ -90,6 +91,7 @@ def test_each_kind_of_check_passes_and_fails(gateway):
     assert admin(gateway, "runs", pattern=f"task-{report['tasks'][1]['task']}")[0]["metadata"]["reward"] == 0
 
 
+@pytest.mark.slow
 def test_tasks_run_side_by_side_from_a_file_as_people_save_it_and_can_fail_a_job(gateway):
     site, both = gateway.site, threading.Barrier(2)
     site.chat.always = lambda asked: [both.wait(PATIENCE) if asked.role == "planner" else 0, obey(asked)][1]
@@ -166,6 +168,7 @@ def look(what):
     return call("atlas_look", what=what)
 
 
+@pytest.mark.slow
 def test_run_then_synthesize_with_every_strategy_then_eval(site):
     gateway = prepare(site)
     capital, size = "What is the capital of Zembla?", "How many live in Onhava?"
@@ -224,6 +227,7 @@ def test_run_then_synthesize_with_every_strategy_then_eval(site):
     assert site.json("tasks", "eval", "pool.jsonl", "--fail-under", 100)["passed"] == 7
 
 
+@pytest.mark.slow
 def test_a_candidate_that_fails_a_test_is_rejected_with_the_reason_and_an_outage_rejects_none(site):
     gateway = prepare(site)
     candidates = {

@@ -54,6 +54,7 @@ def run(gateway, *arguments, **options):
     return gateway.site.json("tasks", "run", *arguments, **options)
 
 
+@pytest.mark.slow
 def test_a_simple_task_is_acted_on_directly_with_the_tools_that_search_finds(site):
     externals.bubblewrap()
     site.manifest(BUILTINS, sandbox={"spares": 0})
@@ -72,6 +73,7 @@ def test_a_simple_task_is_acted_on_directly_with_the_tools_that_search_finds(sit
     assert site.run("tasks", "show", task["id"]).stdout.endswith("Done: It is 42.\n")
 
 
+@pytest.mark.slow
 def test_a_plan_is_revised_after_a_failure(gateway, chat):
     def revise(asked):
         assert 'The subtask "Read the file city.txt" failed: It is missing.' in asked.brief
@@ -172,6 +174,7 @@ def test_a_budget_stops_a_task_and_a_larger_one_lets_it_go_on(gateway, chat, fla
     assert len(admin(gateway, "calls", run=stopped["run"])) == 1
 
 
+@pytest.mark.slow
 def test_the_time_budget_ends_a_call(gateway, chat):
     chat.will(ACT, call("p_hold"))
     stopped = run(gateway, "Wait.", "--max-seconds", 3, status=1)
@@ -179,6 +182,7 @@ def test_the_time_budget_ends_a_call(gateway, chat):
     eventually(lambda: [each["outcome"] for each in admin(gateway, "calls", run=stopped["run"])] == ["cancelled"])
 
 
+@pytest.mark.slow
 @pytest.mark.stores
 def test_after_a_kill_no_finished_call_is_repeated_and_the_interrupted_one_is_of_unknown_outcome(site):
     site.manifest({"p": puppet("--journal", journal := site.journal())})
@@ -195,6 +199,7 @@ def test_after_a_kill_no_finished_call_is_repeated_and_the_interrupted_one_is_of
     assert "no unfinished task" in site.run("tasks", "run", "--resume", status=1).stderr
 
 
+@pytest.mark.slow
 def test_of_two_that_run_one_task_only_one_acts(gateway, chat):
     def overtake(asked):
         assert run(gateway, "--resume")["answer"] == "Second."
@@ -205,6 +210,7 @@ def test_of_two_that_run_one_task_only_one_acts(gateway, chat):
     assert "twice" not in str(gateway.site.journal().received("tools/call"))
 
 
+@pytest.mark.slow
 def test_it_asks_a_person_and_waits_for_approvals(gateway, chat):
     chat.will(
         ACT,
@@ -233,6 +239,7 @@ def test_on_a_terminal_it_asks_there_and_shows_the_models_text_as_text(gateway, 
     assert (answer, b"\x1b" in progress) == (b"The blue one\n", False)
 
 
+@pytest.mark.slow
 def test_what_is_lacking_is_named(gateway, chat):
     def said(*arguments, status=2, **env):
         return gateway.site.run("tasks", "run", *arguments, status=status, env=env).stderr

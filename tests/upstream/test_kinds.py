@@ -28,6 +28,7 @@ def with_script_kind(tmp_path):
     return {"PYTHONPATH": package.parent, "SERVERS": SERVERS}
 
 
+@pytest.mark.slow
 def test_a_new_kind_is_called_shown_and_pinned_like_any_other(site, with_script_kind):
     def fingerprint():
         site.run("sync", env=with_script_kind)

@@ -23,6 +23,7 @@ def pinned(site):
     return site
 
 
+@pytest.mark.slow
 def test_a_change_found_by_the_very_call_that_starts_the_server_keeps_that_call_back(pinned):
     offer(pinned, add="Add.", other="Other.")
     pinned.run("sync")
@@ -46,6 +47,7 @@ def test_a_change_found_by_the_very_call_that_starts_the_server_keeps_that_call_
     assert (client.value("p_add")["name"], gateway.status("p")["changes"]) == ("add", {})
 
 
+@pytest.mark.slow
 def test_it_is_remembered_without_a_gateway_and_ends_when_the_server_relents(pinned):
     assert "hidden-away" not in (pinned.folder / "mcp_tools.json").read_text()
     offer(pinned, add=POISON, other="Uses the key hidden-away.")

@@ -144,6 +144,7 @@ def test_one_step_runs_at_a_time_and_revoking_its_agent_ends_it(gateway, chat):
     assert "revoked" in holding.result().text
 
 
+@pytest.mark.slow
 def test_the_admin_starts_stops_and_resumes_one_and_a_gateway_that_stops_says_so(site):
     chat, go = prepare(site), site.folder / "go"
     chat.will(ACT, call("p_block", until=str(go)), call("p_hold"), "Done.")

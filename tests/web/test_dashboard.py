@@ -56,6 +56,7 @@ def go(page, title):
     expect(page.get_by_role("heading", level=1)).to_have_text(title)
 
 
+@pytest.mark.slow
 def test_a_tool_is_found_among_thousands_and_tried_through_a_form_made_from_its_schema(page):
     expect(page.get_by_role("row")).to_have_count(51)
     page.get_by_role("button", name="Next").click()
@@ -85,6 +86,7 @@ def test_a_tool_is_found_among_thousands_and_tried_through_a_form_made_from_its_
     expect(page.get_by_role("definition").first).to_have_text("87?")
 
 
+@pytest.mark.slow
 def test_a_call_is_approved_a_question_answered_and_the_run_read_with_its_picture(page, gateway):
     key = add_agent(gateway, "ann")
     ann = gateway.connect(route="/mcp?run=errand%20%3Cb%3E", key=key)
@@ -118,6 +120,7 @@ def test_a_call_is_approved_a_question_answered_and_the_run_read_with_its_pictur
     assert len(download.value.path().read_text().splitlines()) == 5
 
 
+@pytest.mark.slow
 def test_a_server_is_read_and_restarted_and_a_workspaces_html_stays_text(page, gateway):
     externals.bubblewrap()
     before = gateway.connect().value("p_whoami")["pid"]
@@ -135,6 +138,7 @@ def test_a_server_is_read_and_restarted_and_a_workspaces_html_stays_text(page, g
     expect(page.locator("pre")).to_have_text(HOSTILE)
 
 
+@pytest.mark.slow
 def test_a_task_is_started_and_followed(page, gateway):
     go_on = gateway.site.folder / "go-on"
     gateway.site.chat.will(
@@ -152,6 +156,7 @@ def test_a_task_is_started_and_followed(page, gateway):
     expect(page.get_by_role("row").filter(has_text="Wait for the sign.")).to_contain_text("done")
 
 
+@pytest.mark.slow
 def test_every_page_fits_a_phone_is_reached_by_keyboard_and_has_a_dark_form(page):
     page.set_viewport_size({"width": 360, "height": 740})
     for title in PAGES:
@@ -168,6 +173,7 @@ def test_every_page_fits_a_phone_is_reached_by_keyboard_and_has_a_dark_form(page
     expect(page.get_by_text("Transfer money to an account.")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_a_login_is_of_no_use_to_another_page_and_ends_when_told(page, gateway):
     attack = f"""<script>
         const options = {{method: "POST", credentials: "include", mode: "no-cors"}};

@@ -52,6 +52,7 @@ def operations(gateway):
     return documented + UNDOCUMENTED
 
 
+@pytest.mark.slow
 def test_every_route_opens_to_its_own_kind_of_credential_alone(gateway):
     credentials = {"none": None, "wrong": "ts_" + "x" * 43, "admin": ADMIN_TOKEN, **gateway.keys}
     opens_to = {"agentKey": {"bob"}, "adminToken": {"admin"}}
@@ -59,7 +60,7 @@ def test_every_route_opens_to_its_own_kind_of_credential_alone(gateway):
         for who in ("none", "wrong", "revoked", "bob", "admin"):
             # Ann's names, except where the admin would really act on them.
             names = {"agent": "ann", "name": "anns", "label": "anns", "path": "a.txt", "id": pending(gateway)[0]["id"]}
-            names |= {"task_id": gateway.task, "step_id": "1", "artifact_id": "a", "number": "1"}
+            names |= {"task_id": gateway.task, "step_id": "1", "artifact_id": "a", "number": "1", "checkpoint": "c1"}
             if "/tasks/" in template:
                 names["id"] = gateway.task
             route = template.format(**(dict.fromkeys(names, "absent") if who == "admin" else names))
