@@ -264,6 +264,11 @@ def test_what_is_too_large_is_named_at_the_time_and_no_restore_deletes_it(site, 
     assert "could not keep data/big (3.0 MB, too large)" in agent.restore(checkpoint=with_large)
     assert agent.post("/checkpoints", 201)["notes"] == ["It could not keep model (3.0 MB, too large)."]
     assert "lacks model (3.0 MB, too large)" in agent.post("/fork", 201, name="fork")["notes"][0]
+    cell = agent.call("code_run", code="print(tools.shell.run('truncate -s 3M by-cell; echo made').splitlines()[::2])")
+    assert [each["text"][:32] for each in cell["content"]] == [
+        "['made']\nFiles written: by-cell ",
+        "[Checkpoints cannot keep by-cell",
+    ]
     assert "cannot keep up" in agent.rest("PUT", "/files/up", bytes(3 * MB)).json()["notes"][0]
 
 

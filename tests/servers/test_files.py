@@ -193,7 +193,8 @@ def test_huge_files_and_lines_are_streamed_in_whole_characters(agent):
     )
     shown = agent.text("files_read", path="huge.log", offset=400_000, limit=20).split("\n")
     assert shown[:20] == [f"{n}\t{n}" for n in range(400_000, 400_020)]
-    agent.sh("""rm huge.log; python -c 'print("x" + "é" * 25_000_000 + "END\\nnext")' > long""")
+    assert "cannot be undone" in agent.attempt("rm huge.log")
+    agent.sh("""python -c 'print("x" + "é" * 25_000_000 + "END\\nnext")' > long""")
     first, second = agent.text("files_read", path="long").split("\n")
     assert first == "1\tx" + "é" * 1999 + " [cut at 2,000 of 25,000,004 characters: offset=1, limit=1, column=2001]"
     assert second == "2\tnext"

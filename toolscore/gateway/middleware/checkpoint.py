@@ -31,14 +31,16 @@ class CheckpointMiddleware:
         if not tool.server.in_workspace or tool.is_read_only or not self._checkpoints.settings.enabled:
             return await call_next(call)
         timeout = tool.timeout or tool.server.entry.settings.timeout
+        shows_notes = not call.view.is_in_cell  # code would take a note for a part of the tool's value
         try:
-            async with self._checkpoints.around(call.view.owner, self._cause_of(call), timeout) as change:
+            cause = self._cause_of(call)
+            async with self._checkpoints.around(call.view.owner, cause, timeout, shows_notes=shows_notes) as change:
                 call.set_checkpoint(change.before)
                 result = await call_next(call)
         except Failure as error:  # the workspace could not be started
             return fail_with_fault(call, workspace_fault(error))
         call.record.waited += change.waited_seconds  # which must not count towards the tool's own speed
-        if change.notes and isinstance(content := field(result, "content"), list):
+        if shows_notes and change.notes and isinstance(content := field(result, "content"), list):
             text = "\n".join(f"[{each}]" for each in change.notes)
             result["content"] = [*content, {"type": "text", "text": text, "_meta": {meta_keys.ADVICE: True}}]
         return result

@@ -75,9 +75,12 @@ class Checkpoints:
 
     @contextlib.asynccontextmanager
     async def around(
-        self, owner: str, cause: Cause, timeout: float = QUEUE_SECONDS
+        self, owner: str, cause: Cause, timeout: float = QUEUE_SECONDS, *, shows_notes: bool = True
     ) -> AsyncIterator[CheckpointedChange]:
-        """Take checkpoints before and after the block. If that fails, the block still runs, and the notes say so."""
+        """Take checkpoints before and after the block. If that fails, the block still runs, and the notes say so.
+
+        Without `shows_notes`, the notes on files that were left out wait for the next change that does show them.
+        """
         change = CheckpointedChange()
         if not self.settings.enabled:
             yield change
@@ -101,7 +104,8 @@ class Checkpoints:
             if change.before:
                 with change.waiting():
                     await self._wait_for(after, scheduler, WAIT_AFTER_SECONDS)
-            change.notes += scheduler.writer.take_notes()
+            if shows_notes:
+                change.notes += scheduler.writer.take_notes()
 
     async def take_first(self, owner: str) -> list[str]:
         """Start on the checkpoint of a workspace that has just been filled. Returns any notes that are ready soon."""
