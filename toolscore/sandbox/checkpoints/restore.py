@@ -10,7 +10,7 @@ from toolscore.sandbox.checkpoints.goal import Goal
 from toolscore.sandbox.checkpoints.left_out import name_left_out
 from toolscore.sandbox.checkpoints.paths import PathFilter, folders_above, git_folder_of, on_one_line, some_of
 from toolscore.sandbox.checkpoints.scheduler import CheckpointScheduler
-from toolscore.sandbox.checkpoints.steps import Step, plan_steps, run_steps
+from toolscore.sandbox.checkpoints.steps import RestoreStep, plan_steps, run_steps
 from toolscore.sandbox.storage.threads import in_thread
 from toolscore.store.checkpoints import Cause, ChangeSummary, Checkpoint, CheckpointStore
 
@@ -72,7 +72,7 @@ async def restore(
 
 def _plan(
     store: CheckpointStore, now: Checkpoint, request: RestoreRequest, path: PathFilter, *, is_project: bool
-) -> tuple[RestoreReport, list[Step]]:
+) -> tuple[RestoreReport, list[RestoreStep]]:
     keeps_outside_changes = is_project and not request.force
     if request.checkpoint:
         target = history.find(store, request.checkpoint)

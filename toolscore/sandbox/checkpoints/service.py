@@ -148,6 +148,10 @@ class Checkpoints:
                 raise history.unknown(checkpoint_id)
             yield store, await in_thread(history.find, store, checkpoint_id)
 
+    async def find(self, owner: str, checkpoint_id: str) -> Checkpoint:
+        async with self.at(owner, checkpoint_id) as (_, checkpoint):
+            return checkpoint
+
     async def take_now(self, owner: str) -> Checkpoint:
         """The checkpoint of the present files, however long that takes."""
         async with self._exclusive(owner) as scheduler:

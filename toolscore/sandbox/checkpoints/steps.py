@@ -22,7 +22,7 @@ _BATCH_BYTES = 4 * 2**20
 _BATCH_FRAMES = 1000
 
 
-class Step(NamedTuple):
+class RestoreStep(NamedTuple):
     """One thing for `inside/restorer.py` to do."""
 
     action: Literal["remove", "write", "hard_link"]
@@ -32,13 +32,13 @@ class Step(NamedTuple):
     source: str | None = None  # the path that a hard link shares its file with
 
 
-def plan_steps(current: Entries, goal: Entries, path: PathFilter) -> list[Step]:
+def plan_steps(current: Entries, goal: Entries, path: PathFilter) -> list[RestoreStep]:
     """Removals come first, from the inside out. This blocks."""
     steps = []
     remaining = dict(current)
     for each in sorted(current.keys() - {TOP}, reverse=True):
         if each not in goal or goal[each].is_folder != current[each].is_folder:
-            steps.append(Step("remove", each, current[each], remaining.pop(each)))
+            steps.append(RestoreStep("remove", each, current[each], remaining.pop(each)))
 
     current_links, goal_links = _hard_links(current), _hard_links(goal)
     to_write = {each for each, entry in goal.items() if not is_same(remaining.get(each), entry)}
@@ -48,9 +48,9 @@ def plan_steps(current: Entries, goal: Entries, path: PathFilter) -> list[Step]:
         # Of the paths that share a file, the first is written, and the others are linked to it.
         first = goal_links.get(each, [each])[0]
         if first == each:
-            steps.append(Step("write", each, goal[each], remaining.get(each)))
+            steps.append(RestoreStep("write", each, goal[each], remaining.get(each)))
         else:
-            steps.append(Step("hard_link", each, goal[each], remaining.get(each), first))
+            steps.append(RestoreStep("hard_link", each, goal[each], remaining.get(each), first))
     return steps
 
 
@@ -64,7 +64,7 @@ def _hard_links(entries: Entries) -> dict[str, list[str]]:
     return {path: paths for paths in groups for path in paths}
 
 
-async def run_steps(sandbox: Sandbox, store: CheckpointStore, steps: list[Step]) -> list[str]:
+async def run_steps(sandbox: Sandbox, store: CheckpointStore, steps: list[RestoreStep]) -> list[str]:
     """Returns a description of each step that failed."""
     batches = _encode(store, steps)
     with sandbox.multiplexer.open(do="restore") as channel:
@@ -80,7 +80,7 @@ async def run_steps(sandbox: Sandbox, store: CheckpointStore, steps: list[Step])
     return [*named, f"{total - len(named):,} more"] if total > len(named) else named
 
 
-def _encode(store: CheckpointStore, steps: list[Step]) -> Iterator[bytes]:
+def _encode(store: CheckpointStore, steps: list[RestoreStep]) -> Iterator[bytes]:
     """The steps and their content as frames, a few megabytes at a time."""
     batch: list[bytes | str] = []  # each is a step, or the digest of a chunk
     size = 0
@@ -96,7 +96,7 @@ def _encode(store: CheckpointStore, steps: list[Step]) -> Iterator[bytes]:
     yield _with_content(store, batch)
 
 
-def _encode_step(step: Step, chunks: int) -> bytes:
+def _encode_step(step: RestoreStep, chunks: int) -> bytes:
     expected = step.replaces and [step.replaces.size, step.replaces.mtime_ns]
     fields = {"action": step.action, "path": step.path, "mode": step.entry.mode, "source": step.source}
     return json.dumps({**fields, "expected": expected, "chunks": chunks}).encode()

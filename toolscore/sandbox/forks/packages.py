@@ -31,6 +31,10 @@ class PackageCopier:
         storage = await factory.workspace_storage()
         source_folder, fork_folder = storage.local_folder(source), storage.local_folder(fork)
         backend = await factory.backends.choose_or_fall_back(factory.spec)
+        if fork_folder:
+            (
+                fork_folder / "home"
+            ).mkdir()  # or it would take a spare sandbox, whose Python started without the packages
         if source_folder is None or fork_folder is None or not await in_thread(backend.supports_overlays, fork_folder):
             await self._copy(source, fork)
             return

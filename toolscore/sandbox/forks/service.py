@@ -33,6 +33,10 @@ class Forks:
 
     async def fork(self, source: str, fork: str, checkpoint_id: str | None) -> ForkReport:
         """Without a checkpoint, the fork gets the present files. If anything fails, there is no fork."""
+        if checkpoint_id:
+            await self._checkpoints.find(source, checkpoint_id)  # so that a wrong id is refused before any copying
+        else:
+            self._checkpoints.require_enabled()
         try:
             async with self._workspaces.creating(fork):
                 # The packages come first, because taking a checkpoint starts the source, which must then be copied.

@@ -119,7 +119,6 @@ class HomeLayers:
 
     def _assign(self, fork: Path, layers: list[str]) -> None:
         if layers:
-            (fork / "home").mkdir(exist_ok=True)
             _write(fork, _LayerList(layers))
 
     @property
