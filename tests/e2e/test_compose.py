@@ -66,6 +66,7 @@ def test_compose_brings_up_a_gateway_on_postgresql_whose_sandbox_works_without_p
     assert agent.python(
         "import os; open('page.html', 'w').write('<h1>Inside</h1>'); os.path.exists('/data')"
     ).startswith("False")
+    assert agent.sh("python -c 'import pandas; print(pandas.__file__)'").startswith("/opt/toolscore/packages/host/")
     assert "PGPASSWORD" not in agent.sh("cat /proc/*/environ 2> /dev/null; env")
     assert "Seccomp:\t2" in agent.sh("cat /proc/self/status")
     agent.job("python -m http.server 8000", until="Serving")

@@ -136,6 +136,15 @@ def test_a_restart_changes_nothing_in_the_home_but_its_history(site, backend):
 
 
 @pytest.mark.slow
+def test_ipythons_configuration_and_startup_files_are_loaded(toolbox):
+    agent = Agent(toolbox)
+    profile = "mkdir -p ~/.ipython/profile_default/startup; cd ~/.ipython/profile_default"
+    agent.sh(f"{profile}; echo 'a = 1' > startup/a.py")
+    agent.sh(f"{profile}; cat > ipython_config.py", stdin="c.InteractiveShellApp.exec_lines = ['b = 2']")
+    assert agent.python("a, b") == "(1, 2)"
+
+
+@pytest.mark.slow
 def test_cells_run_on_the_oldest_python(site):
     externals.bubblewrap()
     agent = Agent(Backend({"spares": 0}, {}).launch(site, python=str(externals.oldest_python())))

@@ -22,7 +22,7 @@ class PathRefused(Exception):
 def is_within(path: Path, folder: Path) -> bool:
     if _FOLDS_CASE:
         path, folder = Path(str(path).casefold()), Path(str(folder).casefold())
-    return path.is_relative_to(folder)
+    return path.anchor == folder.anchor and path.parts[: len(folder.parts)] == folder.parts  # is_relative_to is slow
 
 
 def entries_traversed(path: Path) -> Iterator[Path]:

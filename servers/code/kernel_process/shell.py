@@ -133,6 +133,9 @@ class _Application(BaseIPythonApplication, InteractiveShellApp):
 
     name = "ipython-kernel"
 
+    def parse_command_line(self, argv: Any = None) -> None:
+        """There is none, and building the parser takes time."""
+
     def init_crash_handler(self) -> None:
         pass
 
