@@ -5,8 +5,6 @@ import os
 import re
 from pathlib import Path
 
-from toolscore.common.files import write_atomically
-
 _VARIABLE = "GIT_CONFIG_SYSTEM"
 
 
@@ -32,7 +30,9 @@ class GitAuthor:
         lines = ["[user]", f"name = {_quoted(agent)}", f"email = {_quoted(email)}"]
         lines += ["[include]", f"path = {_quoted(self._real_system_file)}", ""]
         with contextlib.suppress(OSError):  # git then asks for a name, and everything else still works
-            write_atomically(self._path, "\n".join(lines).encode(errors="replace"))
+            draft = self._path.with_suffix(f".{os.getpid()}")  # `code` and `shell` both write it
+            draft.write_bytes("\n".join(lines).encode(errors="replace"))
+            draft.replace(self._path)
             self._agent = agent
 
 

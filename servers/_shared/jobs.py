@@ -9,8 +9,7 @@ import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-
-import psutil
+from typing import TYPE_CHECKING
 
 from toolscore import ToolError
 from toolscore.common import reaping
@@ -20,6 +19,9 @@ from .errors import CallerError
 from .output import OutputCapture
 from .processes import TextStream, signal_group, wait_for_exit
 from .resource_limits import raise_oom_score
+
+if TYPE_CHECKING:
+    import psutil
 
 FLUSH_SECONDS = 0.1  # for a helper such as `tee` that still holds the pipe
 TERMINATED_SECONDS = 2.0
@@ -46,6 +48,7 @@ class Job:
         self._mark = os.urandom(8).hex()
         self._unsent = bytearray()
         self._is_ending_input = False
+        self._earlier_processes = _process_folders()
         our_output, their_output, their_input, self._input = _terminal() if tty else _pipes()
         try:
             self._process = subprocess.Popen(
@@ -120,6 +123,20 @@ class Job:
     async def _wait_and_clean_up(self) -> int:
         status = await wait_for_exit(self._process)
         await asyncio.wait([self._stream.ended], timeout=FLUSH_SECONDS)
+        # The search is slow, and most commands leave no new process to search among.
+        if not (self._earlier_processes and _process_folders() <= self._earlier_processes):
+            await self._end_leftovers()
+        self._stream.drain()
+        self._stream.close()
+        self.output.close()
+        self._unsent.clear()
+        self._is_ending_input = True
+        self._send()
+        return status
+
+    async def _end_leftovers(self) -> None:
+        import psutil
+
         for attempt in range(100):  # Repeat, to catch whatever was forked meanwhile.
             if not (found := self._live_processes()):
                 break
@@ -130,21 +147,25 @@ class Job:
                 with contextlib.suppress(psutil.Error):
                     process.kill()
             await asyncio.sleep(0.01)
-        self._stream.drain()
-        self._stream.close()
-        self.output.close()
-        self._unsent.clear()
-        self._is_ending_input = True
-        self._send()
-        return status
 
-    def _live_processes(self) -> dict[psutil.Process, str]:
+    def _live_processes(self) -> "dict[psutil.Process, str]":
+        import psutil
+
         names = {}
         for process in reaping.find(self._mark, [self._process.pid], _MARK_VARIABLE):
             with contextlib.suppress(psutil.Error):
                 if process.status() != psutil.STATUS_ZOMBIE:
                     names[process] = process.name()
         return names
+
+
+def _process_folders() -> set[tuple[str, int]]:
+    """The entries of /proc, if there is one. A process that reuses another's id has a different inode."""
+    try:
+        with os.scandir("/proc") as entries:
+            return {(entry.name, entry.inode()) for entry in entries}
+    except OSError:
+        return set()
 
 
 def _pipes() -> tuple[int, int, int, int]:

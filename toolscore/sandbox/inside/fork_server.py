@@ -6,7 +6,7 @@ The fork server is a copy of process 1. An agent can read the memory of the serv
 - The fork server receives only descriptors. Each child reads its own request, so it never holds another's `env`.
 - A pod's process 1 starts with a key in its environment, so it has no fork server.
 
-Once it has started each of the servers, it exits to free its memory. Any later start is an ordinary one.
+The fork server itself becomes the last of the servers to start, which frees its memory. Any later start is ordinary.
 """
 
 import asyncio
@@ -29,6 +29,7 @@ FORK_SECONDS = 20.0
 _SERVERS = frozenset({"toolscore_servers.code", "toolscore_servers.shell", "toolscore_servers.files"})
 _SHARED_MODULES = ("toolscore.authoring.server", "toolscore_servers._shared.preloaded")
 _PR_SET_DUMPABLE = 4
+_LAST = b"last"
 
 
 def set_dumpable(is_dumpable: bool) -> None:
@@ -66,9 +67,9 @@ class ForkServer:
         ours.setblocking(False)
         try:
             with ours, theirs:
-                socket.send_fds(self._requests, [b"fork"], [theirs.fileno(), *streams])
-                theirs.close()
                 self._unstarted.discard(program["command"][-1])
+                socket.send_fds(self._requests, [b"fork" if self._unstarted else _LAST], [theirs.fileno(), *streams])
+                theirs.close()
                 if not self._unstarted:
                     self._requests.close()
                 async with asyncio.timeout(FORK_SECONDS):
@@ -76,7 +77,7 @@ class ForkServer:
                     return int(await loop.sock_recv(ours, 32))
         except TimeoutError:  # something in the sandbox has stopped it
             self._requests.close()
-        except (OSError, ValueError):  # it has exited, or the sandbox is at its cap of processes
+        except (OSError, ValueError):  # it is gone, or the sandbox is at its cap of processes
             pass
         return None
 
@@ -98,17 +99,19 @@ def _serve(requests: socket.socket) -> NoReturn:
 
 
 def _fork_on_request(requests: socket.socket) -> list[int]:
-    """This returns only in a new process, with the descriptors that were sent for it."""
-    while descriptors := socket.recv_fds(requests, 4, 4)[1]:
+    """This returns only in the process that is to be a server, with the descriptors that were sent for it."""
+    while True:
+        message, descriptors, _, _ = socket.recv_fds(requests, 4, 4)
+        if not descriptors:
+            os._exit(0)
         for name in _SHARED_MODULES:
             importlib.import_module(name)
         gc.freeze()
         with contextlib.suppress(OSError):
-            if _fork_orphan():
+            if message == _LAST or _fork_orphan():
                 return descriptors
         for descriptor in descriptors:
             os.close(descriptor)
-    os._exit(0)
 
 
 def _fork_orphan() -> bool:
