@@ -177,8 +177,57 @@ def test_what_a_job_does_between_calls_can_be_undone_and_its_log_hides_no_other_
     log_grows()
     undoer.sh("rm a")
     log_grows()
+    undoer.sh("size=$(wc -c < log); until [ $(wc -c < log) != $size ]; do :; done")  # which is credited with the log
     undoer.call("workspace_restore")
     assert undoer.get("a") == b"kept\n"
+
+
+def outlast_the_call(agent, folder, first, rest):
+    """Run a command to its end. Its second part begins only once the call's checkpoint has been taken."""
+    command = f"{first}; echo begun; until [ -e .toolscore/go ]; do sleep 0.02; done; rm .toolscore/go; {rest}"
+    job = agent.job(command, "begun", background=False, timeout=0.5)
+    (folder / ".toolscore").mkdir(exist_ok=True)  # which checkpoints ignore
+    (folder / ".toolscore" / "go").touch()
+    agent.output_of(job)
+
+
+@pytest.mark.slow
+@on_bubblewrap
+def test_a_command_that_outlasts_its_call_is_undone_as_a_whole(site, backend):
+    agent = UndoingAgent(launch(site, backend), "w")
+    agent.sh("echo good | tee a b")
+    outlast_the_call(agent, site.home / "workspaces/default/w/files", "echo bad > a", "echo bad >> a; echo bad > b")
+    assert "outside any call, while shell_run `echo bad > a; " in agent.text("workspace_history").splitlines()[0]
+    agent.restore()
+    assert agent.sh("cat a b") == "good\ngood"
+
+
+def test_a_restore_names_the_files_that_a_program_still_has_open_and_keeps_a_sparse_file_sparse(undoer):
+    undoer.python("log = open('log', 'w', buffering=1); open('sparse', 'w').truncate(20 * 2**20)")
+    undoer.python("import os; log.write('line\\n'); os.remove('sparse')")
+    assert "still has the replaced log open" in undoer.restore()
+    assert undoer.sh("stat -c '%s %b' sparse") == f"{20 * MB} 0"
+
+
+@pytest.mark.slow
+@on_bubblewrap
+def test_a_restore_that_a_kill_cut_short_is_finished_by_the_next(site, backend):
+    gateway = launch(site, backend)
+    agent = UndoingAgent(gateway, "w")
+    agent.sh("mkdir m; cd m; seq 3000 | xargs touch")
+    agent.sh("rm -r m")
+    agent.mcp.start_call("workspace_restore")
+    folder = site.home / "workspaces/default/w/files/m"
+    eventually((folder / "1").exists)
+    gateway.process.kill()
+    gateway.finish()
+    agent = UndoingAgent(launch(site, backend), "w")
+    assert len(agent.sh("ls m").split()) < 3000
+    assert "finished a restore that was cut short" in agent.restore()
+    assert agent.sh("ls m | wc -l") == "3000"
+    (folder / ".toolscore-draft-left").touch()
+    agent.restore(checkpoint="c1")
+    assert agent.names() == []
 
 
 def test_calls_at_the_same_time_all_get_a_checkpoint(toolbox, undoer):
@@ -251,17 +300,17 @@ def test_a_third_party_server_in_the_workspace_is_covered_too(site, backend):
 
 @on_bubblewrap
 def test_what_is_too_large_is_named_at_the_time_and_no_restore_deletes_it(site, backend):
-    agent = UndoingAgent(launch(site, backend, maxSizeMb=4))
+    agent = UndoingAgent(launch(site, backend, maxFileMb=2, maxSizeMb=8))
     agent.sh("echo small > model")
     early = agent.latest()
     said = agent.notes("shell_run", command="mkdir data; head -c 3M /dev/urandom | tee model > data/big; : > data/x")
     assert "cannot keep data/big (3.0 MB, too large), model (3.0 MB, too large)" in said
     assert agent.notes("shell_run", command="echo more >> model") == ""
     with_large = agent.latest()
-    assert "data/big (3.0 MB, too large), so it was left as it is" in agent.restore(checkpoint=early)
+    assert "no checkpoint can keep them: model (3.0 MB, too large), data/big" in agent.restore(checkpoint=early)
     assert agent.sh("find . -type f -printf '%p %s\\n' | sort") == f"./data/big {3 * MB}\n./model {3 * MB + 5}"
     assert "cannot be undone" in agent.notes("shell_run", command="rm data/big")
-    assert "could not keep data/big (3.0 MB, too large)" in agent.restore(checkpoint=with_large)
+    assert "could not keep them: data/big (3.0 MB, too large)" in agent.restore(checkpoint=with_large)
     assert agent.post("/checkpoints", 201)["notes"] == ["It could not keep model (3.0 MB, too large)."]
     assert "lacks model (3.0 MB, too large)" in agent.post("/fork", 201, name="fork")["notes"][0]
     cell = agent.call("code_run", code="print(tools.shell.run('truncate -s 3M by-cell; echo made').splitlines()[::2])")
@@ -269,6 +318,8 @@ def test_what_is_too_large_is_named_at_the_time_and_no_restore_deletes_it(site, 
         "['made']\nFiles written: by-cell ",
         "[Checkpoints cannot keep by-cell",
     ]
+    said = agent.notes("shell_run", command="truncate -s 1500K one two; truncate -s 1501K three")
+    assert "cannot keep three (1.5 MB, too large for the room that is left)." in said
     assert "cannot keep up" in agent.rest("PUT", "/files/up", bytes(3 * MB)).json()["notes"][0]
 
 
@@ -280,7 +331,7 @@ def test_the_same_content_is_stored_once_and_the_oldest_checkpoints_make_room(si
     agent.sh("mv copy1 moved")
     kept = agent.post("/checkpoints", 201, label="the start")["id"]
     start = agent.listing()
-    assert site.sql("SELECT size FROM checkpoint_totals", next(site.home.rglob("checkpoints.db"))) < 1.1 * MB
+    assert site.sql("SELECT size FROM checkpoint_state", next(site.home.rglob("checkpoints.db"))) < 1.1 * MB
     agent.sh("rm copy* moved")
     ids = []
     for _ in range(12):
@@ -448,7 +499,7 @@ def test_undoing_a_call_keeps_what_the_person_changed_since(site, backend):
     project.person("echo person > b; mkdir notes; echo mine > notes/todo")
     said = project.agent.restore()
     assert project.person("cat a b notes/todo; ls").split() == ["a", "person", "mine", "a", "b", "notes"]
-    assert "has changed b, notes since then, and those changes were kept" in said
+    assert "outside any call: b, notes." in said
     assert project.person(git_files) == untouched
 
     start = project.agent.checkpoints()[-1]["id"]
@@ -462,13 +513,50 @@ def test_undoing_a_call_keeps_what_the_person_changed_since(site, backend):
 
 
 @on_bubblewrap
+def test_git_status_is_no_change_of_the_persons(site, backend):
+    project = Project(site, backend)
+    project.agent.sh("echo agent > a")
+    project.person("touch b; git status")
+    index = (project.folder / ".git/index").read_bytes()
+    assert "Not restored" not in project.agent.restore()
+    assert (project.folder / ".git/index").read_bytes() == index
+    project.person("echo mine > b; git commit -qam mine")
+    project.agent.sh("git reset -q --hard HEAD~1")
+    project.person("touch a; git status")
+    project.agent.restore()
+    assert project.person("git log --format=%s; git status --porcelain; cat b").split() == ["mine", "first", "mine"]
+
+
+@pytest.mark.slow
+@on_bubblewrap
+@pytest.mark.parametrize("ending", ["timeout", "kill"])
+def test_in_a_project_a_late_change_never_makes_a_restore_undo_an_earlier_call(site, backend, ending):
+    project = Project(site, backend)
+    agent = project.agent
+    agent.sh("echo good > feature")
+    if ending == "timeout":
+        outlast_the_call(agent, project.folder, "true", "rm a")
+    else:
+        agent.mcp.start_call("shell_run", command="rm a; sleep 99")
+        eventually(lambda: not (project.folder / "a").exists())
+        project.gateway.process.kill()
+        project.gateway.finish()
+        agent = UndoingAgent(launch(site, backend, "--workspace-dir", project.folder), "default")
+    said = agent.restore()
+    assert project.person("ls").split() == ["b", "feature"]
+    agent.restore(checkpoint=re.search(r"outside any call: a\. .* restore (\S+) with force", said)[1], force=True)
+    assert project.person("ls").split() == ["a", "b", "feature"]
+
+
+@pytest.mark.slow
+@on_bubblewrap
 def test_a_repository_that_the_person_has_committed_to_is_kept_whole(site, backend):
     project = Project(site, backend)
     project.agent.sh("echo agent > c; git add c; git -c user.name=a -c user.email=a commit -qm agent")
     project.gateway.stop()
     project.person("echo person > b; git commit -qam person")
     said = site.run("workspaces", "restore", "default", "--workspace-dir", project.folder).stdout
-    assert "has changed .git, b since then" in said
+    assert "outside any call: .git, b." in said
     assert project.person("git fsck 2>&1; git log --format=%s; ls").split() == ["person", "agent", "first", "a", "b"]
 
 
@@ -493,4 +581,5 @@ def test_the_commands_show_compare_keep_and_restore(site, backend, running):
     assert "one" in site.run("call", "files_read", "path=a", "--workspace", "copy").stdout
     site.run("workspaces", "checkpoint", "default", "--delete", kept)
     assert "no checkpoint" in site.run("workspaces", "restore", "default", kept, status=1).stderr
+    assert "--path is empty" in site.run("workspaces", "restore", "default", "--path", "", status=2).stderr
     assert 'Did you mean "default"' in site.run("workspaces", "history", "defalt", status=1).stderr

@@ -57,7 +57,7 @@ def test_a_fork_that_cannot_be_made_leaves_nothing(toolbox):
     source = UndoingAgent(toolbox)
     source.sh("true")
     assert "no checkpoint" in source.post("/fork", 404, name="never", checkpoint="c9-none")["detail"]
-    assert "Remove it first" in source.post("/fork", 409, name=source.workspace)["detail"]
+    assert "Choose another name" in source.post("/fork", 409, name=source.workspace)["detail"]
     assert "64 letters" in source.post("/fork", 400, name="../up")["detail"]
     source.post("/fork", 422)
     assert UndoingAgent(toolbox, "never").rest("GET").status_code == 404

@@ -102,7 +102,7 @@ def test_the_history_shows_diffs_restores_a_path_or_everything_and_undoes_that(p
     wrecked.get_by_text("Diff").click()
     expect(wrecked.locator("pre")).to_contain_text(" <b>\n+two\n--- a/src/a")
 
-    press(wrecked.get_by_role("listitem").filter(has_text="caf"), "Revert")
+    press(wrecked.get_by_role("listitem").filter(has_text="caf"), "Restore to before this")
     expect(result_of_restore(page)).to_contain_text("modified caf\\xe9")
     assert agent.sh("cat *") == "<b>"
     press(made, "Restore to this point")
@@ -159,7 +159,7 @@ def test_a_call_in_a_run_shows_its_changes_and_restoring_before_it_spares_the_pe
     expect(item(page, "shell_run")).to_contain_text("No change to the files")
     expect(item(page, "files_read").get_by_role("button")).to_have_count(0)
     press(deletion, "Restore to before this call")
-    expect(result_of_restore(page)).to_contain_text("has changed mine.txt since then, and those changes were kept")
+    expect(result_of_restore(page)).to_contain_text("outside any call: mine.txt.")
     assert sorted(each.name for each in project.glob("*.txt")) == ["mine.txt", "notes.txt"]
     press(page, "Restore with force")
     expect(result_of_restore(page)).to_contain_text("deleted mine.txt")

@@ -10,6 +10,7 @@ VARIABLE = "TOOLSCORE_WORKSPACE"
 TOOLS_VARIABLE = "TOOLSCORE_TOOLS_SOCKET"  # names the socket through which code calls tools
 BUILTIN_VARIABLE = "TOOLSCORE_BUILTIN"  # set for a built-in in a workspace, which is not asked for its definitions
 OWN_FOLDER = ".toolscore"  # in a workspace: output that was too long for a result
+_HOLDER_PREFIX = "work-"
 _LOCK_FOLDER = os.environ.get("TMPDIR") or "/tmp"
 
 
@@ -57,22 +58,47 @@ class WorkspaceEnv:
 class BusyLock:
     """Held while a cell or a job runs, so that the workspace is not stopped as idle.
 
-    It is a shared file lock, so it is released when the process that holds it dies.
+    It is a shared file lock, so it is released when the process that holds it dies. Each holder also has an empty file
+    beside the tools' socket, from which checkpoints learn whose work is still running.
     """
 
     def __init__(self) -> None:
         self._descriptor = _lock(shared=True)
+        folder = _holders_folder()
+        self._marker = folder and folder / f"{_HOLDER_PREFIX}{os.getpid()}-{os.urandom(4).hex()}"
+        if self._marker:
+            with contextlib.suppress(OSError):
+                self._marker.touch()
 
     def release(self) -> None:
+        if self._marker:
+            with contextlib.suppress(OSError):
+                self._marker.unlink()
         if self._descriptor is not None:
             os.close(self._descriptor)
             self._descriptor = None
+
+    @staticmethod
+    def holders() -> list[str]:
+        """An id for each cell and job that is running."""
+        folder = _holders_folder()
+        found = []
+        for marker in folder.glob(f"{_HOLDER_PREFIX}*") if folder else ():
+            with contextlib.suppress(OSError, ValueError, OverflowError):
+                os.kill(int(marker.name.split("-")[1]), 0)  # which raises if its server has died
+                found.append(marker.name)
+        return found
 
     @staticmethod
     def is_held() -> bool:
         if (descriptor := _lock(shared=False)) is not None:
             os.close(descriptor)
         return descriptor is None and os.name == "posix"
+
+
+def _holders_folder() -> Path | None:
+    socket = os.environ.get(TOOLS_VARIABLE)
+    return Path(socket).parent if socket else None
 
 
 def _lock(*, shared: bool) -> int | None:

@@ -19,6 +19,7 @@ MAX_OBJECT_BYTES = 128 * 2**20  # a tree of about a million entries
 
 # What an entry has in place of its content, if that was left out
 TOO_LARGE = "?large"
+NO_ROOM = "?room"
 UNREADABLE = "?unreadable"
 
 _LENGTH = struct.Struct("!I")

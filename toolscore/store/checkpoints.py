@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from toolscore.common.errors import Failure
 from toolscore.common.sql.engine import Engine
 from toolscore.common.sql.sqlite import Sqlite
-from toolscore.store.tables import checkpoint_objects, checkpoint_totals, checkpoints
+from toolscore.store.tables import checkpoint_objects, checkpoint_state, checkpoints
 
 FILE_NAME = "checkpoints.db"
 FILE_VERSION = 1
@@ -25,11 +25,14 @@ _PRAGMAS = (
     "cache_size=-512",
 )
 _KEYS_AT_ONCE = 500
-_TABLES = (checkpoints, checkpoint_objects, checkpoint_totals)
+_TABLES = (checkpoints, checkpoint_objects, checkpoint_state)
 
 
 class Cause(msgspec.Struct, frozen=True, rename="camel"):
-    """What changed the files. "outside" is a person or a background program, between calls."""
+    """What changed the files. "outside" is a person or a background program, between calls.
+
+    If a call's work was still running then, an outside cause has that call's `summary`, `tool` and `outer_call`.
+    """
 
     kind: Literal["first", "call", "transfer", "restore", "outside", "kept"]
     summary: str = ""
@@ -37,6 +40,7 @@ class Cause(msgspec.Struct, frozen=True, rename="camel"):
     call: str | None = None
     run: str | None = None
     outer_call: str | None = None  # the agent's own call, which is `call` itself or the one that made it
+    is_beside_job: bool = False  # work that an earlier call left running may have made some of the changes
 
 
 class ChangedPath(msgspec.Struct, frozen=True):
@@ -73,6 +77,22 @@ class Checkpoint(msgspec.Struct, rename="camel"):
     @property
     def is_kept(self) -> bool:
         return self.cause.kind == "kept"
+
+
+class StartedRestore(msgspec.Struct, frozen=True):
+    """A restore that has begun to change the files."""
+
+    checkpoint: str
+    path: str
+    force: bool
+    after_position: int  # that of the checkpoint just before it
+
+
+class UnfinishedWork(msgspec.Struct, frozen=True):
+    """What may be changing the files. If the gateway is killed, this explains the changes that the next one finds."""
+
+    call: Cause | None = None
+    restore: StartedRestore | None = None
 
 
 class StoreChanged(Failure):
@@ -125,8 +145,12 @@ class CheckpointStore:
             ]
 
     def get(self, checkpoint_id: str) -> Checkpoint | None:
+        """The id may lack its random part, as in "c12"."""
+        is_wanted = (checkpoints.c.id == checkpoint_id) | checkpoints.c.id.startswith(
+            f"{checkpoint_id}-", autoescape=True
+        )
         with self._database.reading() as connection:
-            content = connection.scalar(self._select_checkpoints().where(checkpoints.c.id == checkpoint_id))
+            content = connection.scalar(self._select_checkpoints().where(is_wanted))
         return _decode(content) if content else None
 
     def latest(self) -> tuple[Checkpoint | None, int]:
@@ -215,6 +239,17 @@ class CheckpointStore:
             content = connection.scalar(oldest_first.offset(1).limit(1))
         return _decode(content).created if content else None
 
+    def unfinished_work(self) -> UnfinishedWork:
+        with self._database.reading() as connection:
+            content = connection.scalar(sa.select(checkpoint_state.c.unfinished).where(self._owned(checkpoint_state)))
+        return msgspec.json.decode(content or b"{}", type=UnfinishedWork)
+
+    def set_unfinished_work(self, work: UnfinishedWork) -> None:
+        """This does nothing until there is a checkpoint."""
+        with self._database.writing(self._topic) as connection:
+            row = checkpoint_state.update().where(self._owned(checkpoint_state))
+            connection.execute(row.values(unfinished=msgspec.json.encode(work)))
+
     def clear(self) -> None:
         with self._database.writing(self._topic) as connection:
             for table in _TABLES:
@@ -237,13 +272,13 @@ class CheckpointStore:
             raise StoreChanged
 
     def _totals(self, connection: sa.Connection) -> tuple[int, int]:
-        row = connection.execute(checkpoint_totals.select().where(self._owned(checkpoint_totals))).first()
+        row = connection.execute(checkpoint_state.select().where(self._owned(checkpoint_state))).first()
         return (row.size, row.generation) if row else (0, 0)
 
     def _set_totals(self, connection: sa.Connection, size: int, generation: int) -> None:
         values = {"size": size, "generation": generation}
-        if not connection.execute(checkpoint_totals.update().where(self._owned(checkpoint_totals)), values).rowcount:
-            connection.execute(checkpoint_totals.insert(), {"owner": self._owner, **values})
+        if not connection.execute(checkpoint_state.update().where(self._owned(checkpoint_state)), values).rowcount:
+            connection.execute(checkpoint_state.insert(), {"owner": self._owner, **values})
 
 
 def _create_tables(database: Engine) -> None:

@@ -237,10 +237,11 @@ checkpoint_objects = Table(
     Column("data", LargeBinary, nullable=False),
 )
 
-checkpoint_totals = Table(
-    "checkpoint_totals",
+checkpoint_state = Table(
+    "checkpoint_state",
     metadata,
     Column("owner", Text, primary_key=True),
     Column("size", BigInteger, nullable=False),  # of the workspace's objects
     Column("generation", BigInteger, nullable=False),
+    Column("unfinished", LargeBinary),
 )

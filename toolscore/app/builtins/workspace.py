@@ -88,6 +88,7 @@ class WorkspaceServer(InProcessServer):
     async def _history(self, call: Call) -> Result:
         self._checkpoints.require_enabled()
         limit = int(call.arguments.get("limit", DEFAULT_HISTORY))
+        await self._checkpoints.catch_up(call.view.owner)
         found = await self._checkpoints.history(call.view.owner, limit + 1)
         if not found:
             return _text("There are no checkpoints yet. They are taken around each call that could change the files.")
@@ -107,7 +108,7 @@ class WorkspaceServer(InProcessServer):
     async def _restore(self, call: Call) -> Result:
         arguments, record = call.arguments, call.record
         request = RestoreRequest(arguments.get("checkpoint"), arguments.get("path"), arguments.get("force", False))
-        cause = Cause("restore", tool=record.tool, call=record.id, run=record.run)
+        cause = Cause("restore", tool=record.tool, call=record.id, run=record.run, outer_call=record.id)
         report = await self._checkpoints.restore(call.view.owner, request, cause)
         call.set_checkpoint(report.undo)
         if report.failures:

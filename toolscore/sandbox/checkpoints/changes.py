@@ -130,12 +130,12 @@ def is_generated(path: str) -> bool:
 
 
 def describe_changes(summary: ChangeSummary, max_paths: int) -> str:
-    """As in "deleted src/ (12 files); modified a.py, b.py; and 3 more"."""
+    """As in "deleted src/ (12 files); modified a.py, b.py; and 3 more (17 files in all)"."""
     by_kind: dict[str, list[str]] = {"deleted": [], "modified": [], "added": []}
     for each in summary.paths[:max_paths]:
         files = f" ({count(each.files, 'file')})" if each.path.endswith("/") and each.files else ""
         by_kind[each.change].append(on_one_line(each.path) + files)
     parts = [f"{kind} {', '.join(paths)}" for kind, paths in by_kind.items() if paths]
     if more := len(summary.paths[max_paths:]) + summary.more_paths:
-        parts.append(f"and {more:,} more")
+        parts.append(f"and {more:,} more ({count(summary.added + summary.modified + summary.deleted, 'file')} in all)")
     return "; ".join(parts) or "no changes"

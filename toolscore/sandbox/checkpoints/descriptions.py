@@ -14,15 +14,18 @@ def describe_checkpoint(checkpoint: Checkpoint) -> str:
         return f"kept until deleted: {cause.summary}" if cause.summary else "kept until deleted"
     if cause.kind == "first":
         return f"the first checkpoint: {count(checkpoint.changes.added, 'file')}"
-    return f"after {_describe_cause(cause)}: {describe_changes(checkpoint.changes, MAX_PATHS_IN_LINE)}"
+    return f"{_describe_cause(cause)}: {describe_changes(checkpoint.changes, MAX_PATHS_IN_LINE)}"
 
 
 def _describe_cause(cause: Cause) -> str:
+    call = f"{cause.tool} `{cause.summary}`" if cause.summary else cause.tool
     if cause.kind == "call":
-        return f"{cause.tool} `{cause.summary}`" if cause.summary else str(cause.tool)
+        return f"after {call}"
     if cause.kind == "restore":
-        return f"a restore of {cause.summary}"
-    return "a file transfer" if cause.kind == "transfer" else "changes outside any call"
+        return f"after a restore of {cause.summary}"
+    if cause.kind == "transfer":
+        return "after a file transfer"
+    return f"outside any call, while {call} was still running" if cause.tool else "outside any call"
 
 
 def describe_age(seconds: float) -> str:

@@ -13,6 +13,7 @@ from toolscore.store.checkpoints import Checkpoint, CheckpointStore
 
 Entries: TypeAlias = dict[str, Entry]  # by path
 
+_GIT_CACHES = ("/.git/index", "/.git/index.lock", "/.git/FETCH_HEAD")
 _NEW_FOLDER = Entry(stat.S_IFDIR | 0o755)
 
 
@@ -27,13 +28,15 @@ class Goal:
     def keep_changes(self, store: CheckpointStore, steps: Iterable[tuple[Checkpoint, list[Change]]]) -> set[str]:
         """Apply these later changes on top. Returns the paths that then differ from the checkpoint's.
 
-        A `.git` folder is kept as a whole, because a mix of two of its states may be a broken repository.
+        A `.git` folder is kept as a whole, because a mix of two of its states may be a broken repository. But git's
+        caches do not count as a change, since an editor rewrites them all the time.
         """
         git_folders: dict[str, str] = {}  # the root of the last checkpoint that changed each
         for checkpoint, changes in steps:
             for change in changes:
                 if git_folder := git_folder_of(change.path):
-                    git_folders[git_folder] = checkpoint.root
+                    if not _is_git_cache(change.path):
+                        git_folders[git_folder] = checkpoint.root
                 elif change.new:
                     self._put(change.path, change.new)
                 else:
@@ -41,8 +44,9 @@ class Goal:
         for root in set(git_folders.values()):
             self._take_from(all_entries(store, root), {path for path, each in git_folders.items() if each == root})
         self._drop_orphans()
-        paths = self.entries.keys() | self._checkpoint.keys()
-        return {path for path in paths if not is_same(self.entries.get(path), self._checkpoint.get(path))}
+        kept = {path for path in _differences(self.entries, self._checkpoint) if not _is_git_cache(path)}
+        self._leave_git_caches()
+        return kept
 
     def limit_to(self, path: PathFilter) -> None:
         """Leave everything else as it is."""
@@ -74,6 +78,13 @@ class Goal:
         self._drop_orphans()
         return not_restored, not_removed
 
+    def _leave_git_caches(self) -> None:
+        """Do not touch a `.git` folder in which only the caches would change."""
+        differences = _differences(self.entries, self.current)
+        changed_folders = {git_folder_of(path) for path in differences if not _is_git_cache(path)}
+        caches = {path for path in differences if _is_git_cache(path) and git_folder_of(path) not in changed_folders}
+        self._take_from(self.current, caches)
+
     def _take_from(self, source: Entries, paths: Collection[str]) -> None:
         """Make these paths, and everything in them, as `source` has them."""
 
@@ -99,6 +110,14 @@ class Goal:
             parent = self.entries.get(parent_path(path))
             if parent is None or not parent.is_folder:
                 del self.entries[path]
+
+
+def _differences(first: Entries, second: Entries) -> set[str]:
+    return {path for path in first.keys() | second.keys() if not is_same(first.get(path), second.get(path))}
+
+
+def _is_git_cache(path: str) -> bool:
+    return f"/{path}".endswith(_GIT_CACHES)
 
 
 def _looks_alike(first: Entry, second: Entry | None) -> bool:

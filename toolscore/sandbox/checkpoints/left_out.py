@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from toolscore.common.text import file_size
 from toolscore.sandbox.checkpoints.changes import Change
 from toolscore.sandbox.checkpoints.paths import on_one_line, some_of
-from toolscore.sandbox.trees import TOO_LARGE, Entry
+from toolscore.sandbox.trees import NO_ROOM, TOO_LARGE, Entry
 
 
 def name_left_out(entries: Mapping[str, Entry]) -> str:
@@ -28,13 +28,19 @@ def notes_on_left_out(changes: list[Change], *, by_agent: bool) -> list[str]:
     notes = []
     if new:
         notes.append(
-            f"Checkpoints cannot keep {name_left_out(new)}. A restore will not delete what they do not keep, and "
-            "cannot bring it back. The limits are in sandbox.checkpoints."
+            f"Checkpoints cannot keep {name_left_out(new)}. A restore leaves such files alone, and cannot recover "
+            "them. The limits are maxFileMb and maxSizeMb in sandbox.checkpoints."
         )
     if lost:
-        notes.append(f"No checkpoint has {name_left_out(lost)}, so this change to it cannot be undone.")
+        notes.append(
+            f"The change to {name_left_out(lost)} cannot be undone, because checkpoints could not keep such files."
+        )
     return notes
 
 
 def _reason(entry: Entry) -> str:
-    return f"{file_size(entry.size)}, too large" if entry.content == TOO_LARGE else "unreadable, or nested too deeply"
+    if entry.content == TOO_LARGE:
+        return f"{file_size(entry.size)}, too large"
+    if entry.content == NO_ROOM:
+        return f"{file_size(entry.size)}, too large for the room that is left"
+    return "unreadable, or nested too deeply"

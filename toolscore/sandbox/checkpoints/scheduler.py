@@ -5,26 +5,29 @@ import contextlib
 import time
 from collections.abc import AsyncIterator
 
+from msgspec.structs import replace
+
 from toolscore.common.errors import Failure
 from toolscore.common.tasks import Background
 from toolscore.sandbox.checkpoints.writer import CheckpointWriter
-from toolscore.store.checkpoints import Cause, Checkpoint
-
-OUTSIDE = Cause("outside")
+from toolscore.sandbox.storage.threads import in_thread
+from toolscore.store.checkpoints import Cause, Checkpoint, UnfinishedWork
 
 
 class CheckpointScheduler:
     """Takes one checkpoint at a time, for any number of calls.
 
     A checkpoint's changes are credited to a call that has just ended, or else to one that is running. With neither,
-    they were made outside any call.
+    they were made outside any call, perhaps by a cell or a job that a call has left running.
     """
 
-    def __init__(self, writer: CheckpointWriter, ended: list[Cause]) -> None:
-        """`ended` has any call after which an earlier sandbox of this workspace could take no checkpoint."""
+    def __init__(self, writer: CheckpointWriter, unfinished: UnfinishedWork) -> None:
+        """`unfinished` is what the workspace's last sandbox was doing when it ended."""
         self.writer = writer
+        self.unfinished = unfinished  # as the store has it
         self.running: list[Cause] = []
-        self.ended = ended
+        self.ended: list[Cause] = []
+        self._jobs = {"": unfinished.call} if unfinished.call else {}  # the call behind each cell and job, by its id
         self._lock = asyncio.Lock()
         self._busy_since: float | None = None
         self._next: asyncio.Task[Checkpoint | Failure] | None = None
@@ -55,9 +58,25 @@ class CheckpointScheduler:
     async def take(self) -> Checkpoint:
         """Call this only within `exclusive`."""
         ended = len(self.ended)
-        checkpoint = await self.writer.take((self.ended or self.running or [OUTSIDE])[-1])
+        cause = self._current_cause()
+        checkpoint = await self.writer.take(cause)
         del self.ended[:ended]
+        work = self.writer.running_work
+        self._jobs = {each: call for each, call in self._jobs.items() if each in work}
+        if cause.kind == "call":
+            self._jobs |= dict.fromkeys(work - self._jobs.keys(), cause)
         return checkpoint
+
+    async def save_unfinished_call(self) -> None:
+        """Only the user's own folder needs this, where a change outside any call would be taken for the user's."""
+        call = next(reversed([*self._jobs.values(), *self.ended, *self.running]), None)
+        if self.writer.sandbox.folders.is_project and call != self.unfinished.call:
+            with contextlib.suppress(Failure):  # the next checkpoint reports a broken store
+                await self.save_unfinished(replace(self.unfinished, call=call))
+
+    async def save_unfinished(self, work: UnfinishedWork) -> None:
+        self.unfinished = work
+        await in_thread(self.writer.store.set_unfinished_work, work)
 
     async def close(self) -> None:
         """The sandbox has stopped, so whatever is under way fails soon."""
@@ -69,6 +88,15 @@ class CheckpointScheduler:
         async with self.exclusive():
             self._next = None
             try:
-                return await self.take()
+                checkpoint = await self.take()
             except Failure as failure:
                 return failure
+            await self.save_unfinished_call()
+            return checkpoint
+
+    def _current_cause(self) -> Cause:
+        if calls := self.ended or self.running:
+            return replace(calls[-1], is_beside_job=bool(self._jobs))
+        if job := next(reversed(self._jobs.values()), None):
+            return Cause("outside", job.summary, job.tool, outer_call=job.outer_call)
+        return Cause("outside")

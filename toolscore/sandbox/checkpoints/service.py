@@ -13,6 +13,7 @@ from toolscore.manifest.schema.sandbox import CheckpointSettings
 from toolscore.sandbox.checkpoints import history, retention
 from toolscore.sandbox.checkpoints.changes import all_entries, compare, summarize
 from toolscore.sandbox.checkpoints.diff import unified_diff
+from toolscore.sandbox.checkpoints.last_change import before_last_change
 from toolscore.sandbox.checkpoints.left_out import name_left_out
 from toolscore.sandbox.checkpoints.paths import PathFilter
 from toolscore.sandbox.checkpoints.restore import RestoreReport, RestoreRequest, restore
@@ -65,9 +66,8 @@ class Checkpoints:
         self._workspaces = workspaces
         self._stores = stores
         self._schedulers: dict[Sandbox, CheckpointScheduler] = {}
-        self._uncredited: dict[str, Cause] = {}  # by owner: a call whose sandbox ended before the checkpoint after it
         self._background = Background()
-        workspaces.removal_listeners.append(self._forget)
+        workspaces.removal_listeners.append(stores.delete)
 
     @property
     def settings(self) -> CheckpointSettings:
@@ -96,6 +96,8 @@ class Checkpoints:
                 await self._wait_before(owner, scheduler, change)
             scheduler.running.append(cause)
             try:
+                if change.before:
+                    await scheduler.save_unfinished_call()
                 yield change
             finally:
                 scheduler.running.remove(cause)
@@ -107,15 +109,20 @@ class Checkpoints:
             if shows_notes:
                 change.notes += scheduler.writer.take_notes()
 
-    async def take_first(self, owner: str) -> list[str]:
-        """Start on the checkpoint of a workspace that has just been filled. Returns any notes that are ready soon."""
+    async def take_soon(self, owner: str) -> list[str]:
+        """Start on a checkpoint, and wait a little for it. Returns any notes on files that were left out."""
         if self.settings.enabled:
-            with contextlib.suppress(Failure):  # the first call reports it
+            with contextlib.suppress(Failure):  # the next call reports it
                 async with self._workspaces.use(owner) as sandbox:
                     scheduler = await self._scheduler_for(owner, sandbox)
                     await self._wait_for(self._schedule(owner, scheduler), scheduler, WAIT_AFTER_SECONDS)
-                    return list(scheduler.writer.notes)  # the agent's first result has them too
+                    return list(scheduler.writer.notes)  # the agent's next result has them too
         return []
+
+    async def catch_up(self, owner: str) -> None:
+        """If the workspace is running, checkpoint what has changed since its last call."""
+        if self._workspaces.is_active(owner):
+            await self.take_soon(owner)
 
     async def history(self, owner: str, limit: int, before: int | None = None) -> list[Checkpoint]:
         """The newest checkpoints, or the newest of those whose position is below `before`."""
@@ -129,7 +136,7 @@ class Checkpoints:
 
         def compute(store: CheckpointStore, now: Checkpoint) -> Diff:
             start = (
-                history.find(store, old) if old else history.before_last_change(store, wanted, skip_outside=is_project)
+                history.find(store, old) if old else before_last_change(store, wanted, is_shared_with_person=is_project)
             )
             changes = [each for each in compare(store, start.root, now.root) if wanted.matches(each.path)]
             return Diff(start.id, now.id, summarize(changes), unified_diff(store, changes, max_chars))
@@ -248,26 +255,23 @@ class Checkpoints:
         if sandbox in self._schedulers:
             return self._schedulers[sandbox]
         store = await self._stores.open(owner)
+        try:
+            unfinished = await in_thread(store.unfinished_work)
+        except BaseException:
+            store.close()
+            raise
         if sandbox in self._schedulers or not sandbox.is_running:  # either may have happened meanwhile
             store.close()
         else:
             writer = CheckpointWriter(sandbox, store, lambda: self.settings)
-            ended = [self._uncredited.pop(owner)] if owner in self._uncredited else []
-            self._schedulers[sandbox] = CheckpointScheduler(writer, ended)
-            sandbox.on_close(partial(self._close_scheduler, owner, sandbox))
+            self._schedulers[sandbox] = CheckpointScheduler(writer, unfinished)
+            sandbox.on_close(partial(self._close_scheduler, sandbox))
         if sandbox not in self._schedulers:
             raise Failure("The workspace was stopped. Try again.")
         return self._schedulers[sandbox]
 
-    async def _close_scheduler(self, owner: str, sandbox: Sandbox) -> None:
-        scheduler = self._schedulers.pop(sandbox)
-        await scheduler.close()
-        if causes := scheduler.ended or scheduler.running:
-            self._uncredited[owner] = causes[-1]
-
-    async def _forget(self, owner: str) -> None:
-        self._uncredited.pop(owner, None)
-        await self._stores.delete(owner)
+    async def _close_scheduler(self, sandbox: Sandbox) -> None:
+        await self._schedulers.pop(sandbox).close()
 
     def _path_filter(self, owner: str, path: str | None) -> PathFilter:
         project = self._workspaces.sandboxes.project_of(owner)

@@ -32,6 +32,13 @@ class RestoreStep(NamedTuple):
     source: str | None = None  # the path that a hard link shares its file with
 
 
+class StepsOutcome(NamedTuple):
+    """What a sandbox reports once it has carried out the steps."""
+
+    failures: list[str]  # each has a path and a reason
+    still_open: list[str]  # the replaced or removed files that a process is using
+
+
 def plan_steps(current: Entries, goal: Entries, path: PathFilter) -> list[RestoreStep]:
     """Removals come first, from the inside out. This blocks."""
     steps = []
@@ -64,8 +71,7 @@ def _hard_links(entries: Entries) -> dict[str, list[str]]:
     return {path: paths for paths in groups for path in paths}
 
 
-async def run_steps(sandbox: Sandbox, store: CheckpointStore, steps: list[RestoreStep]) -> list[str]:
-    """Returns a description of each step that failed."""
+async def run_steps(sandbox: Sandbox, store: CheckpointStore, steps: list[RestoreStep]) -> StepsOutcome:
     batches = _encode(store, steps)
     with sandbox.multiplexer.open(do="restore") as channel:
         with contextlib.suppress(ChannelClosed):  # the channel's outcome says why
@@ -77,7 +83,10 @@ async def run_steps(sandbox: Sandbox, store: CheckpointStore, steps: list[Restor
     if not (isinstance(failures, list) and isinstance(total, int)):
         raise Failure(f"The files were only partly written: {str(outcome.get('error'))[:300]}. Try again.")
     named = [on_one_line(str(each)) for each in failures]
-    return [*named, f"{total - len(named):,} more"] if total > len(named) else named
+    if total > len(named):
+        named.append(f"{total - len(named):,} more")
+    still_open = outcome.get("still_open")
+    return StepsOutcome(named, [on_one_line(str(each)) for each in still_open] if isinstance(still_open, list) else [])
 
 
 def _encode(store: CheckpointStore, steps: list[RestoreStep]) -> Iterator[bytes]:

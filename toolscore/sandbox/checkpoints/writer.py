@@ -36,6 +36,7 @@ class CheckpointWriter:
         self.notes: list[str] = []  # for the next result
         self.overlaps_calls = False  # set this when a call starts without waiting for the checkpoint being taken
         self.is_whole = False  # the last scan left nothing out
+        self.running_work: set[str] = set()  # the cells and jobs that were running at the last scan
         self._settings = settings
         self._excluded = [OWN_FOLDER, *_mounts_in_workspace(sandbox)]
         self._is_current = False  # whether the three fields below have been read from the store
@@ -87,6 +88,8 @@ class CheckpointWriter:
         if not (isinstance(root, str) and isinstance(scanned_ns, int) and 0 <= scanned_ns < 2**63):
             raise Failure(f"The workspace could not be scanned: {str(outcome.get('error'))[:300].rstrip('.')}.")
         self.is_whole = outcome.get("is_whole") is True
+        work = outcome.get("work")
+        self.running_work = set(map(str, work)) if isinstance(work, list) else set()
         if self._latest is None or root != self._latest.root:
             new = Checkpoint(root, scanned_ns, time.time(), cause, overlaps_calls=self.overlaps_calls)
             self._latest = await in_thread(self._commit, new, objects)

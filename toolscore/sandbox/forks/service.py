@@ -43,9 +43,15 @@ class Forks:
                 await self._packages.give(source, fork)
                 checkpoint_id = checkpoint_id or (await self._checkpoints.take_now(source)).id
                 async with self._checkpoints.at(source, checkpoint_id) as (store, checkpoint):
-                    return await self._write_files(fork, store, checkpoint)
+                    report = await self._write_files(fork, store, checkpoint)
         except OSError as error:
             raise Failure(f"The fork could not be made: {error.strerror or error}.") from None
+        if project := self._workspaces.sandboxes.project_of(source):
+            report.notes.append(
+                f"The fork's files are only at /workspace. Whatever names {project}, such as a package that was "
+                "installed from there with `pip install -e`, has to be set up again."
+            )
+        return report
 
     async def _write_files(self, fork: str, store: CheckpointStore, checkpoint: Checkpoint) -> ForkReport:
         entries = await in_thread(all_entries, store, checkpoint.root)
@@ -53,7 +59,7 @@ class Forks:
         kept = {path: entry for path, entry in entries.items() if not entry.is_left_out}
         steps = await in_thread(plan_steps, {}, kept, PathFilter(None))
         async with self._workspaces.use(fork) as sandbox:
-            if failures := await run_steps(sandbox, store, steps):
+            if failures := (await run_steps(sandbox, store, steps)).failures:
                 raise Failure(f"No fork was made, because these could not be written: {'; '.join(failures)}.")
         notes = [f"The fork lacks {name_left_out(left_out)}, which the checkpoint could not keep."] if left_out else []
         if checkpoint.overlaps_calls:

@@ -7,16 +7,20 @@ others still run.
 import asyncio
 import contextlib
 import errno
+import glob
 import json
 import os
 import stat
 from collections.abc import AsyncIterator
 
+from toolscore.common.paths import DRAFT_PREFIX
 from toolscore.sandbox.inside.drafts import draft_file, draft_path
 from toolscore.sandbox.multiplexer import Channel, ChannelClosed, Message
-from toolscore.sandbox.trees import TOP, parent_path, read_frames
+from toolscore.sandbox.trees import CHUNK_BYTES, TOP, parent_path, read_frames
 
 MAX_FAILURES_NAMED = 20
+_ZEROS = bytes(CHUNK_BYTES)
+_DELETED = " (deleted)"  # what /proc adds to the path of an open file that has lost its name
 
 
 async def restore(root: str, channel: Channel, request: Message) -> Message:
@@ -26,7 +30,11 @@ async def restore(root: str, channel: Channel, request: Message) -> Message:
     finally:
         restorer.set_folder_modes()
     failures = [f"{path[-200:]} ({reason})" for path, reason in restorer.failures.items()]
-    return {"failures": failures[:MAX_FAILURES_NAMED], "failure_count": len(failures)}
+    return {
+        "failures": failures[:MAX_FAILURES_NAMED],
+        "failure_count": len(failures),
+        "still_open": _still_open(root, restorer.replaced)[:MAX_FAILURES_NAMED],
+    }
 
 
 class _Restorer:
@@ -34,6 +42,7 @@ class _Restorer:
 
     def __init__(self, root: str, frames: AsyncIterator[bytes]) -> None:
         self.failures: dict[str, str] = {}  # the reasons, by path
+        self.replaced: set[str] = set()  # the files that were replaced or removed
         self._root = root
         self._frames = frames
         self._chunks_left = 0
@@ -69,6 +78,8 @@ class _Restorer:
             self._run_folder_step(step["action"], path, mode)
             return
         _check_unchanged(full_path, step["expected"])
+        if step["expected"]:
+            self.replaced.add(path)
         if step["action"] == "remove":
             os.unlink(full_path)
         elif step["action"] == "hard_link":
@@ -79,7 +90,11 @@ class _Restorer:
         elif stat.S_ISREG(mode):
             with draft_file(full_path, stat.S_IMODE(mode)) as file:
                 async for chunk in self._chunks():
-                    file.write(chunk)
+                    if chunk == _ZEROS:
+                        file.seek(len(chunk), os.SEEK_CUR)  # so that a sparse file takes no more room than it did
+                    else:
+                        file.write(chunk)
+                file.truncate()
         elif stat.S_ISLNK(mode):
             target = b"".join([chunk async for chunk in self._chunks()])
             with draft_path(full_path) as draft:
@@ -91,6 +106,10 @@ class _Restorer:
 
     def _run_folder_step(self, action: str, path: str, mode: int) -> None:
         if action == "remove":
+            self._make_writable(path)
+            for name in os.listdir(self._full_path(path)):
+                if name.startswith(DRAFT_PREFIX):  # which a kill has left, and which no checkpoint lists
+                    os.unlink(self._full_path(f"{path}/{name}"))
             os.rmdir(self._full_path(path))
             self._writable_folders.discard(path)
             self._folder_modes.pop(path, None)
@@ -125,6 +144,16 @@ class _Restorer:
 
     def _full_path(self, path: str) -> str:
         return self._root if path == TOP else f"{self._root}/{path}"
+
+
+def _still_open(root: str, replaced: set[str]) -> list[str]:
+    found = set()
+    for descriptor in glob.glob("/proc/[0-9]*/fd/*") if replaced else ():
+        with contextlib.suppress(OSError):
+            target = os.readlink(descriptor)
+            if target.endswith(_DELETED):
+                found.add(target.removesuffix(_DELETED).removeprefix(f"{root}/"))
+    return sorted(found & replaced)
 
 
 def _check_unchanged(path: str, expected: list[int] | None) -> None:

@@ -15,9 +15,11 @@ from operator import attrgetter
 from typing import BinaryIO, TypeAlias
 
 from toolscore.common.paths import DRAFT_PREFIX, PathRefused
+from toolscore.common.workspace import BusyLock
 from toolscore.sandbox.multiplexer import Channel, ChannelClosed, Message
 from toolscore.sandbox.trees import (
     CHUNK_BYTES,
+    NO_ROOM,
     TOO_LARGE,
     TOP,
     UNREADABLE,
@@ -37,6 +39,7 @@ _MODE, _CTIME = 0, 3  # places in a `Status`
 _LIST_PERMISSIONS = stat.S_IRUSR | stat.S_IXUSR
 _SLICE_SECONDS = 0.005
 _STALE_DRAFT_SECONDS = 3600
+_MAX_WORK = 100
 _SEND_BYTES = 256 * 1024
 _ABOVE_TOP = ""  # the path of a checkpoint's root tree
 _status_of = attrgetter("st_mode", "st_size", "st_mtime_ns", "st_ctime_ns", "st_ino", "st_nlink")
@@ -109,8 +112,14 @@ class Scanner:
         last = self._last if request["base"] else _Snapshot()
         if last.root != request["base"]:
             return {"needs_base": True}
+        work = BusyLock.holders()[:_MAX_WORK]  # what ends after this may still change files that the scan has passed
         self._last = await _Scan(self._root, last, request, channel).run()
-        return {"root": self._last.root, "scanned_ns": self._last.started_ns, "is_whole": self._last.is_whole}
+        return {
+            "root": self._last.root,
+            "scanned_ns": self._last.started_ns,
+            "is_whole": self._last.is_whole,
+            "work": work,
+        }
 
     async def load(self, channel: Channel, request: Message) -> Message:
         """Take the trees of a stored checkpoint as the last scan, so that a restart does not read every file again."""
@@ -214,8 +223,10 @@ class _Scan:
             folder = folders[path]
             entry = Entry(*folder.statuses[name])
             try:
-                if size > max(0, min(room, self._request["max_file_bytes"])):
+                if size > self._request["max_file_bytes"]:
                     entry = entry._replace(content=TOO_LARGE)
+                elif size > max(room, 0):
+                    entry = entry._replace(content=NO_ROOM)
                 else:
                     entry = await self._read_file(path, name, entry)
                     room -= size

@@ -144,7 +144,8 @@ class Workspaces:
     @contextlib.asynccontextmanager
     async def creating(self, owner: str) -> AsyncIterator[None]:
         """Create a workspace for the block to fill. Others see it only afterwards, and never if the block fails."""
-        taken = WorkspaceInUse(f'There already is a workspace named "{owner.rpartition("/")[2]}". Remove it first.')
+        name = owner.rpartition("/")[2]
+        taken = WorkspaceInUse(f'There already is a workspace named "{name}". Choose another name, or remove it first.')
         storage = await self.sandboxes.workspace_storage()
         if await self.states(owner) or owner in self._creating or owner in self._active:
             raise taken

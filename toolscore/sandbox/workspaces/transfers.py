@@ -13,6 +13,7 @@ from toolscore.common.errors import Failure
 from toolscore.common.text import did_you_mean
 from toolscore.sandbox.multiplexer import Channel, ChannelClosed, Message
 from toolscore.sandbox.workspaces.manager import Workspaces
+from toolscore.store.home import DEFAULT_AGENT, DEFAULT_WORKSPACE
 
 
 class NotFound(Failure):
@@ -46,6 +47,8 @@ async def describe(workspaces: Workspaces, owner: str) -> Message:
     if owner not in states:
         agent, _, name = owner.rpartition("/")
         hint = did_you_mean(name, [each["name"] for each in await list_workspaces(workspaces, agent)])
+        if owner == f"{DEFAULT_AGENT}/{DEFAULT_WORKSPACE}":
+            hint += " If it was a folder of yours, give --workspace-dir again."
         raise NotFound(f'There is no workspace named "{name}".{hint}')
     return _description(workspaces, owner, states[owner])
 

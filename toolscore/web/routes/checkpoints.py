@@ -66,8 +66,11 @@ def checkpoint_routes(
         owner: Annotated[str, an_owner],
         limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
         before: Annotated[int | None, Query(ge=0, le=2**62, description="Only those at a lower position.")] = None,
+        refresh: Annotated[bool, Query(description="First checkpoint what has changed since the last call.")] = False,
     ) -> list[JsonObject]:
         """The newest come first."""
+        if refresh:
+            await checkpoints.catch_up(owner)
         return [_describe(each) for each in await checkpoints.history(owner, limit, before)]
 
     @routes.post("/checkpoints", status_code=201, openapi_extra=body_schema(KeepBody))

@@ -48,7 +48,7 @@ def workspace_routes(workspaces: Workspaces, checkpoints: Checkpoints, agent_of_
         """The body, if there is one, is a zip or tar archive of its files."""
         has_body = request.headers.get("content-length", "0") != "0" or "transfer-encoding" in request.headers
         skipped = await transfers.create(workspaces, owner, _body(request) if has_body else None)
-        notes = await checkpoints.take_first(owner) if has_body else []
+        notes = await checkpoints.take_soon(owner) if has_body else []
         return {**await transfers.describe(workspaces, owner), "skipped": skipped, "notes": notes}
 
     @routes.delete("/{name}", status_code=204)

@@ -18,7 +18,7 @@ export function restorePanel(onRestored = () => {}) {
     const tone = report.failures.length ? "bad" : report.notes.length ? "warn" : "good";
     const undo = report.changes.paths.length > 0 && action("Undo this restore", () => restore(route, { checkpoint: report.undo, path: wanted.path }), "small");
     const keptOwnEdits = report.notes.some((each) => each.endsWith("with force."));
-    const force = keptOwnEdits && action("Restore with force", () => restore(route, { ...wanted, force: true }), "small");
+    const force = keptOwnEdits && action("Restore with force", () => restore(route, { ...wanted, checkpoint: report.checkpoint, force: true }), "small");
     const dismiss = h("button.small", { onclick: () => fill(element) }, "Dismiss");
     fill(element, h("section.card.stack.tight", { "aria-label": "The result of the restore" }, notice(report.message, tone), h(".row", undo, force, dismiss)));
     onRestored();
@@ -34,7 +34,7 @@ export function changesOf(route, { id, previous, changes }, restore) {
       "li.row",
       badge(change, TONES[change]),
       h("span.name.grow", readable(path), path.endsWith("/") && files > 0 && h("span.muted", ` ${count(files, "file")}`)),
-      previous && action("Revert", () => restore(route, { checkpoint: previous, path }), "small"),
+      previous && action("Restore to before this", () => restore(route, { checkpoint: previous, path }), "small"),
     );
   const list = (paths) => h("ul.paths.stack.tight", paths.map(row));
   const others = changes.paths.slice(PATHS_SHOWN);

@@ -10,7 +10,7 @@ from toolscore.cli.event_loop import in_event_loop
 from toolscore.cli.options import AsJson, Manifests
 from toolscore.cli.output import print_json, say, warn
 from toolscore.client.rest import path_segment
-from toolscore.common.errors import Failure
+from toolscore.common.errors import Failure, UsageError
 
 StartingCheckpoint = Annotated[
     str | None,
@@ -39,7 +39,7 @@ async def history(
 ) -> None:
     """List a workspace's checkpoints, newest first, with what changed at each."""
     async with open_workspace(manifests, agent, name, project) as (api, route):
-        checkpoints = await api.get(f"{route}/checkpoints", limit=limit)
+        checkpoints = await api.get(f"{route}/checkpoints", limit=limit, refresh=True)
     if as_json:
         print_json(checkpoints)
         return
@@ -150,6 +150,8 @@ def _readable(path: str | None) -> str | None:
     """A name that is not UTF-8 is sent as the history writes it."""
     from toolscore.sandbox.checkpoints.paths import readable
 
+    if path == "":
+        raise UsageError("--path is empty. Name a file or a folder, or leave it out to mean all of them.")
     return path and readable(path)
 
 

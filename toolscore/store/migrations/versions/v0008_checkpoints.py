@@ -24,8 +24,9 @@ def upgrade() -> None:
         sa.Column("data", sa.LargeBinary, nullable=False),
     )
     op.create_table(
-        "checkpoint_totals",
+        "checkpoint_state",
         sa.Column("owner", sa.Text, primary_key=True),
         sa.Column("size", sa.BigInteger, nullable=False),
         sa.Column("generation", sa.BigInteger, nullable=False),
+        sa.Column("unfinished", sa.LargeBinary),
     )
