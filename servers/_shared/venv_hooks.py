@@ -76,6 +76,7 @@ class FontManagerHook:
                 self._copy_font_list()
                 execute(module)
                 _add_fallback_font(module, self._font_patterns)
+                _log_each_warning_once(module.__name__)
 
             spec.loader.exec_module = execute_with_fonts  # type: ignore[method-assign]
         return spec
@@ -105,6 +106,21 @@ def _add_fallback_font(font_manager: Any, patterns: list[str]) -> None:
         return [*paths, font] if fontext == "ttf" and font not in paths else paths
 
     font_manager.FontManager._find_fonts_by_props = find_fonts_with_fallback
+
+
+def _log_each_warning_once(logger: str) -> None:
+    """Code often asks for a font that is not here, such as SimHei, and matplotlib then warns for every label."""
+    import logging
+
+    seen = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        message = record.getMessage()
+        was_seen = message in seen
+        seen.add(message)
+        return not was_seen
+
+    logging.getLogger(logger).addFilter(is_new)
 
 
 def install(visible: list[str], lent: dict[str, list[str]], shared: str | None, font_patterns: list[str]) -> None:

@@ -119,6 +119,8 @@ def test_a_first_analysis_needs_no_install_and_has_readable_labels(site, backend
     assert agent.python(setup, timeout=100) == "[no output]"  # it would log that it had built its list of fonts
     agent.python("logging.disable()\nplt.style.use('default')")
     assert len({plot(label) for label in ("北京", "上海", "かな", "서울", "부산")}) == 5
+    absent_font = "logging.disable(0)\nplt.rcParams['font.sans-serif'] = ['SimHei']\nplt.bar(['北京'], [1]);"
+    assert agent.python(absent_font, timeout=100).count("SimHei") == 1
     assert "Successfully installed openpyxl-1.0" in agent.text("code_install", packages=["openpyxl==1.0"])
     assert agent.sh("python -c 'import openpyxl; print(openpyxl.VERSION)'") == "my own"
 

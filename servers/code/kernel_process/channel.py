@@ -30,7 +30,7 @@ MARK = "\x1b]toolscore\x07"
 MARKED = ("display", "error")
 
 
-class Channel:
+class ServerSocket:
     """Receives cells from the server, and sends it messages from any thread."""
 
     def __init__(self, descriptor: int) -> None:

@@ -14,14 +14,14 @@ from typing import Any, NoReturn
 
 from IPython.core.async_helpers import _asyncio_runner
 
-from .channel import Channel
+from .channel import ServerSocket
 from .shell import start_shell
 
 
 class CellRunner:
     """Runs the server's cells one at a time, and lets SIGINT interrupt the one that is running."""
 
-    def __init__(self, shell: Any, channel: Channel, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, shell: Any, channel: ServerSocket, loop: asyncio.AbstractEventLoop) -> None:
         """`shell` comes from `start_shell`. IPython's methods have no types."""
         self._shell = shell
         self._channel = channel
@@ -117,7 +117,7 @@ def main(descriptor: int) -> NoReturn:
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
-    channel = Channel(descriptor)
+    channel = ServerSocket(descriptor)
     runner = CellRunner(start_shell(channel), channel, loop)
     gc.freeze()
     gc.enable()

@@ -21,7 +21,7 @@ from traitlets import Type
 from traitlets.config import Config
 
 from . import cell_tools
-from .channel import Channel
+from .channel import ServerSocket
 
 _SETTINGS = {
     "HistoryManager": {"enabled": False},
@@ -93,7 +93,7 @@ class ZMQInteractiveShell(InteractiveShell):
     display_pub_class = Type(_Publisher)
     kernel = _Kernel()
     displayhook: _ValueHook
-    channel: Channel
+    channel: ServerSocket
     could_not_show_value = False
 
     def show(self, data: dict[str, Any]) -> None:
@@ -140,7 +140,7 @@ class _Application(BaseIPythonApplication, InteractiveShellApp):
         pass
 
 
-def start_shell(channel: Channel) -> Any:
+def start_shell(channel: ServerSocket) -> Any:
     os.environ.setdefault("MPLBACKEND", "module://matplotlib_inline.backend_inline")
     find_spec("matplotlib_inline")  # If it is ToolScore's copy, this reveals the entry point for `%matplotlib inline`.
     application: Any = _Application.instance(config=Config(_SETTINGS), log_level="ERROR")
