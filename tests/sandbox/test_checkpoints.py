@@ -103,6 +103,30 @@ def test_a_random_history_restores_exactly_at_every_point(undoer, seed):
         assert undoer.listing() == listing
 
 
+@pytest.mark.slow
+@on_bubblewrap
+def test_in_a_large_workspace_no_change_between_calls_is_missed(site, backend):
+    agent = UndoingAgent(launch(site, backend), "w")
+    agent.sh("mkdir -p many old/inner; cd many; seq 1100 | xargs touch")
+    files = site.home / "workspaces/default/w/files"
+    for change, path in (
+        ("echo 1 >> many/5", "many/5"),
+        ("mkdir -p new/inner", "new/"),
+        ("echo 1 > new/inner/a", "new/inner/a"),
+        ("mv old moved", "moved/"),
+        ("echo 1 > moved/inner/a", "moved/inner/a"),
+        ("chmod 700 .", "./"),
+    ):
+        for _ in range(2):  # the second finds that nothing has happened
+            agent.sh("true")
+        subprocess.run(change, shell=True, cwd=files, check=True)
+        agent.sh("true")
+        newest = agent.checkpoints()[0]
+        assert (newest["cause"], newest["changes"]["paths"][0]["path"]) == ("outside", path)
+    agent.sh("ln many/7 link; echo 1 >> link; rm link")  # for which inotify names no change in many/
+    assert agent.checkpoints()[0]["changes"]["description"] == "modified many/7"
+
+
 def test_edits_that_keep_the_size_and_the_time_are_noticed(undoer):
     for text in "abc":
         undoer.sh(f"printf {text} > same && touch -d 2020-01-01 same")

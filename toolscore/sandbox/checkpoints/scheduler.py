@@ -55,11 +55,11 @@ class CheckpointScheduler:
                 self._busy_since = None
                 await self.writer.prune_if_needed()
 
-    async def take(self) -> Checkpoint:
+    async def take(self, *, may_skip: bool = False) -> Checkpoint:
         """Call this only within `exclusive`."""
         ended = len(self.ended)
         cause = self._current_cause()
-        checkpoint = await self.writer.take(cause)
+        checkpoint = await self.writer.take(cause, may_skip=may_skip)
         del self.ended[:ended]
         work = self.writer.running_work
         self._jobs = {each: call for each, call in self._jobs.items() if each in work}
@@ -88,7 +88,7 @@ class CheckpointScheduler:
         async with self.exclusive():
             self._next = None
             try:
-                checkpoint = await self.take()
+                checkpoint = await self.take(may_skip=not self.ended)
             except Failure as failure:
                 return failure
             await self.save_unfinished_call()

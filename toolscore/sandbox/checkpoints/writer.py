@@ -53,13 +53,16 @@ class CheckpointWriter:
         """Read the newest checkpoint from the store next time, in case another gateway has taken one."""
         self._is_current = False
 
-    async def take(self, cause: Cause) -> Checkpoint:
-        """The checkpoint of the files as they are. A new one is made only if they have changed."""
+    async def take(self, cause: Cause, *, may_skip: bool = False) -> Checkpoint:
+        """The checkpoint of the files as they are. A new one is made only if they have changed.
+
+        With `may_skip`, the sandbox need not look at the files if it has heard of no change.
+        """
         try:
             with contextlib.suppress(StoreChanged):
-                return await self._take(cause)
+                return await self._take(cause, may_skip)
             self.forget_latest()
-            return await self._take(cause)
+            return await self._take(cause, may_skip)
         except BaseException:
             self.forget_latest()
             raise
@@ -77,13 +80,13 @@ class CheckpointWriter:
             with contextlib.suppress(Failure):  # the next checkpoint tries again
                 await in_thread(prune)
 
-    async def _take(self, cause: Cause) -> Checkpoint:
+    async def _take(self, cause: Cause, may_skip: bool) -> Checkpoint:
         if not self._is_current:
             await in_thread(self._read_store)
-        outcome, objects = await self._scan()
+        outcome, objects = await self._scan(may_skip)
         if self._latest and outcome.get("needs_base"):
             await self._send_base(self._latest)
-            outcome, objects = await self._scan()
+            outcome, objects = await self._scan(may_skip)
         root, scanned_ns = outcome.get("root"), outcome.get("scanned_ns")
         if not (isinstance(root, str) and isinstance(scanned_ns, int) and 0 <= scanned_ns < 2**63):
             raise Failure(f"The workspace could not be scanned: {str(outcome.get('error'))[:300].rstrip('.')}.")
@@ -101,7 +104,7 @@ class CheckpointWriter:
         self._room = self.store.room()
         self._is_current = True
 
-    async def _scan(self) -> tuple[Message, list[bytes]]:
+    async def _scan(self, may_skip: bool) -> tuple[Message, list[bytes]]:
         """Returns the sandbox's answer, and the last objects that it sent. The others have been stored."""
         settings = self._settings()
         # Half of the limit, so that there is always room for the checkpoints before and after a change.
@@ -113,6 +116,7 @@ class CheckpointWriter:
         with self.sandbox.multiplexer.open(
             do="scan",
             base=self._latest and self._latest.root,
+            may_skip=may_skip,
             excluded=self._excluded,
             max_bytes=max_bytes,
             max_file_bytes=settings.max_file_bytes,

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import hashlib
 import os
 import stat
 from pathlib import Path
@@ -12,18 +11,24 @@ from toolscore.sandbox.multiplexer import Channel, Message
 
 
 async def signature(channel: Channel, request: Message) -> Message:
-    """A digest that changes whenever anything in the home does, apart from the `ignored` paths."""
-    digest = hashlib.sha256()
+    """Text that changes whenever anything in the home does, apart from the `ignored` paths.
+
+    Every change raises the change time of a file or of its folder, or else the number of entries.
+    """
     ignored = {f"{request['home']}/{each}" for each in request["ignored"]}
+    entries = ctime_total = 0
     folders = [request["home"]]
-    for folder in folders:
+    for index, folder in enumerate(folders):
         with contextlib.suppress(OSError):
-            statuses = {f"{folder}/{name}": status for name, status in list_folder(folder).items()}
-            listed = sorted(each for each in statuses.items() if each[0] not in ignored)
-            digest.update(ascii(listed).encode())
-            folders += [path for path, status in listed if stat.S_ISDIR(status[0])]
-        await asyncio.sleep(0)
-    return {"signature": digest.hexdigest()}
+            for name, (mode, _, _, ctime_ns, _, _) in list_folder(folder).items():
+                if (path := f"{folder}/{name}") not in ignored:
+                    entries += 1
+                    ctime_total += ctime_ns
+                    if stat.S_ISDIR(mode):
+                        folders.append(path)
+        if index % 32 == 0:
+            await asyncio.sleep(0)
+    return {"signature": f"{entries} {ctime_total}"}
 
 
 async def relocate(channel: Channel, request: Message) -> Message:

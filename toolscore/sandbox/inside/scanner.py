@@ -16,6 +16,7 @@ from typing import BinaryIO, TypeAlias
 
 from toolscore.common.paths import DRAFT_PREFIX, PathRefused
 from toolscore.common.workspace import BusyLock
+from toolscore.sandbox.inside.watcher import FolderWatcher
 from toolscore.sandbox.multiplexer import Channel, ChannelClosed, Message
 from toolscore.sandbox.trees import (
     CHUNK_BYTES,
@@ -39,6 +40,7 @@ _MODE, _CTIME = 0, 3  # places in a `Status`
 _LIST_PERMISSIONS = stat.S_IRUSR | stat.S_IXUSR
 _SLICE_SECONDS = 0.005
 _STALE_DRAFT_SECONDS = 3600
+_MIN_WATCHED_ENTRIES = 1000  # a smaller workspace is scanned in a few milliseconds
 _MAX_WORK = 100
 _SEND_BYTES = 256 * 1024
 _ABOVE_TOP = ""  # the path of a checkpoint's root tree
@@ -83,6 +85,7 @@ class _Snapshot:
     """The whole workspace, as a scan found it."""
 
     started_ns: int = 0
+    entries: int = 0
     folders: dict[str, _Folder] = field(default_factory=dict)  # by path, each before those in it
 
     @property
@@ -106,20 +109,28 @@ class Scanner:
     def __init__(self, root: str) -> None:
         self._root = root
         self._last = _Snapshot()
+        self._watcher: FolderWatcher | None = None
+        self._watched: _Snapshot | None = None  # a scan during which the watcher was given every folder
+        self._lock = asyncio.Lock()  # a pod may have several gateways
 
     async def scan(self, channel: Channel, request: Message) -> Message:
         """Send the objects that the checkpoint `base` lacks, and answer with the new root."""
-        last = self._last if request["base"] else _Snapshot()
-        if last.root != request["base"]:
-            return {"needs_base": True}
-        work = BusyLock.holders()[:_MAX_WORK]  # what ends after this may still change files that the scan has passed
-        self._last = await _Scan(self._root, last, request, channel).run()
-        return {
-            "root": self._last.root,
-            "scanned_ns": self._last.started_ns,
-            "is_whole": self._last.is_whole,
-            "work": work,
-        }
+        async with self._lock:
+            last = self._last if request["base"] else _Snapshot()
+            if last.root != request["base"]:
+                return {"needs_base": True}
+            work = BusyLock.holders()[
+                :_MAX_WORK
+            ]  # what ends after this may still change files that the scan has passed
+            if self._watcher is None and last.entries > _MIN_WATCHED_ENTRIES:
+                self._watcher = FolderWatcher(self._root, len(last.folders))
+            is_watched, self._watched = last is self._watched, None
+            has_changed = self._watcher is None or self._watcher.has_seen_change()
+            if has_changed or not (is_watched and request["may_skip"]):
+                last = await _Scan(self._root, last, request, channel, self._watcher, is_watched=is_watched).run()
+            self._last = last
+            self._watched = last if self._watcher else None
+            return {"root": last.root, "scanned_ns": last.started_ns, "is_whole": last.is_whole, "work": work}
 
     async def load(self, channel: Channel, request: Message) -> Message:
         """Take the trees of a stored checkpoint as the last scan, so that a restart does not read every file again."""
@@ -141,7 +152,19 @@ class Scanner:
 class _Scan:
     """One scan. It lists the folders, then reads the files that have changed, and then encodes the changed trees."""
 
-    def __init__(self, root: str, last: _Snapshot, request: Message, channel: Channel) -> None:
+    def __init__(
+        self,
+        root: str,
+        last: _Snapshot,
+        request: Message,
+        channel: Channel,
+        watcher: FolderWatcher | None,
+        *,
+        is_watched: bool,
+    ) -> None:
+        """`is_watched` says that the watcher already has the folders of the `last` scan."""
+        self._watcher = watcher
+        self._is_watched = is_watched
         self._root = root
         self._last = last
         self._request = request
@@ -166,19 +189,21 @@ class _Scan:
         top_status = _status_of(os.stat(self._root))
         folders[_ABOVE_TOP] = self._compare(_ABOVE_TOP, {TOP: top_status})
         pending = [(TOP, top_status)]
-        entries = 0
         for path, status in pending:
             try:
                 if status[_MODE] & _LIST_PERMISSIONS != _LIST_PERMISSIONS:
                     modes_to_put_back.enter_context(_permitted(self._full_path(path), status[_MODE], _LIST_PERMISSIONS))
-                statuses = list_folder(self._full_path(path), self._known_names(path, status))
+                names = self._known_names(path, status)
+                if self._watcher and (names is None or not self._is_watched):
+                    self._watcher.watch(self._full_path(path))
+                statuses = list_folder(self._full_path(path), names)
             except OSError:
                 if path == TOP:
                     raise
                 self._outdated.add(parent_path(path))
                 continue
-            entries += len(statuses)
-            if entries > self._request["max_entries"]:
+            self._snapshot.entries += len(statuses)
+            if self._snapshot.entries > self._request["max_entries"]:
                 raise PathRefused(f"it has more than {self._request['max_entries']:,} files and folders")
             folder = folders[path] = self._compare(path, statuses)
             folder.own_status = status if self._snapshot.is_settled(status[_CTIME]) else None

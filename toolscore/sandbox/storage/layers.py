@@ -30,7 +30,7 @@ class _LayerList(msgspec.Struct, rename="camel"):
     """The content of `layers.json`."""
 
     layers: list[str] = []  # the lowest first
-    copy: str | None = None  # a layer that was copied from this home while it was in use, for the next fork to share
+    copy: list[str] = []  # the layers of the last fork that was made while this home was in use, for the next to share
     copy_signature: str | None = None  # the home's signature at that time
 
 
@@ -53,21 +53,24 @@ class HomeLayers:
             self._assign(fork, _read(source).layers)
             return True
 
-    def share_copy(self, source: Path, fork: Path, signature: str) -> bool:
-        """Give `fork` the copy that an earlier fork made. Returns False if `source` has changed since then."""
+    def share_copy(self, source: Path, fork: Path) -> str | None:
+        """Give `fork` the copy that an earlier fork made, if there is one. Returns the home's signature then."""
         with self._locked():
             listed = _read(source)
-            if listed.copy is None or listed.copy_signature != signature or not (self._root / listed.copy).is_dir():
-                return False
-            self._assign(fork, [listed.copy])
-            return True
+            self._assign(fork, listed.copy)
+            return listed.copy_signature
 
-    def keep_copy(self, source: Path, fork: Path, signature: str) -> None:
-        """Turn what was just copied into `fork`, which has been stopped, into a layer for `share_copy`."""
+    def unshare(self, fork: Path) -> None:
+        (fork / _LIST_NAME).unlink(missing_ok=True)
+
+    def keep_copy(self, source: Path, fork: Path, lower_layers: list[Path], signature: str) -> None:
+        """Turn what was just copied into `fork`, which is stopped, into a layer on top of these, for `share_copy`."""
         with self._locked():
+            if not all(each.is_dir() for each in lower_layers):
+                raise Failure("The workspace was removed while it was being forked.")
+            self._assign(fork, [each.name for each in lower_layers])
             if self._freeze(fork) and source.exists():
-                [copy] = _read(fork).layers
-                _write(source, _LayerList(_read(source).layers, copy, signature))
+                _write(source, _LayerList(_read(source).layers, _read(fork).layers, signature))
         self.remove_unused()
 
     def flatten(self, folder: Path) -> None:
@@ -95,7 +98,7 @@ class HomeLayers:
         with self._locked():
             lists = self._root.parent.glob(f"*/[!.]*/{_LIST_NAME}")
             in_use = [_read(each.parent) for each in lists if each.parents[1] != self._root]
-            names = {name for each in in_use for name in (*each.layers, each.copy)}
+            names = {name for each in in_use for name in (*each.layers, *each.copy)}
             unused = [each for each in self._root.iterdir() if each.name not in names]
         for layer in unused:
             with contextlib.suppress(OSError):  # another gateway is removing it too
