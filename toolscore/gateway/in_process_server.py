@@ -3,15 +3,26 @@
 import asyncio
 from abc import abstractmethod
 
-from toolscore.gateway.call import Call
+from toolscore.common.errors import Failure, Outage
+from toolscore.gateway.call import Call, Handler
 from toolscore.manifest.entry import ServerEntry
 from toolscore.manifest.lockfile import ServerDefinitions
 from toolscore.protocol.calls import Caller, Request
 from toolscore.protocol.headers import ParamHeaders
-from toolscore.protocol.messages import JsonObject, Result, unknown_method
+from toolscore.protocol.messages import JsonObject, Result, tool_failure, unknown_method
+from toolscore.store.record import Outcome
 from toolscore.upstream.definitions.listing import Listing
 from toolscore.upstream.log import ServerLog
 from toolscore.upstream.server import Server, ServerState, ServerStatus, Subscription
+
+
+async def answer_or_explain(handler: Handler, call: Call) -> Result:
+    """A `Failure` becomes the call's result. It is the caller's fault, unless something that it needs is down."""
+    try:
+        return await handler(call)
+    except Failure as failure:
+        call.record.outcome = Outcome.TOOL_ERROR if isinstance(failure, Outage) else Outcome.CALLER_ERROR
+        return tool_failure(str(failure))
 
 
 class InProcessServer(Server):

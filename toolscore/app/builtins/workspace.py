@@ -2,9 +2,8 @@
 
 import time
 
-from toolscore.common.errors import Failure, Outage
 from toolscore.gateway.call import Call, Handler
-from toolscore.gateway.in_process_server import InProcessServer
+from toolscore.gateway.in_process_server import InProcessServer, answer_or_explain
 from toolscore.manifest.entry import ServerEntry
 from toolscore.manifest.lockfile import ServerDefinitions
 from toolscore.protocol.messages import JsonObject, Result, tool_failure
@@ -79,11 +78,7 @@ class WorkspaceServer(InProcessServer):
         self.tool_traits = dict.fromkeys(self._handlers, ToolTraits(acts_on_workspace=True))
 
     async def answer(self, call: Call) -> Result:
-        try:
-            return await self._handlers[call.tool.upstream_name](call)
-        except Failure as failure:
-            call.record.outcome = Outcome.TOOL_ERROR if isinstance(failure, Outage) else Outcome.CALLER_ERROR
-            return tool_failure(str(failure))
+        return await answer_or_explain(self._handlers[call.tool.upstream_name], call)
 
     async def _history(self, call: Call) -> Result:
         self._checkpoints.require_enabled()

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from toolscore.app.builtins.registry.additions import AdditionTools
 from toolscore.app.builtins.registry.definitions import ADDITION_TOOLS, ENTRY_POINTS, READ_RESULT, TRAITS
-from toolscore.common.errors import Failure, Outage
+from toolscore.common.errors import Failure
 from toolscore.gateway.call import Call, Handler
-from toolscore.gateway.in_process_server import InProcessServer
+from toolscore.gateway.in_process_server import InProcessServer, answer_or_explain
 from toolscore.gateway.pipeline import Pipeline
 from toolscore.gateway.tool_search import DEFAULT_RESULTS, MAX_RESULTS, ToolSearch
 from toolscore.manifest.entry import ServerEntry
@@ -56,11 +56,7 @@ class RegistryServer(InProcessServer):
         }
 
     async def answer(self, call: Call) -> Result:
-        try:
-            return await self._handlers[call.tool.upstream_name](call)
-        except Failure as failure:
-            call.record.outcome = Outcome.TOOL_ERROR if isinstance(failure, Outage) else Outcome.CALLER_ERROR
-            return tool_failure(str(failure))
+        return await answer_or_explain(self._handlers[call.tool.upstream_name], call)
 
     async def _search(self, call: Call) -> Result:
         query = call.arguments["query"].strip()
