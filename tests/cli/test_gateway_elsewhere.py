@@ -42,6 +42,7 @@ USES_THE_GATEWAY = {
     **{f"workspaces {action}": ["name"] for action in ("create", "export", "remove")},
     **{f"workspaces {action}": ["name"] for action in ("checkpoint", "diff", "history", "restore")},
     "workspaces fork": ["name", "other"],
+    "workspaces preview": ["name", "8000"],
     "agents add": ["name"],
     "agents revoke": ["name"],
     "approvals answer": ["id", "yes"],

@@ -117,22 +117,28 @@ def test_an_upload_that_is_cut_short_keeps_the_old_file(toolbox):
 
 @pytest.mark.slow
 def test_a_kill_leaves_no_half_made_workspace_and_no_half_uploaded_file(site, backend):
+    def listed():
+        """A cluster has other tests' workspaces too."""
+        return [
+            each["name"] for each in site.json("workspaces", "list") if each["name"] in ("old", "retried", "reused")
+        ]
+
     gateway = backend.launch(site)
     old, retried, reused = (Agent(gateway, name) for name in ("old", "retried", "reused"))
     old.put("a", b"old")
     with contextlib.ExitStack() as stack:
         for agent, route in ((old, "/files/a"), (retried, ""), (reused, "")):
             stack.enter_context(begin_request(agent, gateway, "PUT", route, 30 * MB))
-        assert [each["name"] for each in site.json("workspaces", "list")] == ["old"]
+        assert listed() == ["old"]
         gateway.process.kill()
         gateway.finish()
     assert [each.name for each in site.home.rglob("*") if each.is_file() and each.stat().st_size > 10 * MB] == []
     gateway = site.launch()
     old, retried, reused = (Agent(gateway, name) for name in ("old", "retried", "reused"))
-    assert [each["name"] for each in site.json("workspaces", "list")] == ["old"]
+    assert listed() == ["old"]
     assert (old.sh("ls -A; cat a"), reused.sh("ls -A | wc -l")) == ("a\nold", "0")
     assert retried.rest("PUT", "", tarred(("given", b"x"))).status_code == 201
-    assert [each["name"] for each in site.json("workspaces", "list")] == ["old", "retried", "reused"]
+    assert listed() == ["old", "retried", "reused"]
 
 
 @pytest.mark.slow

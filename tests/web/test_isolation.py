@@ -73,6 +73,8 @@ def test_every_route_opens_to_its_own_kind_of_credential_alone(gateway):
     ann = bearer(gateway.keys["ann"])
     for route in ("/api/v1/workspaces/anns/files/a.txt", "/api/v1/runs/anns", f"/ap/v1/agent/tasks/{gateway.task}"):
         assert PRIVATE in gateway.http.get(route, headers=ann).text
+    # Bob has made a workspace of his own under that name.
+    assert gateway.http.delete("/api/v1/workspaces/anns", headers=bearer(gateway.keys["bob"])).status_code == 204
 
 
 def test_what_needs_no_credential_names_no_tool_or_agent(gateway):

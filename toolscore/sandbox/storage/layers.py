@@ -140,7 +140,7 @@ class HomeLayers:
 def _read(folder: Path) -> _LayerList:
     try:
         return msgspec.json.decode((folder / _LIST_NAME).read_bytes(), type=_LayerList)
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return _LayerList()
     except msgspec.DecodeError:
         raise Failure(f"{folder / _LIST_NAME} is damaged. Restore it, or remove that workspace.") from None
