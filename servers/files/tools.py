@@ -44,7 +44,7 @@ class Files:
 
     @tool(read_only=True)
     def read(self, path: str, offset: int = 1, limit: int = 1000, column: int = 1) -> list[str | Image]:
-        """Read numbered lines of a text, PDF, docx, xlsx or notebook file, or see an image.
+        """Read numbered lines of a text, PDF, Office or notebook file, or see an image.
 
         Args:
             offset: First line; negative counts from the end.

@@ -7,11 +7,12 @@ from toolscore.common.encodings import decode_start
 from toolscore.common.text import file_size, shorten
 
 from .._shared.documents import UnreadableDocument, document_lines
+from .._shared.documents.detection import is_office_file
 from .._shared.errors import CallerError
 from .._shared.web_pages import decode_page, read_article
 from .download import MAX_DOWNLOAD_BYTES, Download
 
-_WORD = "application/vnd.openxmlformats-officedocument.wordprocessingml.document"
+_OFFICE_TYPE = re.compile("officedocument|opendocument|msword|ms-(word|excel|powerpoint)")
 _USE_THE_SHELL = "Download it in the shell."
 
 
@@ -23,8 +24,8 @@ def render(fetched: Download, *, links: bool, whole: bool) -> tuple[str, str]:
     looks_html = fetched.body[:1000].lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype html", b"<html"))
     if fetched.body.startswith(b"%PDF-"):
         text = _document(fetched, ".pdf")
-    elif fetched.media_type == _WORD:
-        text = _document(fetched, ".docx")
+    elif _is_office_file(fetched):
+        text = _document(fetched, "")
     elif "html" in fetched.media_type or (is_vague and looks_html):
         article = read_article(
             decode_page(fetched.body, fetched.charset, is_html=True), fetched.url, links=links, whole=whole
@@ -45,6 +46,15 @@ def render(fetched: Download, *, links: bool, whole: bool) -> tuple[str, str]:
         )
     cut = "" if fetched.is_whole else f"\n[Only its first {file_size(MAX_DOWNLOAD_BYTES)} were read. {_USE_THE_SHELL}]"
     return heading + cut, text.strip() or "[empty]"
+
+
+def _is_office_file(fetched: Download) -> bool:
+    """Servers also give Excel's media type to CSV files and to web pages."""
+    if fetched.status >= 400:
+        return False
+    return is_office_file(fetched.body) or (
+        bool(_OFFICE_TYPE.search(fetched.media_type)) and not _looks_like_text(fetched)
+    )
 
 
 def _looks_like_text(fetched: Download) -> bool:

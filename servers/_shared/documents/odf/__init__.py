@@ -1,0 +1,1 @@
+"""Readers of OpenDocument, the formats of LibreOffice."""

@@ -1,0 +1,1 @@
+"""Readers of Office Open XML, the formats of Word, Excel and PowerPoint since 2007."""

@@ -1,0 +1,95 @@
+"""A chart as its titles and a table of the data that it draws."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+from xml.etree.ElementTree import Element
+
+from .. import markup, number_formats
+from ..archive import attribute, integer, is_true
+from .parts import Part
+
+
+class _Series(NamedTuple):
+    """One line, set of bars or ring of a chart. Its labels and values are keyed by the number of the point."""
+
+    name: str
+    labels: dict[int, str]
+    values: dict[int, str]
+
+
+def chart(part: Part) -> str:
+    root = part.xml
+    kinds = [each.tag.removesuffix("Chart") for each in root.iterfind(".//plotArea/*") if each.tag.endswith("Chart")]
+    kinds += [each.get("layoutId", "") for each in root.iter("series")]
+    texts = [_text(root.find("chart/title"))]
+    texts += [f"Axis: {text}" for title in root.iterfind(".//plotArea/*/title") if (text := _text(title))]
+    texts += _tables([*_series(root), *_newer_series(root)])
+    labels = [*root.iterfind(".//dLbl/tx"), *root.iterfind(".//datalabelsRange//pt")]
+    labels += [shape for drawing in part.related("chartUserShapes") for shape in drawing.xml.iter("txBody")]
+    texts += [f"Label: {text}" for label in labels if (text := _text(label))]
+    texts += [
+        f"Trend line: {attribute(each, 'trendlineType')} {each.findtext('name', '')}" for each in root.iter("trendline")
+    ]
+    return markup.note(f"{' and '.join(dict.fromkeys(kinds))} chart".strip(), markup.lines(texts))
+
+
+def _text(element: Element | None) -> str:
+    """A title or a name, which is typed in or comes from a cell."""
+    if element is None:
+        return ""
+    typed = ["".join(each.text or "" for each in paragraph.iter("t")) for paragraph in element.iter("p")]
+    from_cells = [each.text or "" for each in element.iter("v")]
+    return markup.one_line(" ".join(typed + from_cells)) or element.findtext(".//f", "")
+
+
+def _series(root: Element) -> Iterator[_Series]:
+    from_1904 = is_true(attribute(root, "date1904"))
+    for number, series in enumerate(root.iter("ser"), 1):
+        name = _text(series.find("tx")) or f"Series {number}"
+        data = {
+            each.tag: _points(each, from_1904) for each in series if re.fullmatch("cat|.?[vV]al|bubbleSize", each.tag)
+        }
+        labels = data.get("cat") or data.get("xVal") or {}
+        yield _Series(name, labels, data.get("val") or data.get("yVal") or {})
+        if "bubbleSize" in data:
+            yield _Series(f"{name} (size)", labels, data["bubbleSize"])
+
+
+def _newer_series(root: Element) -> Iterator[_Series]:
+    """Waterfalls, treemaps and the other charts that came with Office 2016 keep their data apart from the series."""
+    data = {each.get("id"): each for each in root.iterfind("chartData/data")}
+    for number, series in enumerate(root.iter("series"), 1):
+        if (source := data.get(attribute(series, "dataId"))) is not None:
+            name = _text(series.find("tx")) or f"Series {number}"
+            yield _Series(name, _points(source.find("strDim")), _points(source.find("numDim")))
+
+
+def _points(source: Element | None, from_1904: bool = False) -> dict[int, str]:
+    """The values that were stored with the chart. If there are none, it gives the cells that they come from."""
+    if source is None:
+        return {}
+    is_numeric = source.find(".//numCache") is not None or source.find("numLit") is not None
+    points: dict[int, str] = {}
+    for point in source.iter("pt"):  # Categories with several levels come innermost first.
+        text = "".join(point.itertext()).strip()
+        if is_numeric and re.fullmatch(r"-?\d*\.?\d+([eE][-+]?\d+)?", text):
+            code = point.get("formatCode") or source.findtext(".//formatCode", "")
+            text = number_formats.display(float(text), code, from_1904)
+        index = integer(point.get("idx"))
+        points[index] = f"{text} / {points[index]}" if index in points else text
+    cells = source.findtext(".//f")
+    return points or ({0: f"[cells {cells}]"} if cells else {})
+
+
+def _tables(all_series: list[_Series]) -> Iterator[str]:
+    """Series that have the same labels share a table."""
+    groups: dict[tuple[tuple[int, str], ...], list[_Series]] = {}
+    for series in all_series:
+        groups.setdefault(tuple(series.labels.items()), []).append(series)
+    for group in groups.values():
+        labels = group[0].labels
+        rows = [["", *(series.name for series in group)]]
+        for index in sorted(set(labels).union(*(series.values for series in group))):
+            rows.append([labels.get(index, str(index + 1)), *(series.values.get(index, "") for series in group)])
+        yield markup.table(rows)
