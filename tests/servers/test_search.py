@@ -12,7 +12,7 @@ from urllib.parse import parse_qs, urlsplit
 import docx
 import pytest
 
-from tests.support import externals, web
+from tests.support import externals, office, web
 from tests.support.sandboxes import Agent
 from tests.support.site import eventually
 
@@ -211,6 +211,18 @@ def test_a_page_comes_as_its_main_content_or_else_whole(fetching):
 )
 def test_each_kind_and_encoding_is_read(fetching, body, content_type, text):
     assert fetching.fetch(fetching.serve(body, content_type=content_type)) == text
+
+
+def test_an_office_document_is_known_by_its_content(fetching):
+    letter = office.word("<w:p><w:r><w:t>Dear Ann</w:t></w:r></w:p>")
+    slides = office.opendocument("presentation", "<draw:page/>")
+    assert fetching.fetch(fetching.serve(letter, content_type="application/zip")) == "Dear Ann"
+    assert fetching.fetch(fetching.serve(slides, content_type="text/html")) == "## Slide 1 of 1\n[empty slide]"
+    assert fetching.fetch(fetching.serve(b"a,b", content_type="application/vnd.ms-excel")) == "a,b"
+    locked = fetching.serve(office.compound_file("EncryptedPackage"), content_type="application/octet-stream")
+    assert "protected by a password" in fetching.failure("search_fetch", url=locked)
+    archive = fetching.serve(office.zipped({"a.jpg": "x"}), content_type="application/zip")
+    assert "is not text (application/zip" in fetching.failure("search_fetch", url=archive)
 
 
 def test_a_long_text_is_paged_from_one_download(fetching):

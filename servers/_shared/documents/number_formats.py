@@ -126,7 +126,8 @@ def _sections(code: str) -> list[_Section]:
     sections = []
     for tokens in parts:
         conditions = ((found[1], float(found[2])) for token in tokens if (found := _CONDITION.fullmatch(token)))
-        is_date = any(map(_DATE_TOKEN.fullmatch, tokens)) and "#" not in tokens
+        first = next((token for token in tokens if token in _DIGITS or _DATE_TOKEN.fullmatch(token)), "0")
+        is_date = first not in _DIGITS and "#" not in tokens
         sections.append(_Section(tuple(tokens), next(conditions, None), is_date))
     return sections
 
@@ -265,7 +266,11 @@ def _date(value: float, tokens: tuple[str, ...], from_1904: bool) -> str:
             shown += _date_part(lower, index, moment, elapsed)
         elif token[0] != "g":  # the name of an era, whose year is shown as the common one
             shown += _literal(tokens[index])
-    return shown.strip() if is_duration or value < 1 else with_iso_date(shown.strip(), moment)
+    if is_duration or value < 1:
+        return shown.strip()
+    if value < 366 and not any(token[0] in "yd" for token in lower):  # a duration, whose whole days are not shown
+        return f"{shown.strip()} [{general(value)} days]"
+    return with_iso_date(shown.strip(), moment)
 
 
 def _date_part(tokens: list[str], index: int, moment: datetime.datetime, elapsed: datetime.timedelta) -> str:

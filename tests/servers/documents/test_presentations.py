@@ -1,0 +1,118 @@
+"""Presentations give all that their slides show, with their notes and comments."""
+
+import datetime
+import io
+
+import pptx
+import pytest
+from PIL import Image
+from pptx.chart.data import CategoryChartData
+from pptx.enum.chart import XL_CHART_TYPE
+from pptx.enum.shapes import MSO_SHAPE
+
+from tests.support.office import OFFICE, opendocument, replaced, saved, unzipped, zipped
+
+pytestmark = pytest.mark.backends("bubblewrap")
+
+PLACE = (0, 0, 900_000, 900_000)
+TITLE_AND_CONTENT, BLANK = 1, 6
+
+
+def add_slide(deck, layout=BLANK):
+    return deck.slides.add_slide(deck.slide_layouts[layout])
+
+
+def test_slides_come_in_the_order_shown_with_their_notes(read):
+    deck = pptx.Presentation()
+    add_slide(deck).element.set("show", "0")
+    slide = add_slide(deck, TITLE_AND_CONTENT)
+    slide.shapes.title.text = "Plan"
+    body = slide.placeholders[1].text_frame
+    body.text = "Dredge\nin May"
+    body.paragraphs[1].level = 1
+    slide.notes_slide.notes_text_frame.text = "Speak slowly."
+    order = deck.element.sldIdLst
+    order.append(order[0])
+    assert read("a.ppsx", saved(deck)) == [
+        *("## Slide 1 of 2", "### Plan", "- Dredge", "  - in May", "[notes: Speak slowly.]"),
+        *("## Slide 2 of 2 [hidden slide]", "[empty slide]"),
+    ]
+    numbered = replaced(
+        saved(deck), "ppt/slideMasters/slideMaster1.xml", "<a:buChar ", '<a:buAutoNum type="alphaLcParenR" '
+    )
+    assert read("a.pptx", numbered)[2:4] == ["a) Dredge", "  a) in May"]
+
+
+def test_groups_tables_charts_and_pictures_are_read(read):
+    deck = pptx.Presentation()
+    shapes = add_slide(deck).shapes
+    shapes.add_group_shape().shapes.add_group_shape().shapes.add_textbox(*PLACE).text = "Deep inside"
+    table = shapes.add_table(1, 2, *PLACE).table
+    table.cell(0, 0).merge(table.cell(0, 1))
+    table.cell(0, 0).text = "Wide"
+    data = CategoryChartData(number_format="0%")
+    data.categories = [datetime.date(2026, 3, 4)]
+    data.add_series("Share", [0.25])
+    shapes.add_chart(XL_CHART_TYPE.LINE, *PLACE, data).chart.value_axis.axis_title.text_frame.text = "Of all"
+    Image.new("RGB", (1, 1)).save(picture := io.BytesIO(), "PNG")
+    shapes.add_picture(picture, 0, 0).element.nvPicPr.cNvPr.set("descr", "A map")
+    shapes.add_shape(MSO_SHAPE.RIGHT_ARROW, *PLACE)
+    assert read("a.pptx", saved(deck))[1:] == [
+        *("Deep inside", "| Wide | [merged left] |", "| --- | --- |"),
+        *("[line chart:", "Axis: Of all", "|  | Share |", "| --- | --- |", "| 2026-03-04 | 25% |", "]"),
+        *("[picture: A map]", "[1 shape without text, left out]"),
+    ]
+
+
+def test_a_layout_gives_the_text_that_it_shows_but_not_its_prompts(read):
+    deck = pptx.Presentation()
+    box = add_slide(deck, TITLE_AND_CONTENT).shapes.add_textbox(*PLACE)
+    box.text = "Internal use only"
+    deck.slide_master.element.cSld.spTree.append(box.element)
+    add_slide(deck).element.set("showMasterSp", "0")
+    assert read("a.pptx", saved(deck))[1:] == [
+        "[from the layout: Internal use only]",
+        "## Slide 2 of 2",
+        "[empty slide]",
+    ]
+
+
+def test_comments_are_read_with_their_authors(read):
+    deck = pptx.Presentation()
+    add_slide(deck)
+    content = saved(deck)
+    for part, kind in (
+        ("ppt/_rels/presentation.xml.rels", "commentAuthors"),
+        ("ppt/slides/_rels/slide1.xml.rels", "comments"),
+    ):
+        entry = f'<Relationship Id="x" Type="{OFFICE}/relationships/{kind}" Target="/{kind}.xml"/>'
+        content = replaced(content, part, "</Relationships>", f"{entry}</Relationships>")
+    files = unzipped(content)
+    files["commentAuthors.xml"] = '<cmAuthorLst><cmAuthor id="0" name="Ann"/></cmAuthorLst>'
+    files["comments.xml"] = '<cmLst><cm authorId="0"><text>Too long</text></cm></cmLst>'
+    assert read("a.pptx", zipped(files))[1:] == ["[comment by Ann: Too long]"]
+
+
+def test_an_opendocument_presentation_is_read_in_the_same_way(read):
+    def frame(text, role):
+        return f'<draw:frame presentation:class="{role}"><draw:text-box><text:p>{text}</text:p></draw:text-box></draw:frame>'
+
+    body = f"""
+        <presentation:footer-decl presentation:name="f">Acme</presentation:footer-decl>
+        <draw:page draw:style-name="P" draw:master-page-name="M" presentation:use-footer-name="f">
+            <draw:g><draw:custom-shape><text:p>Step</text:p></draw:custom-shape><draw:line/></draw:g>
+            {frame("Plan", "title")}
+            <draw:frame><draw:object xlink:href="./Object 1"/></draw:frame>
+            <presentation:notes>{frame("Speak slowly.", "notes")}</presentation:notes>
+        </draw:page>"""
+    page = '<style:drawing-page-properties presentation:visibility="hidden" presentation:display-footer="true"/>'
+    automatic = f'<style:style style:family="drawing-page" style:name="P">{page}</style:style>'
+    master = frame("Click to edit", "title") + frame("<presentation:footer/>", "footer")
+    cell = "<table:table-row><table:table-cell><text:p>Oslo</text:p></table:table-cell></table:table-row>"
+    chart = f'<chart:chart chart:class="chart:bar"><table:table>{cell}</table:table></chart:chart>'
+    files = {"Object 1/content.xml": f"<office:body><office:chart>{chart}</office:chart></office:body>"}
+    styles = f'<style:master-page style:name="M">{master}</style:master-page>'
+    assert read("a.odp", opendocument("presentation", body, automatic, styles, files)) == [
+        *("## Slide 1 of 1 [hidden slide]", "### Plan", "Step", "[bar chart:", "| Oslo |", "| --- |", "]"),
+        *("[1 shape without text, left out]", "[from the layout: Acme]", "[notes: Speak slowly.]"),
+    ]
