@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import signal
 import struct
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -40,16 +41,22 @@ class Job:
         output: OutputCapture,
         *,
         tty: bool = False,
+        on_text: Callable[[str, str], None] | None = None,
     ) -> None:
+        """`on_text` also gets the output, with "stdout" or "stderr". On a terminal, all of it is stdout."""
         self.output = output
         self.began = time.monotonic()
         self.leftovers: list[str] = []  # what was still running when the command ended
         self._is_tty = tty
+        self._on_text = on_text
         self._mark = os.urandom(8).hex()
         self._unsent = bytearray()
         self._is_ending_input = False
         self._earlier_processes = _process_folders()
         our_output, their_output, their_input, self._input = _terminal() if tty else _pipes()
+        our_ends, their_errors = {"stdout": our_output}, their_output
+        if on_text and not tty:  # Otherwise the two share a pipe, which keeps their exact order.
+            our_ends["stderr"], their_errors = os.pipe()
         try:
             self._process = subprocess.Popen(
                 command,
@@ -57,21 +64,21 @@ class Job:
                 env={**variables, _MARK_VARIABLE: self._mark},
                 stdin=their_input,
                 stdout=their_output,
-                stderr=their_output,
+                stderr=their_errors,
                 start_new_session=True,
                 preexec_fn=_take_terminal if tty else raise_oom_score,
             )
         except (OSError, ValueError) as error:
-            os.close(our_output)
-            os.close(self._input)
+            for descriptor in (*our_ends.values(), self._input):
+                os.close(descriptor)
             is_full = isinstance(error, BlockingIOError)
             hint = " The workspace is at its cap of processes: end some jobs first." if is_full else ""
             raise ToolError(f"The command could not be started: {error}.{hint}") from None
         finally:
-            for descriptor in {their_input, their_output}:
+            for descriptor in {their_input, their_output, their_errors}:
                 os.close(descriptor)
         os.set_blocking(self._input, False)
-        self._stream = TextStream(our_output, output.add)
+        self._streams = [TextStream(end, functools.partial(self._add, name)) for name, end in our_ends.items()]
         self.ended = asyncio.create_task(self._wait_and_clean_up())
         busy = BusyLock()
         self.ended.add_done_callback(lambda _: busy.release())
@@ -100,6 +107,11 @@ class Job:
         if self._process.returncode is None:
             signal_group(self._process, signal.SIGKILL)
 
+    def _add(self, stream: str, text: str) -> None:
+        self.output.add(text)
+        if self._on_text:
+            self._on_text(stream, text)
+
     def _send(self) -> None:
         if self._input < 0:
             return
@@ -122,12 +134,13 @@ class Job:
 
     async def _wait_and_clean_up(self) -> int:
         status = await wait_for_exit(self._process)
-        await asyncio.wait([self._stream.ended], timeout=FLUSH_SECONDS)
+        await asyncio.wait([each.ended for each in self._streams], timeout=FLUSH_SECONDS)
         # The search is slow, and most commands leave no new process to search among.
         if not (self._earlier_processes and _process_folders() <= self._earlier_processes):
             await self._end_leftovers()
-        self._stream.drain()
-        self._stream.close()
+        for stream in self._streams:
+            stream.drain()
+            stream.close()
         self.output.close()
         self._unsent.clear()
         self._is_ending_input = True

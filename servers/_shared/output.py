@@ -4,8 +4,9 @@ import contextlib
 import os
 import re
 from pathlib import Path
-from typing import TextIO
+from typing import BinaryIO
 
+from toolscore.common.encodings import decode_text, guess_note
 from toolscore.common.workspace import OWN_FOLDER
 
 END_CHARS = 8000  # kept at each end
@@ -15,6 +16,8 @@ FILES_KEPT = 20
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_TWO_SURROGATES = re.compile("[\ud800-\udfff][^\ud800-\udfff]*[\ud800-\udfff]")
+_UNESCAPED_SURROGATE = re.compile("[\ud800-\udc7f\udd00-\udfff]")  # one that stands for no byte
 
 
 def clean(text: str) -> str:
@@ -23,6 +26,30 @@ def clean(text: str) -> str:
         return text
     lines = (line.rstrip("\r").rpartition("\r")[2] for line in _ESCAPE.sub("", text).split("\n"))
     return _SURROGATE.sub("\ufffd", _CONTROL.sub("", re.sub("[^\n\x08]\x08", "", "\n".join(lines))))
+
+
+def guess_undecoded(text: str) -> tuple[str, str]:
+    """Decode the lines that were not UTF-8, as when a command prints a legacy file. Also returns a note about it."""
+    if text.isascii() or not _SURROGATE.search(text):
+        return text, ""
+    lines = text.split("\n")
+    undecoded = {index: _as_bytes(line) for index, line in enumerate(lines) if _SURROGATE.search(line)}
+    if _TWO_SURROGATES.search(text):  # One stray byte is too little to guess from.
+        found = decode_text(b"\n".join(undecoded.values()), errors="replace")
+        if found.is_guess:
+            for index, data in undecoded.items():
+                lines[index] = data.decode(found.encoding, "replace")
+            return "\n".join(lines), guess_note(found.encoding, "Some output")
+    return _SURROGATE.sub("\ufffd", text), ""
+
+
+def _as_bytes(text: str) -> bytes:
+    return _UNESCAPED_SURROGATE.sub("\ufffd", text).encode(errors="surrogateescape")
+
+
+def _shown(text: str) -> str:
+    decoded, note = guess_undecoded(text)
+    return f"{clean(decoded).rstrip()}\n{note}\n" if note else clean(decoded)
 
 
 def new_output_file(root: Path, label: str, suffix: str) -> Path:
@@ -51,12 +78,11 @@ class _HeadAndTail:
 
     def show(self, rest: str) -> str:
         if self.size <= 2 * END_CHARS:
-            return clean(self.head + self.tail)
+            return _shown(self.head + self.tail)
         head = self.head[: self.head.rfind("\n", END_CHARS // 2) + 1] or self.head + "\n"
         tail = self.tail[self.tail.find("\n", 0, END_CHARS // 2) + 1 :]
-        return (
-            f"{clean(head)}[... {self.size - len(head) - len(tail):,} characters left out. {rest} ...]\n{clean(tail)}"
-        )
+        left_out = self.size - len(head) - len(tail)
+        return _shown(f"{head}[... {left_out:,} characters left out. {rest} ...]\n{tail}")
 
 
 class OutputCapture:
@@ -66,13 +92,17 @@ class OutputCapture:
         self._root = root
         self._label = label
         self._whole, self._unread = _HeadAndTail(), _HeadAndTail()
-        self._file: TextIO | None = None
+        self._file: BinaryIO | None = None
         self._path: Path | None = None
         self._save_error: str | None = None
 
     @property
     def has_unread(self) -> bool:
         return self._unread.size > 0
+
+    @property
+    def is_long(self) -> bool:
+        return self._whole.size > 2 * END_CHARS
 
     @property
     def size(self) -> int:
@@ -98,7 +128,7 @@ class OutputCapture:
         return unread.show(self._where_the_rest_is() if unread.size > 2 * END_CHARS else "")
 
     def everything(self) -> str:
-        return self._whole.show(self._where_the_rest_is() if self._whole.size > 2 * END_CHARS else "")
+        return self._whole.show(self._where_the_rest_is() if self.is_long else "")
 
     def close(self) -> None:
         if self._file:
@@ -117,8 +147,8 @@ class OutputCapture:
             if self._path is None:
                 self._path = new_output_file(self._root, self._label, ".txt")
                 text = self._whole.head + self._whole.tail + text
-            self._file = self._file or self._path.open("a", encoding="utf-8", errors="replace", newline="")
-            self._file.write(_ESCAPE.sub("", text) if "\x1b" in text else text)
+            self._file = self._file or self._path.open("ab")
+            self._file.write(_as_bytes(_ESCAPE.sub("", text) if "\x1b" in text else text))
             self._file.flush()
         except OSError as error:
             self._save_error = error.strerror or "an error"

@@ -16,7 +16,10 @@ _CHUNK_BYTES = 256 * 1024
 
 
 class TextStream:
-    """Reads a child's pipe or terminal on the event loop, and passes the text to a callback."""
+    """Reads a child's pipe or terminal on the event loop, and passes the text to a callback.
+
+    Bytes that are not UTF-8 arrive as lone surrogates, so that they can be decoded later.
+    """
 
     def __init__(self, descriptor: int, on_text: Callable[[str], None]) -> None:
         """The stream takes ownership of `descriptor`."""
@@ -24,7 +27,7 @@ class TextStream:
         self.ended: asyncio.Future[None] = self._loop.create_future()
         self._descriptor = descriptor
         self._on_text = on_text
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         os.set_blocking(descriptor, False)
         self._loop.add_reader(descriptor, self._read)
 

@@ -47,6 +47,7 @@ class Code:
         """Run Python in the workspace's IPython kernel. Variables persist. Returns output, plots and new files.
 
         In it, tools.SERVER.TOOL(**arguments) calls your other tools, and returns their values or raises ToolError.
+        Compute on a result's fields, as in tools.shell.run(...).stdout. help(tools.SERVER.TOOL) names them.
 
         Args:
             timeout: Seconds to wait. The cell then goes on: wait for it, or interrupt it.

@@ -1,12 +1,12 @@
 """Replacing text in a file's content, while every other byte stays as it is."""
 
-import codecs
 import contextlib
 import difflib
 import os
 import re
 import unicodedata
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from toolscore.common.encodings import SavedText, decode_text
 from toolscore.common.text import shorten
@@ -20,40 +20,61 @@ _CONTEXT = 2
 _LINES_COMPARED = 20_000
 
 
-def apply_edit(data: bytes, old: str, new: str, *, everywhere: bool, encoding: str) -> tuple[bytes, str]:
-    """Return the new content, and a report of the change that ends in a diff."""
-    if not old:
+@dataclass(frozen=True)
+class Edit:  # It has no docstring, because that would become part of the tool's definition.
+    old: str
+    new: str
+    all: bool = False
+
+
+def apply_edits(data: bytes, edits: Sequence[Edit], encoding: str | None) -> tuple[bytes, str]:
+    """Apply each edit to the result of the one before. Returns the new content, and a report that ends in a diff."""
+    found = _decode_for_edit(data, " ".join(each.old for each in edits), encoding)
+    text, places = found.text, 0
+    for number, edit in enumerate(edits, 1):
+        try:
+            text, replaced = _apply(edit, text, found)
+        except CallerError as error:
+            if len(edits) == 1:
+                raise
+            earlier = " Lines are as the edits before it would leave them." if number > 1 else ""
+            raise CallerError(f"Edit {number} of {len(edits)} failed, so none was made.{earlier} {error}") from None
+        places += replaced
+    try:
+        result = found.bom + text.encode(found.encoding, _errors(found))
+    except UnicodeEncodeError as error:
+        raise CallerError(f"The file's encoding, {found.encoding}, has no {error.object[error.start]!a}.") from None
+    if result == data:
+        raise CallerError("`old` and `new` are the same, so nothing was changed.")
+    extent = f" in {places:,} places" if places > 1 else ""
+    return result, "\n".join(filter(None, [f"{extent}.", _diff(found.text, text), found.guess_note]))
+
+
+def _apply(edit: Edit, text: str, found: SavedText) -> tuple[str, int]:
+    """Return the changed text, and the number of places that were changed."""
+    if not edit.old:
         raise CallerError("`old` is empty. To replace or add to the whole file, use write.")
-    found = _decode_for_edit(data, old, encoding)
-    text = found.text
-    pattern = _pattern(old)
+    pattern = _pattern(edit.old)
     if not pattern.search(text):  # macOS may save accents as separate characters, which nobody types.
-        pattern = _pattern(unicodedata.normalize("NFD", old))
+        pattern = _pattern(unicodedata.normalize("NFD", edit.old))
     matches = list(pattern.finditer(text))
     if not matches:
-        raise CallerError(f"`old` was not found, so nothing was changed. {_nearest(text, old)}")
-    if not everywhere and (second := pattern.search(text, matches[0].start() + 1)):
+        guess = f"\n{found.guess_note}" if found.is_guess else ""
+        raise CallerError(f"`old` was not found, so nothing was changed. {_nearest(text, edit.old)}{guess}")
+    if not edit.all and (second := pattern.search(text, matches[0].start() + 1)):
         starts = sorted({second.start(), *(match.start() for match in matches)})
         lines = ", ".join(str(_line_at(text, start)) for start in starts[:20])
         raise CallerError(
             f"`old` is there {len(starts):,} times, at lines {lines}, so nothing was changed. "
             "Include more of the text around it, or set all."
         )
-    if found.is_guess and (foreign := {each for each in new if not each.isascii() and each not in text}):
+    if found.is_guess and (foreign := {each for each in edit.new if not each.isascii() and each not in found.text}):
         raise CallerError(
             f"The file is not UTF-8, and how it would spell {''.join(sorted(foreign))[:20]} is unknown. "
             f'It looks like {found.encoding}: if so, pass encoding="{found.encoding}".'
         )
     usual = _usual_line_end(text)
-    changed = pattern.sub(lambda match: _with_line_ends(new, match[0], usual), text)
-    try:
-        result = found.bom + changed.encode(found.encoding, _errors(found))
-    except UnicodeEncodeError as error:
-        raise CallerError(f"The file's encoding, {found.encoding}, has no {error.object[error.start]!a}.") from None
-    if result == data:
-        raise CallerError("`old` and `new` are the same, so nothing was changed.")
-    places = f" in {len(matches):,} places" if len(matches) > 1 else ""
-    return result, f"{places}.\n{_diff(text, changed)}"
+    return pattern.subn(lambda match: _with_line_ends(edit.new, match[0], usual), text)
 
 
 def _pattern(old: str) -> re.Pattern[str]:
@@ -61,9 +82,9 @@ def _pattern(old: str) -> re.Pattern[str]:
     return re.compile(r"(?:\r\n|(?<!\r)\n|\r(?!\n))".join(map(re.escape, _BREAK.split(old))))
 
 
-def _decode_for_edit(data: bytes, old: str, named_encoding: str) -> SavedText:
+def _decode_for_edit(data: bytes, old: str, named_encoding: str | None) -> SavedText:
     """Decode the file in a way that gives back exactly its bytes when it is encoded again."""
-    found = decode_text(data, _codec_named(named_encoding) if named_encoding else None, errors="replace")
+    found = decode_text(data, named_encoding, errors="replace")
     if found.is_binary:
         raise CallerError("This is not a text file. Change it with code.")
     if found.is_guess and _holds_as_utf8(data, old):  # It is UTF-8 with a few stray bytes.
@@ -77,14 +98,6 @@ def _decode_for_edit(data: bytes, old: str, named_encoding: str) -> SavedText:
         raise CallerError(f"The file is not whole {found.encoding}, so an edit could damage it. Change it with code.")
     # The guess was wrong, so only the ASCII in the file can be edited.
     return SavedText(body.decode("ascii", "surrogateescape"), "ascii", is_guess=True)
-
-
-def _codec_named(name: str) -> str:
-    try:
-        "".encode(name)
-        return codecs.lookup(name).name
-    except LookupError:
-        raise CallerError(f'There is no encoding named "{name}". Use a name such as cp1252 or shift_jis.') from None
 
 
 def _holds_as_utf8(data: bytes, old: str) -> bool:

@@ -24,6 +24,16 @@ class LineSlice:
     length: int
 
 
+@dataclass(frozen=True)
+class NumberedLines:
+    """Lines as a model sees them, and what was left out of them."""
+
+    text: str
+    count: int
+    has_more: bool
+    has_cut_line: bool
+
+
 class LineReader:
     """Streams a text file's lines. They end at LF or CRLF, or at CR in a file that has neither."""
 
@@ -33,10 +43,33 @@ class LineReader:
         self._line_end = "\r" if "\r" in sample.text.rstrip("\r") and "\n" not in sample.text else "\n"
 
     @classmethod
-    def of(cls, file: BinaryIO) -> "LineReader | None":
+    def of(cls, file: BinaryIO, encoding: str | None) -> "LineReader | None":
         """Return None if the file is binary."""
-        sample = decode_start(file)
+        sample = decode_start(file, encoding)
         return None if sample.is_binary else cls(file, sample)
+
+    def note_on(self, text: str) -> str:
+        """What the reader of this part of the file should know about its encoding."""
+        if self.sample.is_guess or "\ufffd" not in text:
+            return self.sample.guess_note
+        return f"[Bytes that are not {self.sample.encoding} show as \ufffd. If you know the encoding, give it]"
+
+    def text(self, skip: int, limit: int | None, max_chars: int) -> str | None:
+        """The lines after `skip`, with the line ends that the file has. None if they are too long."""
+        kept, size = [], 0
+        for chunk in self._chunks(skip):
+            breaks = chunk.count(self._line_end)
+            is_last = limit is not None and breaks >= limit
+            unwanted = len(chunk.split(self._line_end, limit or 0)[-1]) if is_last else 0
+            kept.append(chunk[: len(chunk) - unwanted])
+            size += len(kept[-1])
+            if size > max_chars:
+                return None
+            if is_last:
+                break
+            if limit is not None:
+                limit -= breaks
+        return "".join(kept)
 
     def count_lines(self) -> int:
         breaks = 0
@@ -79,7 +112,7 @@ class LineReader:
 
     def _skip_undecoded(self, skip: int) -> int:
         """Pass over whole chunks of lines, stopping just after a line's end. Returns how many are left to skip."""
-        mark = self._line_end.encode()
+        mark = self._line_end.encode(self.sample.encoding)
         position = self._file.tell()
         while skip and (data := self._file.read(_CHUNK)) and (breaks := data.count(mark)) <= skip:
             if breaks:
@@ -94,21 +127,24 @@ def width(limit: int) -> int:
     return RESULT_CHARS if limit == 1 else LINE_CHARS
 
 
-def window(lines: Iterable[str], skip: int, column: int, width: int) -> Iterator[LineSlice]:
-    return (LineSlice(line[column : column + width], len(line)) for line in itertools.islice(lines, skip, None))
+def window(lines: Iterable[str], column: int, width: int) -> Iterator[LineSlice]:
+    return (LineSlice(line[column : column + width], len(line)) for line in lines)
 
 
-def numbered(lines: Iterator[LineSlice], first: int, limit: int, column: int) -> str:
+def numbered(lines: Iterator[LineSlice], first: int, limit: int, column: int) -> NumberedLines:
     """Format lines with their numbers, and say how to go on wherever something is cut."""
     shown: list[str] = []
     size = 0
+    has_cut_line = False
     for number, line in enumerate(lines, first):
         if number >= first + limit or (shown and size + len(line.text) > RESULT_CHARS):
-            return "\n".join([*shown, f"[There is more: go on with offset={number}]"])
+            text = "\n".join([*shown, f"[There is more: go on with offset={number}]"])
+            return NumberedLines(text, len(shown), True, has_cut_line)
         end = column + len(line.text)
+        has_cut_line = has_cut_line or end < line.length
         more = f" [cut at {end:,} of {line.length:,} characters: offset={number}, limit=1, column={end + 1}]"
         shown.append(f"{number}\t{line.text}{more if end < line.length else ''}")
         size += len(shown[-1]) + 1
     if not shown and first > 1:
         raise CallerError(f"The file has fewer than {first:,} lines. A negative offset counts from its end.")
-    return "\n".join(shown) or "[empty file]"
+    return NumberedLines("\n".join(shown) or "[empty file]", len(shown), False, has_cut_line)

@@ -6,30 +6,38 @@ import os
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, BinaryIO
+from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta
 
-from toolscore import Image, tool
+from toolscore import Context, Image, tool
 from toolscore.common.paths import PathRefused, confine, open_regular
+from toolscore.common.result_fields import FieldHelp, TextWithFields
 from toolscore.common.text import count, did_you_mean, file_size
 from toolscore.common.workspace import WorkspaceEnv
 
-from .._shared.documents import UnreadableDocument, document_lines, is_document
 from .._shared.errors import CallerError
-from .._shared.images import fit_image
-from .._shared.tree_walk import SearchDeadline, TreeWalk
-from . import line_reader, queries, writes
-from .edits import apply_edit
+from .._shared.text_encodings import codec_named
+from .._shared.tree_walk import SearchDeadline, TreeWalk, WalkItem
+from . import queries, writes
+from .edits import Edit, apply_edits
+from .grep import Grep
 from .locks import WriteLock
+from .paging import Result, page
+from .reading import ReadRequest, read_file
 
 if TYPE_CHECKING:
     from .._shared.document_index import DocumentIndex
 
 MAX_EDIT_BYTES = 32 * 2**20
-MAX_DOCUMENT_BYTES = 200 * 2**20
-_PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff")
 _ADVICE = {errno.EISDIR: " Use list.", errno.EROFS: " Write a copy in the workspace."}
+
+Lines = Annotated[
+    list[str | Image],
+    FieldHelp(".text, the lines without numbers (all of them, unless you give a limit), and a text file's .encoding."),
+]
+Paths = Annotated[str, FieldHelp(".paths, a list in which a folder's path ends with /.")]
+Matches = Annotated[str, FieldHelp('.matches, a list of {"path", "line", "text"}.')]
 
 
 class Files:
@@ -43,65 +51,76 @@ class Files:
         self._document_index: DocumentIndex | None = None
 
     @tool(read_only=True)
-    def read(self, path: str, offset: int = 1, limit: int = 1000, column: int = 1) -> list[str | Image]:
+    def read(
+        self,
+        ctx: Context,
+        path: str,
+        offset: int = 1,
+        limit: int | None = None,
+        column: int = 1,
+        encoding: str = "",
+        page: int | None = None,
+    ) -> Lines:
         """Read numbered lines of a text, PDF, Office or notebook file, or see an image.
 
         Args:
             offset: First line; negative counts from the end.
+            page: See this page of a PDF.
         """
+        request = ReadRequest(path, offset, limit, column, codec_named(encoding), page, ctx.from_code)
         with self._resolved(path) as real, open_regular(real) as file:
-            size = os.fstat(file.fileno()).st_size
-            suffix = real.suffix.lower()
-            if (suffix in _PICTURES or is_document(suffix)) and size > MAX_DOCUMENT_BYTES:
-                raise CallerError(f"{path} is {file_size(size)}, too large to open here. Use code.")
-            if suffix in _PICTURES:
-                image, dimensions = fit_image(file.read())
-                return [f"{path}: {dimensions}", image]
-            if limit < 1 or column < 1:
-                raise CallerError("limit and column start at 1.")
-            if is_document(suffix):
-                return [self._read_document(file, path, suffix, offset, limit, column - 1)]
-            return [self._read_text(file, path, offset, limit, column - 1)]
+            return read_file(file, real.suffix.lower(), request)
 
     @tool(destructive=True)
-    def write(self, path: str, content: str, append: bool = False) -> str:
+    def write(self, path: str, content: str, append: bool = False, encoding: str = "") -> str:
         """Create or replace a text file, making its folders."""
+        codec = codec_named(encoding)
         with self._resolved(path) as real, self._write_lock.held_for(real):
             if path.endswith("/"):
                 raise CallerError(f"{path} names a folder. Write a file in it, and it is made.")
             existed = real.exists()
-            data = content.encode(errors="replace")
             if append and existed:
-                writes.append(real, content)
-                return f"Appended {file_size(len(data))} to {path}."
+                return f"Appended {file_size(writes.append(real, content, codec))} to {path}."
+            data = writes.encode(content, encoding or "utf-8")  # The name as given may ask for a byte order mark.
             writes.save(real, data)
         return f"{'Replaced' if existed else 'Created'} {path} ({file_size(len(data))})."
 
     @tool
-    def edit(self, path: str, old: str, new: str, all: bool = False, encoding: str = "") -> str:
-        """Replace exact text in a file, and get a diff. `old` must occur once, unless `all`.
-
-        Args:
-            encoding: Only if an error asks for it.
-        """
+    def edit(
+        self,
+        path: str,
+        old: str = "",
+        new: str | None = None,
+        all: bool = False,
+        encoding: str = "",
+        edits: list[Edit] | None = None,
+    ) -> str:
+        """Replace exact text, and get a diff. `old` must occur once, unless `all`. `edits` are made all or none."""
+        if edits and (old or new or all):
+            raise CallerError("Give either `old` and `new`, or `edits`. Each of the edits has its own `all`.")
+        if not edits:
+            if new is None:
+                raise CallerError('Give `old` and `new`, or `edits`. To delete text, give "" as `new`.')
+            edits = [Edit(old, new, all)]
         with self._resolved(path) as real, self._write_lock.held_for(real):
             with open_regular(real) as file:
                 data = file.read(MAX_EDIT_BYTES + 1)
                 if len(data) > MAX_EDIT_BYTES:
                     raise CallerError(f"{path} is larger than {file_size(MAX_EDIT_BYTES)}. Change it with the shell.")
-            changed, report = apply_edit(data, old, new, everywhere=all, encoding=encoding)
+            changed, report = apply_edits(data, edits, codec_named(encoding))
             writes.save(real, changed)
         return f"Edited {path}{report}"
 
     @tool(name="list", read_only=True)
-    def list_folder(self, path: str = ".", depth: int = 2, offset: int = 0) -> str:
+    def list_folder(self, ctx: Context, path: str = ".", depth: int = 2, offset: int = 0) -> Paths:
         """Show a folder as a tree, with sizes."""
         with self._resolved(path) as real:
-            return queries.page(queries.tree(self._walk(real, SearchDeadline()), depth), offset, "[empty folder]")
+            results = queries.tree(self._walk(real, SearchDeadline()), depth, self._item_path)
+            return page(results, offset, "[empty folder]", list, "paths" if ctx.from_code else "")
 
     @tool(read_only=True)
-    def glob(self, pattern: str, path: str = ".", ignored: bool = False, offset: int = 0) -> str:
-        """Find files by name, as in *.py or src/**/*.{js,ts}. Skips what git ignores, unless `ignored`."""
+    def glob(self, ctx: Context, pattern: str, path: str = ".", ignored: bool = False, offset: int = 0) -> Paths:
+        """Find files by name, as in src/**/*.{js,ts}. Skips what git ignores, unless `ignored`."""
         for root in self._roots:
             if pattern.startswith(f"{root.as_posix()}/"):
                 path, pattern = str(root), pattern.removeprefix(f"{root.as_posix()}/")
@@ -109,22 +128,26 @@ class Files:
             deadline = SearchDeadline()
             walk = self._walk(real, deadline, ignoring=not ignored)
             fits = queries.glob_test(pattern, deadline)
-            items = (each for each in walk.items() if not each.is_ignored and fits(each))
-            names = (self._display_path(Path(each.entry.path)) + ("/" if each.is_folder else "") for each in items)
-            return queries.page(names, offset, "No file matches.", walk)
+            names = (self._item_path(each) for each in walk.items() if not each.is_ignored and fits(each))
+            results = (Result(name, name) for name in names)
+            field = "paths" if ctx.from_code else ""
+            return page(results, offset, "No file matches.", lambda: queries.ignored_note(walk), field)
 
     @tool(read_only=True)
     def grep(
-        self, pattern: str, path: str = ".", glob: str = "", context: int = 0, ignored: bool = False, offset: int = 0
-    ) -> str:
-        """Find lines by regular expression; (?i) ignores case. Skips what git ignores, unless `ignored`.
-
-        Args:
-            glob: Only files with such names.
-            context: Lines around each match.
-        """
-        compiled = queries.compile_pattern(pattern)
+        self,
+        ctx: Context,
+        pattern: str,
+        path: str = ".",
+        glob: str = "",
+        context: int = 0,
+        ignored: bool = False,
+        offset: int = 0,
+        encoding: str = "",
+    ) -> Matches:
+        """Find lines by regular expression; (?i) ignores case. Skips what git ignores, unless `ignored`."""
         deadline = SearchDeadline()
+        search = Grep(pattern, context, codec_named(encoding), deadline)
         walk = None
         with self._resolved(path) as real:
             paths: Iterator[Path] = iter([real])
@@ -135,13 +158,16 @@ class Files:
                 paths = (Path(each.entry.path) for each in files if not each.is_ignored and fits(each))
             else:
                 open_regular(real).close()
-            context = min(max(context, 0), 20)
-            lines = (
-                line
-                for each in paths
-                for line in queries.grep_file(each, self._display_path(each), compiled, context, deadline)
+            text = page(
+                search.results(paths, self._display_path),
+                offset,
+                "No line matches.",
+                lambda: [*search.warnings(), *queries.ignored_note(walk)],
+                "matches" if ctx.from_code else "",
             )
-            return queries.page(lines, offset, "No line matches.", walk)
+        if isinstance(text, TextWithFields):
+            text.fields.note = "\n".join(search.warnings())
+        return text
 
     @tool(read_only=True)
     def search(self, query: str, path: str = ".", limit: Annotated[int, Meta(ge=1, le=20)] = 5) -> str:
@@ -201,6 +227,9 @@ class Files:
     def _display_path(self, path: Path) -> str:
         return (path.relative_to(self._roots[0]) if path.is_relative_to(self._roots[0]) else path).as_posix()
 
+    def _item_path(self, item: WalkItem) -> str:
+        return self._display_path(Path(item.entry.path)) + ("/" if item.is_folder else "")
+
     def _walk(self, folder: Path, deadline: SearchDeadline, *, ignoring: bool = True) -> TreeWalk:
         os.scandir(folder).close()  # to fail here, if it is no folder
         return TreeWalk(
@@ -228,28 +257,3 @@ class Files:
                 )
             writes.transfer(origin, target, keep_source=keep_source)
         return self._display_path(target)
-
-    def _read_text(self, file: BinaryIO, path: str, offset: int, limit: int, column: int) -> str:
-        if (text := line_reader.LineReader.of(file)) is None:
-            size = file_size(os.fstat(file.fileno()).st_size)
-            raise CallerError(f"{path} is a binary file ({size}). Open it with code or the shell.")
-        if offset < 0:
-            offset += text.count_lines() + 1
-        first = max(offset, 1)
-        shown = line_reader.numbered(text.lines(first - 1, column, line_reader.width(limit)), first, limit, column)
-        if text.sample.is_guess:
-            shown += f"\n[Not UTF-8: shown as {text.sample.encoding}, which is a guess]"
-        return shown
-
-    def _read_document(self, file: BinaryIO, path: str, suffix: str, offset: int, limit: int, column: int) -> str:
-        try:
-            if offset < 0:
-                offset += sum(1 for _ in document_lines(file, suffix)) + 1
-            first = max(offset, 1)
-            file.seek(0)
-            with contextlib.closing(document_lines(file, suffix)) as lines:
-                return line_reader.numbered(
-                    line_reader.window(lines, first - 1, column, line_reader.width(limit)), first, limit, column
-                )
-        except UnreadableDocument as error:
-            raise CallerError(f"{path} cannot be read: {error}. Look at it with code or the shell.") from None

@@ -38,14 +38,25 @@ def save(path: Path, data: bytes) -> None:
     backup.unlink()
 
 
-def append(path: Path, text: str) -> None:
-    """Append in the file's own encoding. If that is only a guess, only ASCII can be appended."""
+def append(path: Path, text: str, encoding: str | None) -> int:
+    """Append in the file's own encoding, and return the size in bytes. If that is a guess, only ASCII can be added."""
     with open_regular(path) as file:
-        sample = decode_start(file)
+        sample = decode_start(file, encoding)
     if sample.is_guess and not text.isascii():
-        raise CallerError(f"{path.name} is not UTF-8, so only ASCII can be appended. Use edit, with an encoding.")
+        raise CallerError(
+            f"{path.name} is not UTF-8, so only ASCII can be appended. "
+            f'It looks like {sample.encoding}: if so, pass encoding="{sample.encoding}".'
+        )
+    data = encode(text, sample.encoding)
     with path.open("ab") as file:
-        file.write(text.encode(sample.encoding, "replace"))
+        return file.write(data)
+
+
+def encode(text: str, encoding: str) -> bytes:
+    try:
+        return text.encode(encoding, "replace" if encoding.startswith("utf") else "strict")
+    except UnicodeEncodeError as error:
+        raise CallerError(f"{encoding} has no {error.object[error.start]!a}, so nothing was written.") from None
 
 
 def _overwrite(path: Path, data: bytes) -> None:

@@ -329,6 +329,7 @@ def test_retention_trims_the_oldest_by_size_and_by_age_and_only_its_own_manifest
     client = gateway.connect(route="/mcp?run=long")
     for n in range(5):
         client.call("p_big", size=300_000 + n)
+    eventually(lambda: ("long", 2) in [(each["label"], each["trimmed"]) for each in site.json("runs")])
     exported = site.run("export", "long")
     run, *calls = lines_of(exported.stdout)
     assert (run["trimmed"], [each["arguments"]["size"] for each in calls]) == (2, [300_002, 300_003, 300_004])

@@ -46,9 +46,10 @@ def test_what_is_written_is_read_with_line_numbers(agent):
 def test_a_file_as_people_save_it_is_read_searched_and_edited_with_every_other_byte_kept(agent, way):
     path = agent.put(f"saved/{way}.txt", SAVED_AS[way](TEXT))
     assert agent.text("files_read", path=path).startswith("1\tfirst café\n2\tsecond\n3\tthird")
-    assert agent.text("files_grep", pattern="café$", path=path) == f"{path}:1:first café"
+    assert agent.text("files_grep", pattern="café$", path=path).split("\n")[0] == f"{path}:1:first café"
     diff = agent.text("files_edit", path=path, old="café\nsecond", new="café\n2nd\nand more")
-    assert diff == f"Edited {path}.\n@@ -1,3 +1,4 @@\n first café\n-second\n+2nd\n+and more\n third"
+    note = "\n[Not UTF-8: shown as cp1252, which is a guess]" if way == "cp1252" else ""
+    assert diff == f"Edited {path}.\n@@ -1,3 +1,4 @@\n first café\n-second\n+2nd\n+and more\n third{note}"
     assert agent.get(path) == SAVED_AS[way]("first café\n2nd\nand more\nthird\n")
 
 
@@ -102,6 +103,33 @@ def test_an_edit_is_literal_and_refuses_what_is_ambiguous_or_only_near(agent):
     assert agent.get("e.py") == original
     assert "in 2 places" in agent.text("files_edit", path="e.py", old="x = 1", new=r"$& \1 \g<0> \n", all=True)
     assert agent.get("e.py") == original.replace(b"x = 1", rb"$& \1 \g<0> \n")
+
+
+def test_several_edits_are_made_in_order_and_all_or_none(agent):
+    original = b"a = 1\r\nb = 2\r\nb += a\r\n"
+    agent.put("several.py", original)
+    edits = [{"old": "a = 1", "new": "a = 5"}, {"old": "b", "new": "c", "all": True}, {"old": "5\nc", "new": "6\nc"}]
+    refusal = agent.failure("files_edit", path="several.py", edits=[*edits, {"old": "b = 2", "new": ""}])
+    assert refusal.startswith("Edit 4 of 4 failed, so none was made.")
+    assert "either" in agent.failure("files_edit", path="several.py", old="a", new="z", edits=edits)
+    assert "To delete text" in agent.failure("files_edit", path="several.py", old="a = 1")
+    assert '"new" is a required' in agent.failure("files_edit", path="several.py", edits=[{"old": "a = 1"}])
+    assert agent.get("several.py") == original
+    diff = agent.text("files_edit", path="several.py", edits=edits)
+    assert diff.endswith("in 4 places.\n@@ -1,3 +1,3 @@\n-a = 1\n-b = 2\n-b += a\n+a = 6\n+c = 2\n+c += a")
+    assert agent.get("several.py") == b"a = 6\r\nc = 2\r\nc += a\r\n"
+
+
+def test_grep_looks_inside_documents_and_names_what_it_could_not_search(agent):
+    agent.put("inside/a.pdf", web.pdf("First", "The needle")), agent.put("inside/z.txt", b"needle")
+    agent.put("inside/broken.pdf", b"%PDF-1.4"), agent.put("inside/data.bin", bytes(range(256)))
+    unreadable = "[Could not read 1 file: inside/broken.pdf. Read one to see why]"
+    assert agent.text("files_grep", pattern="needle", path="inside").split("\n") == [
+        *("inside/z.txt:1:needle", "inside/a.pdf:4:The needle", unreadable)
+    ]
+    assert agent.text("files_grep", pattern="thread", path="inside").split("\n") == [
+        *("No line matches.", unreadable, "[Passed over 1 binary file: inside/data.bin]")
+    ]
 
 
 def test_differences_that_do_not_show_are_bridged_or_named(agent):

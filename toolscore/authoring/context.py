@@ -31,12 +31,20 @@ class Context:
     """Give a tool a parameter of this type and it is filled in; the model never sees it."""
 
     def __init__(
-        self, line: CallerChannel, *, agent: str, workspace: str, run: str, options: Mapping[str, Any]
+        self,
+        line: CallerChannel,
+        *,
+        agent: str,
+        workspace: str,
+        run: str,
+        options: Mapping[str, Any],
+        from_code: bool = False,
     ) -> None:
         self.agent = agent
         self.workspace = workspace
         self.run = run
         self.options = options
+        self.from_code = from_code  # a cell is calling, so no model will read the result
         self._channel = line
 
     def progress(self, done: float, total: float | None = None, message: str | None = None) -> Sent:

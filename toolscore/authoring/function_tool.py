@@ -55,13 +55,14 @@ class FunctionTool:
         self._arguments, schema = self._read_parameters(signature, notes)
         self.result_shape = ResultShape(self._return_type(signature))
         self.wants_context = bool(self._context_names)
+        meta = {meta_keys.TIMEOUT: mark.timeout, meta_keys.FIELDS: self.result_shape.field_help}
         parts = {
             "name": self.name,
             "description": mark.description or summary,
             "inputSchema": mark.schema or schema,
             "outputSchema": self.result_shape.schema,
             "annotations": mark.hints,
-            "_meta": mark.timeout and {meta_keys.TIMEOUT: mark.timeout},
+            "_meta": {key: value for key, value in meta.items() if value},
         }
         self.definition: JsonObject = {key: value for key, value in parts.items() if value}
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from toolscore.authoring.values import Image, ToolError
+from toolscore.common.result_fields import FieldHelp, TextWithFields
 from toolscore.protocol import meta_keys
 from toolscore.protocol.messages import JsonObject, Result
 
@@ -52,6 +53,8 @@ class ResultShape:
         self._adapter: pydantic.TypeAdapter[Any] | None = None
         self._wrapped = False
         self._promises_text = annotation is str
+        extras = getattr(annotation, "__metadata__", ())
+        self.field_help = next((each.text for each in extras if isinstance(each, FieldHelp)), None)
         self._promises_blocks = _mentions_image(annotation)
         if annotation in (inspect.Signature.empty, Any, None, type(None)) or _is_content(annotation):
             return
@@ -112,6 +115,10 @@ class ResultShape:
 
 def with_value(result: Result, value: object) -> Result:
     """For code that calls a tool with no output schema, to which "3" and "Done." are not 3 and None."""
+    first = value[0] if isinstance(value, list) and value else value
+    if isinstance(first, TextWithFields):
+        result["_meta"] = {meta_keys.FIELDS: first.fields.to_wire()}
+        return result
     is_text = [each["type"] for each in result["content"]] == ["text"]
     if is_text and "structuredContent" not in result and not isinstance(value, str):
         result["_meta"] = {meta_keys.VALUE: jsonable(value)}
@@ -151,5 +158,5 @@ def content_block(value: object) -> JsonObject:
         return {"type": "resource", "resource": {**blob, "blob": base64.b64encode(value).decode()}}
     if isinstance(value, Image):
         return {"type": "image", "data": base64.b64encode(value.data).decode(), "mimeType": value.mime_type}
-    data = jsonable(value)
+    data = jsonable(str(value) if isinstance(value, TextWithFields) else value)
     return {"type": "text", "text": data if isinstance(data, str) else msgspec.json.encode(data).decode()}

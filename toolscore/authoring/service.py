@@ -13,12 +13,13 @@ from toolscore.authoring.context import Context
 from toolscore.authoring.results import content_block, jsonable, with_value
 from toolscore.authoring.values import ToolError
 from toolscore.authoring.workers import WorkerThreads
+from toolscore.common.result_fields import TextWithFields
 from toolscore.common.text import did_you_mean
 from toolscore.common.version import __version__
 from toolscore.protocol import meta_keys
 from toolscore.protocol.calls import Caller, Listener, Request, ServerDescription, Unsubscribe
 from toolscore.protocol.headers import ParamHeaders
-from toolscore.protocol.messages import INVALID_PARAMS, Result, RpcError, tool_failure, unknown_method
+from toolscore.protocol.messages import INVALID_PARAMS, JsonObject, Result, RpcError, tool_failure, unknown_method
 
 if TYPE_CHECKING:
     from toolscore.authoring.deferred_tool import DeferredTool
@@ -70,9 +71,7 @@ class ToolService:
         try:
             return await self._call(tools[name], request)
         except ToolError as error:
-            failure = {"content": [content_block(each) for each in (str(error), *error.images)], "isError": True}
-            is_marked = error.callers_fault and meta_keys.CALLER in request.meta  # only a gateway has a use for it
-            return {**failure, "_meta": {meta_keys.CALLERS_FAULT: True}} if is_marked else failure
+            return _failure(error, request)
         except (Exception, SystemExit, KeyboardInterrupt) as error:
             traceback.print_exception(error, file=sys.stderr)
             # Whoever wrote a created tool cannot read its log.
@@ -112,7 +111,8 @@ class ToolService:
         agent, workspace, run = (str(who.get(name, "default")) for name in ("agent", "workspace", "run"))
         for_this_call = request.meta.get(meta_keys.OPTIONS)
         options = {**self._options, **for_this_call} if isinstance(for_this_call, dict) else self._options
-        return Context(channel, agent=agent, workspace=workspace, run=run, options=options)
+        from_code = meta_keys.VALUE in request.meta
+        return Context(channel, agent=agent, workspace=workspace, run=run, options=options, from_code=from_code)
 
     def param_headers(self, tool: str) -> ParamHeaders:
         return ()
@@ -125,3 +125,13 @@ class ToolService:
 
     def roots_changed(self) -> None:
         pass
+
+
+def _failure(error: ToolError, request: Request) -> Result:
+    result: Result = {"content": [content_block(each) for each in (str(error), *error.images)], "isError": True}
+    meta: JsonObject = {}
+    if error.callers_fault and meta_keys.CALLER in request.meta:  # only a gateway has a use for it
+        meta[meta_keys.CALLERS_FAULT] = True
+    if error.args and isinstance(error.args[0], TextWithFields):
+        meta[meta_keys.FIELDS] = error.args[0].fields.to_wire()
+    return {**result, "_meta": meta} if meta else result

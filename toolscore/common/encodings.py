@@ -2,12 +2,13 @@
 
 import codecs
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import BinaryIO
 
 from toolscore.common.errors import Failure
 
 SAMPLE_BYTES = 64 * 1024
+SCANNED_BYTES = 32 * 2**20  # of a file, for a sample that is not plain ASCII
 
 # UTF-32 comes first, because its little-endian mark begins with UTF-16's.
 _BOMS = {
@@ -17,11 +18,11 @@ _BOMS = {
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
-# chardet chooses among these. Its full list has encodings, such as UTF-7 and EBCDIC, that would claim ordinary text.
+# chardet chooses among these. Its full list has encodings, such as UTF-7 and cp850, that would claim ordinary text.
 _CANDIDATES = (
     *("ascii", "utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"),
-    *("cp874", "cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256"),
-    *("iso8859-2", "iso8859-9", "koi8-r"),
+    *("cp874", "cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257"),
+    *("cp866", "iso8859-2", "iso8859-5", "iso8859-7", "iso8859-9", "koi8-r", "koi8-u", "mac-roman"),
     *("big5hkscs", "cp932", "cp949", "euc_jis_2004", "gb18030"),
 )
 # Browsers read these labels as their supersets, so that is what those who write them mean.
@@ -53,11 +54,20 @@ class SavedText:
         """Whether even an ASCII character takes more than one byte."""
         return self.encoding.startswith(("utf-16", "utf-32"))
 
+    @property
+    def guess_note(self) -> str:
+        """What a result must say about the encoding, or nothing if it is certain."""
+        return guess_note(self.encoding) if self.is_guess else ""
+
     def encode(self, text: str) -> bytes:
         """Encode a changed version of the text. Whatever did not change keeps its bytes."""
         if self.is_guess and self.text.encode(self.encoding) != self.data:
             raise Failure(f"The file looks like {self.encoding}, but an edit could damage it. Save it as UTF-8.")
         return self.bom + text.encode(self.encoding)
+
+
+def guess_note(encoding: str, subject: str = "") -> str:
+    return f"[{f'{subject} is not' if subject else 'Not'} UTF-8: shown as {encoding}, which is a guess]"
 
 
 def decode_text(data: bytes, declared: str | None = None, *, errors: str = "strict") -> SavedText:
@@ -78,12 +88,26 @@ def decode_text(data: bytes, declared: str | None = None, *, errors: str = "stri
     return SavedText(text, encoding, is_guess=not encoding.startswith("utf"), is_binary=is_binary, data=data)
 
 
-def decode_start(file: BinaryIO) -> SavedText:
+def decode_start(file: BinaryIO, declared: str | None = None) -> SavedText:
     """Decode the start of a file that may be too large to read whole, to learn its encoding."""
+    data = _read_sample(file)
+    start = decode_text(data, declared, errors="replace")
+    if declared or _evidence(data):
+        return start
+    for _ in range(SCANNED_BYTES // SAMPLE_BYTES):  # A long table may have its first accent far down.
+        if not (data := _read_sample(file)):
+            break
+        if not data.isascii():
+            later = decode_text(data, errors="replace")
+            return replace(start, encoding=later.encoding, is_guess=True) if later.is_guess else start
+    return start
+
+
+def _read_sample(file: BinaryIO) -> bytes:
     data = file.read(SAMPLE_BYTES)
     if not data[-1:].isascii():  # The sample must not end halfway through its only non-ASCII character.
         data += file.read(_BLOCK_BYTES)
-    return decode_text(data, errors="replace")
+    return data
 
 
 def web_encoding(label: str | None) -> str | None:

@@ -3,7 +3,7 @@
 import difflib
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -13,6 +13,13 @@ def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | Non
     folded = {choice.casefold(): choice for choice in choices}
     matches = difflib.get_close_matches(word.casefold()[:200], folded, n=1, cutoff=cutoff)
     return folded[matches[0]] if matches else None
+
+
+def nearest_name(name: str, choices: Collection[str]) -> str | None:
+    """The identifier that `name` misspells, or else the only one that is a word of it, as `old` is of `oldText`."""
+    words = re.findall(r"[A-Z]?[a-z0-9]+", name[:200])
+    within = [choice for choice in choices if choice.casefold() in map(str.casefold, words)]
+    return nearest(name, choices, cutoff=0.75) or (within[0] if len(within) == 1 else None)
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

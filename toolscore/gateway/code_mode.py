@@ -14,6 +14,7 @@ import msgspec
 
 from toolscore.common.errors import Failure
 from toolscore.common.tasks import first_of
+from toolscore.common.text import shorten
 from toolscore.gateway.call import Call
 from toolscore.gateway.pipeline import Pipeline
 from toolscore.manifest.schema.server import server_prefix
@@ -35,6 +36,7 @@ class _CellRequest(msgspec.Struct):
     tool: str | None = None  # without it, the cell is asking for the list of tools
     positional: list[object] = []
     arguments: JsonObject = {}
+    describe: bool = False  # the cell wants the tool's definition, and is not calling it
 
 
 @dataclass
@@ -93,8 +95,12 @@ class CodeModeBridge:
             raise Failure(f"You may no longer use {parent.tool.name}, so this cell can call no tool.")
         request = _decode(line)
         if request.tool is None:
-            return {"tools": [_attribute_path(tool) for tool in view.tools.values() if not tool.withheld]}
+            tools = [tool for tool in view.tools.values() if not tool.withheld]
+            return {"tools": [[*_attribute_path(tool), _summary(tool)] for tool in tools]}
         name = request.tool if request.server is None else _exposed_name(request.server, request.tool, view.tools)
+        if request.describe:
+            tool = view.tools.get(name)
+            return {"definition": tool.definition if tool and not tool.withheld else None}
         params = {"name": name, "arguments": _named_arguments(request, view.tools.get(name))}
         call = await self._pipeline.prepare(view, Request("tools/call", params, Caller(view.owner)), parent)
         result = await self._pipeline.run(call)
@@ -138,6 +144,10 @@ def _decode(line: bytes | None) -> _CellRequest:
 def _attribute_path(tool: Tool) -> list[str]:
     """The two names in `tools.SERVER.TOOL`."""
     return [_identifier(server_prefix(tool.server.label)), _identifier(tool.definition["name"])]
+
+
+def _summary(tool: Tool) -> str:
+    return shorten(str(tool.definition.get("description") or "").strip().partition("\n")[0], 200)
 
 
 def _identifier(name: str) -> str:

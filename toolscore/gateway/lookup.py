@@ -1,10 +1,11 @@
 """Finding a tool or a prompt that may not be in the catalog yet, and explaining when there is none."""
 
 import asyncio
+import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from toolscore.common.text import did_you_mean, shorten
+from toolscore.common.text import nearest_name, shorten
 from toolscore.gateway.caller_view import CallerView
 from toolscore.gateway.relay import explain_fault
 from toolscore.protocol.messages import INVALID_PARAMS, RpcError
@@ -66,7 +67,24 @@ def _candidates(servers: ServerManager, view: CallerView, name: str) -> list[Ser
 
 
 def _suggestion(name: str, own_names: dict[str, str]) -> str:
-    """A model often leaves out the server's prefix, so that is tried first."""
-    if prefixed := [f'"{exposed}"' for exposed, own in own_names.items() if own == name]:
-        return f" Did you mean {' or '.join(prefixed[:3])}?"
-    return did_you_mean(name, own_names)
+    """`own_names` has each name that the caller can use, with the name that its server gives it.
+
+    Models often leave out the server's prefix, add one of their own, or invent a tool for a real server. Similar
+    spelling is tried last, since a shared prefix makes any two names look alike.
+    """
+    wanted = _normalized(name)
+    if unprefixed := [f'"{exposed}"' for exposed, own in own_names.items() if _normalized(own) == wanted]:
+        return f" Did you mean {' or '.join(unprefixed[:3])}?"
+    if endings := [exposed for exposed in own_names if f"_{wanted}".endswith(f"_{_normalized(exposed)}")]:
+        return f' Did you mean "{max(endings, key=len)}"?'
+    prefix, _, rest = name.partition("_")
+    siblings = {each.removeprefix(f"{prefix}_"): each for each in own_names if each.startswith(f"{prefix}_")}
+    if match := (siblings.get(nearest_name(rest, siblings) or "") if siblings else nearest_name(name, own_names)):
+        return f' Did you mean "{match}"?'
+    if not siblings:
+        return ""
+    return f" These begin in the same way: {shorten(', '.join(siblings.values()), 400)}."
+
+
+def _normalized(name: str) -> str:
+    return re.sub(r"[\W_]+", "_", name[:300]).casefold()

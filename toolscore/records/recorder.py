@@ -31,6 +31,7 @@ BATCH_SECONDS = 0.25
 LOCK_TIMEOUT_SECONDS = 1.0  # with a locked store, before saying so
 LAST_LOCK_TIMEOUT_SECONDS = 3.0
 TRIM_SECONDS = 60.0
+TRIM_RETRY_SECONDS = 5.0
 BACKLOG_BYTES = 128 * 2**20
 
 
@@ -129,7 +130,7 @@ class Recorder:
             self._urgent.clear()
             await self._store_unsaved(LOCK_TIMEOUT_SECONDS)
             if not (self._error or self._is_closing or self._trim_at == 0):
-                await _wait(self._due, TRIM_SECONDS)
+                await _wait(self._due, self._trim_at - time.monotonic())
 
     async def _store_unsaved(self, timeout: float) -> None:
         async with self.scores.save_lock:
@@ -160,10 +161,10 @@ class Recorder:
         return self._store.batches.save(batch, update_stats, timeout, is_repeat=len(new) < len(records))
 
     def _clean_up(self) -> None:
-        self._trim_at, self._bytes_since_trim = time.monotonic() + TRIM_SECONDS, 0
+        self._trim_at, self._bytes_since_trim = time.monotonic() + TRIM_RETRY_SECONDS, 0  # in case this fails
         spool.store_batches(self._store)
-        if self._store.retention.trim(self.source, LOCK_TIMEOUT_SECONDS):
-            self._trim_at = 0
+        has_more = self._store.retention.trim(self.source, LOCK_TIMEOUT_SECONDS)
+        self._trim_at = 0 if has_more else time.monotonic() + TRIM_SECONDS
 
     def _report(self, error: str | None) -> None:
         if error and not self._error:

@@ -23,3 +23,7 @@ def read(file: BinaryIO) -> Iterator[str]:
     finally:
         with _pdfium_lock:
             document.close()
+
+
+def read_page(file: BinaryIO, number: int) -> tuple[list[str], bytes]:
+    raise NotImplementedError

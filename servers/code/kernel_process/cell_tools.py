@@ -1,23 +1,23 @@
-"""`tools` and `ToolError` in a cell. This runs on the workspace's Python, which may have nothing of ours."""
+"""`tools` in a cell. This runs on the workspace's Python, which may have nothing of ours."""
 
 from __future__ import annotations
 
-import json
-import os
-import socket
+import contextlib
+import functools
 from typing import Any
 
-
-class ToolError(Exception):
-    """A tool failed, or was refused."""
-
-    def __init__(self, message: str, result: dict[str, Any] | None = None) -> None:
-        super().__init__(message)
-        self.result = result
+from .gateway_socket import ToolError, exchange, exchange_async
+from .tool_help import docstring_of, signature_of
+from .tool_values import print_warnings, value_of
 
 
 class Tools:
-    """`tools.SERVER.TOOL(...)` gives a tool's value; `tools("SERVER_TOOL", {...})` its whole MCP result."""
+    """Calls the gateway's tools.
+
+    tools.SERVER.TOOL(...) returns a tool's value, or raises ToolError. help() on a server or a tool describes it.
+    await asyncio.gather(tools.SERVER.TOOL.aio(...), ...) makes calls side by side.
+    tools("SERVER_TOOL", {...}) returns the whole MCP result.
+    """
 
     def __getattr__(self, server: str) -> ServerTools:
         if server.startswith("_"):
@@ -29,10 +29,10 @@ class Tools:
 
     def __call__(self, name: str, arguments: dict[str, Any] | None = None) -> Any:
         __tracebackhide__ = True
-        return _exchange(tool=name, arguments=arguments or {})["result"]
+        return exchange(tool=name, arguments=arguments or {})["result"]
 
     def __dir__(self) -> list[str]:
-        return sorted({server for server, _ in _exchange()["tools"]})
+        return sorted({server for server, _, _ in exchange()["tools"]})
 
     def __iter__(self) -> Any:
         return iter(dir(self))
@@ -42,10 +42,14 @@ class Tools:
 
 
 class ServerTools:
-    """The tools of one server, as attributes."""
+    # The tools of one server, as attributes. Its docstring is a property, so that `help()` lists them.
 
     def __init__(self, name: str) -> None:
         self._name = name
+
+    @property
+    def __doc__(self) -> str:  # type: ignore[override]
+        return "\n".join(f"{tool}: {summary}" for tool, summary in self._summaries().items())
 
     def __getattr__(self, tool: str) -> Any:
         if tool.startswith("_"):
@@ -53,14 +57,10 @@ class ServerTools:
         return self[tool]
 
     def __getitem__(self, tool: str) -> Any:
-        def call(*positional: Any, **arguments: Any) -> Any:
-            __tracebackhide__ = True
-            return _value_of(_exchange(server=self._name, tool=tool, positional=positional, arguments=arguments))
-
-        return call
+        return _function_for(self._name, tool)
 
     def __dir__(self) -> list[str]:
-        return [tool for server, tool in _exchange()["tools"] if server == self._name.replace("-", "_")]
+        return list(self._summaries())
 
     def __iter__(self) -> Any:
         return iter(dir(self))
@@ -68,48 +68,36 @@ class ServerTools:
     def __repr__(self) -> str:
         return f"<tools.{self._name}: {', '.join(self)}>"
 
-
-def _exchange(**request: Any) -> Any:
-    """Send one request to the gateway's socket, and return the reply."""
-    __tracebackhide__ = True
-    try:
-        line = json.dumps(request, allow_nan=False, default=_plain).encode() + b"\n"
-    except (TypeError, ValueError) as error:
-        raise ToolError(f"A tool takes only what JSON has: {error}") from None
-    if not (path := os.environ.get("TOOLSCORE_TOOLS_SOCKET")):
-        raise ToolError("Tools can be called only where a gateway runs this code.")
-    try:
-        with socket.socket(socket.AF_UNIX) as gateway, gateway.makefile("rb") as answer:
-            gateway.connect(path)
-            gateway.sendall(line)
-            reply = json.loads(answer.read())
-    except (OSError, ValueError) as error:
-        raise ToolError(f"The gateway did not answer ({error}). The call may or may not have been made.") from None
-    if "error" in reply:
-        raise ToolError(reply["error"])
-    return reply
+    def _summaries(self) -> dict[str, str]:
+        own_name = self._name.replace("-", "_")
+        return {tool: summary for server, tool, summary in exchange()["tools"] if server == own_name}
 
 
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):  # numpy's and pandas'
-        return value.tolist()
-    if hasattr(value, "isoformat"):
-        return value.isoformat()
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    raise TypeError(f"not a {type(value).__name__}")
+def end_cell(result: object = None) -> None:
+    print_warnings()
+    _function_for.cache_clear()  # a tool's definition may change
 
 
-def _value_of(reply: dict[str, Any]) -> Any:
-    """A result as a Python value: its structured content if it has any, and otherwise its text."""
-    __tracebackhide__ = True
-    result = reply["result"]
-    blocks = result.get("content") or []
-    texts = [each["text"] for block in blocks if "text" in (each := block.get("resource", block))]
-    if result.get("isError"):
-        raise ToolError("\n".join(texts) or "The tool failed, and did not say why.", result)
-    if (value := result.get("structuredContent")) is not None:
-        return value["result"] if reply["isWrapped"] and "result" in value else value
-    if "toolscore/value" in (meta := result.get("_meta") or {}):
-        return meta["toolscore/value"]
-    return "\n".join(texts) if texts or not blocks else blocks
+@functools.cache
+def _function_for(server: str, tool: str) -> Any:
+    name = f"tools.{server}.{tool}"
+
+    def call(*positional: Any, **arguments: Any) -> Any:
+        __tracebackhide__ = True
+        return value_of(name, exchange(server=server, tool=tool, positional=positional, arguments=arguments))
+
+    async def aio(*positional: Any, **arguments: Any) -> Any:
+        __tracebackhide__ = True
+        reply = await exchange_async(server=server, tool=tool, positional=positional, arguments=arguments)
+        return value_of(name, reply)
+
+    function: Any = call
+    function.__name__ = function.__qualname__ = tool
+    function.__module__ = None
+    function.__doc__ = f"No such tool is listed. dir(tools.{server}) has the names."
+    function.aio = aio
+    with contextlib.suppress(ToolError, TypeError, ValueError):  # an odd definition must not prevent the call
+        if definition := exchange(server=server, tool=tool, describe=True)["definition"]:
+            function.__doc__ = f"{docstring_of(definition)}\n\nFor calls side by side, await {name}.aio(...)."
+            function.__signature__ = signature_of(definition)
+    return function

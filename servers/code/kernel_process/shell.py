@@ -22,6 +22,7 @@ from traitlets.config import Config
 
 from . import cell_tools
 from .channel import ServerSocket
+from .gateway_socket import ToolError
 
 _SETTINGS = {
     "HistoryManager": {"enabled": False},
@@ -102,6 +103,15 @@ class ZMQInteractiveShell(InteractiveShell):
         else:
             self.channel.send("display", data=data)
 
+    def showtraceback(self, exc_tuple: Any = None, *arguments: Any, **options: Any) -> None:
+        """A failed call's traceback ends at the call, since the frames of `tools` are of no use to the reader."""
+        _, error, entry = exc_tuple or sys.exc_info()
+        while isinstance(error, ToolError) and entry and entry.tb_next:
+            if entry.tb_next.tb_frame.f_globals.get("__name__") == cell_tools.__name__:
+                entry.tb_next = None
+            entry = entry.tb_next
+        super().showtraceback(exc_tuple, *arguments, **options)
+
     def _showtraceback(self, etype: Any, evalue: Any, stb: Any) -> None:
         self.could_not_show_value = self.could_not_show_value or self.displayhook.is_showing
         if self.channel.is_in_forked_child:
@@ -157,8 +167,9 @@ def start_shell(channel: ServerSocket) -> Any:
         shell.alias_manager.soft_define_alias(name, command)
     builtins.input = getpass.getpass = _refuse_input
     # As builtins, `%reset` keeps them and a variable only hides them.
-    cell_tools.ToolError.__module__ = "builtins"
-    vars(builtins).update(tools=cell_tools.Tools(), ToolError=cell_tools.ToolError)
+    ToolError.__module__ = "builtins"
+    vars(builtins).update(tools=cell_tools.Tools(), ToolError=ToolError)
+    shell.events.register("post_run_cell", cell_tools.end_cell)
     application.init_extensions()
     application.init_code()
     return shell

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from jsonschema_rs import ValidationError, Validator
 
-from toolscore.common.text import did_you_mean, shorten
+from toolscore.common.text import nearest, nearest_name, shorten
 from toolscore.gateway.call import Call, Handler
 from toolscore.protocol.messages import Result, nests_too_deep, tool_failure
 from toolscore.registry.schemas import properties_of
@@ -111,12 +111,31 @@ def _explain(call: Call, arguments: dict[str, Any], validator: Validator) -> str
     if len(errors) > ERRORS_SHOWN:
         reasons.append("and more")
     text = f"Invalid arguments for {call.name}: {'; '.join(reasons)}."
-    absent = [name for name in known if name not in arguments]
-    hints = (did_you_mean(name, absent) for name in list(arguments)[:20] if name not in known)
-    text += next(filter(None, hints), "")
+    text += _suggestion(arguments, known, call.tool.definition["inputSchema"].get("required"))
     if known:
         text += f" It takes: {shorten(', '.join(known), 300)}."
     return text
+
+
+def _suggestion(arguments: dict[str, Any], known: list[str], required: object) -> str:
+    """Name the argument that an unknown one stands for. A required one that is absent is by far the likeliest."""
+    unknown = [name for name in list(arguments)[:20] if name not in known]
+    absent = [name for name in known if name not in arguments]
+    needed = [name for name in absent if isinstance(required, list) and name in required]
+    meant: dict[str, str] = {}
+    for name in unknown:
+        if match := nearest_name(name, absent) or nearest(name, needed):
+            meant[name] = match
+    unexplained = [name for name in unknown if name not in meant]
+    still_needed = [name for name in needed if name not in meant.values()]
+    if len(unexplained) == len(still_needed) == 1:
+        meant[unexplained[0]] = still_needed[0]
+    if not meant:
+        return ""
+    if len(unknown) == 1:
+        return f' Did you mean "{meant[unknown[0]]}"?'
+    pairs = [f'"{match}" for "{shorten(name, 100)}"' for name, match in meant.items()]
+    return f" Did you mean {', and '.join(pairs)}?"
 
 
 def _reason(error: ValidationError) -> str:

@@ -4,7 +4,7 @@ import difflib
 import stat
 from collections.abc import Iterator
 
-from toolscore.common.encodings import decode_text
+from toolscore.common.encodings import SavedText, decode_text
 from toolscore.common.text import count, file_size
 from toolscore.sandbox.checkpoints.changes import Change, is_generated
 from toolscore.sandbox.checkpoints.paths import git_folder_of, on_one_line
@@ -43,10 +43,12 @@ def _file_diff(store: CheckpointStore, change: Change) -> Iterator[str]:
         if change.is_folder or (old.content == new.content and not old.is_left_out):
             return
     old_text, new_text = _text_of(store, old), _text_of(store, new)
-    if old_text is None or new_text is None or old_text == new_text:
+    if old_text is None or new_text is None or old_text.text == new_text.text:
         yield f"[It was {_describe(store, old)}, and is {_describe(store, new)}]"
     else:
-        yield from _hunks(old_text, new_text)
+        yield from _hunks(old_text.text, new_text.text)
+        if note := new_text.guess_note or old_text.guess_note:
+            yield note
 
 
 def _hunks(old_text: str, new_text: str) -> Iterator[str]:
@@ -74,14 +76,14 @@ def _common_length(first: list[str], second: list[str]) -> int:
     return next(differing, min(len(first), len(second)))
 
 
-def _text_of(store: CheckpointStore, entry: Entry | None) -> str | None:
+def _text_of(store: CheckpointStore, entry: Entry | None) -> SavedText | None:
     """None if it is not a text file that can be compared."""
     if entry is None:
-        return ""
+        return SavedText("")
     if not stat.S_ISREG(entry.mode) or entry.is_left_out or entry.size > MAX_FILE_BYTES:
         return None
     decoded = decode_text(_content_of(store, entry), errors="replace")
-    return None if decoded.is_binary else decoded.text
+    return None if decoded.is_binary else decoded
 
 
 def _content_of(store: CheckpointStore, entry: Entry) -> bytes:

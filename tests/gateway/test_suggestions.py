@@ -1,0 +1,56 @@
+"""What a caller is told when it gets the name of a tool or an argument wrong."""
+
+import pytest
+
+from tests.support.site import Site
+from tests.support.wire import RpcFailure
+
+
+@pytest.fixture(scope="module")
+def gateway(tmp_path_factory):
+    site = Site(tmp_path_factory.mktemp("suggestions"))
+    site.manifest({name: {"builtin": name} for name in ("shell", "files", "registry")}, sandbox={"spares": 0})
+    try:
+        yield site.launch()
+    finally:
+        site.close()
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "said"),
+    [
+        ("shell_run", {"cmd": "ls"}, 'Did you mean "command"?'),
+        ("shell_run", {"script": "ls"}, 'Did you mean "command"?'),
+        ("shell_run", {"command": "ls", "timeout_s": 5}, 'Did you mean "timeout"?'),
+        ("shell_run", {"cmd": "ls", "timout": 5}, 'Did you mean "command" for "cmd", and "timeout" for "timout"?'),
+        ("files_read", {"filename": "a"}, 'Did you mean "path"?'),
+        ("files_move", {"src": "a", "to": "b"}, 'Did you mean "source" for "src", and "destination" for "to"?'),
+        ("files_edit", {"path": "a", "old_string": "b"}, 'Did you mean "old"?'),
+    ],
+)
+def test_an_unknown_argument_is_matched_with_the_one_that_is_missing(gateway, tool, arguments, said):
+    assert said in gateway.connect().failure(tool, **arguments)
+
+
+@pytest.mark.parametrize("arguments", [{"command": "ls", "cmd": "ls"}, {"timout": 5}])
+def test_a_far_fetched_argument_is_not_suggested(gateway, arguments):
+    said = gateway.connect().failure("shell_run", **arguments)
+    assert not any(f'mean "{name}"' in said for name in ("cwd", "command"))
+
+
+@pytest.mark.parametrize(
+    ("route", "name", "said"),
+    [
+        ("/mcp/registry", "registry_call", 'Did you mean "call"?'),
+        ("/mcp/files", "read_file", 'Did you mean "read"?'),
+        ("/mcp", "mcp__toolscore__shell_run", 'Did you mean "shell_run"?'),
+        ("/mcp", "files.read", 'Did you mean "files_read"?'),
+        ("/mcp", "files_read_file", 'Did you mean "files_read"?'),
+        ("/mcp", "shell_exec", "These begin in the same way: shell_run, shell_read,"),
+        ("/mcp/registry", "uncle_bill", "List the tools"),
+    ],
+)
+def test_an_unknown_tool_is_matched_by_its_own_name_and_not_by_its_prefix(gateway, route, name, said):
+    with pytest.raises(RpcFailure) as caught:
+        gateway.connect(route=route).call(name)
+    assert said in str(caught.value)
