@@ -4,6 +4,7 @@ The sandbox holds no key. The gateway knows who is calling from the sandbox conn
 """
 
 import asyncio
+import keyword
 import re
 import time
 from collections.abc import Container
@@ -21,6 +22,7 @@ from toolscore.manifest.schema.server import server_prefix
 from toolscore.protocol import limits
 from toolscore.protocol.calls import Caller, Request
 from toolscore.protocol.messages import JsonObject, RpcError, nests_too_deep
+from toolscore.registry.schemas import properties_of
 from toolscore.registry.tool import Tool
 from toolscore.sandbox.multiplexer import Channel, ChannelClosed
 from toolscore.sandbox.workspaces.manager import Workspaces
@@ -164,10 +166,17 @@ def _exposed_name(server: str, name: str, tools: dict[str, Tool]) -> str:
 
 
 def _named_arguments(request: _CellRequest, tool: Tool | None) -> JsonObject:
-    if tool is None or not request.positional:
+    if tool is None:
         return request.arguments
-    names = list(tool.definition["inputSchema"].get("properties", ()))
+    names = list(properties_of(tool.definition["inputSchema"]))
+    arguments = {_argument_name(name, names): value for name, value in request.arguments.items()}
     positional = dict(zip(names, request.positional, strict=False))
-    if len(request.positional) > len(names) or positional.keys() & request.arguments.keys():
+    if len(request.positional) > len(names) or positional.keys() & arguments.keys():
         raise Failure(f"{tool.name} takes these, each once: {', '.join(names) or 'nothing'}.")
-    return positional | request.arguments
+    return positional | arguments
+
+
+def _argument_name(written: str, names: list[str]) -> str:
+    """In Python, an argument named `from` is written `from_`."""
+    bare = written.removesuffix("_")
+    return bare if keyword.iskeyword(bare) and bare in names and written not in names else written

@@ -31,14 +31,15 @@ def signature_of(definition: dict[str, Any]) -> inspect.Signature:
     has_default = has_other_names = False
     for name, each in _properties(schema).items():
         is_required = name in schema.get("required", ())
-        if not name.isidentifier() or keyword.iskeyword(name):
+        if not name.isidentifier():
             has_other_names, kind = True, inspect.Parameter.KEYWORD_ONLY
             continue
         if is_required and has_default:
             kind = inspect.Parameter.KEYWORD_ONLY
         has_default = has_default or not is_required
         default = inspect.Parameter.empty if is_required else each.get("default", _Source("..."))
-        parameters.append(inspect.Parameter(name, kind, default=default, annotation=_Source(_type_of(each))))
+        written = f"{name}_" if keyword.iskeyword(name) else name
+        parameters.append(inspect.Parameter(written, kind, default=default, annotation=_Source(_type_of(each))))
     if has_other_names:
         parameters.append(inspect.Parameter("_by_name", inspect.Parameter.VAR_KEYWORD))
     return inspect.Signature(parameters)
@@ -67,7 +68,7 @@ def _note(name: str, schema: dict[str, Any]) -> str:
     parts = [str(schema.get("description") or "")]
     if '"properties"' in json.dumps(schema) or "$ref" in schema:
         parts.append(_compact({key: value for key, value in schema.items() if key != "description"}))
-    if not name.isidentifier() or keyword.iskeyword(name):
+    if not name.isidentifier():
         parts.append(f"Pass it by position, or as **{{{name!r}: ...}}.")
     return " ".join(filter(None, parts))
 

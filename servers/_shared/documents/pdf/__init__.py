@@ -1,0 +1,5 @@
+"""The text of a PDF, and its pages as pictures."""
+
+from .reader import read, read_page
+
+__all__ = ["read", "read_page"]

@@ -1,0 +1,109 @@
+"""A page's characters with their places, gathered into lines."""
+
+import ctypes
+import math
+import statistics
+import unicodedata
+from typing import Any
+
+from pypdfium2 import raw
+
+from .box import Box
+from .right_to_left import has_right_to_left
+
+_LINE_END_HYPHENS = ("\x02", "\ufffe")  # PDFium gives one of these, and no line break after it.
+_ANGLES_SAMPLED = 25
+
+
+class PageText:
+    """The characters of one page. `lines` has them in the order in which the page draws them."""
+
+    def __init__(self, page: Any, text_page: Any) -> None:
+        self.lines: list[list[Box]] = []
+        self.has_unknown_characters = False
+        self._handle = text_page.raw
+        self._rectangle = raw.FS_RECTF()
+        codes = [raw.FPDFText_GetUnicode(self._handle, index) for index in range(text_page.count_chars())]
+        self._characters = "".join(chr(code) if 0 < code <= 0x10FFFF else "\ufffd" for code in codes)
+        self._quarter_turns = self._usual_quarter_turns()
+        self._page = self.box("", *page.get_bbox())
+        if has_right_to_left(self._characters):
+            self._gather_by_baseline()
+        else:
+            self._gather_by_line_breaks()
+
+    def box(self, text: str, left: float, bottom: float, right: float, top: float) -> Box:
+        """Convert from the page's own coordinates."""
+        for _ in range(self._quarter_turns):
+            left, bottom, right, top = -top, left, -bottom, right
+        return Box(text, min(left, right), min(bottom, top), max(left, right), max(bottom, top))
+
+    def _usual_quarter_turns(self) -> int:
+        count = len(self._characters)
+        indexes = [each for each in range(0, count, count // _ANGLES_SAMPLED + 1) if self._characters[each].strip()]
+        turns = [round(raw.FPDFText_GetCharAngle(self._handle, each) / (math.pi / 2)) % 4 for each in indexes]
+        return int(statistics.mode(turns or [0]))
+
+    def _gather_by_line_breaks(self) -> None:
+        line: list[Box] = []
+        for index, character in enumerate(self._characters):
+            if character in "\r\n":
+                line = []
+            elif character == " ":
+                self._add_space(line)
+            else:
+                self._add(line, self._loose_box(index), index)
+                if character in _LINE_END_HYPHENS:
+                    line = []
+
+    def _gather_by_baseline(self) -> None:
+        """In right-to-left text, PDFium breaks lines in the middle of words."""
+        line: list[Box] = []
+        for index, character in enumerate(self._characters):
+            box = self._box_on_baseline(index)
+            if character in " \r\n":
+                if line and box.right > box.left and box.is_level_with(line[0]):
+                    line.append(box._replace(text=" "))
+                else:
+                    self._add_space(line)
+                continue
+            reach = 1.0 if unicodedata.combining(character) else 0.6  # A mark may sit far above its letter.
+            if line and abs(box.middle - line[0].middle) > reach * max(box.height, line[0].height):
+                line = []
+            self._add(line, box, index)
+
+    def _add(self, line: list[Box], box: Box, index: int) -> None:
+        page = self._page
+        if box.right < page.left or box.left > page.right or box.top < page.bottom or box.bottom > page.top:
+            return
+        if not line:
+            self.lines.append(line)
+        line.append(box)
+        if raw.FPDFText_HasUnicodeMapError(self._handle, index) == 1:
+            self.has_unknown_characters = True
+
+    @staticmethod
+    def _add_space(line: list[Box]) -> None:
+        """Most spaces are PDFium's own, and have no place."""
+        if line and line[-1].text != " ":
+            line.append(line[-1]._replace(text=" ", ink=0.0))
+
+    def _loose_box(self, index: int) -> Box:
+        """The character's whole cell, which is as high as its font."""
+        found = self._rectangle
+        raw.FPDFText_GetLooseCharBox(self._handle, index, found)
+        text = "-" if self._characters[index] in _LINE_END_HYPHENS else self._characters[index]
+        return self.box(text, found.left, found.bottom, found.right, found.top)
+
+    def _box_on_baseline(self, index: int) -> Box:
+        """A box that starts at the glyph's origin, and whose height is the font's size."""
+        x, y, left, right, bottom, top = (ctypes.c_double() for _ in range(6))
+        raw.FPDFText_GetCharOrigin(self._handle, index, x, y)
+        raw.FPDFText_GetCharBox(self._handle, index, left, right, bottom, top)
+        raw.FPDFText_GetMatrix(self._handle, index, matrix := raw.FS_MATRIX())
+        size = abs(raw.FPDFText_GetFontSize(self._handle, index)) * math.hypot(matrix.c, matrix.d)
+        origin = self.box("", x.value, y.value, x.value, y.value)
+        drawn = self.box("", left.value, bottom.value, right.value, top.value)
+        loose = self._loose_box(index)
+        low = origin.bottom - size / 4
+        return Box(loose.text, origin.left, low, loose.right, low + size, (drawn.left + drawn.right) / 2)
