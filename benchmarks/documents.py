@@ -83,7 +83,7 @@ async def compare(gateway: Gateway, document: Path, renderings: Path) -> tuple[s
         return "refused", str(error)
     if not (pdf := render(document, renderings)):
         return "not rendered", ""
-    drawn = output_of("pdftotext", "-cropbox", pdf, "-")
+    drawn = output_of("pdftotext", pdf, "-")
     if re.match(r"\.(xl|ods)", document.suffix):
         drawn = re.sub(r"\bPage \d+", "", drawn)  # LibreOffice's default footer
     lost = lost_words(drawn, read)

@@ -41,7 +41,7 @@ def read_passages(file: BinaryIO, suffix: str) -> list[Passage]:
     if suffix.lower() in (".html", ".htm", ".xhtml"):
         from .web_pages import decode_page, text_by_line
 
-        return list(_gather("line", text_by_line(decode_page(data, None, is_html=True))))
+        return list(_gather("line", text_by_line(decode_page(data, None, is_html=True).text)))
     text = decoded.text
     return list(_gather("line", enumerate(re.split(r"\r?\n" if "\n" in text else "\r", text), 1)))
 
@@ -51,7 +51,7 @@ def _by_page(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
     for line in lines:
         if (heading := _PAGE.fullmatch(line)) and int(heading[1]) == page + 1:
             page += 1
-        elif not line.startswith("[no text:"):
+        elif not line.startswith(("[no text", "[left out:")):
             yield page, line
 
 

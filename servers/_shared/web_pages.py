@@ -7,7 +7,8 @@ from html.parser import HTMLParser
 from typing import Any, NamedTuple
 from urllib.parse import urljoin
 
-from toolscore.common.encodings import decode_text, web_encoding
+from toolscore.common.encodings import SavedText, decode_text, web_encoding
+from toolscore.common.result_fields import MAX_FIELD_CHARS, Fields
 
 from .documents import html_as_markdown
 from .errors import CallerError
@@ -40,14 +41,14 @@ class Article(NamedTuple):
     needs_scripts: bool
 
 
-def decode_page(data: bytes, charset: str | None, *, is_html: bool) -> str:
+def decode_page(data: bytes, charset: str | None, *, is_html: bool) -> SavedText:
     """Decode a page. The `charset` of its HTTP header outranks the one that its markup declares."""
     declared = web_encoding(charset)
     if declared is None and is_html and (meta := _META.search(data[:8192])):
         label = (meta[1] or meta[2]).decode()
         if not label.lower().startswith("utf-16"):  # A label that could be read as ASCII is not in UTF-16.
             declared = web_encoding(label)
-    return decode_text(data, declared, errors="replace").text
+    return decode_text(data, declared, errors="replace")
 
 
 def read_article(html: str, url: str, *, links: bool, whole: bool = False) -> Article:
@@ -104,6 +105,16 @@ def _drop(root: Any, path: str) -> None:
 
 def _size(element: Any) -> int:
     return len("".join(element.text_content().split()))
+
+
+def whole_text_fields(text: str, offset: int) -> Fields:
+    """What a cell gets beside `part_of` the text."""
+    fields = Fields(is_text_cut=len(text) > offset + PART_CHARS)
+    if len(text) - offset > MAX_FIELD_CHARS:
+        fields.missing["text"] = f"It has more than {MAX_FIELD_CHARS:,} characters. Download it in the shell."
+    else:
+        fields.values["text"] = text[offset:]
+    return fields
 
 
 def part_of(text: str, offset: int) -> str:

@@ -48,12 +48,6 @@ class LineReader:
         sample = decode_start(file, encoding)
         return None if sample.is_binary else cls(file, sample)
 
-    def note_on(self, text: str) -> str:
-        """What the reader of this part of the file should know about its encoding."""
-        if self.sample.is_guess or "\ufffd" not in text:
-            return self.sample.guess_note
-        return f"[Bytes that are not {self.sample.encoding} show as \ufffd. If you know the encoding, give it]"
-
     def text(self, skip: int, limit: int | None, max_chars: int) -> str | None:
         """The lines after `skip`, with the line ends that the file has. None if they are too long."""
         kept, size = [], 0

@@ -57,7 +57,7 @@ def read_file(file: BinaryIO, suffix: str, request: ReadRequest) -> list[str | I
             return _read_page(file, request.page, request)
         return [_read_document(file, suffix, request) if is_document(suffix) else _read_text(file, size, request)]
     except UnreadableDocument as error:
-        raise CallerError(f"{request.path} cannot be read: {error}. Look at it with code or the shell.") from None
+        raise CallerError(f"{request.path} cannot be read: {error}.") from None
 
 
 def _read_text(file: BinaryIO, size: int, request: ReadRequest) -> str:
@@ -66,13 +66,13 @@ def _read_text(file: BinaryIO, size: int, request: ReadRequest) -> str:
     first = max(request.offset + reader.count_lines() + 1 if request.offset < 0 else request.offset, 1)
     column, limit = request.column - 1, request.lines_shown
     shown = line_reader.numbered(reader.lines(first - 1, column, line_reader.width(limit)), first, limit, column)
-    text = "\n".join(filter(None, [shown.text, reader.note_on(shown.text)]))
+    text = "\n".join(filter(None, [shown.text, reader.sample.note_on(shown.text)]))
     if not request.from_code:
         return text
     whole = reader.text(first - 1, request.limit, MAX_FIELD_CHARS)
     fields = _fields(whole, shown, request)
     fields.values["encoding"] = reader.sample.encoding
-    fields.note = reader.note_on(whole or "")
+    fields.note = reader.sample.note_on(whole or "")
     return with_fields(text, fields)
 
 

@@ -2,8 +2,9 @@
 
 import io
 import re
+from typing import NamedTuple
 
-from toolscore.common.encodings import decode_start
+from toolscore.common.encodings import SavedText, decode_start, decode_text
 from toolscore.common.text import file_size, shorten
 
 from .._shared.documents import UnreadableDocument, document_lines
@@ -16,10 +17,26 @@ _OFFICE_TYPE = re.compile("officedocument|opendocument|msword|ms-(word|excel|pow
 _USE_THE_SHELL = "Download it in the shell."
 
 
-def render(fetched: Download, *, links: bool, whole: bool) -> tuple[str, str]:
-    """Return a heading and the text, or raise a `CallerError` if there is no text to show."""
+class Page(NamedTuple):
+    """A download as text."""
+
+    heading: str
+    text: str
+    encoding_note: str = ""
+    is_whole: bool = True
+
+
+def render(fetched: Download, *, links: bool, whole: bool, encoding: str | None) -> Page:
+    """Raises a `CallerError` if there is no text to show. `encoding` overrules what the server and the page declare."""
+
+    def decode(*, is_html: bool) -> SavedText:
+        if encoding:
+            return decode_text(fetched.body, encoding, errors="replace")
+        return decode_page(fetched.body, fetched.charset, is_html=is_html)
+
     heading = fetched.url
     text = ""
+    decoded = SavedText("")
     is_vague = fetched.media_type in ("", "application/octet-stream")
     looks_html = fetched.body[:1000].lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype html", b"<html"))
     if fetched.body.startswith(b"%PDF-"):
@@ -27,14 +44,14 @@ def render(fetched: Download, *, links: bool, whole: bool) -> tuple[str, str]:
     elif _is_office_file(fetched):
         text = _document(fetched, "")
     elif "html" in fetched.media_type or (is_vague and looks_html):
-        article = read_article(
-            decode_page(fetched.body, fetched.charset, is_html=True), fetched.url, links=links, whole=whole
-        )
+        decoded = decode(is_html=True)
+        article = read_article(decoded.text, fetched.url, links=links, whole=whole)
         heading, text = "\n".join(filter(None, [article.title, fetched.url])), article.markdown
         if article.needs_scripts:
             text += "\n\n[There is almost no text without running the page's scripts. Open it in the browser.]"
-    elif fetched.charset or _looks_like_text(fetched):
-        text = decode_page(fetched.body, fetched.charset, is_html="xml" in fetched.media_type)
+    elif encoding or fetched.charset or _looks_like_text(fetched):
+        decoded = decode(is_html="xml" in fetched.media_type)
+        text = decoded.text
     elif fetched.status < 400:
         media_type = fetched.media_type or "of no stated type"
         raise CallerError(f"{fetched.url} is not text ({media_type}, {file_size(len(fetched.body))}). {_USE_THE_SHELL}")
@@ -45,7 +62,7 @@ def render(fetched: Download, *, links: bool, whole: bool) -> tuple[str, str]:
             f"{fetched.url} answered HTTP {fetched.status}.{advice}\n{shorten(text.strip(), 500)}".rstrip()
         )
     cut = "" if fetched.is_whole else f"\n[Only its first {file_size(MAX_DOWNLOAD_BYTES)} were read. {_USE_THE_SHELL}]"
-    return heading + cut, text.strip() or "[empty]"
+    return Page(heading + cut, text.strip() or "[empty]", decoded.note_on(text), fetched.is_whole)
 
 
 def _is_office_file(fetched: Download) -> bool:

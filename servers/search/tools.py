@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import Field
 
 from toolscore import Context, ToolError, tool
+from toolscore.common.result_fields import FieldHelp, Fields, with_fields
 from toolscore.common.workspace import WorkspaceEnv
 
 from .._shared.errors import CallerError
+from .._shared.text_encodings import codec_named
 
 if TYPE_CHECKING:
     from .._shared.document_index import DocumentIndex
+    from .download_text import Page
     from .web_search import WebSearch
 
 MAX_CACHED_PAGES = 16
@@ -29,7 +32,7 @@ class Search:
         self._web: WebSearch | None = None
         self._document_index: DocumentIndex | None = None
         self._index_lock = threading.Lock()
-        self._pages: dict[Hashable, tuple[str, str]] = {}  # so that a page's later parts are of the same download
+        self._pages: dict[Hashable, Page] = {}  # so that a page's later parts are of the same download
 
     @tool(read_only=True)
     async def web(self, ctx: Context, query: str, limit: Limit = 8) -> dict[str, Any]:
@@ -40,8 +43,10 @@ class Search:
         return await self._web.search(_checked_query(query), limit)
 
     @tool(read_only=True)
-    async def fetch(self, ctx: Context, url: str, offset: int = 0, links: bool = True, whole: bool = False) -> str:
-        """Read a web page, PDF, JSON or text URL as Markdown. It runs no scripts.
+    async def fetch(
+        self, ctx: Context, url: str, offset: int = 0, links: bool = True, whole: bool = False, encoding: str = ""
+    ) -> Annotated[str, FieldHelp(".text, the page from the offset to its end.")]:
+        """Read a web page, PDF, Office, JSON or text URL as Markdown. It runs no scripts.
 
         Args:
             links: Keep link addresses.
@@ -49,21 +54,29 @@ class Search:
         """
         from toolscore.common.egress.rules import EgressRules
 
-        from .._shared.web_pages import part_of
+        from .._shared.web_pages import part_of, whole_text_fields
         from .download import DOWNLOAD_SECONDS, download
         from .download_text import render
 
-        key = ctx.agent, url, links, whole
+        codec = codec_named(encoding)
+        key = ctx.agent, url, links, whole, codec
         if (page := self._pages.pop(key, None)) is None or not offset:
             fetched = await download(
                 url, EgressRules.decode(ctx.options.get("egress")), ctx.options.get("fetchTimeout") or DOWNLOAD_SECONDS
             )
-            page = await asyncio.to_thread(render, fetched, links=links, whole=whole)
+            page = await asyncio.to_thread(render, fetched, links=links, whole=whole, encoding=codec)
         self._pages[key] = page
-        heading, text = page
         if len(self._pages) > MAX_CACHED_PAGES:
             del self._pages[next(iter(self._pages))]
-        return part_of(text, offset) if offset else f"{heading}\n\n{part_of(text, 0)}"
+        part = part_of(page.text, offset) if offset else f"{page.heading}\n\n{part_of(page.text, 0)}"
+        shown = "\n".join(filter(None, [part, page.encoding_note]))
+        if not ctx.from_code:
+            return shown
+        fields = whole_text_fields(page.text, offset)
+        fields.note = page.encoding_note
+        if not page.is_whole:
+            fields = Fields(missing={"text": "Only its start was downloaded. Download it in the shell."})
+        return with_fields(shown, fields)
 
     @tool(read_only=True)
     def documents(self, ctx: Context, query: str, limit: Limit = 5) -> dict[str, Any]:

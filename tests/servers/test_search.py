@@ -17,6 +17,7 @@ from tests.support.sandboxes import Agent
 from tests.support.site import eventually
 
 RESULT = {"title": "Tides & moons", "url": "https://example.org/tides", "snippet": "Why the sea rises"}
+GUESSED = "[Not UTF-8: shown as cp1252, which is a guess]"
 PROSE = "<p>" + "The sea rises and falls twice a day. " * 10
 
 
@@ -201,7 +202,7 @@ def test_a_page_comes_as_its_main_content_or_else_whole(fetching):
         ("<meta charset=cp1251>Grüße".encode("utf-8-sig"), "text/html; charset=latin-1", "Grüße"),
         ("<meta charset=utf-8>Привет".encode("koi8-r"), "text/html; charset=koi8-r", "Привет"),
         ("<meta charset='shift_jis'>東京".encode("shift_jis"), "text/html", "東京"),
-        ("<p>Grüße, 5 €".encode("cp1252"), "text/html; charset=nonsense", "Grüße, 5 €"),
+        ("<p>Grüße, 5 €".encode("cp1252"), "text/html; charset=nonsense", f"Grüße, 5 €\n{GUESSED}"),
         ("<p>Grüße".encode(), "text/html", "Grüße"),
         ("plain é".encode("utf-16"), "text/plain", "plain é"),
         (b'{"big": 12345678901234567890123}', "application/json", '{"big": 12345678901234567890123}'),
@@ -223,6 +224,12 @@ def test_an_office_document_is_known_by_its_content(fetching):
     assert "protected by a password" in fetching.failure("search_fetch", url=locked)
     archive = fetching.serve(office.zipped({"a.jpg": "x"}), content_type="application/zip")
     assert "is not text (application/zip" in fetching.failure("search_fetch", url=archive)
+
+
+def test_the_caller_can_overrule_a_wrong_charset(fetching):
+    url = fetching.serve("Łódź".encode("cp1250"), content_type="text/plain; charset=utf-8")
+    assert fetching.fetch(url).endswith("If you know the encoding, give it]")
+    assert fetching.fetch(url, encoding="cp1250") == "Łódź"
 
 
 def test_a_long_text_is_paged_from_one_download(fetching):

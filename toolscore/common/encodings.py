@@ -59,6 +59,12 @@ class SavedText:
         """What a result must say about the encoding, or nothing if it is certain."""
         return guess_note(self.encoding) if self.is_guess else ""
 
+    def note_on(self, text: str) -> str:
+        """The same note for a tool that takes an `encoding`. It also explains any damage in `text`, a part of this."""
+        if self.is_guess or "\ufffd" not in text:
+            return self.guess_note
+        return f"[Bytes that are not {self.encoding} show as \ufffd. If you know the encoding, give it]"
+
     def encode(self, text: str) -> bytes:
         """Encode a changed version of the text. Whatever did not change keeps its bytes."""
         if self.is_guess and self.text.encode(self.encoding) != self.data:

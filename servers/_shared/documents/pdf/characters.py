@@ -46,15 +46,21 @@ class PageText:
 
     def _gather_by_line_breaks(self) -> None:
         line: list[Box] = []
+        blank = ""
         for index, character in enumerate(self._characters):
-            if character in "\r\n":
-                line = []
-            elif character == " ":
-                self._add_space(line)
-            else:
-                self._add(line, self._loose_box(index), index)
-                if character in _LINE_END_HYPHENS:
+            if character in " \r\n":
+                blank += character
+                continue
+            box = self._loose_box(index)
+            if line and blank:
+                if not _continues(line, box, after_break="\n" in blank):
                     line = []
+                elif " " in blank or box.left - line[-1].right > box.height / 8:
+                    self._add_space(line)
+            self._add(line, box, index)
+            blank = ""
+            if character in _LINE_END_HYPHENS:
+                line = []
 
     def _gather_by_baseline(self) -> None:
         """In right-to-left text, PDFium breaks lines in the middle of words."""
@@ -107,3 +113,9 @@ class PageText:
         loose = self._loose_box(index)
         low = origin.bottom - size / 4
         return Box(loose.text, origin.left, low, loose.right, low + size, (drawn.left + drawn.right) / 2)
+
+
+def _continues(line: list[Box], box: Box, *, after_break: bool) -> bool:
+    """PDFium breaks a line after a superscript, and on a turned page it may take a column for a line."""
+    is_level = box.is_level_with(line[0]) or box.is_level_with(line[-1])
+    return is_level and (not after_break or abs(box.left - line[-1].right) < box.height)

@@ -3,6 +3,7 @@
 import re
 import statistics
 from collections import defaultdict
+from itertools import pairwise
 
 from .box import Box, around
 from .right_to_left import glyphs_as_seen, has_right_to_left, in_reading_order, is_mostly_right_to_left
@@ -135,7 +136,8 @@ def _aligned(rows: list[Row]) -> list[str]:
     lines = []
     for block in _blocks(rows):
         margin = min(cell.left for row in block for cell in row)
-        for row in block:
+        is_drawn_upwards = all(lower[0].middle < upper[0].middle for lower, upper in pairwise(block))
+        for row in reversed(block) if is_drawn_upwards else block:
             line = ""
             for cell in sorted(row, key=lambda each: each.left):
                 column = round((cell.left - margin) / column_width) if len(block) > 1 else 0

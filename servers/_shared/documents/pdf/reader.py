@@ -47,7 +47,7 @@ def read_page(file: BinaryIO, number: int) -> tuple[list[str], bytes]:
                 with contextlib.closing(page.render(scale=scale)) as bitmap:
                     bitmap.to_pil().save(picture := io.BytesIO(), "PNG")
         except (pypdfium2.PdfiumError, ValueError):
-            raise UnreadableDocument(f"its page {number} is damaged") from None
+            raise UnreadableDocument(f"its page {number} is damaged. Get another copy") from None
         return _page_lines(document, number - 1, is_shown=True), picture.getvalue()
 
 
@@ -71,16 +71,16 @@ def _opened(file: BinaryIO) -> Iterator[tuple[Any, int]]:
 
 def _cause_of(error: Any, file: BinaryIO) -> str:
     if error.err_code == raw.FPDF_ERR_PASSWORD:
-        return "it is protected by a password"
+        return "it is protected by a password. Get a copy that was saved without one"
     if error.err_code == raw.FPDF_ERR_SECURITY:
-        return "it is encrypted with a certificate, or by a rights management system"
+        return "it is encrypted with a certificate or by rights management. Get a copy that is not"
     file.seek(0)
-    if b"%PDF-" not in file.read(1024):
-        return "it is not really a PDF"
+    if b"%PDF-" not in (start := file.read(1024)):
+        return f"it is damaged or is not a PDF, since it begins with {start[:40]!r}. Check its type with `file`"
     file.seek(max(file.seek(0, os.SEEK_END) - 1024, 0))
-    return (
-        "it is damaged" if b"%%EOF" in file.read() else "it is damaged: its end is missing, as after a broken download"
-    )
+    if b"%%EOF" not in file.read():
+        return "it is damaged: its end is missing, as if it was cut short. Get another copy"
+    return "it is damaged. Get another copy"
 
 
 def _known_pages(file: BinaryIO) -> dict[int, list[str]]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 import httpx2
 import msgspec
 
-from toolscore.common.encodings import decode_text, web_encoding
+from toolscore.common.encodings import SavedText, decode_text, web_encoding
 from toolscore.common.text import shorten
 from toolscore.protocol import meta_keys
 from toolscore.protocol.client.transport import ServerFault
@@ -30,7 +30,7 @@ def as_result(response: httpx2.Response, body: bytes, mask: Callable[[Result], R
     if response.is_success:
         result = _content(response, body) if body else {"content": [_text(f"{status}, with no content.")]}
         return mask({**result, "content": [*result["content"], *map(_text, headers)]})
-    body_text = shorten(mask(_text(_decoded(response, body)))["text"], MAX_ERROR_LENGTH)
+    body_text = shorten(mask(_text(_decoded(response, body).text))["text"], MAX_ERROR_LENGTH)
     if response.status_code in _UNAVAILABLE:
         raise ServerFault(" ".join([f"answered {status}.", *headers, body_text[:300]]).strip())
     if response.status_code in (401, 403):
@@ -45,21 +45,22 @@ def _content(response: httpx2.Response, body: bytes) -> Result:
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     if media_type.startswith(("image/", "audio/")) and not media_type.endswith("+xml"):
         return {"content": [{"type": media_type[:5], "data": base64.b64encode(body).decode(), "mimeType": media_type}]}
-    text = _decoded(response, body)
+    decoded = _decoded(response, body)
+    text = decoded.text
     if is_json(media_type):
         with suppress(msgspec.DecodeError, RecursionError):
             value = msgspec.json.decode(text, type=msgspec.Raw)
             return {"content": [_text(text)], "structuredContent": value}
     if media_type.startswith("text/") or not ("\0" in text or "\ufffd" in text):
-        return {"content": [_text(text)]}
+        return {"content": [_text(text), *([_text(decoded.guess_note)] if decoded.is_guess else [])]}
     blob = {"uri": "toolscore://result", "mimeType": media_type, "blob": base64.b64encode(body).decode()}
     return {"content": [{"type": "resource", "resource": blob}]}
 
 
-def _decoded(response: httpx2.Response, body: bytes) -> str:
+def _decoded(response: httpx2.Response, body: bytes) -> SavedText:
     is_plain_text = response.headers.get("content-type", "").lower().startswith("text/")
     default = None if is_plain_text else "utf-8"  # JSON and XML are UTF-8 unless they say otherwise.
-    return decode_text(body, web_encoding(response.charset_encoding) or default, errors="replace").text
+    return decode_text(body, web_encoding(response.charset_encoding) or default, errors="replace")
 
 
 def _text(text: str) -> JsonObject:

@@ -1,0 +1,163 @@
+"""What `files_read` gives for a PDF."""
+
+import base64
+import io
+import re
+import subprocess
+
+import pytest
+from PIL import Image
+
+from tests.support import externals, web
+from tests.support.pdfs import field, one_page, text
+from tests.support.wire import PATIENCE, text_of
+
+
+def lines_in(agent, pdf):
+    shown = agent.text("files_read", path=agent.put("document.pdf", pdf))
+    return [line.partition("\t")[2] for line in shown.split("\n")[1:]]
+
+
+def squeezed(lines):
+    return [" ".join(line.split()) for line in lines]
+
+
+def test_a_forms_values_stand_beside_their_labels(agent):
+    box = "/FT/Btn/AP<</N<</Yes 4 0 R>>>>"
+    fields = [
+        field("name", 700, r"/FT/Tx/V(Zo\353 Example)"),
+        field("f2", 680, r"/FT/Tx/Ff 4096/TU(Postal address)/V(1 High St\rLeeds)"),
+        field("urgent", 660, f"{box}/V/Yes/AS/Yes"),
+        field("paid", 640, f"{box}/V/Off/AS/Off"),
+        field("country", 620, "/FT/Ch/Ff 131072/Opt[[(de)(Germany)][(pl)(Poland)]]/V(pl)"),
+        field("pin", 600, "/FT/Tx/Ff 8192/V(1234)"),
+        field("notes", 580, "/FT/Tx"),
+        field("internal", 560, "/FT/Tx/V(unseen)").replace("/F 4", "/F 2"),
+    ]
+    labels = ["Name", "Address", "Urgent", "Paid", "Country", "PIN", "Notes"]
+    drawing = "".join(text(50, 700 - 20 * index, f"{label}:") for index, label in enumerate(labels))
+    assert squeezed(lines_in(agent, one_page(drawing, fields))) == [
+        "Name: [field name: Zoë Example]",
+        "Address: [field Postal address: 1 High St / Leeds]",
+        "Urgent: [checkbox urgent: checked]",
+        "Paid: [checkbox paid: not checked]",
+        "Country: [field country: Poland]",
+        "PIN: [field pin: ********]",
+        "Notes: [empty field notes]",
+    ]
+
+
+def test_comments_and_marks_are_read_with_the_text_that_they_are_about(agent):
+    annotations = [
+        "<</Subtype/StrikeOut/Rect[88 696 102 712]/T(Legal)/Contents(Make it 60)>>",
+        "<</Subtype/FreeText/Rect[50 640 200 660]/Contents(Agreed by phone)>>",
+        "<</Subtype/Text/Rect[400 700 420 720]/Contents(Check this)>>",
+        "<</Subtype/Stamp/Name/Draft/Rect[400 600 500 640]>>",
+        "<</Subtype/Ink/InkList[[1 1 9 9]]/Rect[0 0 10 10]>>",
+    ]
+    assert lines_in(agent, one_page(text(50, 700, "Due in 30 days") + text(50, 600, "Signed"), annotations)) == [
+        "Due in 30 days",
+        "[added text: Agreed by phone]",
+        "Signed",
+        '[struck out "30" by Legal: Make it 60]',
+        "[comment: Check this]",
+        "[left out: a stamp named Draft]",
+        "[left out: handwriting]",
+    ]
+
+
+@pytest.mark.parametrize("turn", ["", "0 1 -1 0 800 0 cm\n", "0 -1 1 0 -400 700 cm\n"])
+@pytest.mark.parametrize("by_column", [False, True])
+def test_a_table_keeps_its_columns_however_it_is_drawn(agent, turn, by_column):
+    rows = [["Item", "Paid in", "Paid out"], ["Salary", "2500", ""], ["Rent", "", "900"]]
+    cells = [(50 + 150 * x, 700 - 20 * y, words) for y, row in enumerate(rows) for x, words in enumerate(row) if words]
+    drawing = turn + "".join(text(*cell) for cell in (sorted(cells, key=lambda each: each[0]) if by_column else cells))
+    heading, salary, rent = lines_in(agent, one_page(drawing))
+    assert (salary.index("2500"), rent.index("900")) == (heading.index("Paid in"), heading.index("Paid out"))
+
+
+def test_two_columns_of_paragraphs_are_read_one_after_the_other(agent):
+    left = ["The first column begins here and it", "goes on for a second line, and then", "ends."]
+    right = ["The second column begins here and", "has its own second line, before it", "stops."]
+    columns = [(x, 700 - 14 * row, line) for x, lines in ((50, left), (320, right)) for row, line in enumerate(lines)]
+    assert lines_in(agent, one_page("".join(text(*each) for each in columns))) == left + right
+
+
+def test_a_power_is_marked_and_text_outside_the_page_is_not_read(agent):
+    drawing = "BT /F1 12 Tf 50 700 Td (10) Tj /F1 8 Tf 5 Ts (3) Tj /F1 12 Tf 0 Ts ( litres) Tj ET\n"
+    assert lines_in(agent, one_page(drawing + text(50, 20, "proof"), page="/CropBox[0 100 600 800]")) == ["10^3 litres"]
+
+
+@pytest.mark.parametrize(
+    ("seen_from_the_left", "read"),
+    [
+        (["م", "لا", "س", " ", "7", "3", "1", " ", "م", "ق", "ر"], "رقم 731 سلام"),
+        ([".", "P", "D", "F", " ", "(", "ן", "כ", ")", " ", "ץ", "ב", "ו", "ק"], "קובץ (כן) PDF."),  # noqa: RUF001
+        ([*"Say ", "ם", "ו", "ל", "ש", *" now"], "Say שלום now"),  # noqa: RUF001
+        (["\ufe8e", "\ufeaa", "\ufecf"], "غدا"),
+    ],
+)
+def test_right_to_left_text_is_in_reading_order(agent, seen_from_the_left, read):
+    letters = "".join(" " if each == " " else chr(65 + index) for index, each in enumerate(seen_from_the_left))
+    assert lines_in(agent, one_page(text(50, 700, letters), glyphs=seen_from_the_left)) == [read]
+
+
+@pytest.mark.slow
+def test_right_to_left_text_as_a_browser_prints_it(agent, tmp_path):
+    sentences = [
+        "السلام عليكم، هذه فقرة لا تحتوي إلا على الأمثلة.",
+        "السعر 1,250.50 دولار (شامل الضريبة)",
+        "استخدم برنامج Microsoft Word لفتح الملف",
+        "ההזמנה מוכנה למשלוח",
+    ]
+    paragraphs = "".join(f"<p>{each}" for each in sentences)
+    (tmp_path / "a.html").write_text(f"<meta charset=utf-8><body dir=rtl style='font-family: DejaVu Sans'>{paragraphs}")
+    flags = ["--headless", "--no-sandbox", "--disable-background-networking", "--no-pdf-header-footer"]
+    command = [externals.chromium(), *flags, f"--user-data-dir={tmp_path}", "--print-to-pdf=a.pdf", "a.html"]
+    subprocess.run(command, cwd=tmp_path, capture_output=True, check=True, timeout=PATIENCE)
+    assert lines_in(agent, (tmp_path / "a.pdf").read_bytes()) == sentences
+
+
+def test_pictures_and_drawings_are_said_to_be_left_out(agent):
+    picture = "q 100 0 0 100 50 500 cm BI /W 1 /H 1 /BPC 8 /CS /G ID x EI Q\n"
+    chart, rule = "1 0 0 rg 50 300 40 100 re f\n", "50 690 m 300 690 l S\n"
+    title = text(50, 700, "Sales")
+    assert lines_in(agent, one_page(title + rule)) == ["Sales"]
+    assert lines_in(agent, one_page(title + picture + chart)) == [
+        *("Sales", "[left out: the page has 1 picture and drawings. files_read shows it with page=1]")
+    ]
+    assert lines_in(agent, one_page(picture)) == ["[no text: the page may be a scan. files_read shows it with page=1]"]
+
+
+def test_attachments_and_xfa_forms_are_named(agent):
+    attachment = "/Names<</EmbeddedFiles<</Names[(a)<</Type/Filespec/F(costs.csv)/EF<</F 4 0 R>>>>]>>>>"
+    lines = lines_in(agent, one_page(text(50, 700, "Please wait"), catalog=f"{attachment}/AcroForm<</XFA 4 0 R>>"))
+    assert "XFA form" in lines[1]
+    assert lines[2] == "[left out: the attached file costs.csv]"
+
+
+def test_one_page_is_read_alone_and_shown_as_a_picture(agent):
+    agent.put("long", web.pdf(*(f"Sheet {n}" for n in range(1, 301))))
+    assert text_of(agent.call("files_read", path="long", page=299)) == "1\t## Page 299 of 300\n2\tSheet 299"
+    assert "has 300 pages" in agent.failure("files_read", path="long", page=301)
+    assert "Only a PDF" in agent.failure("files_read", path=agent.put("plain.txt", b"a"), page=1)
+    result = agent.call("files_read", path=agent.put("red.pdf", one_page("1 0 0 rg 0 0 300 800 re f")), page=1)
+    shown = Image.open(io.BytesIO(base64.b64decode(result["content"][1]["data"]))).convert("RGB")
+    assert (shown.getpixel((10, 10)), shown.getpixel((shown.width - 10, 10))) == ((255, 0, 0), (255, 255, 255))
+    assert 1500 < shown.height <= 1568
+
+
+def test_a_rewritten_file_is_read_anew(agent):
+    assert [lines_in(agent, web.pdf(word)) for word in ("old", "new")] == [["old"], ["new"]]
+
+
+def test_a_file_that_cannot_be_opened_gets_its_cause(agent):
+    encryption = f"/Encrypt<</Filter/Standard/V 1/R 2/P -4/O({'o' * 32})/U({'u' * 32})>>/ID[(a)(a)]"
+    causes = {
+        "protected by a password": one_page("", trailer=encryption),
+        "cut short": one_page("")[:60],
+        r"not a PDF, since it begins with b'<html>": b"<html>Log in",
+        "empty": b"",
+    }
+    for cause, content in causes.items():
+        assert re.search(cause, agent.failure("files_read", path=agent.put("unreadable.pdf", content)))
