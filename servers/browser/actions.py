@@ -9,54 +9,30 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from playwright.async_api import Error, Locator, TimeoutError
+from playwright.async_api import Error, TimeoutError
 
 from toolscore import ToolError
 from toolscore.common.addresses import is_loopback
 from toolscore.common.text import shorten
 
-from .._shared.errors import CallerError, path_within
-from .._shared.images import fit_image
+from .._shared.errors import CallerError
 from .._shared.web_pages import part_of
-from .profile import VIEWPORT
+from . import fields, mouse, screenshots
+from .excerpts import NOTHING_CHANGED
+from .forms import Entry, Form
+from .keyboard import Modifier
+from .obstacles import find_obstacle
+from .passwords import mask_url
+from .places import Place
 from .session import BrowserSession, Outcome
 from .tab import Tab
 
-READY_MILLISECONDS = 2000  # for an element to stand still, be enabled and be uncovered
-MAX_SCREENSHOT_HEIGHT = 4000
-_OBSTACLES = re.compile(
-    r"- (<.*intercepts pointer events|element is (?:not \w+|outside of the viewport)|did not find some options)"
-)
-_SCROLL = """(element, [x, y]) => {
-  const scrolls = each => /auto|scroll/.test(getComputedStyle(each).overflow)
-    && (y ? each.scrollHeight > each.clientHeight : each.scrollWidth > each.clientWidth);
-  const page = document.scrollingElement;
-  if (element === document.documentElement && page.scrollHeight <= page.clientHeight)
-    element = document.elementFromPoint(innerWidth / 2, innerHeight / 2);
-  while (element && !scrolls(element)) element = element.parentElement ?? element.getRootNode().host;
-  element = element && element !== document.body ? element : page;
-  element.scrollBy({left: x * element.clientWidth, top: y * element.clientHeight, behavior: "instant"});
-}"""
-_REFUSING_TYPE = """({type}, value) => /^(date|time|month|week|number)/.test(type) && value
-  && !Object.assign(document.createElement("input"), {type, value}).value && type"""
-_EXAMPLES = {
-    "date": "2026-12-31",
-    "time": "15:30",
-    "datetime-local": "2026-12-31T15:30",
-    "month": "2026-12",
-    "week": "2026-W52",
-}
+WHEEL_NOTCHES = 3
+_NO_CHANGE_IN_TEXT = "Done. The outline did not change; a screenshot shows what is only drawn."
 _NETWORK_HINTS = {
     "ERR_TUNNEL_CONNECTION_FAILED": " The sandbox's egress guard refused that address, or could not reach it.",
     "ERR_CONNECTION_REFUSED": " localhost is the workspace's own: start the server with the shell, in the background.",
-}
-DIRECTIONS = {
-    "down": (0, 0.9),
-    "up": (0, -0.9),
-    "right": (0.9, 0),
-    "left": (-0.9, 0),
-    "bottom": (0, 10**4),
-    "top": (0, -(10**4)),
+    "ERR_CERT_AUTHORITY_INVALID": " If the site has a private authority, the user can name it in SSL_CERT_FILE.",
 }
 
 
@@ -69,6 +45,8 @@ async def navigate(session: BrowserSession, tab: Tab, given: str) -> Outcome:
     moves = {"back": page.go_back, "forward": page.go_forward, "reload": page.reload}
     given = given.strip()
     url = given if given in moves else _as_url(session, given)
+    if url in ("reload", page.url):  # whoever asks for the same page again wants to see it
+        tab.repeated_regions.forget()
     try:
         if url in moves:
             await moves[url](wait_until="domcontentloaded")
@@ -80,12 +58,14 @@ async def navigate(session: BrowserSession, tab: Tab, given: str) -> Outcome:
         if code and code != "ERR_ABORTED":  # which is a download, or a page that was not left
             await tab.settle(began)
             hint = _NETWORK_HINTS.get(code, "")
-            raise ToolError(f"{shorten(url, 200)} did not open ({code}).{hint}", callers_fault=bool(hint)) from None
+            raise ToolError(
+                f"{shorten(mask_url(url), 200)} did not open ({code}).{hint}", callers_fault=bool(hint)
+            ) from None
         if isinstance(error, TimeoutError):
             with contextlib.suppress(Error):
                 await (await page.context.new_cdp_session(page)).send("Page.stopLoading")
             raise ToolError(
-                f"{shorten(url, 200)} did not load in 30 s. Take a snapshot to see what there is."
+                f"{shorten(mask_url(url), 200)} did not load in 30 s. Take a snapshot to see what there is."
             ) from None
         if not code and "Download is starting" not in error.message and "interrupted" not in error.message:
             raise
@@ -105,67 +85,68 @@ def _as_url(session: BrowserSession, given: str) -> str:
     return given
 
 
-async def act(session: BrowserSession, tab: Tab, ref: str, action: Callable[[Locator], Awaitable[object]]) -> Outcome:
-    """Apply `action` to the element with this ref, and report what changed or what was in the way."""
-    element = await tab.element(ref)
+async def act(
+    session: BrowserSession, tab: Tab, name: str, action: Callable[[], Awaitable[object]], *, may_draw: bool = False
+) -> Outcome:
+    """Carry out an action on the element called `name`, and report what changed or what was in the way."""
     began = time.monotonic()
     try:
-        await action(element)
+        await action()
     except TimeoutError as error:
-        # A slow handler or navigation holds up an action that has already happened.
-        if not re.search(r"performing \w+ action|action done|navigat", error.message.strip().rpartition("\n")[2]):
-            obstacles = _OBSTACLES.findall(error.message) or ["it did not become ready"]
-            reason = re.sub(r"(.*) intercepts pointer events", r"it is covered by \1", obstacles[-1])
+        if obstacle := find_obstacle(error):
             await tab.refresh()
-            raise CallerError(f"Nothing was done to {ref}: {shorten(reason, 300)}. The page:\n{tab.report()}") from None
-    return await session.observe(tab, began)
+            raise CallerError(f"Nothing was done to {name or 'it'}: {obstacle}. The page:\n{tab.report()}") from None
+    outcome = await session.observe(tab, began)
+    return [_NO_CHANGE_IN_TEXT] if outcome == [NOTHING_CHANGED] and (may_draw or tab.is_canvas(name)) else outcome
 
 
-async def click(element: Locator, double: bool) -> None:
-    await element.click(timeout=READY_MILLISECONDS, click_count=2 if double else 1)
-
-
-async def type_into(element: Locator, text: str, submit: bool) -> None:
-    if kind := await element.evaluate(_REFUSING_TYPE, text):
-        raise CallerError(f"Nothing was typed: a {kind} field takes text such as {_EXAMPLES.get(kind, '42.5')}.")
-    await element.fill(text, timeout=READY_MILLISECONDS)
+async def type_text(tab: Tab, ref: str, text: str, submit: bool) -> None:
+    if ref:
+        await fields.type_into(await tab.element(ref), text)
+    else:
+        await tab.page.keyboard.type(text)
     if submit:
-        await element.page.keyboard.press("Enter")
-    else:  # suggestions often wait for a key
-        await element.page.keyboard.press("Shift")
+        await tab.page.keyboard.press("Enter")
+    elif ref:  # suggestions often wait for a key
+        await tab.page.keyboard.press("Shift")
 
 
-async def select(element: Locator, values: list[str]) -> None:
-    options = await element.evaluate(
-        "each => each.options && [...each.options].filter(o => !o.disabled).map(o => [o.label, o.value])"
-    )
-    if options is None:
-        raise CallerError("That is not a <select>. Click it, and then click the option.")
-    if absent := [each for each in values if not any(each in pair for pair in options)]:
-        names = shorten(" | ".join(label for label, _ in options), 2000)
-        raise CallerError(f'It has no option "{absent[0]}" that can be chosen. It has: {names}')
-    await element.select_option(values, timeout=READY_MILLISECONDS)
+async def fill(session: BrowserSession, tab: Tab, entries: list[Entry], submit: bool) -> Outcome:
+    form = Form(tab, session.roots, entries)
+    await form.fill(session.note_progress)
+    lines = [form.report()]
+    if submit and form.is_as_asked:
+        try:
+            [changes] = await act(session, tab, "the submit button", form.submit)
+        except CallerError as error:
+            raise CallerError(f"{form.report()}\n{error}") from None
+        return [f"{form.report()}\n{changes}"]
+    if submit:
+        lines.append("The form was not submitted, because it does not hold what you gave.")
+    current = await session.current_tab()
+    await current.refresh()
+    if (changes := current.report_changes()) != NOTHING_CHANGED:
+        lines.append(changes)
+    if not form.is_complete:
+        raise CallerError("\n".join(lines))
+    return ["\n".join(lines)]
 
 
-async def scroll(element: Locator, direction: str) -> None:
-    await element.evaluate(_SCROLL, DIRECTIONS[direction])
+async def scroll(tab: Tab, place: Place | None, direction: str, notches: int, modifiers: list[Modifier]) -> None:
+    """Only the wheel zooms a map, but only a script scrolls a panel by its own height."""
+    element = await tab.element(place.ref) if place and place.ref else tab.page.locator(":root")
+    if notches or modifiers or (place and (place.point or tab.is_canvas(place.ref))):
+        await mouse.turn_wheel(tab, place, direction, notches or WHEEL_NOTCHES, modifiers)
+    else:
+        await mouse.scroll(element, direction)
 
 
-async def upload(session: BrowserSession, element: Locator, names: list[str]) -> None:
-    paths: list[Path] = [path_within(session.roots, each) for each in names]
-    if absent := [name for name, path in zip(names, paths, strict=True) if not path.is_file()]:
-        raise CallerError(f"There is no file {absent[0]} in the workspace.")
-    if await element.evaluate("each => (each.control ?? each).type === 'file'"):
-        await element.set_input_files(paths)
-        return
-    try:
-        async with element.page.expect_file_chooser(timeout=2 * READY_MILLISECONDS) as opened:
-            await click(element, False)
-    except TimeoutError:
-        raise CallerError(
-            "Clicking that opened no file chooser. Use the ref of the file field or its button."
-        ) from None
-    await (await opened.value).set_files(paths)
+async def select(tab: Tab, ref: str, values: list[str]) -> None:
+    await fields.select(await tab.element(ref), values)
+
+
+async def upload(session: BrowserSession, tab: Tab, ref: str, paths: list[str]) -> None:
+    tab.announce(await fields.upload(tab, await tab.element(ref), session.roots, paths))
 
 
 async def wait(session: BrowserSession, tab: Tab, text: str, gone: bool, seconds: float) -> Outcome:
@@ -186,19 +167,9 @@ async def wait(session: BrowserSession, tab: Tab, text: str, gone: bool, seconds
 
 
 async def screenshot(tab: Tab, ref: str, full: bool, path: Path | None) -> Outcome:
-    if ref:
-        data = await (await tab.element(ref)).screenshot()
-    elif full:
-        data = await tab.page.screenshot(
-            full_page=True, clip={"x": 0, "y": 0, "width": VIEWPORT[0], "height": MAX_SCREENSHOT_HEIGHT}
-        )
-    else:
-        data = await tab.page.screenshot()
-    if path:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(data)
-    picture, size = fit_image(data)
-    return [f"{size}{f', saved as {path}' if path else ''}", picture]
+    element = await tab.element(ref) if ref else None
+    tab.screenshot, description, picture = await screenshots.capture(tab.page, element, full, path)
+    return [description, picture]
 
 
 async def evaluate(session: BrowserSession, tab: Tab, script: str, ref: str) -> Outcome:
@@ -207,7 +178,7 @@ async def evaluate(session: BrowserSession, tab: Tab, script: str, ref: str) -> 
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
     shown = part_of(text, 0).replace("go on with offset=", "return less, or slice from ") or '""'
     [changes] = await session.observe(tab, began)
-    return [shown if changes == "Nothing changed." else f"{shown}\n{changes}"]
+    return [shown if changes == NOTHING_CHANGED else f"{shown}\n{changes}"]
 
 
 async def manage_tabs(session: BrowserSession, tab: Tab, action: str, number: int, url: str) -> Outcome:

@@ -1,7 +1,7 @@
 """Choosing which lines of a page's outline to show: a part, the lines that match, or what has changed."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from toolscore.common.text import count, shorten
 
@@ -10,17 +10,20 @@ from .._shared.errors import CallerError
 SNAPSHOT_CHARS = 8000
 ACTION_CHARS = 3000
 MAX_REMOVED_LINES = 5
+NOTHING_CHANGED = "Nothing changed."
 _LINES_COMPARED = 3000
 
 
-def part(lines: list[str], offset: int, budget: int) -> str:
+def part(lines: list[str], offset: int, budget: int, left_out: Container[int] = ()) -> tuple[str, range]:
+    """The lines from `offset` that fit the budget, and the range of the outline that they cover."""
     if offset and not 0 < offset < len(lines):
         raise CallerError(f"offset: the page has {count(len(lines), 'line')}. Start from 0.")
-    shown = _within(lines[offset:], budget)
-    end = offset + len(shown)
+    indexes = [index for index in range(offset, len(lines)) if index not in left_out]
+    shown = _within((lines[index] for index in indexes), budget)
+    end = indexes[len(shown)] if len(shown) < len(indexes) else len(lines)
     if end < len(lines):
         shown.append(f"[{count(len(lines) - end, 'more line')}: snapshot with offset={end} or find, or read]")
-    return "\n".join(shown) or "[empty page]"
+    return "\n".join(shown) or "[empty page]", range(offset, end)
 
 
 def matching_lines(lines: list[str], wanted: str, offset: int) -> str:
@@ -44,7 +47,7 @@ def matching_lines(lines: list[str], wanted: str, offset: int) -> str:
 def changes(before: list[str], after: list[str]) -> str:
     """Describe how the outline changed, as removed and added lines."""
     if before == after:
-        return "Nothing changed."
+        return NOTHING_CHANGED
     start = next(
         (index for index, pair in enumerate(zip(before, after, strict=False)) if pair[0] != pair[1]),
         min(len(before), len(after)),
@@ -59,8 +62,13 @@ def changes(before: list[str], after: list[str]) -> str:
     else:
         was, stays = set(old), set(new)
         old, new = [each for each in old if each not in stays], [each for each in new if each not in was]
-    added = [f"+ {line.strip()}" for *_, first, last in steps for line in new[first:last]]
     gone = [line.strip() for _, first, last, *_ in steps for line in old[first:last]]
+    moved = set(gone) & {line.strip() for line in new if "[e" in line}
+    added = [
+        f"+ {line.strip()}{_position(after, line) if line.strip() in moved else ''}"
+        for *_, first, last in steps
+        for line in new[first:last]
+    ]
     # A line whose refs are all in a new line has only changed, and the new one says it all.
     gone = [line for line in gone if not _is_restated(line, "\n".join(added[:200]))] if len(gone) <= 200 else gone
     removed = (
@@ -70,6 +78,12 @@ def changes(before: list[str], after: list[str]) -> str:
     if len(shown) < len(added):
         shown.append(f"[{count(len(added) - len(shown), 'more new line')}: snapshot with offset={start}]")
     return "\n".join([*removed, *shown]) or "Lines only moved."
+
+
+def _position(lines: list[str], line: str) -> str:
+    """Where a line has moved to, which the line itself does not show."""
+    index = lines.index(line)
+    return f" (moved, now after: {shorten(lines[index - 1].strip(), 60)})" if index else " (moved, now first)"
 
 
 def _is_restated(line: str, added: str) -> bool:

@@ -12,6 +12,8 @@ _VISIBLE_HTML = r"""() => {
   const html = node => {
     if (node.nodeType === Node.TEXT_NODE) return escape(node.data);
     if (node.nodeType !== Node.ELEMENT_NODE || getComputedStyle(node).display === "none") return "";
+    if (getComputedStyle(node).webkitTextSecurity !== "none") return "";
+    if (node.localName === "textarea") return node.value ? `<pre>${escape(node.value)}</pre>` : "";
     const slotted = node.assignedNodes?.({flatten: true});
     const inside = Array.from(slotted ?? (node.shadowRoot ?? node).childNodes, html).join("");
     if (slotted || node.localName === "iframe") return slotted ? inside : "";

@@ -1,6 +1,7 @@
 """Rendering Playwright's accessibility tree as a short text outline."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
@@ -8,6 +9,8 @@ Node: TypeAlias = dict[str, Any]
 
 MAX_LINE_CHARS = 600
 MAX_OPTIONS = 25
+MAX_VALUE_CHARS = 800
+VALUE_ROLES = ("textbox", "searchbox", "spinbutton", "slider", "combobox")
 _CONTROLS = frozenset(
     "button checkbox combobox link listbox menuitem menuitemcheckbox menuitemradio option radio searchbox slider "  # noqa: SIM905
     "spinbutton switch tab textbox treeitem".split()
@@ -19,6 +22,7 @@ _PLAIN = _INLINE | frozenset(
     "presentation row rowgroup rowheader separator term".split()
 )
 _STATES = ("checked", "pressed", "selected", "expanded", "disabled", "invalid")
+_VALUE_OR_SPACES = re.compile(r'(= "(?:[^"\\]|\\.)*")|\s+')
 
 
 class Outline:
@@ -54,12 +58,11 @@ class Outline:
         if role == "row" and node.get("cursor") != "pointer":
             cells = [self.lines([each]) for each in children]
             if all(len(each) <= 3 for each in cells):  # else the table is the page's layout
-                return [" " * depth + line for line in _wrapped([" | ".join(" ".join(each) for each in cells)])]
+                text = " | ".join(" ".join(each) for each in cells)
+                return [" " * depth + line for line in _wrapped([text, *self._uses_and_ref(node)])]
         if role == "heading":
-            return [
-                " " * depth + line
-                for line in _wrapped(["#" * node.get("level", 1), *(self.lines(children) or [node.get("name", "")])])
-            ]
+            parts = ["#" * node.get("level", 1), *(self.lines(children) or [node.get("name", "")])]
+            return [" " * depth + line for line in _wrapped([*parts, *self._uses_and_ref(node)])]
         if _is_actionable(node) or role not in _PLAIN or (node.get("name") and role in ("group", "list", "generic")):
             head = " " * depth + self._head(node)
             inside = self.lines(children, depth + 1)
@@ -67,11 +70,13 @@ class Outline:
                 return [f"{head}: {inside[0].lstrip()}"]
             if inside:
                 return [f"{head}:", *inside]
-            return [head] if node.get("name") or _is_actionable(node) else []
+            return [head] if node.get("name") or _is_actionable(node) or "uses" in node else []
         inside = self.lines(children or [node.get("name", "")], depth)
         # A div may have a handler and no sign of it.
-        if role == "generic" and "text" in node and "ref" in node and len(inside) == 1:
+        if ("uses" in node or (role == "generic" and "text" in node)) and "ref" in node and len(inside) == 1:
             return [f"{inside[0]} [{self._name_ref(node['ref'])}]"]
+        if "uses" in node:
+            return [" " * depth + self._head(node) + (":" if inside else ""), *(f" {each}" for each in inside)]
         return inside
 
     def _inline(self, node: Node) -> str:
@@ -86,28 +91,36 @@ class Outline:
             names = " | ".join(each.get("name", "") for each in options[:MAX_OPTIONS])
             more = f" | and {len(options) - MAX_OPTIONS} more" if len(options) > MAX_OPTIONS else ""
             return f"{self._head(node)} = {chosen or 'none'} of ({names}{more})"
-        if role in ("textbox", "searchbox", "spinbutton", "slider", "combobox"):
-            value = " ".join(self.lines(children))
-            return self._head(node) + (f" = {_quoted(value[:300])}" if value else "")
-        return self._head({**node, "name": node.get("name") or _text_of(children)})
+        if role in VALUE_ROLES:
+            return self._head(node) + _equals(node.get("value", text_of(children)))
+        return self._head({**node, "name": node.get("name") or text_of(children)}) + _equals(node.get("value", ""))
+
+    def _uses_and_ref(self, node: Node) -> list[str]:
+        return [*node["uses"], f"[{self._name_ref(node['ref'])}]"] if "uses" in node else []
 
     def _head(self, node: Node) -> str:
         role = node["role"]
-        words = ["clickable" if role == "generic" and _is_actionable(node) else role]
+        uses = node.get("uses", [])
+        if uses and role in _PLAIN:
+            words = list(uses)
+        else:
+            words = ["clickable" if role == "generic" and (_is_actionable(node) or "uses" in node) else role]
         if name := node.get("name") or node.get("placeholder"):
             words.append(_quoted(name[:300]))
         words += [each if node[each] is True else f"{each}={node[each]}" for each in _STATES if node.get(each)]
-        if "ref" in node and (_is_actionable(node) or role in ("img", "generic")):
+        words += [each for each in uses if each not in words]
+        if "canvas" in uses:
+            words.append("{width}x{height}".format(**node["box"]))
+        if "ref" in node and (_is_actionable(node) or "uses" in node or role in ("img", "generic")):
             words.append(f"[{self._name_ref(node['ref'])}]")
         return " ".join(words)
 
 
-def nodes_with_refs(nodes: list[Node | str]) -> Iterator[Node]:
+def all_nodes(nodes: list[Node | str]) -> Iterator[Node]:
     pending = nodes[::-1]
     while pending:
         if isinstance(node := pending.pop(), dict):
-            if "ref" in node:
-                yield node
+            yield node
             pending += node.get("children", [])[::-1]
 
 
@@ -116,26 +129,37 @@ def _children(node: Node) -> list[Node | str]:
 
 
 def _is_actionable(node: Node) -> bool:
-    return node["role"] in _CONTROLS or node.get("cursor") == "pointer"
+    return node["role"] in _CONTROLS or node.get("cursor") == "pointer" or bool(node.get("uses"))
 
 
 def _is_block(node: Node) -> bool:
+    if "value" in node:
+        return False
+    if "uses" in node and node["role"] in ("row", "heading", "table", "list", "rowgroup"):
+        return True
     if _is_actionable(node) or node["role"] == "img":
         inner = [each for each in _children(node) if isinstance(each, dict)]
-        return len(_text_of(_children(node))) > 300 or any(map(_holds_control, inner))
-    return node["role"] not in _INLINE
+        return len(text_of(_children(node))) > 300 or any(map(_holds_control, inner))
+    return node["role"] not in _INLINE or "uses" in node
 
 
 def _holds_control(node: Node) -> bool:
-    is_control = node["role"] in _CONTROLS and "ref" in node
+    is_control = (node["role"] in _CONTROLS and "ref" in node) or bool(node.get("uses"))
     return is_control or any(_holds_control(each) for each in _children(node) if isinstance(each, dict))
 
 
-def _text_of(nodes: list[Node | str]) -> str:
+def text_of(nodes: list[Node | str]) -> str:
     return " ".join(
         filter(
-            None, (each if isinstance(each, str) else each.get("name") or _text_of(_children(each)) for each in nodes)
+            None, (each if isinstance(each, str) else each.get("name") or text_of(_children(each)) for each in nodes)
         )
+    )
+
+
+def _equals(value: str) -> str:
+    rest = len(value) - MAX_VALUE_CHARS
+    return (
+        f" = {_quoted(value[:MAX_VALUE_CHARS])}{f' and {rest:,} more characters' if rest > 0 else ''}" if value else ""
     )
 
 
@@ -145,7 +169,7 @@ def _quoted(text: str) -> str:
 
 def _wrapped(parts: list[str]) -> list[str]:
     lines = [""]
-    for part in filter(None, (" ".join(each.split()) for each in parts)):
+    for part in filter(None, (_VALUE_OR_SPACES.sub(lambda found: found[1] or " ", each).strip() for each in parts)):
         if lines[-1] and len(lines[-1]) + len(part) > MAX_LINE_CHARS:
             lines.append("")
         lines[-1] += part if not lines[-1] or part[0] in ".,;:)^" else f" {part}"

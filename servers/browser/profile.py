@@ -15,6 +15,8 @@ from toolscore.common.chromium import find_chromium
 from toolscore.common.files import write_atomically
 from toolscore.common.workspace import WorkspaceEnv
 
+from .certificates import trust_authorities
+
 VIEWPORT = 1280, 800
 _PREFERENCES = {"plugins": {"always_open_pdf_externally": True}}  # so a PDF is saved, and can be read as text
 
@@ -41,6 +43,7 @@ class BrowserProfile:
             stale.unlink()
         if not (preferences := folder / "Default" / "Preferences").exists():
             write_atomically(preferences, json.dumps(_PREFERENCES).encode())
+        trust_authorities(preferences.parent, os.environ)
         try:
             context = await playwright.chromium.launch_persistent_context(
                 folder,

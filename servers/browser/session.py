@@ -22,7 +22,10 @@ from toolscore.common.workspace import WorkspaceEnv
 from .._shared.errors import CallerError
 from .._shared.resource_limits import ResourceLimits
 from .downloads import Downloads
+from .excerpts import NOTHING_CHANGED
 from .open_pages import OpenPages
+from .page_scripts import RECORD_LISTENERS
+from .passwords import mask_url
 from .profile import BrowserProfile
 from .tab import Tab
 
@@ -43,6 +46,7 @@ class BrowserSession:
         self.tabs: dict[int, Tab] = {}
         self.current: Tab | None = None
         self._notices: list[str] = []
+        self._progress = ""
         self._open_pages = OpenPages(Path(env.home, "open-pages"))
         if loss := self._open_pages.describe_loss():
             self._notices.append(loss)
@@ -96,7 +100,7 @@ class BrowserSession:
             closed = f"Tab {tab.number} has closed.\n" if tab.page.is_closed() else ""
             return [closed + current.report()]
         changes = tab.report_changes()
-        if changes == "Nothing changed.":
+        if changes == NOTHING_CHANGED:
             return [await tab.validation_message() or changes]
         return [changes]
 
@@ -122,6 +126,10 @@ class BrowserSession:
     def select(self, tab: Tab) -> None:
         self.current = tab
 
+    def note_progress(self, text: str) -> None:
+        """Say how far the running step has got. The result includes it if a dialog or the time limit ends the step."""
+        self._progress = text
+
     def local_path(self, url: str) -> Path:
         try:
             return confine(self.roots, url2pathname(urlsplit(url).path))
@@ -129,6 +137,10 @@ class BrowserSession:
             raise CallerError(
                 f"file: reaches only the workspace, as in file://{self.roots[0].as_posix()}/page.html."
             ) from None
+
+    def _announce(self, notice: str) -> None:
+        if notice not in self._notices:
+            self._notices.append(notice)
 
     async def _run(self, step: Step) -> Outcome:
         try:
@@ -151,7 +163,10 @@ class BrowserSession:
         finally:
             opened.cancel()
             work.cancel()
+        progress, self._progress = self._progress, ""
         if not work.done():
+            if progress:
+                self._announce(progress)
             if self._dialogs:
                 return [self._with_notices(self._describe_dialog())]
             raise ToolError(self._with_notices(f"The page did not respond in {seconds:g} s. Close its tab with tabs."))
@@ -185,8 +200,10 @@ class BrowserSession:
         notices = [*self._limits.hit_since(self._counts), *self._notices][-20:]
         self._counts = self._limits.counts()
         self._notices.clear()
-        self._open_pages.save([tab.page.url for tab in self.tabs.values()])  # every result passes through here
-        if notices and text == "Nothing changed.":
+        self._open_pages.save(
+            [mask_url(tab.page.url) for tab in self.tabs.values()]
+        )  # every result passes through here
+        if notices and text == NOTHING_CHANGED:
             return "\n".join(notices)
         return "\n".join([*notices, text])
 
@@ -212,6 +229,7 @@ class BrowserSession:
         context.on("close", self._on_crash)
         context.on("dialog", self._on_dialog)
         context.on("page", self._on_page)
+        await context.add_init_script(RECORD_LISTENERS)
         await context.route(re.compile("^file:", re.IGNORECASE), guard_file)
         for page in context.pages:
             self._tab_for(page)
@@ -219,18 +237,18 @@ class BrowserSession:
     def _tab_for(self, page: Page) -> Tab:
         if (tab := next((each for each in self.tabs.values() if each.page is page), None)) is None:
             number = next(self._tab_numbers)
-            tab = self.current = self.tabs[number] = Tab(page, number, self._ref_numbers)
+            tab = self.current = self.tabs[number] = Tab(page, number, self._ref_numbers, self._announce)
             self._background.spawn(tab.watch_windows())
             page.on("download", self._downloads.save)
             page.on("close", lambda _: self._forget(number))
             page.on("crash", lambda _: self._on_tab_crash(number))
-            page.on("filechooser", lambda _: self._notices.append("A file chooser opened: use upload on that ref."))
         return tab
 
     async def _on_page(self, page: Page) -> None:
+        is_from_link = page.url != "about:blank"  # a middle click opens a tab that has no opener
         if len(self.tabs) >= MAX_TABS and not any(each.page is page for each in self.tabs.values()):
             await page.close()
-        elif (tab := self._tab_for(page)) and await page.opener():
+        elif (tab := self._tab_for(page)) and (is_from_link or await page.opener()):
             self._notices.append(f"A new tab opened, and is now the current one: tab {tab.number}.")
 
     def _on_dialog(self, dialog: Dialog) -> None:
@@ -246,7 +264,7 @@ class BrowserSession:
     def _on_tab_crash(self, number: int) -> None:
         if tab := self.tabs.get(number):
             self._notices.append(
-                f"The page in tab {number} crashed, and was closed. It was at {shorten(tab.page.url, 200)}."
+                f"The page in tab {number} crashed, and was closed. It was at {shorten(mask_url(tab.page.url), 200)}."
             )
             self._forget(number)
             self._background.spawn(tab.page.close())

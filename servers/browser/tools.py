@@ -1,10 +1,9 @@
 """The tools of the `browser` server."""
 
-import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
-from pydantic import Field
+from msgspec import Meta
 
 from toolscore import Image, tool
 from toolscore.common.workspace import WorkspaceEnv
@@ -12,12 +11,16 @@ from toolscore.common.workspace import WorkspaceEnv
 from .._shared.errors import path_within
 from .._shared.web_pages import part_of
 from . import excerpts
+from .places import place_of, read_path, read_place
 
 if TYPE_CHECKING:
     from .session import BrowserSession
     from .tab import Tab
 
 Outcome: TypeAlias = list[str | Image]
+Button: TypeAlias = Literal["left", "right", "middle"]
+Modifiers: TypeAlias = list[str] | str
+GivenPlace: TypeAlias = str | list[Any] | dict[str, Any]
 LOG_CHARS = 6000
 
 
@@ -65,59 +68,127 @@ class Browser:
         return await self._session().run_step(step)
 
     @tool
-    async def click(self, ref: str, double: bool = False) -> Outcome:
-        """Click an element by its ref, such as e12. Like every action, returns what changed."""
-        from .actions import click
+    async def click(
+        self,
+        ref: str = "",
+        double: bool = False,
+        button: Button = "left",
+        modifiers: Modifiers = "",
+        x: float | None = None,
+        y: float | None = None,
+        hold: Annotated[float, Meta(ge=0, le=10)] = 0,
+    ) -> Outcome:
+        """Click an element by its ref, such as e12, or a point. Like every action, returns what changed.
 
-        return await self._act(ref, lambda element: click(element, double))
+        Args:
+            modifiers: Keys to hold, such as ["Shift"].
+            x: With y, a pixel of the last screenshot as shown; with `ref`, from that element's top left.
+            hold: Seconds to keep the button down.
+        """
+        from .keyboard import read_modifiers
+        from .mouse import click
+
+        place, keys = place_of(ref, x, y), read_modifiers(modifiers)
+        return await self._act(
+            ref, lambda tab: click(tab, place, button, keys, 2 if double else 1, hold), may_draw=bool(place.point)
+        )
+
+    @tool
+    async def drag(
+        self,
+        start: Annotated[GivenPlace, Meta(extra={"alias": "from"})],
+        to: GivenPlace,
+        button: Button = "left",
+        modifiers: Modifiers = "",
+    ) -> Outcome:
+        """Drag to move, reorder, slide or draw. Each end is a ref, [x, y] or {ref, x, y}, as for click.
+
+        Args:
+            to: Or a list of places to pass through.
+        """
+        from .keyboard import read_modifiers
+        from .mouse import drag
+
+        source, path, keys = read_place(start), read_path(to), read_modifiers(modifiers)
+        return await self._act(source.ref, lambda tab: drag(tab, source, path, button, keys), may_draw=True)
 
     @tool(name="type")
-    async def type_text(self, ref: str, text: str, submit: bool = False) -> Outcome:
-        """Replace a field's text; with `submit`, then press Enter."""
-        from .actions import type_into
+    async def type_text(self, ref: str = "", *, text: str, submit: bool = False) -> Outcome:
+        """Replace a field's text, or with no `ref` type key by key at the cursor; with `submit`, then press Enter."""
+        from .actions import type_text
 
-        return await self._act(ref, lambda element: type_into(element, text, submit))
+        return await self._act(ref, lambda tab: type_text(tab, ref, text, submit), may_draw=not ref)
+
+    @tool
+    async def fill(self, fields: dict[str, Any] | list[Any], submit: bool = False) -> Outcome:
+        """Fill a whole form in one call; with `submit`, then send it.
+
+        Args:
+            fields: Values by ref or label, as in {"e5": "Ada", "e6": true, "Tags": ["a", "b"]}. A value is text, an
+                option, a tick, a date as 2026-12-31, or a file's path.
+        """
+        from .actions import fill
+        from .forms import read_entries
+
+        entries = read_entries(fields)
+        return await self._session().run_step(lambda tab: fill(self._session(), tab, entries, submit), len(entries))
 
     @tool
     async def select(self, ref: str, values: list[str]) -> Outcome:
         """Choose options of a drop-down list, by label."""
         from .actions import select
 
-        return await self._act(ref, lambda element: select(element, values))
+        return await self._act(ref, lambda tab: select(tab, ref, values))
 
     @tool
     async def press(self, key: str) -> Outcome:
-        """Press a key, such as Enter, ArrowDown or Control+a."""
-        return await self._on_page(lambda tab: tab.page.keyboard.press(key))
+        """Press a key, such as Enter, ArrowDown or Control+a; or several, with spaces between."""
+        from .keyboard import press
+
+        return await self._act("", lambda tab: press(tab.page, key))
 
     @tool
-    async def hover(self, ref: str) -> Outcome:
-        """Move the mouse over an element."""
-        from .actions import READY_MILLISECONDS
+    async def hover(self, ref: str = "", x: float | None = None, y: float | None = None) -> Outcome:
+        """Move the mouse over an element or a point, as for click."""
+        from .mouse import hover
 
-        return await self._act(ref, lambda element: element.hover(timeout=READY_MILLISECONDS))
+        place = place_of(ref, x, y)
+        return await self._act(ref, lambda tab: hover(tab, place), may_draw=bool(place.point))
 
     @tool
     async def scroll(
-        self, direction: Literal["down", "up", "left", "right", "top", "bottom"] = "down", ref: str = ""
+        self,
+        direction: Literal["down", "up", "left", "right", "top", "bottom"] = "down",
+        ref: str = "",
+        wheel: Annotated[int, Meta(ge=0, le=100)] = 0,
+        modifiers: Modifiers = "",
+        x: float | None = None,
+        y: float | None = None,
     ) -> Outcome:
-        """Scroll the page, or the panel that holds `ref`, to load more. Snapshots already cover the whole page."""
-        from .actions import scroll
+        """Scroll the page, or the panel that holds `ref`, to load more. Snapshots already cover the whole page.
 
-        if ref:
-            return await self._act(ref, lambda element: scroll(element, direction))
-        return await self._on_page(lambda tab: scroll(tab.page.locator(":root"), direction))
+        Args:
+            wheel: Turn the mouse wheel this many notches over `ref` or a point, as to zoom a map.
+        """
+        from .actions import scroll
+        from .keyboard import read_modifiers
+
+        place = place_of(ref, x, y) if ref or x is not None or y is not None else None
+        keys = read_modifiers(modifiers)
+        return await self._act(
+            ref, lambda tab: scroll(tab, place, direction, wheel, keys), may_draw=bool(wheel or keys) or x is not None
+        )
 
     @tool
     async def upload(self, ref: str, paths: list[str]) -> Outcome:
-        """Give workspace files to a file field, or to the button that asks for them."""
+        """Give workspace files to a file field, or to the button or drop zone that asks for them."""
         from .actions import upload
 
-        return await self._act(ref, lambda element: upload(self._session(), element, paths))
+        return await self._act(ref, lambda tab: upload(self._session(), tab, ref, paths))
 
     @tool(read_only=True)
     async def wait(
-        self, text: str = "", gone: bool = False, seconds: Annotated[float, Field(ge=0, le=120)] = 5
+        self, text: str = "", gone: bool = False, seconds: Annotated[float, Meta(ge=0, le=120)] = 5
     ) -> Outcome:
         """Wait up to `seconds` for text to appear, or with `gone` to disappear. With no text, just wait."""
         from .actions import wait
@@ -170,15 +241,8 @@ class Browser:
         self._browser_session = self._browser_session or BrowserSession(self._env)
         return self._browser_session
 
-    async def _act(self, ref: str, action: Callable[[Any], Awaitable[object]]) -> Outcome:
+    async def _act(self, ref: str, action: Callable[["Tab"], Awaitable[object]], *, may_draw: bool = False) -> Outcome:
         from .actions import act
 
-        return await self._session().run_step(lambda tab: act(self._session(), tab, ref, action))
-
-    async def _on_page(self, action: Callable[["Tab"], Awaitable[object]]) -> Outcome:
-        async def step(tab: "Tab") -> Outcome:
-            began = time.monotonic()
-            await action(tab)
-            return await self._session().observe(tab, began)
-
-        return await self._session().run_step(step)
+        session = self._session()
+        return await session.run_step(lambda tab: act(session, tab, ref, lambda: action(tab), may_draw=may_draw))

@@ -325,6 +325,8 @@ def main():
     ]
     steps += [
         partial(node_modules, "vite"),
+        partial(node_modules, "widgets"),
+        partial(python_environment, "django"),
         large_openapi_document,
         real_project,
         postgres_programs,

@@ -149,7 +149,9 @@ class FunctionTool:
 
 def _as_pydantic(extra: object) -> object:
     """The built-ins write their bounds with msgspec, which is much quicker to import."""
-    return pydantic.Field(ge=extra.ge, le=extra.le) if isinstance(extra, msgspec.Meta) else extra
+    if not isinstance(extra, msgspec.Meta):
+        return extra
+    return pydantic.Field(ge=extra.ge, le=extra.le, **(extra.extra or {}))  # such as the alias "from"
 
 
 def _model(fields: dict[str, Any], config: pydantic.ConfigDict) -> tuple[pydantic.TypeAdapter[Any], JsonObject]:
