@@ -171,7 +171,8 @@ async def upload(tab: Tab, element: Locator, roots: Sequence[Path], names: list[
         if described.is_disabled:
             raise CallerError("Nothing was attached: the field is disabled.")
         _check_count(paths, described.takes_many)
-        await element.set_input_files(paths)
+        control = (await element.evaluate_handle("each => each.control ?? each")).as_element()
+        await (control or element).set_input_files(paths)
         return f"Attached {listed}." if paths else "Removed the field's files."
     try:
         with tab.expecting_file_chooser():

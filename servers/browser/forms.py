@@ -99,7 +99,7 @@ class Form:
         await self._tab.refresh()
         document = self._tab.document
         for entry in self._entries:
-            on_progress(f"{self.report()}\nIt stopped at {entry.name}, which may have its value.")
+            on_progress(self.report(stopped_at=entry))
             await self._try(entry, document)
             if entry.failure and any(each.element for each in self._entries):
                 # An earlier field may yet bring this one, or its options.
@@ -123,14 +123,15 @@ class Form:
         else:
             await last.press("Enter", timeout=READY_MILLISECONDS)
 
-    def report(self) -> str:
+    def report(self, stopped_at: Entry | None = None) -> str:
         filled = [each.name for each in self._entries if each.element]
-        untried = [each.name for each in self._entries if not each.element and not each.failure]
+        untried = [each.name for each in self._entries if not (each.element or each.failure or each is stopped_at)]
         return "\n".join(
             [
                 f"Filled {', '.join(filled) or 'nothing'}.",
                 *(f"{each.name}: {each.change}" for each in self._entries if each.change),
                 *(f"Not filled: {each.name}. {each.failure}" for each in self._entries if each.failure),
+                *([f"Stopped while filling {stopped_at.name}, which may have its value."] if stopped_at else []),
                 *([f"Not filled: {', '.join(untried)}."] if untried else []),
             ]
         )

@@ -85,20 +85,22 @@ async def turn_wheel(tab: Tab, place: Place | None, direction: str, notches: int
     """Without a place, the wheel turns wherever the mouse is."""
     if place:
         await tab.page.mouse.move(*await _reach(tab, place))
-    pixels = 10**6 if direction in ("top", "bottom") else notches * NOTCH_PIXELS
+    pixels = 10**6 if direction in ("top", "bottom") else NOTCH_PIXELS
     async with holding(tab.page, modifiers):
-        await tab.page.mouse.wheel(*(pixels * each for each in DIRECTIONS[direction]))
+        for _ in range(notches):
+            await tab.page.mouse.wheel(*(pixels * each for each in DIRECTIONS[direction]))
         await tab.page.evaluate(_NEXT_FRAME)
 
 
 async def drag(tab: Tab, start: Place, path: list[Place], button: Button, modifiers: list[Modifier]) -> None:
     page = tab.page
     await tab.refresh()
-    source = await _by_its_handle(tab, start)
-    targets = [await find_target(tab, each) for each in path]
+    source, *targets = [await find_target(tab, each) for each in (start, *path)]
+    if isinstance(source, ElementTarget) and not start.point:
+        await _take_by_handle(page, source)
     for each in reversed(targets):  # so that a bad place is refused before the button goes down
         await each.reveal()
-    at = await _uncovered(source)
+    at = await _uncovered(source, start)
     async with holding(page, modifiers):
         await page.mouse.move(*at)
         await page.mouse.down(button=button)
@@ -121,23 +123,20 @@ async def drag(tab: Tab, start: Place, path: list[Place], button: Button, modifi
 async def _reach(tab: Tab, place: Place) -> Point:
     if place.ref:
         await tab.refresh()
-    return await _uncovered(await find_target(tab, place))
+    return await _uncovered(await find_target(tab, place), place)
 
 
-async def _uncovered(target: Target) -> Point:
+async def _uncovered(target: Target, place: Place) -> Point:
+    """A point of a screenshot means whatever is on top there, but a ref means that element."""
     await target.reveal()
-    if isinstance(target, ElementTarget):
+    if isinstance(target, ElementTarget) and place.ref:
         await target.check_uncovered()
     return await target.position()
 
 
-async def _by_its_handle(tab: Tab, place: Place) -> Target:
-    target = await find_target(tab, place)
-    if isinstance(target, ElementTarget) and not place.point:
-        await target.reveal()
-        await tab.page.mouse.move(*await target.position())  # a handle may show only under the mouse
-        target.element = (await target.element.evaluate_handle(_HANDLE)).as_element() or target.element
-    return target
+async def _take_by_handle(page: Page, item: ElementTarget) -> None:
+    await page.mouse.move(*await item.reveal())  # a handle may show only under the mouse
+    item.element = (await item.element.evaluate_handle(_HANDLE)).as_element() or item.element
 
 
 async def _arrive(page: Page, start: Point, source: Target, target: Target) -> None:

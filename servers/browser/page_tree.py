@@ -31,6 +31,7 @@ _VALUE = """field => {
     return {value: (isPlain ? paragraphs.map(each => each.innerText.trimEnd()).join("\\n") : field.innerText).trim()};
   }
   if (field.matches("input, textarea")) return {value: field.value};
+  if (field.role === "textbox") return {value: field.innerText};
   return {value: field.getAttribute("aria-valuetext") ?? field.getAttribute("aria-valuenow")};
 }"""
 
@@ -104,7 +105,9 @@ async def _add_values(page: Page, tree: PageTree, *, of_every_field: bool) -> No
     def is_wanted(node: Node) -> bool:
         if "text" in node:
             return of_every_field
-        return node["role"] in ("slider", "spinbutton") or (of_every_field and node["role"] == "textbox")
+        if node["role"] == "textbox":  # the tree has the text of inputs only
+            return of_every_field or "children" in node
+        return node["role"] in ("slider", "spinbutton")
 
     fields = [each for each in all_nodes(tree.nodes) if each["role"] in VALUE_ROLES and is_wanted(each)]
     for field, answer in zip(fields, await asyncio.gather(*(_read_value(page, each) for each in fields)), strict=True):

@@ -1,5 +1,6 @@
 """Taking screenshots, and remembering what one shows so that a point of it can be found on the page."""
 
+import asyncio
 import contextlib
 import io
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from playwright.async_api import ElementHandle, Error, JSHandle, Locator, Page
 from toolscore import Image
 
 from .._shared.images import fit_image
+from .page_tree import STUCK_SECONDS
 from .profile import VIEWPORT
 
 MAX_HEIGHT = 4000
@@ -36,7 +38,7 @@ class Screenshot:
     scale: tuple[float, float]  # the page's pixels for each pixel of the picture
     element: ElementHandle | None
     is_full_page: bool
-    scrolling: JSHandle
+    scrolling: list[JSHandle]  # of the page, and then of its frames
 
     def unscaled(self, point: tuple[float, float]) -> tuple[float, float]:
         return point[0] * self.scale[0], point[1] * self.scale[1]
@@ -48,11 +50,9 @@ class Screenshot:
 
     async def scroll_back(self) -> bool | None:
         """Scroll to where the page was. Returns whether it had moved, or None if another page is open."""
-        try:
-            moved: bool | None = await self.scrolling.evaluate("restore => restore()")
-        except Error:
-            return None
-        return moved
+        asked = (asyncio.wait_for(each.evaluate("restore => restore()"), STUCK_SECONDS) for each in self.scrolling)
+        moved = await asyncio.gather(*asked, return_exceptions=True)
+        return True in moved if moved and isinstance(moved[0], bool) else None
 
 
 async def capture(page: Page, element: Locator | None, full: bool, path: Path | None) -> tuple[Screenshot, str, Image]:
@@ -77,9 +77,14 @@ async def capture(page: Page, element: Locator | None, full: bool, path: Path | 
         scale=(taken[0] / shown[0], taken[1] / shown[1]),
         element=await element.element_handle() if element else None,
         is_full_page=full and not element,
-        scrolling=await page.evaluate_handle(_SAVE_SCROLLING),
+        scrolling=await _save_scrolling(page),
     )
     return screenshot, f"{description}{f', saved as {path}' if path else ''}{cut}", picture
+
+
+async def _save_scrolling(page: Page) -> list[JSHandle]:
+    asked = (asyncio.wait_for(each.evaluate_handle(_SAVE_SCROLLING), STUCK_SECONDS) for each in page.frames if each.url)
+    return [each for each in await asyncio.gather(*asked, return_exceptions=True) if isinstance(each, JSHandle)]
 
 
 def _size_of(picture: bytes) -> tuple[int, int]:

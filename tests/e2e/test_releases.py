@@ -17,7 +17,7 @@ VERSIONS = sorted(path.name.removesuffix("-home.tar.xz") for path in HERE.glob("
 
 def test_the_public_surface_only_grows():
     surface, pinned = reference.surface(), reference.pinned()
-    assert pinned - surface == set(), "Programs depend on these. Put them back."
+    assert reference.withdrawn(surface) == set(), "Programs depend on these. Put them back."
     assert surface - pinned == set(), "These are new. If they are to be public for good, run scripts/reference."
 
 

@@ -4,37 +4,13 @@ import re
 
 import pytest
 
-from tests.support import externals, shop, web
+from tests.support import externals, web
+from tests.support.browsing import Visitor, launch, ref
 from tests.support.sandboxes import Agent, Backend
 from tests.support.site import eventually
 from tests.support.wire import text_of
 
 pytestmark = pytest.mark.slow
-
-
-def ref(shown, label):
-    return re.search(rf"{re.escape(label)}[^[\n]*\[(e\d+)]", shown)[1]
-
-
-def launch(site, backend):
-    externals.chromium()
-    server = web.serve(site, dict(shop.PAGES))
-    # An allowlist, so that nothing which Chromium does of its own accord leaves this machine.
-    settings = {"network": "allowlist", "allowHosts": [server.place]}
-    return backend.launch(site, servers={"browser": {"builtin": "browser"}}, **settings), server
-
-
-class Visitor(Agent):
-    def __init__(self, gateway, server, workspace=None):
-        super().__init__(gateway, workspace, patience=120)
-        self.gateway, self.server = gateway, server
-
-    def open(self, html):
-        self.server.pages[path := f"/{len(self.server.pages)}"] = f"<!doctype html><meta charset=utf-8>{html}"
-        return self.text("browser_navigate", url=self.server.url + path).partition("\n")[2]
-
-    def click(self, shown, label):
-        return self.text("browser_click", ref=ref(shown, label))
 
 
 @pytest.fixture(scope="module")

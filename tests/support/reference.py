@@ -1,5 +1,6 @@
 """The public surface, read from the code. Run as a module, this writes the reference pages and adds to the pin."""
 
+import ast
 import inspect
 import json
 import types
@@ -181,6 +182,17 @@ def _routes():
 
 def pinned():
     return set(PIN.read_text().splitlines()) if PIN.exists() else set()
+
+
+def withdrawn(current):
+    """The pinned lines that `current` breaks. A tool that needs fewer arguments than it did breaks nothing."""
+    needs = dict(each.split(" needs ") for each in current if " needs " in each)
+
+    def needs_fewer(line):
+        tool, _, needed = line.partition(" needs ")
+        return needed and tool in needs and set(ast.literal_eval(needs[tool])) <= set(ast.literal_eval(needed))
+
+    return {each for each in pinned() - current if not needs_fewer(each)}
 
 
 if __name__ == "__main__":

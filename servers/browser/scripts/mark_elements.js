@@ -1,7 +1,7 @@
 // Finds what a person can use in this frame, but the accessibility tree shows as plain text or not at all.
 // Some of those elements get a role. The others are returned as marks, which `page_tree.py` adds to the tree.
 () => {
-  const CONTROLS = "a[href], button, input, select, textarea, summary, [role=button], [role=link]";
+  const CONTROLS = "a[href], button, input, select, textarea, summary, [role=button], [role=link], [role=slider]";
   const ITEMS = "li, tr";
   const DRAGGABLE = `[draggable=true], [aria-roledescription=sortable], [aria-roledescription=draggable],
     .ui-draggable, .ui-sortable > *, .ui-resizable-handle, .cdk-drag`;
@@ -10,7 +10,7 @@
   const EVENTS = [...MOUSE_EVENTS, "contextmenu", "dragstart", "drop"];
   const STAND_IN_ROLE = "note";  // the tree drops an empty or inline element that has no role
   const hasStandInRole = Symbol.for("toolscore.standIn");
-  const listeners = window[Symbol.for("toolscore.listeners")];
+  const listensFor = window[Symbol.for("toolscore.listensFor")];
 
   const set = (each, name, value) => each.getAttribute(name) === `${value}` || each.setAttribute(name, value);
   const property = (each, prefix) => each[Object.keys(each).find(key => key.startsWith(prefix))];
@@ -42,8 +42,7 @@
     if (property(each, "_reactListening") && (each !== document || property(each, "__reactContainer"))) return [];
     const props = Object.entries(property(each, "__reactProps") ?? {}).filter(([, value]) => value);
     const handled = props.map(([name]) => name.toLowerCase().replace("double", "dbl"));
-    const added = listeners?.get(each);
-    return EVENTS.filter(type => added?.has(type) || each[`on${type}`] || handled.includes(`on${type}`));
+    return EVENTS.filter(type => listensFor?.(each, type) || each[`on${type}`] || handled.includes(`on${type}`));
   }
 
   const uses = new Map();  // of each marked element, the words that describe it; with none, it only gets a ref
@@ -55,16 +54,17 @@
     // A list often has one listener for all its items.
     const isList = each.matches?.("ul, ol, table, tbody");
     const items = () => [...(each === window ? document : each).querySelectorAll(ITEMS)];
-    if (events.includes("contextmenu") && !each.matches?.(ITEMS)) items().forEach(item => mark(item));
-    else if (isList) items().filter(item => !item.querySelector(CONTROLS)).forEach(item => mark(item));
+    const markItemsWithout = parts => items().filter(item => !item.querySelector(parts)).forEach(item => mark(item));
+    if (events.includes("contextmenu") && !each.matches?.(ITEMS)) markItemsWithout("a[href]");
+    else if (isList) markItemsWithout(CONTROLS);
     for (const {selector} of window.jQuery?._data?.(each, "events")?.contextmenu ?? [])
       try {
         if (selector) window.jQuery(each).find(selector).get().forEach(item => mark(item, "has-menu"));
       } catch {}  // a selector that jQuery itself cannot read
     if (isWholePage(each)) return;
     if (events.includes("contextmenu")) mark(each, "has-menu");
-    if (events.includes("drop")) mark(each, "dropzone");
-    const isSmall = each.textContent.length < 200 && !each.querySelector(CONTROLS);
+    if (events.includes("drop") && !each.matches("input, textarea")) mark(each, "dropzone");
+    const isSmall = each.textContent.length < 200 && !each.querySelector(`${CONTROLS}, canvas`);
     if (isSmall && !isList && !each.closest(`${CONTROLS}, label`)) mark(each);
   }
 
