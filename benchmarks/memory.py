@@ -19,7 +19,7 @@ import uvloop
 from benchmarks import gateways
 from benchmarks.load import Client, WrongAnswer
 from tests.support import externals
-from toolscore.common.ranking.model import EmbeddingModel
+from toolscore.common.ranking.embedding.model import EmbeddingModel
 
 REALLY_EMBEDDED = 1000
 FILTERS = {
@@ -41,7 +41,10 @@ def sentences(count: int) -> list[str]:
 
 def vectors_for(texts: list[str], model: EmbeddingModel) -> np.ndarray:
     """Embedding all would be slow, and a scan takes as long whatever the numbers: the rest are blends."""
-    real, chance = np.array([model.embed(each) for each in texts[:REALLY_EMBEDDED]]), np.random.default_rng(1)
+    real, chance = (
+        np.array([model.embed_text(each).vector for each in texts[:REALLY_EMBEDDED]]),
+        np.random.default_rng(1),
+    )
     blends = sum(real[chance.integers(len(real), size=len(texts) - len(real))] for _ in range(3))
     return np.concatenate([real, blends / np.linalg.norm(blends, axis=1, keepdims=True)])
 
@@ -52,7 +55,8 @@ def fill(path: Path, texts: list[str], vectors: np.ndarray) -> None:
         for index, (text, vector) in enumerate(zip(texts, vectors, strict=True))
     )
     with contextlib.closing(sqlite3.connect(path)) as database, database:
-        database.executemany("INSERT INTO memories VALUES ('default', ?, ?, 'default', ?, ?, ?, NULL)", rows)
+        columns = "owner, id, change, collection, text, metadata, vector"
+        database.executemany(f"INSERT INTO memories ({columns}) VALUES ('default', ?, ?, 'default', ?, ?, ?)", rows)
 
 
 async def measure(options: argparse.Namespace) -> dict:
@@ -68,7 +72,7 @@ async def measure(options: argparse.Namespace) -> dict:
 
     def bare(query: str) -> float:
         began = time.perf_counter()
-        np.argpartition(vectors @ model.embed(query), -5)
+        np.argpartition(vectors @ model.embed_query(query).vector, -5)
         return time.perf_counter() - began
 
     os.environ["TOOLSCORE_MODEL_DIR"], homes = str(externals.model()), []
@@ -85,7 +89,7 @@ async def measure(options: argparse.Namespace) -> dict:
             ours, theirs, found = [], [], 0
             for index, query in queries.items():
                 seconds, answer = await timed("query", query=query, **filters)
-                if "note" in answer:
+                if "words alone" in answer.get("note", ""):
                     raise WrongAnswer(answer["note"])
                 found += texts[index] in [each["text"] for each in answer["results"]]
                 ours, theirs = [*ours, seconds], [*theirs, bare(query)]

@@ -170,16 +170,19 @@ class Files:
         return text
 
     @tool(read_only=True)
-    def search(self, query: str, path: str = ".", limit: Annotated[int, Meta(ge=1, le=20)] = 5) -> str:
+    def search(self, ctx: Context, query: str, path: str = ".", limit: Annotated[int, Meta(ge=1, le=20)] = 5) -> str:
         """Find passages by meaning and words, in text, HTML, PDF and docx files."""
         from .._shared.document_index import DocumentIndex
+        from .._shared.embedding import server_model
 
         with self._resolved(path) as real, self._index_lock:
             real.stat()
             if not (query.strip() and real.is_relative_to(self._roots[0])):
                 raise CallerError("Give a query, and a path in the workspace. For a mount, use grep.")
             cache = Path(self._env.home, ".cache", "passages.db")
-            self._document_index = self._document_index or DocumentIndex(self._roots[:1], cache, self._env.model_folder)
+            self._document_index = self._document_index or DocumentIndex(
+                self._roots[:1], cache, server_model(self._env, ctx.options)
+            )
         hits, notes = self._document_index.search(query, limit, None if real == self._roots[0] else real)
         found = [f"{self._display_path(path)}, {each.unit} {each.number}:\n{each.text}" for path, each in hits]
         return "\n\n".join([*(found or ["Nothing matches."]), *(f"[{each}]" for each in notes)])

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from toolscore.common.ranking.index import Mask
+from toolscore.common.ranking.arrays import Mask
 
 from .._shared.errors import CallerError
 

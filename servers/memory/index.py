@@ -3,13 +3,15 @@
 import json
 import threading
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from toolscore.common.ranking.index import Floats, Mask, TextIndex
-from toolscore.common.ranking.model import EmbeddingModel
+from toolscore.common.ranking.arrays import Mask
+from toolscore.common.ranking.embedding.model import DEFAULT_ID, EmbeddingModel
+from toolscore.common.ranking.index import TextIndex
 
+from .entry import MemoryEntry
 from .filters import MetadataColumn, matching
 from .selection import MemoryFilter
 from .store import MemoryStore
@@ -17,48 +19,41 @@ from .store import MemoryStore
 BATCH = 32  # vectors in one transaction
 
 
-class MemoryEntry(NamedTuple):
-    """One memory. Its metadata is JSON text."""
-
-    id: str
-    collection: str
-    text: str
-    metadata: str
-
-    def as_result(self, max_chars: int | None = None) -> dict[str, Any]:
-        cut = {"text": self.text[:max_chars], "cut": True} if max_chars and len(self.text) > max_chars else {}
-        return {**self._asdict(), "metadata": json.loads(self.metadata), **cut}
-
-
-def as_bytes(vector: Floats) -> bytes:
-    return vector.astype("<f4").tobytes()
+def vector_columns(model: EmbeddingModel, text: str) -> dict[str, Any]:
+    """A text's vector, and the model that made it. They are always stored together."""
+    vector = model.embed_text(text).vector.astype("<f4").tobytes()
+    return {"vector": vector, "model": None if model.id == DEFAULT_ID else model.id}
 
 
 class MemoryIndex:
-    """A searchable copy of one owner's memories. Hold `lock` around `catch_up` and whatever is then read."""
+    """A searchable copy of one owner's memories. Hold `lock` around `catch_up` and whatever is then read.
 
-    def __init__(self, store: MemoryStore, owner: str) -> None:
+    It takes only the vectors that its own model made. To it, a memory with another model's vector has none yet.
+    """
+
+    def __init__(self, store: MemoryStore, owner: str, model: EmbeddingModel) -> None:
         self.lock = threading.Lock()
-        self.backfill: threading.Thread | None = None
         self._store = store
         self._owner = owner
+        self._model = model
+        self._backfill: threading.Thread | None = None
         self._change = 0
         self._clear()
 
     def catch_up(self) -> None:
         """Apply the changes that any process has stored since the last call."""
-        if self.text_index.is_mostly_removed:
+        if self.text_index.is_mostly_removed or self._model_id != self._model.id:
             self._clear()
         for stored in self._store.changes(self._owner, self._change):
-            id, text, vector = stored.id, stored.text, stored.vector
-            entry = MemoryEntry(id, stored.collection, text, stored.metadata)
-            row = self._rows.get(id)
+            entry = MemoryEntry.from_row(stored)
+            row = self.rows.get(entry.id)
             if row is not None and self.entries[row] != entry:
-                self.text_index.remove(self._rows.pop(id))
-            if text is not None:
-                row = self._rows[id] if id in self._rows else self._add(entry)
-                if vector:
-                    self.text_index.set_vector(row, np.frombuffer(vector, "<f4"))
+                self.text_index.remove(self.rows.pop(entry.id))
+            if stored.text is not None:
+                row = self.rows[entry.id] if entry.id in self.rows else self._add(entry)
+                is_ours = (stored.model or DEFAULT_ID) == self._model_id
+                if is_ours and len(stored.vector or b"") == 4 * self._model.dimensions:
+                    self.text_index.set_vector(row, np.frombuffer(stored.vector, "<f4"))
             self._change = stored.change
 
     def matching_rows(self, selection: MemoryFilter) -> Mask:
@@ -72,27 +67,30 @@ class MemoryIndex:
             mask &= np.array([selection.contains in text for text in self._texts], np.bool_)
         return mask
 
-    def start_backfill(self, model: EmbeddingModel) -> None:
-        """Start embedding the memories that were added while there was no model."""
-        if not (self.backfill and self.backfill.is_alive()) and self.text_index.rows_without_vectors():
-            self.backfill = threading.Thread(target=self._run_backfill, args=(model,), name="vectors", daemon=True)
-            self.backfill.start()
+    def start_backfill(self) -> threading.Thread | None:
+        """Start embedding the memories that lack a vector of this model. Returns the thread if it is a new one."""
+        if (self._backfill and self._backfill.is_alive()) or not self.text_index.rows_without_vectors():
+            return None
+        self._backfill = threading.Thread(target=self._run_backfill, name="vectors", daemon=True)
+        self._backfill.start()
+        return self._backfill
 
-    def _run_backfill(self, model: EmbeddingModel) -> None:
+    def _run_backfill(self) -> None:
+        """Each batch is a transaction, so after a crash the work goes on from where it was."""
         while True:
             with self.lock:
                 self.catch_up()
                 batch = [self.entries[row] for row in self.text_index.rows_without_vectors()[-BATCH:]]
             if not batch:
                 return
-            vectors = {each.id: as_bytes(model.embed(each.text)) for each in batch}
+            vectors = {each.id: vector_columns(self._model, each.text) for each in batch}
             with self._store.writing(self._owner) as transaction:
-                for id, vector in vectors.items():
+                for id, columns in vectors.items():
                     if (row := transaction.row(id)) and row.text is not None:
-                        transaction.set(id, vector=vector)
+                        transaction.set(id, **columns)
 
     def _add(self, entry: MemoryEntry) -> int:
-        row = self._rows[entry.id] = self.text_index.add((entry.text, 1))
+        row = self.rows[entry.id] = self.text_index.add((entry.text, 1))
         self.entries.append(entry)
         self._texts.append(entry.text)
         self._collections.add(row, entry.collection)
@@ -101,10 +99,11 @@ class MemoryIndex:
         return row
 
     def _clear(self) -> None:
+        self._model_id = self._model.id
         self.text_index = TextIndex()
         self.entries: list[MemoryEntry] = []
         self._texts: list[str] = []
-        self._rows: dict[str, int] = {}
+        self.rows: dict[str, int] = {}  # by id
         self._collections = MetadataColumn()
         self._columns: dict[str, MetadataColumn] = defaultdict(MetadataColumn)
         self._change = 0

@@ -11,7 +11,7 @@ from toolscore import ToolError
 from toolscore.common.errors import Failure
 from toolscore.common.sql.engine import open_engine
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BUSY_SECONDS = 30
 
 _tables = sa.MetaData()
@@ -25,11 +25,17 @@ memories = sa.Table(
     sa.Column("collection", sa.Text),
     sa.Column("text", sa.Text),  # null once it is deleted or rewritten
     sa.Column("metadata", sa.Text),  # JSON
-    sa.Column("vector", sa.LargeBinary),  # 384 little-endian float32; null until the model has seen the text
+    sa.Column("vector", sa.LargeBinary),  # little-endian float32; null until a model has seen the text
     sa.Column("successor", sa.Text),  # the id that it has had since its text was rewritten
+    # Format 1 lacks the columns below.
+    sa.Column("model", sa.Text),  # the id of the model that made the vector; null for the default model
+    sa.Column("sequence", sa.BigInteger),  # higher for a text that was given later, whatever the clocks said
+    sa.Column("created_at", sa.Text),  # ISO 8601; null if it is not known
+    sa.Column("updated_at", sa.Text),
     sa.Index("memories_by_change", "owner", "change", unique=True),
 )
-TOMBSTONE: dict[str, Any] = dict.fromkeys(("collection", "text", "metadata", "vector", "successor"))
+_NEW_IN_FORMAT_2 = ("model", "sequence", "created_at", "updated_at")
+TOMBSTONE: dict[str, Any] = dict.fromkeys(("collection", "text", "metadata", "vector", "successor", *_NEW_IN_FORMAT_2))
 
 
 class MemoryTransaction:
@@ -40,6 +46,10 @@ class MemoryTransaction:
         self._owner = owner
         self._own = memories.c.owner == owner
         self._change: int = connection.scalar(sa.select(sa.func.max(memories.c.change)).where(self._own)) or 0
+
+    @property
+    def next_change(self) -> int:
+        return self._change + 1
 
     def row(self, id: str) -> sa.Row[Any] | None:
         return self._connection.execute(memories.select().where(self._own, memories.c.id == id)).first()
@@ -62,6 +72,8 @@ class MemoryStore:
                 if (version := connection.scalar(_format.select())) is None:
                     _tables.create_all(connection)
                     connection.execute(_format.insert().values(version=FORMAT_VERSION))
+                elif version == 1:
+                    _upgrade_format_1(connection)
                 elif version > FORMAT_VERSION:
                     raise ToolError(
                         f"A newer ToolScore wrote {self.database.name} (format {version}). The user has to upgrade."
@@ -77,6 +89,17 @@ class MemoryStore:
         """Open a transaction. Its changes are on disk when the block ends."""
         with _as_tool_error(), self.database.writing(f"memories of {owner}", BUSY_SECONDS) as connection:
             yield MemoryTransaction(connection, owner)
+
+
+def _upgrade_format_1(connection: sa.Connection) -> None:
+    for name in _NEW_IN_FORMAT_2:
+        column_type = memories.c[name].type.compile(connection.dialect)
+        connection.exec_driver_sql(f"ALTER TABLE memories ADD COLUMN {name} {column_type}")
+    # Embedding a text later renumbers its change, so SQLite's own row numbers give a truer order. They are made
+    # negative, to come before every change.
+    order = "rowid - (SELECT max(rowid) FROM memories)" if connection.dialect.name == "sqlite" else "change"
+    connection.exec_driver_sql(f"UPDATE memories SET sequence = {order}")
+    connection.execute(_format.update().values(version=2))
 
 
 @contextmanager

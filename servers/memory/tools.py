@@ -29,14 +29,15 @@ class Memory:
 
     @tool(idempotent=True)
     def add(
-        self, ctx: Context, text: str, collection: str = "default", metadata: dict[str, Any] = NOTHING
+        self, ctx: Context, text: str, collection: str = "", metadata: dict[str, Any] = NOTHING, replaces: str = ""
     ) -> dict[str, Any]:
         """Remember a text for later conversations. The same text is kept once.
 
         Args:
             metadata: Flat values to filter by, as in {"topic": "travel", "year": 2026}.
+            replaces: The id of a memory that this one makes outdated.
         """
-        return self._service().add(_owner(ctx), text, collection or "default", metadata)
+        return self._service(ctx).add(_owner(ctx), text, collection, metadata, replaces)
 
     @tool(read_only=True)
     def query(
@@ -56,7 +57,7 @@ class Memory:
         """
         if not query.strip():
             raise CallerError("The query is empty. To list memories, use get.")
-        return self._service().query(_owner(ctx), query, limit, MemoryFilter(collection, where, contains))
+        return self._service(ctx).query(_owner(ctx), query, limit, MemoryFilter(collection, where, contains))
 
     @tool(read_only=True)
     def get(
@@ -71,15 +72,15 @@ class Memory:
     ) -> dict[str, Any]:
         """Get one memory whole by its id; or list them, newest first, with the filters of query."""
         if id:
-            return self._service().get(_owner(ctx), id)
-        return self._service().list_page(_owner(ctx), limit, offset, MemoryFilter(collection, where, contains))
+            return self._service(ctx).get(_owner(ctx), id)
+        return self._service(ctx).list_page(_owner(ctx), limit, offset, MemoryFilter(collection, where, contains))
 
     @tool(idempotent=True)
     def update(self, ctx: Context, id: str, text: str = "", metadata: dict[str, Any] = NOTHING) -> dict[str, Any]:
         """Replace a memory's text, or merge in metadata; null removes a key."""
         if not (text or metadata):
             raise CallerError("Give the new text, metadata, or both.")
-        return self._service().update(_owner(ctx), id, text, metadata)
+        return self._service(ctx).update(_owner(ctx), id, text, metadata)
 
     @tool(destructive=True, idempotent=True)
     def delete(
@@ -90,14 +91,17 @@ class Memory:
             raise CallerError(
                 "Say what to forget: either an id, or a collection and a where filter, or one of those two."
             )
-        return self._service().delete(_owner(ctx), id, MemoryFilter(collection, where))
+        return self._service(ctx).delete(_owner(ctx), id, MemoryFilter(collection, where))
 
-    def _service(self) -> "MemoryService":
+    def _service(self, ctx: Context) -> "MemoryService":
         with self._lock:
             if self._memory_service is None:
+                from .._shared.embedding import server_model
                 from .service import MemoryService
 
-                self._memory_service = MemoryService(Path(self._env.home, "memory.db"), self._env.model_folder)
+                self._memory_service = MemoryService(
+                    Path(self._env.home, "memory.db"), server_model(self._env, ctx.options)
+                )
             return self._memory_service
 
 

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from toolscore import Context, ToolError, tool
 from toolscore.common.result_fields import FieldHelp, Fields, with_fields
-from toolscore.common.workspace import WorkspaceEnv
+from toolscore.common.workspace import NO_FOLDERS, WorkspaceEnv
 
 from .._shared.errors import CallerError
 from .._shared.text_encodings import codec_named
@@ -82,17 +82,16 @@ class Search:
     def documents(self, ctx: Context, query: str, limit: Limit = 5) -> dict[str, Any]:
         """Search the user's own documents by meaning and words. Returns passages, with path and line or page."""
         from .._shared.document_index import DocumentIndex
+        from .._shared.embedding import server_model
 
         env = self._env
         folders = ctx.options.get("folders") or ([] if env.is_given else [env.root])
         if not folders:
-            raise ToolError(
-                'No folders are set up. The user can name them in the manifest: "options": {"folders": [...]}.'
-            )
+            raise ToolError(NO_FOLDERS)
         with self._index_lock:
             cache = Path(env.home, "cache", "passages.db")
             self._document_index = self._document_index or DocumentIndex(
-                [Path(each) for each in folders], cache, env.model_folder
+                [Path(each) for each in folders], cache, server_model(env, ctx.options)
             )
         hits, notes = self._document_index.search(_checked_query(query), limit)
         found = [{"path": str(path), each.unit: each.number, "passage": each.text} for path, each in hits]

@@ -37,7 +37,11 @@ def test_a_stored_home_opens_whole(site, version):
     Chat(site).will(lambda asked: asked.seen[0])
     ann = Agent(site.launch(), "Desk", (site.folder / "anns-key").read_text())
     assert ann.text("mine_greet", name="you") == "Hello, you (15)"  # the length of the stored secret
-    assert ann.mcp.value("memory_query", query="key")["results"][0]["metadata"] == {"room": "hall"}
+    [memory] = ann.mcp.value("memory_query", query="key")["results"]
+    assert (memory["text"], memory["metadata"]) == ("The key is under the mat.", {"room": "hall"})
+    assert version != "0.1.0" or memory["createdAt"] is memory["updatedAt"] is None  # It stored no dates.
+    assert ann.mcp.value("memory_add", text="The key is under the pot.")["similar"][0]["id"] == memory["id"]
+    assert ann.mcp.value("memory_query", query="key")["results"][1]["id"] == memory["id"]
     assert ann.text("math_double", n=21) == "42"
     assert ann.get("notes/a.txt") == b"kept"
     assert site.json("tasks", "run", "--resume")["answer"] == "Hello, task (15)"

@@ -2,12 +2,14 @@
 
 import os
 import signal
+from datetime import UTC, datetime
+from uuid import uuid4
 
 import pytest
 
 from tests.support import externals
 from tests.support.sandboxes import Agent
-from tests.support.site import eventually
+from tests.support.site import eventually, temporary_site
 
 pytestmark = pytest.mark.stores
 
@@ -182,8 +184,68 @@ def test_memory_can_be_for_each_workspace_and_a_newer_format_is_left_alone(site)
     use(first, "add", text="only here")
     assert (texts(first, query="here"), texts(second, query="here")) == (["only here"], [])
     gateway.stop()
-    assert site.sql("UPDATE memory_format SET version = 2 WHERE version = 1", "memory.db") == 1
+    assert site.sql("UPDATE memory_format SET version = 3 WHERE version = 2", "memory.db") == 1
     assert "A newer ToolScore" in site.run("call", "memory_add", "text=x", status=1).stderr
+
+
+@pytest.fixture(scope="module", params=["with the model", "by words alone"])
+def fresh_gateway(request, gateway):
+    """A gateway on which each test makes an agent of its own."""
+    if request.param == "with the model":
+        agent = Agent(gateway)
+        eventually(lambda: "alone" not in use(agent, "query", query="is it loaded").get("note", ""))
+        yield gateway
+    else:
+        with temporary_site() as site:
+            yield launch(site, model=False)
+
+
+@pytest.fixture
+def newcomer(fresh_gateway):
+    return Agent(fresh_gateway, key=fresh_gateway.site.new_agent(f"agent-{uuid4().hex[:8]}"))
+
+
+def test_a_changed_fact_is_noticed_comes_first_and_can_replace_the_old_one(newcomer):
+    began = datetime.now(UTC)
+    old = use(newcomer, "add", text="The API rate limit is 100", collection="api", metadata={"team": "core"})["id"]
+    assert "similar" not in use(newcomer, "add", text="The logo colour is teal.", collection="api")
+    new = use(newcomer, "add", text="The API rate limit is now 500", collection="api")
+    [similar] = new["similar"]
+    assert (similar["id"], similar["text"]) == (old, "The API rate limit is 100")
+    assert "replaces" in new["note"]
+    assert similar["createdAt"] == similar["updatedAt"]
+    assert began <= datetime.fromisoformat(similar["createdAt"]) <= datetime.now(UTC)
+
+    tagged = use(newcomer, "update", id=old, metadata={"checked": True})
+    assert similar["createdAt"] == tagged["createdAt"] < tagged["updatedAt"]
+    assert texts(newcomer, query="what is the API rate limit", limit=1) == ["The API rate limit is now 500"]
+    assert texts(newcomer, query="API rate limit of 100", limit=1) == ["The API rate limit is 100"]
+
+    replacement = {"text": "The API rate limit is now 500", "replaces": old}
+    assert use(newcomer, "add", **replacement) == {"id": new["id"], "added": False, "replaced": old}
+    assert use(newcomer, "add", **replacement) == {"id": new["id"], "added": False}
+    [kept] = use(newcomer, "query", query="rate limit", contains="API")["results"]
+    assert (kept["id"], kept["collection"], kept["metadata"]) == (new["id"], "api", {"team": "core", "checked": True})
+    assert (kept["createdAt"], use(newcomer, "get", id=old)["id"]) == (similar["createdAt"], new["id"])
+    assert "no memory" in newcomer.failure("memory_add", text="never stored", replaces="0123")
+    assert use(newcomer, "get")["total"] == 2
+
+
+def test_the_version_that_was_stated_last_is_first_unless_the_query_names_another(newcomer):
+    for text in ("Ann's desk phone is 204", "Bob's desk phone is 317", "Retries: 3", "Retries: 5", "Retries: 3"):
+        use(newcomer, "add", text=text)
+    assert texts(newcomer, query="Ann's desk phone")[0] == "Ann's desk phone is 204"
+    assert texts(newcomer, query="retries")[:2] == texts(newcomer, "get")[:2] == ["Retries: 3", "Retries: 5"]
+
+
+def test_a_score_is_low_when_nothing_fits_and_the_result_says_so(newcomer):
+    for text in ("The logo colour is teal.", "Use type hints in new modules.", *FACTS):
+        use(newcomer, "add", text=text)
+    good, poor = (use(newcomer, "query", query=each) for each in ("logo colour", "what is my blood type"))
+    assert good["results"][0]["score"] > 0.6 > 0.4 > poor["results"][0]["score"]
+    assert "fits" not in good.get("note", "")
+    assert "No memory fits the query well" in poor["note"]
+    assert texts(newcomer, query="volcanic eruptions") == []
 
 
 def test_any_character_is_kept(keeper):

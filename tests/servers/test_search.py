@@ -309,7 +309,7 @@ def test_documents_are_found_by_meaning_with_their_place_and_the_index_follows_c
         answer = eventually(
             lambda: "alone" not in (said := agent.mcp.value("search_documents", query=query))["note"] and said
         )
-        assert answer["note"] == "Not searched: 1 file, such as broken.pdf (unreadable)."
+        assert re.search(r"Not searched: broken.pdf \(unreadable: .+\), link.txt \(a link\)\.", answer["note"])
         return [{**each, "path": each["path"].removeprefix(f"{site.folder}/docs/")} for each in answer["results"]]
 
     assert found("vehicle maintenance")[0] == {

@@ -237,6 +237,20 @@ def model():
     return once("model", "all-MiniLM-L6-v2", install)
 
 
+@cache
+def named_model(name):
+    """The folder of a model on Hugging Face, as `toolscore setup` downloads it for `options.model`."""
+
+    def install(folder):
+        (home := folder / "home").mkdir(parents=True)
+        servers = {"memory": {"builtin": "memory", "options": {"model": name}}}
+        (home / "mcp_servers.json").write_text(json.dumps({"mcpServers": servers}))
+        variables = {**os.environ, "TOOLSCORE_HOME": str(home), "XDG_CACHE_HOME": str(folder)}
+        run(sys.executable, "-m", "toolscore", "setup", "--sandbox=none", "--yes", cwd=home, env=variables)
+
+    return once(name.partition("/")[2], name, install) / "toolscore" / "models" / name.replace("/", "--")
+
+
 def shared_packages(sandbox=None, env=None):
     """The variable that gives a gateway the default shared environment, as `toolscore setup` builds it."""
     sandbox = {"backend": "bubblewrap", **(sandbox or {})}

@@ -27,6 +27,7 @@ SECTIONS = {
     SERVER: SERVER_SCHEMA,
     "sandbox.": SandboxSettings,
     "mcpServers.search.options.": builtins.SearchOptions,
+    "mcpServers.files.options.": builtins.ModelOptions,
     "mcpServers.memory.options.": builtins.MemoryOptions,
     "mcpServers.registry.options.": builtins.RegistryOptions,
 }
@@ -37,7 +38,8 @@ HEADINGS = {  # by how the keys under each begin
     ),
     "mcpServers.": (
         "The built-ins' options",
-        "See [search](builtins/search.md), [memory](builtins/memory.md) and [registry](builtins/registry.md).",
+        "See [search](builtins/search.md), [files](builtins/files.md), [memory](builtins/memory.md) and "
+        "[registry](builtins/registry.md).",
     ),
     "sandbox.": ("The sandbox", "[The sandbox](sandbox.md#settings) and [Kubernetes](kubernetes.md) explain these."),
     "tasks": ("Tasks", "[Tasks](tasks.md#settings) explains these."),

@@ -43,6 +43,7 @@ from toolscore.gateway.tool_search import ToolSearch
 from toolscore.manifest.entry import ServerEntry
 from toolscore.manifest.errors import ManifestError
 from toolscore.manifest.loader import Manifest, load
+from toolscore.manifest.schema.builtins import RegistryOptions
 from toolscore.manifest.sources import LOCK_NAME, MANIFEST_NAME, Sources
 from toolscore.manifest.trust import WritablePathTrust
 from toolscore.process.reaper import Reaper
@@ -222,7 +223,8 @@ class Runtime:
         manifest.trust.save((MANIFEST_NAME, LOCK_NAME))  # before any agent can write
         self.keys.configure(manifest.settings.jwt)
         self.approval_queue.configure(manifest.settings.approvals)
-        self.tool_search.configure(use_scores=manifest.registry is None or manifest.registry.use_scores)
+        registry = manifest.registry or RegistryOptions()
+        self.tool_search.configure(use_scores=registry.use_scores, model=registry.model)
         self.status.configure(manifest, self._unpinned_servers())
         self.workspaces.configure(manifest, code_warm_up(manifest) if self.options.keep_spare_sandboxes else None)
         self.previews.configure(manifest.sandbox.previews)

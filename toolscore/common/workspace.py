@@ -10,6 +10,7 @@ VARIABLE = "TOOLSCORE_WORKSPACE"
 TOOLS_VARIABLE = "TOOLSCORE_TOOLS_SOCKET"  # names the socket through which code calls tools
 BUILTIN_VARIABLE = "TOOLSCORE_BUILTIN"  # set for a built-in in a workspace, which is not asked for its definitions
 OWN_FOLDER = ".toolscore"  # in a workspace: output that was too long for a result
+NO_FOLDERS = 'No folders are set up. The user can name them in the manifest: "options": {"folders": [...]}.'
 _HOLDER_PREFIX = "work-"
 _LOCK_FOLDER = os.environ.get("TMPDIR") or "/tmp"
 
@@ -43,12 +44,6 @@ class WorkspaceEnv:
         root = Path(folder).expanduser().resolve()
         libraries = [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
         return cls(str(root), str(root / OWN_FOLDER), libraries=libraries, is_given=False)
-
-    @property
-    def model_folder(self) -> Path:
-        from toolscore.common.ranking.model_files import model_folder  # Most servers start faster without it.
-
-        return Path(self.model) if self.model else model_folder()
 
     @property
     def roots(self) -> list[Path]:

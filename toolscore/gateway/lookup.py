@@ -8,6 +8,7 @@ from typing import TypeVar
 from toolscore.common.text import nearest_name, shorten
 from toolscore.gateway.caller_view import CallerView
 from toolscore.gateway.relay import explain_fault
+from toolscore.manifest.schema.server import server_prefix
 from toolscore.protocol.messages import INVALID_PARAMS, RpcError
 from toolscore.registry.names import could_belong_to
 from toolscore.registry.tool import Prompt, Tool
@@ -51,6 +52,8 @@ async def _find(
         if server.listing.definitions is None and (fault := server.fault):
             reason = f'The {noun} "{name}" is not available. {explain_fault(server, fault)}'
             raise CallRejected(Outcome.UNAVAILABLE, reason)
+        if needs := server.entry.settings.unconfigured_tools.get(name.removeprefix(f"{server_prefix(server.label)}_")):
+            raise CallRejected(Outcome.UNKNOWN_TOOL, f'The {noun} "{name}" is not offered. {needs}')
     own_names = {key: each.definition["name"] for key, each in current().items() if not getattr(each, "withheld", None)}
     hint = await asyncio.to_thread(_suggestion, name, own_names) or f" List the {noun}s to see what there is."
     # The words are the same whether it exists or not, so that they reveal nothing.

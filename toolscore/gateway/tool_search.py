@@ -38,9 +38,11 @@ class ToolSearch:
         self._cache_folder = cache_folder
         self._on_indexing = on_indexing
         self._uses_scores = True
+        self._model_setting: str | None = None
         self._engine: SearchEngine | None = None
 
-    def configure(self, *, use_scores: bool) -> None:
+    def configure(self, *, use_scores: bool, model: str | None) -> None:
+        self._model_setting = model
         self._uses_scores = use_scores
 
     async def search(
@@ -65,8 +67,12 @@ class ToolSearch:
     async def engine(self) -> "SearchEngine":
         """It is loaded on first use, and in a thread, because numpy is slow to import."""
         if self._engine is None:
-            engine_class = await asyncio.to_thread(_import_engine)
-            self._engine = self._engine or engine_class(self._catalog, self._cache_folder, self._on_indexing)
+            await asyncio.to_thread(_import_engine)
+        if self._engine is None or self._engine.model_setting != self._model_setting:
+            outdated = self._engine
+            self._engine = _import_engine()(self._catalog, self._cache_folder, self._on_indexing, self._model_setting)
+            if outdated:
+                await outdated.stop_indexing()  # Searches that have begun can still finish with it.
         return self._engine
 
     async def close(self) -> None:

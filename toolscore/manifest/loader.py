@@ -19,7 +19,7 @@ from toolscore.manifest.lockfile import ServerDefinitions, read_lock
 from toolscore.manifest.placement import place_entry
 from toolscore.manifest.resolver import resolve_entry
 from toolscore.manifest.sandbox_section import read_sandbox, writable_folders
-from toolscore.manifest.schema.builtins import RegistryOptions
+from toolscore.manifest.schema.builtins import BUILTINS_WITH_MODEL, RegistryOptions
 from toolscore.manifest.schema.gateway import GatewaySettings
 from toolscore.manifest.schema.sandbox import SandboxSettings
 from toolscore.manifest.schema.server import ServerSettings, server_prefix
@@ -52,6 +52,11 @@ class Manifest:
         """The names of the built-ins that are enabled."""
         enabled = (entry.settings for entry in self.servers.values() if not entry.settings.disabled)
         return {settings.builtin_name for settings in enabled if settings.builtin_name}
+
+    def embedding_models(self, builtins: tuple[str, ...] = BUILTINS_WITH_MODEL) -> list[str | None]:
+        """Each different `options.model` of those built-ins that are enabled. None stands for the default model."""
+        enabled = (each.settings for each in self.servers.values() if not (each.settings.disabled or each.unresolved))
+        return list(dict.fromkeys(each.tool_options.get("model") for each in enabled if each.builtin_name in builtins))
 
     @property
     def registry(self) -> RegistryOptions | None:

@@ -76,6 +76,8 @@ class ServerCatalog:
             overrides = settings.tools.get(original, _NO_OVERRIDES)
             if overrides.disabled or (settings.only_tools is not None and original not in settings.only_tools):
                 continue
+            if original in settings.unconfigured_tools:
+                continue
             name = overrides.name or original
             other = settings.tools.get(name, _NO_OVERRIDES)
             if name != original and name in offered and not (other.disabled or other.name):

@@ -11,7 +11,7 @@ from toolscore.common.addresses import parse_host_pattern
 from toolscore.common.chromium import find_chromium
 from toolscore.common.egress.rules import EgressRules
 from toolscore.common.paths import is_within
-from toolscore.common.ranking.model_files import model_folder
+from toolscore.common.ranking.model_files import is_default, model_folder
 from toolscore.manifest.entry import ServerEntry
 from toolscore.manifest.loader import Manifest
 from toolscore.manifest.placement import existing_path, search_path_of
@@ -106,6 +106,7 @@ def _with_builtins(spec: SandboxSpec, manifest: Manifest) -> SandboxSpec:
     if "files" in manifest.builtins:
         model = model_folder()
         mounts = [each._replace(target=MODEL) for each in _read_only([model], manifest.trust)]
+        mounts += _read_only(_chosen_model_folders(manifest), manifest.trust)
         spec = replace(spec, model=model, file_mounts=(*spec.file_mounts, *mounts))
     if manifest.builtins & {"code", "shell"} and manifest.sandbox.packages:
         packages = packages_folder(manifest.sandbox)
@@ -117,6 +118,12 @@ def _with_builtins(spec: SandboxSpec, manifest: Manifest) -> SandboxSpec:
         own = [folder if (folder / "resources.pak").exists() else Path(chromium)]
         spec = replace(spec, chromium=chromium, program_mounts=spec.program_mounts + _read_only(own, manifest.trust))
     return spec
+
+
+def _chosen_model_folders(manifest: Manifest) -> list[Path]:
+    folders = [model_folder(each) for each in manifest.embedding_models(("files",)) if not is_default(each)]
+    # In Hugging Face's own cache, the files of a snapshot are links into the folder "blobs".
+    return folders + [each.parent.with_name("blobs") for each in folders if each.parent.name == "snapshots"]
 
 
 def _with_server(spec: SandboxSpec, entry: ServerEntry, trust: WritablePathTrust) -> SandboxSpec:

@@ -12,7 +12,7 @@ from toolscore.cli.manifest_files import load_manifest
 from toolscore.cli.options import AsJson, Manifests, sources_of, warn_if_remote
 from toolscore.cli.output import hide_server_notices, print_json, say
 from toolscore.client.discovery import running_gateways
-from toolscore.common.errors import UsageError
+from toolscore.common.errors import Failure, UsageError
 from toolscore.common.ranking import model_files
 from toolscore.common.text import count
 from toolscore.store.home import Home
@@ -129,9 +129,17 @@ def _check_tools(surveyed: "Survey") -> Iterator[Finding]:
 
 
 def _check_model(manifest: "Manifest") -> Iterator[Finding]:
-    if manifest.builtins & {"files", "search", "memory"} and model_files.missing_files(model_files.model_folder()):
+    needs_default = None in manifest.embedding_models(("files", "search", "memory"))
+    if needs_default and model_files.missing_files(model_files.model_folder()):
         text = "the embedding model is not installed, so searches rank by words alone"
         yield Finding(WARNING, "model", text, "Run `toolscore setup`")
+    for setting in filter(None, manifest.embedding_models()):
+        from toolscore.common.ranking.embedding.model import check_model  # It imports numpy, which is slow.
+
+        try:
+            check_model(model_files.model_folder(setting), setting)
+        except Failure as failure:
+            yield Finding(ERROR, "model", str(failure), 'Run `toolscore setup`, or correct "options.model"')
 
 
 def _check_lock(locked: dict[str, "ServerDefinitions"], surveyed: "Survey") -> Iterator[Finding]:

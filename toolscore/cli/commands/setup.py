@@ -69,9 +69,12 @@ def setup(manifests: Manifests = None, sandbox: SandboxChoice = None, yes: Yes =
     if "browser" in manifest.builtins and backend and backend not in IMAGE_BACKENDS:  # an image has its own Chromium
         with _collecting(failures):
             steps.set_up_chromium()
-    if manifest.builtins & {"files", "search", "memory", "registry"}:
+    for model in manifest.embedding_models():
         with _collecting(failures):
-            steps.set_up_model()
+            if model:
+                steps.set_up_chosen_model(model)
+            else:
+                steps.set_up_model()
     if failures:
         raise Failure("\n".join(failures))
 
@@ -184,6 +187,28 @@ class _SetupSteps:
         except (Failure, OSError) as error:
             raise Failure(f"Searches will rank by words alone: {error}. Run `toolscore setup` to try again.") from None
         say("The embedding model is ready.")
+
+    def set_up_chosen_model(self, setting: str) -> None:
+        """Download a server's `options.model` if it is a name on Hugging Face, and check that the model works."""
+        from toolscore.common.ranking import model_files
+        from toolscore.common.ranking.embedding.download import download_named
+        from toolscore.common.ranking.embedding.model import check_model
+
+        if model_files.is_default(setting):
+            self.set_up_model()
+            return
+        try:
+            folder = model_files.model_folder(setting)
+            if model_files.is_hub_name(setting) and not folder.is_dir():
+                if not self._is_allowed(f"Download the embedding model {setting} from Hugging Face to {folder}?"):
+                    raise Failure(f"the embedding model {setting} is not installed")
+                download_named(setting, folder)
+            check_model(folder, setting)
+        except (Failure, OSError) as error:
+            raise Failure(
+                f'Searches will fail: {error}. Correct "options.model", or run `toolscore setup` again.'
+            ) from None
+        say(f"The embedding model {setting} is ready.")
 
     def _prepare_backend(self, name: str, spec: "SandboxSpec", image: str) -> bool:
         """Install or build what the back end lacks. Returns whether it confines the code that it runs."""

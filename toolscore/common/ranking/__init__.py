@@ -1,1 +1,1 @@
-"""Ranking texts for a query, by their words (BM25) and by their meaning (MiniLM)."""
+"""Ranking texts for a query, by their words (BM25) and by their meaning (an embedding model)."""

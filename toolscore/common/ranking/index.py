@@ -3,21 +3,46 @@
 import math
 from array import array
 from collections import Counter
-from typing import TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from toolscore.common.ranking.arrays import Floats, Mask
+from toolscore.common.ranking.similarity import Embedding
 from toolscore.common.ranking.words import query_terms, terms
 
-Floats: TypeAlias = NDArray[np.float32]
-Mask: TypeAlias = NDArray[np.bool_]
-
-DIMENSIONS = 384
 WORDS_WEIGHT = 0.3
-MIN_COSINE = 0.1  # a text with no word in common and a smaller cosine is no answer
-_ROWS_FOR_BLAS = 20_000
+MIN_SIMILARITY = 0.1  # a text with no word in common and a smaller similarity is no answer
+# The numbers below were chosen with benchmarks/relevance. A text probably answers a query if it reaches a good score.
+_GOOD_SCORE_BY_WORDS = 0.55
+_TEXT_COUNTS, _GOOD_SCORES = (30, 1000), (0.25, 0.35)  # Among more texts, chance matches score higher.
+_RARE_WORD_BM25 = 7.0  # about what a word gives that one text in a thousand has
 _K1, _B = 1.2, 0.75
+
+
+class Match(NamedTuple):
+    """A row that may answer a query. Both of its measures go from 0 to 1."""
+
+    row: int
+    score: float
+    word_share: float  # how much of the query's words it has, with rare words counting more
+    is_by_words_alone: bool
+    is_good: bool  # whether the score is high enough for it to be a probable answer
+
+
+class _WordScores(NamedTuple):
+    """How well each row matches a query's words."""
+
+    bm25: Floats
+    share: Floats
+    full_bm25: float  # that of a text of average length with each of the query's words once
+
+    def absolute(self) -> Floats:
+        """From 0 to 1. It is high if a text has most of the query's words, or has rare ones such as an id."""
+        for_most_words = np.tanh(self.bm25 / self.full_bm25) * self.share
+        for_rare_words = self.bm25**2 / (self.bm25**2 + _RARE_WORD_BM25**2)
+        scores: Floats = np.maximum(for_most_words, for_rare_words)
+        return scores
 
 
 class TextIndex:
@@ -29,7 +54,7 @@ class TextIndex:
         self.count = 0
         self._postings: dict[str, tuple[array[int], array[float]]] = {}
         self._lengths: Floats = np.zeros(0, np.float32)
-        self._vectors: Floats = np.zeros((0, DIMENSIONS), np.float32)
+        self._vectors: Floats = np.zeros((0, 0), np.float32)  # The first vector decides the width.
         self._alive: Mask = np.zeros(0, np.bool_)
         self._embedded: Mask = np.zeros(0, np.bool_)
         self._total_length = 0.0
@@ -68,55 +93,82 @@ class TextIndex:
         return row
 
     def set_vector(self, row: int, vector: Floats) -> None:
+        if not self._vectors.shape[1]:
+            self._vectors = np.zeros((len(self._alive), len(vector)), np.float32)
         self._vectors[row] = vector
         self._embedded[row] = True
 
-    def vector(self, row: int) -> Floats:
-        vector: Floats = self._vectors[row]
-        return vector
+    def vector(self, row: int) -> Floats | None:
+        return self._vectors[row] if self._embedded[row] else None
 
     def remove(self, row: int) -> None:
         self._alive[row] = False
         self.count -= 1
         self._total_length -= float(self._lengths[row])
 
-    def search(
-        self, query: str, vector: Floats | None, limit: int, among: Mask | None = None, *, keep_ties: bool = False
-    ) -> list[tuple[int, float]]:
-        """Rows and their scores from 0 to 1, best first. Without the query's `vector`, words alone decide.
+    def matches(self, query: str, embedding: Embedding | None, limit: int, among: Mask | None = None) -> list[Match]:
+        """The best rows, with scores that mean the same for every query. Without `embedding`, words alone decide."""
+        allowed = self.alive if among is None else self.alive & among
+        words = self._by_words(query)
+        is_answer = allowed & (words.share > 0)
+        scores = words.absolute()
+        compared = allowed & self._embedded[: self.size] & (embedding is not None)
+        if embedding is not None and compared.any():
+            meaning = embedding.similarities(self._vectors[: self.size]).clip(0, 1)
+            is_answer |= compared & (meaning >= MIN_SIMILARITY)
+            scores = np.where(compared, self._blend(scores, meaning), scores)
+        good_score = float(np.interp(np.log1p(compared.sum()), np.log1p(_TEXT_COUNTS), _GOOD_SCORES))
+        found = []
+        for row, score in _best(scores, is_answer, limit):
+            is_good = score >= (good_score if compared[row] else _GOOD_SCORE_BY_WORDS)
+            found.append(Match(row, score, float(words.share[row]), not compared[row], is_good))
+        return found
 
-        With `keep_ties`, rows that are as good as the last one come too, for the caller to choose among.
+    def rank(
+        self, query: str, embedding: Embedding | None, limit: int, among: Mask | None = None
+    ) -> list[tuple[int, float]]:
+        """The best rows, with scores that are relative to the best one. Without `embedding`, words alone decide.
+
+        Rows that are as good as the last one come too, for the caller to choose among.
         """
         allowed = self.alive if among is None else self.alive & among
-        scores = self._by_words(query) * allowed
+        scores = self._by_words(query).bm25 * allowed
         is_answer = scores > 0
         scores /= scores.max(initial=0) or 1
-        if vector is not None and (compared := allowed & self._embedded[: self.size]).any():
-            cosines = _products(self._vectors[: self.size], vector)
-            is_answer |= compared & (cosines >= MIN_COSINE)
+        if embedding is not None and (compared := allowed & self._embedded[: self.size]).any():
+            similarities = embedding.similarities(self._vectors[: self.size])
+            is_answer |= compared & (similarities >= MIN_SIMILARITY)
             # The range includes zero. Otherwise, among a few texts, a tiny difference would span all of it.
-            known = cosines[compared]
+            known = similarities[compared]
             lowest = min(float(known.min()), 0.0)
-            meaning = (cosines - lowest) / (max(float(known.max()), MIN_COSINE) - lowest)
-            scores = np.where(compared, self._words_weight * scores + (1 - self._words_weight) * meaning, scores)
-        rows = np.flatnonzero(is_answer)
-        if len(rows) > limit and keep_ties:
-            rows = rows[scores[rows] >= np.partition(scores[rows], -limit)[-limit] - 1e-5]
-        elif len(rows) > limit:
-            rows = rows[np.argpartition(-scores[rows], limit)[:limit]]
-        return sorted(((int(row), float(scores[row])) for row in rows), key=lambda hit: (-hit[1], hit[0]))
+            meaning = (similarities - lowest) / (max(float(known.max()), MIN_SIMILARITY) - lowest)
+            scores = np.where(compared, self._blend(scores, meaning), scores)
+        return _best(scores, is_answer, limit, keep_ties=True)
 
-    def _by_words(self, query: str) -> Floats:
-        scores = np.zeros(self.size, np.float32)
+    def closest(self, embedding: Embedding, limit: int, among: Mask) -> list[int]:
+        """The rows that are closest in meaning, closest first."""
+        compared = self.alive & among & self._embedded[: self.size]
+        if not compared.any():
+            return []
+        return [row for row, _ in _best(embedding.similarities(self._vectors[: self.size]), compared, limit)]
+
+    def _blend(self, words: Floats, meaning: Floats) -> Floats:
+        return self._words_weight * words + (1 - self._words_weight) * meaning
+
+    def _by_words(self, query: str) -> _WordScores:
+        bm25, share = np.zeros(self.size, np.float32), np.zeros(self.size, np.float32)
         average_length = max(self._total_length, 1) / max(self.count, 1)
+        total_rarity = 1e-9  # A query may have no terms.
         for term in query_terms(query):
-            if posting := self._postings.get(term):
-                rows, weights = np.array(posting[0], np.intp), np.array(posting[1], np.float32)
-                row_count = int(np.count_nonzero(self._alive[rows]))
-                rarity = math.log(1 + (self.count - row_count + 0.5) / (row_count + 0.5))
-                damping = _K1 * (1 - _B + _B * self._lengths[rows] / average_length)
-                scores[rows] += rarity * weights * (_K1 + 1) / (weights + damping)
-        return scores
+            posting = self._postings.get(term, ((), ()))
+            rows, weights = np.array(posting[0], np.intp), np.array(posting[1], np.float32)
+            row_count = int(np.count_nonzero(self._alive[rows]))
+            rarity = math.log(1 + (self.count - row_count + 0.5) / (row_count + 0.5))
+            damping = _K1 * (1 - _B + _B * self._lengths[rows] / average_length)
+            bm25[rows] += rarity * weights * (_K1 + 1) / (weights + damping)
+            share[rows] += rarity
+            total_rarity += rarity
+        return _WordScores(bm25, share / total_rarity, total_rarity)
 
     def _grow(self, capacity: int) -> None:
         for name in ("_lengths", "_vectors", "_alive", "_embedded"):
@@ -126,7 +178,10 @@ class TextIndex:
             setattr(self, name, new)
 
 
-def _products(rows: Floats, vector: Floats) -> Floats:
-    """The dot product of each row with `vector`. With few rows, BLAS's threads cost more than they save."""
-    products: Floats = rows @ vector if len(rows) > _ROWS_FOR_BLAS else np.einsum("ij,j->i", rows, vector)
-    return products
+def _best(scores: Floats, is_answer: Mask, limit: int, *, keep_ties: bool = False) -> list[tuple[int, float]]:
+    rows = np.flatnonzero(is_answer)
+    if len(rows) > limit and keep_ties:
+        rows = rows[scores[rows] >= np.partition(scores[rows], -limit)[-limit] - 1e-5]
+    elif len(rows) > limit:
+        rows = rows[np.argpartition(-scores[rows], limit)[:limit]]
+    return sorted(((int(row), float(scores[row])) for row in rows), key=lambda hit: (-hit[1], hit[0]))

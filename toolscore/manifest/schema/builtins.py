@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import AliasChoices, Field
 
+from toolscore.common.ranking.model_files import is_hub_name
 from toolscore.manifest.errors import KeyPath, KeyProblem
 from toolscore.manifest.schema.agents import HttpAddress
 from toolscore.manifest.schema.section import NonEmpty, Seconds, Section
@@ -11,6 +12,7 @@ from toolscore.manifest.schema.validation import NOT_AN_ADDRESS, validate
 from toolscore.manifest.variables import Variables, describe_missing
 
 OFFICIAL_REGISTRY = "https://registry.modelcontextprotocol.io"
+BUILTINS_WITH_MODEL = ("files", "search", "memory", "registry")
 _REQUIRED_KEY = {"searxng": "url", "brave": "key", "tavily": "key"}
 
 
@@ -23,21 +25,27 @@ class ProviderSettings(Section):
     engines: NonEmpty | None = None
 
 
-class SearchOptions(ProviderSettings):
-    """The options of the `search` built-in. The inherited keys describe the first provider."""
+class ModelOptions(Section):
+    """The option of every built-in that ranks by meaning. It is the only one that `files` has."""
+
+    model: NonEmpty | None = None
+
+
+class SearchOptions(ProviderSettings, ModelOptions):
+    """The options of the `search` built-in. The keys of `ProviderSettings` describe the first provider."""
 
     providers: list[Any] = Field(default_factory=list)
     folders: list[NonEmpty] = Field(default_factory=list)
     fetch_timeout: Seconds = 30
 
 
-class MemoryOptions(Section):
+class MemoryOptions(ModelOptions):
     """The options of the `memory` built-in."""
 
     scope: Literal["agent", "workspace"] = "agent"
 
 
-class RegistryOptions(Section):
+class RegistryOptions(ModelOptions):
     """The options of the `registry` built-in."""
 
     use_scores: bool = True
@@ -59,16 +67,32 @@ def read_options(
         options = _validated(MemoryOptions, {**inherited, **given}, found)
     elif builtin == "registry":
         options = _validated(RegistryOptions, given, found)
+    elif builtin == "files":
+        options = _validated(ModelOptions, given, found)
     elif given:
         section = "approvals" if builtin == "human" else "sandbox"
         found.append(((), f'This built-in has none. Its settings are in the top-level "{section}".'))
+    model = given.get("model")
+    if builtin in BUILTINS_WITH_MODEL and isinstance(model, str) and model.strip():
+        options["model"] = _read_model(model.strip(), variables, found)
     problems += [(("options", *key), text) for key, text in found]
     return options
 
 
 def _validated(model: type[Section], given: Any, problems: list[KeyProblem]) -> dict[str, Any]:
     options = validate(model, given, problems)
-    return options.model_dump() if options else {}
+    return options.model_dump(exclude={"model"}) if options else {}
+
+
+def _read_model(written: str, variables: Variables, problems: list[KeyProblem]) -> str:
+    """The absolute path of a folder, or else a name on Hugging Face."""
+    folder = variables.path(written)
+    if not folder.is_dir():
+        if is_hub_name(written):
+            return written
+        advice = 'Give the folder of a model, or its full name on Hugging Face, as in "intfloat/e5-small-v2".'
+        problems.append((("model",), f"{describe_missing('folder', folder)} {advice}"))
+    return str(folder)
 
 
 def _read_search_options(given: dict[str, Any], variables: Variables, problems: list[KeyProblem]) -> dict[str, Any]:

@@ -106,6 +106,11 @@ class ServerSettings(Section):
         """What the tools of a first-party server get as `ctx.options`."""
         return {}
 
+    @property
+    def unconfigured_tools(self) -> dict[str, str]:
+        """The tools that are not offered because these settings would make every call fail, each with what it needs."""
+        return {}
+
     def identity(self) -> dict[str, Any]:
         """The keys that decide which tools the server has. Lock files hold a digest of this, so it must not change."""
         fields = fields_with(self.__class__, KeyRole.IDENTIFYING)

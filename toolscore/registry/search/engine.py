@@ -7,10 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from toolscore.common.ranking.index import Floats
-from toolscore.common.ranking.model import EmbeddingModel
+from toolscore.common.ranking.embedding.cache import VectorCache
+from toolscore.common.ranking.embedding.model import EmbeddingModel
 from toolscore.common.ranking.model_files import model_folder
-from toolscore.common.ranking.vectors import VectorCache
 from toolscore.common.tasks import Background
 from toolscore.registry.catalog import Catalog
 from toolscore.registry.search.index import ToolIndex
@@ -37,12 +36,19 @@ class SearchResult(NamedTuple):
 class SearchEngine:
     """Ranks the catalog's tools by relevance to a query. It works in its own threads, so calls never wait for it."""
 
-    def __init__(self, catalog: Catalog, cache_folder: Path, on_indexing: Callable[[int], None] | None = None) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        cache_folder: Path,
+        on_indexing: Callable[[int], None] | None = None,
+        model_setting: str | None = None,
+    ) -> None:
+        self.model_setting = model_setting
         self._on_indexing = on_indexing  # is told before each batch how many texts are left
         self._catalog = catalog
         self._index = ToolIndex()
-        self._cache = VectorCache(cache_folder / "vectors.db")
-        self._model = EmbeddingModel(model_folder())
+        self._model = EmbeddingModel(model_folder(model_setting), model_setting)
+        self._cache = VectorCache(cache_folder / "vectors.db", self._model)
         self._index_thread = ThreadPoolExecutor(1, "search")
         self._background = Background()
         self._indexed: Mapping[str, Tool] = {}
@@ -59,10 +65,10 @@ class SearchEngine:
             # Ranks by meaning and by words alone cannot be compared, so it is all tools or none.
             left = len(self._index.texts_to_embed)
             can_use_meaning = not left and self._model.is_ready(WAIT_SECONDS)
-            vector = self._model.embed(_query_words(query), QUERY_TOKENS) if can_use_meaning else None
+            embedding = self._model.embed_query(_query_words(query), QUERY_TOKENS) if can_use_meaning else None
             unfinished = f"Ranked by words alone for now: the meaning of {left:,} tools is still being indexed."
             caveat = self._model.caveat() or (unfinished if left else None)
-            return SearchResult(self._index.search(query, vector, limit, among), caveat)
+            return SearchResult(self._index.search(query, embedding, self._model.text_scale, limit, among), caveat)
 
         return await self._in_index_thread(rank)
 
@@ -83,8 +89,11 @@ class SearchEngine:
             self._background.spawn(self._embed_all())
         return pending
 
-    async def close(self) -> None:
+    async def stop_indexing(self) -> None:
         await self._background.close()
+
+    async def close(self) -> None:
+        await self.stop_indexing()
         self._index_thread.shutdown(wait=False, cancel_futures=True)
 
     async def _embed_all(self) -> None:
@@ -93,12 +102,8 @@ class SearchEngine:
         while pending := await self._in_index_thread(lambda: list(self._index.texts_to_embed)):
             if self._on_indexing:
                 self._on_indexing(len(pending))
-            vectors = await asyncio.to_thread(self._embed, pending[:EMBEDDING_BATCH])
+            vectors = await asyncio.to_thread(self._cache.embed, pending[:EMBEDDING_BATCH])
             await self._in_index_thread(self._index.add_vectors, vectors)
-
-    def _embed(self, texts: list[str]) -> dict[str, Floats]:
-        self._cache.write(vectors := {text: self._model.embed(text) for text in texts})
-        return vectors
 
     async def _in_index_thread(self, work: Callable[..., T], *arguments: object) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._index_thread, work, *arguments)

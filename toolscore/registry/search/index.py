@@ -4,7 +4,9 @@ from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
-from toolscore.common.ranking.index import Floats, Mask, TextIndex
+from toolscore.common.ranking.arrays import Floats, Mask
+from toolscore.common.ranking.index import TextIndex
+from toolscore.common.ranking.similarity import Embedding, SimilarityScale
 from toolscore.common.ranking.words import meaningful_terms, spelled_out
 from toolscore.registry.schemas import properties_of
 from toolscore.registry.search.rerank import Hit
@@ -51,12 +53,19 @@ class ToolIndex:
             for row in self._waiting.pop(text, ()):
                 self._index.set_vector(row, vector)
 
-    def search(self, query: str, vector: Floats | None, limit: int, among: Mapping[str, Tool]) -> list[Hit]:
-        found = self._index.search(query, vector, limit, self._mask(among), keep_ties=True)
-        hits = [
-            Hit(self._tools[row], round(relevance, 5), None if vector is None else self._index.vector(row))
-            for row, relevance in found
-        ]
+    def search(
+        self,
+        query: str,
+        embedding: Embedding | None,
+        text_scale: SimilarityScale,
+        limit: int,
+        among: Mapping[str, Tool],
+    ) -> list[Hit]:
+        hits = []
+        for row, relevance in self._index.rank(query, embedding, limit, self._mask(among)):
+            vector = self._index.vector(row)
+            own = Embedding(vector, text_scale) if embedding and vector is not None else None
+            hits.append(Hit(self._tools[row], round(relevance, 5), own))
         # Among many tools with the same few words, "create an issue" means the one that says just that.
         asked, best = set(meaningful_terms(query)), max((hit.relevance for hit in hits), default=0)
         hits = [

@@ -1,10 +1,13 @@
 """Reordering search results by score. Relevance comes first: a score only orders tools that fit about equally."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from toolscore.common.ranking.words import meaningful_terms
 from toolscore.registry.search.similarity import act_differently, key_terms, share_a_subject, similarity
 from toolscore.registry.tool import Tool
+
+if TYPE_CHECKING:
+    from toolscore.common.ranking.similarity import Embedding  # It imports numpy, which is slow.
 
 # The leader is the most relevant tool. To overtake it, a rival must do the same job and have this share of its
 # relevance:
@@ -13,7 +16,7 @@ CLOSE = 0.9  # if the leader is failing
 TWIN = 0.7  # if the leader is failing, and the rival is described in nearly the same words
 
 TWIN_SIMILARITY = 0.8
-SAME_MEANING = 0.65  # the cosine of two tools' vectors
+SAME_MEANING = 0.65  # the similarity of two tools' embeddings
 FAILING = 70  # a score below this
 CLEARLY_BETTER = 3  # points; so that a tool which has healed gets its place back
 
@@ -23,7 +26,7 @@ class Hit(NamedTuple):
 
     tool: Tool
     relevance: float
-    vector: Any  # None while ranking goes by words alone
+    embedding: "Embedding | None"  # None while ranking goes by words alone
     score: int | None = None
 
 
@@ -62,5 +65,6 @@ def _own_words(tool: Tool) -> str:
 
 
 def _mean_the_same(one: Hit, other: Hit) -> bool:
-    is_comparable = one.vector is not None and other.vector is not None and one.tool.server is not other.tool.server
-    return is_comparable and float(one.vector @ other.vector) >= SAME_MEANING
+    if one.embedding is None or other.embedding is None or one.tool.server is other.tool.server:
+        return False
+    return one.embedding.similarity(other.embedding) >= SAME_MEANING

@@ -2,12 +2,13 @@
 
 import json
 import os
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 from toolscore.authoring.source_files import builtins_folder
 from toolscore.common import environment
-from toolscore.common.ranking.model_files import model_folder
-from toolscore.common.workspace import BUILTIN_VARIABLE, WorkspaceEnv
+from toolscore.common.ranking.model_files import is_default, model_folder
+from toolscore.common.workspace import BUILTIN_VARIABLE, NO_FOLDERS, WorkspaceEnv
 from toolscore.manifest.errors import KeyProblem
 from toolscore.manifest.schema.builtins import read_options
 from toolscore.manifest.schema.server import Expanded, Identifying, ServerSettings, find_secrets
@@ -15,6 +16,7 @@ from toolscore.manifest.variables import Variables
 from toolscore.process.base import Program
 from toolscore.protocol import meta_keys
 from toolscore.sandbox.backends.base import PythonRuntime
+from toolscore.sandbox.mounts import Mount
 from toolscore.sandbox.sandbox import Sandbox
 from toolscore.upstream.kinds.connector import ConnectOptions, ProcessConnector
 from toolscore.upstream.kinds.python import host_variables, source_or_nothing
@@ -48,6 +50,12 @@ class BuiltinSettings(ServerSettings):
     @property
     def tool_options(self) -> dict[str, Any]:
         return self.options
+
+    @property
+    def unconfigured_tools(self) -> dict[str, str]:
+        if self.builtin == "search" and not self.options.get("folders"):
+            return {"documents": NO_FOLDERS}
+        return {}
 
     def check_keys(self) -> list[KeyProblem]:
         return super().check_keys() + self._check_placement()
@@ -106,8 +114,9 @@ class BuiltinConnector(ProcessConnector[BuiltinSettings]):
         variables = {}
         if not settings.sandbox:
             home = str(self._store.home.path)
-            workspace_env = WorkspaceEnv(home, home, model=str(model_folder()))
+            workspace_env = WorkspaceEnv(home, home, model=str(model_folder(settings.options.get("model"))))
             variables = {
+                **_model_variables(settings),
                 **settings.env,
                 **workspace_env.encode(),
                 meta_keys.OPTIONS_VARIABLE: json.dumps(settings.options),
@@ -118,14 +127,25 @@ class BuiltinConnector(ProcessConnector[BuiltinSettings]):
         return Program(command, os.sep, environment.for_command(variables))
 
 
+def _model_variables(settings: BuiltinSettings) -> dict[str, str]:
+    """A chosen model may run on numpy, whose threads would take every core, and be slower on a busy machine."""
+    return {} if is_default(settings.options.get("model")) else {"OPENBLAS_NUM_THREADS": "1"}
+
+
 def builtin_program(sandbox: Sandbox, settings: BuiltinSettings) -> Program:
     """How a built-in is run in a workspace's sandbox."""
     command = sandbox.backend.runtime.command(f"toolscore_servers.{settings.builtin}")
+    workspace_env = sandbox.workspace_env
+    if not is_default(model := settings.options.get("model")):
+        folder = model_folder(model)
+        seen_at = Mount.in_place(folder).target if sandbox.backend.confines else str(folder)
+        workspace_env = replace(workspace_env, model=seen_at)
     variables = {
+        **_model_variables(settings),
         **sandbox.environment,
         **settings.env,
         **host_variables(settings.options),
-        **sandbox.workspace_env.encode(),
+        **workspace_env.encode(),
         BUILTIN_VARIABLE: "1",
     }
     return Program(command, sandbox.root, variables)

@@ -8,18 +8,24 @@ from pathlib import Path
 
 import numpy as np
 
-from toolscore.common.ranking.index import DIMENSIONS, Floats
-from toolscore.common.ranking.model_files import REVISION
+from toolscore.common.ranking.arrays import Floats
+from toolscore.common.ranking.embedding.model import EmbeddingModel
 
 
 class VectorCache:
-    """Stores vectors in SQLite by the digest of their text. Errors are ignored: they only slow indexing."""
+    """Stores vectors in SQLite by the digest of their text. Errors are ignored: they only slow indexing.
 
-    def __init__(self, path: Path, max_rows: int = 100_000) -> None:
-        self._path = path.with_stem(f"{path.stem}-{REVISION[:8]}")
+    Each model has a file of its own, which is named after `path` and the model's id.
+    """
+
+    def __init__(self, path: Path, model: EmbeddingModel, max_rows: int = 100_000) -> None:
+        self._path = path
+        self._model = model
         self._max_rows = max_rows
 
     def read(self, texts: Sequence[str]) -> dict[str, Floats]:
+        if self._model.id is None:
+            return {}
         wanted = {_digest(text): text for text in texts}
         found = {}
         digests = list(wanted)
@@ -28,11 +34,18 @@ class VectorCache:
                 part = digests[start : start + 500]
                 query = f"SELECT digest, vector FROM vectors WHERE digest IN ({','.join('?' * len(part))})"
                 for digest, vector in database.execute(query, part):
-                    if len(vector) == DIMENSIONS * 4:
+                    if len(vector) == self._model.dimensions * 4:
                         found[wanted[digest]] = np.frombuffer(vector, np.float32)
         return found
 
-    def write(self, vectors: Mapping[str, Floats]) -> None:
+    def embed(self, texts: Sequence[str]) -> dict[str, Floats]:
+        """The vector of each text. Those that are not stored yet are computed and stored."""
+        stored = self.read(texts)
+        if fresh := {text: self._model.embed_text(text).vector for text in texts if text not in stored}:
+            self._write(fresh)
+        return stored | fresh
+
+    def _write(self, vectors: Mapping[str, Floats]) -> None:
         rows = [(_digest(text), vector.tobytes()) for text, vector in vectors.items()]
         with suppress(sqlite3.Error, OSError), self._opened() as database, database:
             database.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?)", rows)
@@ -42,14 +55,15 @@ class VectorCache:
 
     @contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection]:
-        self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        path = self._path.with_stem(f"{self._path.stem}-{self._model.id}")
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
         try:
-            with closing(sqlite3.connect(self._path, timeout=2)) as database:
+            with closing(sqlite3.connect(path, timeout=2)) as database:
                 database.execute("CREATE TABLE IF NOT EXISTS vectors (digest BLOB UNIQUE, vector BLOB)")
                 yield database
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorname in ("SQLITE_NOTADB", "SQLITE_CORRUPT"):
-                self._path.unlink(missing_ok=True)
+                path.unlink(missing_ok=True)
             raise
 
 

@@ -1,0 +1,1 @@
+"""Turning texts into vectors with an embedding model, and keeping those vectors."""
