@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from tests.support import externals, web
-from tests.support.pdfs import field, one_page, text
+from tests.support.pdfs import field, one_page, stream, text
 from tests.support.wire import PATIENCE, text_of
 
 
@@ -44,6 +44,18 @@ def test_a_forms_values_stand_beside_their_labels(agent):
         "Country: [field country: Poland]",
         "PIN: [field pin: ********]",
         "Notes: [empty field notes]",
+    ]
+
+
+def test_what_a_field_or_a_stamp_draws_is_read_too(agent):
+    entries = "/Subtype/Form/BBox[0 0 150 16]/Resources<</Font<</F1<</Type/Font/Subtype/Type1/BaseFont/Courier>>>>>>"
+    annotations = [
+        field("total", 700, "/FT/Tx/V(1234.5)/AP<</N 8 0 R>>"),
+        "<</Subtype/Stamp/Rect[400 600 550 616]/AP<</N 9 0 R>>>>",
+        *(stream(text(2, 4, words), entries) for words in ("$1,234.50", "PAID")),
+    ]
+    assert squeezed(lines_in(agent, one_page(text(50, 700, "Total:"), annotations))) == [
+        *("Total: [field total: 1234.5 (shown as $1,234.50)]", '[left out: a stamp that says "PAID"]')
     ]
 
 

@@ -16,8 +16,8 @@ def field(name, y, entries):
 
 
 def one_page(drawing, annotations=(), *, page="", catalog="", trailer="", glyphs=()):
-    """With `glyphs`, the letters from A onwards stand for these strings."""
-    references = " ".join(f"{6 + index} 0 R" for index in range(len(annotations)))
+    """With `glyphs`, the letters from A onwards stand for these strings. Annotations are objects 6 onwards."""
+    references = " ".join(f"{6 + index} 0 R" for index, each in enumerate(annotations) if "/Rect" in each)
     fields = " ".join(f"{6 + index} 0 R" for index, each in enumerate(annotations) if "/Widget" in each)
     form = f"/AcroForm<</Fields[{fields}]>>" if fields else ""
     font = _FONT.format("/ToUnicode 5 0 R" if glyphs else "")

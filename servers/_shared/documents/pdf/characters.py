@@ -46,7 +46,7 @@ class PageText:
 
     def _gather_by_line_breaks(self) -> None:
         line: list[Box] = []
-        blank = ""
+        blank, last = "", 0
         for index, character in enumerate(self._characters):
             if character in " \r\n":
                 blank += character
@@ -57,8 +57,10 @@ class PageText:
                     line = []
                 elif " " in blank or box.left - line[-1].right > box.height / 8:
                     self._add_space(line)
+            if line and line[-1].text != " " and box.bottom > line[-1].bottom and self._is_power(index, last):
+                box = box._replace(text=f"^{character}")  # or 10 cubed would read as 103
             self._add(line, box, index)
-            blank = ""
+            blank, last = "", index
             if character in _LINE_END_HYPHENS:
                 line = []
 
@@ -77,6 +79,12 @@ class PageText:
             if line and abs(box.middle - line[0].middle) > reach * max(box.height, line[0].height):
                 line = []
             self._add(line, box, index)
+
+    def _is_power(self, index: int, base_index: int) -> bool:
+        if self._characters[index] not in "0123456789-\u2212":
+            return False
+        power, base = self._box_on_baseline(index), self._box_on_baseline(base_index)
+        return power.height < 0.9 * base.height and power.bottom > base.bottom + 0.25 * base.height
 
     def _add(self, line: list[Box], box: Box, index: int) -> None:
         page = self._page

@@ -46,7 +46,7 @@ def _cells(line: list[Box], page_is_right_to_left: bool) -> Row:
         if is_reordered:
             text = in_reading_order([each.text for each in group], page_is_right_to_left=page_is_right_to_left)
         else:
-            text = _with_superscripts(group)
+            text = "".join(each.text for each in group)
         if text := _readable(text):
             cells.append(around(group, text))
     return cells
@@ -55,17 +55,6 @@ def _cells(line: list[Box], page_is_right_to_left: bool) -> Row:
 def _is_far(before: Box, after: Box) -> bool:
     gap = max(after.left - before.right, before.left - after.right)
     return gap > _COLUMN_GAP * max(before.height, after.height) > 0
-
-
-def _with_superscripts(characters: list[Box]) -> str:
-    """Mark a raised digit after a number, or 10 cubed would read as 103."""
-    parts = [each.text for each in characters]
-    for index in range(1, len(parts)):
-        if parts[index - 1][-1].isdigit() and (parts[index].isdigit() or parts[index] in "-\u2212"):
-            before, character = characters[index - 1], characters[index]
-            if character.height < 0.9 * before.height and character.bottom > before.bottom + 0.2 * before.height:
-                parts[index] = f"^{parts[index]}"
-    return "".join(parts)
 
 
 def _readable(text: str) -> str:

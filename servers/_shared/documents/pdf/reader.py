@@ -17,6 +17,7 @@ from ...errors import CallerError
 from ...images import MAX_SIDE_PIXELS
 from ..errors import UnreadableDocument
 from .annotations import Annotations
+from .appearances import Appearances
 from .characters import PageText
 from .graphics import graphics_on
 from .layout import lay_out
@@ -103,7 +104,7 @@ def _page_lines(document: Any, index: int, *, is_shown: bool = False) -> list[st
     try:
         with contextlib.closing(document[index]) as page, contextlib.closing(page.get_textpage()) as text_page:
             text = PageText(page, text_page)
-            annotations = Annotations(document, page, text)
+            annotations = Annotations(document, page, text, Appearances(document, index, text))
             lines = lay_out(text.lines, annotations.placed, is_form=annotations.fields >= _FIELDS_OF_A_FORM)
             graphics = graphics_on(page)
     except pypdfium2.PdfiumError:
