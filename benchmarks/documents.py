@@ -41,7 +41,7 @@ def output_of(*command) -> str:
 
 
 def words(text: str) -> list[str]:
-    return re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", text).casefold())
+    return re.findall(r"\d+|[^\W\d_]+", unicodedata.normalize("NFKC", text).casefold())
 
 
 def lost_words(drawn: str, read: str) -> list[str]:

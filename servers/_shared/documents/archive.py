@@ -124,7 +124,7 @@ def _too_large(reason: str) -> UnreadableDocument:
 
 def _drop_namespaces(element: Element) -> None:
     element.tag = _short_name(element.tag)
-    if "{" in "".join(element.keys()):
+    if (names := element.keys()) and "{" in "".join(names):
         element.attrib = {_short_name(name): value for name, value in element.items()}
 
 

@@ -15,6 +15,7 @@ class Emphasis(NamedTuple):
     bold: bool = False
     italic: bool = False
     struck: bool = False
+    highlighted: bool = False
     raised: bool = False
     hidden: bool = False
     link: str = ""
@@ -40,7 +41,7 @@ def _emphasize(whole: str, emphasis: Emphasis) -> str:
     before, _, after = whole.partition(text)
     if emphasis.raised:  # or 10 cubed would read as 103
         text = f"^({text})" if " " in text else f"^{text}"
-    marks = "**" * emphasis.bold + "*" * emphasis.italic + "~~" * emphasis.struck
+    marks = "**" * emphasis.bold + "*" * emphasis.italic + "~~" * emphasis.struck + "==" * emphasis.highlighted
     text = link(marks + text + marks[::-1], emphasis.link)
     return before + (note("hidden", text) if emphasis.hidden else text) + after
 

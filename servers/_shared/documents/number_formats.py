@@ -38,8 +38,10 @@ BUILT_IN = {
     46: "[h]:mm:ss",
     47: "mm:ss.0",
     48: "##0.0E+0",
-    **dict.fromkeys((5, 6, 37, 38, 41, 42), "#,##0;(#,##0)"),
-    **dict.fromkeys((7, 8, 39, 40, 43, 44), "#,##0.00;(#,##0.00)"),
+    **dict.fromkeys((37, 38, 41), "#,##0;(#,##0)"),
+    **dict.fromkeys((39, 40, 43), "#,##0.00;(#,##0.00)"),
+    **dict.fromkeys((5, 6, 42), "$#,##0;($#,##0)"),
+    **dict.fromkeys((7, 8, 44), "$#,##0.00;($#,##0.00)"),
     **dict.fromkeys((*range(27, 32), 36, *range(50, 59)), ISO_DATE),
     **dict.fromkeys(range(32, 36), "h:mm:ss"),
 }
@@ -73,6 +75,7 @@ def general(value: float) -> str:
     return f"{value:.15g}"
 
 
+@functools.lru_cache(maxsize=8192)  # Dates and prices repeat down a column.
 def display(value: float, code: str, from_1904: bool = False) -> str:
     """The number as a cell shows it, followed by its stored value in brackets if that would mislead."""
     if code in ("", "General", "@") or not math.isfinite(value):
@@ -182,6 +185,9 @@ def _round(value: Decimal, decimals: int) -> Decimal:
 
 
 def _decimal(value: Decimal, tokens: tuple[str, ...]) -> str:
+    if common := _common_layout(tokens):
+        prefix, decimals_wanted, grouping, suffix = common
+        return f"{prefix}{_round(value, decimals_wanted):{grouping}f}{suffix}"
     if not _count_digits(tokens):
         return _literals(tokens)
     # A comma between digits groups thousands, and one after the digits divides by a thousand.
@@ -198,6 +204,16 @@ def _decimal(value: Decimal, tokens: tuple[str, ...]) -> str:
         else:
             text += _literal(token)
     return text
+
+
+@functools.lru_cache(maxsize=1024)
+def _common_layout(tokens: tuple[str, ...]) -> tuple[str, int, str, str] | None:
+    """The prefix, decimals, grouping and suffix of a format like `$#,##0.00`, which Python can write much faster."""
+    shape = "".join(token if token in (*_DIGITS, ",", ".") else "x" for token in tokens)
+    if not (found := re.fullmatch(r"x*((#,##)?0(?:\.(0+))?)x*", shape)):
+        return None
+    prefix, suffix = _literals(tokens[: found.start(1)]), _literals(tokens[found.end(1) :])
+    return prefix, len(found[3] or ""), "," if found[2] else "", suffix
 
 
 def _fill_whole(digits: str, tokens: tuple[str, ...], is_grouped: bool = False) -> str:

@@ -23,7 +23,12 @@ _NO_RESULT = b"\x03\x00\x00\x00\x00\x00\xff\xff"
 def read(file: BinaryIO) -> Iterator[str]:
     try:
         book = xlrd.open_workbook(
-            file_contents=file.read(), formatting_info=True, on_demand=True, ragged_rows=True, logfile=io.StringIO()
+            file_contents=file.read(),
+            formatting_info=True,
+            on_demand=True,
+            ragged_rows=True,
+            ignore_workbook_corruption=True,  # a harmless mistake that some exporters make, and that Excel accepts
+            logfile=io.StringIO(),
         )
     except xlrd.XLRDError as error:
         if "encrypted" in str(error):
@@ -37,7 +42,7 @@ def read(file: BinaryIO) -> Iterator[str]:
             sheet.notes += _unread_content(records, sheet)
             yield from sheet_lines(sheet, _rows(book, source, _formulas_without_result(records)))
             book.unload_sheet(index)
-        if others := len(book._all_sheets_map) - book.nsheets:
+        if (others := len(book._all_sheets_map) - book.nsheets) > 0:
             yield left_out(f"sheets with only a chart or macros ({others})")
 
 

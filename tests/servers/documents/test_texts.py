@@ -66,6 +66,7 @@ def test_what_a_paragraph_can_hold_is_read(read):
     cases = {
         run("Sh", "<w:b/>") + run("ip ", "<w:b/>") + run("it", '<w:b w:val="0"/>'): "**Ship** it",
         run("10") + run("3", '<w:vertAlign w:val="superscript"/>') + run(" old", "<w:strike/>"): "10^3 ~~old~~",
+        run("Note", '<w:highlight w:val="yellow"/>'): "==Note==",
         run("Key", "<w:vanish/>"): "[hidden: Key]",
         '<w:del w:author="Bo"><w:r><w:delText>30</w:delText></w:r></w:del>': "[deleted by Bo: 30]",
         f'<w:ins w:author="Bo">{run("60")}</w:ins>': "[inserted by Bo: 60]",
@@ -90,6 +91,10 @@ def test_what_a_paragraph_can_hold_is_read(read):
         '<w:r><w:object><o:OLEObject ProgID="Visio.Drawing"/></w:object></w:r>': "[embedded object, left out: Visio.Drawing]",
     }
     assert read("a.docm", word("".join(map(paragraph, cases)))) == list(cases.values())
+
+
+def test_a_large_first_letter_stays_with_its_word(read):
+    assert read("a.docx", word(paragraph("O", '<w:framePr w:dropCap="drop"/>') + paragraph("nce"))) == ["Once"]
 
 
 def test_smart_art_is_read_as_an_outline(read):

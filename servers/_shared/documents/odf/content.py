@@ -197,6 +197,8 @@ class ContentReader:
                 return f"({''.join(element.itertext())})"
             case "number":
                 return ""
+        if not element.text and (formula := element.get("formula")) and element.get("display") != "none":
+            return markup.note("field", formula)
         return self.fields.get(element.tag)
 
     def _change(self, mark: Element) -> str:

@@ -42,6 +42,7 @@ class Styles:
             bold=outer.bold or (family == "text" and text("font-weight") == "bold"),
             italic=outer.italic or (family == "text" and text("font-style") == "italic"),
             struck=outer.struck or text("text-line-through-style") not in ("", "none"),
+            highlighted=outer.highlighted or text("background-color") not in ("", "transparent", "#ffffff"),
             raised=outer.raised or position == "super" or integer(position.rstrip("%")) > 0,
             hidden=outer.hidden or text("display") == "none",
         )

@@ -102,6 +102,7 @@ class _TextReader:
         self._part = part
         self._document = document
         self._fields = OpenFields()
+        self._drop_cap = ""
 
     def blocks(self, parent: Element) -> Iterator[str]:
         for element in children(parent):
@@ -112,6 +113,8 @@ class _TextReader:
                     yield markup.table(map(self._row, _descendants(element, "tr")))
                 case "altChunk":
                     yield self._imported(element)
+                case "sdt" if is_on([element], "sdtPr/showingPlcHdr"):
+                    yield markup.note_if_any("placeholder", markup.lines(self.blocks(element)))
                 case "r" | "oMath":
                     yield markup.join_spans(self._span(element, []))
                 case _:
@@ -122,7 +125,10 @@ class _TextReader:
         is_deleted = paragraph.find("pPr/rPr/del") is not None or paragraph.find("pPr/rPr/moveFrom") is not None
         is_section_break = paragraph.find("pPr/sectPr") is not None and paragraph.find(".//r") is None
         level, label = (0, "") if is_deleted or is_section_break else self._document.numbering.next_label(sources)
-        text = markup.join_spans(self._spans(paragraph, sources[1:])).strip()
+        text, self._drop_cap = self._drop_cap + markup.join_spans(self._spans(paragraph, sources[1:])).strip(), ""
+        if attribute(paragraph, "pPr/framePr", "dropCap") in ("drop", "margin") and len(text) < 10:
+            self._drop_cap = text  # Word stores a large first letter as a paragraph of its own.
+            return ""
         if text and (heading := heading_level(sources)):
             return f"{'#' * min(heading, 6)} {markup.list_item(0, label, text)}"
         return markup.list_item(level, label, text).rstrip()
@@ -187,6 +193,7 @@ class _TextReader:
             bold="b" in turned_on and is_on(own, "rPr/b"),  # A heading's style is bold, which needs no marks.
             italic="i" in turned_on and is_on(own, "rPr/i"),
             struck=bool(turned_on & {"strike", "dstrike"}),
+            highlighted=attribute(properties.get("highlight"), ".") not in ("", "none"),
             raised=attribute(properties.get("vertAlign"), ".") == "superscript",
             hidden="vanish" in turned_on,
         )

@@ -138,6 +138,7 @@ class DrawingReader:
     def _emphasis(self, run: Element) -> Emphasis:
         return Emphasis(
             struck=attribute(run, "rPr", "strike") not in ("", "noStrike"),
+            highlighted=run.find("rPr/highlight") is not None,
             raised=integer(attribute(run, "rPr", "baseline").rstrip("%")) > 0,
             link=self.part.address(attribute(run, "rPr/hlinkClick", "r:id")),
         )

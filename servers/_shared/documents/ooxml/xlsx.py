@@ -24,6 +24,9 @@ class _Style(NamedTuple):
     is_struck: bool = False
 
 
+_PLAIN = _Style()
+
+
 def read(archive: Archive) -> Iterator[str]:
     workbook = Part.main(archive)
     cells = _CellReader(workbook)
@@ -58,7 +61,7 @@ class _CellReader:
                 return not_calculated(f"={formula.text}" if formula.text else shared)
         if kind == "e" and "vm" in cell.attrib and value == "#VALUE!":
             return markup.left_out("picture or linked data")
-        style = self._styles.get(cell.get("s", "0"), _Style())
+        style = self._styles.get(cell.get("s", "0"), _PLAIN)
         text = self._value(cell, kind, value or "", style.code)
         return f"~~{text}~~" if text and style.is_struck else text
 
