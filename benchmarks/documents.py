@@ -11,6 +11,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import tempfile
 import unicodedata
@@ -19,6 +20,7 @@ from pathlib import Path
 from servers._shared.documents import is_document
 from toolscore import Gateway
 
+RENDER_SECONDS = 30
 MORE_LINES = re.compile(r"\[There is more: go on with offset=(\d+)")
 MORE_COLUMNS = re.compile(r" \[cut at [\d,]+ of [\d,]+ characters: offset=(\d+), limit=1, column=(\d+)]$")
 MENTIONS_A_PICTURE = re.compile(r"\[[^]]*(picture|left out|no text|chart)")
@@ -32,7 +34,12 @@ def render(document: Path, folder: Path) -> Path | None:
     if not pdf.exists():
         profile = f"-env:UserInstallation={(folder / 'profile').resolve().as_uri()}"
         command = ["soffice", profile, "--headless", "--convert-to", "pdf", "--outdir", pdf.parent, document]
-        subprocess.run(command, capture_output=True, timeout=120, check=False)
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen(command, start_new_session=True, **quiet) as process:
+            try:
+                process.wait(RENDER_SECONDS)
+            except subprocess.TimeoutExpired:
+                os.killpg(process.pid, signal.SIGKILL)  # soffice is a script that starts the real program.
     return pdf if pdf.exists() else None
 
 
