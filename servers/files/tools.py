@@ -171,7 +171,7 @@ class Files:
 
     @tool(read_only=True)
     def search(self, ctx: Context, query: str, path: str = ".", limit: Annotated[int, Meta(ge=1, le=20)] = 5) -> str:
-        """Find passages by meaning and words, in text, HTML, PDF and docx files."""
+        """Find passages by meaning and words, in text, HTML, PDF and Office files."""
         from .._shared.document_index import DocumentIndex
         from .._shared.embedding import server_model
 

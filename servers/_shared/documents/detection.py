@@ -58,7 +58,7 @@ def _open_archive(file: BinaryIO) -> Archive:
 
 
 def _archive_reader(archive: Archive) -> str:
-    if "_rels/.rels" in archive:
+    if Part(archive, "").refers_to("officeDocument"):
         main = Part.main(archive)
         if main.name.endswith(".bin"):
             raise _convert_it("a binary Excel workbook (.xlsb)", "xlsx")

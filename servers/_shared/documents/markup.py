@@ -71,7 +71,7 @@ def shapes_left_out(count: int) -> str:
 
 
 def by(label: str, author: str | None) -> str:
-    return f"{label} by {author}" if author else label
+    return f"{label} by {author}" if author and author.strip() else label
 
 
 def link(text: str, address: str) -> str:

@@ -118,6 +118,17 @@ def with_iso_date(shown: str, moment: datetime.datetime) -> str:
     return f"{shown} [{date}]"
 
 
+def shares(values: list[str]) -> list[str]:
+    """Each value's part of the total, as a pie chart labels its slices."""
+    sizes = [abs(float(each)) if is_number(each) else 0 for each in values]
+    total = sum(sizes) or 1
+    return [_number(size / total, ("0", "%")) for size in sizes]
+
+
+def is_number(text: str) -> bool:
+    return bool(re.fullmatch(r"-?\d*\.?\d+([eE][-+]?\d{1,2})?", text))
+
+
 @functools.lru_cache(maxsize=1024)
 def _sections(code: str) -> list[_Section]:
     parts: list[list[str]] = [[]]

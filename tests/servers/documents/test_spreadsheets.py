@@ -107,14 +107,16 @@ def test_charts_text_boxes_and_controls_are_read(read):
         sheet = book.add_worksheet()
         sheet.write_row("A1", ["Oslo", 3])
         chart = book.add_chart({"type": "pie"})
-        chart.add_series({"name": "Ships", "categories": "=Sheet1!$A$1:$A$1", "values": "=Sheet1!$B$1:$B$1"})
+        cells = {"categories": "=Sheet1!$A$1:$A$1", "values": "=Sheet1!$B$1:$B$1"}
+        chart.add_series({"name": "Ships", "data_labels": {"percentage": True}, **cells})
         chart.set_title({"name": "Ports"})
         sheet.insert_chart("D2", chart)
         sheet.insert_textbox("A9", "Estimates only")
         sheet.insert_button("A20", {"caption": "Refresh"})
         sheet.conditional_format("B1", {"type": "data_bar"})
     assert read("a.xlsx", file.getvalue())[2:] == [
-        *("[at D2] [pie chart:", "Ports", "|  | Ships |", "| --- | --- |", "| Oslo | 3 |", "]"),
+        *("[at D2] [pie chart:", "Ports", "|  | Ships | Ships (share) |", "| --- | --- | --- |"),
+        *("| Oslo | 3 | 100% |", "]"),
         *(
             "[at A9] [text box: Estimates only]",
             "[control: Refresh]",

@@ -23,7 +23,8 @@ def embedded(archive: Archive, element: Element, description: str) -> str:
     if (math := next(root.iter("math"), None)) is not None:
         return markup.note("equation", _math(math))
     if (chart := root.find("body/chart/chart")) is not None:
-        return _chart(chart)
+        labels = [each.get("data-label-number", "") for each in root.iter("chart-properties")]
+        return _chart(chart, shows_shares=any("percentage" in each for each in labels))
     return markup.left_out("embedded object", description)
 
 
@@ -62,7 +63,7 @@ def _math(element: Element) -> str:
     return f"√({text})" if element.tag == "msqrt" else text
 
 
-def _chart(chart: Element) -> str:
+def _chart(chart: Element, shows_shares: bool) -> str:
     def text(element: Element) -> str:
         return markup.one_line(" ".join("".join(each.itertext()) for each in element.iter("p")))
 
@@ -74,5 +75,9 @@ def _chart(chart: Element) -> str:
         for row in rows[1:]:
             with contextlib.suppress(ValueError):
                 row[0] = number_formats.display(float(row[0]), number_formats.ISO_DATE)
+    if shows_shares and rows:
+        for name, *values in list(zip(*rows, strict=False))[1:]:
+            for row, share in zip(rows, [f"{name} (share)", *number_formats.shares(values)], strict=True):
+                row.append(share)
     texts.append(markup.table(rows))
     return markup.note(f"{chart.get('class', '').rpartition(':')[2]} chart".strip(), markup.lines(texts))

@@ -93,7 +93,7 @@ class _SheetReader:
             return not_calculated(re.sub(r"^\w+:", "", formula))
         if not shown:
             return stored or ""
-        if cell.get("value-type") != "error":
+        if cell.get("value-type") != "error" and shown not in ("TRUE", "FALSE"):
             with contextlib.suppress(ValueError, OverflowError):
                 if "value" in cell.attrib:
                     shown = number_formats.with_stored_value(shown, float(cell.attrib["value"]))

@@ -45,6 +45,8 @@ def _text(element: Element | None) -> str:
 
 def _series(root: Element) -> Iterator[_Series]:
     from_1904 = is_true(attribute(root, "date1904"))
+    is_round = any(re.match("pie|doughnut|ofPie", each.tag) for each in root.iterfind(".//plotArea/*"))
+    shows_shares = is_round and any(is_true(each.get("val", "1")) for each in root.iter("showPercent"))
     for number, series in enumerate(root.iter("ser"), 1):
         name = _text(series.find("tx")) or f"Series {number}"
         data = {
@@ -52,6 +54,10 @@ def _series(root: Element) -> Iterator[_Series]:
         }
         labels = data.get("cat") or data.get("xVal") or {}
         yield _Series(name, labels, data.get("val") or data.get("yVal") or {})
+        if shows_shares:
+            stored = {integer(each.get("idx")): each.findtext("v", "") for each in series.iterfind("val//pt")}
+            shares = number_formats.shares(list(stored.values()))
+            yield _Series(f"{name} (share)", labels, dict(zip(stored, shares, strict=True)))
         if "bubbleSize" in data:
             yield _Series(f"{name} (size)", labels, data["bubbleSize"])
 
@@ -73,7 +79,7 @@ def _points(source: Element | None, from_1904: bool = False) -> dict[int, str]:
     points: dict[int, str] = {}
     for point in source.iter("pt"):  # Categories with several levels come innermost first.
         text = "".join(point.itertext()).strip()
-        if is_numeric and re.fullmatch(r"-?\d*\.?\d+([eE][-+]?\d+)?", text):
+        if is_numeric and number_formats.is_number(text):
             code = point.get("formatCode") or source.findtext(".//formatCode", "")
             text = number_formats.display(float(text), code, from_1904)
         index = integer(point.get("idx"))

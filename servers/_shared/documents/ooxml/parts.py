@@ -34,6 +34,10 @@ class Part:
         parts = (self._part(each) for each in relationships if each.get("Type", "").endswith(f"/{kind}"))
         return [part for part in parts if part.name in self.archive]
 
+    def refers_to(self, kind: str) -> bool:
+        """Whether it has a relationship of this kind, even to a part that is missing."""
+        return any(each.get("Type", "").endswith(f"/{kind}") for each in self._relationships.values())
+
     def related_xml(self, kind: str) -> Element:
         """The root of the first related part of one kind, or an empty element if there is none."""
         return next((part.xml for part in self.related(kind)), Element("missing"))
