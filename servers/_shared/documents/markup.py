@@ -5,6 +5,9 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from .errors import UnreadableDocument
+
+MAX_TABLE_CHARS = 20_000_000  # Repeated cells inside repeated cells can make a tiny file endless.
 MERGED_LEFT = "[merged left]"
 MERGED_UP = "[merged up]"
 
@@ -96,7 +99,13 @@ def paragraphs(texts: Iterable[str]) -> str:
 
 def table(rows: Iterable[list[str]]) -> str:
     """A Markdown table. A cell's lines are joined by `<br>`, so a table can be inside a cell."""
-    cells = [[re.sub(r"\s*\n\s*", "<br>", cell.strip()).replace("|", "\\|") for cell in row] for row in rows]
+    cells = []
+    size = 0
+    for row in rows:
+        size += sum(len(cell) + 3 for cell in row)
+        if size > MAX_TABLE_CHARS:
+            raise UnreadableDocument(f"it is too large: a table has more than {MAX_TABLE_CHARS:,} characters. Split it")
+        cells.append(["<br>".join(filter(None, map(str.strip, cell.split("\n")))).replace("|", "\\|") for cell in row])
     if cells:
         cells.insert(1, ["---"] * max(map(len, cells)))
     return "\n".join(f"| {' | '.join(row)} |" for row in cells)

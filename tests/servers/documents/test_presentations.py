@@ -77,6 +77,15 @@ def test_a_layout_gives_the_text_that_it_shows_but_not_its_prompts(read):
     ]
 
 
+def test_a_search_finds_the_text_of_slides(agent):
+    deck = pptx.Presentation()
+    add_slide(deck, TITLE_AND_CONTENT).shapes.title.text = "Dredging starts in May"
+    agent.put("talks/plan.pptx", saved(deck))
+    found = agent.text("files_search", query="dredging", path="talks")
+    assert "plan.pptx, line 1" in found
+    assert "## Slide 1 of 1\n### Dredging starts in May" in found
+
+
 def test_comments_are_read_with_their_authors(read):
     deck = pptx.Presentation()
     add_slide(deck)

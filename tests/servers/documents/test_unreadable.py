@@ -25,7 +25,9 @@ def test_a_document_with_the_wrong_name_is_read_by_its_content(read):
 def test_each_cause_is_named(agent):
     without_body = {name: content for name, content in unzipped(LETTER).items() if name != "word/document.xml"}
     encrypted = opendocument("text", "", files={"META-INF/manifest.xml": "<encryption-data/>"})
+    repeated = '<table:table><table:table-row table:number-rows-repeated="99"><table:table-cell table:number-columns-repeated="99">{}</table:table-cell></table:table-row></table:table>'
     cases = {
+        "endless.odt": (opendocument("text", repeated.format(repeated.format(""))), "it is too large: a table has"),
         "empty.docx": (b"", "it is empty (0 bytes). Get another copy."),
         "cut.docx": (LETTER[:-40], "its end is missing, as if it was cut short"),
         "part.docx": (zipped(without_body), "its main part is missing"),
