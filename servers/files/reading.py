@@ -18,6 +18,7 @@ from . import line_reader
 
 DEFAULT_LINES = 1000
 MAX_DOCUMENT_BYTES = 200 * 2**20
+_START_BYTES = 8192
 _PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff")
 
 
@@ -40,8 +41,11 @@ class ReadRequest:
 
 def read_file(file: BinaryIO, suffix: str, request: ReadRequest) -> list[str | Image]:
     size = os.fstat(file.fileno()).st_size
-    if file.read(5) == b"%PDF-":  # A download often has no suffix.
+    start = file.read(_START_BYTES)  # A download often has no suffix.
+    if start.startswith(b"%PDF-"):
         suffix = ".pdf"
+    elif not is_document(suffix) and _is_office_file(start):
+        suffix = ".docx"  # Which kind it is will be told from its content.
     file.seek(0)
     if (suffix in _PICTURES or is_document(suffix)) and size > MAX_DOCUMENT_BYTES:
         raise CallerError(f"{request.path} is {file_size(size)}, too large to open here. Use code.")
@@ -58,6 +62,14 @@ def read_file(file: BinaryIO, suffix: str, request: ReadRequest) -> list[str | I
         return [_read_document(file, suffix, request) if is_document(suffix) else _read_text(file, size, request)]
     except UnreadableDocument as error:
         raise CallerError(f"{request.path} cannot be read: {error}.") from None
+
+
+def _is_office_file(start: bytes) -> bool:
+    if not start.startswith(b"PK"):
+        return False
+    from .._shared.documents.detection import is_office_file  # It is slow to import.
+
+    return b"[Content_Types].xml" in start or is_office_file(start)
 
 
 def _read_text(file: BinaryIO, size: int, request: ReadRequest) -> str:

@@ -329,6 +329,7 @@ def test_documents_are_read_as_text(agent):
     word.add_paragraph("Ship in März.")
     word.save(saved := io.BytesIO())
     assert agent.text("files_read", path=agent.put("a.docx", saved.getvalue())) == "1\t# Plan\n2\t\n3\tShip in März."
+    assert agent.text("files_read", path=agent.put("download", saved.getvalue())).endswith("Ship in März.")
 
     book = openpyxl.Workbook()
     book.active.append(["city", "n"]), book.active.append(["Oslo", 3]), book.create_sheet("Empty")
