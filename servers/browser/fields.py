@@ -4,11 +4,11 @@ import contextlib
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from playwright.async_api import Error, Locator, TimeoutError
+import msgspec
+from playwright.async_api import ElementHandle, Error, Locator, TimeoutError
 
 from toolscore.common.text import file_size, shorten
 
@@ -19,13 +19,19 @@ from .tab import READY_MILLISECONDS, Tab
 Value: TypeAlias = str | bool | list[str]
 
 MAX_SLIDER_STEPS = 500
-_CHOICES = "input[type=radio], input[type=checkbox], [role=radio]:not(label), [role=checkbox]:not(label)"
+_CHOICES = "[type=radio], [type=checkbox], :is([role=radio], [role=checkbox], [role=option]):not(label)"
 _INDEX_OF_RADIO = """(element, wanted) => {
   const radio = element.control ?? element;
   const names = each => [each.labels[0]?.innerText, each.ariaLabel, each.value];
   return [...document.querySelectorAll("input[type=radio]")].findIndex(each =>
     each.name && each.name === radio.name && each.form === radio.form
     && names(each).some(name => name?.trim().toLowerCase() === wanted));
+}"""
+_BOX_OR_LABEL = """box => {
+  box.scrollIntoViewIfNeeded();
+  const {x, y, width, height} = box.getBoundingClientRect();
+  const isOnTop = box.contains(box.getRootNode().elementFromPoint(x + width / 2, y + height / 2));
+  return isOnTop ? box : [...box.labels ?? []].find(each => each.offsetWidth > 1) ?? box;
 }"""
 _FITS_FORMAT = """(_, [type, value]) => type === "range" ? !isNaN(value)
   : type === "color" ? /^#[0-9a-f]{6}$/i.test(value)
@@ -43,8 +49,15 @@ _TICKED = dict.fromkeys(("true", "yes", "on", "checked", "check", "1"), True) | 
 )
 
 
-@dataclass
-class Field:
+class Option(msgspec.Struct):
+    """One of the choices in a list or a group."""
+
+    label: str
+    value: str
+    index: int
+
+
+class Field(msgspec.Struct):
     """What a field is, and what it holds. A `dropdown` is a list that the page draws itself."""
 
     kind: Literal["text", "editor", "select", "dropdown", "checkbox", "radio", "group", "slider", "file", "other"]
@@ -55,11 +68,11 @@ class Field:
     is_secret: bool
     is_disabled: bool
     is_read_only: bool
-    options: list[list[str]] = field(default_factory=list)  # the label and the value of each
+    options: list[Option]
 
 
-async def describe(element: Locator) -> Field:
-    return Field(**await element.evaluate(DESCRIBE_FIELD, timeout=READY_MILLISECONDS))
+async def describe(element: Locator | ElementHandle) -> Field:
+    return msgspec.convert(await element.evaluate(DESCRIBE_FIELD), Field)
 
 
 async def type_into(element: Locator, text: str) -> None:
@@ -82,8 +95,8 @@ async def select(element: Locator, values: list[str]) -> list[str]:
     if described.kind != "select":
         raise CallerError("That is not a <select>. Use fill, or click it and then click the option.")
     chosen = _find_options(described, values)
-    await element.select_option(label=[label for label, _ in chosen], timeout=READY_MILLISECONDS)
-    return [label for label, _ in chosen]
+    await element.select_option(index=[each.index for each in chosen], timeout=READY_MILLISECONDS)
+    return [each.label for each in chosen]
 
 
 async def set_checked(element: Locator, wanted: bool) -> None:
@@ -92,23 +105,19 @@ async def set_checked(element: Locator, wanted: bool) -> None:
         return
     if described.kind == "radio" and not wanted:
         raise CallerError("A radio button cannot be turned off. Choose another one in its group.")
-    try:
-        await element.click(timeout=READY_MILLISECONDS)
-    except TimeoutError:  # a styled box is often hidden under its label
-        label = (await element.evaluate_handle("each => each.labels?.[0]", timeout=READY_MILLISECONDS)).as_element()
-        if not label or (await describe(element)).value == wanted:
-            raise
-        await label.click(timeout=READY_MILLISECONDS)
+    # A styled box is often hidden, or lies under its label.
+    clickable = await element.evaluate_handle(_BOX_OR_LABEL, timeout=READY_MILLISECONDS)
+    await (clickable.as_element() or element).click(timeout=READY_MILLISECONDS)
 
 
 async def choose_in_group(group: Locator, values: list[str]) -> list[str]:
     """Tick those of a group's radio buttons or check boxes, and no others. Returns their labels."""
     described = await describe(group)
     chosen = _find_options(described, values)
-    for index, option in enumerate(described.options):
+    for option in described.options:
         if described.takes_many or option in chosen:
-            await set_checked(group.locator(_CHOICES).nth(index), option in chosen)
-    return [label for label, _ in chosen]
+            await set_checked(group.locator(_CHOICES).nth(option.index), option in chosen)
+    return [each.label for each in chosen]
 
 
 async def find_radio(radio: Locator, wanted: str) -> Locator | None:
@@ -135,10 +144,12 @@ async def choose_in_dropdown(tab: Tab, element: Locator, wanted: str) -> None:
 async def click_option(tab: Tab, label: str, since: float) -> bool:
     await tab.settle(since)
     await tab.refresh()
-    options = tab.elements_named(label, ("option", "menuitem", "menuitemradio"))
-    if options:
-        await options[0].click(timeout=READY_MILLISECONDS)
-    return bool(options)
+    # A list that has just opened is usually last in the page. An <option> belongs to some other field.
+    for option in reversed(tab.elements_named(label, ("option", "menuitem", "menuitemradio"))):
+        if await option.evaluate("each => each.localName !== 'option'", timeout=READY_MILLISECONDS):
+            await option.click(timeout=READY_MILLISECONDS)
+            return True
+    return False
 
 
 async def move_slider(element: Locator, text: str) -> None:
@@ -204,17 +215,17 @@ def _check_count(paths: list[Path], takes_many: bool) -> None:
         raise CallerError("Nothing was attached: the field takes only one file.")
 
 
-def _find_options(described: Field, values: list[str]) -> list[list[str]]:
+def _find_options(described: Field, values: list[str]) -> list[Option]:
     """By label, else by value, else by label in any case."""
     chosen = []
     for value in values:
         found = (
-            [each for each in described.options if each[0] == value]
-            or [each for each in described.options if each[1] == value]
-            or [each for each in described.options if each[0].casefold() == value.strip().casefold()]
+            [each for each in described.options if each.label == value]
+            or [each for each in described.options if each.value == value]
+            or [each for each in described.options if each.label.casefold() == value.strip().casefold()]
         )
         if not found:
-            names = shorten(" | ".join(label for label, _ in described.options), 2000)
+            names = shorten(" | ".join(each.label for each in described.options), 2000)
             raise CallerError(f'It has no option "{shorten(value, 100)}" that can be chosen. It has: {names}')
         chosen.append(found[0])
     if len(chosen) > 1 and not described.takes_many:

@@ -16,7 +16,6 @@ from .._shared.errors import CallerError
 from . import fields
 from .fields import Field, Value
 from .obstacles import find_obstacle
-from .page_scripts import DESCRIBE_FIELD
 from .tab import READY_MILLISECONDS, Tab
 
 MAX_FIELDS = 100
@@ -203,7 +202,7 @@ class Form:
             if not await entry.element.evaluate("each => each.isConnected"):
                 entry.change = "the page then replaced the field, so its value was not checked."
                 return
-            field = Field(**await entry.element.evaluate(DESCRIBE_FIELD))
+            field = await fields.describe(entry.element)
         except Error:  # the field has led to another page, which the result shows
             return
         if not _holds(field, entry.expected):

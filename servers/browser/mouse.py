@@ -12,7 +12,7 @@ from .keyboard import Modifier, holding
 from .places import Place, Point
 from .profile import VIEWPORT
 from .tab import READY_MILLISECONDS, Tab
-from .targets import ElementTarget, Target, find_target
+from .targets import ElementTarget, Target, find_target, next_frame
 
 Button: TypeAlias = Literal["left", "right", "middle"]
 
@@ -53,7 +53,6 @@ _HANDLE = """item => {
 }"""
 _IS_ALIKE = """(target, source) => target.matches("li, tr, li *, tr *") || target.parentElement.contains(source)
   && target.getBoundingClientRect().height > 10 && !source.matches("input, [role=slider]")"""
-_NEXT_FRAME = "new Promise(done => { requestAnimationFrame(() => requestAnimationFrame(done)); setTimeout(done, 200) })"
 
 
 async def click(tab: Tab, place: Place, button: Button, modifiers: list[Modifier], count: int, hold: float) -> None:
@@ -89,7 +88,7 @@ async def turn_wheel(tab: Tab, place: Place | None, direction: str, notches: int
     async with holding(tab.page, modifiers):
         for _ in range(notches):
             await tab.page.mouse.wheel(*(pixels * each for each in DIRECTIONS[direction]))
-        await tab.page.evaluate(_NEXT_FRAME)
+        await next_frame(tab.page)
 
 
 async def drag(tab: Tab, start: Place, path: list[Place], button: Button, modifiers: list[Modifier]) -> None:
@@ -105,9 +104,9 @@ async def drag(tab: Tab, start: Place, path: list[Place], button: Button, modifi
         await page.mouse.move(*at)
         await page.mouse.down(button=button)
         try:
-            await asyncio.sleep(HOLD_SECONDS)
+            await next_frame(page, after=HOLD_SECONDS)
             at = await _glide(page, at, _towards(at, await targets[0].position(), START_PIXELS), steps=3)
-            await page.evaluate(_NEXT_FRAME)
+            await next_frame(page)
             for target in targets[:-1]:
                 at = await _glide(page, at, await target.reveal(), steps=2 if len(targets) > MAX_STEPS else None)
             await _arrive(page, at, source, targets[-1])
@@ -117,7 +116,7 @@ async def drag(tab: Tab, start: Place, path: list[Place], button: Button, modifi
         finally:
             with contextlib.suppress(Error):
                 await page.mouse.up(button=button)
-    await asyncio.sleep(SLIDE_SECONDS)
+    await next_frame(page, after=SLIDE_SECONDS)
 
 
 async def _reach(tab: Tab, place: Place) -> Point:
@@ -144,7 +143,7 @@ async def _arrive(page: Page, start: Point, source: Target, target: Target) -> N
     end = await target.reveal()
     if not isinstance(target, ElementTarget) or target.offset:
         await _glide(page, start, end)
-        await asyncio.sleep(SLIDE_SECONDS)
+        await next_frame(page, after=SLIDE_SECONDS)
         await page.mouse.move(*end)
         return
     # Libraries scroll while the mouse is near an edge. The target also makes way, so it cannot be measured again.
@@ -156,7 +155,7 @@ async def _arrive(page: Page, start: Point, source: Target, target: Target) -> N
     left, top = await target.scrolled_by()
     await _glide(page, start, end)
     for _ in range(2):
-        await asyncio.sleep(SLIDE_SECONDS)
+        await next_frame(page, after=SLIDE_SECONDS)
         new_left, new_top = await target.scrolled_by()
         await page.mouse.move(end[0] + left - new_left, end[1] + top - new_top)
 

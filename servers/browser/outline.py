@@ -64,6 +64,8 @@ class Outline:
             parts = ["#" * node.get("level", 1), *(self.lines(children) or [node.get("name", "")])]
             return [" " * depth + line for line in _wrapped([*parts, *self._uses_and_ref(node)])]
         if _is_actionable(node) or role not in _PLAIN or (node.get("name") and role in ("group", "list", "generic")):
+            if "draggable" in node.get("uses", ()) and not node.get("name"):  # to tell one card from another
+                node = {**node, "name": text_of(children[:1])[:40]}
             head = " " * depth + self._head(node)
             inside = self.lines(children, depth + 1)
             if len(inside) == 1:
@@ -74,7 +76,8 @@ class Outline:
         inside = self.lines(children or [node.get("name", "")], depth)
         # A div may have a handler and no sign of it.
         if ("uses" in node or (role == "generic" and "text" in node)) and "ref" in node and len(inside) == 1:
-            return [f"{inside[0]} [{self._name_ref(node['ref'])}]"]
+            has_ref = "text" not in node and re.search(r"\[e\d+]$", inside[0])
+            return inside if has_ref else [f"{inside[0]} [{self._name_ref(node['ref'])}]"]
         if "uses" in node:
             return [" " * depth + self._head(node) + (":" if inside else ""), *(f" {each}" for each in inside)]
         return inside
@@ -109,7 +112,7 @@ class Outline:
             words.append(_quoted(name[:300]))
         words += [each if node[each] is True else f"{each}={node[each]}" for each in _STATES if node.get(each)]
         words += [each for each in uses if each not in words]
-        if "canvas" in uses:
+        if "canvas" in uses and "box" in node:
             words.append("{width}x{height}".format(**node["box"]))
         if "ref" in node and (_is_actionable(node) or "uses" in node or role in ("img", "generic")):
             words.append(f"[{self._name_ref(node['ref'])}]")

@@ -9,12 +9,11 @@ area, and shows passwords. The nodes that this module returns can have these key
 
 import asyncio
 import contextlib
-import json
 import os
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
 
+import msgspec
 from playwright.async_api import Error, Page
 
 from .outline import VALUE_ROLES, Node, all_nodes
@@ -22,6 +21,10 @@ from .page_scripts import MARK_ELEMENTS
 from .passwords import MASK
 
 STUCK_SECONDS = 5.0
+_NAMED_BY_CONTENT = (
+    *("button", "link", "heading", "row", "cell", "gridcell", "rowheader", "columnheader", "option", "tab", "switch"),
+    *("menuitem", "menuitemcheckbox", "menuitemradio", "treeitem", "tooltip"),
+)
 _VALUE = """field => {
   if (field.type === "password" || getComputedStyle(field).webkitTextSecurity !== "none")
     return {secret: field.value ?? field.innerText};
@@ -36,6 +39,25 @@ _VALUE = """field => {
 }"""
 
 
+class Mark(msgspec.Struct, rename="camel"):
+    """An element that `scripts/mark_elements.js` has found."""
+
+    box: tuple[int, int, int, int]
+    role: str  # if it is known
+    is_stand_in: bool  # whether it was given that role only to be in the tree
+    uses: list[str]
+    files: list[str]
+
+
+class FrameMarks(msgspec.Struct, rename="camel"):
+    """What that script returns for one frame."""
+
+    document: float
+    has_hidden_values: bool
+    secrets: list[str]
+    marks: list[Mark]
+
+
 @dataclass
 class PageTree:
     """The nodes of a page and its frames. A document is identified by the time at which it began to load."""
@@ -47,17 +69,18 @@ class PageTree:
         return self.documents[_frame_prefix(playwright_ref)]
 
 
-async def read_tree(page: Page) -> PageTree:
-    answers = await in_each_frame(page, MARK_ELEMENTS)
-    frames = [json.loads(each) for each in answers if isinstance(each, str)]
-    marks = [(frame["document"], mark) for frame in frames for mark in frame["marks"]]
-    tree = PageTree(await page.aria_snapshot_json(mode="ai", boxes=bool(marks)), {})
+async def read_tree(page: Page, earlier: PageTree) -> PageTree:
+    frames: list[FrameMarks] = []
+    for answer in await in_each_frame(page, MARK_ELEMENTS):
+        with contextlib.suppress(msgspec.DecodeError):  # the frame has failed, or has its own idea of JSON
+            frames.append(msgspec.json.decode(str(answer), type=FrameMarks))
+    tree = PageTree(await page.aria_snapshot_json(mode="ai", boxes=any(each.marks for each in frames)), {})
     for node in all_nodes(tree.nodes):
         if "ref" in node and (prefix := _frame_prefix(node["ref"])) not in tree.documents:
             tree.documents[prefix] = await _document_holding(page, node["ref"])
-    _add_marks(tree, marks)
-    is_unsure = len(frames) < len(answers)  # a frame that did not answer may have a password in it
-    await _add_values(page, tree, of_every_field=is_unsure or any(each["hasHiddenValues"] for each in frames))
+    if not _add_marks(tree, frames):
+        _keep_earlier_marks(tree, earlier)
+    await _add_values(page, tree, frames)
     return tree
 
 
@@ -81,27 +104,55 @@ async def _document_holding(page: Page, playwright_ref: str) -> object:
         return os.urandom(8)
 
 
-def _add_marks(tree: PageTree, marks: list[tuple[object, dict[str, Any]]]) -> None:
-    """A mark is matched to its node by its box. Nodes with the same box are the same to the mouse."""
+def _add_marks(tree: PageTree, frames: list[FrameMarks]) -> bool:
+    """Match each mark to its node by its box, and return whether all were found.
+
+    Two nodes with the same box are the same to the mouse, so it does no harm to take one for the other.
+    """
     by_box: dict[object, list[Node]] = defaultdict(list)
+    by_size: dict[object, list[Node]] = defaultdict(list)
     for node in all_nodes(tree.nodes):
         if "ref" in node and (box := node.get("box")):
-            by_box[tree.document_of(node["ref"]), box["x"], box["y"], box["width"], box["height"]].append(node)
-    for document, mark in marks:
-        found = [each for each in by_box[document, *mark["box"]] if "uses" not in each]
-        if mark["role"]:
-            found = [each for each in found if each["role"] in mark["role"].split()]
-        if not found:
-            continue
-        node = found[0 if mark["role"] else -1]
-        node["uses"] = mark["uses"]
-        if mark["isStandIn"]:
-            node["role"] = "generic"
-        if mark["files"]:
-            node["value"] = ", ".join(mark["files"])
+            document = tree.document_of(node["ref"])
+            by_box[document, box["x"], box["y"], box["width"], box["height"]].append(node)
+            by_size[document, box["width"], box["height"]].append(node)
+    is_complete = True
+    for frame in frames:
+        for mark in frame.marks:
+            found = _node_for(mark, by_box[frame.document, *mark.box])
+            if not found and mark.is_stand_in:  # it is moving, and few other nodes have that role
+                found = _node_for(mark, by_size[frame.document, *mark.box[2:]])
+            if found:
+                found["uses"] = mark.uses
+                found["role"] = "generic" if mark.is_stand_in else found["role"]
+                found |= {"value": ", ".join(mark.files)} if mark.files else {}
+            is_complete &= bool(found)
+    return is_complete
 
 
-async def _add_values(page: Page, tree: PageTree, *, of_every_field: bool) -> None:
+def _node_for(mark: Mark, nodes: list[Node]) -> Node | None:
+    free = [each for each in nodes if "uses" not in each]
+    if mark.role:
+        return next((each for each in free if each["role"] in mark.role.split()), None)
+    return free[-1] if free else None
+
+
+def _keep_earlier_marks(tree: PageTree, earlier: PageTree) -> None:
+    """An item that is sliding to its new place has left its box, but must not lose its ref."""
+    marked = {
+        (earlier.document_of(each["ref"]), each["ref"]): each for each in all_nodes(earlier.nodes) if "uses" in each
+    }
+    for node in all_nodes(tree.nodes):
+        if "ref" in node and "uses" not in node and (was := marked.get((tree.document_of(node["ref"]), node["ref"]))):
+            node |= {"uses": was["uses"], "role": was["role"]}
+
+
+async def _add_values(page: Page, tree: PageTree, frames: list[FrameMarks]) -> None:
+    # A frame that was not inspected may have a password in it.
+    is_unsure = not {each.document for each in frames}.issuperset(tree.documents.values())
+    of_every_field = is_unsure or any(each.has_hidden_values for each in frames)
+    secrets = {" ".join(secret.split()) for frame in frames for secret in frame.secrets}
+
     def is_wanted(node: Node) -> bool:
         if "text" in node:
             return of_every_field
@@ -111,28 +162,32 @@ async def _add_values(page: Page, tree: PageTree, *, of_every_field: bool) -> No
 
     fields = [each for each in all_nodes(tree.nodes) if each["role"] in VALUE_ROLES and is_wanted(each)]
     for field, answer in zip(fields, await asyncio.gather(*(_read_value(page, each) for each in fields)), strict=True):
+        if answer is None:
+            answer = {"secret": field.get("text")} if is_unsure or field.get("text") in secrets else {}
         if secret := answer.get("secret"):
             _mask(tree.nodes, field, " ".join(secret.split()))
         elif answer.get("value") is not None:
             field["value"] = answer["value"]
 
 
-async def _read_value(page: Page, field: Node) -> dict[str, str | None]:
+async def _read_value(page: Page, field: Node) -> dict[str, str | None] | None:
     if "ref" in field:
         with contextlib.suppress(Error):
             answer: dict[str, str | None] = await page.get_by_ref(field["ref"]).evaluate(_VALUE, timeout=5000)
             return answer
-    return {"secret": field.get("text")}  # there is no telling whether it is a password
+    return None
 
 
 def _mask(nodes: list[Node | str], field: Node, secret: str) -> bool:
-    """Mask the field, and the names of the nodes around it, which can include its value. Returns whether it is here."""
-    for node in nodes:
-        if node is field:
-            field["value"] = field["text"] = MASK
-            return True
-        if isinstance(node, dict) and _mask(node.get("children", []), field, secret):
-            if secret and "name" in node:
-                node["name"] = node["name"].replace(secret, MASK)
-            return True
-    return False
+    """Mask the field, and the names around it that are made from its value. Returns whether it is among `nodes`."""
+    elements = [each for each in nodes if isinstance(each, dict)]
+    holder = next((each for each in elements if each is field or _mask(each.get("children", []), field, secret)), None)
+    if holder is None:
+        return False
+    field["value"] = field["text"] = MASK
+    for node in elements:
+        # A check box takes its name from a label, and the label can have the field in it.
+        is_named_by_it = node["role"] in ("checkbox", "radio") or (node is holder and node["role"] in _NAMED_BY_CONTENT)
+        if secret and is_named_by_it and "name" in node:
+            node["name"] = node["name"].replace(secret, MASK)
+    return True

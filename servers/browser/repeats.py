@@ -13,7 +13,7 @@ MIN_CHARS = 80  # a shorter part costs less than the notice that it was left out
 MAX_REMEMBERED = 500
 FORGET_SECONDS = 900.0  # after a pause, the reader may be another conversation
 _LANDMARKS = ("banner", "navigation", "complementary", "contentinfo", "search")
-_CONTENT = ("main", "article", "dialog", "alertdialog", "alert", "status", "iframe")
+_CONTENT = ("main", "article", "dialog", "alertdialog", "alert", "status")
 _REF = re.compile(r"\[(e\d+)]")
 
 Render: TypeAlias = Callable[[list[Node | str]], list[str]]
@@ -84,7 +84,7 @@ def _candidates(nodes: list[Node | str], *, is_content: bool = False) -> Iterato
     for node in nodes:
         if isinstance(node, dict) and node["role"] != "iframe":
             is_landmark = node["role"] in _LANDMARKS
-            if is_landmark or (not is_content and _is_mostly_links(node)):
+            if (is_landmark or (not is_content and _is_mostly_links(node))) and not _holds_content(node):
                 yield node
             is_inside_content = not is_landmark and (is_content or node["role"] in _CONTENT)
             yield from _candidates(node.get("children", []), is_content=is_inside_content)
@@ -94,11 +94,14 @@ def _is_mostly_links(node: Node) -> bool:
     """Many sites have no landmarks, and their menus are plain lists."""
     if node["role"] not in ("generic", "list", "table", "menubar"):
         return False
-    inside = list(all_nodes([node]))
-    links: list[Node | str] = [each for each in inside if each["role"] == "link"]
-    if len(links) < 3 or any(each["role"] in (*_CONTENT, "heading") and each.get("level", 1) == 1 for each in inside):
-        return False
-    return 2 * len(text_of(links)) > len(text_of([node]))
+    links: list[Node | str] = [each for each in all_nodes([node]) if each["role"] == "link"]
+    has_title = any(each["role"] == "heading" and each.get("level") == 1 for each in all_nodes([node]))
+    return len(links) >= 3 and not has_title and 2 * len(text_of(links)) > len(text_of([node]))
+
+
+def _holds_content(node: Node) -> bool:
+    """A message such as "Saved" is news each time that it appears."""
+    return any(each["role"] in _CONTENT and text_of([each]) for each in all_nodes([node]))
 
 
 def _index_of(wanted: list[str], lines: list[str], start: int) -> int | None:

@@ -108,6 +108,12 @@ class Tab:
         self._last_reported = self.document, self.heading, self.lines
         return "\n".join([self.heading, *([repeats.describe(repeated)] if repeated else []), text])
 
+    def search(self, wanted: str, offset: int) -> str:
+        """The lines of the outline that contain a text."""
+        if self._last_reported[0] != self.document:  # the refs that this shows must not be renamed afterwards
+            self.repeated_regions.forget()
+        return excerpts.matching_lines(self.lines, wanted, offset)
+
     def report_changes(self) -> str:
         """What has changed since the last report, or the start of the page if it is a new document."""
         document, heading, lines = self._last_reported
@@ -184,7 +190,7 @@ class Tab:
         return False
 
     async def _refresh_once(self) -> None:
-        tree = await read_tree(self.page)
+        tree = await read_tree(self.page, self._tree)
         self.document, self.title = await self.page.evaluate("[performance.timeOrigin, document.title]")
         self._tree = tree
         self._refs.begin_outline()

@@ -1,8 +1,10 @@
 """Finding where a place is in the window, and scrolling until the mouse can reach it."""
 
+import asyncio
+import contextlib
 from typing import Protocol
 
-from playwright.async_api import ElementHandle, Page
+from playwright.async_api import ElementHandle, Error, Page
 
 from .._shared.errors import CallerError
 from .places import Place, Point
@@ -21,6 +23,16 @@ _REVEAL = """(element, [x, y]) => {
     each.scrollBy({left, top, behavior: "instant"});
   }
 }"""
+_BOX = """element => {
+  const {x, y, width, height} = element.getBoundingClientRect();
+  return element.getClientRects().length ? [x, y, width, height] : null;
+}"""
+_BOX_OUTSIDE_FRAME = """(frame, [x, y, width, height]) => {
+  const box = frame.getBoundingClientRect(), style = getComputedStyle(frame);
+  const scale = box.width / frame.offsetWidth;
+  const left = frame.clientLeft + parseFloat(style.paddingLeft), top = frame.clientTop + parseFloat(style.paddingTop);
+  return [box.x + (left + x) * scale, box.y + (top + y) * scale, width * scale, height * scale];
+}"""
 _COVER = """(element, [x, y]) => {
   const box = element.getBoundingClientRect();
   const hit = element.getRootNode().elementFromPoint(box.x + x, box.y + y);
@@ -37,6 +49,10 @@ _SCROLLED_BY = """element => {
   for (let each = element; each = each.parentElement;) [left, top] = [left + each.scrollLeft, top + each.scrollTop];
   return [left, top];
 }"""
+_NEXT_FRAME = """milliseconds => new Promise(done => setTimeout(() => {
+  requestAnimationFrame(() => requestAnimationFrame(done));
+  setTimeout(done, 200);
+}, milliseconds))"""
 _IS_FIXED_AT = """([x, y]) => {
   for (let each = document.elementFromPoint(x, y); each; each = each.parentElement)
     if (getComputedStyle(each).position === "fixed") return true;
@@ -71,7 +87,7 @@ class ElementTarget:
     async def reveal(self) -> Point:
         await self.element.evaluate(_REVEAL, list(await self._offset()))
         if not is_in_window(await self.position()):  # it is in a frame, which is itself out of sight
-            await self.element.scroll_into_view_if_needed(timeout=READY_MILLISECONDS)
+            await self.centre()
             await _scroll_to(self._page, await self.position())
         if not is_in_window(point := await self.position()):
             raise CallerError(f"{self._name} cannot be scrolled into the window.")
@@ -84,6 +100,7 @@ class ElementTarget:
 
     async def centre(self) -> None:
         await self.element.evaluate("each => each.scrollIntoView({block: 'center', behavior: 'instant'})")
+        await next_frame(self._page)
 
     async def check_uncovered(self) -> None:
         offset = list(await self._offset())
@@ -104,9 +121,15 @@ class ElementTarget:
         return min(x, max(width - 1, 0)), min(y, max(height - 1, 0))
 
     async def _box(self) -> tuple[float, float, float, float]:
-        if not (box := await self.element.bounding_box()):
+        """In the window. Playwright's `bounding_box` leaves out the border of a frame from another site."""
+        if not (box := await self.element.evaluate(_BOX)):
             raise CallerError(f"{self._name} is no longer shown. Take a snapshot or a screenshot to see the page.")
-        return box["x"], box["y"], box["width"], box["height"]
+        frame = await self.element.owner_frame()
+        while frame and frame.parent_frame:
+            box = await (await frame.frame_element()).evaluate(_BOX_OUTSIDE_FRAME, box)
+            frame = frame.parent_frame
+        x, y, width, height = box
+        return x, y, width, height
 
 
 class PageTarget:
@@ -154,6 +177,15 @@ async def find_target(tab: Tab, place: Place) -> Target:
     return PageTarget(tab.page, (x + left, y + top))
 
 
+async def next_frame(page: Page, after: float = 0) -> None:
+    """Wait for `after` seconds, and then until the page is drawn. Until then, the mouse finds things where they were.
+
+    The page keeps the time, so that its own timers come first on a busy machine too.
+    """
+    with contextlib.suppress(Error, TimeoutError):  # the page has been left, or has stopped its timers
+        await asyncio.wait_for(page.evaluate(_NEXT_FRAME, after * 1000), after + 3)
+
+
 def is_in_window(point: Point) -> bool:
     return 0 <= point[0] < VIEWPORT[0] and 0 <= point[1] < VIEWPORT[1]
 
@@ -175,3 +207,4 @@ async def _scroll_to(page: Page, point: Point) -> None:
     """Bring a point that is outside the window to its middle."""
     left, top = (0 if 0 <= at < size else at - size / 2 for at, size in zip(point, VIEWPORT, strict=True))
     await page.evaluate("([left, top]) => scrollBy({left, top, behavior: 'instant'})", [left, top])
+    await next_frame(page)

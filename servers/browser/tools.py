@@ -44,11 +44,7 @@ class Browser:
 
         async def step(tab: "Tab") -> Outcome:
             await tab.refresh()
-            return [
-                excerpts.matching_lines(tab.lines, find, offset)
-                if find
-                else tab.report(offset, excerpts.SNAPSHOT_CHARS)
-            ]
+            return [tab.search(find, offset) if find else tab.report(offset, excerpts.SNAPSHOT_CHARS)]
 
         return await self._session().run_step(step)
 

@@ -126,6 +126,22 @@ def test_fill_says_what_was_not_filled_and_what_the_page_changed(visitor):
     visitor.text("browser_dialog")
 
 
+def test_lists_that_the_page_draws_and_options_with_one_label_are_chosen_rightly(visitor):
+    visitor.open("""<select id=twin aria-label=Twin><option value=1>Same<option value=2>Same</select>
+        <select id=other multiple><option>Pear</select>
+        <div role=combobox aria-label=Fruit id=fruit onclick="list.hidden = false">None</div>
+        <div id=list hidden onclick="fruit.innerText = event.target.innerText; hidden = true">
+        <p role=option>Plum<p role=option>Pear</div>
+        <div role=listbox aria-label=Tone onclick="event.target.ariaSelected = true">
+        <p role=option id=low>Low<p role=option id=mid>Mid<p role=option id=high>High</div>
+        <label style="position: relative"><input type=checkbox id=styled style="position: absolute; z-index: -1">
+        <b style="padding: 20px">Styled</b></label>""")
+    said = visitor.text("browser_fill", fields={"Twin": "2", "Fruit": "Pear", "Tone": "High", "Styled": True})
+    assert "changed it" not in said
+    chosen = "[twin.value, other.value, fruit.innerText, mid.ariaSelected, high.ariaSelected, styled.checked]"
+    assert visitor.value(chosen) == ["2", "", "Pear", None, "true", True]
+
+
 def test_an_upload_names_its_files(visitor):
     shown = visitor.open("""<input type=file aria-label=One><label>Many <input type=file multiple hidden></label>
         <input id=unseen type=file hidden><button onclick="unseen.click()">Attach</button>
@@ -147,10 +163,11 @@ def test_a_password_is_never_shown(visitor):
     shown = visitor.open("""<form><input name=user aria-label=User value=admin>
         <input name=password type=password aria-label=Secret oninput="setAttribute('value', value)"></form>
         <div role=button>Key <input type=password value=hunter1></div><div id=host></div>
+        <label><input type=checkbox> Lock with <input type=password value=hunter0></label>
         <iframe srcdoc="<input type=password value=hunter2>"></iframe>
         <input style="-webkit-text-security: disc" value=hunter3><input type=password value=hunter4 disabled>
         <script>host.attachShadow({mode: "open"}).innerHTML = "<input type=password value=hunter5>"</script>""")
-    assert shown.count('= "********"') == 5
+    assert shown.count('= "********"') == 6
     said = [shown, visitor.text("browser_type", ref=ref(shown, "Secret"), text="hunter6")]
     said += [visitor.text("browser_snapshot"), visitor.text("browser_read", whole=True)]
     assert visitor.text("browser_snapshot", find="hunter").startswith("Nothing on the page")

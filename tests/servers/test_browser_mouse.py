@@ -48,6 +48,7 @@ def red_point(visitor, **options):
     "setup",
     [
         "Sortable.create(list, {animation: 150})",
+        "Sortable.create(list, {onEnd: event => event.item.animate({translate: ['0', '90px']}, 60000)})",
         "Sortable.create(list, {forceFallback: true, handle: 'b', delay: 100})",
         "$(list).sortable()",
     ],
@@ -93,6 +94,13 @@ def test_a_canvas_has_a_ref_and_is_drawn_on_with_any_spelling_of_a_point(visitor
         visitor.text("browser_drag", **{"from": start, "to": end})
     assert visitor.value("strokes") == [[10, 200], [20, 50], [30, 60], [40, 200]]
     assert "which is 400x300" in visitor.failure("browser_click", ref=pad, x=450, y=10)
+
+
+def test_a_point_of_a_canvas_is_found_in_a_frame_that_is_out_of_sight(visitor):
+    visitor.server.pages["/framed"] = """<canvas onclick="this.after(`At ${event.offsetX},${event.offsetY}`)">"""
+    shown = visitor.open("""<div style="height: 2000px"></div>
+        <iframe sandbox=allow-scripts src=/framed style="margin: 50px; border: 10px solid"></iframe>""")
+    assert "At 20,30" in visitor.text("browser_click", ref=ref(shown, "canvas"), x=20, y=30)
 
 
 def test_sliders_are_dragged_and_filled(visitor):

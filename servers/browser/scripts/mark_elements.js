@@ -8,6 +8,11 @@
   const DROPZONES = ".ui-droppable, .ui-sortable, .cdk-drop-list, [data-rbd-droppable-id], [data-rfd-droppable-id]";
   const MOUSE_EVENTS = ["click", "dblclick", "mousedown", "pointerdown", "mouseenter", "mouseover", "wheel"];
   const EVENTS = [...MOUSE_EVENTS, "contextmenu", "dragstart", "drop"];
+  const UNMARKED_LANDMARKS = [
+    ["banner", "header", "#header, #masthead, .site-header, body > .header"],
+    ["complementary", "aside", "#sidebar, .sidebar"],
+    ["contentinfo", "footer", "#footer, .site-footer, body > .footer"],
+  ];
   const STAND_IN_ROLE = "note";  // the tree drops an empty or inline element that has no role
   const hasStandInRole = Symbol.for("toolscore.standIn");
   const listensFor = window[Symbol.for("toolscore.listensFor")];
@@ -81,20 +86,20 @@
     if (!isHandle) mark(each, "draggable");
   }
 
+  const secrets = [];
   let hasHiddenValues = false;  // whether the tree has a field's value wrong, or must not show it
-  [window, document].forEach(markByListeners);
-  for (const each of elementsOf(document)) {
-    if (each.localName === "form") continue;  // its fields' names hide its own properties
+
+  function inspect(each) {
+    if (each.matches("input, textarea")) {
+      const isSecret = each.type === "password" || getComputedStyle(each).webkitTextSecurity !== "none";
+      if (isSecret) secrets.push(each.value);
+      hasHiddenValues ||= isSecret || /\n|\t|  /.test(each.value);
+    }
     giveRole(each);
     if (each.isContentEditable) {
       hasHiddenValues = true;
-      continue;  // an editor would take a new attribute for an edit
+      return;  // an editor would take a new attribute for an edit
     }
-    if (each.matches("input, textarea") && each.value) {
-      const isSecret = each.type === "password" || getComputedStyle(each).webkitTextSecurity !== "none";
-      hasHiddenValues ||= isSecret || /\n|\t|  /.test(each.value);
-    }
-    if (each.matches("input[type=password]")) hasHiddenValues = true;
     if (each.localName === "canvas") mark(each, "canvas");
     if (each.matches("input[type=file], label[role=button]") && (each.control ?? each).files) mark(each, "file");
     markByListeners(each);
@@ -102,12 +107,22 @@
     if (each[hasStandInRole] && !uses.has(each)) each[hasStandInRole] = each.removeAttribute("role");
   }
 
+  for (const [role, tag, selector] of UNMARKED_LANDMARKS)
+    if (!document.querySelector(`${tag}, [role=${role}]`))
+      document.querySelector(`div:is(${selector}):not([role], :has(main, [role=main]))`)?.setAttribute("role", role);
+  [window, document].forEach(markByListeners);
+  for (const each of elementsOf(document))
+    try {
+      inspect(each);
+    } catch {}  // a page can replace any property, as a form does with the names of its fields
+
   const marks = [];
   for (const [each, words] of uses) {
     const box = each.getBoundingClientRect();
     if (!box.width || !box.height || isWholePage(each) || each.isContentEditable) continue;
     const isPlain = each.matches("div, span, i, b, canvas, section, svg, svg *, img:not([alt]), a:not([href])");
-    if ((isPlain || each.localName.includes("-")) && !each.hasAttribute("role")) {
+    const hasRole = each.hasAttribute("role") && !each.matches("canvas:is([role=presentation], [role=none])");
+    if ((isPlain || each.localName.includes("-")) && !hasRole) {
       each[hasStandInRole] = true;
       set(each, "role", STAND_IN_ROLE);
     }
@@ -116,9 +131,9 @@
       role: each.getAttribute("role") ?? {li: "listitem", tr: "row", ul: "list", ol: "list"}[each.localName] ?? "",
       isStandIn: Boolean(each[hasStandInRole]),
       uses: [...words],
-      files: words.has("file") ? Array.from((each.control ?? each).files, file => file.name) : [],
+      files: words.has("file") ? [...(each.control ?? each).files].map(file => file.name) : [],
     });
   }
   // As text, because Playwright is slow to hand over many small objects.
-  return JSON.stringify({document: performance.timeOrigin, hasHiddenValues, marks});
+  return JSON.stringify({document: performance.timeOrigin, hasHiddenValues, secrets, marks});
 }
