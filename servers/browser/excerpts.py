@@ -1,6 +1,7 @@
 """Choosing which lines of a page's outline to show: a part, the lines that match, or what has changed."""
 
 import difflib
+from collections import Counter
 from collections.abc import Container, Iterable
 
 from toolscore.common.text import count, shorten
@@ -63,7 +64,9 @@ def changes(before: list[str], after: list[str]) -> str:
         was, stays = set(old), set(new)
         old, new = [each for each in old if each not in stays], [each for each in new if each not in was]
     gone = [line.strip() for _, first, last, *_ in steps for line in old[first:last]]
-    moved = set(gone) & {line.strip() for line in new if "[e" in line}
+    counts = Counter(line.strip() for line in after)
+    moved = set(gone) & {line.strip() for line in new if counts[line.strip()] == 1}
+    gone = [line for line in gone if line not in moved]
     added = [
         f"+ {line.strip()}{_position(after, line) if line.strip() in moved else ''}"
         for *_, first, last in steps

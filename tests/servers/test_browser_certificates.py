@@ -48,6 +48,8 @@ class Authority:
 @pytest.mark.backends("bubblewrap", "docker")
 def test_a_private_authority_is_trusted_and_other_bad_certificates_still_fail(site, backend, tmp_path):
     in_file, in_folder, unnamed = (Authority(tmp_path / each) for each in ("a.pem", "folder/b.pem", "c.pem"))
+    damaged = b"-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"
+    in_file.path.write_bytes(b"# Ours\n" + damaged + in_file.path.read_bytes().replace(b"\n", b"\r\n"))
     self_signed = web.make_certificate(tmp_path)
     certificates = {
         in_file.issue(tmp_path / "1.pem"): None,

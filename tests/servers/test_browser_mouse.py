@@ -64,6 +64,15 @@ def test_a_sortable_list_is_reordered_in_both_directions(visitor, setup):
     assert re.findall(r":: (\w+)", said)[-4:] == ["Date", "Banana", "Cherry", "Apple"]
 
 
+def test_an_item_with_no_ref_is_dragged_by_its_text_and_the_result_says_where_it_went(visitor):
+    items = "".join(f"<li>{each}" for each in FRUIT)
+    shown = visitor.open(f"""<ul style="user-select: none">{items}</ul><script>
+        onmousedown = event => {{ window.held = event.target }};
+        onmouseup = event => event.target.after(held)</script>""")
+    assert shown.split() == list(FRUIT)
+    assert visitor.text("browser_drag", **{"from": "Apple", "to": "Cherry"}) == "+ Apple (moved, now after: Cherry)"
+
+
 def test_a_drag_reaches_a_drop_zone_out_of_sight_and_a_bad_one_does_nothing(visitor):
     shown = visitor.open("""<span draggable=true ondragstart="event.dataTransfer.setData('text', 'card')">Card</span>
         <div style="height: 3000px"></div><div id=bin style="height: 50px"></div><script>
