@@ -13,10 +13,11 @@ from playwright.async_api import Error, TimeoutError
 
 from toolscore import ToolError
 from toolscore.common.addresses import is_loopback
+from toolscore.common.result_fields import MAX_FIELD_CHARS, Fields
 from toolscore.common.text import shorten
 
 from .._shared.errors import CallerError
-from .._shared.web_pages import part_of
+from .._shared.web_pages import PART_CHARS, part_of
 from . import fields, mouse, screenshots
 from .excerpts import NOTHING_CHANGED
 from .forms import Entry, Form
@@ -172,10 +173,16 @@ async def screenshot(tab: Tab, ref: str, full: bool, path: Path | None) -> Outco
     return [description, picture]
 
 
-async def evaluate(session: BrowserSession, tab: Tab, script: str, ref: str) -> Outcome:
+async def evaluate(session: BrowserSession, tab: Tab, script: str, ref: str, fields: Fields) -> Outcome:
+    """Also puts the script's value in `fields`."""
     began = time.monotonic()
     value = await (await tab.element(ref) if ref else tab.page).evaluate(script)
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    fields.is_text_cut = len(text) > PART_CHARS
+    if len(text) > MAX_FIELD_CHARS:
+        fields.missing = {"value": f"It has more than {MAX_FIELD_CHARS:,} characters. Return less."}
+    else:
+        fields.missing, fields.values = {}, {"value": value if isinstance(value, str) else json.loads(text)}
     shown = part_of(text, 0).replace("go on with offset=", "return less, or slice from ") or '""'
     [changes] = await session.observe(tab, began)
     return [shown if changes == NOTHING_CHANGED else f"{shown}\n{changes}"]

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta
 
-from toolscore import Image, tool
+from toolscore import Context, Image, tool
+from toolscore.common.result_fields import FieldHelp, Fields, with_fields
 from toolscore.common.workspace import WorkspaceEnv
 
 from .._shared.errors import path_within
-from .._shared.web_pages import part_of
+from .._shared.web_pages import part_of, whole_text_fields
 from . import excerpts
 from .places import place_of, read_path, read_place
 
@@ -22,6 +23,7 @@ Button: TypeAlias = Literal["left", "right", "middle"]
 Modifiers: TypeAlias = list[str] | str
 GivenPlace: TypeAlias = str | list[Any] | dict[str, Any]
 LOG_CHARS = 6000
+_INTERRUPTED = "A dialog interrupted the call. Answer it, and call again."
 
 
 class Browser:
@@ -49,7 +51,9 @@ class Browser:
         return await self._session().run_step(step)
 
     @tool(read_only=True)
-    async def read(self, offset: int = 0, links: bool = False, whole: bool = False) -> Outcome:
+    async def read(
+        self, ctx: Context, offset: int = 0, links: bool = False, whole: bool = False
+    ) -> Annotated[Outcome, FieldHelp(".text, the page from the offset to its end.")]:
         """Read the page's main content as Markdown.
 
         Args:
@@ -58,10 +62,16 @@ class Browser:
         """
         from .markdown import as_markdown
 
-        async def step(tab: "Tab") -> Outcome:
-            return [part_of(await as_markdown(tab.page.main_frame, links=links, whole=whole), offset) or "[no text]"]
+        fields = Fields(missing={"text": _INTERRUPTED})
 
-        return await self._session().run_step(step)
+        async def step(tab: "Tab") -> Outcome:
+            nonlocal fields
+            text = await as_markdown(tab.page.main_frame, links=links, whole=whole)
+            fields = whole_text_fields(text, offset)
+            return [part_of(text, offset) or "[no text]"]
+
+        first, *rest = await self._session().run_step(step)
+        return [with_fields(str(first), fields if ctx.from_code else None), *rest]
 
     @tool
     async def click(
@@ -214,11 +224,15 @@ class Browser:
         return await self._session().run_step(lambda tab: screenshot(tab, ref, full, target))
 
     @tool
-    async def evaluate(self, script: str, ref: str = "") -> Outcome:
+    async def evaluate(
+        self, ctx: Context, script: str, ref: str = ""
+    ) -> Annotated[Outcome, FieldHelp(".value, what the script returned.")]:
         """Run a JavaScript expression or function in the page. With `ref`, a function of that element."""
         from .actions import evaluate
 
-        return await self._session().run_step(lambda tab: evaluate(self._session(), tab, script, ref))
+        fields = Fields(missing={"value": _INTERRUPTED})
+        first, *rest = await self._session().run_step(lambda tab: evaluate(self._session(), tab, script, ref, fields))
+        return [with_fields(str(first), fields if ctx.from_code else None), *rest]
 
     @tool(read_only=True)
     async def logs(self, kind: Literal["console", "network"] = "console", find: str = "") -> Outcome:
