@@ -80,7 +80,7 @@ class DocumentIndex:
             if under:
                 prefix = f"{under}{os.sep}"
                 among = np.array([f"{each.path}{os.sep}".startswith(prefix) for each in self._hits], np.bool_)
-            matches = self._index.matches(query, embedding, limit, among)
+            matches = self._index.matches(query, embedding, limit, among, self._model.sample_queries)
             hits = [self._hits[each.row] for each in matches]
             notes = [self._model.caveat(len(self._index.rows_without_vectors())), *self._skip_notes(under)]
             if not any(each.is_good for each in matches):

@@ -92,7 +92,9 @@ class MemoryService:
             if backfill:
                 index.catch_up()
             among = index.matching_rows(selection)
-            candidates = index.text_index.matches(query, embedding, limit + CANDIDATES, among)
+            candidates = index.text_index.matches(
+                query, embedding, limit + CANDIDATES, among, self._model.sample_queries
+            )
             matches = Versions(index, self._model.text_scale).newer_first(candidates, limit)
             found = [
                 {**index.entries[each.row].as_result(RESULT_CHARS // len(matches)), "score": round(each.score, 3)}

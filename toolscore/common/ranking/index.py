@@ -3,9 +3,11 @@
 import math
 from array import array
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from toolscore.common.ranking.arrays import Floats, Mask
 from toolscore.common.ranking.similarity import Embedding
@@ -16,6 +18,8 @@ MIN_SIMILARITY = 0.1  # a text with no word in common and a smaller similarity i
 # The numbers below were chosen with benchmarks/relevance. A text probably answers a query if it reaches a good score.
 _GOOD_SCORE_BY_WORDS = 0.55
 _TEXT_COUNTS, _GOOD_SCORES = (30, 1000), (0.25, 0.35)  # Among more texts, chance matches score higher.
+_USUAL_CHANCE_SIMILARITY = 0.2  # of the closest text to an unrelated query, in the default model
+_SAMPLE_ROWS = 500
 _RARE_WORD_BM25 = 7.0  # about what a word gives that one text in a thousand has
 _K1, _B = 1.2, 0.75
 
@@ -106,7 +110,14 @@ class TextIndex:
         self.count -= 1
         self._total_length -= float(self._lengths[row])
 
-    def matches(self, query: str, embedding: Embedding | None, limit: int, among: Mask | None = None) -> list[Match]:
+    def matches(
+        self,
+        query: str,
+        embedding: Embedding | None,
+        limit: int,
+        among: Mask | None = None,
+        sample_queries: Sequence[Embedding] = (),
+    ) -> list[Match]:
         """The best rows, with scores that mean the same for every query. Without `embedding`, words alone decide."""
         allowed = self.alive if among is None else self.alive & among
         words = self._by_words(query)
@@ -117,7 +128,7 @@ class TextIndex:
             meaning = embedding.similarities(self._vectors[: self.size]).clip(0, 1)
             is_answer |= compared & (meaning >= MIN_SIMILARITY)
             scores = np.where(compared, self._blend(scores, meaning), scores)
-        good_score = float(np.interp(np.log1p(compared.sum()), np.log1p(_TEXT_COUNTS), _GOOD_SCORES))
+        good_score = self._good_score(np.flatnonzero(compared), sample_queries)
         found = []
         for row, score in _best(scores, is_answer, limit):
             is_good = score >= (good_score if compared[row] else _GOOD_SCORE_BY_WORDS)
@@ -151,6 +162,15 @@ class TextIndex:
         if not compared.any():
             return []
         return [row for row, _ in _best(embedding.similarities(self._vectors[: self.size]), compared, limit)]
+
+    def _good_score(self, rows: NDArray[np.intp], sample_queries: Sequence[Embedding]) -> float:
+        """The score that is unlikely by chance. In some models, such as E5, long texts are close to every query."""
+        score = float(np.interp(np.log1p(len(rows)), np.log1p(_TEXT_COUNTS), _GOOD_SCORES))
+        if len(rows) and sample_queries:
+            sample = self._vectors[rows[:: len(rows) // _SAMPLE_ROWS + 1]]
+            by_chance = float(np.median([each.similarities(sample).max() for each in sample_queries]))
+            score += (1 - self._words_weight) * max(by_chance - _USUAL_CHANCE_SIMILARITY, 0)
+        return score
 
     def _blend(self, words: Floats, meaning: Floats) -> Floats:
         return self._words_weight * words + (1 - self._words_weight) * meaning

@@ -30,17 +30,18 @@ _ANSWERS = {
     "interest on my savings": "The account pays 3% a year.",
     "where did she study": "Her degree is from the University of Leeds.",
 }
-_DEFAULT_LANDMARKS = (0.027, 0.158, 0.47)  # what `landmarks` gives for the default model
+SAMPLE_QUERIES = tuple(_ANSWERS)
+_DEFAULT_LANDMARKS = (0.027, 0.158, 0.47)  # what `_landmarks` gives for the default model
 
 
 def calibrate(embed_question: Callable[[str], Floats], embed_answer: Callable[[str], Floats]) -> SimilarityScale:
-    unrelated, by_chance, related = landmarks(embed_question, embed_answer)
+    unrelated, by_chance, related = _landmarks(embed_question, embed_answer)
     if not unrelated < by_chance < related:
         raise Failure("it does not tell related texts from unrelated ones, so it is not a sentence embedding model")
     return SimilarityScale((-1, unrelated, by_chance, related, 1), (-1, *_DEFAULT_LANDMARKS, 1))
 
 
-def landmarks(
+def _landmarks(
     embed_question: Callable[[str], Floats], embed_answer: Callable[[str], Floats]
 ) -> tuple[float, float, float]:
     """The cosines of a typical unrelated pair, of one that is close by chance, and of a typical question and answer."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from toolscore.common.errors import Failure
 from toolscore.common.ranking import model_files
-from toolscore.common.ranking.embedding.calibration import calibrate
+from toolscore.common.ranking.embedding.calibration import SAMPLE_QUERIES, calibrate
 from toolscore.common.ranking.embedding.config import ModelConfig, read_config
 from toolscore.common.ranking.embedding.encoder import Encoder, fingerprint
 from toolscore.common.ranking.similarity import DEFAULT_SCALE, Embedding
@@ -29,6 +29,7 @@ class EmbeddingModel:
         self.id = DEFAULT_ID if model_files.is_default(setting) else None
         self.dimensions = DEFAULT_DIMENSIONS
         self.text_scale = DEFAULT_SCALE  # for comparing a text with other texts
+        self.sample_queries: list[Embedding] = []  # on assorted subjects; the default model needs none
         self._query_scale = DEFAULT_SCALE
         self._folder = folder
         self._encoder: Encoder | None = None
@@ -95,7 +96,8 @@ class EmbeddingModel:
         self._query_scale = self.text_scale = calibrate(encoder.embed_query, encoder.embed_text)
         if config.query_prefix != config.text_prefix:
             self.text_scale = calibrate(encoder.embed_text, encoder.embed_text)
-        self.dimensions = len(encoder.embed_text("any text"))
+        self.sample_queries = [Embedding(encoder.embed_query(each), self._query_scale) for each in SAMPLE_QUERIES]
+        self.dimensions = len(self.sample_queries[0].vector)
         self.id = fingerprint(self._folder, config)
         return encoder
 
