@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import externals, web
+from tests.support import web
 
 
 def error_of(agent, code):
@@ -78,19 +78,6 @@ def test_searches_give_every_result(agent):
     assert agent.python(cell) == "271 {'path': 'every/sub/numbers', 'line': 7, 'text': '7'}"
     assert agent.python('len(tools.files.glob("[0-9]*", "every").paths)') == "300"
     assert agent.python('tools.files.list("every").paths[299:]') == "['every/300', 'every/sub/', 'every/sub/numbers']"
-
-
-@pytest.mark.slow
-def test_a_page_and_a_scripts_value_are_whole(agent):
-    externals.chromium()
-    agent.put("long.html", "".join(f"<p id=p{n}>Paragraph {n}" for n in range(3000)).encode())
-    cell = """
-tools.browser.navigate("long.html")
-print(tools.browser.read().text.count("Paragraph"))
-print(tools.browser.evaluate("[...document.querySelectorAll('p')].map(each => ({id: each.id}))").value[-1])"""
-    assert agent.python(cell, timeout=120) == "3000\n{'id': 'p2999'}"
-    assert "drag(from_: " in agent.python("help(tools.browser.drag)")
-    assert "Invalid arguments" not in error_of(agent, "tools.browser.drag(from_='e998', to='e999')")
 
 
 def test_help_shows_the_signature_the_description_and_the_fields(agent):

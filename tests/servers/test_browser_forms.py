@@ -198,3 +198,13 @@ def test_a_menu_is_left_out_only_while_it_is_the_same(visitor):
     latest = visitor.text("browser_snapshot")
     visitor.open(page("Fourth"))
     assert "/login?7>" in visitor.click(latest, '"Section 7"')
+
+
+def test_a_cell_gets_a_page_and_a_scripts_value_whole(visitor):
+    visitor.open("".join(f"<p id=p{n}>Paragraph {n}" for n in range(3000)))
+    cell = """
+print(tools.browser.read().text.count("Paragraph"))
+print(tools.browser.evaluate("[...document.querySelectorAll('p')].map(each => ({id: each.id}))").value[-1])"""
+    assert visitor.python(cell, timeout=120) == "3000\n{'id': 'p2999'}"
+    assert "drag(from_: " in visitor.python("help(tools.browser.drag)")
+    assert "Invalid arguments" not in visitor.failure("code_run", code="tools.browser.drag(from_='e998', to='e999')")
