@@ -178,7 +178,7 @@ def _walk(folders: Sequence[Path]) -> tuple[dict[Path, _Stamp], list[Path]]:
 
 
 def _read(path: Path) -> tuple[list[Passage], Skip | None]:
-    """A file's passages, or why it has none."""
+    """A file's passages, and why it was skipped in whole or in part."""
     if path.is_symlink():
         return [], Skip(Cause.LINK)
     if path.name.endswith(_NOT_PROSE):
@@ -196,7 +196,11 @@ def _read(path: Path) -> tuple[list[Passage], Skip | None]:
             if size > (limit := max_file_bytes(path.suffix)):
                 return [], Skip(Cause.TOO_LARGE, f"over {file_size(limit)}")
             file.seek(0)
-            passages = read_passages(file, path.suffix)
+            pages_without_text: list[int] = []
+            passages = read_passages(file, path.suffix, pages_without_text.append)
+            if passages and pages_without_text:
+                pages = ", ".join(map(str, pages_without_text))
+                return passages, Skip(Cause.NO_TEXT, f"only page {pages}; the rest was searched")
             return passages, Skip(Cause.NO_TEXT) if size and not passages else None
     except OSError as error:
         return [], Skip(Cause.UNREADABLE, error.strerror or "")

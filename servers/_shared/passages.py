@@ -1,7 +1,7 @@
 """Splitting a file into passages that are small enough to embed."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
 from toolscore.common.encodings import decode_text
@@ -28,10 +28,10 @@ def max_file_bytes(suffix: str) -> int:
     return MAX_DOCUMENT_BYTES if is_document(suffix) else MAX_TEXT_BYTES
 
 
-def read_passages(file: BinaryIO, suffix: str) -> list[Passage]:
+def read_passages(file: BinaryIO, suffix: str, on_page_without_text: Callable[[int], None]) -> list[Passage]:
     """A file's passages, or none if it is binary. A document's lines are those that `files_read` shows."""
     if suffix.lower() == ".pdf":
-        return list(_gather("page", _by_page(document_lines(file, suffix))))
+        return list(_gather("page", _by_page(document_lines(file, suffix), on_page_without_text)))
     if is_document(suffix):
         return list(_gather("line", enumerate(document_lines(file, suffix), 1)))
     data = file.read(MAX_TEXT_BYTES)
@@ -46,12 +46,14 @@ def read_passages(file: BinaryIO, suffix: str) -> list[Passage]:
     return list(_gather("line", enumerate(re.split(r"\r?\n" if "\n" in text else "\r", text), 1)))
 
 
-def _by_page(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+def _by_page(lines: Iterable[str], on_page_without_text: Callable[[int], None]) -> Iterator[tuple[int, str]]:
     page = 0
     for line in lines:
         if (heading := _PAGE.fullmatch(line)) and int(heading[1]) == page + 1:
             page += 1
-        elif not line.startswith(("[no text", "[left out:")):
+        elif line.startswith("[no text"):
+            on_page_without_text(page)
+        elif not line.startswith("[left out:"):
             yield page, line
 
 

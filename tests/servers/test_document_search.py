@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import externals
+from tests.support import externals, web
 from tests.support.sandboxes import Agent
 from tests.support.site import eventually
 
@@ -54,6 +54,14 @@ def test_skipped_files_are_named_with_their_causes(site):
     site.write("docs/big.log", "quarterly figures")
     answer = search("quarterly figures")
     assert (answer["results"][0]["passage"], "big.log" in answer["note"]) == ("quarterly figures", False)
+
+
+@pytest.mark.slow
+def test_a_pdfs_pages_without_text_are_named_and_the_rest_is_searched(site):
+    site.write("docs/report.pdf", web.pdf("Glaciers retreat", ""))
+    answer = searcher(site)("glaciers")
+    assert answer["results"][0]["page"] == 1
+    assert "report.pdf (no text: only page 2; the rest was searched)" in answer["note"]
 
 
 @pytest.mark.slow
