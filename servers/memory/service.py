@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from toolscore.common.environment import DATABASE_URL
-from toolscore.common.ranking.embedding.model import EmbeddingModel
+from toolscore.common.ranking.embedding.model import DEFAULT_ID, EmbeddingModel
 from toolscore.common.text import iso_time
 
 from .._shared.embedding import embed_query
@@ -22,6 +22,7 @@ from .._shared.errors import CallerError
 from .entry import MemoryEntry
 from .filters import is_scalar
 from .index import MemoryIndex, vector_columns
+from .language import seems_foreign
 from .selection import MemoryFilter
 from .store import TOMBSTONE, MemoryStore, MemoryTransaction
 from .versions import CANDIDATES, Versions
@@ -35,6 +36,11 @@ MAX_SIMILAR = 3
 PREVIEW_CHARS = 200
 _HOW_TO_REPLACE = "If this makes a similar memory outdated, add the same text again with replaces set to that one's id."
 _NOTHING_FITS = "No memory fits the query well. These are only the closest, and may be unrelated."
+_NEWER_FIRST = "A memory that seems to be a newer version of another is put before it, even with a lower score."
+_NOT_ENGLISH = (
+    "The query does not seem to be in English, the one language that the embedding model knows well. "
+    "So a high score may be chance, and a fitting memory may be missed. Judge each by its text."
+)
 
 
 class MemoryService:
@@ -101,8 +107,12 @@ class MemoryService:
                 for each in matches
             ]
             is_weak = matches and not any(each.is_good for each in candidates)
+            is_reordered = any(mine.score < best.score for mine, best in zip(matches, candidates, strict=False))
+            knows_only_english = embedding is not None and self._model.id == DEFAULT_ID
             notes = [
                 _NOTHING_FITS if is_weak else None,
+                _NEWER_FIRST if is_reordered else None,
+                _NOT_ENGLISH if knows_only_english and among.any() and seems_foreign(query) else None,
                 self._model.caveat(len(index.text_index.rows_without_vectors())),
             ]
             if index.text_index.count and not among.any():

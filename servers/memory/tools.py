@@ -49,7 +49,7 @@ class Memory:
         contains: str = "",
         limit: Limit = 5,
     ) -> dict[str, Any]:
-        """Find memories by meaning and words, best first, in one collection or in all.
+        """Find memories by meaning and words, in one collection or in all. Best first, but newer versions lead.
 
         Args:
             where: Metadata filter, as in {"year": {"$gte": 2020}}: $eq $ne $gt $gte $lt $lte $in $nin $and $or.

@@ -238,6 +238,27 @@ def test_the_version_that_was_stated_last_is_first_unless_the_query_names_anothe
     assert texts(newcomer, query="retries")[:2] == texts(newcomer, "get")[:2] == ["Retries: 3", "Retries: 5"]
 
 
+def test_the_result_says_why_a_lower_score_is_first(newcomer):
+    for text in ("The API rate limit is 100", "The API rate limit is now 500 or so"):
+        use(newcomer, "add", text=text)
+    result = use(newcomer, "query", query="API rate limit")
+    newer, older = result["results"]
+    assert "500" in newer["text"]
+    assert newer["score"] < older["score"]
+    assert "newer version" in result["note"]
+    assert "newer version" not in use(newcomer, "query", query="API rate limit of 100").get("note", "")
+
+
+def test_the_default_model_warns_of_a_query_that_is_not_in_english(gateway):
+    agent = Agent(gateway, key=gateway.site.new_agent("abroad"))
+    use(agent, "add", text="Meine Schwester wohnt in Köln.")
+    eventually(lambda: "alone" not in use(agent, "query", query="is it loaded").get("note", ""))
+    for query in ("Was ist meine Blutgruppe?", "couleur préférée", "любимый цвет", "好きな色"):
+        assert "English" in use(agent, "query", query=query)["note"], query
+    for query in ("who lives in Köln", "José phone", "MIT licence", "where is the café"):
+        assert "English" not in use(agent, "query", query=query).get("note", ""), query
+
+
 def test_a_score_is_low_when_nothing_fits_and_the_result_says_so(newcomer):
     for text in ("The logo colour is teal.", "Use type hints in new modules.", *FACTS):
         use(newcomer, "add", text=text)
