@@ -26,6 +26,8 @@ _OPENDOCUMENT_NAMESPACES = {
         prefix: f"urn:oasis:names:tc:opendocument:xmlns:{prefix}:1.0"
         for prefix in ("office", "text", "table", "style", "draw", "presentation", "chart", "svg", "form")
     },
+    "number": "urn:oasis:names:tc:opendocument:xmlns:datastyle:1.0",
+    "fo": "urn:oasis:names:tc:opendocument:xmlns:xsl-fo-compatible:1.0",
     "dc": "http://purl.org/dc/elements/1.1/",
     "xlink": "http://www.w3.org/1999/xlink",
 }
@@ -96,6 +98,33 @@ def opendocument(kind, body, automatic_styles="", styles="", files=None):
             **{name: _xml("office:document", text, _OPENDOCUMENT_NAMESPACES) for name, text in others.items()},
         }
     )
+
+
+NUMBER_STYLES = """
+    <number:percentage-style style:name="Percent">
+        <number:number number:decimal-places="1"/><number:text>%</number:text>
+    </number:percentage-style>
+    <number:date-style style:name="Date">
+        <number:day/><number:text> </number:text><number:month number:textual="true"/><number:text> </number:text>
+        <number:year number:style="long"/>
+    </number:date-style>"""
+
+
+def opendocument_chart(kind, plot_area, rows, styles=""):
+    """The files of the chart `Object 1`. A cell is a text, or a number, or a number with the range that it starts."""
+
+    def cell(value):
+        if isinstance(value, str):
+            return f"<table:table-cell><text:p>{value}</text:p></table:table-cell>"
+        number, source = value if isinstance(value, tuple) else (value, None)
+        start = f"<draw:g><svg:desc>{source}</svg:desc></draw:g>" if source else ""
+        return f'<table:table-cell office:value="{number}"><text:p>{number}</text:p>{start}</table:table-cell>'
+
+    table = "".join(f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in rows)
+    chart = f'<chart:chart chart:class="chart:{kind}"><chart:plot-area chart:style-name="Plot">{plot_area}'
+    chart += f"</chart:plot-area><table:table>{table}</table:table></chart:chart>"
+    content = f"<office:automatic-styles>{styles}</office:automatic-styles>"
+    return {"Object 1/content.xml": f"{content}<office:body><office:chart>{chart}</office:chart></office:body>"}
 
 
 def compound_file(stream):

@@ -5,6 +5,7 @@ exception is an attribute that names a relationship, which is called `r:id`, `r:
 """
 
 import functools
+import re
 import zipfile
 from collections.abc import Iterator
 from typing import Any, BinaryIO
@@ -19,6 +20,7 @@ MAX_HELD_BYTES = 100 * 2**20  # of XML that is in memory at once
 MAX_HELD_ELEMENTS = 2_000_000
 MAX_COMPRESSION = 500  # Documents stay well below this ratio, and a zip bomb comes close to 1,000.
 _CHUNK = 16 * 1024
+_POINTS = {"pt": 1, "pc": 12, "pi": 12, "in": 72, "cm": 72 / 2.54, "mm": 72 / 25.4, "px": 0.75}
 
 
 class Archive:
@@ -106,6 +108,12 @@ def integer(text: str | None, default: int = 0) -> int:
         return int(text or "")
     except ValueError:
         return default
+
+
+def points(text: str | None) -> float | None:
+    """The value of an attribute that should be a length with a unit, such as `2.5cm`."""
+    found = re.fullmatch(r"([-+]?(?:\d+\.?\d*|\.\d+))([a-z]+)", text or "")
+    return float(found[1]) * _POINTS[found[2]] if found and found[2] in _POINTS else None
 
 
 def is_true(text: str | None) -> bool:

@@ -22,6 +22,7 @@ class Emphasis(NamedTuple):
     raised: bool = False
     hidden: bool = False
     link: str = ""
+    lowered: bool = False
 
 
 class Span(NamedTuple):
@@ -34,7 +35,13 @@ class Span(NamedTuple):
 def join_spans(spans: Iterable[Span]) -> str:
     """Editors split text anywhere, even inside a word, so neighbours with the same emphasis are marked as one."""
     groups = itertools.groupby((span for span in spans if span.text), key=lambda span: span.emphasis)
-    return "".join(_emphasize("".join(span.text for span in group), emphasis) for emphasis, group in groups)
+    pieces = [""]
+    for emphasis, group in groups:
+        text = "".join(span.text for span in group)
+        if emphasis.lowered and pieces[-1][-1:].isdigit() and text[0].isdigit():
+            text = f"_{text}"  # or 101 in base 2 would read as 1012. H2O is clear without it.
+        pieces.append(_emphasize(text, emphasis))
+    return "".join(pieces)
 
 
 def _emphasize(whole: str, emphasis: Emphasis) -> str:

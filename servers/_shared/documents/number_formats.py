@@ -13,6 +13,9 @@ from decimal import ROUND_HALF_UP, Context, Decimal
 from fractions import Fraction
 from typing import NamedTuple
 
+from .calendars import other_calendar
+from .markup import note
+
 ISO_DATE = "yyyy-mm-dd"
 # The formats that a workbook names only by number. The dates among them follow the computer's region, so they are ISO.
 BUILT_IN = {
@@ -43,11 +46,15 @@ BUILT_IN = {
     **dict.fromkeys((5, 6, 42), "$#,##0;($#,##0)"),
     **dict.fromkeys((7, 8, 44), "$#,##0.00;($#,##0.00)"),
     **dict.fromkeys((*range(27, 32), 36, *range(50, 59)), ISO_DATE),
-    **dict.fromkeys(range(32, 36), "h:mm:ss"),
+    **dict.fromkeys((*range(32, 36), 75, 76), "h:mm:ss"),
+    **dict.fromkeys((71, 72, 73, 74, 81), "d/m/bbbb"),
+    77: "d/m/bbbb h:mm",
 }
 MISLEADING_ROUNDING = 0.005
 
-_TOKEN = re.compile(r'"[^"]*"?|[\\_*].|\[[^]]*]|general|am/pm|a/p|e[+-]|y+|m+|d+|h+|s+|e+|g+|a{3,}|.', re.I | re.S)
+_TOKEN = re.compile(
+    r'"[^"]*"?|[\\_*].|\[[^]]*]|general|am/pm|a/p|e[+-](?=[0#?])|b[12]|b+|y+|m+|d+|h+|s+|e+|g+|a{3,}|.', re.I | re.S
+)
 _CONDITION = re.compile(r"\[(<=|>=|<>|<|>|=)\s*(-?[\d.]+)]")
 _COMPARE = {
     "<": operator.lt,
@@ -57,7 +64,7 @@ _COMPARE = {
     "=": operator.eq,
     "<>": operator.ne,
 }
-_DATE_TOKEN = re.compile(r"y+|m+|d+|h+|s+|e+|\[(h+|m+|s+)]|am/pm|a/p|a{3,}", re.I)
+_DATE_TOKEN = re.compile(r"y+|m+|d+|h+|s+|e+|g+|bb+|\[(h+|m+|s+)]|am/pm|a/p|a{3,}", re.I)
 _DIGITS = ("0", "#", "?")
 _LAST_DAY = 2_957_003  # the end of the year 9999, in either date system
 _EXACT = Context(prec=1000, rounding=ROUND_HALF_UP)
@@ -89,14 +96,28 @@ def display(value: float, code: str, from_1904: bool = False) -> str:
 
 
 def display_text(text: str, code: str) -> str:
-    """A code can put words around a text, as in `"No. "@`."""
-    if "@" not in code or "@" not in (tokens := _sections(code)[-1].tokens):
+    """A code can put words around a text, as in `"No. "@`. Its fourth section can also hide or replace the text."""
+    if not text or ("@" not in code and ";" not in code):
         return text
-    return "".join(text if token == "@" else _literal(token) for token in tokens).strip()
+    sections = _sections(code)
+    tokens = sections[-1].tokens
+    if "@" in tokens or "general" in map(str.lower, tokens):
+        return "".join(text if token.lower() in ("@", "general") else _literal(token) for token in tokens).strip()
+    if len(sections) < 4:
+        return text
+    shown = _literals(tokens).strip()
+    return f"{shown} [{text}]" if shown else hidden_value(text)
+
+
+def hidden_value(value: str) -> str:
+    """What stands for a cell that looks empty."""
+    return note("hidden by the cell's format", value)
 
 
 def with_stored_value(shown: str, value: float) -> str:
     """Add the value if `shown` rounds it far, scales it down, or leaves out the number or its sign."""
+    if not shown:
+        return hidden_value(general(value))
     if value == 0:
         return shown
     digits = float(re.sub(r"[^0-9]", "", shown)[:300] or 0)
@@ -105,7 +126,7 @@ def with_stored_value(shown: str, value: float) -> str:
         decimals = max(round(math.log10(digits) - math.log10(abs(value))), 0)
         if math.isclose(digits * 10.0**-decimals, abs(value), rel_tol=MISLEADING_ROUNDING):
             return shown
-    return f"{shown} [{general(value)}]".lstrip()
+    return f"{shown} [{general(value)}]"
 
 
 def with_iso_date(shown: str, moment: datetime.datetime) -> str:
@@ -284,14 +305,20 @@ def _date(value: float, tokens: tuple[str, ...], from_1904: bool) -> str:
     # Excel counts 29 February 1900, which did not exist.
     start = datetime.datetime(1904, 1, 1) if from_1904 else datetime.datetime(1899, 12, 31 if value < 60 else 30)
     moment = start + elapsed
+    has_day = any(re.fullmatch("y+|d+|e+|g+|b+|m{3,}", token) for token in lower)
+    if has_day and (name := other_calendar(lower)):
+        text = moment.isoformat(" ", "seconds") if any(token[0] == "h" for token in lower) else moment.date()
+        return f"{text} [displayed in the {name} calendar]"
     fraction = iter(f"{moment.microsecond:06}")
     shown = "-" if value < 0 else ""
     for index, token in enumerate(lower):
         if token == "0":
             shown += next(fraction, "0")
+        elif token == "b1" or token[0] == "g":  # These choose the Gregorian calendar, and name its era.
+            continue
         elif _DATE_TOKEN.fullmatch(token):
             shown += _date_part(lower, index, moment, elapsed)
-        elif token[0] != "g":  # the name of an era, whose year is shown as the common one
+        else:
             shown += _literal(tokens[index])
     if is_duration or value < 1:
         return shown.strip()

@@ -1,5 +1,6 @@
 """Writing a spreadsheet's sheet as lines of tab-separated cells, in the same way for every format."""
 
+import functools
 import itertools
 import re
 from collections.abc import Iterable, Iterator
@@ -68,6 +69,14 @@ def column_name(column: int) -> str:
         column, letter = divmod(column - 1, 26)
         name = chr(ord("A") + letter) + name
     return name
+
+
+@functools.lru_cache(maxsize=1024)
+def column_number(letters: str) -> int:
+    number = 0
+    for letter in letters.upper()[:3]:
+        number = number * 26 + ord(letter) - ord("A") + 1
+    return number
 
 
 def _column_range(first: int, last: int) -> str:

@@ -1,6 +1,7 @@
 """The cells of a workbook in the binary format of Excel 97 to 2003."""
 
 import io
+import itertools
 import struct
 from collections.abc import Iterator
 from typing import Any, BinaryIO
@@ -9,7 +10,7 @@ import xlrd
 
 from . import number_formats
 from .errors import PasswordProtected
-from .markup import by, left_out, note
+from .markup import Emphasis, Span, by, join_spans, left_out, note
 from .sheets import Row, Sheet, address, page_header, sheet_lines
 
 # The types of the records that xlrd passes over.
@@ -65,14 +66,13 @@ def _rows(book: Any, source: Any, without_result: set[tuple[int, int]]) -> Itera
         for column, cell in enumerate(source.row(index)):
             if (index, column) in without_result:
                 cells[column + 1] = "[formula with an empty result, or not calculated]"
-            elif text := _cell_text(book, cell):
+            elif text := _cell_text(book, cell, source.rich_text_runlist_map.get((index, column), [])):
                 cells[column + 1] = text
         yield Row(index + 1, cells, index in source.rowinfo_map and bool(source.rowinfo_map[index].hidden))
 
 
-def _cell_text(book: Any, cell: Any) -> str:
-    if cell.ctype == xlrd.XL_CELL_BOOLEAN:
-        return "TRUE" if cell.value else "FALSE"
+def _cell_text(book: Any, cell: Any, runs: list[tuple[int, int]]) -> str:
+    """`runs` are the places in a text at which its font changes, each with the new font."""
     if cell.ctype == xlrd.XL_CELL_ERROR:
         return str(xlrd.error_text_from_code.get(cell.value, "#N/A"))
     if cell.value == "":
@@ -83,10 +83,25 @@ def _cell_text(book: Any, cell: Any) -> str:
     if stored and stored.format_str and style.format_key not in (14, 22):  # xlrd supplies American dates for these.
         code = stored.format_str
     if cell.ctype == xlrd.XL_CELL_TEXT:
-        text = number_formats.display_text(cell.value, code)
+        return number_formats.display_text(join_spans(_spans(book, cell.value, [(0, style.font_index), *runs])), code)
+    if cell.ctype == xlrd.XL_CELL_BOOLEAN:
+        text = number_formats.display_text("TRUE" if cell.value else "FALSE", code)
     else:
         text = number_formats.display(cell.value, code, from_1904=bool(book.datemode))
-    return f"~~{text}~~" if book.font_list[style.font_index].struck_out else text
+    return join_spans([Span(text, _emphasis(book, style.font_index))])
+
+
+def _spans(book: Any, text: str, runs: list[tuple[int, int]]) -> Iterator[Span]:
+    units = text.encode("utf-16-le", "surrogatepass")  # Excel counts an emoji as two characters.
+    for (start, font), (end, _) in itertools.pairwise([*runs, (len(units), 0)]):
+        yield Span(units[2 * start : 2 * end].decode("utf-16-le", "replace"), _emphasis(book, font))
+
+
+def _emphasis(book: Any, font_index: int) -> Emphasis:
+    if font_index >= len(book.font_list):
+        return Emphasis()
+    font = book.font_list[font_index]
+    return Emphasis(struck=bool(font.struck_out), raised=font.escapement == 1, lowered=font.escapement == 2)
 
 
 def _records(book: Any, position: int) -> Iterator[tuple[int, bytes]]:

@@ -9,8 +9,18 @@ from PIL import Image
 from pptx.chart.data import CategoryChartData
 from pptx.enum.chart import XL_CHART_TYPE
 from pptx.enum.shapes import MSO_SHAPE
+from pptx.util import Cm
 
-from tests.support.office import OFFICE, opendocument, replaced, saved, unzipped, zipped
+from tests.support.office import (
+    NUMBER_STYLES,
+    OFFICE,
+    opendocument,
+    opendocument_chart,
+    replaced,
+    saved,
+    unzipped,
+    zipped,
+)
 
 pytestmark = pytest.mark.backends("bubblewrap")
 
@@ -124,4 +134,88 @@ def test_an_opendocument_presentation_is_read_in_the_same_way(read):
     assert read("a.odp", opendocument("presentation", body, automatic, styles, files)) == [
         *("## Slide 1 of 1 [hidden slide]", "### Plan", "Step", "[bar chart:", "| Oslo |", "| --- |", "]"),
         *("[1 shape without text, left out]", "[from the layout: Acme]", "[notes: Speak slowly.]"),
+    ]
+
+
+def test_what_lies_wholly_off_a_slide_is_marked_in_pptx(read):
+    def box(shapes, text, left, top, rotation=0):
+        shape = shapes.add_textbox(Cm(left), Cm(top), Cm(10), Cm(1))
+        shape.text, shape.rotation = text, rotation
+
+    deck = pptx.Presentation()  # 25.4 by 19.05 cm
+    slide = add_slide(deck, TITLE_AND_CONTENT)
+    slide.shapes.title.text = "Unseen"
+    title = slide.slide_layout.placeholders[0]
+    title.left, title.top, title.width, title.height = 0, Cm(-5), Cm(9), Cm(2)
+    box(slide.shapes, "right", 26, 0)
+    box(slide.shapes, "partly", 25, 0)
+    box(slide.shapes, "turned in", 0, -3, rotation=90)
+    box(slide.shapes, "turned out", -7, 8, rotation=90)
+    group = slide.shapes.add_group_shape()
+    box(group.shapes, "moved in", 0, 30)
+    box(group.shapes, "still out", 0, 60)
+    group.top = 0
+    assert read("a.pptx", saved(deck))[1:] == [
+        *("### [off the slide: Unseen]", "[off the slide: right]", "partly", "turned in"),
+        *("[off the slide: turned out]", "moved in", "[off the slide: still out]"),
+    ]
+
+
+def test_what_lies_wholly_off_a_slide_is_marked_in_odp(read):
+    def box(text, place):
+        return f'<draw:frame svg:width="10cm" svg:height="1cm" {place}><draw:text-box><text:p>{text}</text:p></draw:text-box></draw:frame>'
+
+    turned = 'draw:transform="rotate (-1.5707963267949) translate ({})"'
+    shapes = box("right", 'svg:x="10.1in" svg:y="0cm"') + box("partly", 'svg:x="-9cm" svg:y="0cm"')
+    shapes += box("turned in", turned.format("5cm -7cm")) + box("turned out", turned.format("-1cm 5cm"))
+    low = 'svg:y="20cm"'
+    shapes += (
+        f"<draw:g>{box('below', low)}</draw:g><presentation:notes>{box('Speak slowly.', low)}</presentation:notes>"
+    )
+    styles = """
+        <style:page-layout style:name="L"><style:page-layout-properties fo:page-width="25.4cm" fo:page-height="19.05cm"/></style:page-layout>
+        <style:master-page style:name="M" style:page-layout-name="L"/>"""
+    body = f'<draw:page draw:master-page-name="M">{shapes}</draw:page>'
+    assert read("a.odp", opendocument("presentation", body, styles=styles))[1:] == [
+        *("[off the slide: right]", "partly", "turned in", "[off the slide: turned out]", "[off the slide: below]"),
+        "[notes: Speak slowly.]",
+    ]
+
+
+def test_a_chart_has_the_format_of_its_axis_unless_that_shows_shares(read):
+    deck = pptx.Presentation()
+    data = CategoryChartData()
+    data.categories = ["May"]
+    data.add_series("Growth", [0.25])
+    for kind in (XL_CHART_TYPE.LINE, XL_CHART_TYPE.COLUMN_STACKED_100):
+        add_slide(deck).shapes.add_chart(kind, *PLACE, data).chart.value_axis.tick_labels.number_format = "0%"
+    assert [line for line in read("a.pptx", saved(deck)) if "May" in line] == ["| May | 25% |", "| May | 0.25 |"]
+
+
+def test_an_opendocument_chart_has_its_usual_name_and_its_formats(read):
+    def lines(kind, rows, x_style="", series_style="", y_style="", plot="", values="$B$2:.$B$3"):
+        plot_area = f"""
+            <chart:axis chart:dimension="x" chart:style-name="{x_style}">
+                <chart:date-scale/><chart:categories table:cell-range-address="local-table.$A$2:.$A$3"/>
+            </chart:axis>
+            <chart:axis chart:dimension="y" chart:style-name="{y_style}"/>
+            <chart:series chart:style-name="{series_style}" chart:values-cell-range-address="local-table.{values}"/>"""
+        styles = NUMBER_STYLES + "".join(
+            f'<style:style style:family="chart" style:name="{name}" style:data-style-name="{name}"/>'
+            for name in ("Date", "Percent")
+        )
+        styles += f'<style:style style:family="chart" style:name="Plot"><style:chart-properties {plot}/></style:style>'
+        body = '<draw:page><draw:frame><draw:object xlink:href="./Object 1"/></draw:frame></draw:page>'
+        files = opendocument_chart(kind, plot_area, rows, styles)
+        _, name, _, _, *data, _ = read("a.odp", opendocument("presentation", body, files=files))
+        return [name, *data]
+
+    dated, years = [["", "Growth"], [46085, 0.25]], [["", "Growth"], [2026, 0.25]]
+    assert lines("circle", dated, "Date", "Percent") == ["[pie chart:", "| 4 Mar 2026 | 25.0% |"]
+    assert lines("ring", years) == ["[doughnut chart:", "| 2026 | 0.25 |"]
+    assert lines("line", years, y_style="Percent")[1:] == ["| 2026 | 25.0% |"]
+    assert lines("bar", years, y_style="Percent", plot='chart:percentage="true"')[1:] == ["| 2026 | 0.25 |"]
+    in_rows = {"plot": 'chart:series-source="rows" chart:data-label-number="percentage"', "values": "$B$2:.$C$2"}
+    assert lines("circle", [["", "May", "June"], ["Growth", 0.1, 0.3]], series_style="Percent", **in_rows)[1:] == [
+        *("| May | 10.0% | 25% |", "| June | 30.0% | 75% |"),
     ]

@@ -11,7 +11,7 @@ from openpyxl.comments import Comment
 from openpyxl.styles import Font
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
-from tests.support.office import opendocument, replaced, saved
+from tests.support.office import NUMBER_STYLES, opendocument, opendocument_chart, replaced, saved
 
 pytestmark = pytest.mark.backends("bubblewrap")
 
@@ -36,7 +36,11 @@ DISPLAYED = [
     (0.4, "0", "0 [0.4]"),
     (1250000, '0.0,,"M"', "1.3M [1250000]"),
     (-7, "0;[Red]0", "7 [-7]"),
-    (42, ";;;", "[42]"),
+    (42, ";;;", "[hidden by the cell's format: 42]"),
+    ("key", ";;;", "[hidden by the cell's format: key]"),
+    (0, "0;-0;;@", "[hidden by the cell's format: 0]"),
+    ("soon", '0;0;0;"n/a"', "n/a [soon]"),
+    ("soon", "0;-0", "soon"),
     (1, '"Yes";;"No"', "Yes [1]"),
     ("17", '"No. "@', "No. 17"),
     (True, "General", "TRUE"),
@@ -49,6 +53,18 @@ DISPLAYED = [
     (1.5, "h:mm", "12:00 [1.5 days]"),
     (3, "0.00 EUR", "3.00 EUR"),
     (83.4 / 86400, "mm:ss.0", "01:23.4"),
+    (46085, "[$-107041E]d mmmm yyyy", "2026-03-04 [displayed in the Buddhist calendar]"),
+    (46085, "d/m/bbbb", "2026-03-04 [displayed in the Buddhist calendar]"),
+    (46085.5, "[$-th-TH,107]d/m/yyyy h:mm", "2026-03-04 12:00:00 [displayed in the Buddhist calendar]"),
+    (46085, "B2dd/mm/yyyy", "2026-03-04 [displayed in the Hijri calendar]"),
+    (46085, "[$-1170401]yyyy-mm-dd", "2026-03-04 [displayed in the Hijri calendar]"),
+    (46085, '[$-411]ggge"年"m"月"d"日"', "2026-03-04 [displayed in the Japanese calendar]"),
+    (46085, "[$-ja-JP-x-gannen]ge-mm-dd", "2026-03-04 [displayed in the Japanese calendar]"),
+    (46085, "[$-404]e/m/d", "2026-03-04 [displayed in the Taiwanese calendar]"),
+    (46085, "[$-1010409]d mmm yyyy", "4 Mar 2026"),
+    (46085, "B1d mmm yyyy", "4 Mar 2026"),
+    (0.5, "[$-107041E]h:mm", "12:00"),
+    (5, "0 B", "5 B"),
 ]
 
 
@@ -168,4 +184,88 @@ def test_an_opendocument_spreadsheet_is_read_in_the_same_way(read):
         "1.200,50 €\t1.200,50 €\t0 [0.4]\t04.03.26 [2026-03-04]\t=[.A3]*2 [not calculated]",
         *("x", "[comment on C3: Small]", "[rows 5 to 1000003 are the same as row 4]"),
         "## Sheet Empty (0 rows, 0 columns)",
+    ]
+
+
+RICH_TEXTS = ["10^3", "was ~~30~~ 60", "~~old~~ new", "😀101_2", "H2O"]
+
+
+def test_parts_of_a_cell_can_be_raised_lowered_or_struck_out_in_xlsx(read):
+    with xlsxwriter.Workbook(file := io.BytesIO()) as book:
+        sheet = book.add_worksheet()
+        raised, lowered = (book.add_format({"font_script": each}) for each in (1, 2))
+        struck, bold = book.add_format({"font_strikeout": True}), book.add_format({"bold": True})
+        rows = [("10", raised, "3"), ("was ", struck, "3", struck, "0", " 60"), ("old", bold, " new", struck)]
+        for row, parts in enumerate([*rows, ("😀101", lowered, "2"), ("H", lowered, "2", "O")]):
+            sheet.write_rich_string(row, 0, *parts)
+    assert read("a.xlsx", file.getvalue())[1:] == RICH_TEXTS
+
+
+def test_parts_of_a_cell_can_be_raised_lowered_or_struck_out_in_xls(read):
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("A")
+    sheet.header_str = sheet.footer_str = b""
+    raised, lowered = xlwt.easyfont("escapement superscript"), xlwt.easyfont("escapement subscript")
+    sheet.write_rich_text(0, 0, ["10", ("3", raised)])
+    sheet.write_rich_text(1, 0, ["was ", ("30", xlwt.easyfont("struck_out on")), " 60"])
+    sheet.write_rich_text(2, 0, ["old", (" new", xlwt.easyfont(""))], xlwt.easyxf("font: struck_out on"))
+    sheet.write_rich_text(3, 0, ["😀101", ("2", lowered)])
+    sheet.write_rich_text(4, 0, ["H", ("2", lowered), "O"])
+    sheet.write(5, 0, "key", xlwt.easyxf(num_format_str=";;;"))
+    assert read("a.xls", saved(book))[1:] == [*RICH_TEXTS, "[hidden by the cell's format: key]"]
+
+
+def test_parts_of_a_cell_can_be_raised_lowered_or_struck_out_in_ods(read):
+    def style(family, name, properties):
+        return f'<style:style style:family="{family}" style:name="{name}"><style:text-properties {properties}/></style:style>'
+
+    def span(name, text):
+        return f'<text:span text:style-name="{name}">{text}</text:span>'
+
+    def row(text, attributes='table:style-name="Default"'):
+        return f"<table:table-row><table:table-cell {attributes}><text:p>{text}</text:p></table:table-cell></table:table-row>"
+
+    styles = style("text", "Up", 'style:text-position="33.3% 58%"') + style("text", "Down", 'style:text-position="sub"')
+    styles += style("text", "Struck", 'style:text-line-through-type="single"')
+    styles += style("text", "Plain", 'style:text-line-through-type="none" style:text-position="0% 100%"')
+    styles += style("table-cell", "Column", 'style:text-line-through-style="solid"')
+    rows = row(f"10{span('Up', 3)}") + row(f"was {span('Struck', 30)} 60") + row(f"old{span('Plain', ' new')}", "")
+    rows += row(f"😀101{span('Down', 2)}") + row(f"H{span('Down', 2)}O") + row("", 'office:value="5"')
+    body = f'<table:table><table:table-column table:default-cell-style-name="Column"/>{rows}</table:table>'
+    assert read("a.ods", opendocument("spreadsheet", body, styles))[1:] == [
+        *RICH_TEXTS,
+        "[hidden by the cell's format: 5]",
+    ]
+
+
+def test_a_chart_has_the_formats_of_its_cells_in_xlsx(read):
+    with xlsxwriter.Workbook(file := io.BytesIO()) as book:
+        front, data = book.add_worksheet(), book.add_worksheet("Bo's data")
+        data.write("A2", 46085, book.add_format({"num_format": "d mmm yyyy"}))
+        data.write("B2", 0.25, book.add_format({"num_format": "0.0%"}))
+        chart = book.add_chart({"type": "line"})
+        chart.add_series({"categories": [data.name, 1, 0, 1, 0], "values": [data.name, 1, 1, 1, 1]})
+        front.insert_chart("A1", chart)
+    assert "| 4 Mar 2026 | 25.0% |" in read("a.xlsx", file.getvalue())
+
+
+def test_a_chart_has_the_formats_of_its_cells_in_ods(read):
+    styles = NUMBER_STYLES + "".join(
+        f'<style:style style:family="table-cell" style:name="{name}" style:data-style-name="{name}"/>'
+        for name in ("Date", "Percent")
+    )
+    body = """
+        <table:table><table:shapes><draw:frame><draw:object xlink:href="./Object 1"/></draw:frame></table:shapes></table:table>
+        <table:table table:name="My data">
+            <table:table-column table:default-cell-style-name="Date"/>
+            <table:table-row table:number-rows-repeated="2"/>
+            <table:table-row>
+                <table:table-cell office:date-value="2026-03-04"/><table:table-cell table:style-name="Percent" office:value="0.25"/>
+            </table:table-row>
+        </table:table>"""
+    dates, shares = "'My data'.A3:'My data'.A3", "'My data'.B3:'My data'.B3"
+    series = f'<chart:series chart:values-cell-range-address="{shares}"><chart:domain table:cell-range-address="{dates}"/></chart:series>'
+    files = opendocument_chart("scatter", series, [["", "Day", "Share"], ["1", (46085, dates), (0.25, shares)]])
+    assert read("a.ods", opendocument("spreadsheet", body, styles, files=files))[1:5] == [
+        *("[scatter chart:", "|  | Day (x) | Share |", "| --- | --- | --- |", "| 1 | 4 Mar 2026 | 25.0% |"),
     ]

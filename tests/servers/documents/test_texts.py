@@ -66,6 +66,10 @@ def test_what_a_paragraph_can_hold_is_read(read):
     cases = {
         run("Sh", "<w:b/>") + run("ip ", "<w:b/>") + run("it", '<w:b w:val="0"/>'): "**Ship** it",
         run("10") + run("3", '<w:vertAlign w:val="superscript"/>') + run(" old", "<w:strike/>"): "10^3 ~~old~~",
+        run("10") + run("3", '<w:position w:val="6"/>'): "10^3",
+        run("m", '<w:position w:val="8"/>') + run("2", '<w:position w:val="7pt"/>'): "m^2",
+        run("Only ") + run("aligned", '<w:position w:val="1"/>'): "Only aligned",
+        run("101") + run("2", '<w:position w:val="-6"/>'): "101_2",
         run("Note", '<w:highlight w:val="yellow"/>'): "==Note==",
         run("Key", "<w:vanish/>"): "[hidden: Key]",
         '<w:del w:author="Bo"><w:r><w:delText>30</w:delText></w:r></w:del>': "[deleted by Bo: 30]",
@@ -187,4 +191,55 @@ def test_an_opendocument_text_is_read_in_the_same_way(read):
         ),
         *("[hidden: Key] [control: ☒ Paid]", "a) One", "[picture: A map]", "b) Two", "[equation: a/2]"),
         *("| Wide | [merged left] |", "| --- | --- |", "[^1]: VAT"),
+    ]
+
+
+def test_a_deleted_list_item_takes_no_number_in_docx(read):
+    def item(content, mark=""):
+        return paragraph(content, f'<w:numPr><w:numId w:val="1"/></w:numPr><w:rPr>{mark}</w:rPr>')
+
+    def deleted(text):
+        return f"<w:del><w:r><w:delText>{text}</w:delText></w:r></w:del>"
+
+    level = '<w:lvl w:ilvl="0"><w:start w:val="1"/><w:lvlText w:val="%1."/></w:lvl>'
+    numbering = f'<w:abstractNum w:abstractNumId="0">{level}</w:abstractNum>'
+    numbering += '<w:num w:numId="1"><w:abstractNumId w:val="0"/></w:num>'
+    # An item goes with its own end, or with the end of the item before it.
+    body = item("a") + item(deleted("b"), "<w:del/>") + item("c", "<w:del/>") + item(deleted("d")) + item("e")
+    assert read("a.docx", word(body, numbering=numbering)) == ["1. a", "[deleted: b]", "2. c", "[deleted: d]", "3. e"]
+
+
+def test_a_deleted_list_item_or_heading_takes_no_number_in_odt(read):
+    def items(*texts):
+        content = "".join(f"<text:list-item><text:p>{text}</text:p></text:list-item>" for text in texts)
+        return f'<text:list text:style-name="L" text:continue-numbering="true">{content}</text:list>'
+
+    def mark(tag, name):
+        return f'<text:{tag} text:change-id="{name}"/>'
+
+    deletions = {"b": items("b", ""), "d": items("", "d"), "f": "", "old": "<text:h>Old</text:h><text:h/>"}
+    regions = "".join(
+        f'<text:changed-region text:id="{name}"><text:deletion>{content}</text:deletion></text:changed-region>'
+        for name, content in deletions.items()
+    )
+    body = f"<text:tracked-changes>{regions}</text:tracked-changes>"
+    body += items("a", f"{mark('change', 'b')}c{mark('change', 'd')}") + f"<text:h>{mark('change', 'old')}New</text:h>"
+    body += items("e", f"{mark('change-start', 'f')}f", f"{mark('change-end', 'f')}g")
+    numbers = 'text:level="1" style:num-format="1" style:num-suffix="."'
+    automatic = f'<text:list-style style:name="L"><text:list-level-style-number {numbers}/></text:list-style>'
+    styles = (
+        f"<office:styles><text:outline-style><text:outline-level-style {numbers}/></text:outline-style></office:styles>"
+    )
+    assert read("a.odt", opendocument("text", body, automatic, styles)) == [
+        *(
+            "1. a",
+            "[deleted: b]",
+            "2. c[deleted: d]",
+            "[deleted: # Old]",
+            "# 1. New",
+            "3. e",
+            "[deleted: f",
+            "]",
+            "4. g",
+        ),
     ]

@@ -4,14 +4,17 @@ The reader looks inside every element that it does not know, so no text is passe
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from xml.etree.ElementTree import Element
 
 from .. import markup, symbols
 from ..archive import Archive, integer, is_true
+from ..cell_formats import FormatOfCells, no_format
 from ..counters import ListCounter
 from ..markup import Emphasis, Span
+from ..slides import OFF_SLIDE
 from . import objects
+from .changes import Changes
 from .styles import Styles, next_label
 
 _SHAPES = ("custom-shape", "rect", "ellipse", "circle", "line", "connector", "polygon", "polyline", "path", "caption")
@@ -26,25 +29,33 @@ class ContentReader:
     def __init__(self, archive: Archive, styles: Styles) -> None:
         self.footnotes: list[str] = []
         self.fields: dict[str, str] = {}  # texts to show for elements such as page-number
+        self.format_of_cells: FormatOfCells = no_format
+        self.is_off_slide: Callable[[Element], bool] = lambda _: False
         self._archive = archive
         self._styles = styles
-        self._by_id: dict[str | None, Element] = {}
+        self._controls: dict[str | None, Element] = {}
+        self._changes = Changes()
+        self._in_deletion = False
         self._headings = ListCounter()
         self._list_counters: dict[str | None, ListCounter] = {}  # by the id of a list, and by its style
         self._shapes_without_text = 0
 
     def learn(self, parent: Element) -> None:
         """Take note of the tracked changes and form controls that the text refers to."""
-        for each in (*parent.iter("changed-region"), *parent.iterfind(".//form/*")):
-            self._by_id[each.get("id", "")] = each
+        self._changes.learn(parent)
+        self._controls |= {each.get("id", ""): each for each in parent.iterfind(".//form/*")}
 
     def text(self, elements: Iterable[Element]) -> str:
         return markup.lines(self.blocks(elements))
 
+    def cell_text(self, cell: Element, emphasis: Emphasis) -> str:
+        """The text of a spreadsheet's cell. `emphasis` is that of the cell's style."""
+        return markup.lines(markup.join_spans(self._spans(each, emphasis, "")).strip() for each in cell.findall("p"))
+
     def blocks(self, elements: Iterable[Element]) -> Iterator[str]:
         for element in elements:
             if element.tag in ("p", "h"):
-                yield self._paragraph(element)
+                yield self._paragraph(element, 0, None if self._keeps_number(element) else "")
             elif element.tag == "list":
                 yield markup.lines(self._list(element, element.get("style-name"), 0, self._counter(element)))
             elif element.tag == "table":
@@ -55,6 +66,8 @@ class ContentReader:
                 yield markup.note_if_any("hidden", self.text(element))
             elif element.tag == "change":
                 yield self._change(element)
+            elif element.tag in ("change-start", "change-end"):
+                self._changes.pass_mark(element)
             elif element.tag not in _NOT_SHOWN:
                 yield from self.blocks(element)
 
@@ -66,7 +79,19 @@ class ContentReader:
     def comment(self, element: Element, label: str = "comment") -> str:
         return markup.note(markup.by(label, element.findtext("creator")), self.text(element))
 
-    def _paragraph(self, element: Element, level: int = 0, label: str | None = None) -> str:
+    def _keeps_number(self, paragraph: Element) -> bool:
+        return not self._in_deletion and self._changes.keeps_number(paragraph)
+
+    def _paragraph(self, element: Element, level: int, label: str | None) -> str:
+        """A heading whose `label` is None is numbered by the outline."""
+        if (mark := self._changes.mark_before(element)) is None:
+            return self._labelled(element, level, label)
+        rest = Element(element.tag, element.attrib)
+        rest.text = mark.tail
+        rest.extend(element[1:])
+        return markup.lines([self._change(mark), self._labelled(rest, level, label)])
+
+    def _labelled(self, element: Element, level: int, label: str | None) -> str:
         style = element.get("style-name")
         emphasis = self._styles.emphasis("paragraph", style, Emphasis())
         text = markup.join_spans(self._spans(element, emphasis, self._font("paragraph", style))).strip()
@@ -82,6 +107,8 @@ class ContentReader:
         return f"{'#' * min(depth, 6)} {markup.list_item(0, label or '', text)}" if text else ""
 
     def _counter(self, element: Element) -> ListCounter:
+        if self._in_deletion:  # The lists around it must not go on from it.
+            return ListCounter()
         style = f"style {element.get('style-name')}"
         continued = element.get("continue-list") or (style if is_true(element.get("continue-numbering")) else "")
         counter = self._list_counters.get(continued) or ListCounter()
@@ -98,6 +125,7 @@ class ContentReader:
                 elif child.tag in ("p", "h"):
                     name = style or self._styles.setting("paragraph", child.get("style-name"), ".", "list-style-name")
                     list_style = self._styles.lists.get(name)
+                    is_labelled |= not self._keeps_number(child)
                     label = "" if is_labelled else next_label(list_style, level, counter, item.get("start-value"))
                     is_labelled = True
                     yield self._paragraph(child, level, label)
@@ -124,11 +152,15 @@ class ContentReader:
         return cells
 
     def _drawing(self, element: Element) -> str:
+        text = self._drawing_text(element)
+        return markup.note_if_any(OFF_SLIDE, text) if self.is_off_slide(element) else text
+
+    def _drawing_text(self, element: Element) -> str:
         description = markup.one_line(f"{element.findtext('title', '')} {element.findtext('desc', '')}")
         if element.tag == "annotation":
             return self.comment(element)
         if element.tag == "control":
-            return objects.control(self._by_id.get(element.get("control")))
+            return objects.control(self._controls.get(element.get("control")))
         if is_true(element.get("placeholder")):
             return ""
         text = self._frame(element, description) if element.tag == "frame" else self.text(element)
@@ -146,7 +178,7 @@ class ContentReader:
                 case "image":
                     return markup.lines([markup.note("picture", description), self.text(content)])
                 case "object" | "object-ole":
-                    return objects.embedded(self._archive, content, description)
+                    return objects.embedded(self._archive, content, description, self.format_of_cells)
                 case "plugin" | "applet" | "floating-frame":
                     return markup.left_out("video, sound or embedded object", description)
                 case "text-box" | "table":
@@ -202,14 +234,14 @@ class ContentReader:
         return self.fields.get(element.tag)
 
     def _change(self, mark: Element) -> str:
-        region = self._by_id.get(mark.get("change-id"))
-        if region is None or not len(region) or region[0].tag == "format-change":
+        if not (label := self._changes.label(mark)):
             return ""
-        change = region[0]
-        label = markup.by("deleted" if change.tag == "deletion" else "inserted", change.findtext("change-info/creator"))
-        if mark.tag == "change":
-            return markup.note_if_any(label, self.text(each for each in change if each.tag != "change-info"))
-        return f"[{label}: " if mark.tag == "change-start" else "]"
+        if mark.tag != "change":
+            return f"[{label}: " if mark.tag == "change-start" else "]"
+        outer, self._in_deletion = self._in_deletion, True
+        text = self.text(self._changes.deleted_blocks(mark))
+        self._in_deletion = outer
+        return markup.note_if_any(label, text)
 
     def _font(self, family: str, style: str | None) -> str:
         return (self._styles.setting(family, style, "text-properties", "font-name") or "").rstrip("1")

@@ -1,11 +1,13 @@
 """The charts, equations and form controls of an OpenDocument file."""
 
-import contextlib
 import posixpath
 from xml.etree.ElementTree import Element
 
-from .. import markup, number_formats
+from .. import markup
 from ..archive import Archive, attribute, integer
+from ..cell_formats import FormatOfCells
+from .charts import ChartReader
+from .styles import Styles
 
 # How each construct of MathML is written, from its children in order.
 _MATH_FORMS = {
@@ -17,14 +19,16 @@ _MATH_FORMS = {
 }
 
 
-def embedded(archive: Archive, element: Element, description: str) -> str:
-    name = posixpath.normpath(f"{element.get('href', '?')}/content.xml")
+def embedded(archive: Archive, element: Element, description: str, format_of_cells: FormatOfCells) -> str:
+    folder = posixpath.normpath(element.get("href", "?"))
+    name = f"{folder}/content.xml"
     root = archive.xml(name) if name in archive else element
     if (math := next(root.iter("math"), None)) is not None:
         return markup.note("equation", _math(math))
     if (chart := root.find("body/chart/chart")) is not None:
-        labels = [each.get("data-label-number", "") for each in root.iter("chart-properties")]
-        return _chart(chart, shows_shares=any("percentage" in each for each in labels))
+        styles = Styles(archive, folder)
+        styles.add(root)
+        return ChartReader(root, chart, styles, format_of_cells).text()
     return markup.left_out("embedded object", description)
 
 
@@ -61,23 +65,3 @@ def _math(element: Element) -> str:
     if element.tag == "mfenced":
         return element.get("open", "(") + text + element.get("close", ")")
     return f"√({text})" if element.tag == "msqrt" else text
-
-
-def _chart(chart: Element, shows_shares: bool) -> str:
-    def text(element: Element) -> str:
-        return markup.one_line(" ".join("".join(each.itertext()) for each in element.iter("p")))
-
-    texts = [text(each) for each in chart if each.tag not in ("plot-area", "table")]
-    texts += [f"Axis: {text(title)}" for title in chart.iterfind("plot-area/axis/title")]
-    texts += [f"Label: {text(label)}" for label in chart.iter("data-label") if text(label)]
-    rows = [[text(cell).replace("NaN", "") for cell in row] for row in chart.iter("table-row")]
-    if chart.find("plot-area/axis/date-scale") is not None:  # The dates are stored as counts of days.
-        for row in rows[1:]:
-            with contextlib.suppress(ValueError):
-                row[0] = number_formats.display(float(row[0]), number_formats.ISO_DATE)
-    if shows_shares and rows:
-        for name, *values in list(zip(*rows, strict=False))[1:]:
-            for row, share in zip(rows, [f"{name} (share)", *number_formats.shares(values)], strict=True):
-                row.append(share)
-    texts.append(markup.table(rows))
-    return markup.note(f"{chart.get('class', '').rpartition(':')[2]} chart".strip(), markup.lines(texts))

@@ -2,12 +2,14 @@
 
 import contextlib
 import datetime
+import functools
 import re
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
 from .. import markup, number_formats
 from ..archive import Archive, integer
+from ..cell_formats import Cell, CellFormats, first_cell
 from ..markup import Emphasis
 from ..sheets import MAX_COLUMNS, Row, Sheet, address, not_calculated, sheet_lines
 from .content import ContentReader
@@ -16,11 +18,14 @@ from .styles import Styles
 _MAX_REPEATED_CELLS = 20_000
 _LEFT_OUT = {"conditional-formats": "conditional colours, bars and icons", "sparkline-groups": "sparklines"}
 _VALUES = ("value", "date-value", "time-value", "boolean-value", "string-value")
+_CONTENT = (*_VALUES, "formula", "number-rows-spanned", "number-columns-spanned")
 
 
 def read(archive: Archive) -> Iterator[str]:
     styles = Styles(archive)
     content = ContentReader(archive, styles)
+    formats = CellFormats(_all_formats(archive, styles))
+    content.format_of_cells = lambda cells: formats.code(cell) if (cell := first_cell(cells)) else ""
     elements = archive.stream("content.xml", "automatic-styles", "table-column", "table-row", "table")
     for element, ancestors in elements:
         if element.tag == "automatic-styles":
@@ -28,6 +33,41 @@ def read(archive: Archive) -> Iterator[str]:
         elif table := [each for each in (*ancestors, element) if each.tag == "table"]:
             reader = _SheetReader(table[0], content, styles)
             yield from sheet_lines(reader.sheet, reader.rows(element, (each for each, _ in elements)))
+
+
+class _ColumnStyles:
+    """The styles that the columns of a sheet give to cells without one of their own."""
+
+    def __init__(self) -> None:
+        self._names: list[str | None] = []
+
+    def add(self, column: Element) -> None:
+        count = min(integer(column.get("number-columns-repeated"), 1), MAX_COLUMNS - len(self._names))
+        self._names += [column.get("default-cell-style-name")] * count
+
+    def cells(self, row: Element) -> Iterator[tuple[int, Element, str | None]]:
+        """The cells of a row that have something in them, each with its column and the name of its style."""
+        end = 1
+        for cell in row:
+            start, end = end, min(end + integer(cell.get("number-columns-repeated"), 1), MAX_COLUMNS + 1)
+            if len(cell) or any(name in cell.attrib for name in _CONTENT):
+                own = cell.get("style-name") or row.get("default-cell-style-name")
+                for column in range(start, end):
+                    yield column, cell, own or (self._names[column - 1] if 0 < column <= len(self._names) else None)
+
+
+def _all_formats(archive: Archive, styles: Styles) -> Iterator[tuple[Cell, str]]:
+    code = functools.cache(functools.partial(styles.number_format, "table-cell"))
+    number, columns = 1, _ColumnStyles()
+    for element, ancestors in archive.stream("content.xml", "table-column", "table-row", "table"):
+        if element.tag == "table":
+            number, columns = 1, _ColumnStyles()
+        elif element.tag == "table-column":
+            columns.add(element)
+        elif element.tag == "table-row":
+            sheet = next((each.get("name", "") for each in ancestors if each.tag == "table"), "")
+            yield from ((Cell(sheet, number, column), code(style)) for column, _, style in columns.cells(element))
+            number += integer(element.get("number-rows-repeated"), 1)
 
 
 class _SheetReader:
@@ -40,6 +80,8 @@ class _SheetReader:
         self._content = content
         self._styles = styles
         self._row = self._column = 1
+        self._column_styles = _ColumnStyles()
+        self._emphasis = functools.cache(self._cell_emphasis)
 
     def rows(self, element: Element, following: Iterator[Element]) -> Iterator[Row]:
         """Read from `element` to the end of the sheet."""
@@ -47,6 +89,7 @@ class _SheetReader:
         while element is not self._table:
             is_hidden = element.get("visibility", "visible") != "visible"
             if element.tag == "table-column":
+                self._column_styles.add(element)
                 first, self._column = self._column, self._column + integer(element.get("number-columns-repeated"), 1)
                 self.sheet.hidden_columns += [(first, self._column - 1)] * is_hidden
             elif element.tag == "table-row":
@@ -77,22 +120,25 @@ class _SheetReader:
 
     def _cells(self, row: Element) -> dict[int, str]:
         cells: dict[int, str] = {}
-        column = 1
-        for cell in row:
-            end = min(column + integer(cell.get("number-columns-repeated"), 1), MAX_COLUMNS + 1)
-            if text := self._text(cell):
-                cells |= dict.fromkeys(range(column, end), text)
-            self._take_notes(cell, column)
-            column = end
+        previous = None
+        texts: dict[str | None, str] = {}  # of a cell that is repeated, by its style
+        for column, cell, style in self._column_styles.cells(row):
+            if cell is not previous:
+                previous, texts = cell, {}
+                self._take_notes(cell, column)
+            if style not in texts:
+                texts[style] = self._text(cell, self._emphasis(style))
+            if texts[style]:
+                cells[column] = texts[style]
         return cells
 
-    def _text(self, cell: Element) -> str:
-        shown = self._content.text(cell.findall("p"))
+    def _text(self, cell: Element, emphasis: Emphasis) -> str:
+        shown = self._content.cell_text(cell, emphasis)
         stored = next((cell.attrib[name] for name in _VALUES if name in cell.attrib), None)
         if (formula := cell.get("formula")) and cell.find("p") is None and stored in (None, "0"):
             return not_calculated(re.sub(r"^\w+:", "", formula))
-        if not shown:
-            return stored or ""
+        if not shown:  # A program may store no text at all, and Calc stores an empty one if the format hides it.
+            return number_formats.hidden_value(stored) if stored and cell.find("p") is not None else stored or ""
         if cell.get("value-type") != "error" and shown not in ("TRUE", "FALSE"):
             with contextlib.suppress(ValueError, OverflowError):
                 if "value" in cell.attrib:
@@ -101,8 +147,11 @@ class _SheetReader:
                     shown = number_formats.with_iso_date(
                         shown, datetime.datetime.fromisoformat(cell.attrib["date-value"])
                     )
-        is_struck = self._styles.emphasis("table-cell", cell.get("style-name"), Emphasis()).struck
-        return f"~~{shown}~~" if is_struck else shown
+        return shown
+
+    def _cell_emphasis(self, style: str | None) -> Emphasis:
+        emphasis = self._styles.emphasis("table-cell", style, Emphasis())
+        return Emphasis(struck=emphasis.struck, raised=emphasis.raised)
 
     def _take_notes(self, cell: Element, column: int) -> None:
         height, width = integer(cell.get("number-rows-spanned"), 1), integer(cell.get("number-columns-spanned"), 1)

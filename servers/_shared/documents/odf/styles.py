@@ -1,5 +1,7 @@
 """The styles and automatic numbers of an OpenDocument file."""
 
+import posixpath
+import re
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
@@ -7,22 +9,40 @@ from .. import symbols
 from ..archive import Archive, attribute, integer
 from ..counters import ListCounter, numeral
 from ..markup import Emphasis
+from .number_styles import NUMBER_STYLES, format_code
 
 
 class Styles:
     """The named styles, list styles and master pages of a file."""
 
-    def __init__(self, archive: Archive) -> None:
-        root = archive.xml("styles.xml") if "styles.xml" in archive else Element("missing")
+    def __init__(self, archive: Archive, folder: str = "") -> None:
+        """`folder` is that of an embedded object, which has styles of its own."""
+        name = posixpath.join(folder, "styles.xml")
+        root = archive.xml(name) if name in archive else Element("missing")
+        self.page_layouts = {each.get("name"): each for each in root.iter("page-layout")}
         self.master_pages = {each.get("name", ""): each for each in root.iter("master-page")}
         self.outline = root.find("styles/outline-style")
         self.lists: dict[str | None, Element] = {}
         self._styles: dict[tuple[str | None, str | None], Element] = {}
+        self._number_styles: dict[str | None, Element] = {}
         self.add(root)
 
     def add(self, parent: Element) -> None:
         self._styles |= {(each.get("family"), each.get("name")): each for each in parent.iter("style")}
         self.lists |= {each.get("name", ""): each for each in parent.iter("list-style")}
+        self._number_styles |= {each.get("name", ""): each for tag in NUMBER_STYLES for each in parent.iter(tag)}
+
+    def number_format(self, family: str, name: str | None) -> str:
+        """A style's number format as an Excel code, or "" if it has only the general one."""
+        style = self._number_styles.get(self.setting(family, name, ".", "data-style-name"))
+        if style is None:
+            return ""
+        if (rule := style.find("map")) is None:
+            return format_code(style)
+        # A format with several sections is stored as the last one, with rules that lead to the others.
+        is_for_positive = rule.get("condition") in ("value()>=0", "value()>0")
+        first = self._number_styles.get(rule.get("apply-style-name"))
+        return format_code(first) if is_for_positive and first is not None else ""
 
     def setting(self, family: str, name: str | None, path: str, key: str) -> str | None:
         """A property of a style, or of the nearest of its parents that has it."""
@@ -32,18 +52,22 @@ class Styles:
         return None
 
     def emphasis(self, family: str, name: str | None, outer: Emphasis) -> Emphasis:
-        """What a style adds to the emphasis of the text around it."""
+        """The emphasis of the text around, with the changes that a style makes to it."""
 
         def text(key: str) -> str:
             return self.setting(family, name, "text-properties", key) or ""
 
-        position = text("text-position").partition(" ")[0]
+        position = text("text-position").partition(" ")[0]  # "super", "sub" or a percentage
+        is_moved = bool(re.search("[1-9]", position))
+        # Calc leaves out the style of the line if it is the usual one.
+        line = text("text-line-through-style") or text("text-line-through-type")
         return outer._replace(
             bold=outer.bold or (family == "text" and text("font-weight") == "bold"),
             italic=outer.italic or (family == "text" and text("font-style") == "italic"),
-            struck=outer.struck or text("text-line-through-style") not in ("", "none"),
+            struck=line != "none" if line else outer.struck,
             highlighted=outer.highlighted or text("background-color") not in ("", "transparent", "#ffffff"),
-            raised=outer.raised or position == "super" or integer(position.rstrip("%")) > 0,
+            raised=position == "super" or (is_moved and position[0] != "-") if position else outer.raised,
+            lowered=position == "sub" or (is_moved and position[0] == "-") if position else outer.lowered,
             hidden=outer.hidden or text("display") == "none",
         )
 

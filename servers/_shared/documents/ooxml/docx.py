@@ -3,6 +3,7 @@
 The reader looks inside every element that it does not know, so no text is passed over.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from xml.etree.ElementTree import Element
 
@@ -14,14 +15,16 @@ from ..counters import numeral
 from ..html import html_as_markdown
 from ..markup import Emphasis, Span
 from .docx_fields import OpenFields, link_address, without_result
-from .docx_styles import Numbering, Styles, heading_level, is_on, setting
+from .docx_styles import Numbering, Styles, heading_level, is_on, position, setting
 from .drawings import DrawingReader
 from .equations import equation
 from .parts import Part, children
 
 _CHANGES = {"ins": "inserted", "del": "deleted", "moveTo": "moved here", "moveFrom": "moved away"}
+_DELETIONS = ("del", "moveFrom")
 _CHARACTERS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-", "pgNum": "[page]"}
 _MAX_COLUMNS = 64
+_MIN_SHIFT = 2  # points. Text that is moved up or down by less has only been aligned.
 
 
 def read(archive: Archive) -> Iterator[str]:
@@ -103,6 +106,8 @@ class _TextReader:
         self._document = document
         self._fields = OpenFields()
         self._drop_cap = ""
+        self._baseline = 0.0
+        self._is_joined = False  # whether the next paragraph goes on from one whose end was deleted
 
     def blocks(self, parent: Element) -> Iterator[str]:
         for element in children(parent):
@@ -122,9 +127,10 @@ class _TextReader:
 
     def _paragraph(self, paragraph: Element) -> str:
         sources = self._document.styles.of_paragraph(paragraph)
-        is_deleted = paragraph.find("pPr/rPr/del") is not None or paragraph.find("pPr/rPr/moveFrom") is not None
+        is_numbered = self._keeps_number(paragraph)
         is_section_break = paragraph.find("pPr/sectPr") is not None and paragraph.find(".//r") is None
-        level, label = (0, "") if is_deleted or is_section_break else self._document.numbering.next_label(sources)
+        level, label = self._document.numbering.next_label(sources) if is_numbered and not is_section_break else (0, "")
+        self._baseline = self._shared_position(paragraph, sources[1:])
         text, self._drop_cap = self._drop_cap + markup.join_spans(self._spans(paragraph, sources[1:])).strip(), ""
         if attribute(paragraph, "pPr/framePr", "dropCap") in ("drop", "margin") and len(text) < 10:
             self._drop_cap = text  # Word stores a large first letter as a paragraph of its own.
@@ -133,10 +139,29 @@ class _TextReader:
             return f"{'#' * min(heading, 6)} {markup.list_item(0, label, text)}"
         return markup.list_item(level, label, text).rstrip()
 
+    def _keeps_number(self, paragraph: Element) -> bool:
+        """Whether it still begins a paragraph once the tracked deletions are accepted."""
+        was_joined = self._is_joined
+        ends_deleted = any(paragraph.find(f"pPr/rPr/{tag}") is not None for tag in _DELETIONS)
+        self._is_joined = ends_deleted and (was_joined or _has_kept_text(paragraph))
+        return not was_joined and (self._is_joined or not ends_deleted)
+
+    def _shared_position(self, paragraph: Element, styles: list[Element]) -> float:
+        """If all of a paragraph's text is raised, as it may be beside a picture, only what is higher still counts."""
+        runs = (run for run in paragraph.iter("r") if (run.findtext("t") or run.findtext("delText", "")).strip())
+        lowest = math.inf
+        for run in runs:
+            lowest = min(lowest, position(self._document.styles.of_run(run) + styles))
+            if lowest <= 0:
+                break
+        return lowest if 0 < lowest < math.inf else 0
+
     def _row(self, row: Element) -> list[str]:
         cells = [""] * min(integer(attribute(row, "trPr/gridBefore")), _MAX_COLUMNS)
         for cell in _descendants(row, "tc"):
+            self._is_joined = False
             text = markup.lines(self.blocks(cell))
+            self._is_joined = False
             for tag, mark in (("vMerge", markup.MERGED_UP), ("hMerge", markup.MERGED_LEFT)):
                 if any(each.get("val") != "restart" for each in cell.iterfind(f"tcPr/{tag}")):
                     text = f"{mark} {text}"
@@ -189,12 +214,15 @@ class _TextReader:
         for source in reversed(own + paragraph_styles):
             properties |= {each.tag: each for group in source.findall("rPr") for each in group}
         turned_on = {tag for tag, each in properties.items() if is_on([each], ".")}
+        alignment = attribute(properties.get("vertAlign"), ".")
+        shift = position(own + paragraph_styles) - self._baseline if "position" in properties else 0
         emphasis = Emphasis(
             bold="b" in turned_on and is_on(own, "rPr/b"),  # A heading's style is bold, which needs no marks.
             italic="i" in turned_on and is_on(own, "rPr/i"),
             struck=bool(turned_on & {"strike", "dstrike"}),
             highlighted=attribute(properties.get("highlight"), ".") not in ("", "none"),
-            raised=attribute(properties.get("vertAlign"), ".") == "superscript",
+            raised=alignment == "superscript" or shift >= _MIN_SHIFT,
+            lowered=alignment == "subscript" or shift <= -_MIN_SHIFT,
             hidden="vanish" in turned_on,
         )
         font = setting(own, "rPr/rFonts", "ascii") if "rFonts" in properties else ""
@@ -248,6 +276,11 @@ class _TextReader:
                 yield "---"
             else:
                 yield from self._older_drawing(element)
+
+
+def _has_kept_text(parent: Element) -> bool:
+    kept = (each for each in parent if each.tag not in _DELETIONS)
+    return any((each.text or "").strip() if each.tag == "t" else _has_kept_text(each) for each in kept)
 
 
 def _descendants(parent: Element, tag: str) -> Iterator[Element]:

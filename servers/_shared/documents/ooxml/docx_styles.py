@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
 from .. import symbols
-from ..archive import attribute, integer, is_true
+from ..archive import attribute, integer, is_true, points
 from ..counters import ListCounter, numeral
 
 NUMBER_STYLES = {"lowerLetter": "a", "upperLetter": "A", "lowerRoman": "i", "upperRoman": "I", "decimalZero": "01"}
@@ -44,6 +44,12 @@ def is_on(sources: list[Element], path: str) -> bool:
         if (found := source.find(path)) is not None:
             return is_true(found.get("val", "1"))
     return False
+
+
+def position(sources: list[Element]) -> float:
+    """How many points a run is above the line. The number is of half-points, unless it has a unit."""
+    text = setting(sources, "rPr/position")
+    return integer(text) / 2 or points(text) or 0
 
 
 def heading_level(sources: list[Element]) -> int:

@@ -6,6 +6,7 @@ from xml.etree.ElementTree import Element
 
 from .. import markup, symbols
 from ..archive import attribute, integer, is_true
+from ..cell_formats import FormatOfCells, no_format
 from ..counters import ListCounter, numeral
 from ..markup import Emphasis, Span
 from .charts import chart
@@ -20,8 +21,9 @@ _NUMBER_MARKS = {"ParenBoth": "({})", "ParenR": "{})", "Plain": "{}"}
 class DrawingReader:
     """Gives the text of the drawings in one part. It looks inside every element that it does not know."""
 
-    def __init__(self, part: Part) -> None:
+    def __init__(self, part: Part, format_of_cells: FormatOfCells = no_format) -> None:
         self.part = part
+        self._format_of_cells = format_of_cells
         self._shapes_without_text = 0
 
     def text(self, element: Element, description: str = "") -> str:
@@ -89,7 +91,7 @@ class DrawingReader:
     def _graphic(self, graphic: Element, description: str) -> str:
         kind = graphic.get("uri", "").rpartition("/")[2]
         if kind in ("chart", "chartex") and (part := self.part.target(attribute(graphic, "chart", "r:id"))):
-            return chart(part)
+            return chart(part, self._format_of_cells)
         if kind == "diagram" and (part := self.part.target(attribute(graphic, "relIds", "r:dm"))):
             return markup.note("SmartArt", self._smart_art(part.xml))
         if kind == "table":
@@ -136,10 +138,12 @@ class DrawingReader:
                 yield from self._spans(child)
 
     def _emphasis(self, run: Element) -> Emphasis:
+        baseline = integer(attribute(run, "rPr", "baseline").rstrip("%"))
         return Emphasis(
             struck=attribute(run, "rPr", "strike") not in ("", "noStrike"),
             highlighted=run.find("rPr/highlight") is not None,
-            raised=integer(attribute(run, "rPr", "baseline").rstrip("%")) > 0,
+            raised=baseline > 0,
+            lowered=baseline < 0,
             link=self.part.address(attribute(run, "rPr/hlinkClick", "r:id")),
         )
 

@@ -5,8 +5,10 @@ from xml.etree.ElementTree import Element
 
 from .. import markup
 from ..archive import Archive, attribute, integer, is_true
+from ..slides import OFF_SLIDE, Point
 from .drawings import DrawingReader
 from .parts import Part, children
+from .pptx_places import shapes_off_slide
 
 _TITLES = ("title", "ctrTitle")
 
@@ -17,6 +19,7 @@ def read(archive: Archive) -> Iterator[str]:
     authors = {person.get("id"): person.get("name") for person in people}
     slides = [presentation.target(each.get("r:id")) for each in presentation.xml.iterfind("sldIdLst/sldId")]
     first_number = integer(presentation.xml.get("firstSlideNum"), 1)
+    size = Point(*(integer(attribute(presentation.xml, "sldSz", key)) for key in ("cx", "cy")))
     templates: dict[str, Part] = {}
     for index, slide in enumerate(slides):
         heading = f"## Slide {index + 1} of {len(slides)}"
@@ -24,17 +27,28 @@ def read(archive: Archive) -> Iterator[str]:
             yield f"{heading}\n{markup.left_out('a slide that is missing from the file')}"
             continue
         yield heading if is_true(slide.xml.get("show", "1")) else f"{heading} [hidden slide]"
-        texts = _slide(slide, _layout_and_master(slide, templates), first_number + index)
+        texts = _slide(slide, _layout_and_master(slide, templates), first_number + index, size)
         yield markup.paragraphs([*texts, *_notes(slide), *_comments(slide, authors)]) or "[empty slide]"
 
 
 class _SlideReader(DrawingReader):
     """Reads a slide's shapes. Those that are placeholders take their bullets from the slide's layout and master."""
 
-    def __init__(self, part: Part, templates: list[Part], number: int) -> None:
+    def __init__(self, part: Part, templates: list[Part], number: int, size: Point) -> None:
         super().__init__(part)
         self._templates = templates
         self._number = number
+        layout = templates[0].xml if templates else None
+        trees = part.xml.iterfind("cSld/spTree")
+        self._off_slide = {shape for tree in trees for shape in shapes_off_slide(tree, size, layout)}
+
+    def text(self, element: Element, description: str = "") -> str:
+        text = super().text(element, description)
+        if element not in self._off_slide:
+            return text
+        if text.startswith("### ") and _role(element) in _TITLES:
+            return f"### {markup.note(OFF_SLIDE, text.removeprefix('### '))}"
+        return markup.note_if_any(OFF_SLIDE, text)
 
     def shape_text(self, shape: Element) -> str:
         styles = list(self._inherited_styles(shape))
@@ -70,8 +84,8 @@ def _layout_and_master(slide: Part, known: dict[str, Part]) -> list[Part]:
     return layouts + [known.setdefault(each.name, each) for layout in layouts for each in layout.related("slideMaster")]
 
 
-def _slide(slide: Part, templates: list[Part], number: int) -> Iterator[str]:
-    reader = _SlideReader(slide, templates, number)
+def _slide(slide: Part, templates: list[Part], number: int, size: Point) -> Iterator[str]:
+    reader = _SlideReader(slide, templates, number, size)
     for shape in sorted(_shapes(slide), key=lambda each: _role(each) not in _TITLES):
         yield reader.text(shape)
     yield reader.note_on_shapes()
@@ -83,7 +97,7 @@ def _slide(slide: Part, templates: list[Part], number: int) -> Iterator[str]:
     for above, template in zip((slide, *templates), templates, strict=False):
         if not is_true(above.xml.get("showMasterSp", "1")):
             break
-        reader = _SlideReader(template, [], number)
+        reader = _SlideReader(template, [], number, size)
         shown = (reader.text(shape) for shape in _shapes(template) if not _role(shape))
         yield markup.note_if_any("from the layout", markup.lines(shown))
 

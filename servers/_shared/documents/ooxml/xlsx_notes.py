@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
 from .. import markup
-from ..archive import attribute, integer, is_true
+from ..archive import integer
+from ..cell_formats import FormatOfCells
 from ..sheets import Sheet, address, page_header
 from .drawings import DrawingReader
 from .parts import Part, children
+from .xlsx_strings import cell_string, marked
 
 _LEFT_OUT = {
     "conditionalFormatting": "conditional colours, bars and icons",
@@ -19,31 +21,21 @@ _LEFT_OUT = {
 }
 
 
-def sheet_notes(workbook: Part, part: Part, root: Element, sheet: Sheet) -> Iterator[str]:
+def sheet_notes(
+    workbook: Part, part: Part, root: Element, sheet: Sheet, format_of_cells: FormatOfCells
+) -> Iterator[str]:
     """`root` is the sheet's XML without its rows."""
     for link in root.iter("hyperlink"):
         target = "#".join(filter(None, [part.address(link.get("r:id")), link.get("location")]))
         yield markup.note_if_any(f"link on {link.get('ref')}", target)
     yield from _comments(workbook, part)
     for drawing in part.related("drawing"):
-        yield from _drawings(drawing)
+        yield from _drawings(drawing, format_of_cells)
     for drawing in part.related("vmlDrawing"):
         yield from _controls(drawing)
     yield from (markup.left_out(what) for tag, what in _LEFT_OUT.items() if root.find(f".//{tag}") is not None)
     for each in root.iterfind("headerFooter/*"):
         yield page_header("header" if each.tag.endswith("Header") else "footer", each.text or "", sheet)
-
-
-def cell_string(element: Element) -> str:
-    """A text that may be in several runs, without the hints on how to pronounce it."""
-    text = element.findtext("t") or ""
-    for run in element.findall("r"):
-        is_struck = any(is_true(each.get("val", "1")) for each in run.iter("strike"))
-        is_raised = attribute(run, "rPr/vertAlign") == "superscript"
-        text += markup.join_spans(
-            [markup.Span(run.findtext("t", ""), markup.Emphasis(struck=is_struck, raised=is_raised))]
-        )
-    return re.sub(r"_x(00[0-9A-Fa-f]{2})_", lambda code: chr(int(code[1], 16)), text) if "_x" in text else text
 
 
 def _comments(workbook: Part, part: Part) -> Iterator[str]:
@@ -58,7 +50,8 @@ def _comments(workbook: Part, part: Part) -> Iterator[str]:
     for comment in root.iter("comment"):
         if comment.get("ref") not in in_threads:
             label = markup.by(f"comment on {comment.get('ref')}", authors.get(integer(comment.get("authorId"))))
-            yield markup.note(label, markup.one_line("".join(map(cell_string, comment.findall("text")))))
+            text = "".join(marked(cell_string(each)) for each in comment.findall("text"))
+            yield markup.note(label, markup.one_line(text))
 
 
 class _SheetDrawingReader(DrawingReader):
@@ -68,8 +61,8 @@ class _SheetDrawingReader(DrawingReader):
         return markup.note_if_any("text box", super().shape_text(shape))
 
 
-def _drawings(part: Part) -> Iterator[str]:
-    reader = _SheetDrawingReader(part)
+def _drawings(part: Part, format_of_cells: FormatOfCells) -> Iterator[str]:
+    reader = _SheetDrawingReader(part, format_of_cells)
     for anchor in children(part.xml):
         is_control = anchor.find(".//compatExt") is not None
         if not is_control and (text := reader.text(anchor)):
