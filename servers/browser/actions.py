@@ -123,12 +123,14 @@ async def fill(session: BrowserSession, tab: Tab, entries: list[Entry], submit: 
             raise CallerError(f"{form.report()}\n{error}") from None
         return [f"{form.report()}\n{changes}"]
     if submit:
-        lines.append("The form was not submitted, because it does not hold what you gave.")
+        reason = "a value could not be checked" if form.is_complete else "it does not hold what you gave"
+        lines.append(f"The form was not submitted, because {reason}.")
+        lines.append("If it is right as it is, click its button.")
     current = await session.current_tab()
     await current.refresh()
     if (changes := current.report_changes()) != NOTHING_CHANGED:
         lines.append(changes)
-    if not form.is_complete:
+    if submit or not form.is_complete:
         raise CallerError("\n".join(lines))
     return ["\n".join(lines)]
 
@@ -156,7 +158,7 @@ async def wait(session: BrowserSession, tab: Tab, text: str, gone: bool, seconds
     while text:
         tab = await session.current_tab()
         await tab.refresh()
-        if (text.casefold() in " ".join(each.strip() for each in tab.lines).casefold()) != gone:
+        if tab.shows(text) != gone:
             break
         if time.monotonic() > began + seconds:
             raise CallerError(

@@ -19,6 +19,8 @@ from .tab import READY_MILLISECONDS, Tab
 Value: TypeAlias = str | bool | list[str]
 
 MAX_SLIDER_STEPS = 500
+SEARCH_MILLISECONDS = 400  # a search box waits for a pause in the typing
+READ_ONLY = "It is read-only. If it opens a calendar or a list, click it, and then click your choice there."
 _CHOICES = "[type=radio], [type=checkbox], :is([role=radio], [role=checkbox], [role=option]):not(label)"
 _INDEX_OF_RADIO = """(element, wanted) => {
   const radio = element.control ?? element;
@@ -58,13 +60,19 @@ class Option(msgspec.Struct):
 
 
 class Field(msgspec.Struct):
-    """What a field is, and what it holds. A `dropdown` is a list that the page draws itself."""
+    """What a field is, and what it holds.
 
-    kind: Literal["text", "editor", "select", "dropdown", "checkbox", "radio", "group", "slider", "file", "other"]
+    A `dropdown` is a list that the page draws itself. A `picker` is a search box that stands in for a `<select>`.
+    """
+
+    kind: Literal[
+        "text", "editor", "select", "dropdown", "picker", "checkbox", "radio", "group", "slider", "file", "other"
+    ]
     value: Value
     format: str  # the type of an input that takes only certain text, such as "date"
     takes_many: bool
     has_suggestions: bool
+    text_around: str  # a box with suggestions, where it may show the one that was chosen
     is_secret: bool
     is_disabled: bool
     is_read_only: bool
@@ -76,7 +84,10 @@ async def describe(element: Locator | ElementHandle) -> Field:
 
 
 async def type_into(element: Locator, text: str) -> None:
-    kind = (await describe(element)).format
+    described = await describe(element)
+    if described.is_read_only:
+        raise CallerError(f"Nothing was typed. {READ_ONLY}")
+    kind = described.format
     if kind and text and not await element.evaluate(_FITS_FORMAT, [kind, text]):
         raise CallerError(f"Nothing was typed: a {kind} field takes text such as {_EXAMPLES.get(kind, '42.5')}.")
     try:
@@ -134,7 +145,7 @@ async def choose_in_dropdown(tab: Tab, element: Locator, wanted: str) -> None:
         return
     if await tab.page.evaluate("document.activeElement.matches('[role=searchbox], [role=combobox]:read-write')"):
         await tab.page.keyboard.type(wanted)
-        await tab.page.wait_for_timeout(400)  # such a box waits for a pause in the typing
+        await tab.page.wait_for_timeout(SEARCH_MILLISECONDS)
         if await click_option(tab, wanted, began):
             return
     await tab.page.keyboard.press("Escape")

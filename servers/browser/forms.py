@@ -15,7 +15,9 @@ from toolscore.common.text import shorten
 from .._shared.errors import CallerError
 from . import fields
 from .fields import Field, Value
+from .formatting import is_same_but_for_format
 from .obstacles import find_obstacle
+from .pickers import choose_in_picker
 from .tab import READY_MILLISECONDS, Tab
 
 MAX_FIELDS = 100
@@ -35,6 +37,8 @@ class Entry:
     expected: Value = ""
     failure: str = ""
     change: str = ""
+    is_different: bool = False  # whether the change is more than formatting
+    is_unchecked: bool = False
 
 
 def read_entries(given: dict[str, Any] | list[Any]) -> list[Entry]:
@@ -87,11 +91,12 @@ class Form:
 
     @property
     def is_complete(self) -> bool:
-        return all(each.element for each in self._entries)
+        """Whether every field was filled, and none is known to hold another value."""
+        return all(each.element and not each.is_different for each in self._entries)
 
     @property
     def is_as_asked(self) -> bool:
-        return self.is_complete and not any(each.change for each in self._entries)
+        return self.is_complete and not any(each.is_unchecked for each in self._entries)
 
     async def fill(self, on_progress: Callable[[str], None]) -> None:
         """`on_progress` gets the report so far, for the case that a dialog or the time limit ends the work."""
@@ -165,13 +170,15 @@ class Form:
         """Returns what the field should then hold."""
         field = await fields.describe(element)
         if field.is_disabled or field.is_read_only:
-            raise CallerError(f"It is {'disabled' if field.is_disabled else 'read-only'}.")
+            raise CallerError("It is disabled." if field.is_disabled else fields.READ_ONLY)
         match field.kind:
             case "checkbox" | "radio":
                 await fields.set_checked(element, ticked := fields.as_ticked(value))
                 return ticked
             case "select":
                 return await fields.select(element, _as_list(value, keep_empty=not field.takes_many))
+            case "picker":
+                return await choose_in_picker(self._tab, element, _as_list(value))
             case "group":
                 return await fields.choose_in_group(element, _as_list(value))
             case "file":
@@ -201,13 +208,22 @@ class Form:
         try:
             if not await entry.element.evaluate("each => each.isConnected"):
                 entry.change = "the page then replaced the field, so its value was not checked."
+                entry.is_unchecked = True
                 return
             field = await fields.describe(entry.element)
         except Error:  # the field has led to another page, which the result shows
             return
-        if not _holds(field, entry.expected):
-            shown = "another value" if field.is_secret else shorten(json.dumps(field.value, ensure_ascii=False), 300)
-            entry.change = f"the page changed it to {shown}."
+        if _holds(field, entry.expected):
+            return
+        shown = "another value" if field.is_secret else shorten(json.dumps(field.value, ensure_ascii=False), 300)
+        entry.is_different = not _is_reformatted(field, entry.expected)
+        entry.change = f"the page {'changed it to' if entry.is_different else 'reformatted it as'} {shown}."
+
+
+def _is_reformatted(field: Field, expected: Value) -> bool:
+    if field.is_secret or not (isinstance(field.value, str) and isinstance(expected, str)):
+        return False
+    return is_same_but_for_format(expected, field.value)
 
 
 def _holds(field: Field, expected: Value) -> bool:
@@ -215,11 +231,15 @@ def _holds(field: Field, expected: Value) -> bool:
     if field.kind == "file":  # a page often empties the field once it has taken the files
         return True
     if isinstance(actual, list) and isinstance(expected, list):
+        if field.kind == "picker":  # the label of an option that it had to fetch was not known beforehand
+            return {each.casefold() for each in actual} == {each.casefold() for each in expected}
         return set(actual) == set(expected)
     if not (isinstance(actual, str) and isinstance(expected, str)):
         return actual == expected
     if field.kind == "dropdown":
         return expected.casefold() in actual.casefold()
+    if field.has_suggestions and expected and not actual:  # it has emptied the box, and shows the choice beside it
+        return expected.casefold() in field.text_around.casefold().splitlines()
     if field.kind == "editor":
         return actual.split() == expected.split()
     if field.kind == "slider":

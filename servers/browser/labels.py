@@ -51,5 +51,5 @@ def _field_in(node: Node) -> list[Node]:
 
 
 def _plain(label: str) -> str:
-    """Without the colon or asterisk that a form puts after a label."""
-    return " ".join(label.split()).strip(" :*").casefold()
+    """Without the colon or asterisk that a form puts after a label, or the marks of struck text."""
+    return " ".join(label.replace("~~", "").split()).strip(" :*").casefold()

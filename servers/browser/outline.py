@@ -11,6 +11,11 @@ MAX_LINE_CHARS = 600
 MAX_OPTIONS = 25
 MAX_VALUE_CHARS = 800
 VALUE_ROLES = ("textbox", "searchbox", "spinbutton", "slider", "combobox")
+CELL_ROLES = ("cell", "gridcell", "rowheader", "columnheader")
+NAMED_BY_CONTENT = (
+    *("button", "link", "heading", "row", *CELL_ROLES, "option", "tab", "switch"),
+    *("menuitem", "menuitemcheckbox", "menuitemradio", "treeitem", "tooltip"),
+)
 _CONTROLS = frozenset(
     "button checkbox combobox link listbox menuitem menuitemcheckbox menuitemradio option radio searchbox slider "  # noqa: SIM905
     "spinbutton switch tab textbox treeitem".split()
@@ -21,7 +26,7 @@ _PLAIN = _INLINE | frozenset(
     "blockquote caption cell columnheader definition generic gridcell group list listitem none paragraph "  # noqa: SIM905
     "presentation row rowgroup rowheader separator term".split()
 )
-_STATES = ("checked", "pressed", "selected", "expanded", "disabled", "invalid")
+_STATES = ("checked", "pressed", "selected", "expanded", "disabled", "invalid", "invisible")
 _VALUE_OR_SPACES = re.compile(r'(= "(?:[^"\\]|\\.)*")|\s+')
 
 
@@ -42,6 +47,15 @@ class Outline:
         for node in nodes:
             if isinstance(node, str):
                 run.append(node)
+                continue
+            if "notice" in node:
+                flush()
+                lines.append(" " * depth + node["notice"])
+            if "marker" in node and node["role"] != "heading":
+                flush()
+                unmarked = {key: value for key, value in node.items() if key not in ("marker", "notice")}
+                first, *rest = self.lines([unmarked], depth) or [""]
+                lines += [f"{' ' * depth}{node['marker']} {first.lstrip()}".rstrip(), *(f" {each}" for each in rest)]
             elif not _is_block(node):
                 if run and run[-1] == node.get("name"):  # its label
                     run.pop()
@@ -55,13 +69,19 @@ class Outline:
     def _block(self, node: Node, depth: int) -> list[str]:
         role = node["role"]
         children = _children(node)
-        if role == "row" and node.get("cursor") != "pointer":
-            cells = [self.lines([each]) for each in children]
-            if all(len(each) <= 3 for each in cells):  # else the table is the page's layout
+        if role == "row":
+            cells = [self._cell(each) for each in children or [node.get("name", "")]]
+            if node.get("is_data") or all(len(each) <= 3 for each in cells):  # else the table is the page's layout
                 text = " | ".join(" ".join(each) for each in cells)
-                return [" " * depth + line for line in _wrapped([text, *self._uses_and_ref(node)])]
+                states = [f"({each})" for each in _states(node)]
+                return [" " * depth + line for line in _wrapped([text, *states, *self._uses_and_ref(node)])]
+            children = [each for each in children if isinstance(each, str) or "is_filler" not in each]
         if role == "heading":
-            parts = ["#" * node.get("level", 1), *(self.lines(children) or [node.get("name", "")])]
+            parts = [
+                "#" * node.get("level", 1),
+                node.get("marker", ""),
+                *(self.lines(children) or [node.get("name", "")]),
+            ]
             return [" " * depth + line for line in _wrapped([*parts, *self._uses_and_ref(node)])]
         if _is_actionable(node) or role not in _PLAIN or (node.get("name") and role in ("group", "list", "generic")):
             if "draggable" in node.get("uses", ()) and not node.get("name"):  # to tell one card from another
@@ -82,11 +102,22 @@ class Outline:
             return [" " * depth + self._head(node) + (":" if inside else ""), *(f" {each}" for each in inside)]
         return inside
 
+    def _cell(self, cell: Node | str) -> list[str]:
+        lines = self.lines([cell])
+        if isinstance(cell, str):
+            return lines
+        if cell.get("uses") == [] and not (cell.get("name") or _children(cell)):  # its role would read as its value
+            lines = self._uses_and_ref(cell)
+        notes = [f"(sorted {cell['sort']})"] if "sort" in cell else []
+        if cell.get("selected") and not _is_actionable(cell):
+            notes.append("(selected)")
+        return [*lines[:-1], " ".join([*lines[-1:], *notes])]
+
     def _inline(self, node: Node) -> str:
         role = node["role"]
         children = _children(node)
         if role in _INLINE and not _is_actionable(node):
-            return {"superscript": "^{}", "deletion": "~~{}~~"}.get(role, "{}").format(" ".join(self.lines(children)))
+            return ("^" if role == "superscript" else "") + " ".join(self.lines(children))
         if options := [
             each for each in children if isinstance(each, dict) and each["role"] == "option" and "ref" not in each
         ]:
@@ -99,7 +130,9 @@ class Outline:
         return self._head({**node, "name": node.get("name") or text_of(children)}) + _equals(node.get("value", ""))
 
     def _uses_and_ref(self, node: Node) -> list[str]:
-        return [*node["uses"], f"[{self._name_ref(node['ref'])}]"] if "uses" in node else []
+        if "uses" in node or (node["role"] == "row" and "cursor" in node):
+            return [*node.get("uses", ()), f"[{self._name_ref(node['ref'])}]"]
+        return []
 
     def _head(self, node: Node) -> str:
         role = node["role"]
@@ -110,7 +143,7 @@ class Outline:
             words = ["clickable" if role == "generic" and (_is_actionable(node) or "uses" in node) else role]
         if name := node.get("name") or node.get("placeholder"):
             words.append(_quoted(name[:300]))
-        words += [each if node[each] is True else f"{each}={node[each]}" for each in _STATES if node.get(each)]
+        words += _states(node)
         words += [each for each in uses if each not in words]
         if "canvas" in uses and "box" in node:
             words.append("{width}x{height}".format(**node["box"]))
@@ -131,6 +164,14 @@ def _children(node: Node) -> list[Node | str]:
     return [node["text"]] if "text" in node else list(node.get("children", ()))
 
 
+def _states(node: Node) -> list[str]:
+    return [each if node[each] is True else f"{each}={node[each]}" for each in _STATES if node.get(each)]
+
+
+def is_control(node: Node) -> bool:
+    return node["role"] in _CONTROLS
+
+
 def _is_actionable(node: Node) -> bool:
     return node["role"] in _CONTROLS or node.get("cursor") == "pointer" or bool(node.get("uses"))
 
@@ -138,7 +179,7 @@ def _is_actionable(node: Node) -> bool:
 def _is_block(node: Node) -> bool:
     if "value" in node:
         return False
-    if "uses" in node and node["role"] in ("row", "heading", "table", "list", "rowgroup"):
+    if node["role"] == "row" or ("uses" in node and node["role"] in ("heading", "table", "list", "rowgroup")):
         return True
     if _is_actionable(node) or node["role"] == "img":
         inner = [each for each in _children(node) if isinstance(each, dict)]
@@ -147,8 +188,8 @@ def _is_block(node: Node) -> bool:
 
 
 def _holds_control(node: Node) -> bool:
-    is_control = (node["role"] in _CONTROLS and "ref" in node) or bool(node.get("uses"))
-    return is_control or any(_holds_control(each) for each in _children(node) if isinstance(each, dict))
+    is_usable = (is_control(node) and "ref" in node) or bool(node.get("uses"))
+    return is_usable or any(_holds_control(each) for each in _children(node) if isinstance(each, dict))
 
 
 def text_of(nodes: list[Node | str]) -> str:

@@ -5,6 +5,8 @@ area, and shows passwords. The nodes that this module returns can have these key
 
 - `uses`: words such as "canvas" or "draggable". A node that has the key gets a ref, even if there is no word.
 - `value`: exactly what a field holds, or the mask if that is a password.
+
+`details.py` adds more.
 """
 
 import asyncio
@@ -12,18 +14,22 @@ import contextlib
 import os
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import TypeVar
 
 import msgspec
 from playwright.async_api import Error, Page
 
-from .outline import VALUE_ROLES, Node, all_nodes
-from .page_scripts import MARK_ELEMENTS
+from .details import FrameDetails, apply_details, match_details
+from .outline import NAMED_BY_CONTENT, VALUE_ROLES, Node, all_nodes
+from .page_scripts import FIND_DETAILS, MARK_ELEMENTS
 from .passwords import MASK
 
+Answer = TypeVar("Answer")
+
 STUCK_SECONDS = 5.0
-_NAMED_BY_CONTENT = (
-    *("button", "link", "heading", "row", "cell", "gridcell", "rowheader", "columnheader", "option", "tab", "switch"),
-    *("menuitem", "menuitemcheckbox", "menuitemradio", "treeitem", "tooltip"),
+MAX_READINGS = 3  # of a page that moves while it is read
+_STILL_MOVING = (
+    "[The page kept moving, so list numbers, table columns and marks on text may be missing. A screenshot shows them.]"
 )
 _VALUE = """field => {
   if (field.type === "password" || getComputedStyle(field).webkitTextSecurity !== "none")
@@ -70,18 +76,34 @@ class PageTree:
 
 
 async def read_tree(page: Page, earlier: PageTree) -> PageTree:
-    frames: list[FrameMarks] = []
-    for answer in await in_each_frame(page, MARK_ELEMENTS):
-        with contextlib.suppress(msgspec.DecodeError):  # the frame has failed, or has its own idea of JSON
-            frames.append(msgspec.json.decode(str(answer), type=FrameMarks))
-    tree = PageTree(await page.aria_snapshot_json(mode="ai", boxes=any(each.marks for each in frames)), {})
-    for node in all_nodes(tree.nodes):
-        if "ref" in node and (prefix := _frame_prefix(node["ref"])) not in tree.documents:
-            tree.documents[prefix] = await _document_holding(page, node["ref"])
+    details = await _ask_frames(page, FIND_DETAILS, FrameDetails)
+    for _ in range(MAX_READINGS):
+        frames = await _ask_frames(page, MARK_ELEMENTS, FrameMarks)
+        needs_boxes = any(each.marks for each in frames) or any(each.details for each in details)
+        tree = PageTree(await page.aria_snapshot_json(mode="ai", boxes=needs_boxes), {})
+        for node in all_nodes(tree.nodes):
+            if "ref" in node and (prefix := _frame_prefix(node["ref"])) not in tree.documents:
+                tree.documents[prefix] = await _document_holding(page, node["ref"])
+        if match_details(tree.nodes, details, tree.document_of):
+            break
+        before, details = details, await _ask_frames(page, FIND_DETAILS, FrameDetails)
+        if details == before:  # nothing has moved, so what was not found is not in the tree
+            break
+    else:
+        tree.nodes.insert(0, _STILL_MOVING)
     if not _add_marks(tree, frames):
         _keep_earlier_marks(tree, earlier)
     await _add_values(page, tree, frames)
+    apply_details(tree.nodes)
     return tree
+
+
+async def _ask_frames(page: Page, script: str, answer_type: type[Answer]) -> list[Answer]:
+    answers = []
+    for answer in await in_each_frame(page, script):
+        with contextlib.suppress(msgspec.DecodeError):  # the frame has failed, or has its own idea of JSON
+            answers.append(msgspec.json.decode(str(answer), type=answer_type))
+    return answers
 
 
 async def in_each_frame(page: Page, script: str) -> list[object]:
@@ -187,7 +209,7 @@ def _mask(nodes: list[Node | str], field: Node, secret: str) -> bool:
     field["value"] = field["text"] = MASK
     for node in elements:
         # A check box takes its name from a label, and the label can have the field in it.
-        is_named_by_it = node["role"] in ("checkbox", "radio") or (node is holder and node["role"] in _NAMED_BY_CONTENT)
+        is_named_by_it = node["role"] in ("checkbox", "radio") or (node is holder and node["role"] in NAMED_BY_CONTENT)
         if secret and is_named_by_it and "name" in node:
             node["name"] = node["name"].replace(secret, MASK)
     return True

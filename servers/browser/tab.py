@@ -12,6 +12,7 @@ from toolscore.common.text import shorten
 
 from .._shared.errors import CallerError
 from . import excerpts, labels, repeats
+from .details import without_invisible
 from .outline import Node, Outline, all_nodes
 from .page_tree import STUCK_SECONDS, PageTree, in_each_frame, read_tree
 from .passwords import mask_url
@@ -149,6 +150,11 @@ class Tab:
 
     def elements_named(self, text: str, roles: tuple[str, ...] = ()) -> list[Locator]:
         return [self.page.get_by_ref(each["ref"]) for each in labels.find_by_text(self._tree.nodes, text, roles)]
+
+    def shows(self, text: str) -> bool:
+        """Whether the latest outline has this text, where a person can see it."""
+        shown = " ".join(each.strip() for each in self._render(without_invisible(self._tree.nodes))).casefold()
+        return text.casefold() in shown or text.casefold() in shown.replace("~~", "")
 
     def is_canvas(self, ref: str) -> bool:
         wanted = self._refs.to_playwright(ref)

@@ -111,7 +111,7 @@ def test_fill_says_what_was_not_filled_and_what_the_page_changed(visitor):
         "Filled Code, Pin, Country, City, Upper.",
         'Code: the page changed it to "abc".',
         "Pin: the page changed it to another value.",
-        'Upper: the page changed it to "ABC".',
+        'Upper: the page reformatted it as "ABC".',
         "Not filled: Off. It is disabled.",
         "Not filled: Day. Nothing was typed: a date field takes text such as 2026-12-31.",
         "Not filled: Twin. 2 fields have that label. Use a ref.",

@@ -28,8 +28,7 @@ def visitor(shared_site):
     externals.bubblewrap()
     modules = externals.node_modules("widgets")
     visitor = Visitor(*launch(shared_site, Backend({"spares": 0}, {})))
-    for path, name in LIBRARIES.items():
-        visitor.server.pages[path] = 200, {"content-type": "text/javascript"}, (modules / name).read_bytes()
+    visitor.serve_widgets(LIBRARIES)
     visitor.slider_style = (modules / "nouislider/dist/nouislider.css").read_text()
     return visitor
 
@@ -120,7 +119,7 @@ def test_sliders_are_dragged_and_filled(visitor):
     volume, price = ref(shown, "Volume"), ref(shown, "Price")
     assert '= "100"' in visitor.text("browser_drag", **{"from": volume, "to": [600, 10]})
     assert '= "70.00"' in visitor.text("browser_drag", **{"from": price, "to": [330, 80]})
-    assert 'Price: the page changed it to "30.0"' in visitor.text("browser_fill", fields={"Price": 33})
+    assert 'Price: the page changed it to "30.0"' in visitor.failure("browser_fill", fields={"Price": 33})
 
 
 def test_context_menus_open_on_whatever_listens_for_them(visitor):

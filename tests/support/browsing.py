@@ -24,6 +24,16 @@ class Visitor(Agent):
         super().__init__(gateway, workspace, patience=120)
         self.gateway, self.server = gateway, server
 
+    def serve_widgets(self, files):
+        """Serve files of the npm packages in `tests/environments/widgets`, each at the path that is its key."""
+        for path, name in files.items():
+            kind = "text/css" if path.endswith(".css") else "text/javascript"
+            self.server.pages[path] = (
+                200,
+                {"content-type": kind},
+                (externals.node_modules("widgets") / name).read_bytes(),
+            )
+
     def open(self, html):
         self.server.pages[path := f"/{len(self.server.pages)}"] = f"<!doctype html><meta charset=utf-8>{html}"
         return self.text("browser_navigate", url=self.server.url + path).partition("\n")[2]

@@ -7,15 +7,37 @@ element => {
   const isChecked = each => each.checked ?? (each.ariaChecked ?? each.ariaSelected) === "true";
   const labelOf = each => (each.getAttribute("aria-label") || each.labels?.[0]?.innerText || each.innerText).trim();
 
-  function describe() {
-    if (field.localName === "select") {
-      const options = [...field.options].filter(each => !each.matches(":disabled"));
+  const optionsOf = select => [...select.options].filter(each => !each.matches(":disabled"))
+    .map(({label, value, index}) => ({label, value, index}));
+
+  function describePicker() {
+    const tomSelect = (field.closest(".ts-wrapper")?.previousElementSibling ?? field).tomselect;
+    if (tomSelect) {  // which can also stand in for an <input>, and keeps the options that it has fetched to itself
+      const label = value => `${tomSelect.options[value][tomSelect.settings.labelField]}`.trim();
       return {
-        kind: "select",
-        value: [...field.selectedOptions].map(each => each.label),
-        options: options.map(({label, value, index}) => ({label, value, index})),
+        value: tomSelect.items.filter(Boolean).map(label),
+        options: Object.keys(tomSelect.options).map((value, index) => ({label: label(value), value, index})),
+        takes_many: tomSelect.settings.mode === "multi",
       };
     }
+    const select = field.closest(".choices")?.querySelector("select")
+      ?? field.closest(".select2-container")?.previousElementSibling;
+    if (!select?.multiple) return null;
+    return {value: [...select.selectedOptions].map(each => each.label), options: optionsOf(select), takes_many: true};
+  }
+
+  // The text in the smallest box around the field that has any, if that box holds no other field.
+  function textAround() {
+    let box = field.parentElement;
+    while (box && !box.innerText.trim()) box = box.parentElement;
+    return box?.querySelectorAll("input:not([type=hidden]), textarea").length === 1 ? box.innerText : "";
+  }
+
+  function describe() {
+    const picker = (isInput || role === "combobox" || field.tomselect) && describePicker();
+    if (picker) return {kind: "picker", ...picker};
+    if (field.localName === "select")
+      return {kind: "select", value: [...field.selectedOptions].map(each => each.label), options: optionsOf(field)};
     if (field.type === "file") return {kind: "file", value: [...field.files].map(each => each.name)};
     if (field.type === "radio" || /radio$/.test(role)) return {kind: "radio", value: isChecked(field)};
     if (field.type === "checkbox" || /checkbox$|^switch$|^option$/.test(role))
@@ -43,6 +65,7 @@ element => {
     takes_many: Boolean(field.multiple),
     format: hasFormat ? field.type : "",
     has_suggestions: isInput && role === "combobox",
+    text_around: isInput && role === "combobox" ? textAround() : "",
     is_secret: isInput && (field.type === "password" || getComputedStyle(field).webkitTextSecurity !== "none"),
     is_disabled: field.matches(":disabled, [aria-disabled=true]"),
     is_read_only: facts.kind === "text" && field.readOnly,
