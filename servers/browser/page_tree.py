@@ -28,9 +28,7 @@ Answer = TypeVar("Answer")
 
 STUCK_SECONDS = 5.0
 MAX_READINGS = 3  # of a page that moves while it is read
-_STILL_MOVING = (
-    "[The page kept moving, so list numbers, table columns and marks on text may be missing. A screenshot shows them.]"
-)
+_DETAILS_MISSING = "[The page {}, so list numbers, table columns and marks on text may be missing. Use screenshot.]"
 _VALUE = """field => {
   if (field.type === "password" || getComputedStyle(field).webkitTextSecurity !== "none")
     return {secret: field.value ?? field.innerText};
@@ -84,13 +82,17 @@ async def read_tree(page: Page, earlier: PageTree) -> PageTree:
         for node in all_nodes(tree.nodes):
             if "ref" in node and (prefix := _frame_prefix(node["ref"])) not in tree.documents:
                 tree.documents[prefix] = await _document_holding(page, node["ref"])
-        if match_details(tree.nodes, details, tree.document_of):
+        outermost = next(iter(tree.documents.values()), None)
+        is_inspected = outermost is None or any(each.document == outermost for each in details)
+        if match_details(tree.nodes, details, tree.document_of) and is_inspected:
             break
         before, details = details, await _ask_frames(page, FIND_DETAILS, FrameDetails)
         if details == before:  # nothing has moved, so what was not found is not in the tree
+            if not is_inspected:
+                tree.nodes.insert(0, _DETAILS_MISSING.format("could not be inspected"))
             break
     else:
-        tree.nodes.insert(0, _STILL_MOVING)
+        tree.nodes.insert(0, _DETAILS_MISSING.format("kept moving"))
     if not _add_marks(tree, frames):
         _keep_earlier_marks(tree, earlier)
     await _add_values(page, tree, frames)

@@ -139,3 +139,12 @@ def test_split_rows_are_joined_and_a_virtual_list_says_how_long_it_is(visitor):
     for text in (shown, visitor.text("browser_read")):
         order = r"rows 1-2 of an unknown number.*a \| 1.*b \| 2.*items 11-12 of 90.*Eleven.*Twelve[^[]*Whole"
         assert re.search(order, text, re.S)
+
+
+def test_the_outline_says_when_it_could_not_add_the_numbers(visitor):
+    moving = visitor.open("""<style>@keyframes away {to {margin-top: 900000px}}</style>
+        <ol style="animation: away 600s linear"><li>one</ol>""")
+    assert moving.startswith("[The page kept moving, so list numbers")
+    broken = visitor.open("<script>document.getAnimations = null</script><ol><li>one</ol>")
+    assert broken.startswith("[The page could not be inspected, so list numbers")
+    assert "one" in visitor.text("browser_read")
