@@ -21,3 +21,12 @@ def codec_named(name: str) -> str | None:
     if codec is None or codec in _NOT_FOR_FILES:
         raise CallerError(f'There is no encoding named "{name[:50]}". Use a name such as cp1252 or shift_jis.')
     return _WITHOUT_MARK.get(codec, codec)
+
+
+def cannot_encode(encoding: str, error: UnicodeEncodeError) -> CallerError:
+    character = error.object[error.start]
+    shown = f"{character} " if character.isprintable() else ""
+    return CallerError(
+        f"The encoding {encoding} cannot hold the character {shown}(U+{ord(character):04X}), so nothing was written. "
+        "Leave it out, or save the file as UTF-8."
+    )

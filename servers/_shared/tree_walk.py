@@ -54,7 +54,7 @@ class TreeWalk:
     """Walks the tree under `start`, and marks what the ignore files in and above it exclude."""
 
     def __init__(self, root: Path, start: Path, deadline: SearchDeadline, *, ignoring: bool = True) -> None:
-        self.ignored = 0
+        self.ignored: list[str] = []
         self._start = start
         self._deadline = deadline
         self._ignoring = ignoring
@@ -78,9 +78,9 @@ class TreeWalk:
             entry, rules = found
             is_folder = entry.is_dir(follow_symlinks=False)
             is_ignored = self._is_ignored(entry.path, is_folder, rules)
-            if is_ignored:
-                self.ignored += 1
             relative = entry.path[len(str(self._start)) + 1 :].replace(os.sep, "/")
+            if is_ignored:
+                self.ignored.append(relative)
             yield WalkItem(entry, relative, len(stack), is_folder, is_ignored)
             if is_folder and not is_ignored and len(stack) < depth:
                 stack.append(self._entries(Path(entry.path), rules))

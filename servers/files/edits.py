@@ -12,6 +12,7 @@ from toolscore.common.encodings import SavedText, decode_text
 from toolscore.common.text import shorten
 
 from .._shared.errors import CallerError
+from .._shared.text_encodings import cannot_encode
 
 DIFF_CHARS = 6000
 _BREAK = re.compile(r"\r\n|\n|\r")
@@ -37,13 +38,13 @@ def apply_edits(data: bytes, edits: Sequence[Edit], encoding: str | None) -> tup
         except CallerError as error:
             if len(edits) == 1:
                 raise
-            earlier = " Lines are as the edits before it would leave them." if number > 1 else ""
+            earlier = " Line numbers below count the earlier edits as made." if number > 1 else ""
             raise CallerError(f"Edit {number} of {len(edits)} failed, so none was made.{earlier} {error}") from None
         places += replaced
     try:
         result = found.bom + text.encode(found.encoding, _errors(found))
     except UnicodeEncodeError as error:
-        raise CallerError(f"The file's encoding, {found.encoding}, has no {error.object[error.start]!a}.") from None
+        raise cannot_encode(found.encoding, error) from None
     if result == data:
         raise CallerError("`old` and `new` are the same, so nothing was changed.")
     extent = f" in {places:,} places" if places > 1 else ""
@@ -73,7 +74,7 @@ def _apply(edit: Edit, text: str, found: SavedText) -> tuple[str, int]:
             f"The file is not UTF-8, and how it would spell {''.join(sorted(foreign))[:20]} is unknown. "
             f'It looks like {found.encoding}: if so, pass encoding="{found.encoding}".'
         )
-    usual = _usual_line_end(text)
+    usual = usual_line_end(text)
     return pattern.subn(lambda match: _with_line_ends(edit.new, match[0], usual), text)
 
 
@@ -111,7 +112,7 @@ def _errors(saved: SavedText) -> str:
     return "surrogatepass" if saved.is_wide else "surrogateescape"
 
 
-def _usual_line_end(text: str) -> str:
+def usual_line_end(text: str) -> str:
     crlf = text.count("\r\n")
     counts = {"\n": text.count("\n") - crlf, "\r\n": crlf, "\r": text.count("\r") - crlf}
     return max(counts, key=lambda line_end: counts[line_end])

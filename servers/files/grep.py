@@ -3,6 +3,8 @@
 import codecs
 import contextlib
 import os
+import re
+import unicodedata
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -16,6 +18,7 @@ from .._shared.documents import UnreadableDocument, document_lines, is_document
 from .._shared.errors import CallerError
 from .._shared.tree_walk import SearchDeadline
 from .paging import Result
+from .queries import NAMES_SHOWN, some_of
 from .reading import MAX_DOCUMENT_BYTES
 
 if TYPE_CHECKING:
@@ -23,9 +26,12 @@ if TYPE_CHECKING:
 
 MATCH_CHARS = 300
 MAX_CONTEXT = 20
-NAMES_SHOWN = 5
 _BLOCK_BYTES = 1024 * 1024
 _MAX_LINE_CHARS = 64 * 1024 * 1024
+_SPACES = re.compile("[\xa0\u2000-\u200a\u202f]")
+_UNSEEN = re.compile("[\xad\u200b\u2060]")  # a soft hyphen, and marks for where a line may break
+_LIGATURES = re.compile("[\ufb00-\ufb06]")
+_EMPHASIS = re.compile(r"\*\*+|~~|==|(?<!\w)\*(?=\S)|(?<=\S)\*(?!\w)")  # as the readers of documents write it
 
 
 class Grep:
@@ -54,7 +60,7 @@ class Grep:
         for path in documents:
             name = name_of(path)
             with self._noting_failure(name), open_regular(path) as file:
-                yield from self._matches(name, self._document_blocks(file, path.suffix))
+                yield from self._matches(name, self._document_blocks(file, path.suffix), is_marked_up=True)
 
     def warnings(self) -> list[str]:
         """What may have hidden a match, or changed one."""
@@ -64,9 +70,9 @@ class Grep:
         if len(guessed) > NAMES_SHOWN:
             notes.append(f"[The encoding of {count(len(guessed) - NAMES_SHOWN, 'other file')} was guessed too]")
         if self._unreadable:
-            notes.append(f"[Could not read {_some_of(self._unreadable, 'file')}. Read one to see why]")
+            notes.append(f"[Could not read {some_of(self._unreadable, 'file')}. Read one to see why]")
         if self._binary and not self._matched:
-            notes.append(f"[Passed over {_some_of(self._binary, 'binary file')}]")
+            notes.append(f"[Passed over {some_of(self._binary, 'binary file')}]")
         return notes
 
     @contextlib.contextmanager
@@ -78,20 +84,20 @@ class Grep:
         except (OSError, PathRefused, UnreadableDocument):
             self._unreadable.append(name)
 
-    def _matches(self, name: str, blocks: Iterator[str]) -> Iterator[Result]:
+    def _matches(self, name: str, blocks: Iterator[str], *, is_marked_up: bool = False) -> Iterator[Result]:
         """Matching lines are shown as `name:number:text`, and the lines around them as `name-number-text`."""
         context = self._context
         before: deque[Result] = deque(maxlen=context)
         number = context_left = 0
         for block in blocks:
-            if not context_left and not self._deadline.search(self._pattern, block):
+            if not context_left and not self._search(block, is_marked_up):
                 number += block.count("\n") + 1
                 last = block.rsplit("\n", context)[-context:] if context else []
                 before.extend(_context(name, index, line) for index, line in enumerate(last, number - len(last) + 1))
                 continue
             for line in block.split("\n"):
                 number += 1
-                if match := self._deadline.search(self._pattern, line):
+                if match := self._search(line, is_marked_up):
                     self._matched.add(name)
                     yield from before
                     before.clear()
@@ -103,6 +109,12 @@ class Grep:
                     yield _context(name, number, line)
                 elif context:
                     before.append(_context(name, number, line))
+
+    def _search(self, text: str, is_marked_up: bool) -> "regex.Match[str] | None":
+        if match := self._deadline.search(self._pattern, text):
+            return match
+        typed = _as_typed(text, is_marked_up)
+        return self._deadline.search(self._pattern, typed) if typed != text else None
 
     def _text_blocks(self, file: BinaryIO, name: str) -> Iterator[str]:
         sample = decode_start(file, self._encoding)
@@ -142,8 +154,12 @@ def _around(line: str, start: int) -> str:
     return f"[column {first + 1}] {line[first : first + MATCH_CHARS]} [cut]"
 
 
-def _some_of(names: list[str], noun: str) -> str:
-    return f"{count(len(names), noun)}: {', '.join(names[:NAMES_SHOWN])}{', ...' if len(names) > NAMES_SHOWN else ''}"
+def _as_typed(text: str, is_marked_up: bool) -> str:
+    """The text as a person would type what they see, with the same lines."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", _UNSEEN.sub("", _SPACES.sub(" ", text)))
+        text = _LIGATURES.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
+    return _EMPHASIS.sub("", text) if is_marked_up else text
 
 
 def _whole_lines(file: BinaryIO, sample: SavedText, deadline: SearchDeadline) -> Iterator[str]:

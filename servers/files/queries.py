@@ -11,11 +11,17 @@ from .._shared.errors import CallerError
 from .._shared.tree_walk import SearchDeadline, TreeWalk, WalkItem
 from .paging import Result
 
+NAMES_SHOWN = 5
+
+
+def some_of(names: list[str], noun: str) -> str:
+    return f"{count(len(names), noun)}: {', '.join(names[:NAMES_SHOWN])}{', ...' if len(names) > NAMES_SHOWN else ''}"
+
 
 def ignored_note(walk: TreeWalk | None) -> list[str]:
     if not (walk and walk.ignored):
         return []
-    return [f"[Passed over {count(walk.ignored, 'ignored path')}: set ignored to include them]"]
+    return [f"[Passed over {some_of(walk.ignored, 'ignored path')}. Set ignored to include them]"]
 
 
 def tree(walk: TreeWalk, depth: int, name_of: Callable[[WalkItem], str]) -> Iterator[Result]:
@@ -31,19 +37,34 @@ def tree(walk: TreeWalk, depth: int, name_of: Callable[[WalkItem], str]) -> Iter
             yield Result(f"{'  ' * (item.depth - 1)}{item.entry.name}{detail}", name, len(name))
 
 
-def glob_test(pattern: str, deadline: SearchDeadline) -> Callable[[WalkItem], bool]:
-    import regex
-    from wcmatch import glob
+class Glob:
+    """A pattern for file names. It remembers the names that it missed only because of their case."""
 
-    flags = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.MATCHBASE | glob.FORCEUNIX
-    try:
-        translated, _ = glob.translate(unicodedata.normalize("NFC", pattern).removeprefix("./"), flags=flags)
-        compiled = regex.compile("|".join(translated))
-    except Exception as error:  # too many braces, for one
-        raise CallerError(f"The glob cannot be used ({error}). Write it as in src/**/*.{{py,md}}.") from None
+    def __init__(self, pattern: str, deadline: SearchDeadline) -> None:
+        import regex
+        from wcmatch import glob
 
-    def matches(item: WalkItem) -> bool:
-        name = unicodedata.normalize("NFC", item.relative)
-        return bool(deadline.search(compiled, f"{name}/" if item.is_folder else name))
+        flags = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.MATCHBASE | glob.FORCEUNIX
+        try:
+            translated, _ = glob.translate(unicodedata.normalize("NFC", pattern).removeprefix("./"), flags=flags)
+            self._exact = regex.compile("|".join(translated))
+            self._any_case = regex.compile("|".join(translated), regex.IGNORECASE)
+        except Exception as error:  # too many braces, for one
+            raise CallerError(f"The glob cannot be used ({error}). Write it as in src/**/*.{{py,md}}.") from None
+        self._deadline = deadline
+        self._other_case: list[str] = []
+        self.has_matched = False
 
-    return matches
+    def fits(self, item: WalkItem) -> bool:
+        name = unicodedata.normalize("NFC", item.relative) + ("/" if item.is_folder else "")
+        if self._deadline.search(self._exact, name):
+            self.has_matched = True
+            return True
+        if self._deadline.search(self._any_case, name):
+            self._other_case.append(name)
+        return False
+
+    def notes(self) -> list[str]:
+        if not self._other_case:
+            return []
+        return [f"[A glob heeds upper and lower case, so it passed over {some_of(self._other_case, 'path')}]"]

@@ -50,7 +50,7 @@ def read_file(file: BinaryIO, suffix: str, request: ReadRequest) -> list[str | I
     if (suffix in _PICTURES or is_document(suffix)) and size > MAX_DOCUMENT_BYTES:
         raise CallerError(f"{request.path} is {file_size(size)}, too large to open here. Use code.")
     if request.page is not None and suffix != ".pdf":
-        raise CallerError(f"Only a PDF has a page to show, and {request.path} is none. Read it without page.")
+        raise CallerError(f"`page` works only for a PDF, and {request.path} is not one. Read it without `page`.")
     if suffix in _PICTURES:
         image, dimensions = fit_image(file.read())
         return [f"{request.path}: {dimensions}", image]

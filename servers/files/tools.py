@@ -36,7 +36,7 @@ Lines = Annotated[
     list[str | Image],
     FieldHelp(".text, the lines without numbers (all of them, unless you give a limit), and a text file's .encoding."),
 ]
-Paths = Annotated[str, FieldHelp(".paths, a list in which a folder's path ends with /.")]
+Paths = Annotated[str, FieldHelp(".paths, a list in which a folder's path ends with /. Only glob goes to every depth.")]
 Matches = Annotated[str, FieldHelp('.matches, a list of {"path", "line", "text"}.')]
 
 
@@ -80,7 +80,7 @@ class Files:
                 raise CallerError(f"{path} names a folder. Write a file in it, and it is made.")
             existed = real.exists()
             if append and existed:
-                return f"Appended {file_size(writes.append(real, content, codec))} to {path}."
+                return writes.append(real, path, content, codec)
             data = writes.encode(content, encoding or "utf-8")  # The name as given may ask for a byte order mark.
             writes.save(real, data)
         return f"{'Replaced' if existed else 'Created'} {path} ({file_size(len(data))})."
@@ -127,11 +127,13 @@ class Files:
         with self._resolved(path) as real:
             deadline = SearchDeadline()
             walk = self._walk(real, deadline, ignoring=not ignored)
-            fits = queries.glob_test(pattern, deadline)
-            names = (self._item_path(each) for each in walk.items() if not each.is_ignored and fits(each))
+            wanted = queries.Glob(pattern, deadline)
+            names = (self._item_path(each) for each in walk.items() if not each.is_ignored and wanted.fits(each))
             results = (Result(name, name) for name in names)
             field = "paths" if ctx.from_code else ""
-            return page(results, offset, "No file matches.", lambda: queries.ignored_note(walk), field)
+            return page(
+                results, offset, "No file matches.", lambda: [*wanted.notes(), *queries.ignored_note(walk)], field
+            )
 
     @tool(read_only=True)
     def grep(
@@ -148,25 +150,30 @@ class Files:
         """Find lines by regular expression; (?i) ignores case. Skips what git ignores, unless `ignored`."""
         deadline = SearchDeadline()
         search = Grep(pattern, context, codec_named(encoding), deadline)
+        wanted = queries.Glob(glob or "*", deadline)
         walk = None
         with self._resolved(path) as real:
             paths: Iterator[Path] = iter([real])
             if real.is_dir():
                 walk = self._walk(real, deadline, ignoring=not ignored)
-                fits = queries.glob_test(glob or "*", deadline)
                 files = (each for each in walk.items() if each.entry.is_file(follow_symlinks=False))
-                paths = (Path(each.entry.path) for each in files if not each.is_ignored and fits(each))
+                paths = (Path(each.entry.path) for each in files if not each.is_ignored and wanted.fits(each))
             else:
                 open_regular(real).close()
+
+            def warnings() -> list[str]:
+                no_file = [f"[No file's name fits {glob}]"] if walk and glob and not wanted.has_matched else []
+                return [*no_file, *wanted.notes(), *search.warnings()]
+
             text = page(
                 search.results(paths, self._display_path),
                 offset,
                 "No line matches.",
-                lambda: [*search.warnings(), *queries.ignored_note(walk)],
+                lambda: [*warnings(), *queries.ignored_note(walk)],
                 "matches" if ctx.from_code else "",
             )
         if isinstance(text, TextWithFields):
-            text.fields.note = "\n".join(search.warnings())
+            text.fields.note = "\n".join(warnings())
         return text
 
     @tool(read_only=True)

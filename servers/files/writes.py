@@ -5,12 +5,17 @@ import os
 import shutil
 import stat
 from pathlib import Path
+from typing import BinaryIO
 
-from toolscore.common.encodings import decode_start
+from toolscore.common.encodings import SavedText, decode_start
 from toolscore.common.files import write_atomically
 from toolscore.common.paths import open_regular, remove_tree
+from toolscore.common.text import file_size
 
+from .._shared.documents import is_document
 from .._shared.errors import CallerError
+from .._shared.text_encodings import cannot_encode
+from .edits import usual_line_end
 
 
 def save(path: Path, data: bytes) -> None:
@@ -38,25 +43,54 @@ def save(path: Path, data: bytes) -> None:
     backup.unlink()
 
 
-def append(path: Path, text: str, encoding: str | None) -> int:
-    """Append in the file's own encoding, and return the size in bytes. If that is a guess, only ASCII can be added."""
+def append(path: Path, name: str, text: str, encoding: str | None) -> str:
+    """Append in the file's own encoding and with its line ends, and return a report."""
     with open_regular(path) as file:
-        sample = decode_start(file, encoding)
+        sample = _sample_for_append(file, name, encoding)
+        is_new_line = _ends_a_line(file, sample)
     if sample.is_guess and not text.isascii():
         raise CallerError(
-            f"{path.name} is not UTF-8, so only ASCII can be appended. "
-            f'It looks like {sample.encoding}: if so, pass encoding="{sample.encoding}".'
+            f"{name} is not UTF-8, so only ASCII can be appended. It may be {sample.encoding}: "
+            f'read it, and if it looks right, pass encoding="{sample.encoding}".'
         )
+    if "\r" not in text:
+        text = text.replace("\n", usual_line_end(sample.text))
     data = encode(text, sample.encoding)
     with path.open("ab") as file:
-        return file.write(data)
+        file.write(data)
+    report = f"Appended {file_size(len(data))} to {name}."
+    if is_new_line or text[:1] in "\r\n":
+        return report
+    return f"{report} Its last line had no line end, so the text continues that line."
+
+
+def _sample_for_append(file: BinaryIO, name: str, encoding: str | None) -> SavedText:
+    """The start of the file. Appending to a binary file, or in another encoding than its own, would damage it."""
+    found = decode_start(file)
+    file.seek(0)
+    sample = decode_start(file, encoding) if encoding else found
+    if sample.is_binary or "\0" in sample.text or is_document(Path(name).suffix):
+        raise CallerError(f"{name} is not a text file, so text cannot be appended. Change it with code.")
+    if found.is_guess:
+        fits = not encoding or "\ufffd" not in sample.text[:-4]  # The sample may end inside a character.
+    else:
+        fits = found.is_binary or found.text.isascii() or sample.encoding == found.encoding
+    if not fits:
+        raise CallerError(f"{name} is not in {encoding}, so nothing was written. It looks like {found.encoding}.")
+    return sample
+
+
+def _ends_a_line(file: BinaryIO, sample: SavedText) -> bool:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(max(size - 4, 0))
+    return size == len(sample.bom) or file.read().endswith(("\n".encode(sample.encoding), "\r".encode(sample.encoding)))
 
 
 def encode(text: str, encoding: str) -> bytes:
     try:
         return text.encode(encoding, "replace" if encoding.startswith("utf") else "strict")
     except UnicodeEncodeError as error:
-        raise CallerError(f"{encoding} has no {error.object[error.start]!a}, so nothing was written.") from None
+        raise cannot_encode(encoding, error) from None
 
 
 def _overwrite(path: Path, data: bytes) -> None:

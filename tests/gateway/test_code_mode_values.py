@@ -26,6 +26,11 @@ print(type(pickle.loads(pickle.dumps(done))))"""
     assert agent.call("shell_run", command="echo one").keys() <= {"content", "resultType"}
 
 
+def test_a_tools_whole_name_and_a_field_in_brackets_work_too(agent):
+    assert agent.python('done = tools.shell_run("echo one"); done["stdout"], done[:2]') == r"('one\n', 'on')"
+    assert "tools.SERVER.TOOL" in error_of(agent, "tools.shell()")
+
+
 def test_a_cell_that_uses_only_a_cut_string_is_told_so(agent):
     said = agent.python('print("50000" in tools.shell.run("seq 100000"))')
     assert said.startswith("False\n[The string from tools.shell.run was cut short. Use its fields: .stdout, ")

@@ -32,6 +32,12 @@ def test_an_unknown_argument_is_matched_with_the_one_that_is_missing(gateway, to
     assert said in gateway.connect().failure(tool, **arguments)
 
 
+def test_a_wrong_key_inside_an_argument_is_told_that_arguments_keys(gateway):
+    said = gateway.connect().failure("files_edit", path="a", edits=[{"oldText": "a", "newText": "b"}])
+    assert '"old" is a required property' in said
+    assert "encoding" not in said
+
+
 @pytest.mark.parametrize("arguments", [{"command": "ls", "cmd": "ls"}, {"timout": 5}])
 def test_a_far_fetched_argument_is_not_suggested(gateway, arguments):
     said = gateway.connect().failure("shell_run", **arguments)
@@ -46,7 +52,9 @@ def test_a_far_fetched_argument_is_not_suggested(gateway, arguments):
         ("/mcp", "mcp__toolscore__shell_run", 'Did you mean "shell_run"?'),
         ("/mcp", "files.read", 'Did you mean "files_read"?'),
         ("/mcp", "files_read_file", 'Did you mean "files_read"?'),
-        ("/mcp", "shell_exec", "These begin in the same way: shell_run, shell_read,"),
+        ("/mcp", "shell_exec", "The names that begin with shell_ are: shell_run, shell_read,"),
+        ("/mcp", "read_file", 'Did you mean "files_read"?'),
+        ("/mcp", "Bash", 'Did you mean "shell_run"?'),
         ("/mcp/registry", "uncle_bill", "List the tools"),
     ],
 )

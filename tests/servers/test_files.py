@@ -84,7 +84,9 @@ def test_new_text_is_never_encoded_from_a_guess(agent):
     assert "Привет" in agent.text("files_read", path="legacy")
     assert 'encoding="cp1251"' in agent.failure("files_edit", path="legacy", old="old", new="жук")
     assert "not UTF-8" in agent.failure("files_write", path="legacy", content="жук", append=True)
-    assert "has no" in agent.failure("files_edit", path="legacy", old="old", new="日本", encoding="cp1251")
+    assert "cannot hold the character 日 (U+65E5)" in agent.failure(
+        "files_edit", path="legacy", old="old", new="日本", encoding="cp1251"
+    )
     assert agent.get("legacy") == original
     agent.text("files_edit", path="legacy", old="old", new="жук", encoding="cp1251")
     assert agent.get("legacy") == original.replace(b"old", "жук".encode("cp1251"))
@@ -252,7 +254,8 @@ def test_searches_respect_ignore_files_and_say_so(agent):
     agent.put("tree/src/.ignore", b"/gen")
     found = agent.text("files_grep", pattern="(?i)NEEDLE", path="tree").split("\n")
     assert found[:3] == ["tree/keep.log:2:needle", "tree/src/a.py:2:needle", "tree/src/deep/b.ts:2:needle"]
-    assert found[3:] == ["[Passed over 4 ignored paths: set ignored to include them]"]
+    ignored = "build, f.log, node_modules, src/gen"
+    assert found[3:] == [f"[Passed over 4 ignored paths: {ignored}. Set ignored to include them]"]
     assert agent.text("files_grep", pattern="needle", path="tree", ignored=True).count("needle") == len(files)
     assert agent.text("files_grep", pattern="needle", path="tree/build", context=1).split("\n") == [
         *("tree/build/e.py-1-1", "tree/build/e.py:2:needle", "tree/build/e.py-3-3")
@@ -347,3 +350,58 @@ def test_documents_are_read_as_text(agent):
     assert cells == "1\t## Cell 1 (code)\n2\tprint(1 + 1)\n3\t### Output\n4\t2\n5\t### Output\n6\t[picture]"
     for name in ("bad.pdf", "bad.docx", "bad.xlsx", "bad.ipynb"):
         assert "damaged" in agent.failure("files_read", path=agent.put(name, b"not one"))
+
+
+@pytest.mark.parametrize(
+    ("saved", "typed"),
+    [
+        ("1\xa0200\u202f€", "1 200 €"),
+        ("Kündi\xadgung", "Kündigung"),
+        ("Cafe\u0301", "Café"),
+        ("of\ufb01ce", "office"),
+    ],
+)
+def test_grep_finds_text_as_a_person_would_type_it(agent, saved, typed):
+    agent.put("typed.txt", f"first\n{saved}\n".encode())
+    assert agent.text("files_grep", pattern=typed, path="typed.txt") == f"typed.txt:2:{saved}"
+
+
+def test_grep_finds_a_phrase_across_a_documents_emphasis(agent):
+    paragraph = (document := docx.Document()).add_paragraph("within ")
+    paragraph.add_run("thirty").bold = True
+    paragraph.add_run(" days, 2*3")
+    document.save(saved := io.BytesIO())
+    agent.put("terms.docx", saved.getvalue())
+    found = agent.text("files_grep", pattern="within thirty days", path="terms.docx")
+    assert found == "terms.docx:1:within **thirty** days, 2*3"
+    assert agent.text("files_grep", pattern="23", path="terms.docx") == "No line matches."
+
+
+def test_a_glob_says_what_it_missed_by_case_and_when_it_fits_nothing(agent):
+    agent.put("case/NOTE.TXT", b"word\n")
+    assert "passed over 1 path: NOTE.TXT" in agent.text("files_glob", pattern="*.txt", path="case")
+    said = agent.text("files_grep", pattern="word", glob="*.txt", path="case")
+    assert "[No file's name fits *.txt]" in said
+    assert "NOTE.TXT" in said
+
+
+def test_appended_text_gets_the_files_line_ends_and_says_when_it_continues_a_line(agent):
+    agent.put("rows.csv", b"a\r\nb")
+    assert "continues that line" in agent.text("files_write", path="rows.csv", content="c\n", append=True)
+    assert agent.text("files_write", path="rows.csv", content="d\n", append=True) == "Appended 3 bytes to rows.csv."
+    assert agent.get("rows.csv") == b"a\r\nbc\r\nd\r\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "encoding", "said"),
+    [
+        ("a.txt", "Łódź\n".encode(), "cp1250", "is not in cp1250"),
+        ("a.txt", "Łódź, Świętokrzyska\n".encode("cp1250"), "utf-8", "is not in utf-8"),
+        ("a.bin", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "", "not a text file"),
+        ("a.pdf", b"%PDF-1.4\n", "", "not a text file"),
+    ],
+)
+def test_an_append_that_would_damage_the_file_is_refused(agent, name, data, encoding, said):
+    agent.put(name, data)
+    assert said in agent.failure("files_write", path=name, content="ż\n", append=True, encoding=encoding)
+    assert agent.get(name) == data

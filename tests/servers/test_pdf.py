@@ -114,6 +114,14 @@ def test_right_to_left_text_is_in_reading_order(agent, seen_from_the_left, read)
     assert lines_in(agent, one_page(text(50, 700, letters), glyphs=seen_from_the_left)) == [read]
 
 
+def printed(html, folder):
+    (folder / "a.html").write_text(f"<meta charset=utf-8>{html}")
+    flags = ["--headless", "--no-sandbox", "--disable-background-networking", "--no-pdf-header-footer"]
+    command = [externals.chromium(), *flags, f"--user-data-dir={folder}", "--print-to-pdf=a.pdf", "a.html"]
+    subprocess.run(command, cwd=folder, capture_output=True, check=True, timeout=PATIENCE)
+    return (folder / "a.pdf").read_bytes()
+
+
 @pytest.mark.slow
 def test_right_to_left_text_as_a_browser_prints_it(agent, tmp_path):
     sentences = [
@@ -123,11 +131,54 @@ def test_right_to_left_text_as_a_browser_prints_it(agent, tmp_path):
         "ההזמנה מוכנה למשלוח",
     ]
     paragraphs = "".join(f"<p>{each}" for each in sentences)
-    (tmp_path / "a.html").write_text(f"<meta charset=utf-8><body dir=rtl style='font-family: DejaVu Sans'>{paragraphs}")
-    flags = ["--headless", "--no-sandbox", "--disable-background-networking", "--no-pdf-header-footer"]
-    command = [externals.chromium(), *flags, f"--user-data-dir={tmp_path}", "--print-to-pdf=a.pdf", "a.html"]
-    subprocess.run(command, cwd=tmp_path, capture_output=True, check=True, timeout=PATIENCE)
-    assert lines_in(agent, (tmp_path / "a.pdf").read_bytes()) == sentences
+    pdf = printed(f"<body dir=rtl style='font-family: DejaVu Sans'>{paragraphs}", tmp_path)
+    assert lines_in(agent, pdf) == sentences
+
+
+@pytest.mark.slow
+def test_struck_raised_and_hidden_text_as_a_browser_prints_it(agent, tmp_path):
+    html = """<body style="font-family: DejaVu Sans">
+        <p>Due in <s>30</s> <u>60</u> days, at $19 <sup>99</sup>
+        <p>Pay <span style="color: white">nothing</span> now
+        <p style="background: black; color: white">Seen <span style="color: black">secret</span>
+        <p dir=rtl>המחיר <s>מאה</s> 10<sup>3</sup> שקל"""
+    first, second, third, fourth, _, hidden = squeezed(lines_in(agent, printed(html, tmp_path)))
+    assert (first, second, third) == ("Due in ~~30~~ 60 days, at $19 ^99", "Pay now", "Seen")
+    assert fourth == 'המחיר מאה 10^3 שקל [struck out "מאה"]'
+    assert hidden == "[hidden text, which does not show on the page: nothing / secret]"
+
+
+def test_a_line_through_a_row_strikes_it_out_and_a_grid_line_does_not(agent):
+    row = text(50, 700, "Rent") + text(200, 700, "900") + "45 704 m 230 704 l S\n"
+    label = text(50, 600, "12") + "40 604 m 560 604 l S\n"
+    assert squeezed(lines_in(agent, one_page(row + label))) == ["~~Rent~~ ~~900~~", "12"]
+
+
+def test_a_correction_on_a_white_box_takes_the_place_of_the_text_under_it(agent):
+    original = text(50, 700, "Due in 30 days of the date of this letter") + text(50, 680, "Yours sincerely")
+    correction = "1 g 87 697 16 13 re f 0 g\n" + text(88, 700, "45")
+    assert lines_in(agent, one_page(original + correction)) == [
+        "Due in 45 days of the date of this letter",
+        "Yours sincerely",
+        "[hidden text, which does not show on the page: 30]",
+    ]
+
+
+def test_text_with_a_white_copy_under_it_is_not_hidden(agent):
+    assert lines_in(agent, one_page(f"1 g {text(50, 700, 'Leeds')} 0 g {text(50, 700, 'Leeds')}")) == ["Leeds"]
+
+
+@pytest.mark.parametrize("drawing", ["{scan} 3 Tr {words}", "{words} {scan}"])
+def test_the_recognised_text_of_a_scan_is_read_with_a_warning(agent, drawing):
+    scan = "q 600 0 0 800 0 0 cm BI /W 1 /H 1 /BPC 8 /CS /G ID x EI Q\n"
+    first, *_, last = lines_in(agent, one_page(drawing.format(scan=scan, words=text(50, 700, "Total 41"))))
+    assert (first, last) == ("Total 41", "[this text was probably recognised from a scan, and may have mistakes]")
+
+
+def test_a_script_whose_letters_pdfs_often_confuse_gets_a_warning(agent):
+    words, warning = lines_in(agent, one_page(text(50, 700, "ABC"), glyphs=["कि", "रा", "या"]))
+    assert words == "किराया"
+    assert "this script may have wrong" in warning
 
 
 def test_pictures_and_drawings_are_said_to_be_left_out(agent):
@@ -152,7 +203,7 @@ def test_one_page_is_read_alone_and_shown_as_a_picture(agent):
     agent.put("long", web.pdf(*(f"Sheet {n}" for n in range(1, 301))))
     assert text_of(agent.call("files_read", path="long", page=299)) == "1\t## Page 299 of 300\n2\tSheet 299"
     assert "has 300 pages" in agent.failure("files_read", path="long", page=301)
-    assert "Only a PDF" in agent.failure("files_read", path=agent.put("plain.txt", b"a"), page=1)
+    assert "works only for a PDF" in agent.failure("files_read", path=agent.put("plain.txt", b"a"), page=1)
     result = agent.call("files_read", path=agent.put("red.pdf", one_page("1 0 0 rg 0 0 300 800 re f")), page=1)
     shown = Image.open(io.BytesIO(base64.b64decode(result["content"][1]["data"]))).convert("RGB")
     assert (shown.getpixel((10, 10)), shown.getpixel((shown.width - 10, 10))) == ((255, 0, 0), (255, 255, 255))

@@ -33,7 +33,7 @@ def test_the_caller_can_name_the_encoding(agent):
     assert "which is a guess" in agent.text("files_grep", pattern="Größe", path="dos.txt")
     assert agent.text("files_grep", pattern="Größe", path="dos.txt", encoding="cp850") == "dos.txt:1:Größe;5"
     agent.text("files_write", path="dos.txt", content="Höhe;7\r\n", append=True, encoding="cp850")
-    assert "has no" in agent.failure("files_write", path="dos.txt", content="日本", encoding="cp850")
+    assert "cannot hold" in agent.failure("files_write", path="dos.txt", content="日本", encoding="cp850")
     assert agent.get("dos.txt") == "Größe;5\r\nHöhe;7\r\n".encode("cp850")
     assert "not utf-8 show as \ufffd" in agent.text("files_read", path="dos.txt", encoding="utf8")
     for name in ("klingon", "base64", "idna"):

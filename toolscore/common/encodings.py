@@ -19,7 +19,7 @@ _BOMS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
 # chardet chooses among these. Its full list has encodings, such as UTF-7 and cp850, that would claim ordinary text.
-_CANDIDATES = (
+_CANDIDATES: tuple[str, ...] = (
     *("ascii", "utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"),
     *("cp874", "cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257"),
     *("cp866", "iso8859-2", "iso8859-5", "iso8859-7", "iso8859-9", "koi8-r", "koi8-u", "mac-roman"),
@@ -35,6 +35,7 @@ _SUPERSETS = {
     "euc_kr": "cp949",
 }
 _ASCII_RUN = re.compile(rb"[\x01-\x7f]*")
+_ISO_CONTROLS = re.compile(rb"[\x80-\x9f]")  # no text in ISO 8859 has these
 _BLOCK_BYTES = 4096
 
 
@@ -86,7 +87,10 @@ def decode_text(data: bytes, declared: str | None = None, *, errors: str = "stri
 
     import chardet
 
-    found = chardet.detect(evidence, include_encodings=_CANDIDATES, compat_names=False)["encoding"]
+    candidates = _CANDIDATES
+    if _ISO_CONTROLS.search(evidence):
+        candidates = tuple(each for each in candidates if not each.startswith("iso8859"))
+    found = chardet.detect(evidence, include_encodings=candidates, compat_names=False)["encoding"]
     encoding = "utf-8" if found is None or found == "ascii" else found
     text = data.decode(encoding, errors)
     # chardet also names no encoding for text that only begins like a binary format, as in "GIF89a is...".

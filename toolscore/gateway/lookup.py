@@ -18,6 +18,13 @@ from toolscore.upstream.server import Server
 
 T = TypeVar("T", Tool, Prompt)
 
+# What other agent products call the tools that are built in here.
+_USUAL_NAMES = {
+    **dict.fromkeys(("bash", "sh", "shell", "terminal", "exec", "run_command", "execute_command"), ("shell_run",)),
+    **dict.fromkeys(("python", "run_python", "code_interpreter", "execute_code"), ("code_run",)),
+    **dict.fromkeys(("ls", "list_dir", "list_directory"), ("files_list",)),
+}
+
 
 class CallRejected(RpcError):
     """A request that ends before the middleware, usually because it names no tool that the caller can use."""
@@ -84,9 +91,18 @@ def _suggestion(name: str, own_names: dict[str, str]) -> str:
     siblings = {each.removeprefix(f"{prefix}_"): each for each in own_names if each.startswith(f"{prefix}_")}
     if match := (siblings.get(nearest_name(rest, siblings) or "") if siblings else nearest_name(name, own_names)):
         return f' Did you mean "{match}"?'
-    if not siblings:
-        return ""
-    return f" These begin in the same way: {shorten(', '.join(siblings.values()), 400)}."
+    if siblings:
+        return f" The names that begin with {prefix}_ are: {shorten(', '.join(siblings.values()), 400)}."
+    words = _words(name)
+    if reordered := [exposed for exposed in own_names if _words(exposed) == words]:  # read_file for files_read
+        return f' Did you mean "{reordered[0]}"?'
+    if meant := [exposed for exposed in own_names if exposed in _USUAL_NAMES.get(wanted, ())]:
+        return f' Did you mean "{meant[0]}"?'
+    return ""
+
+
+def _words(name: str) -> set[str]:
+    return {word.removesuffix("s") for word in _normalized(name).split("_")}
 
 
 def _normalized(name: str) -> str:

@@ -59,6 +59,14 @@ class ServerTools:
     def __getitem__(self, tool: str) -> Any:
         return _function_for(self._name, tool)
 
+    def __call__(self, *positional: Any, **arguments: Any) -> Any:
+        """A tool's whole name, as in tools.files_read(...), is what a model has seen in its list of tools."""
+        __tracebackhide__ = True
+        for server, tool, _ in exchange()["tools"]:
+            if f"{server}_{tool}" == self._name:
+                return _function_for(server, tool)(*positional, **arguments)
+        raise ToolError(f"tools.{self._name} is not a tool. Write tools.SERVER.TOOL(...), and see dir(tools).")
+
     def __dir__(self) -> list[str]:
         return list(self._summaries())
 

@@ -51,6 +51,10 @@ class ToolText(str):
             raise AttributeError(name)
         return self._tool_fields.read(name)
 
+    def __getitem__(self, key: Any) -> Any:
+        __tracebackhide__ = True
+        return self._tool_fields.read(key) if isinstance(key, str) else super().__getitem__(key)
+
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self._tool_fields.names]
 

@@ -107,12 +107,13 @@ def _parsed(text: str) -> Any:
 def _explain(call: Call, arguments: dict[str, Any], validator: Validator) -> str:
     errors = _errors(validator, arguments)
     known = list(properties_of(call.tool.definition["inputSchema"]))
-    reasons = [_reason(next(_inside_alternatives([error]), error)) for error in errors[:ERRORS_SHOWN]]
+    causes = [next(_inside_alternatives([error]), error) for error in errors[:ERRORS_SHOWN]]
+    reasons = [*map(_reason, causes)]
     if len(errors) > ERRORS_SHOWN:
         reasons.append("and more")
     text = f"Invalid arguments for {call.name}: {'; '.join(reasons)}."
     text += _suggestion(arguments, known, call.tool.definition["inputSchema"].get("required"))
-    if known:
+    if known and not all(len(each.instance_path) > 1 for each in causes):  # Inside an argument, they would mislead.
         text += f" It takes: {shorten(', '.join(known), 300)}."
     return text
 

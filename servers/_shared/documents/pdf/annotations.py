@@ -93,7 +93,8 @@ class Annotations:
         if kind in (raw.FPDF_FORMFIELD_CHECKBOX, raw.FPDF_FORMFIELD_RADIOBUTTON):
             option = _string(raw.FPDFAnnot_GetFormFieldExportValue, form, widget)
             label = name if option in ("", "Yes", "On") else f"{name} ({option})"
-            return f"checkbox {label}: {'checked' if raw.FPDFAnnot_IsChecked(form, widget) else 'not checked'}"
+            control = "checkbox" if kind == raw.FPDF_FORMFIELD_CHECKBOX else "radio button"
+            return f"{control} {label}: {'checked' if raw.FPDFAnnot_IsChecked(form, widget) else 'not checked'}"
         if kind == raw.FPDF_FORMFIELD_SIGNATURE:
             is_signed = raw.FPDFAnnot_HasKey(widget, b"V")
             return f"signature {name}: {f'signed, not verified. {shown}'.strip() if is_signed else 'empty'}"

@@ -3,8 +3,10 @@
 import re
 import statistics
 from collections import defaultdict
-from itertools import pairwise
+from collections.abc import Iterable
+from itertools import groupby, pairwise
 
+from ..markup import Emphasis, Span, join_spans
 from .box import Box, around
 from .right_to_left import glyphs_as_seen, has_right_to_left, in_reading_order, is_mostly_right_to_left
 
@@ -44,12 +46,24 @@ def _cells(line: list[Box], page_is_right_to_left: bool) -> Row:
     cells = []
     for group in groups:
         if is_reordered:
-            text = in_reading_order([each.text for each in group], page_is_right_to_left=page_is_right_to_left)
+            text = _reordered_text(group, page_is_right_to_left)
+        elif any(each.is_struck for each in group):
+            text = join_spans(Span(each.text, Emphasis(struck=each.is_struck)) for each in group)
         else:
             text = "".join(each.text for each in group)
         if text := _readable(text):
             cells.append(around(group, text))
     return cells
+
+
+def _reordered_text(glyphs: list[Box], page_is_right_to_left: bool) -> str:
+    """Marks for struck text would be reordered with it, so a note after the text names what is struck."""
+
+    def text_of(part: Iterable[Box]) -> str:
+        return in_reading_order([each.text for each in part], page_is_right_to_left=page_is_right_to_left).strip()
+
+    struck = [text_of(part) for is_struck, part in groupby(glyphs, key=lambda each: each.is_struck) if is_struck]
+    return " ".join([text_of(glyphs), *(f'[struck out "{each}"]' for each in struck if each)])
 
 
 def _is_far(before: Box, after: Box) -> bool:

@@ -19,8 +19,11 @@ from ..errors import UnreadableDocument
 from .annotations import Annotations
 from .appearances import Appearances
 from .characters import PageText
-from .graphics import graphics_on
+from .graphics import describe_graphics
+from .hidden_text import HiddenText
 from .layout import lay_out
+from .page_objects import objects_on
+from .struck_text import mark_struck
 
 _pdfium_lock = threading.RLock()  # PDFium is not thread-safe.
 _FIELDS_OF_A_FORM = 3  # on one page
@@ -105,8 +108,11 @@ def _page_lines(document: Any, index: int, *, is_shown: bool = False) -> list[st
         with contextlib.closing(document[index]) as page, contextlib.closing(page.get_textpage()) as text_page:
             text = PageText(page, text_page)
             annotations = Annotations(document, page, text, Appearances(document, index, text))
-            lines = lay_out(text.lines, annotations.placed, is_form=annotations.fields >= _FIELDS_OF_A_FORM)
-            graphics = graphics_on(page)
+            objects = objects_on(page)
+            hidden = HiddenText(page, text, objects)
+            mark_struck(hidden.lines, text, objects)
+            lines = lay_out(hidden.lines, annotations.placed, is_form=annotations.fields >= _FIELDS_OF_A_FORM)
+            graphics = describe_graphics(objects)
     except pypdfium2.PdfiumError:
         return [heading, "[left out: this page is damaged]"]
     if not lines:
@@ -115,7 +121,9 @@ def _page_lines(document: Any, index: int, *, is_shown: bool = False) -> list[st
         lines.append(f"[left out: the page has {graphics}{how_to_see}]")
     if text.has_unknown_characters:
         lines.append(f"[left out: a font does not say what its characters are, so some may be wrong{how_to_see}]")
-    return [heading, *lines, *annotations.notes, *(_document_notes(document) if index == 0 else ())]
+    elif text.has_clusters:
+        lines.append(f"[text in this script may have wrong, doubled or misplaced letters and spaces{how_to_see}]")
+    return [heading, *lines, *hidden.notes, *annotations.notes, *(_document_notes(document) if index == 0 else ())]
 
 
 def _document_notes(document: Any) -> Iterator[str]:

@@ -55,13 +55,13 @@ def glyphs_as_seen(line: list[Box]) -> list[Box]:
         has_gap = glyph.left - before.right > _SPACE_WIDTH * glyph.height
         if has_gap or any(before.left < each < glyph.left for each in spaces):
             spaced.append(before._replace(text=" "))
-        spaced.append(glyph)
+        spaced.append(glyph._replace(text=f"^{glyph.text}") if glyph.is_power_of(before) else glyph)
     return spaced
 
 
 def in_reading_order(glyphs: list[str], *, page_is_right_to_left: bool) -> str:
     """`glyphs` are in the order in which they are seen, from left to right."""
-    classes = "".join(_CLASSES.get(unicodedata.bidirectional(each[0]), ".") for each in glyphs)
+    classes = "".join(map(_class_of, glyphs))
     letters = classes.replace("D", "").strip(".,-%")
     ends_agree = letters[:1] == letters[-1:]
     if letters[:1] == "R" if ends_agree else page_is_right_to_left or is_mostly_right_to_left("".join(glyphs)):
@@ -72,6 +72,11 @@ def in_reading_order(glyphs: list[str], *, page_is_right_to_left: bool) -> str:
             parts[run.start() : run.end()] = [_reversed_run(glyphs[run.start() : run.end()], run[0])]
         text = "".join(parts)
     return _PRESENTATION_FORMS.sub(lambda forms: unicodedata.normalize("NFKC", forms[0]), text)
+
+
+def _class_of(glyph: str) -> str:
+    is_power = len(glyph) > 1 and glyph[0] == "^"
+    return "D" if is_power else _CLASSES.get(unicodedata.bidirectional(glyph[0]), ".")
 
 
 def _reversed_run(glyphs: list[str], classes: str) -> str:
