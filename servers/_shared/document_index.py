@@ -13,12 +13,13 @@ import numpy as np
 from toolscore.common.encodings import decode_start
 from toolscore.common.paths import PathRefused, open_regular
 from toolscore.common.ranking.embedding.cache import VectorCache
-from toolscore.common.ranking.embedding.model import EmbeddingModel
+from toolscore.common.ranking.embedding.model import DEFAULT_ID, EmbeddingModel
 from toolscore.common.ranking.index import TextIndex
 from toolscore.common.text import file_size
 
 from .documents import UnreadableDocument, is_document
 from .embedding import embed_query
+from .language import seems_foreign
 from .passages import Passage, max_file_bytes, read_passages
 from .skipped_files import Cause, Skip, describe_skipped
 from .tree_walk import SearchDeadline, TreeWalk
@@ -28,6 +29,7 @@ EMBEDDING_BATCH = 16  # passages embedded between checks for a new search
 WAIT_SECONDS = 10.0  # how long a search waits before it uses an incomplete index
 _NOT_PROSE = (".min.js", ".min.css", ".map", ".lock", "-lock.json", ".svg", ".pem", ".key")
 _UNSUPPORTED_DOCUMENTS = (".doc", ".ppt", ".xlsb", ".epub", ".msg", ".numbers", ".odg", ".pages", ".vsdx", ".xps")
+_NOT_ENGLISH = "The query does not seem to be in English, the one language that the embedding model knows well."
 _NOTHING_FITS = "No passage fits the query well. These are only the closest, and may be unrelated."
 _EXCLUDED = "Hidden files, and those that git ignores, are not searched."
 
@@ -85,6 +87,8 @@ class DocumentIndex:
             notes = [self._model.caveat(len(self._index.rows_without_vectors())), *self._skip_notes(under)]
             if not any(each.is_good for each in matches):
                 notes = [_NOTHING_FITS if matches else None, *notes, _EXCLUDED if self._excludes(under) else None]
+            if embedding is not None and self._model.id == DEFAULT_ID and matches and seems_foreign(query):
+                notes.append(_NOT_ENGLISH)
             if not is_current:
                 notes += [f"Still reading the files: {len(self._files):,} so far. Ask again soon."]
         return hits, list(filter(None, notes))

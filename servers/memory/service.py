@@ -19,10 +19,10 @@ from toolscore.common.text import iso_time
 
 from .._shared.embedding import embed_query
 from .._shared.errors import CallerError
+from .._shared.language import seems_foreign
 from .entry import MemoryEntry
 from .filters import is_scalar
 from .index import MemoryIndex, vector_columns
-from .language import seems_foreign
 from .selection import MemoryFilter
 from .store import TOMBSTONE, MemoryStore, MemoryTransaction
 from .versions import CANDIDATES, Versions
