@@ -1,23 +1,24 @@
 """Turning a live record into what is stored."""
 
 import hashlib
-import re
 import zlib
 from contextlib import suppress
 from weakref import WeakKeyDictionary
 
 import msgspec
 
+from toolscore.common.error_shapes import shape_of
 from toolscore.common.json_redaction import encoded
 from toolscore.common.text import printable, shorten
 from toolscore.protocol.messages import JsonObject, texts_of
+from toolscore.records.error_summary import error_summary
 from toolscore.records.masking import SecretMasker
+from toolscore.records.tokens import result_tokens, tokens_in
 from toolscore.registry.tool import ToolMap
-from toolscore.store.record import NOT_FAILED, Record
+from toolscore.store.record import NOT_FAILED, Outcome, Record
 
 ROW_BYTES = 300  # about what a call takes in the store beside its payloads, indexes included
-MAX_ERROR_LENGTH = 300
-_EXCEPTION = re.compile(r"[\w.]*(Error|Exception)(:|$)")
+MAX_SHAPING_BYTES = 100_000  # larger arguments are not searched for the values that an error quotes
 
 
 class RecordedTool(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -61,11 +62,17 @@ class RecordEncoder:
         record.toolset, size = digest, ROW_BYTES
         if record.server is None:  # a name that the caller made up
             record.tool = shorten(printable(self._masker.text(record.tool)), 200)
+        if record.unknown_arguments:
+            record.unknown_arguments = printable(self._masker.text(record.unknown_arguments))[:300]
+        if record.result is not None:
+            with suppress(RecursionError):
+                record.tokens = tokens_in(record.result) if record.raised else result_tokens(record.result)
         if self.keeps_payloads:
             if record.outcome not in NOT_FAILED and record.result is not None:
-                record.error = _error_summary(self._masker.text(record.error or _error_text(record)))
+                record.error = error_summary(self._masker.text(record.error or _error_text(record)))
             masked = self._masker.json
             record.arguments = masked(record.arguments)
+            record.shape = _shape(record)
             record.result = None if record.result is None else masked(record.result)
             record.whole = None if record.whole is None else masked(record.whole)
             size += len(record.arguments) + len(record.result or b"") + len(record.whole or b"")
@@ -97,9 +104,12 @@ def _error_text(record: Record) -> str:
     return str(record.result["message"]) if record.raised else "\n".join(texts_of(record.result))
 
 
-def _error_summary(text: str) -> str | None:
-    """The line that says most: the first, or of a traceback the last that names an exception."""
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
-    if any("Traceback (most recent call last)" in line for line in lines):
-        lines = [line for line in reversed(lines) if _EXCEPTION.match(line)] or lines[-1:]
-    return shorten(printable(lines[0][: 2 * MAX_ERROR_LENGTH]), MAX_ERROR_LENGTH) if lines else None
+def _shape(record: Record) -> str | None:
+    """`record.arguments` must have been masked, as its error was."""
+    if not record.error:
+        return None
+    arguments = None
+    if len(record.arguments) < MAX_SHAPING_BYTES:
+        with suppress(msgspec.DecodeError, RecursionError):
+            arguments = msgspec.json.decode(record.arguments)
+    return shape_of(record.error, arguments, keeps_names=record.outcome is Outcome.BAD_ARGUMENTS)

@@ -11,9 +11,11 @@ from toolscore.manifest.schema.server import server_prefix
 from toolscore.protocol.headers import ParamHeaders
 from toolscore.protocol.messages import JsonObject
 from toolscore.registry.names import cleaned
-from toolscore.registry.schemas import compile_validator
+from toolscore.registry.schemas import compile_validator, properties_of
 from toolscore.upstream.server import Server
 from toolscore.upstream.traits import ORDINARY_TOOL, ToolTraits
+
+_OTHER_SOURCES_OF_NAMES = {"$ref", "allOf", "anyOf", "oneOf", "if", "patternProperties", "dependentSchemas"}
 
 
 @dataclass(eq=False)
@@ -52,6 +54,16 @@ class Tool:
         for own_name in (self.upstream_name, self.definition["name"]):
             names |= {f"{prefix}_{own_name}", f"{prefix}_{cleaned(own_name)}"}
         return frozenset(names)
+
+    @cached_property
+    def argument_names(self) -> frozenset[str] | None:
+        """None if its schema provides for names that it does not list."""
+        schema = self.definition["inputSchema"]
+        if schema.get("additionalProperties") or schema.keys() & _OTHER_SOURCES_OF_NAMES:
+            return None
+        if schema.get("additionalProperties") is not False and not properties_of(schema):
+            return None
+        return frozenset(properties_of(schema))
 
     @property
     def is_read_only(self) -> bool:

@@ -23,7 +23,18 @@ MAX_INLINE_BYTES = 4096  # a larger call's arguments and result go in the `paylo
 _ROWS_AT_ONCE = 512
 _PLAIN_COLUMNS = (
     *("id", "started", "agent", "workspace", "run", "route", "parent", "server", "tool"),
-    *("seconds", "attempts", "fallback", "error", "raised", "size", "checkpoint"),
+    *(
+        "seconds",
+        "attempts",
+        "fallback",
+        "error",
+        "raised",
+        "size",
+        "checkpoint",
+        "shape",
+        "unknown_arguments",
+        "tokens",
+    ),
 )
 _CALL_COLUMNS = (*_PLAIN_COLUMNS, "source", "outcome", "arguments", "result")
 _plain_values = attrgetter(*_PLAIN_COLUMNS)

@@ -43,6 +43,9 @@ class CallFilter:
     limit: int = 100
     payloads: bool = True
     before: int | None = None
+    until: float | None = None
+    shape: str | None = None  # of the error, exactly
+    argument: str | None = None  # an unknown argument that the call passed, exactly
 
 
 class CallHistory:
@@ -53,21 +56,31 @@ class CallHistory:
 
     def calls(self, wanted: CallFilter, manifests: Sequence[str] = ()) -> list[Row]:
         """The matching calls, in the order in which they were stored."""
-        query = (_WITH_PAYLOADS if wanted.payloads else _WITHOUT_PAYLOADS).where(
-            self._from_manifests(calls.c.source, manifests)
-        )
-        for name in ("agent", "workspace", "run", "server", "tool", "outcome"):
-            if (pattern := getattr(wanted, name)) is not None:
-                query = query.where(self._condition(name, pattern))
-        if wanted.failed:
-            query = query.where(calls.c.outcome.not_in(list(map(str, NOT_FAILED))))
-        if wanted.since is not None:
-            query = query.where(calls.c.started >= wanted.since)
+        query = (_WITH_PAYLOADS if wanted.payloads else _WITHOUT_PAYLOADS).where(self.condition(wanted, manifests))
         if wanted.before is not None:
             query = query.where(calls.c.position < wanted.before)
         if wanted.after is not None:
             return self._all(query.where(calls.c.position > wanted.after).order_by("position").limit(wanted.limit))
         return self._all(query.order_by(calls.c.position.desc()).limit(wanted.limit))[::-1]
+
+    def condition(self, wanted: CallFilter, manifests: Sequence[str] = ()) -> sa.ColumnElement[bool]:
+        """What a call must meet to match, on any page."""
+        conditions = [self._from_manifests(calls.c.source, manifests)]
+        for name in ("agent", "workspace", "run", "server", "tool", "outcome"):
+            if (pattern := getattr(wanted, name)) is not None:
+                conditions.append(self._condition(name, pattern))
+        if wanted.failed:
+            conditions.append(calls.c.outcome.not_in(list(map(str, NOT_FAILED))))
+        if wanted.since is not None:
+            conditions.append(calls.c.started >= wanted.since)
+        if wanted.until is not None:
+            conditions.append(calls.c.started <= wanted.until)
+        if wanted.shape is not None:
+            conditions.append(calls.c.shape == wanted.shape)
+        if wanted.argument is not None:
+            lines = "\n" + calls.c.unknown_arguments + "\n"
+            conditions.append(lines.contains(f"\n{wanted.argument}\n", autoescape=True))
+        return sa.and_(*conditions)
 
     def runs(
         self, pattern: str, agent: str | None = None, manifests: Sequence[str] = (), latest: int | None = None

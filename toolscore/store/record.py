@@ -24,6 +24,7 @@ class Outcome(StrEnum):
 
 
 FAILURES = frozenset({Outcome.TOOL_ERROR, Outcome.SERVER_FAULT})
+MISTAKES = frozenset({Outcome.BAD_ARGUMENTS, Outcome.CALLER_ERROR})
 NOT_FAILED = frozenset({Outcome.OK, Outcome.ASKED})
 
 
@@ -57,3 +58,6 @@ class Record(msgspec.Struct):
     whole: Any = None  # the result before it was shortened
     size: int = 0  # its bytes in the store; 0 until it is encoded
     checkpoint: str | None = None  # of the files that the call started from, if it could change them
+    shape: str | None = None  # of its error
+    unknown_arguments: str | None = None  # the names that the tool's schema lacks, one to a line
+    tokens: int | None = None  # an estimate, for its result

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, String, Table, Text
 
-REVISION = "0008"
+REVISION = "0009"
 
 metadata = MetaData()
 
@@ -58,6 +58,9 @@ calls = Table(
     Column("arguments", LargeBinary),  # this and the result are in `payloads` if they are large
     Column("result", LargeBinary),
     Column("checkpoint", String(32)),
+    Column("shape", String(12)),
+    Column("unknown_arguments", Text),
+    Column("tokens", Integer),
     Index("calls_of_a_run", "run", "agent", "id"),
     Index("calls_by_age", "source", "started"),
     sqlite_autoincrement=True,

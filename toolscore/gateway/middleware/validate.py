@@ -28,6 +28,9 @@ class ValidateMiddleware:
             call.arguments = _parsed(call.arguments)
         if not isinstance(call.arguments, dict):
             return _refuse(call, f"Invalid arguments for {call.name}: they must be a JSON object.")
+        known = call.tool.argument_names
+        if known is not None and not known.issuperset(call.arguments):  # Many servers ignore these without a word.
+            call.record.unknown_arguments = "\n".join(sorted(call.arguments.keys() - known)[:ERRORS_SHOWN])
         validator = call.tool.validator
         if validator is not None and not validator.is_valid(call.arguments):
             repaired = _repair(call.arguments, validator)
