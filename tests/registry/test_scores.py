@@ -120,10 +120,11 @@ def test_one_agent_cannot_sink_a_tool_for_the_rest_but_two_witnesses_are_believe
     def scores():
         return {name: score_of(gateway, "east_forecast", agent=name)["score"] for name in ("default", *keys)}
 
-    before, overall = scores(), score_of(gateway, "east_forecast")["score"]
+    before = scores()
     call_often(gateway.connect(key=keys["clumsy"]), "east_forecast", 200, city="Poison")
     assert scores() == {**before, "clumsy": 0}
-    assert score_of(gateway, "east_forecast")["score"] == overall
+    call_often(gateway.connect(), "east_forecast", 1)
+    assert score_of(gateway, "east_forecast").items() >= {"score": 10, "isFailing": True}.items()  # a person sees all
     assert found(gateway.connect(route="/mcp/registry"), WEATHER)[0] == "east_forecast"
     assert found(gateway.connect(route="/mcp/registry", key=keys["clumsy"]), WEATHER)[0] == "west_forecast"
     call_often(gateway.connect(key=keys["second"]), "east_forecast", 20, city="Poison")
@@ -151,6 +152,22 @@ def test_scores_survive_a_restart_are_shared_by_gateways_fade_and_start_afresh_w
     site.write("lab.py", LAB.replace("for a city", "for a town"))
     eventually(lambda: score_of(gateway, "east_forecast")["calls"] == 0)
     assert (score_of(gateway, "east_forecast")["score"], score_of(gateway, "east_pay")["calls"]) == (80, 2)
+
+
+def test_a_tool_that_nobody_manages_to_call_loses_its_score_until_somebody_does(site, labs):
+    gateway = site.launch()
+    client, other = gateway.connect(), gateway.connect(key=site.new_agent("other"))
+    call_often(client, "east_forecast", 8, city="Atlantis")
+    assert score_of(gateway, "east_forecast")["score"] == 80
+    call_often(client, "east_forecast", 12, city="Atlantis")
+    assert score_of(gateway, "east_forecast").items() >= {"score": 6, "mistakesCounted": 12}.items()
+    assert score_of(gateway, "east_forecast", agent="other")["score"] == 80
+    call_often(other, "east_forecast", 1)
+    assert score_of(gateway, "east_forecast").items() >= {"score": 87, "mistakesCounted": 0}.items()
+    call_often(client, "east_forecast", 20, city="Atlantis")
+    assert score_of(gateway, "east_forecast")["score"] == 87
+    call_often(client, "east_forecast", 20, city="Atlantis")
+    assert score_of(gateway, "east_forecast")["score"] < 10
 
 
 def test_a_third_party_server_cannot_blame_its_callers(site):

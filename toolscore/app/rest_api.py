@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Depends, FastAPI
 
 from toolscore.app.runtime import Runtime
+from toolscore.gateway.reports import Reports
 from toolscore.web.asgi import GatewayApp
 from toolscore.web.auth.access import AccessControl, AgentDependency
 from toolscore.web.auth.revocations import RevocationWatcher
@@ -19,6 +20,7 @@ from toolscore.web.routes.discovery import discovery_routes
 from toolscore.web.routes.metrics import metrics_routes
 from toolscore.web.routes.previews import preview_routes
 from toolscore.web.routes.records import history_routes, own_run_routes, running_call_routes
+from toolscore.web.routes.report import report_routes
 from toolscore.web.routes.servers import server_routes
 from toolscore.web.routes.status import status_routes
 from toolscore.web.routes.tasks import admin_task_routes, own_task_routes
@@ -61,6 +63,8 @@ def build_rest_api(runtime: Runtime, app: GatewayApp) -> FastAPI:
     for_admin.include_router(agent_routes(store.agents, runtime.policies, runtime.catalog))
     for_admin.include_router(approval_routes(store.approvals))
     for_admin.include_router(history_routes(store.history, flush_records, lambda: recorder.is_behind))
+    reports = Reports(store, recorder, runtime.catalog, runtime.servers, runtime.policies)
+    for_admin.include_router(report_routes(reports, flush_records, masker))
     for_admin.include_router(running_call_routes(runtime.running_calls))
     for_admin.include_router(addition_routes(store.additions, runtime.agent_servers.refresh, masker))
     for_admin.include_router(admin_task_routes(tasks, keys))

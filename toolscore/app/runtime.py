@@ -27,6 +27,7 @@ from toolscore.gateway.middleware.checkpoint import CheckpointMiddleware
 from toolscore.gateway.middleware.circuit_breaker import CircuitBreakerMiddleware
 from toolscore.gateway.middleware.fair_queue import FairQueueMiddleware
 from toolscore.gateway.middleware.fallback import FallbackMiddleware
+from toolscore.gateway.middleware.hints import HintMiddleware
 from toolscore.gateway.middleware.rate_limit import RateLimitMiddleware
 from toolscore.gateway.middleware.record import RecordMiddleware
 from toolscore.gateway.middleware.retry import RetryMiddleware
@@ -134,6 +135,7 @@ class Runtime:
         self._record_middleware = RecordMiddleware(self.recorder)
         self.running_calls = self._record_middleware.running_calls
         self.circuit_breaker = CircuitBreakerMiddleware()
+        self._hint_middleware = HintMiddleware(self.recorder.scores)
         self._checkpoint_middleware = CheckpointMiddleware(self.checkpoints, self.masker)
         if self._replayer:
             self.pipeline = Pipeline(self.servers, self.recorder, self.run_labels, self._replayer.reject)
@@ -153,6 +155,7 @@ class Runtime:
             self._record_middleware,
             RateLimitMiddleware(shared_limits, self.options.replica, self.background),
             TruncateMiddleware(self._truncated_results, self.masker, RESULT_READER),
+            self._hint_middleware,
             ValidateMiddleware(),
             ApprovalMiddleware(self.approval_queue),
             FallbackMiddleware(self.pipeline, self.catalog, self.recorder.scores),
@@ -225,6 +228,7 @@ class Runtime:
         self.approval_queue.configure(manifest.settings.approvals)
         registry = manifest.registry or RegistryOptions()
         self.tool_search.configure(use_scores=registry.use_scores, model=registry.model)
+        self._hint_middleware.is_enabled = registry.use_scores
         self.status.configure(manifest, self._unpinned_servers())
         self.workspaces.configure(manifest, code_warm_up(manifest) if self.options.keep_spare_sandboxes else None)
         self.previews.configure(manifest.sandbox.previews)

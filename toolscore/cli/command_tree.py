@@ -21,6 +21,7 @@ COMMANDS = {
     "call": "call:call",
     "search": "search:search",
     "scores": "scores:scores",
+    "report": "report:report",
     "calls": "calls:calls",
     "runs": "runs:runs",
     "export": "export:export",

@@ -1,6 +1,8 @@
-"""What `calls`, `runs` and `export` share: their options, and getting the latest calls into the store."""
+"""What `calls`, `runs`, `report` and `export` share: their options, and getting the latest calls into the store."""
 
 import asyncio
+import re
+import time
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -12,12 +14,13 @@ from toolscore.cli.output import warn
 from toolscore.client.address import remote_url
 from toolscore.client.discovery import RunningGateway, running_gateways
 from toolscore.client.gateway_client import GatewayClient
-from toolscore.common.errors import Failure
+from toolscore.common.errors import Failure, UsageError
 from toolscore.common.text import count
 from toolscore.manifest.sources import absolute
 from toolscore.store.home import Home
 
 FLUSH_TIMEOUT_SECONDS = 15
+_SECONDS_PER_UNIT = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 ManifestFilter = Annotated[
     list[Path] | None,
@@ -30,8 +33,13 @@ def manifest_paths(manifests: list[Path] | None) -> list[str]:
     return [str(absolute(path)) for path in manifests or ()]
 
 
-def local_time(timestamp: str) -> str:
-    return datetime.fromisoformat(timestamp).astimezone().strftime("%m-%d %H:%M:%S")
+def parse_time(text: str, flag: str) -> float:
+    if ago := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhd])", text.strip()):
+        return time.time() - float(ago[1]) * _SECONDS_PER_UNIT[ago[2]]
+    try:
+        return datetime.fromisoformat(text.strip()).timestamp()
+    except (ValueError, OverflowError):
+        raise UsageError(f'{flag}: expected 30s, 10m, 2h, 7d or a date such as 2026-12-25, not "{text}".') from None
 
 
 async def store_latest_calls() -> bool:

@@ -8,6 +8,7 @@ import sys
 import time
 import traceback
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 
 from toolscore.common.text import printable
 
@@ -30,6 +31,10 @@ def indented(text: str) -> str:
 
 def iso_time(timestamp: float | None) -> str | None:
     return None if timestamp is None else time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(timestamp))
+
+
+def local_time(timestamp: str) -> str:
+    return datetime.fromisoformat(timestamp).astimezone().strftime("%m-%d %H:%M:%S")
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

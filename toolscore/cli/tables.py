@@ -1,6 +1,7 @@
 """How servers, tools and scores are printed. Several commands print each of them."""
 
-from toolscore.cli.output import indented, print_table
+from toolscore.cli.output import indented, local_time, print_table
+from toolscore.common.text import count
 from toolscore.protocol.messages import JsonObject
 
 LOW_CERTAINTY = 0.5
@@ -30,7 +31,7 @@ def print_search_results(tools: list[JsonObject]) -> None:
 
 
 def print_scores(scores: list[JsonObject]) -> None:
-    headings = ("tool", "score", "calls", "success", "p50 ms", "p95 ms", "caller faults", "commonest error")
+    headings = ("tool", "score", "calls", "success", "p50 ms", "p95 ms", "caller faults", "error")
     print_table(headings, map(_score_cells, scores))
 
 
@@ -43,7 +44,8 @@ def _score_cells(score: JsonObject) -> tuple[object, ...]:
     doubt = "?" if score["certainty"] < LOW_CERTAINTY else ""
     success = None
     if score["successRate"] is not None:
-        success = f"{int(score['successRate'] * 100 + 0.5)}%"  # a half is rounded up, as in the dashboard
+        percent = int(score["successRate"] * 100 + 0.5)  # a half is rounded up, as in the dashboard
+        success = f"{min(percent, 99) if score['toolErrors'] or score['serverFaults'] else percent}%"
     return (
         score["name"],
         f"{score['score']}{doubt}",
@@ -52,5 +54,15 @@ def _score_cells(score: JsonObject) -> tuple[object, ...]:
         score["p50Ms"],
         score["p95Ms"],
         score["callerFaults"],
-        score["commonestError"],
+        _error(score),
     )
+
+
+def _error(score: JsonObject) -> str | None:
+    if current := score.get("currentError"):
+        return f"{count(current['count'], 'time')} since {local_time(current['since'])}: {current['text']}"
+    if score.get("mistakesCounted"):
+        return "Nobody manages to call it. `toolscore report` shows the mistakes."
+    if score["commonestError"]:
+        return score["commonestError"] if score.get("isFailing") else f"Earlier: {score['commonestError']}"
+    return None

@@ -71,6 +71,7 @@ class Pipeline:
         )
         if parent:
             parent.child = record
+            record.tokens = 0 if view.is_in_cell else None  # No model reads what a cell gets.
         tool = tools.get(name)
         try:
             if tool is None or tool.withheld or tool.server.is_changing or tool.server.listing.may_be_stale:

@@ -15,7 +15,7 @@ from toolscore.records.error_summary import error_summary
 from toolscore.records.masking import SecretMasker
 from toolscore.records.tokens import result_tokens, tokens_in
 from toolscore.registry.tool import ToolMap
-from toolscore.store.record import NOT_FAILED, Outcome, Record
+from toolscore.store.record import NOT_FAILED, Correction, Outcome, Record
 
 ROW_BYTES = 300  # about what a call takes in the store beside its payloads, indexes included
 MAX_SHAPING_BYTES = 100_000  # larger arguments are not searched for the values that an error quotes
@@ -64,7 +64,9 @@ class RecordEncoder:
             record.tool = shorten(printable(self._masker.text(record.tool)), 200)
         if record.unknown_arguments:
             record.unknown_arguments = printable(self._masker.text(record.unknown_arguments))[:300]
-        if record.result is not None:
+        if record.correction:  # A caller can make up any name for an argument.
+            record.correction = msgspec.json.decode(self._masker.json(record.correction), type=Correction)
+        if record.result is not None and record.tokens is None:
             with suppress(RecursionError):
                 record.tokens = tokens_in(record.result) if record.raised else result_tokens(record.result)
         if self.keeps_payloads:

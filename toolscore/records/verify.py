@@ -10,6 +10,7 @@ from toolscore.protocol import meta_keys
 from toolscore.protocol.messages import JsonObject, Result, plain
 from toolscore.protocol.server.version_compat import without_stateless_fields
 from toolscore.records.export.reader import RecordedCall, RecordedRun
+from toolscore.registry.scores.corrections import HINT_START
 from toolscore.store.record import Outcome
 
 NOT_READ_ONLY = "not marked read-only"
@@ -68,7 +69,8 @@ def comparable(result: Result) -> JsonObject:
 
 
 def comparable_error(message: object) -> JsonObject:
-    return {"protocolError": message}  # each era has its own codes
+    without_hint = message.partition(f"\n{HINT_START}")[0] if isinstance(message, str) else message
+    return {"protocolError": without_hint}  # each era has its own codes
 
 
 def _expected(call: RecordedCall) -> JsonObject:

@@ -28,6 +28,16 @@ MISTAKES = frozenset({Outcome.BAD_ARGUMENTS, Outcome.CALLER_ERROR})
 NOT_FAILED = frozenset({Outcome.OK, Outcome.ASKED})
 
 
+class Correction(msgspec.Struct, omit_defaults=True):
+    """How a call that worked differed from the caller's mistaken call before it. The lists hold names."""
+
+    shape: str  # of the mistake's error
+    changed: list[str] = []
+    added: list[str] = []
+    removed: list[str] = []
+    called_first: list[str] = []  # the tools that were called between the two
+
+
 class Record(msgspec.Struct):
     """The record of one call. The spool writes this to disk, so only fields with a default may be added.
 
@@ -61,3 +71,4 @@ class Record(msgspec.Struct):
     shape: str | None = None  # of its error
     unknown_arguments: str | None = None  # the names that the tool's schema lacks, one to a line
     tokens: int | None = None  # an estimate, for its result
+    correction: Correction | None = None

@@ -2,18 +2,15 @@
 
 import asyncio
 import json
-import re
-import time
-from datetime import datetime
 from typing import Annotated, NoReturn
 
 import typer
 
 from toolscore.cli.event_loop import in_event_loop
 from toolscore.cli.gateways import open_stored_data
-from toolscore.cli.history import ManifestFilter, local_time, manifest_paths, store_latest_calls
+from toolscore.cli.history import ManifestFilter, manifest_paths, parse_time, store_latest_calls
 from toolscore.cli.options import AsJson
-from toolscore.cli.output import print_json, print_table, say, warn
+from toolscore.cli.output import local_time, print_json, print_table, say, warn
 from toolscore.client.gateway_client import GatewayClient
 from toolscore.common.errors import UsageError
 from toolscore.common.text import did_you_mean
@@ -24,7 +21,6 @@ POLL_SECONDS = 0.25
 POLLED_ROWS = 1000
 DEFAULT_ROWS = 50
 DEFAULT_JSON_ROWS = 1000
-_SECONDS_PER_UNIT = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _PATTERNS = "It can be a pattern with * and ?."
 
 
@@ -53,6 +49,13 @@ async def calls(
         str | None,
         typer.Option(metavar="WHEN", help="List only the calls since then, as in 10m, 2h, 7d or 2026-12-25T14:00."),
     ] = None,
+    until: Annotated[str | None, typer.Option(metavar="WHEN", help="List only the calls until then.")] = None,
+    shape: Annotated[
+        str | None, typer.Option(metavar="ID", help="List only the errors of this shape, which the report gives.")
+    ] = None,
+    argument: Annotated[
+        str | None, typer.Option(metavar="NAME", help="List only the calls that passed this unknown argument.")
+    ] = None,
     limit: Annotated[
         int | None,
         typer.Option(
@@ -79,7 +82,10 @@ async def calls(
         "tool": tool,
         "outcome": _checked_outcome(outcome),
         "failed": failed,
-        "since": None if since is None else _parse_time(since),
+        "since": None if since is None else parse_time(since, "--since"),
+        "until": None if until is None else parse_time(until, "--until"),
+        "shape": shape,
+        "argument": argument,
         "limit": default_limit if limit is None else limit,
         "payloads": as_json,
         "manifest": manifest_paths(manifests),
@@ -133,12 +139,3 @@ def _checked_outcome(given: str | None) -> str | None:
     if given is not None and given not in known:
         raise UsageError(f'--outcome: "{given}" is none of {", ".join(known)}.{did_you_mean(given, known)}')
     return given
-
-
-def _parse_time(text: str) -> float:
-    if ago := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhd])", text.strip()):
-        return time.time() - float(ago[1]) * _SECONDS_PER_UNIT[ago[2]]
-    try:
-        return datetime.fromisoformat(text.strip()).timestamp()
-    except (ValueError, OverflowError):
-        raise UsageError(f'--since: expected 30s, 10m, 2h, 7d or a date such as 2026-12-25, not "{text}".') from None

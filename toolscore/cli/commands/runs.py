@@ -7,9 +7,9 @@ import typer
 
 from toolscore.cli.event_loop import in_event_loop
 from toolscore.cli.gateways import open_stored_data
-from toolscore.cli.history import AgentFilter, ManifestFilter, local_time, manifest_paths, store_latest_calls
+from toolscore.cli.history import AgentFilter, ManifestFilter, manifest_paths, store_latest_calls
 from toolscore.cli.options import AsJson
-from toolscore.cli.output import print_json, print_table, say
+from toolscore.cli.output import local_time, print_json, print_table, say
 from toolscore.common.text import shorten
 from toolscore.protocol.messages import JsonObject
 

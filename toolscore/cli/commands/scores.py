@@ -10,7 +10,6 @@ from toolscore.cli.options import AsJson, Manifests
 from toolscore.cli.output import print_json, say
 from toolscore.cli.tables import LOW_CERTAINTY, print_scores
 from toolscore.common.text import count
-from toolscore.protocol.messages import JsonObject
 
 
 @in_event_loop
@@ -33,13 +32,9 @@ async def scores(
         print_scores(called)
     if any(row["certainty"] < LOW_CERTAINTY for row in called):
         say("? rests on few calls, or on old ones.")
-    if agent is None and any(map(_is_far_above_its_success_rate, called)):
-        say("A score weighs recent calls most, and leaves out what only one of several agents met. See --agent.")
+    if any(row.get("isFailing") for row in called):
+        say("`toolscore report` says more about the tools that are failing.")
     if len(rows) > len(called):
         say(f"Not called yet: {count(len(rows) - len(called), 'tool')}.")
     elif not rows:
         say("There are no tools yet. Add a server with `toolscore add`.")
-
-
-def _is_far_above_its_success_rate(row: JsonObject) -> bool:
-    return bool(row["calls"] >= 10 and row["score"] > 100 * row["successRate"] + 30)

@@ -2,9 +2,7 @@
 
 import asyncio
 import copy
-import math
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
@@ -12,14 +10,25 @@ import msgspec
 
 from toolscore.common.errors import Failure
 from toolscore.protocol.messages import JsonObject
-from toolscore.registry.scores.stats import ScoreStats, certainty, estimate, pooled, total, trend
+from toolscore.registry.scores.reasons import reasons
+from toolscore.registry.scores.stats import (
+    ScoreStats,
+    Weights,
+    certainty,
+    estimate,
+    latest_calls,
+    pooled,
+    total,
+    unexcused_mistakes,
+    with_calls,
+)
 from toolscore.registry.tool import Tool
 from toolscore.store.batches import EvidenceRows
-from toolscore.store.record import Outcome, Record
+from toolscore.store.record import Correction, Record
 
 FRESH_SECONDS = 1.0  # after which other gateways' statistics are looked for again
+CORRECTIONS_PER_AGENT = 4
 _CLOCK_SLACK_SECONDS = 10.0
-_CALLERS_FAULTS = (Outcome.BAD_ARGUMENTS, Outcome.CALLER_ERROR, Outcome.DENIED, Outcome.LIMITED, Outcome.CANCELLED)
 _decode = msgspec.json.Decoder(ScoreStats).decode
 
 StatsByAgent = dict[str, ScoreStats]
@@ -71,17 +80,33 @@ class Scoreboard:
 
     def of(self, tools: Sequence[Tool], agent: str) -> list[int]:
         now = time.time()
-        return [_score(stats, agent, now) for stats in self._stats(tools, in_full=False)]
+        return [_score_for_agent(stats, agent, now) for stats in self._stats(tools, in_full=False)]
 
     def explained(self, tools: Sequence[Tool], agent: str | None = None) -> list[JsonObject]:
-        """With an agent: the score that it gets, and its own calls as the reasons."""
+        """The scores over all traffic. With an agent: the scores that it gets, and its own calls as the reasons."""
         now, rows = time.time(), []
         for tool, stats in zip(tools, self._stats(tools, in_full=True), strict=True):
             shown = [each for name, each in stats.items() if agent in (None, name)]
-            sure = round(certainty(total(each.weights(now) for each in shown)), 2)
-            row = {"name": tool.full_name, "server": tool.server.name, "score": _score(stats, agent, now)}
-            rows.append({**row, "certainty": sure, **_reasons(shown)})
+            if agent is None:
+                weights = _weights_of_all_traffic(stats, now)
+                score = round(100 * estimate(weights))
+            else:
+                weights = _weights(stats, now).get(agent, (0.0, 0.0))
+                score = _score_for_agent(stats, agent, now)
+            row: JsonObject = {"name": tool.full_name, "server": tool.server.name, "score": score}
+            row["certainty"] = round(certainty(weights), 2)
+            row["mistakesCounted"] = sum(agent in (None, name) for _, name in unexcused_mistakes(stats))
+            rows.append({**row, **reasons(shown)})
         return sorted(rows, key=lambda row: (not row["calls"], -row["score"], row["name"]))
+
+    def corrections(self, tool: Tool, shape: str) -> list[Correction]:
+        """How callers corrected this mistake. Only each agent's last few count, so that none outvotes the rest."""
+        by_agent = {agent: _decode(each).corrections for agent, each in self._stored.get(tool.version, {}).items()}
+        for record in self.unsaved:
+            if record.correction and record.version == tool.version:
+                by_agent.setdefault(record.agent, []).append(record.correction)
+        of_shape = ([each for each in own if each.shape == shape] for own in by_agent.values())
+        return [each for own in of_shape for each in own[-CORRECTIONS_PER_AGENT:]]
 
     def _stats(self, tools: Sequence[Tool], *, in_full: bool) -> list[StatsByAgent]:
         found = {
@@ -103,33 +128,23 @@ def _without_error(unmasked: Record) -> Record:
     return record
 
 
-def _score(stats: StatsByAgent, agent: str | None, now: float) -> int:
-    weights = {name: each.weights(now) for name, each in stats.items() if each.good or each.bad}
-    if agent is None and len(weights) == 1:
-        (agent,) = weights
-    own = weights.pop(agent or "", (0.0, 0.0))
+def _weights(stats: StatsByAgent, now: float) -> dict[str, Weights]:
+    weights = {name: each.weights(now) for name, each in stats.items()}
+    for at, name in unexcused_mistakes(stats):
+        weights[name] = with_calls(weights[name], [(at, False)], now)
+    return {name: each for name, each in weights.items() if any(each)}
+
+
+def _score_for_agent(stats: StatsByAgent, agent: str, now: float) -> int:
+    weights = _weights(stats, now)
+    own = weights.pop(agent, (0.0, 0.0))
     return round(100 * estimate(own, prior=pooled(list(weights.values()))))
 
 
-def _reasons(stats: list[ScoreStats]) -> JsonObject:
-    outcomes: Counter[str] = sum((Counter(each.outcomes) for each in stats), Counter())
-    calls = outcomes[Outcome.OK] + outcomes[Outcome.TOOL_ERROR] + outcomes[Outcome.SERVER_FAULT]
-    durations = sorted(each / 1000 for one in stats for each in one.microseconds)
-    errors: dict[str, tuple[int, str]] = {}
-    for kind, (times, text) in (item for each in stats for item in each.errors.items()):
-        errors[kind] = errors.get(kind, (0, ""))[0] + times, text
-
-    def percentile(share: float) -> float | None:
-        return round(durations[math.ceil(share * len(durations)) - 1], 1) if durations else None
-
-    return {
-        "calls": calls,
-        "successRate": round(outcomes[Outcome.OK] / calls, 4) if calls else None,
-        "p50Ms": percentile(0.5),
-        "p95Ms": percentile(0.95),
-        "commonestError": max(errors.values())[1] if errors else None,
-        "toolErrors": outcomes[Outcome.TOOL_ERROR],
-        "serverFaults": outcomes[Outcome.SERVER_FAULT],
-        "callerFaults": sum(outcomes[each] for each in _CALLERS_FAULTS),
-        "trend": trend(stats),
-    }
+def _weights_of_all_traffic(stats: StatsByAgent, now: float) -> Weights:
+    """What a person is shown: the weights as they would be had one agent made every call."""
+    weights = _weights(stats, now)
+    if len(weights) <= 1:
+        return total(weights.values())
+    mistakes = [(at, False) for at, _ in unexcused_mistakes(stats)]
+    return with_calls((0.0, 0.0), sorted(latest_calls(stats.values()) + mistakes), now)

@@ -1,24 +1,37 @@
 """The formula for a score. A success or a failure weighs less with each later call, and with age."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 
-from toolscore.store.record import FAILURES, Outcome, Record
+from toolscore.registry.scores.failing import CLEAN_CALLS
+from toolscore.store.record import FAILURES, MISTAKES, Correction, Outcome, Record
 
 FADE_PER_CALL = 0.9
 FULL_WEIGHT = 1 / (1 - FADE_PER_CALL)  # what endless calls add up to
 HALF_LIFE_SECONDS = 7 * 86400
 UNTRIED = 0.8  # the score of a tool that nobody has called, as a fraction
 PRIOR_WEIGHT = 2
+# So many mistakes since a tool last worked are its callers' own. Any more count as its failures.
+EXCUSED_MISTAKES = 20
+EXCUSED_MISTAKES_IF_NEVER_WORKED = 8
 
 DURATIONS_KEPT = 200
 TREND_CALLS = 40
 ERRORS_KEPT = 8
-_NUMBERS = re.compile(r"\b[0-9a-f-]*\d[0-9a-f-]*")
+MISTAKES_KEPT = 60
+CORRECTIONS_KEPT = 40
 
 Weights = tuple[float, float]  # of successes, and of failures
+
+
+class ErrorCount(msgspec.Struct):
+    """How often errors of one shape came, from when to when, and the text of the latest."""
+
+    count: int
+    first: float
+    last: float
+    text: str
 
 
 class ScoreStats(msgspec.Struct):
@@ -30,10 +43,15 @@ class ScoreStats(msgspec.Struct):
     outcomes: dict[str, int] = {}
     microseconds: list[int] = []
     recent: list[tuple[int, bool]] = []  # when each of the last calls began, in milliseconds, and whether it worked
-    errors: dict[str, tuple[int, str]] = {}  # by their text without its numbers: how often, and the latest
+    errors: dict[str, tuple[int, str]] = {}  # by their shape: how often, and the latest
+    current_errors: dict[str, ErrorCount] = {}  # by their shape, since the last `CLEAN_CALLS` successes in a row
+    successes_in_a_row: int = 0
+    last_success: float = 0
+    mistakes: list[float] = []  # when each of the mistakes since then was made
+    corrections: list[Correction] = []
 
     def weights(self, now: float) -> Weights:
-        left = 0.5 ** (max(now - self.at, 0) / HALF_LIFE_SECONDS)
+        left = _left_after(now - self.at)
         return self.good * left, self.bad * left
 
     def update_weights(self, records: Sequence[Record]) -> None:
@@ -46,6 +64,10 @@ class ScoreStats(msgspec.Struct):
                 good, bad = good * FADE_PER_CALL, bad * FADE_PER_CALL + 1
             if record.outcome is Outcome.OK:
                 good, bad = good * FADE_PER_CALL + 1, bad * FADE_PER_CALL
+                self.last_success = record.started
+            elif record.outcome in MISTAKES:
+                self.mistakes.append(record.started)
+        self.mistakes = [each for each in self.mistakes[-MISTAKES_KEPT:] if each > self.last_success]
         self.good, self.bad, self.at = good, bad, now
 
     def update_counts(self, records: Sequence[Record]) -> None:
@@ -56,14 +78,54 @@ class ScoreStats(msgspec.Struct):
                 self.microseconds.append(int(max(record.seconds - record.waited, 0) * 1e6))
                 self.recent.append((int(record.started * 1000), outcome is Outcome.OK))
             if outcome in FAILURES:
-                self._count_error(record.error or outcome.replace("_", " "))
-        del self.microseconds[:-DURATIONS_KEPT], self.recent[:-TREND_CALLS]
+                self._count_error(record)
+            elif outcome is Outcome.OK:
+                self.successes_in_a_row += 1
+                if self.successes_in_a_row == CLEAN_CALLS:
+                    self.current_errors = {}
+            if record.correction:
+                self.corrections.append(record.correction)
+        del self.microseconds[:-DURATIONS_KEPT], self.recent[:-TREND_CALLS], self.corrections[:-CORRECTIONS_KEPT]
 
-    def _count_error(self, text: str) -> None:
-        kind = _NUMBERS.sub("#", text)
-        if kind not in self.errors and len(self.errors) >= ERRORS_KEPT:
+    def _count_error(self, record: Record) -> None:
+        text = record.error or record.outcome.replace("_", " ")
+        shape = record.shape or text
+        self.successes_in_a_row = 0
+        if shape not in self.errors and len(self.errors) >= ERRORS_KEPT:
             del self.errors[min(self.errors, key=lambda each: self.errors[each][0])]
-        self.errors[kind] = self.errors.get(kind, (0, ""))[0] + 1, text
+        self.errors[shape] = self.errors.get(shape, (0, ""))[0] + 1, text
+        current = self.current_errors
+        if shape not in current and len(current) >= ERRORS_KEPT:
+            del current[min(current, key=lambda each: current[each].last)]
+        earlier = current.get(shape) or ErrorCount(0, record.started, 0, "")
+        current[shape] = ErrorCount(earlier.count + 1, earlier.first, record.started, text)
+
+
+def _left_after(seconds: float) -> float:
+    return float(0.5 ** (max(seconds, 0) / HALF_LIFE_SECONDS))
+
+
+def unexcused_mistakes(stats: Mapping[str, ScoreStats]) -> list[tuple[float, str]]:
+    """The mistakes that count against a tool because nobody has managed to call it since: when, and whose."""
+    last_success = max((each.last_success for each in stats.values()), default=0)
+    since = sorted((at, agent) for agent, each in stats.items() for at in each.mistakes if at > last_success)
+    has_worked = any(each.good for each in stats.values())
+    return since[EXCUSED_MISTAKES if has_worked else EXCUSED_MISTAKES_IF_NEVER_WORKED :]
+
+
+def with_calls(weights: Weights, calls: Iterable[tuple[float, bool]], now: float) -> Weights:
+    """The weights after more calls, each given as its time and whether it worked."""
+    good, bad = weights
+    for at, worked in calls:
+        weight = _left_after(now - at)
+        good, bad = good * FADE_PER_CALL + weight * worked, bad * FADE_PER_CALL + weight * (not worked)
+    return good, bad
+
+
+def latest_calls(stats: Iterable[ScoreStats]) -> list[tuple[float, bool]]:
+    """The last calls of all these agents, oldest first: when each began, and whether it worked."""
+    calls = sorted((call for each in stats for call in each.recent), key=lambda call: call[0])
+    return [(milliseconds / 1000, worked) for milliseconds, worked in calls[-TREND_CALLS:]]
 
 
 def estimate(weights: Weights, prior: float = UNTRIED) -> float:
@@ -90,9 +152,8 @@ def pooled(weights: Sequence[Weights]) -> float:
 
 def trend(stats: Iterable[ScoreStats]) -> list[int]:
     """The score after each of the last calls, had one agent made those and no others."""
-    calls = sorted((call for each in stats for call in each.recent), key=lambda call: call[0])
     good, bad, scores = 0.0, 0.0, []
-    for _, worked in calls[-TREND_CALLS:]:
+    for _, worked in latest_calls(stats):
         good, bad = good * FADE_PER_CALL + worked, bad * FADE_PER_CALL + (not worked)
         scores.append(round(100 * estimate((good, bad))))
     return scores
