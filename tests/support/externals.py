@@ -335,7 +335,8 @@ def main():
 
     steps = [images, packages, chromium, model, node_modules, conformance_server, partial(wheels, "analysis")]
     steps += [
-        partial(python_environment, name) for name in ("sdk1", "git", "frameworks", "schemathesis", "agent-protocol")
+        partial(python_environment, name)
+        for name in ("sdk1", "git", "sqlite", "frameworks", "schemathesis", "agent-protocol")
     ]
     steps += [
         partial(node_modules, "vite"),

@@ -5,14 +5,14 @@ from typing import TypeAlias
 
 from toolscore.gateway.call import Call
 from toolscore.gateway.in_process_server import InProcessServer
-from toolscore.gateway.outcomes import outcome_of, outcome_of_error
+from toolscore.gateway.outcomes.judge import is_flagged, outcome_of, outcome_of_error
 from toolscore.gateway.relay import explain_fault, without_our_keys
 from toolscore.protocol import meta_keys
 from toolscore.protocol.calls import Request
 from toolscore.protocol.client.transport import ServerFault, TimedOut
 from toolscore.protocol.messages import JsonObject, Result, RpcError, tool_failure
 from toolscore.records.masking import SecretMasker
-from toolscore.store.record import NOT_FAILED, Outcome
+from toolscore.store.record import Outcome
 from toolscore.upstream.errors import RefusedByGateway, ToolWithheld
 
 # Runs just before a call is sent. It may add to the request's `_meta`, or return a result to send nothing.
@@ -46,10 +46,10 @@ class Sender:
         except ServerFault as fault:
             return fail_with_fault(call, fault)
         except RpcError as error:
-            record.outcome = outcome_of_error(error)
+            record.outcome = outcome_of_error(error, tool, call.arguments)
             raise RpcError.from_wire(self._masker.masked(error.to_wire())) from None
-        record.outcome = outcome_of(result, tool)
-        if record.outcome in NOT_FAILED:
+        record.outcome = outcome_of(result, tool, call.arguments)
+        if not is_flagged(result):
             return result
         masked: Result = self._masker.masked(result)  # a server often quotes the key that it refused
         return masked

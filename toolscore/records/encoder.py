@@ -10,8 +10,8 @@ import msgspec
 from toolscore.common.error_shapes import shape_of
 from toolscore.common.json_redaction import encoded
 from toolscore.common.text import printable, shorten
-from toolscore.protocol.messages import JsonObject, texts_of
-from toolscore.records.error_summary import error_summary
+from toolscore.protocol.messages import JsonObject
+from toolscore.records.error_summary import error_summary, error_text
 from toolscore.records.masking import SecretMasker
 from toolscore.records.tokens import result_tokens, tokens_in
 from toolscore.registry.tool import ToolMap
@@ -71,7 +71,9 @@ class RecordEncoder:
                 record.tokens = tokens_in(record.result) if record.raised else result_tokens(record.result)
         if self.keeps_payloads:
             if record.outcome not in NOT_FAILED and record.result is not None:
-                record.error = error_summary(self._masker.text(record.error or _error_text(record)))
+                text = record.error or error_text(record.result, raised=record.raised)
+                summary = error_summary(self._masker.text(text))
+                record.error = summary and self._masker.text(summary)  # decoding JSON may have spelled out a secret
             masked = self._masker.json
             record.arguments = masked(record.arguments)
             record.shape = _shape(record)
@@ -100,10 +102,6 @@ class RecordEncoder:
 
 def read_toolset(compressed: bytes) -> Toolset:
     return msgspec.json.decode(zlib.decompress(compressed), type=Toolset)
-
-
-def _error_text(record: Record) -> str:
-    return str(record.result["message"]) if record.raised else "\n".join(texts_of(record.result))
 
 
 def _shape(record: Record) -> str | None:

@@ -4,6 +4,7 @@ import time
 from dataclasses import replace
 
 from toolscore.gateway.call import Call, Handler
+from toolscore.gateway.outcomes.judge import is_flagged
 from toolscore.gateway.pipeline import Pipeline
 from toolscore.protocol import meta_keys
 from toolscore.protocol.messages import Result, RpcError, field, texts_of
@@ -39,6 +40,10 @@ class FallbackMiddleware:
             raise
         if record.outcome not in _RECOVERABLE or call.tool.server.is_in_process:
             return result
+        if not is_flagged(result):
+            # The failure is only a guess. The call may have had its effect, and its result may be the right answer.
+            text = "\n".join(texts_of(result)) if call.tool.fallbacks else ""
+            return (call.tool.is_read_only and await self._try_fallbacks(call, text, [])) or result
         notes: list[str] = []
         if instead := await self._try_fallbacks(call, "\n".join(texts_of(result)), notes):
             return instead
@@ -74,7 +79,9 @@ class FallbackMiddleware:
                 notes.append(f"Its fallback {name} failed too: {refusal.message}")
                 continue
             assert call.child
-            if call.child.outcome in NOT_FAILED or call.child.fallback:
+            is_read_only = name in view.tools and view.tools[name].is_read_only
+            may_have_worked = not (is_flagged(result) or is_read_only)
+            if call.child.outcome in NOT_FAILED or call.child.fallback or may_have_worked:
                 record.fallback = call.child.fallback or name
                 return _marked_as_fallback(result, record.fallback)
             first_text = next(iter(texts_of(result)), "")

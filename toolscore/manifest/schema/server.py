@@ -15,6 +15,7 @@ from pydantic import Field, PrivateAttr
 
 from toolscore.common.redaction import is_secret, secrets_within
 from toolscore.manifest.errors import KeyProblem
+from toolscore.manifest.schema.outcomes import OutcomeRule
 from toolscore.manifest.schema.section import Names, NonEmpty, Seconds, Section, Text
 from toolscore.manifest.schema.validation import EMPTY_AFTER_EXPANSION, check_variable_names
 from toolscore.manifest.variables import Variables, describe_missing
@@ -89,6 +90,7 @@ class ServerSettings(Section):
     max_result_chars: Annotated[int, Field(ge=1)] | None = None
     tools: dict[str, ToolSettings] = {}
     only_tools: list[str] | None = None
+    outcomes: list[OutcomeRule] = []
 
     _identity_of_unused_keys: dict[str, Any] = PrivateAttr(default={})
 

@@ -15,7 +15,8 @@ from toolscore.protocol.messages import JsonObject, Result, tool_failure
 from toolscore.upstream.kinds.openapi.values import is_json
 
 MAX_ERROR_LENGTH = 4000
-_CALLERS_FAULTS = (400, 404, 409, 410, 412, 413, 415, 422)
+# Not 400, which APIs also give for a bad key or a spent quota. The gateway judges that one by its words.
+_CALLERS_FAULTS = (404, 406, 409, 410, 411, 412, 413, 414, 415, 416, 422, 428)
 _UNAVAILABLE = (502, 503, 504)
 _REPORTED_HEADERS = ("location", "link", "retry-after")
 

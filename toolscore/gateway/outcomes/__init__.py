@@ -1,0 +1,1 @@
+"""Judging from a server's answer whether a call worked, and if not, whose fault that was."""

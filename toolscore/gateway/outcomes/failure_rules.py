@@ -1,0 +1,77 @@
+"""The rules by which `unflagged` recognizes a failure. They are matched against text in lower case."""
+
+from toolscore.gateway.outcomes.phrases import phrases, words
+
+# A result is read only if it has one of these near its start, or has "error" or a character outside ASCII.
+WARNING_WORDS = words("""
+    error err erro erreur fehler fatal exception traceback fail failed failure unable cannot can couldn not doesn no
+    invalid unknown unsupported missing must required already only denied refused unauthorized forbidden exceeded
+    reached timed wrong unavailable bad too out please false http status statuscode code errmsg
+""")
+
+# How the first line of a failure begins.
+FAILURE_OPENING = phrases(r"""
+    [❌✗✘⛔🚫], \[(error|failed)\], traceback \(most recent
+    (error|err|erro|erreur|fehler|fatal|exception|failed|failure) ?([:!(\[]|- |\d{3}|$)
+    error ([a-z]+ing|in|on|from|during|while|with|for|occurred|code)\b
+    (an?|there was an?)( \w+)? (error|exception) (occurred|has occurred|was|while|\w+ing), unexpected error
+    (sorry\W+)?(i )?(failed to|unable to|could not|couldn't|cannot|can't)\s
+    # "Database error: ...", "ValueError: ..." and "Query failed: ..."
+    ([\w.()/-]+ ){1,3}(error|exception)( \d+| \([^)]*\)| \w+ing [^:]*)?(:| -\s)
+    [\w.]+(error|exception)(:\s|\()
+    ([\w'-]+ ){1,4}failed(:|\.?$| (with|for|due|because|to|-)\s| \()
+    (http|status|status.code)[ :]+[45]\d\d\b, status.code: 0$
+    \{'error': ['"{], \{'success': false, \{'status': 'error'
+    \w{0,14}(错误|失败|出错|异常|エラー|失敗|오류|실패) ?([^\w\s]|$), 无法, ошибка
+""")
+# The same, for wording that also begins ordinary prose. It counts only in a text of a few lines.
+SHORT_REFUSAL = phrases(r"""
+    invalid\s, unknown\s, unsupported\s, missing\s, no such, not a valid, not connected, only ...(allowed|supported)
+    (access|permission) denied, something went wrong, unauthorized, forbidden, bad (request|credentials)
+    too many requests, service unavailable
+    (rate limit|quota) (exceeded|reached), connection (refused|timed out), (the )?request timed out
+    please (provide|specify|set|configure|log ?in|authenticate|connect)\b
+    no .*\b(loaded|open|selected|active|connect\w+)\b.*\b(first|please|use|call)\b
+    # "Page not found" and "The key 'a b' does not exist"
+    (\w+:? ){0,4}(['"`][^'"`]*['"`] |[^\s'"`]+ )?(was |is )?(not found|does not exist|doesn't exist)\b
+    (\S+ ){1,4}(already exists|is required|out of range|must be|is not (allowed|configured|set|supported))\b
+    \S{0,30}(不存在|不能为空)
+""")
+# First lines that look like those, but are headings, counts or good news.
+NO_FAILURE = phrases(r"""
+    error (handling|codes|logs?|messages?|rates?|reporting|tracking|monitoring|logging)\b
+    (no|last|latest|recent|top|total|standard|mean|relative|absolute|margin of|found|\d+) [\w ]*(errors?|failed)\b
+    (?!status)[\w ]+: *(none|0|0\.\d+)( |%|$), ...\bsuccessfully\b
+""")
+
+# Keys of a JSON object, without their case and punctuation: those that describe an error,
+ERROR_KEYS = words("""
+    error errors errormessage errorcode errortype errmsg errcode exception iserror success ok status statuscode
+    statustext code type kind object message msg detail details description reason cause hint hints suggestion
+    suggestions help stack traceback title tool operation action requestid traceid timestamp retryable retryafter
+    documentationurl link url path method headers body
+""")
+# those that show it to be a stored thing, such as a job or a log's entry,
+RECORD_KEYS = words("id uuid createdat updatedat startedat finishedat level severity")
+# and those that hold what was asked for.
+PAYLOAD_KEYS = words("data result results items rows content text value output stdout")
+
+# The names of tools whose right answer may be a verdict such as "invalid".
+CHECKING_TOOL = phrases(r"(validate|verify|check|lint|exists?|is|has|test|diagnose|compile)\b")
+VERDICT = phrases(r"invalid, not valid, validation, syntax, line \d, tests? failed, not exist, not found")
+
+# The names of tools that return what someone else wrote: always, or when they have a source argument.
+LOG_TOOL = phrases(r"(logs?|clipboard|output|echo|last error)$")
+READING_TOOL = phrases(r"""
+    (read|cat|tail|head|view|show|fetch|download|scrape|extract|convert|grep|diff|run|exec|execute|shell|bash)\b
+    (get|open|load)\b.*\b(files?|contents?|text|notes?|page|value|key|lines|blob|raw|markdown|html)\b, ^h?get$
+""")
+SOURCE_ARGUMENT = phrases(r"\w*(path|file|url|uri), ^(key|name|source|command|cmd|code|script)$")
+# How such a tool says that it could not read, unless the text names some other file.
+READING_FAILED = phrases(r"""
+    (error|failed|unable|could not|cannot)( to| while)? (read|fetch|get|retriev|download|extract|convert|execut|run)
+    (file|path|directory|document|key|note|command|url)\b...(not found|not exist|not allowed|outside|failed)
+    no such file, is a directory, invalid (path|file|url), access denied, api error, codec can't, status code \d
+""")
+OTHER_FILE = phrases(r"[\w.-]+/[\w./-]+\.\w+, '[\w-]+\.\w+'")
+FETCH_FAILED = phrases(r"[45]\d\d\b, e?conn, fetch, timed? ?out, resolve, enotfound")
