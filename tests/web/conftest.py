@@ -25,7 +25,7 @@ def page(browser, gateway):
         page.on("console", lambda said: "Content Security Policy" in said.text and errors.append(said.text))
         page.on("request", lambda request: addresses.append(request.url))
         page.goto(gateway.site.run("dashboard").stdout.strip())
-        expect(page.get_by_role("heading", name="Tools")).to_be_visible()
+        expect(page.get_by_role("heading", name="Report", exact=True)).to_be_visible()
         yield page
         assert (errors, page.evaluate("window.pwned")) == ([], None)
         assert [each for each in addresses if not each.startswith((gateway.url, "data:", "blob:"))] == []

@@ -10,14 +10,14 @@ from playwright.sync_api import expect
 from tests.support import externals
 from tests.support.chat import Chat, call
 from tests.support.control import add_agent, manage
+from tests.support.dashboard import HOSTILE, go
 from tests.support.records import Lab, admin, bearer
 from tests.support.site import ADMIN_TOKEN, puppet
 from tests.support.web import serve
 from tests.support.wire import PATIENCE, text_of
 
-HOSTILE = '<img src=x onerror="window.pwned=1"><script>window.pwned=1</script>'
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
-PAGES = ["Servers", "Calls", "Runs", "Tasks", "Waiting", "Workspaces", "Connect", "Tools"]
+PAGES = ["Servers", "Calls", "Runs", "Tasks", "Waiting", "Workspaces", "Connect", "Tools", "Report"]
 TYPED = {
     "type": "object",
     "properties": {
@@ -51,13 +51,9 @@ def gateway(shared_site):
     return gateway
 
 
-def go(page, title):
-    page.get_by_role("navigation").get_by_role("link", name=title).click()
-    expect(page.get_by_role("heading", level=1)).to_have_text(title)
-
-
 @pytest.mark.slow
 def test_a_tool_is_found_among_thousands_and_tried_through_a_form_made_from_its_schema(page):
+    go(page, "Tools")
     expect(page.get_by_role("row")).to_have_count(51)
     page.get_by_role("button", name="Next").click()
     expect(page.get_by_role("status")).to_contain_text("51 to 100 of 5,0")

@@ -18,6 +18,7 @@ from toolscore.web.routes.checkpoints import checkpoint_routes
 from toolscore.web.routes.dashboard import dashboard_routes, login_link_routes
 from toolscore.web.routes.discovery import discovery_routes
 from toolscore.web.routes.metrics import metrics_routes
+from toolscore.web.routes.pins import pin_routes
 from toolscore.web.routes.previews import preview_routes
 from toolscore.web.routes.records import history_routes, own_run_routes, running_call_routes
 from toolscore.web.routes.report import report_routes
@@ -59,6 +60,9 @@ def build_rest_api(runtime: Runtime, app: GatewayApp) -> FastAPI:
     for_admin.include_router(status_routes(runtime.status, app.status_reports, keys, app.router))
     for_admin.include_router(login_link_routes(app.logins))
     for_admin.include_router(server_routes(runtime.servers, runtime.circuit_breaker, masker))
+    for_admin.include_router(
+        pin_routes(runtime.servers, runtime.read_manifest, lambda: runtime.sources.lock_path, masker)
+    )
     for_admin.include_router(catalog_routes(runtime.catalog, recorder, runtime.tool_search))
     for_admin.include_router(agent_routes(store.agents, runtime.policies, runtime.catalog))
     for_admin.include_router(approval_routes(store.approvals))

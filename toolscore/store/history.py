@@ -46,6 +46,7 @@ class CallFilter:
     until: float | None = None
     shape: str | None = None  # of the error, exactly
     argument: str | None = None  # an unknown argument that the call passed, exactly
+    search: str | None = None  # part of the tool's name or of the error, in any case
 
 
 class CallHistory:
@@ -80,6 +81,8 @@ class CallHistory:
         if wanted.argument is not None:
             lines = "\n" + calls.c.unknown_arguments + "\n"
             conditions.append(lines.contains(f"\n{wanted.argument}\n", autoescape=True))
+        if wanted.search:
+            conditions.append(_has_text(calls.c.tool, wanted.search) | _has_text(calls.c.error, wanted.search))
         return sa.and_(*conditions)
 
     def runs(
@@ -94,6 +97,23 @@ class CallHistory:
         if not found:
             found = self._all(query.where(self._matches(runs.c.label, pattern)))
         return sorted(found, key=lambda run: run.started)
+
+    def page_of_runs(
+        self, *, search: str, agent: str | None, label: str | None, offset: int, limit: int
+    ) -> tuple[list[Row], int]:
+        """One page of the runs whose label contains `search`, the last used first, and how many there are in all."""
+        conditions = [_has_text(runs.c.label, search)]
+        if agent is not None:
+            conditions.append(runs.c.agent == agent_name(agent))
+        if label is not None:
+            conditions.append(runs.c.label == label)
+        ordered = runs.select().where(*conditions).order_by(runs.c.last_used.desc(), runs.c.agent, runs.c.label)
+        [(total,)] = self._all(sa.select(sa.func.count()).select_from(runs).where(*conditions))
+        return self._all(ordered.offset(offset).limit(limit)), total
+
+    def count_by_outcome(self, run: Row) -> dict[str, int]:
+        counts = sa.select(calls.c.outcome, sa.func.count()).where(_in_run(run)).group_by(calls.c.outcome)
+        return dict(self._all(counts))
 
     def calls_of(self, run: Row, last_position: int) -> Iterator[Row]:
         """A run's calls with their payloads, in the order in which they began."""
@@ -177,6 +197,12 @@ class CallHistory:
 
 def _has_wildcard(pattern: str) -> bool:
     return "*" in pattern or "?" in pattern
+
+
+def _has_text(column: sa.ColumnElement[str], text: str) -> sa.ColumnElement[bool]:
+    """SQLite ignores the case of ASCII letters only, so the usual spellings of any other text are each tried."""
+    spellings = {text} if text.isascii() else {text, text.lower(), text.upper(), text.title()}
+    return sa.or_(*(column.icontains(each, autoescape=True) for each in sorted(spellings)))
 
 
 def _begin_run(connection: sa.Connection, **values: object) -> None:

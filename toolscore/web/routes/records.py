@@ -10,12 +10,13 @@ import msgspec
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
+from toolscore.common.text import iso_time
 from toolscore.gateway.identity import Identity
 from toolscore.protocol.messages import JsonObject
 from toolscore.records.export.formats import Format, export
 from toolscore.records.export.jsonl import describe_run, find_runs, list_call
 from toolscore.records.recorder import Recorder
-from toolscore.store.history import CallFilter, CallHistory
+from toolscore.store.history import CallFilter, CallHistory, Row
 from toolscore.store.record import Record
 from toolscore.web.auth.access import AgentDependency
 from toolscore.web.bodies import read_object
@@ -78,6 +79,7 @@ def history_routes(history: CallHistory, flush: Flush, is_behind: Callable[[], b
         until: Annotated[float | None, Query(allow_inf_nan=False)] = None,
         shape: str | None = None,
         argument: str | None = None,
+        search: Annotated[str | None, Query(description="Part of the tool's name or of the error.")] = None,
         after: Annotated[int | None, Query(ge=0, lt=2**63)] = None,
         before: Annotated[int | None, Query(ge=0, lt=2**63)] = None,
         limit: Annotated[int, Query(ge=0, le=MAX_CALLS)] = 1000,
@@ -98,6 +100,7 @@ def history_routes(history: CallHistory, flush: Flush, is_behind: Callable[[], b
             until=until,
             shape=shape,
             argument=argument,
+            search=search,
             after=after,
             before=before,
             limit=limit,
@@ -121,6 +124,28 @@ def history_routes(history: CallHistory, flush: Flush, is_behind: Callable[[], b
     ) -> Response:
         return await _export(history, flush, is_behind, label, agent, format, manifest)
 
+    @routes.get("/export")
+    async def export_run_by_query(run: str, agent: str | None = None, format: Format = "jsonl") -> Response:
+        """The same as `runs/{label}`, for any label. A browser cannot put "." or ".." in a path."""
+        return await _export(history, flush, is_behind, run, agent, format)
+
+    @routes.get("/run-summaries")
+    async def list_run_summaries(
+        search: Annotated[str, Query(description="Part of the label.")] = "",
+        agent: str | None = None,
+        label: str | None = None,
+        offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
+        limit: Annotated[int, Query(ge=1, le=1000)] = 50,
+    ) -> JsonObject:
+        """One page of the runs, the last used first. Each has the number of its calls with each outcome."""
+
+        def read() -> JsonObject:
+            runs, total = history.page_of_runs(search=search, agent=agent, label=label, offset=offset, limit=limit)
+            return {"total": total, "runs": [_summary(history, run) for run in runs]}
+
+        await flush()
+        return await asyncio.to_thread(read)
+
     return routes
 
 
@@ -129,7 +154,7 @@ def running_call_routes(running_calls: Mapping[str, Record]) -> APIRouter:
 
     @routes.get("/calls/running")
     async def list_running_calls() -> list[JsonObject]:
-        names, now = ("id", "parent", "agent", "workspace", "run", "tool"), time.time()
+        names, now = ("id", "parent", "agent", "workspace", "run", "server", "tool"), time.time()
         return [
             {**{name: getattr(each, name) for name in names}, "durationMs": round((now - each.started) * 1000)}
             for each in itertools.islice(running_calls.values(), 1000)
@@ -148,6 +173,10 @@ async def _list_runs(
 ) -> list[JsonObject]:
     await flush()
     return [describe_run(each) for each in await asyncio.to_thread(history.runs, pattern, agent, manifests, latest)]
+
+
+def _summary(history: CallHistory, run: Row) -> JsonObject:
+    return {**describe_run(run), "lastUsedAt": iso_time(run.last_used), "outcomes": history.count_by_outcome(run)}
 
 
 async def _export(

@@ -14,22 +14,23 @@ from toolscore.upstream.server import Server
 from toolscore.web.bodies import as_masked_json
 
 
+def server_named(servers: ServerManager, name: str) -> Server:
+    if (server := servers.find(name)) is None:
+        raise HTTPException(404, f'There is no server named "{name}".{did_you_mean(name, servers.by_name)}')
+    return server
+
+
 def server_routes(servers: ServerManager, circuit_breaker: CircuitBreakerMiddleware, masker: SecretMasker) -> APIRouter:
     routes = APIRouter(prefix="/servers")
 
-    def server_named(name: str) -> Server:
-        if (server := servers.find(name)) is None:
-            raise HTTPException(404, f'There is no server named "{name}".{did_you_mean(name, servers.by_name)}')
-        return server
-
     @routes.get("/{name:path}/logs")
     async def read_server_log(name: str, lines: Annotated[int, Query(ge=0, le=10**6)] = 100) -> Response:
-        return as_masked_json(masker, await asyncio.to_thread(read_log, server_named(name).log.path, lines))
+        return as_masked_json(masker, await asyncio.to_thread(read_log, server_named(servers, name).log.path, lines))
 
     @routes.post("/{name:path}/restart", status_code=204)
     async def restart_server(name: str) -> None:
         """The server's running calls fail. This returns once the server has started again, or has failed to."""
-        server = server_named(name)
+        server = server_named(servers, name)
         circuit_breaker.reset(server)
         await asyncio.shield(server.restart())
 

@@ -18,14 +18,23 @@ export async function send(address, { method = "GET", body, signal, headers, acc
   const said = await response.clone().json().catch(() => ({}));
   if (said.content && accept.includes(response.status)) return response;
   if (response.headers.has("www-authenticate") && !headers) dispatchEvent(new Event("loggedout"));
-  const reason = said.detail?.[0]?.msg ?? said.detail ?? said.error?.message ?? `HTTP ${response.status}`;
+  const invalid = said.detail?.[0]?.msg && `${said.detail[0].loc.at(-1)}: ${said.detail[0].msg}`;
+  const reason = invalid ?? said.detail ?? said.error?.message ?? `HTTP ${response.status}`;
   throw Object.assign(new Error(reason), { status: response.status });
 }
 
-export function admin(route, query = {}, options = {}) {
-  const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
-  return send(`api/v1/admin/${route}?${new URLSearchParams(given)}`, options);
+/** An object as a query. A list repeats its name, and null and "" are left out. */
+export function searchParams(query) {
+  const params = new URLSearchParams();
+  for (const [name, values] of Object.entries(query)) {
+    for (const value of [values].flat()) {
+      if (value != null && value !== "") params.append(name, value);
+    }
+  }
+  return params;
 }
+
+export const admin = (route, query = {}, options = {}) => send(`api/v1/admin/${route}?${searchParams(query)}`, options);
 
 /** An integer too large for a double is kept as it was written, where the browser can. */
 export function parse(text) {
@@ -36,6 +45,16 @@ export function parse(text) {
 
 export const get = async (route, query) => parse(await (await admin(route, query)).text());
 export const post = (route, body) => admin(route, {}, { method: "POST", body: body && JSON.stringify(body) });
+
+/** What a request resolves to, or null if the gateway answers 404. */
+export async function orNullIfMissing(request) {
+  try {
+    return await request;
+  } catch (error) {
+    if (error.status === 404) return null;
+    throw error;
+  }
+}
 
 export async function download(name, route, query) {
   // Whatever it holds, it has no type that a browser would run.

@@ -3,20 +3,22 @@
 import { get, hasProof, send, setProof } from "./api.js";
 import { callsPage } from "./calls.js";
 import { connectPage } from "./connect.js";
-import { action, badge, empty, fill, h, notice } from "./dom.js";
+import { action, badge, empty, fill, h, notice, withCode } from "./dom.js";
 import { historyPage } from "./history.js";
 import { loginPage } from "./login.js";
 import { decodeName } from "./names.js";
+import { reportPage } from "./report.js";
 import { runsPage } from "./runs.js";
 import { serversPage } from "./servers.js";
 import { tasksPage } from "./tasks.js";
 import { brand, themeButton } from "./theme.js";
 import { toolsPage } from "./tools.js";
-import { Visit } from "./visit.js";
+import { mayPass, RETRY_MILLISECONDS, Visit } from "./visit.js";
 import { waitingPage } from "./waiting.js";
 import { workspacesPage } from "./workspaces.js";
 
 const PAGES = new Map([
+  ["report", ["Report", reportPage]],
   ["tools", ["Tools", toolsPage]],
   ["servers", ["Servers", serversPage]],
   ["calls", ["Calls", callsPage]],
@@ -53,16 +55,36 @@ function showLogin(reason) {
   document.querySelector("input").focus();
 }
 
-async function showPage() {
-  const [name, ...rest] = location.hash.slice(2).split("/");
-  const [title, draw, section = name || "tools"] = PAGES.get(name || "tools") ?? SUBPAGES.get(name) ?? ["Not found", () => empty("There is no such page.")];
+/** An address is `#/page/name/name?filters`. The page's function is given the names, and reads the filters itself. */
+async function showPage({ takesFocus = false } = {}) {
+  const [route] = location.hash.slice("#/".length).split("?");
+  const [first, ...names] = route.split("/");
+  const name = first || "report";
+  const [title, draw, section = name] = PAGES.get(name) ?? SUBPAGES.get(name) ?? ["Not found", () => empty("There is no such page.")];
   visit?.end();
-  const own = (visit = new Visit((error) => fill(trouble, error && notice(error.message))));
+  const own = (visit = new Visit((error) => fill(trouble, error && notice(withCode(error.message)))));
   document.title = `${title} · ToolScore`;
   links.forEach((each) => (each.ariaCurrent = each.hash === `#/${section}` ? "page" : null));
   fill(trouble);
-  const drawn = await (async () => draw(own, ...rest.map(decodeName)))().catch((error) => notice(error.message));
-  if (own === visit) fill(content, drawn);
+
+  let drawn;
+  try {
+    drawn = await draw(own, ...names.map(decodeName));
+  } catch (error) {
+    drawn = notice(withCode(error.message));
+    if (mayPass(error)) setTimeout(() => own.signal.aborted || showPage(), RETRY_MILLISECONDS);
+  }
+  if (own !== visit) return;
+  fill(content, drawn);
+
+  const target = content.querySelector("[data-target]"); // the part of the page that the address points at
+  if (target) {
+    target.focus({ preventScroll: true });
+    target.scrollIntoView();
+  } else if (takesFocus) {
+    main.focus({ preventScroll: true });
+    scrollTo(0, 0);
+  }
 }
 
 function start() {
@@ -74,10 +96,5 @@ function start() {
 }
 
 addEventListener("loggedout", () => session && showLogin("The login has ended."));
-addEventListener("hashchange", async () => {
-  if (!session) return;
-  await showPage();
-  main.focus({ preventScroll: true });
-  scrollTo(0, 0);
-});
+addEventListener("hashchange", () => session && showPage({ takesFocus: true }));
 start();

@@ -1,5 +1,5 @@
 import { get } from "./api.js";
-import { action, card, h, heading, notice, table } from "./dom.js";
+import { action, card, h, heading, notice, table, withCode } from "./dom.js";
 import { pretty, state } from "./format.js";
 
 const describePolicy = (policy) => Object.entries(policy).map(([key, value]) => `${key}: ${[value].flat().join(", ")}`).join("; ");
@@ -45,7 +45,7 @@ export async function connectPage() {
       h("p.muted", "The ", h("a", { href: "docs" }, "API reference"), " has every route and tool."),
     ),
     h("h2", "Agents"),
-    manifest.warnings.filter((each) => each.startsWith("agents.")).map((each) => notice(each, "warn")),
+    manifest.warnings.filter((each) => each.startsWith("agents.")).map((each) => notice(withCode(each), "warn")),
     table(AGENTS, agents),
   ];
 }

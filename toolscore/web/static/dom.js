@@ -33,18 +33,27 @@ export const notice = (text, tone = "bad") => h(`.notice.${tone}`, { role: tone 
 export const card = (title, ...children) => h("section.card.stack", title && h("h2", title), children);
 export const heading = (title, ...beside) => h(".row", h("h1.grow", title), beside);
 
-/** Each column is `[title, classes, row => cell]`. */
-export function table(columns, rows) {
+/** The gateway's own sentences put commands between backticks. Those parts are shown as code, and stay text. */
+export const withCode = (text) => text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
+
+/** A row of large figures, from an object that has each one under its title. */
+export const figures = (byTitle) => h("dl.figures", Object.entries(byTitle).map(([title, value]) => h("div", h("dt", title), h("dd", value))));
+
+/** Each column is `[title, classes, row => cell]`. On a phone, a "stacked" table wraps each row over several lines. */
+export function table(columns, rows, tableClasses = "") {
   const headings = columns.map(([title, classes]) => h(`th.${classes.replace(/name|muted/, "")}`, { scope: "col" }, title));
-  const body = rows.map((row) => h("tr", columns.map(([, classes, cell]) => h(`td.${classes}`, cell(row)))));
-  return h(".table", h("table", h("thead", h("tr", headings)), h("tbody", body)));
+  const cellOf = (row, [title, classes, cell]) => h(`td.${classes}`, { "data-title": typeof title === "string" && title }, cell(row));
+  const body = rows.map((row) => h("tr", columns.map((column) => cellOf(row, column))));
+  return h(`.table.${tableClasses}`, h("table", h("thead", h("tr", headings)), h("tbody", body)));
 }
+
+export const lastPageOffset = (total, size) => Math.floor((total - 1) / size) * size;
 
 /** The line under one page of a list: which part of it is shown, then `words`, and buttons that call `turnTo(offset)`. */
 export function pager(offset, size, total, turnTo, ...words) {
-  const turn = (label, to) => h("button.small", { "data-key": label, disabled: to < 0 || to >= total, onclick: () => turnTo(to) }, label);
+  const turn = (label, to) => h("button.small", { "data-key": label, disabled: to === offset || to >= total, onclick: () => turnTo(to) }, label);
   const range = total > size && `${(offset + 1).toLocaleString()} to ${Math.min(offset + size, total).toLocaleString()} of `;
-  return h(".row", h("span.grow.muted", { role: "status" }, range, words), total > size && [turn("Previous", offset - size), turn("Next", offset + size)]);
+  return h(".row", h("span.grow.muted", { role: "status" }, range, words), total > size && [turn("Previous", Math.max(offset - size, 0)), turn("Next", offset + size)]);
 }
 
 /** A button that shows a failure of its work beside itself, and takes no second press meanwhile. */
@@ -59,7 +68,7 @@ export function action(label, work, classes = "", key = label) {
     try {
       await work();
     } catch (error) {
-      trouble.textContent = ` ${error.message}`;
+      fill(trouble, " ", withCode(error.message));
       button.after(trouble);
     } finally {
       button.ariaDisabled = "false";

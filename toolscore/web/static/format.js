@@ -3,13 +3,38 @@
 import { badge, h } from "./dom.js";
 
 export const count = (number, noun) => `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
-export const percent = (share) => (share == null ? "–" : `${Math.round(share * 100)}%`);
 export const pretty = (value) => JSON.stringify(value, null, 2);
+
+/** A large number in a few characters, such as 1.25M. */
+export function compact(number) {
+  if (number < 10_000) return Math.round(number).toLocaleString();
+  return number.toLocaleString([], { notation: "compact", maximumSignificantDigits: 3 });
+}
+
+/** A value as JSON, so that "123" and 123 differ. A text of several lines keeps its lines, between triple quotes. */
+export function literal(value) {
+  const hasLines = typeof value === "string" && value.includes("\n");
+  return hasLines ? `"""\n${value}"""` : JSON.stringify(value);
+}
+
+/** It is 100% only if no call failed, and 0% only if none worked. */
+export function successRate({ successRate: share, toolErrors, serverFaults }) {
+  if (share == null) return "–";
+  const percent = share * 100;
+  if (percent > 99 && toolErrors + serverFaults > 0) return `${Math.min(Math.floor(percent * 10) / 10, 99.9).toFixed(1)}%`;
+  if (percent > 0 && percent < 1) return `${Math.max(percent, 0.1).toFixed(1)}%`;
+  return `${Math.round(percent)}%`;
+}
+
+const oneDecimal = (number) => number.toLocaleString([], { maximumFractionDigits: 1 });
 
 export function duration(milliseconds) {
   if (milliseconds == null) return "–";
   if (milliseconds < 1000) return `${milliseconds.toFixed(milliseconds < 10 ? 1 : 0)} ms`;
-  return milliseconds < 120_000 ? `${(milliseconds / 1000).toFixed(1)} s` : `${Math.round(milliseconds / 60_000)} min`;
+  const seconds = milliseconds / 1000;
+  if (seconds < 60) return `${seconds.toFixed(1)} s`;
+  if (seconds < 3600) return `${oneDecimal(seconds / 60)} min`;
+  return `${oneDecimal(seconds / 3600)} h`;
 }
 
 export function fileSize(bytes) {
@@ -21,6 +46,12 @@ export function moment(text) {
   const date = new Date(text);
   const isToday = date.toDateString() === new Date().toDateString();
   return h("time", { datetime: text, title: date.toString() }, isToday ? date.toLocaleTimeString() : date.toLocaleString());
+}
+
+/** Like `moment`, but with the date even if that is today. */
+export function datedMoment(text) {
+  const date = new Date(text);
+  return h("time", { datetime: text, title: date.toString() }, date.toLocaleString([], { dateStyle: "medium", timeStyle: "medium" }));
 }
 
 const TONES = {

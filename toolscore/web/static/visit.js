@@ -1,5 +1,11 @@
 // One stay on a page: what it keeps fresh stops when the page is left.
 
+export const RETRY_MILLISECONDS = 2000;
+const REST_PER_LOAD = 4; // after a slow load, wait this many times as long, so that a page cannot keep the gateway busy
+
+/** Whether a failed request is worth repeating soon: the gateway is down or in trouble, and has not refused it. */
+export const mayPass = (error) => !error.status || error.status >= 500;
+
 export class Visit {
   #controller = new AbortController();
 
@@ -18,6 +24,8 @@ export class Visit {
     let shown, timer, latest = 0;
     const refresh = async () => {
       const own = ++latest;
+      const started = performance.now();
+      let pause = milliseconds;
       clearTimeout(timer);
       try {
         if (shown === undefined || !document.hidden) {
@@ -27,11 +35,13 @@ export class Visit {
           if (text !== shown) draw(data);
           shown = text;
           this.report(null);
+          pause = Math.max(pause, REST_PER_LOAD * (performance.now() - started));
         }
       } catch (error) {
-        this.report(error);
+        if (own === latest) this.report(error);
+        if (mayPass(error)) pause = Math.min(pause, RETRY_MILLISECONDS);
       }
-      if (own === latest && !this.signal.aborted) timer = setTimeout(refresh, milliseconds);
+      if (own === latest && !this.signal.aborted) timer = setTimeout(refresh, pause);
     };
     this.signal.addEventListener("abort", () => clearTimeout(timer));
     await refresh();

@@ -1,0 +1,105 @@
+"""The admin routes that show how a server's tools differ from the lock file, and accept one such change."""
+
+import asyncio
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+from fastapi import APIRouter, HTTPException, Request, Response
+from pydantic import BaseModel
+
+from toolscore.common.comparison import canonical
+from toolscore.manifest.loader import Manifest
+from toolscore.manifest.lockfile import ServerDefinitions, render_lock
+from toolscore.protocol.messages import JsonObject
+from toolscore.records.masking import SecretMasker
+from toolscore.upstream.definitions.reader import without_secrets
+from toolscore.upstream.manager import ServerManager
+from toolscore.upstream.server import Server
+from toolscore.web.bodies import as_masked_json, body_schema, read_model
+from toolscore.web.routes.servers import server_named
+
+_CHANGED_AGAIN = "That is no longer the difference, so nothing was accepted. Read the difference again."
+
+
+class AcceptedChange(BaseModel):
+    """The change to accept, as `changes` listed it."""
+
+    tool: str
+    digest: str
+
+
+def pin_routes(
+    servers: ServerManager,
+    read_manifest: Callable[[], Manifest],
+    lock_path: Callable[[], Path | None],
+    masker: SecretMasker,
+) -> APIRouter:
+    routes = APIRouter(prefix="/servers")
+    one_writer = asyncio.Lock()
+
+    @routes.get("/{name:path}/changes")
+    async def list_changes(name: str) -> Response:
+        """The tools that are withheld because they differ from the lock file. A digest identifies each difference."""
+        server = server_named(servers, name)
+        offered = _changed_definitions(server)
+        pinned = _by_name(server.listing.pinned)
+        changes = [
+            {"tool": tool, "lines": lines, "digest": _digest(pinned.get(_name(offered[tool])), offered[tool])}
+            for tool, lines in server.listing.changes.items()
+        ]
+        return as_masked_json(masker, changes)
+
+    @routes.post("/{name:path}/accept", status_code=204, openapi_extra=body_schema(AcceptedChange))
+    async def accept_change(name: str, request: Request) -> None:
+        """Writes this one tool to the lock file. It answers 409 if the difference is no longer the one of `digest`."""
+        accepted = await read_model(request, AcceptedChange, '{"tool": "add", "digest": "..."}')
+        server = server_named(servers, name)
+        offered = _changed_definitions(server).get(accepted.tool)
+        path = lock_path()
+        if offered is None or path is None:
+            raise HTTPException(409, _CHANGED_AGAIN)
+        async with one_writer:
+            # The gateway would not read the lock file again while the manifest has problems.
+            manifest = (await asyncio.to_thread(read_manifest)).checked()
+            await asyncio.to_thread(_pin, manifest, path, server.name, offered, accepted.digest)
+
+    return routes
+
+
+def _changed_definitions(server: Server) -> dict[str, JsonObject]:
+    """What the server offers now for each changed tool, masked as it would be in the lock file."""
+    definitions, changes = server.listing.definitions, server.listing.changes
+    if definitions is None or not changes:
+        return {}
+    names = [_name(tool) for tool in definitions.tools]
+    masked = without_secrets(definitions, server.entry).tools
+    return {name: tool for name, tool in zip(names, masked, strict=True) if name in changes}
+
+
+def _name(tool: JsonObject) -> str:
+    return str(tool.get("name"))
+
+
+def _by_name(definitions: ServerDefinitions | None) -> dict[str, JsonObject]:
+    return {_name(tool): tool for tool in definitions.tools} if definitions else {}
+
+
+def _digest(pinned: JsonObject | None, offered: JsonObject) -> str:
+    return hashlib.sha256(canonical([pinned, offered]).encode(errors="backslashreplace")).hexdigest()
+
+
+def _pin(manifest: Manifest, path: Path, server: str, offered: JsonObject, digest: str) -> None:
+    """The file is read afresh, so that what `sync` or a person has just written there is neither lost nor unseen."""
+    locked = manifest.read_lock(path)
+    tools = _by_name(locked.get(server))
+    if server not in locked or digest != _digest(tools.get(_name(offered)), offered):
+        raise HTTPException(409, _CHANGED_AGAIN)
+    tools[_name(offered)] = offered
+    locked[server] = msgspec.structs.replace(locked[server], tools=list(tools.values()))
+    try:
+        manifest.trust.write(path, render_lock(locked).encode())
+    except OSError as error:
+        reason = f"{path} cannot be written: {error.strerror}. Run `toolscore sync` where that file is kept."
+        raise HTTPException(409, reason) from None
