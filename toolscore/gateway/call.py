@@ -9,7 +9,7 @@ from toolscore.protocol.calls import Request
 from toolscore.protocol.client.transport import ServerFault
 from toolscore.protocol.messages import Result
 from toolscore.registry.tool import Tool
-from toolscore.store.record import Record
+from toolscore.store.record import Outcome, Record
 
 
 @dataclass(slots=True)
@@ -24,6 +24,7 @@ class Call:
     record: Record  # whichever step ends the call sets the outcome here
     parent: "Call | None" = None  # the call that made this one
     child: Record | None = None  # the record of the last call that this one made
+    whole_of_child: Result | None = None  # what a call that it made returned, if that succeeded and was shortened
     fault: ServerFault | None = None  # why the server gave no answer
 
     @property
@@ -41,6 +42,14 @@ class Call:
         self.record.checkpoint = checkpoint
         if self.parent and not self.is_made_by_agent and self.parent.record.checkpoint is None:
             self.parent.set_checkpoint(checkpoint)
+
+    def set_whole_result(self, result: Result) -> None:
+        """Record the result before it is shortened. The calls that will pass it on can still read all of it."""
+        self.record.whole = result
+        ancestor = self.parent if self.record.outcome is Outcome.OK else None
+        while ancestor:
+            ancestor.whole_of_child = ancestor.whole_of_child or result
+            ancestor = ancestor.parent
 
     @property
     def tools_tried(self) -> list[str]:

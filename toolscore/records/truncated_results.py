@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections import OrderedDict
 from contextlib import suppress
+from typing import NamedTuple
 
 import msgspec
 
@@ -36,33 +37,51 @@ def _parsed(text: str) -> object:
     return text
 
 
+class KeptResult(NamedTuple):
+    """A whole result. Its secrets are masked in `text`, but not always in `result`."""
+
+    result: Result
+    text: str
+
+    @property
+    def size(self) -> int:
+        """Its characters, or the size of its content if pictures make that much larger."""
+        content = self.result.get("content")
+        return max(len(self.text), len(content) // 2 if isinstance(content, msgspec.Raw) else 0)
+
+
 class TruncatedResults:
-    """Keeps the whole text of results that were truncated: the latest in memory, and the others in the store."""
+    """Keeps the whole of results that were truncated: the latest in memory, and the others in the store."""
 
     def __init__(self, recorder: Recorder, history: CallHistory) -> None:
+        self.masker = recorder.masker
         self._recorder = recorder
         self._history = history
-        self._recent: OrderedDict[tuple[str, str], str] = OrderedDict()
+        self._recent: OrderedDict[tuple[str, str], KeptResult] = OrderedDict()
         self._characters = 0
 
-    def keep(self, agent: str, call_id: str, text: str) -> None:
-        self._characters += len(text) - len(self._recent.pop((agent, call_id), ""))
-        self._recent[agent, call_id] = text
+    def keep(self, agent: str, call_id: str, kept: KeptResult) -> None:
+        if earlier := self._recent.pop((agent, call_id), None):
+            self._characters -= earlier.size
+        self._recent[agent, call_id] = kept
+        self._characters += kept.size
         while self._characters > CHARACTERS_IN_MEMORY and len(self._recent) > 1:
-            self._characters -= len(self._recent.popitem(last=False)[1])
+            self._characters -= self._recent.popitem(last=False)[1].size
 
-    async def text(self, agent: str, call_id: str) -> str | None:
+    async def find(self, agent: str, call_id: str) -> KeptResult | None:
         """None if the result is gone, or belongs to another agent."""
-        if (text := self._recent.get((agent, call_id))) is None:
+        if (kept := self._recent.get((agent, call_id))) is None:
             await self._recorder.flush()
-            text = await asyncio.to_thread(self._stored_text, agent, call_id)
-        if text is not None:
-            self.keep(agent, call_id, text)
-        return text
+            kept = await asyncio.to_thread(self._stored, agent, call_id)
+        if kept is not None:
+            self.keep(agent, call_id, kept)
+        return kept
 
-    def _stored_text(self, agent: str, call_id: str) -> str | None:
-        whole = self._history.whole_result(agent, call_id)
-        return None if whole is None else text_of(msgspec.json.decode(whole))
+    def _stored(self, agent: str, call_id: str) -> KeptResult | None:
+        if (whole := self._history.whole_result(agent, call_id)) is None:
+            return None
+        result = msgspec.json.decode(whole, type=dict[str, msgspec.Raw])
+        return KeptResult(result, text_of(result))
 
 
 def page(text: str, offset: int, limit: int) -> str:

@@ -8,7 +8,7 @@ import msgspec
 from toolscore.gateway.call import Call, Handler
 from toolscore.protocol.messages import Result, field, text_in
 from toolscore.records.masking import SecretMasker
-from toolscore.records.truncated_results import TruncatedResults, text_of
+from toolscore.records.truncated_results import KeptResult, TruncatedResults, text_of
 
 
 class TruncateMiddleware:
@@ -33,8 +33,8 @@ class TruncateMiddleware:
         text = await asyncio.to_thread(lambda: self._masker.text(text_of(result)))
         if len(text) <= max_chars:
             return result
-        call.record.whole = result
-        self._truncated_results.keep(call.view.agent, call.record.id, text)
+        call.set_whole_result(result)
+        self._truncated_results.keep(call.view.agent, call.record.id, KeptResult(result, text))
         blocks = field(result, "content")
         other_blocks = [each for each in blocks if text_in(each) is None] if isinstance(blocks, list) else []
         other_fields = {key: value for key, value in result.items() if key != "structuredContent"}

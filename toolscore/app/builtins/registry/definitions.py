@@ -9,6 +9,7 @@ from toolscore.upstream.traits import ToolTraits
 
 READ_RESULT = "read_result"
 _READ_ONLY = ("search", READ_RESULT, "find_servers")
+_SELECT = {"type": "string", "description": "JMESPath, to get only part of a JSON result: items[].name"}
 
 
 def _tool(name: str, description: str, required: list[str], /, **properties: object) -> JsonObject:
@@ -32,6 +33,7 @@ ENTRY_POINTS = [
         ["name"],
         name={"type": "string"},
         arguments={"type": "object", "additionalProperties": True, "description": "As its inputSchema says."},
+        select=_SELECT,
     ),
     _tool(
         READ_RESULT,
@@ -41,6 +43,7 @@ ENTRY_POINTS = [
         offset={"type": "integer", "description": "In characters; negative counts from the end."},
         limit={"type": "integer", "minimum": 1, "description": "In characters."},
         pattern={"type": "string", "description": "A regular expression."},
+        select=_SELECT,
     ),
 ]
 ADDITION_TOOLS = [

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from toolscore.app.builtins.registry.additions import AdditionTools
 from toolscore.app.builtins.registry.definitions import ADDITION_TOOLS, ENTRY_POINTS, READ_RESULT, TRAITS
+from toolscore.app.builtins.registry.selection import ResultSelector
 from toolscore.common.errors import Failure
 from toolscore.gateway.call import Call, Handler
 from toolscore.gateway.in_process_server import InProcessServer, answer_or_explain
@@ -45,6 +46,7 @@ class RegistryServer(InProcessServer):
         self._pipeline = pipeline
         self._tool_search = tool_search
         self._truncated_results = truncated_results
+        self._selector = ResultSelector(truncated_results)
         self._handlers: dict[str, Handler] = {
             "search": self._search,
             "call": self._call,
@@ -70,6 +72,12 @@ class RegistryServer(InProcessServer):
 
     async def _call(self, call: Call) -> Result:
         call.record.version = None  # the other tool's outcome must not count towards this tool's score
+        expression = await self._selector.parse(call)  # first, so that a mistake in it costs no call
+        result = await self._forward(call)
+        has_succeeded = call.record.outcome is Outcome.OK or (call.record.fallback and "content" in result)
+        return await self._selector.from_call(expression, call, result) if expression and has_succeeded else result
+
+    async def _forward(self, call: Call) -> Result:
         target = {"name": call.arguments["name"], "arguments": call.arguments.get("arguments")}
         request = replace(call.request, params=call.request.params | target)
         try:
@@ -84,14 +92,18 @@ class RegistryServer(InProcessServer):
 
     async def _read_result(self, call: Call) -> Result:
         arguments = call.arguments
-        text = await self._truncated_results.text(call.view.agent, arguments["id"].strip())
-        if text is None:
+        expression = await self._selector.parse(call)
+        kept = await self._truncated_results.find(call.view.agent, arguments["id"].strip())
+        if kept is None:
             raise Failure("No shortened result of yours has this id, or it is no longer kept. Call the tool again.")
+        text = await self._selector.from_kept(expression, kept) if expression else kept.text
         offset = int(arguments.get("offset", 0))
         default_limit = self.entry.settings.max_result_chars or DEFAULT_PAGE_CHARS
         limit = min(int(arguments.get("limit", default_limit)), MAX_PAGE_CHARS)
         if pattern := arguments.get("pattern"):
             shown = await asyncio.to_thread(grep, text, pattern, offset, limit)
+        elif expression and offset == 0 and len(text) <= limit:
+            shown = text  # with no footer, so that it is JSON
         else:
             shown = page(text, offset, limit)
         return {"content": [{"type": "text", "text": shown}]}
