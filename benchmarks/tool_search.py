@@ -36,15 +36,19 @@ def by_server(tools: list[dict]) -> dict[str, list[dict]]:
     return servers
 
 
+def write_lock(manifest: Path, servers: dict[str, list[dict]]) -> None:
+    entries = load(Sources((manifest,)), SERVER_SCHEMA, manifest.parent, lambda _: None).checked().servers
+    offers = {name: ServerDefinitions(entries[name].fingerprint, tools=tools) for name, tools in servers.items()}
+    manifest.with_name("mcp_tools.json").write_text(render_lock(offers), encoding="utf-8")
+
+
 def toolscore(servers: dict[str, list[dict]]):
     """Every server is in the lock file, so none is started."""
 
     def command(port: int, scratch: Path) -> list:
         manifest = scratch / "mcp_servers.json"
         manifest.write_text(json.dumps({"mcpServers": {name: {"command": "never-started"} for name in servers}}))
-        entries = load(Sources((manifest,)), SERVER_SCHEMA, scratch, lambda _: None).checked().servers
-        offers = {name: ServerDefinitions(entries[name].fingerprint, tools=tools) for name, tools in servers.items()}
-        (scratch / "mcp_tools.json").write_text(render_lock(offers), encoding="utf-8")
+        write_lock(manifest, servers)
         return [sys.executable, "-m", "toolscore", "launch", "-c", manifest, "--port", port]
 
     return command

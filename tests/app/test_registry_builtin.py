@@ -46,6 +46,7 @@ def test_search_finds_by_words_and_by_meaning_and_never_a_withheld_tool(gateway)
         "name": "office_exchange",
         "server": "office",
         "score": 80,
+        "untried": True,
     }
     assert (
         found(registry, "send mail")[0] == gateway.site.json("search", "send", "mail")[0]["name"] == "office_sendMail"

@@ -38,6 +38,7 @@ from toolscore.gateway.pipeline import Pipeline
 from toolscore.gateway.resources import ResourceRouter
 from toolscore.gateway.run_labels import RunLabels
 from toolscore.gateway.scoped_gateway import ScopedGateway
+from toolscore.gateway.search_learning import SearchLearning
 from toolscore.gateway.send import Sender, SendHook
 from toolscore.gateway.status import StatusReport
 from toolscore.gateway.tool_search import ToolSearch
@@ -122,8 +123,9 @@ class Runtime:
         self.masker = self.recorder.masker
         self.run_labels = RunLabels(store, self.recorder)
         self._truncated_results = TruncatedResults(self.recorder, store.history)
+        learning = SearchLearning(store.searches, self.recorder, self.servers)
         self.tool_search = ToolSearch(
-            self.catalog, self.servers, self.recorder.scores, store.home.folder("cache"), options.on_indexing
+            self.catalog, self.servers, self.recorder.scores, learning, store.home.folder("cache"), options.on_indexing
         )
 
         # Who may call what
@@ -227,8 +229,9 @@ class Runtime:
         self.keys.configure(manifest.settings.jwt)
         self.approval_queue.configure(manifest.settings.approvals)
         registry = manifest.registry or RegistryOptions()
-        self.tool_search.configure(use_scores=registry.use_scores, model=registry.model)
         self._hint_middleware.is_enabled = registry.use_scores
+        keeps_queries = manifest.settings.records.payloads and not self._replayer
+        self.tool_search.configure(use_scores=registry.use_scores, model=registry.model, keeps_queries=keeps_queries)
         self.status.configure(manifest, self._unpinned_servers())
         self.workspaces.configure(manifest, code_warm_up(manifest) if self.options.keep_spare_sandboxes else None)
         self.previews.configure(manifest.sandbox.previews)

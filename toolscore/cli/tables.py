@@ -27,7 +27,8 @@ def print_tools(tools: list[JsonObject]) -> None:
 
 
 def print_search_results(tools: list[JsonObject]) -> None:
-    print_table(("tool", "score", "description"), [(tool["name"], tool["score"], _summary(tool)) for tool in tools])
+    rows = [(tool["name"], "untried" if tool.get("untried") else tool["score"], _summary(tool)) for tool in tools]
+    print_table(("tool", "score", "description"), rows)
 
 
 def print_scores(scores: list[JsonObject]) -> None:

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from toolscore.common.sql.engine import Engine
 from toolscore.store.batches import RecordSource
 from toolscore.store.database import RECORDS
+from toolscore.store.searches import forget_old_searches
 from toolscore.store.tables import calls, evidence, payloads, run_toolsets, runs, sources, toolsets
 from toolscore.store.tasks import forget_old_tasks
 
@@ -59,6 +60,7 @@ def _trim_source(connection: sa.Connection, source: Any, now: float) -> bool:
     forgotten = (runs.c.last_used < earliest - EMPTIED_RUN_SECONDS) & (runs.c.trimmed == runs.c.calls)
     connection.execute(runs.delete().where((runs.c.source == source.id) & forgotten))
     forget_old_tasks(connection, source.id, earliest)
+    forget_old_searches(connection, source.id, earliest)
     return len(expired) == CALLS_AT_ONCE
 
 

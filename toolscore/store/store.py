@@ -17,6 +17,7 @@ from toolscore.store.previews import PreviewStore
 from toolscore.store.rate_limits import RateLimitStore
 from toolscore.store.replicas import ReplicaStore
 from toolscore.store.retention import Retention
+from toolscore.store.searches import SearchStore
 from toolscore.store.secrets import SecretStore
 from toolscore.store.tasks import TaskStore
 
@@ -35,6 +36,7 @@ class Store:
         self.previews = PreviewStore(self.database, self.agents, home)
         self.batches = BatchStore(self.database)
         self.history = CallHistory(self.database)
+        self.searches = SearchStore(self.database)
         self.tasks = TaskStore(self.database)
         self.replicas = ReplicaStore(self.database)
         self.placements = WorkspacePlacements(self.database, home)

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, String, Table, Text
 
-REVISION = "0009"
+REVISION = "0010"
 
 metadata = MetaData()
 
@@ -116,6 +116,42 @@ evidence = Table(
     Column("updated", Double, nullable=False),
     Column("content", LargeBinary, nullable=False),
     Index("evidence_by_age", "updated"),
+)
+
+# Recent searches for tools, which are kept until it is known what they led to.
+searches = Table(
+    "searches",
+    metadata,
+    Column("id", String(24), primary_key=True),  # sorts by time, among the ids of calls
+    Column("source", String(16), nullable=False),
+    Column("started", Double, nullable=False),
+    Column("agent", Text, nullable=False),
+    Column("workspace", Text, nullable=False),
+    Column("run", Text),  # if the caller gave a label
+    Column("query", Text, nullable=False),
+    Column("listed", Text, nullable=False),  # the names of the tools that it found, with spaces between
+    Column("is_led_by_score", Boolean, nullable=False),
+    Column("tool", Text),  # the tool that it has led to so far
+)
+
+# The tools that agents used after their searches, from which the ranking learns.
+search_uses = Table(
+    "search_uses",
+    metadata,
+    Column("key", String(32), primary_key=True),  # a hash of the agent, the tool and the query
+    Column("source", String(16), nullable=False),
+    Column("agent", Text, nullable=False),
+    Column("tool", Text, nullable=False),
+    Column("query", Text, nullable=False),
+    Column("used", Double, nullable=False),
+    Column("is_confirmed", Boolean, nullable=False),
+    Column("model", Text),
+    Column("vector", LargeBinary),
+    Column("shortfall", Double, nullable=False),
+    Column("updated", Double, nullable=False),
+    Index("search_uses_of_a_tool", "agent", "tool", "used"),
+    Index("search_uses_by_age", "source", "used"),
+    Index("search_uses_by_update", "updated"),
 )
 
 approvals = Table(

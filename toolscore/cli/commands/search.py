@@ -20,7 +20,7 @@ async def search(
     manifests: Manifests = None,
     limit: Annotated[int, typer.Option("-n", "--limit", min=1, max=50, help="Show at most this many tools.")] = 5,
     no_scores: Annotated[
-        bool, typer.Option("--no-scores", help="Rank by relevance alone, and ignore the tools' scores.")
+        bool, typer.Option("--no-scores", help="Rank by relevance alone, without scores or what was learned from use.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:

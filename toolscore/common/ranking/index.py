@@ -34,6 +34,14 @@ class Match(NamedTuple):
     is_good: bool  # whether the score is high enough for it to be a probable answer
 
 
+class Ranking(NamedTuple):
+    """How all the rows compare for one query."""
+
+    best_rows: list[int]  # Rows that are as good as the last one come too, for the caller to choose among.
+    scores: Floats  # of every row
+    top_similarity: float  # of the row that is closest in meaning
+
+
 class _WordScores(NamedTuple):
     """How well each row matches a query's words."""
 
@@ -135,26 +143,29 @@ class TextIndex:
             found.append(Match(row, score, float(words.share[row]), not compared[row], is_good))
         return found
 
-    def rank(
-        self, query: str, embedding: Embedding | None, limit: int, among: Mask | None = None
-    ) -> list[tuple[int, float]]:
-        """The best rows, with scores that are relative to the best one. Without `embedding`, words alone decide.
-
-        Rows that are as good as the last one come too, for the caller to choose among.
-        """
+    def rank(self, query: str, embedding: Embedding | None, limit: int, among: Mask | None = None) -> Ranking:
+        """Scores that are relative to the best row's. Without `embedding`, words alone decide."""
         allowed = self.alive if among is None else self.alive & among
         scores = self._by_words(query).bm25 * allowed
         is_answer = scores > 0
         scores /= scores.max(initial=0) or 1
+        top_similarity = 0.0
         if embedding is not None and (compared := allowed & self._embedded[: self.size]).any():
             similarities = embedding.similarities(self._vectors[: self.size])
             is_answer |= compared & (similarities >= MIN_SIMILARITY)
             # The range includes zero. Otherwise, among a few texts, a tiny difference would span all of it.
             known = similarities[compared]
-            lowest = min(float(known.min()), 0.0)
-            meaning = (similarities - lowest) / (max(float(known.max()), MIN_SIMILARITY) - lowest)
+            lowest, top_similarity = min(float(known.min()), 0.0), float(known.max())
+            meaning = (similarities - lowest) / (max(top_similarity, MIN_SIMILARITY) - lowest)
             scores = np.where(compared, self._blend(scores, meaning), scores)
-        return _best(scores, is_answer, limit, keep_ties=True)
+        return Ranking([row for row, _ in _best(scores, is_answer, limit, keep_ties=True)], scores, top_similarity)
+
+    def count_with(self, term: str, among: Mask | None = None) -> int:
+        """How many rows have the term."""
+        if term not in self._postings:
+            return 0
+        allowed = self.alive if among is None else self.alive & among
+        return int(np.count_nonzero(allowed[np.array(self._postings[term][0], np.intp)]))
 
     def closest(self, embedding: Embedding, limit: int, among: Mask) -> list[int]:
         """The rows that are closest in meaning, closest first."""

@@ -1,5 +1,6 @@
 """Reordering search results by score. Relevance comes first: a score only orders tools that fit about equally."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from toolscore.common.ranking.words import meaningful_terms
@@ -28,11 +29,18 @@ class Hit(NamedTuple):
     relevance: float
     embedding: "Embedding | None"  # None while ranking goes by words alone
     score: int | None = None
+    lift: float = 0  # the part of `relevance` that was learned from use
+    is_last_resort: bool = False  # a general tool, which takes the last place if it has no better one
+
+
+def by_relevance(hits: Iterable[Hit]) -> list[Hit]:
+    return sorted(hits, key=lambda hit: (-hit.relevance, hit.tool.name))
 
 
 def rerank(hits: list[Hit], query: str, limit: int) -> list[Hit]:
-    """`hits` come most relevant first. Each place goes to the most relevant one left, or to a rival of it."""
-    asked, left, placed = set(meaningful_terms(query)), list(hits), list[Hit]()
+    """Each place goes to the most relevant hit that is left, or to a rival of it."""
+    asked, placed = set(meaningful_terms(query)), list[Hit]()
+    left = by_relevance(map(_without_lift_if_failing, hits))
     while left and len(placed) < limit:
         best = left[0]
         for rival in left[1:]:
@@ -41,6 +49,10 @@ def rerank(hits: list[Hit], query: str, limit: int) -> list[Hit]:
         left = [each for each in left if each is not best]
         placed.append(best)
     return placed
+
+
+def _without_lift_if_failing(hit: Hit) -> Hit:
+    return hit._replace(relevance=hit.relevance - hit.lift, lift=0) if (hit.score or 0) < FAILING else hit
 
 
 def _fits_as_well(rival: Hit, leader: Hit, asked: set[str]) -> bool:

@@ -40,6 +40,9 @@ class Encoder:
             limit = min(limit, max_tokens + len(prefix.split()))
         return self._embed(prefix + query, limit)
 
+    def is_one_token(self, word: str) -> bool:
+        return len(self._tokenizer.encode(word).ids) == len(self._tokenizer.encode("a").ids)
+
     def _embed(self, text: str, max_tokens: int) -> Floats:
         """Texts go one at a time: a quantized model scales a batch as a whole, which would change the vectors."""
         text = text[: max_tokens * _MAX_CHARS_PER_TOKEN].encode(errors="replace").decode()

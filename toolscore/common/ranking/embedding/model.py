@@ -68,6 +68,11 @@ class EmbeddingModel:
         assert self._encoder
         return Embedding(self._encoder.embed_query(query, max_tokens), self._query_scale)
 
+    def is_common_word(self, word: str) -> bool:
+        """Whether the model's vocabulary has it whole. Rare words, typos and nonsense are split into pieces."""
+        assert self._encoder
+        return self._encoder.is_one_token(word)
+
     @property
     def _label(self) -> str:
         return f"the embedding model {self.setting}" if self.setting else "the embedding model"
