@@ -17,7 +17,7 @@ OK, CALLER, TOOL = "ok", "caller_error", "tool_error"
 SERVER = """
 import json, pathlib, sys
 
-NAMES = "act", "look", "spare", "read_file", "fetch", "get_logs", "run_command", "validate_config", "query"
+NAMES = "act", "look", "spare", "read_file", "fetch", "get_logs", "run_command", "validate_config", "query", "hgetall"
 for line in sys.stdin:
     request = json.loads(line)
     method, answer = request["method"], {"error": {"code": -32601, "message": "Method not found"}}
@@ -111,6 +111,8 @@ def replies(shared_site):
         ({"ok": False, "error": "invalid_auth"}, {}, TOOL),
         ({"status": "error", "message": "Rate limit reached"}, {}, TOOL),
         ({"data": None, "errors": [{"message": "Syntax Error: Expected Name"}]}, {}, CALLER),
+        ([{"error": "No such paper"}], {}, CALLER),
+        ("Error executing tool find_missing: it went badly", {}, TOOL),
         ({"result": "Error: the sheet does not exist"}, {}, CALLER),
     ],
 )
@@ -135,7 +137,10 @@ def test_a_failure_is_blamed_alike_however_the_server_reports_it(replies, messag
         ("act", {}, {"error": 0.25}),
         ("act", {"job": 7}, {"job_id": 7, "status": "failed", "error": "Out of memory"}),
         ("act", {}, {"data": {"a": 1}, "errors": [{"message": "b is not available"}]}),
-        ("query", {}, [{"error": "disk full"}]),
+        ("query", {"sql": "SELECT * FROM faults"}, [{"error": "disk full"}]),
+        ("run_command", {"command": ["grep", "locked", "app.log"]}, "ERROR: database is locked"),
+        ("get_logs", {"filter": "locked"}, "ERROR: database is locked"),
+        ("hgetall", {"name": "job"}, {"error": "It did not start"}),
         ("query", {}, {"id": 3, "error": "disk full"}),
         ("read_file", {"path": "crash.txt"}, "Error: connection refused"),
         ("read_file", {"path": "crash.txt"}, "Error: ENOENT: no such file or directory, open 'conf/app.json'"),

@@ -15,7 +15,7 @@ _SIGNATURES = {
 class ToolError(Exception):
     """A failure whose message is meant for the model: what went wrong, and what to try next.
 
-    With `callers_fault`, it does not count against the tool's score.
+    With `callers_fault`, it does not count against the tool's score. Otherwise the gateway judges that by its words.
     """
 
     images: "Sequence[Image]" = ()

@@ -8,8 +8,13 @@ from toolscore.protocol.messages import JsonObject
 from toolscore.store.record import Outcome
 
 _HEAD, _TAIL = 1000, 500  # the characters that are read of a long message
-# Addresses, stack frames and links hold words and numbers that say nothing about the cause.
-_NOISE = re.compile(r"https?://[^\s\"'\\]+|^\s+at .*|^\s+File \".*\n(?:    .*\n)*|\\n\s+at [^\\]*", re.MULTILINE)
+# These hold words and numbers that say nothing about the cause.
+_NOISE = re.compile(
+    r"https?://[^\s\"'\\]+"
+    r"|^Error (executing|calling) tool [\w'.-]+|^[a-z]+_\w+ failed"  # the tool's name
+    r"|^ +at .*|\\n +at [^\\]*|^ +File \".*\n(    .*\n)*",  # stack frames
+    re.MULTILINE,
+)
 _MISSING_FILE = re.compile(r"no such file or directory[:,] (?:\w+ )?['\"]([^'\"]+)", re.IGNORECASE)
 
 

@@ -85,7 +85,7 @@ WRONG_ARGUMENT = phrases(r"""
     bad (request|revision|object|argument|data|param), unprocessable, please (provide|specify), at (least|most)
     (provide|specify|pass|use) (a|an|one|either|only)\b, needs? (a|an|to)\b, takes, accepts, one of, supplied
     out of (range|bounds), too (long|short|large|small|big|many|few), exceeds, is empty, mismatch, is not an?\s
-    syntax, pars(e|ing) ?error, (parse|convert)\b...<arg>, unterminated, incomplete input, did you mean
+    syntax, pars(e|ing) ?error, (parse|convert)\b...<arg>, unterminated, incomplete input, did you mean, not something
     (catalog|conversion|domain) error, access denied, blocked, 无效, 参数, 必须, 不能, 不支持
 """)
 OUT_OF_ORDER = phrases(r"""

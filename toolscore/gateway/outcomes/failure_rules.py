@@ -18,7 +18,7 @@ FAILURE_OPENING = phrases(r"""
     (sorry\W+)?(i )?(failed to|unable to|could not|couldn't|cannot|can't)\s
     # "Database error: ...", "ValueError: ..." and "Query failed: ..."
     ([\w.()/-]+ ){1,3}(error|exception)( \d+| \([^)]*\)| \w+ing [^:]*)?(:| -\s)
-    [\w.]+(error|exception)(:\s|\()
+    [\w.]*\w(error|exception)(:\s|\(['"\d])
     ([\w'-]+ ){1,4}failed(:|\.?$| (with|for|due|because|to|-)\s| \()
     (http|status|status.code)[ :]+[45]\d\d\b, status.code: 0$
     \{'error': ['"{], \{'success': false, \{'status': 'error'
@@ -34,7 +34,8 @@ SHORT_REFUSAL = phrases(r"""
     no .*\b(loaded|open|selected|active|connect\w+)\b.*\b(first|please|use|call)\b
     # "Page not found" and "The key 'a b' does not exist"
     (\w+:? ){0,4}(['"`][^'"`]*['"`] |[^\s'"`]+ )?(was |is )?(not found|does not exist|doesn't exist)\b
-    (\S+ ){1,4}(already exists|is required|out of range|must be|is not (allowed|configured|set|supported))\b
+    (?=.{0,120}$)(\S+ ){1,4}(already exists|is required|out of range|must be)\b
+    (?=.{0,120}$)(\S+ ){1,4}(is )?not (allowed|configured|set|supported)(\.|$)
     \S{0,30}(不存在|不能为空)
 """)
 # First lines that look like those, but are headings, counts or good news.
@@ -52,7 +53,7 @@ ERROR_KEYS = words("""
     documentationurl link url path method headers body
 """)
 # those that show it to be a stored thing, such as a job or a log's entry,
-RECORD_KEYS = words("id uuid createdat updatedat startedat finishedat level severity")
+RECORD_KEYS = words("id uuid createdat updatedat startedat finishedat level")
 # and those that hold what was asked for.
 PAYLOAD_KEYS = words("data result results items rows content text value output stdout")
 
@@ -60,13 +61,19 @@ PAYLOAD_KEYS = words("data result results items rows content text value output s
 CHECKING_TOOL = phrases(r"(validate|verify|check|lint|exists?|is|has|test|diagnose|compile)\b")
 VERDICT = phrases(r"invalid, not valid, validation, syntax, line \d, tests? failed, not exist, not found")
 
-# The names of tools that return what someone else wrote: always, or when they have a source argument.
-LOG_TOOL = phrases(r"(logs?|clipboard|output|echo|last error)$")
-READING_TOOL = phrases(r"""
-    (read|cat|tail|head|view|show|fetch|download|scrape|extract|convert|grep|diff|run|exec|execute|shell|bash)\b
-    (get|open|load)\b.*\b(files?|contents?|text|notes?|page|value|key|lines|blob|raw|markdown|html)\b, ^h?get$
+# Tools that return what someone else wrote: the words in such a tool's name, and the argument that names its source.
+_READING_NAME = phrases(r"""
+    (read|cat|tail|head|view|show|fetch|download|scrape|extract|convert|grep|diff)\b
+    (get|open|load)\b.*\b(files?|contents?|text|notes?|page|value|key|lines|blob|raw|markdown|html)\b
 """)
-SOURCE_ARGUMENT = phrases(r"\w*(path|file|url|uri), ^(key|name|source|command|cmd|code|script)$")
+RELAYING_TOOLS = (
+    (_READING_NAME, phrases(r"\w*(path|file|url|uri), ^(key|source)$")),
+    (phrases(r"read\b, ^(json |kv )?h?get(all)?$, ^[lr]pop$"), phrases(r"^(key|name)$")),
+    (phrases(r"(run|exec|execute|shell|bash)\b"), phrases(r"^(command|cmd|code|script)$")),
+)
+LOG_TOOL = phrases(r"(logs?|clipboard|output|echo|last error)$")  # these need no argument
+SEARCH_ARGUMENT = phrases("pattern, query, search, filter, level, grep")  # good results quote its value too
+ROW_QUERY = phrases("select, error")
 # How such a tool says that it could not read, unless the text names some other file.
 READING_FAILED = phrases(r"""
     (error|failed|unable|could not|cannot)( to| while)? (read|fetch|get|retriev|download|extract|convert|execut|run)

@@ -6,6 +6,7 @@ that holds an error and no data. `may_report_failure` runs on every call, and sp
 
 import re
 import string
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -75,11 +76,10 @@ def _message_in(result: Result) -> str | None:
 
 def _is_report(text: str, arguments: JsonObject) -> bool:
     text = _DECORATION.sub("", text[:_MAX_LINE]) + text[_MAX_LINE:]
-    if text.startswith("{"):
-        try:
-            return _is_error_object(msgspec.json.decode(text.rstrip("`\n")), arguments)
-        except (ValueError, RecursionError):
-            pass
+    if text.startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            body = msgspec.json.decode(text.rstrip("`\n"))
+            return _is_error_object(body, arguments) if isinstance(body, dict) else _is_error_list(body, arguments)
     line, _, rest = text[:_MAX_LINE].lower().partition("\n")
     if rules.NO_FAILURE.match(line):
         return False
@@ -98,7 +98,8 @@ def _is_error_object(body: JsonObject, arguments: JsonObject) -> bool:
         return False
     if fields.get("success") is False or fields.get("ok") is False or fields.get("iserror") is True:
         return True
-    if len(data) > 2 or not data.isdisjoint(rules.PAYLOAD_KEYS):
+    is_mostly_data = len(data) > 2 and next(iter(fields)) != "error"
+    if is_mostly_data or not data.isdisjoint(rules.PAYLOAD_KEYS):
         return list(fields) == ["result"] and _holds_report(fields["result"], arguments)  # as SDKs wrap a value
     if str(status).lower() in ("failed", "failure"):
         return not any(key.endswith("id") for key in others)
@@ -107,6 +108,13 @@ def _is_error_object(body: JsonObject, arguments: JsonObject) -> bool:
     if any(_is_error(fields.get(key)) for key in ("error", "errors", "errormessage", "errmsg", "exception")):
         return str(status).lower() not in ("ok", "success", "completed")
     return not data and any(_holds_report(fields.get(key), arguments) for key in ("message", "msg", "detail"))
+
+
+def _is_error_list(body: list[Any], arguments: JsonObject) -> bool:
+    """Some tools that return a list put their error in one. A row that the caller selected looks the same."""
+    has_only_error = len(body) == 1 and isinstance(body[0], dict) and list(body[0]) == ["error"]
+    selects_rows = any(rules.ROW_QUERY.search(str(value)[:_MAX_LINE].lower()) for value in values_in(arguments))
+    return has_only_error and not selects_rows and _is_error(body[0]["error"])
 
 
 def _is_error(value: Any) -> bool:
@@ -122,8 +130,10 @@ def _holds_report(value: Any, arguments: JsonObject) -> bool:
 
 def _relays_content(name: str, arguments: JsonObject) -> bool:
     """Whether the tool returns what someone else wrote, such as a file, a page, a log or a command's output."""
-    has_source = any(rules.SOURCE_ARGUMENT.search(key.lower()) for key in arguments)
-    return bool(rules.LOG_TOOL.search(name) or (has_source and rules.READING_TOOL.search(name)))
+    return bool(rules.LOG_TOOL.search(name)) or any(
+        tool.search(name) and any(source.search(key.lower()) for key in arguments)
+        for tool, source in rules.RELAYING_TOOLS
+    )
 
 
 def _is_about_reading(text: str, arguments: JsonObject) -> bool:
@@ -131,7 +141,13 @@ def _is_about_reading(text: str, arguments: JsonObject) -> bool:
     if text.endswith("\n"):  # as files and output do, and messages seldom
         return False
     start = text[: 2 * _MAX_LINE]
-    if quotes_argument(start, arguments):
+    sources = {
+        key: value
+        for key, value in arguments.items()
+        if isinstance(value, str) and not rules.SEARCH_ARGUMENT.search(key.lower())
+        if value.rpartition("/")[2].lower() not in rules.WARNING_WORDS
+    }
+    if quotes_argument(start, sources):
         return True
     is_fetch = any(str(value).startswith(("http://", "https://")) for value in arguments.values())
     if is_fetch and not text.startswith("{") and rules.FETCH_FAILED.search(start.lower()):
