@@ -27,7 +27,7 @@ from tests.support.externals import postgres_programs
 from tests.support.postgres import Postgres
 from toolscore import Gateway, ToolError
 
-SETS = ("tuning", "held_out", "held_out_2")
+SETS = ("tuning", "held_out", "held_out_2", "held_out_3")
 CAUSES = {"ok": "ok", "caller_error": "caller", "bad_arguments": "caller", "tool_error": "tool", "server_fault": "tool"}
 
 
@@ -40,6 +40,7 @@ class Trial:
         self._variables = {
             "DIR": str(self._folder),
             "HOME": str(self._home),
+            "PYTHON": sys.executable,
             "API": f"http://127.0.0.1:{api.port}",
             "API_PORT": str(api.port),
             "POSTGRES": postgres.new_database(),

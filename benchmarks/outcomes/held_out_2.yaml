@@ -11,7 +11,7 @@ motherduck:
   - [caller, execute_query, {sql: "SELECT * FROM 'nowhere.csv'"}]
   - [caller, execute_query, {query: SELECT 1}]
 jenkins:
-  - [api, get_item_config, {fullname: shop}, <project/>]
+  - [api, get_item_config, {fullname: shop}, {crumbRequestField: Crumb, crumb: abc}]
   - [ok, get_build_console_output, {fullname: shop, number: 3}, "ERROR: script returned exit code 1\nFinished: FAILURE\n"]
   - [ok, get_build, {fullname: shop, number: 3}, {number: 3, url: "http://example.com/3", result: FAILURE}]
   - [caller, build_item, {fullname: shop, build_type: fast}]
@@ -46,6 +46,7 @@ fast-filesystem:
   - [caller, fast_delete_file, {path: $DIR/store}]
   - [caller, fast_read_file, {}]
 excel-go:
+  - $PYTHON -c "import openpyxl; openpyxl.Workbook().save('a.xlsx')"
   - [ok, excel_write_to_sheet, {fileAbsolutePath: $DIR/a.xlsx, sheetName: Data, newSheet: true, range: "A1:A1", values: [["Error: not found"]]}]
   - [ok, excel_read_sheet, {fileAbsolutePath: $DIR/a.xlsx, sheetName: Data}]
   - [ok, excel_describe_sheets, {fileAbsolutePath: $DIR/a.xlsx}]

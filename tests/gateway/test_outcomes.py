@@ -111,6 +111,7 @@ def replies(shared_site):
         ({"ok": False, "error": "invalid_auth"}, {}, TOOL),
         ({"status": "error", "message": "Rate limit reached"}, {}, TOOL),
         ({"data": None, "errors": [{"message": "Syntax Error: Expected Name"}]}, {}, CALLER),
+        ({"message": "Try another text", "status": "not_found", "a": 1, "b": 2, "c": 3}, {}, CALLER),
         ([{"error": "No such paper"}], {}, CALLER),
         ("Error executing tool find_missing: it went badly", {}, TOOL),
         ({"result": "Error: the sheet does not exist"}, {}, CALLER),

@@ -6,7 +6,7 @@ from toolscore.gateway.outcomes.phrases import phrases, words
 WARNING_WORDS = words("""
     error err erro erreur fehler fatal exception traceback fail failed failure unable cannot can couldn not doesn no
     invalid unknown unsupported missing must required already only denied refused unauthorized forbidden exceeded
-    reached timed wrong unavailable bad too out please false http status statuscode code errmsg
+    reached timed wrong mismatch unavailable bad too out please false http status statuscode code errmsg
 """)
 
 # How the first line of a failure begins.
@@ -56,6 +56,9 @@ ERROR_KEYS = words("""
 RECORD_KEYS = words("id uuid createdat updatedat startedat finishedat level")
 # and those that hold what was asked for.
 PAYLOAD_KEYS = words("data result results items rows content text value output stdout")
+
+# An object with a message and such a `status` is a refusal, whatever else it holds.
+REFUSING_STATUS = phrases(r"not.?found, invalid, mismatch, denied, unauthorized, forbidden")
 
 # The names of tools whose right answer may be a verdict such as "invalid".
 CHECKING_TOOL = phrases(r"(validate|verify|check|lint|exists?|is|has|test|diagnose|compile)\b")

@@ -98,6 +98,8 @@ def _is_error_object(body: JsonObject, arguments: JsonObject) -> bool:
         return False
     if fields.get("success") is False or fields.get("ok") is False or fields.get("iserror") is True:
         return True
+    if isinstance(status, str) and "message" in fields and rules.REFUSING_STATUS.search(status.lower()):
+        return True
     is_mostly_data = len(data) > 2 and next(iter(fields)) != "error"
     if is_mostly_data or not data.isdisjoint(rules.PAYLOAD_KEYS):
         return list(fields) == ["result"] and _holds_report(fields["result"], arguments)  # as SDKs wrap a value
