@@ -13,7 +13,7 @@ motherduck:
 jenkins:
   - [api, get_item_config, {fullname: shop}, {crumbRequestField: Crumb, crumb: abc}]
   - [ok, get_build_console_output, {fullname: shop, number: 3}, "ERROR: script returned exit code 1\nFinished: FAILURE\n"]
-  - [ok, get_build, {fullname: shop, number: 3}, {number: 3, url: "http://example.com/3", result: FAILURE}]
+  - [ok, get_build, {fullname: shop, number: 3}, {number: 3, url: x, result: FAILURE, crumbRequestField: C, crumb: a}]
   - [caller, build_item, {fullname: shop, build_type: fast}]
 elasticsearch:
   - [api, get_document, {index: logs, id: "7"}, {_index: logs, _id: "7", found: true, _source: {error: disk full}}]

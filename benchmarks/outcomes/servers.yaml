@@ -56,9 +56,6 @@ firecrawl: {run: firecrawl-mcp, env: {FIRECRAWL_API_URL: $API, FIRECRAWL_API_KEY
 redis-npm: {run: redis $REDIS}
 argocd: {run: argocd-mcp stdio, env: {ARGOCD_BASE_URL: $API, ARGOCD_API_TOKEN: made-up}}
 
-sqlite-2: {pypi: [mcp-sqlite==0.3.2, mcp<2], run: mcp-sqlite $HOME/shop.db}
-tree-sitter: {pypi: [mcp-server-tree-sitter==0.7.0, mcp<2], run: mcp-server-tree-sitter}
-pdf: {pypi: [pdf-tools-mcp==0.1.4, mcp<2], run: pdf-tools-mcp}
 cli: {pypi: [cli-mcp-server==0.2.5, mcp<2], run: cli-mcp-server, env: {ALLOWED_DIR: $DIR, ALLOWED_COMMANDS: "cat,ls"}}
 opensearch:
   pypi: [opensearch-mcp-server-py==0.12.0]
