@@ -150,6 +150,7 @@ def test_a_failure_is_blamed_alike_however_the_server_reports_it(replies, messag
         ("fetch", {"url": "http://example.com/e"}, {"error": "Too many connections", "status": 503}),
         ("get_logs", {}, "ERROR: database is locked"),
         ("run_command", {"command": "cat a"}, "Traceback (most recent call last):\nKeyError: 7\n"),
+        ("run_command", {"command": "make"}, "error: none of note\nExit code: 0"),
         ("validate_config", {}, "Invalid port on line 3"),
         pytest.param("act", {}, "Error: " + "x" * 10**6, id="a long result"),
     ],
@@ -164,6 +165,8 @@ def test_a_result_that_only_mentions_or_relays_an_error_is_a_success(replies, to
         ("read_file", {"path": "docs/plan.txt"}, "Error: plan.txt does not exist", CALLER),
         ("read_file", {"path": "plan.txt"}, {"error": "File not found"}, CALLER),
         ("fetch", {"url": "http://example.com/e"}, "Error: HTTP 503", TOOL),
+        ("run_command", {"command": "make"}, "connection refused\nExit code: 2", CALLER),
+        ("run_command", {"command": "make"}, "Security violation: that flag is not allowed", CALLER),
         ("get_logs", {}, "Error getting logs: connection refused", TOOL),
         ("validate_config", {}, "Error: connection refused", TOOL),
     ],
@@ -310,6 +313,12 @@ def test_real_servers_are_not_blamed_for_their_callers_mistakes(site):
 )
 def test_the_stored_error_is_the_line_that_says_most(text, summary):
     assert error_summary(text) == summary
+
+
+def test_a_call_without_arguments_is_judged(replies):
+    replies.site.write("answer.json", json.dumps(said("Error: no such board")))
+    replies.client.request("tools/call", {"name": "r_act"})
+    assert admin(replies.gateway, "calls", limit=1)[-1]["outcome"] == CALLER
 
 
 def test_the_record_has_that_line(replies):

@@ -49,7 +49,7 @@ def _best_line(text: str) -> str:
     if any(line.startswith("Traceback (most recent call last)") or line.endswith("call last):") for line in lines):
         return next((line for line in reversed(lines) if _EXCEPTION.match(line)), lines[-1])
     lines = [line for line in _lines(_with_message_for_json(text)) if not _HEADER.match(line)] or lines
-    if len(lines) > 1 and _HEADING.fullmatch(lines[0]):
+    if len(lines) > 1 and len(lines[0]) < MAX_ERROR_LENGTH and _HEADING.fullmatch(lines[0]):
         return " ".join(lines[: 3 if "validation error" in lines[0] else 2])
     return lines[0] if lines else ""
 
@@ -71,13 +71,15 @@ def _with_message_for_json(text: str) -> str:
     return text[: start.start()] + message + text[end:]
 
 
-def _message_in(body: Any) -> str:
+def _message_in(body: Any, depth: int = 5) -> str:
+    if depth == 0:
+        return ""
     if isinstance(body, list):
-        return _message_in(body[0]) if body else ""
+        return _message_in(body[0], depth - 1) if body else ""
     if not isinstance(body, dict):
         return body.strip() if isinstance(body, str) else ""
-    messages = [message for key in _MESSAGE_KEYS if (message := _message_in(body.get(key)))]
-    messages = messages or [message for key in _DETAIL_KEYS if (message := _message_in(body.get(key)))][:1]
+    messages = [message for key in _MESSAGE_KEYS if (message := _message_in(body.get(key), depth - 1))]
+    messages = messages or [message for key in _DETAIL_KEYS if (message := _message_in(body.get(key), depth - 1))][:1]
     statuses = [str(body[key]) for key in _STATUS_KEYS if type(body.get(key)) is int]
     if messages and statuses and statuses[0] not in "".join(messages):
         messages.insert(0, statuses[0])

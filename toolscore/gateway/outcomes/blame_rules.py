@@ -16,7 +16,9 @@ SCHEMA_REFUSAL = phrases(r"""
 # A tool with one of these arguments runs the caller's code, so a crash is the code's and not the tool's.
 CODE_ARGUMENTS = words("command cmd script expression code sql")
 SQL = phrases(r"(select|insert|update|delete|create|alter|drop|with)\s")  # so does a `query` that starts like this
-CODE_FAILED = phrases(r"exit(ed with)? ?(code|status), command failed, non-zero, command not found, traceback \(")
+CODE_FAILED = phrases(r"""
+    (exit(ed with)?|return) ?(code|status), command failed, non-zero, command not found, traceback \(
+""")
 
 # APIs report these with any status, even 400 or 404.
 ACCOUNT_PROBLEM = phrases(r"""
@@ -32,9 +34,9 @@ ACCOUNT_PROBLEM = phrases(r"""
 # The first HTTP status in the message decides. These are the caller's, and the others are the tool's.
 CALLERS_STATUSES = frozenset({400, 404, 406, 409, 410, 411, 412, 413, 414, 415, 416, 422, 428})
 HTTP_STATUS = phrases(r"""
-    (http(/[\d.]+)?|status|(status)?code|\w*error|returned|responded with|response|failed)\W{1,5}[45]\d\d(?!\w|\.\d)
+    (http(/[\d.]+)?|status|(status)?code|[a-z]*error|returned|responded with|response|failed)\W{1,5}[45]\d\d(?!\w|\.\d)
     (?<![\d.:])[45]\d\d\W{1,3}(client error|bad\s|unauth|forbidden|not found|conflict|unprocess|too many)
-    (?<![\d.:])5\d\d\W{1,3}(server error|internal|service unavail|gateway), (\w*(error|exception)|\s)\([45]\d\d[),]
+    (?<![\d.:])5\d\d\W{1,3}(server error|internal|service unavail|gateway), ([a-z]*(error|exception)|\s)\([45]\d\d[),]
 """)
 
 # The tool rightly refuses, in words that might otherwise suggest a broken back end.
@@ -49,14 +51,14 @@ BROKEN_BACK_END = phrases(r"""
     e(conn\w+|timedout|notfound|hostunreach|netunreach|ai again|pipe|nospc|acces|mfile|rofs|proto)\b
     connect(ion)? ?(was |is )?(refused|reset|error|fail|closed|lost|abort|terminated|issue|attempts|to\s)
     (failed to|unable to|could not|cannot|can't|couldn't|error( \d+)?) (connect|reach|establish|communicat)
-    timed.?out, \w*timeout(error|exception), timeout (of|after|exceeded|error|expired), deadline exceeded
+    timed.?out, [a-z]*timeout(error|exception), timeout (of|after|exceeded|error|expired), deadline exceeded
     (request|read|connect|connection|gateway|statement) ?timeout, fetch failed, network ?error, unreachable
     socket hang, broken pipe, max retries, getaddrinfo, name resolution, service not known, no such host
     ssl, certificate (verify|has), server (error|closed|disconnected|has gone), not (running|responding|installed)
     unavailable, bad gateway, overloaded, try again later, maintenance, is down\b
     unauthori[sz]ed, forbidden, permission denied, access denied for, not authorized, insufficient permission
     database is locked, unable to open database, not a (valid \w+ )?database, disk i/o, image is malformed, corrupt
-    deadlock, \w*\.lock\b, index file
+    deadlock, [a-z]*\.lock\b, index file
     (database|role) \S+ does not exist, unknown database, could not set lock
     no space left, disk (is )?full, out of memory, read-only file system, too many (open|connections|clients)
     suspended, billing, payment required
@@ -70,10 +72,10 @@ BUG = phrases(r"""
     name '\w+' is not defined, unexpected keyword, positional argument, unsupported operand, list index out
     nullpointer, nil pointer, panic, not json serializable, output validation, structured content, unknown tool
     expecting value: line 1 column 1, unexpected token '?<(?!arg>), unexpected end of json, jsondecodeerror
-    (invalid|unexpected|malformed|empty|parse) (\w+ )?response, \w*(?<!<arg>)" is not valid json
+    (invalid|unexpected|malformed|empty|parse) (\w+ )?response, [a-z]*(?<!<arg>)" is not valid json
 """)
 MISSING_OR_EXISTING = phrases(r"""
-    \w*not ?found, (not|n't|doesn't|don't) (exist|resolve|match|contain|have), no ?such, enoent, non-?existent
+    [a-z]*not ?found, (not|n't|doesn't|don't) (exist|resolve|match|contain|have), no ?such, enoent, non-?existent
     (could not|couldn't|cannot|can't|unable to|failed to) (find|locate|resolve), no ... (found|named|with|matching)
     already, duplicate, conflict, eexist, file exists, (is|not) a (directory|file|folder), eisdir, enotdir, not empty
     不存在, 未找到, 找不到, 已存在
@@ -105,4 +107,4 @@ CAUSES = (
 # The caller's, if it sent a zero.
 DIVISION_BY_ZERO = phrases(r"(divi\w+|modulo) by zero")
 # A message that gives no cause, but points at a value that the caller sent.
-POINTS_AT_ARGUMENT = phrases(r"""\w*['"`]<arg>\\?['"`], \w*: <arg>\.?$""")
+POINTS_AT_ARGUMENT = phrases(r"""[a-z]*['"`]<arg>\\?['"`], [a-z]*: <arg>\.?$""")

@@ -6,7 +6,7 @@ from toolscore.gateway.outcomes.phrases import phrases, words
 WARNING_WORDS = words("""
     error err erro erreur fehler fatal exception traceback fail failed failure unable cannot can couldn not doesn no
     invalid unknown unsupported missing must required already only denied refused unauthorized forbidden exceeded
-    reached timed wrong mismatch unavailable bad too out please false http status statuscode code errmsg
+    reached timed wrong mismatch violation exit unavailable bad too out please false http status statuscode code errmsg
 """)
 
 # How the first line of a failure begins.
@@ -17,7 +17,7 @@ FAILURE_OPENING = phrases(r"""
     (an?|there was an?)( \w+)? (error|exception) (occurred|has occurred|was|while|\w+ing), unexpected error
     (sorry\W+)?(i )?(failed to|unable to|could not|couldn't|cannot|can't)\s
     # "Database error: ...", "ValueError: ..." and "Query failed: ..."
-    ([\w.()/-]+ ){1,3}(error|exception)( \d+| \([^)]*\)| \w+ing [^:]*)?(:| -\s)
+    ([\w.()/-]+ ){1,3}(error|exception|violation)( \d+| \([^)]*\)| \w+ing [^:]*)?(:| -\s)
     [\w.]*\w(error|exception)(:\s|\(['"\d])
     ([\w'-]+ ){1,4}failed(:|\.?$| (with|for|due|because|to|-)\s| \()
     (http|status|status.code)[ :]+[45]\d\d\b, status.code: 0$
@@ -69,10 +69,11 @@ _READING_NAME = phrases(r"""
     (read|cat|tail|head|view|show|fetch|download|scrape|extract|convert|grep|diff)\b
     (get|open|load)\b.*\b(files?|contents?|text|notes?|page|value|key|lines|blob|raw|markdown|html)\b
 """)
+COMMAND_ARGUMENT = phrases(r"^(command|cmd|code|script)$")
 RELAYING_TOOLS = (
     (_READING_NAME, phrases(r"\w*(path|file|url|uri), ^(key|source)$")),
     (phrases(r"read\b, ^(json |kv )?h?get(all)?$, ^[lr]pop$"), phrases(r"^(key|name)$")),
-    (phrases(r"(run|exec|execute|shell|bash)\b"), phrases(r"^(command|cmd|code|script)$")),
+    (phrases(r"(run|exec|execute|shell|bash)\b"), COMMAND_ARGUMENT),
 )
 LOG_TOOL = phrases(r"(logs?|clipboard|output|echo|last error)$")  # these need no argument
 SEARCH_ARGUMENT = phrases("pattern, query, search, filter, level, grep")  # good results quote its value too
@@ -82,6 +83,8 @@ READING_FAILED = phrases(r"""
     (error|failed|unable|could not|cannot)( to| while)? (read|fetch|get|retriev|download|extract|convert|execut|run)
     (file|path|directory|document|key|note|command|url)\b...(not found|not exist|not allowed|outside|failed)
     no such file, is a directory, invalid (path|file|url), access denied, api error, codec can't, status code \d
+    security (violation|error)
 """)
 OTHER_FILE = phrases(r"[\w.-]+/[\w./-]+\.\w+, '[\w-]+\.\w+'")
+BAD_EXIT_STATUS = phrases(r"(exit(ed with)?|return) ?(code|status)\W{1,3}[1-9]\d*\W*$")  # after a command's output
 FETCH_FAILED = phrases(r"[45]\d\d\b, e?conn, fetch, timed? ?out, resolve, enotfound")

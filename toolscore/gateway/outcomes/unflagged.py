@@ -29,7 +29,7 @@ _DECORATION = re.compile(r"^(?:[\s#*\"⚠️🚨❗]|```\w*|<[\w-]+>)+|\*\*")
 
 
 def may_report_failure(result: Result) -> bool:
-    """A quick test of the result's bytes, which is true for every result that `reported_failure` would accept."""
+    """A quick test of the result's bytes. If it is false, the result is a success and is not decoded."""
     content = result.get("content", b"")
     if type(content) is not msgspec.Raw:
         content = encoded(content)
@@ -47,8 +47,13 @@ def may_report_failure(result: Result) -> bool:
 
 def reported_failure(result: Result, tool_name: str, arguments: JsonObject) -> str | None:
     """The result's text, if it reports that this call failed."""
-    text = _message_in(result)
-    if text is None or not _is_report(text, arguments):
+    texts = _message_in(result)
+    if not texts:
+        return None
+    text, ending = texts[0], texts[-1][-40:].lower()
+    if any(map(rules.COMMAND_ARGUMENT.search, arguments)) and rules.BAD_EXIT_STATUS.search(ending):
+        return "\n".join(texts)
+    if not _is_report(text, arguments):
         return None
     if any(isinstance(value, str) and text.strip() in value for value in values_in(arguments)):
         return None  # the caller's own text, given back
@@ -60,18 +65,18 @@ def reported_failure(result: Result, tool_name: str, arguments: JsonObject) -> s
     return text
 
 
-def _message_in(result: Result) -> str | None:
-    """The text of a result that could be one message. More blocks, or other kinds of block, are data."""
+def _message_in(result: Result) -> list[str]:
+    """The texts of a result that could be one message. More blocks, or other kinds of block, are data."""
     try:
         blocks = field(result, "content")
     except (ValueError, RecursionError):
-        return None
+        return []
     if not blocks and "structuredContent" in result:
-        return encoded(result["structuredContent"]).decode()
+        return [encoded(result["structuredContent"]).decode()]
     if not isinstance(blocks, list) or not 0 < len(blocks) <= 2:
-        return None
-    texts = [block.get("text") if isinstance(block, dict) else None for block in blocks]
-    return texts[0] if all(isinstance(text, str) for text in texts) else None
+        return []
+    texts = [block["text"] for block in blocks if isinstance(block, dict) and isinstance(block.get("text"), str)]
+    return texts if len(texts) == len(blocks) else []
 
 
 def _is_report(text: str, arguments: JsonObject) -> bool:
