@@ -184,7 +184,8 @@ def test_an_agents_own_failing_code_is_not_the_tools_fault(site):
     site.manifest({name: {"builtin": name} for name in ("code", "shell", "files")}, sandbox={"spares": 0})
     agent = Agent(gateway := site.launch())
     assert "ZeroDivisionError" in agent.failure("code_run", code="1 / 0")
-    agent.failure("shell_run", command="exit 3")
+    for _ in range(10):
+        agent.failure("shell_run", command="exit 3")
     agent.failure("files_read", path="absent.txt")
-    for tool in ("code_run", "shell_run", "files_read"):
-        assert score_of(gateway, tool).items() >= {"score": 80, "calls": 0, "callerFaults": 1}.items()
+    for tool, faults in (("code_run", 1), ("shell_run", 10), ("files_read", 1)):
+        assert score_of(gateway, tool).items() >= {"score": 80, "calls": 0, "callerFaults": faults}.items()

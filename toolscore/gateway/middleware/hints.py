@@ -93,8 +93,7 @@ def _is_worth_learning(call: Call) -> bool:
     """The cure for a failing command or cell is always to change it, which needs no hint."""
     if not isinstance(call.arguments, dict) or len(call.arguments) > MAX_ARGUMENTS or call.tool.traits.is_meta_tool:
         return False
-    runs_callers_code = call.tool.server.entry.settings.builtin_name in ("shell", "code")
-    return call.record.outcome is Outcome.BAD_ARGUMENTS or not runs_callers_code
+    return call.record.outcome is Outcome.BAD_ARGUMENTS or not call.tool.server.entry.settings.runs_callers_code
 
 
 def _hashed(arguments: dict[str, Any]) -> dict[str, int]:

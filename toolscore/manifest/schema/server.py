@@ -104,6 +104,11 @@ class ServerSettings(Section):
         return None
 
     @property
+    def runs_callers_code(self) -> bool:
+        """Whether its tools run commands or cells, which often fail without any fault in the tool or the call."""
+        return False
+
+    @property
     def tool_options(self) -> dict[str, Any]:
         """What the tools of a first-party server get as `ctx.options`."""
         return {}

@@ -118,6 +118,10 @@ class Scoreboard:
             stats.update_weights(own)
             if in_full:
                 stats.update_counts([each if each.size else _without_error(each) for each in own])
+        for tool in tools:
+            if tool.server.entry.settings.runs_callers_code:  # Tests that fail 20 times do not make a shell bad.
+                for stats in found[tool.version].values():
+                    stats.mistakes = []
         return [found[tool.version] for tool in tools]
 
 

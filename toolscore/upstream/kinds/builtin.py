@@ -48,6 +48,10 @@ class BuiltinSettings(ServerSettings):
         return self.builtin
 
     @property
+    def runs_callers_code(self) -> bool:
+        return self.builtin in ("shell", "code")
+
+    @property
     def tool_options(self) -> dict[str, Any]:
         return self.options
 
