@@ -19,6 +19,11 @@ BANK = '''
         return "opened"
 
     @tool
+    def list_accounts() -> list[str]:
+        """List the accounts."""
+        return sorted(opened)
+
+    @tool
     def balance(name: str) -> str:
         """Read a balance."""
         if name not in opened:
@@ -75,6 +80,7 @@ def test_the_third_mistake_is_told_which_argument_changed_and_no_value(site, mis
 def teach_the_order(client):
     for name in ("ann", "bo"):
         client.call("bank_balance", name=name)
+        client.call("bank_list_accounts")  # which cures nothing
         client.call("registry_call", name="bank_open_account", arguments={"name": name})
         client.call("bank_balance", name=name)
 

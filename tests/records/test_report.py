@@ -4,6 +4,7 @@ import base64
 import shlex
 import time
 from contextlib import suppress
+from datetime import datetime
 
 import pytest
 
@@ -70,6 +71,8 @@ def test_the_current_error_is_named_with_its_start_and_not_an_older_and_commoner
     assert (main["error"], main["count"], other["count"]) == ("Request r-11f failed with status code 429", 12, 1)
     behind = calls_behind(gateway, main)
     assert (len(behind), behind[0]["startedAt"]) == (12, finding["since"])
+    last_moments = admin(gateway, "report", since=datetime.fromisoformat(other["since"]).timestamp() - 0.001)
+    assert last_moments["failing"] == [finding]
     assert "quota" in finding["nextStep"]
     current = score_of(gateway, "shop_fail")["currentError"]
     assert current == {"text": main["error"], "since": finding["since"], "count": 12}

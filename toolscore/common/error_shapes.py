@@ -45,6 +45,8 @@ def _values_in(value: Any, name: str, depth: int = 0) -> Iterator[tuple[str, str
     if isinstance(value, str):
         if name and len(value.strip()) > 1:
             yield name, value[:_MAX_VALUE_CHARS]
+            if "." in (file_name := value[-_MAX_VALUE_CHARS:].rpartition("/")[2]) and file_name != value:
+                yield name, file_name  # An error may name a file without its folder.
     elif depth < 5 and isinstance(value, dict):
         for key, each in value.items():
             yield from _values_in(each, name or key, depth + 1)

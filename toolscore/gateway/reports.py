@@ -7,12 +7,14 @@ from fnmatch import fnmatchcase
 from toolscore.common.text import did_you_mean, shorten
 from toolscore.gateway.auth.policy import Policies
 from toolscore.manifest.schema.agents import agent_name
+from toolscore.manifest.schema.server import server_prefix
 from toolscore.protocol.messages import JsonObject
 from toolscore.records.recorder import Recorder
 from toolscore.records.report.findings import Report, ReportScope
 from toolscore.registry.catalog import Catalog
 from toolscore.registry.tool import Tool
 from toolscore.store.history import CallFilter
+from toolscore.store.record import Outcome
 from toolscore.store.store import Store
 from toolscore.store.summaries import CallSummaries
 from toolscore.upstream.manager import ServerManager
@@ -43,12 +45,16 @@ class Reports:
         return {**report, "serverErrors": self._server_errors(wanted)}
 
     def _build(self, scope: ReportScope, forwarders: list[str]) -> JsonObject:
-        wanted, history = scope.wanted, self._store.history
-        condition = history.condition(replace(wanted, server=None), scope.manifests)
-        if wanted.server is not None:  # A call of a tool that does not exist has no server, but begins with its name.
-            of_server = history.condition(CallFilter(server=wanted.server))
-            condition &= of_server | history.condition(CallFilter(tool=f"{wanted.server}_*", outcome="unknown_tool"))
-        return Report(CallSummaries(self._store.database, condition, forwarders), scope).build()
+        history, server = self._store.history, scope.wanted.server
+
+        def summaries(wanted: CallFilter) -> CallSummaries:
+            condition = history.condition(replace(wanted, server=None), scope.manifests)
+            if server is not None:  # A call of a tool that does not exist has no server, but begins with its name.
+                in_vain = CallFilter(tool=f"{server_prefix(server)}_*", outcome=Outcome.UNKNOWN_TOOL)
+                condition &= history.condition(CallFilter(server=server)) | history.condition(in_vain)
+            return CallSummaries(self._store.database, condition, forwarders)
+
+        return Report(summaries(scope.wanted), summaries(replace(scope.wanted, since=None)), scope).build()
 
     def _tools(self, wanted: CallFilter) -> dict[str, Tool]:
         tools = self._catalog.all_tools

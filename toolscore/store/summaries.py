@@ -45,6 +45,9 @@ class CallSummaries:
         self._any = condition
         self._own = condition & calls.c.tool.not_in(forwarders)
 
+    def of_tools(self, tools: Collection[str]) -> "CallSummaries":
+        return CallSummaries(self._database, self._any & calls.c.tool.in_(tools), ())
+
     def by_tool(self) -> list[Row]:
         """For each tool that exists: `tool`, `server`, `calls`, `failures`, `mistakes`, `seconds` and `tokens`."""
         query = sa.select(calls.c.tool, calls.c.server, *_SUMS).where(self._any, calls.c.server.is_not(None))

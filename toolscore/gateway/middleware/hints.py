@@ -1,5 +1,6 @@
 """Learning how callers correct their mistakes, and telling the next caller who makes the same one."""
 
+import re
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,10 +8,11 @@ from typing import Any
 from toolscore.common.error_shapes import shape_of
 from toolscore.gateway.call import Call, Handler
 from toolscore.protocol import messages, meta_keys
-from toolscore.protocol.messages import Result, RpcError, texts_of
-from toolscore.records.error_summary import error_summary
+from toolscore.protocol.messages import Result, RpcError
+from toolscore.records.error_summary import error_summary, error_text
 from toolscore.registry.scores.corrections import hint_for, usual_correction
 from toolscore.registry.scores.scoreboard import Scoreboard
+from toolscore.registry.tool import Tool
 from toolscore.store.record import MISTAKES, Correction, Outcome
 
 MAX_CALLS_BETWEEN = 6  # after more, or after this long, a success is no longer a correction
@@ -18,6 +20,7 @@ MAX_SECONDS_BETWEEN = 600
 MAX_CALLERS = 1000  # whose mistakes are remembered at one time
 MAX_ERROR_CHARS = 20_000
 MAX_ARGUMENTS = 50
+_READING_WORDS = {"list", "get", "read", "search", "find", "describe", "show", "status", "info", "view"}
 
 
 @dataclass
@@ -26,7 +29,7 @@ class _Mistake:
     arguments: dict[str, int]  # a hash of each value, since the values may be large
     ended: float
     calls_since: int = 0
-    tools_since: list[str] = field(default_factory=list)  # those that worked
+    tools_since: dict[str, bool] = field(default_factory=dict)  # those that worked, and whether each only reads
 
 
 class HintMiddleware:
@@ -42,13 +45,13 @@ class HintMiddleware:
         try:
             result = await call_next(call)
         except RpcError as error:
-            if record.outcome in MISTAKES and (hint := await self._on_mistake(call, error.message)):
+            if record.outcome in MISTAKES and (hint := await self._on_mistake(call, error_text(error.to_wire(), raised=True))):
                 raise RpcError.from_wire({**error.to_wire(), "message": f"{error.message}\n{hint}"}) from None
             raise
         if record.outcome is Outcome.OK:
             if self._uncorrected:
                 self._on_success(call)
-        elif record.outcome in MISTAKES and (hint := await self._on_mistake(call, "\n".join(texts_of(result)))):
+        elif record.outcome in MISTAKES and (hint := await self._on_mistake(call, error_text(result))):
             blocks = messages.field(result, "content") or []
             is_value_for_code = call.view.is_in_cell and messages.field(result, "isError") is not True
             if isinstance(blocks, list) and not is_value_for_code:
@@ -80,7 +83,7 @@ class HintMiddleware:
         # A call that began before the mistake was answered cannot have been a reply to it.
         if mistake and 0 <= call.record.started - mistake.ended < MAX_SECONDS_BETWEEN:
             call.record.correction = _correction(mistake, _hashed(call.arguments))
-        _count_call(mistakes, call.tool.name)
+        _count_call(mistakes, call.tool)
         if not mistakes:
             del self._uncorrected[_caller(call)]
 
@@ -100,21 +103,31 @@ def _hashed(arguments: dict[str, Any]) -> dict[str, int]:
     return {name[:100]: hash(repr(value)) for name, value in arguments.items()}
 
 
-def _count_call(mistakes: dict[str, _Mistake], tool_that_worked: str | None) -> None:
+def _count_call(mistakes: dict[str, _Mistake], tool_that_worked: Tool | None) -> None:
     for tool, mistake in list(mistakes.items()):
         mistake.calls_since += 1
-        if tool_that_worked and tool_that_worked not in mistake.tools_since:
-            mistake.tools_since.append(tool_that_worked)
+        if tool_that_worked:
+            mistake.tools_since[tool_that_worked.name] = _only_reads(tool_that_worked)
         if mistake.calls_since > MAX_CALLS_BETWEEN:
             del mistakes[tool]
 
 
+def _only_reads(tool: Tool) -> bool:
+    """Many servers do not say, so the name counts too."""
+    words = re.findall(r"[A-Za-z][a-z]*", tool.upstream_name)
+    return tool.is_read_only or any(word.lower() in _READING_WORDS for word in words[:2])
+
+
 def _correction(mistake: _Mistake, now: dict[str, int]) -> Correction:
     before = mistake.arguments
+    # Callers often look around after an error. That was the cure only if they did nothing else.
+    called_first = [name for name, only_reads in mistake.tools_since.items() if not only_reads]
+    if now == before and not called_first:
+        called_first = list(mistake.tools_since)
     return Correction(
         shape=mistake.shape,
         changed=[name for name in now if name in before and now[name] != before[name]],
         added=[name for name in now if name not in before][:MAX_ARGUMENTS],
         removed=[name for name in before if name not in now],
-        called_first=mistake.tools_since,
+        called_first=called_first,
     )

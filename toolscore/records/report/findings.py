@@ -35,10 +35,11 @@ class ReportScope:
 
 
 class Report:
-    """Builds one report. This blocks."""
+    """Builds one report. This blocks. `with_earlier` also covers the calls from before the period."""
 
-    def __init__(self, summaries: CallSummaries, scope: ReportScope) -> None:
+    def __init__(self, summaries: CallSummaries, with_earlier: CallSummaries, scope: ReportScope) -> None:
         self._summaries = summaries
+        self._with_earlier = with_earlier
         self._scope = scope
         self._since = scope.wanted.since or 0.0
         self._until = min(scope.wanted.until or math.inf, time.time())
@@ -57,6 +58,7 @@ class Report:
                 "definitionTokens": sum(self._definition_tokens.values()),
                 "tools": len(self._scope.tools),
             },
+            "filter": self._filter(tool=self._scope.wanted.tool, server=self._scope.wanted.server),
             **self._failures(),
             "mistakes": self._mistakes(),
             "missingTools": self._missing_tools(),
@@ -68,10 +70,10 @@ class Report:
         }
 
     def _failures(self) -> JsonObject:
-        rows = self._summaries.latest_spells(CLEAN_CALLS, RECENT_CALLS)
-        spells = [list(own) for _, own in itertools.groupby(rows, key=lambda row: row.tool)]
-        spells.sort(key=lambda spell: (-spell[0].spell_failures, -spell[0].spell_last))
+        spells = _spells(self._summaries)
         failing = self._first("failing", [each for each in spells if _fails_now(each[0])])
+        if failing and (self._with_earlier.first_start() or math.inf) < self._since:  # They may have begun earlier.
+            failing = _spells(self._with_earlier.of_tools([each[0].tool for each in failing]))
         recovered = self._first("recovered", [each for each in spells if not _fails_now(each[0])])
         errors = self._summaries.errors_at(row.example for spell in failing + recovered for row in spell)
         return {
@@ -237,6 +239,13 @@ def _definition_tokens(tool: Tool) -> int:
     definition = tool.definition
     shown = {"name": tool.name, "description": definition.get("description"), "parameters": definition["inputSchema"]}
     return tokens_in(shown)
+
+
+def _spells(summaries: CallSummaries) -> list[list[Row]]:
+    """Each tool's latest spell of failures, the longest first."""
+    rows = summaries.latest_spells(CLEAN_CALLS, RECENT_CALLS)
+    spells = [list(own) for _, own in itertools.groupby(rows, key=lambda row: row.tool)]
+    return sorted(spells, key=lambda spell: (-spell[0].spell_failures, -spell[0].spell_last))
 
 
 def _fails_now(row: Row) -> bool:

@@ -18,17 +18,16 @@ def usual_correction(examples: Sequence[Correction]) -> Correction:
     """The changes that most of the examples have in common."""
     needed = max(MIN_EXAMPLES, MIN_SHARE * len(examples))
 
-    def usual(lists: list[list[str]]) -> list[str]:
+    def usual(lists: list[list[str]], needed: float = needed) -> list[str]:
         counts = Counter(name for names in lists for name in names)
         return sorted(name for name, times in counts.items() if times >= needed)
 
-    return Correction(
-        shape="",
-        changed=usual([each.changed for each in examples]),
-        added=usual([each.added for each in examples]),
-        removed=usual([each.removed for each in examples]),
-        called_first=usual([each.called_first for each in examples]),
-    )
+    changed = usual([each.changed for each in examples])
+    added = usual([each.added for each in examples])
+    removed = usual([each.removed for each in examples])
+    # If other arguments already explain the success, a tool is named only if no caller did without it.
+    needed_for_tool = len(examples) if changed or added or removed else needed
+    return Correction("", changed, added, removed, usual([each.called_first for each in examples], needed_for_tool))
 
 
 def hint_for(usual: Correction, given: Collection[str], known: Collection[str], first_tools: list[str]) -> str | None:

@@ -47,7 +47,7 @@ function sections(report, filters) {
   const hasCalls = report.totals.calls > 0;
   const isFiltered = Object.keys(filters.pick([...SUBJECT_FILTERS, ...PERIOD_FILTERS])).length > 0;
   return [
-    hasCalls ? totals(report, filters) : noCalls(report, isFiltered),
+    hasCalls ? totals(report) : noCalls(report, isFiltered),
     report.serverErrors.map(serverError),
     hasCalls && [failingSection(report, filters), charts(report, filters)],
     recoveredSection(report, filters),
@@ -66,20 +66,18 @@ function noCalls({ note }, isFiltered) {
   return empty("There were no calls in the last 7 days. ", link("Connect an agent", "connect"), ", or ", link("try a tool", "tools"), ".");
 }
 
-function totals({ totals, since, until, costs }, filters) {
-  const manifest = costs[0]?.filter.manifest; // a report leaves out the calls of other manifests in the same home
-  const allCalls = { ...filters.pick(SUBJECT_FILTERS), manifest, since: unixSeconds(since), until: unixSeconds(until) };
+function totals({ totals, since, until, filter }) {
   return card(
     null,
     figures({
-      Calls: filteredLink(totals.calls.toLocaleString(), "calls", allCalls),
+      Calls: filteredLink(totals.calls.toLocaleString(), "calls", filter),
       "Tools' failures": h(totals.failures > 0 ? "span.bad" : "span", totals.failures.toLocaleString()),
       "Callers' mistakes": h(totals.mistakes > 0 ? "span.warn" : "span", totals.mistakes.toLocaleString()),
       Time: duration(totals.seconds * 1000),
       "Result tokens": compact(totals.resultTokens),
       "Definition tokens": compact(totals.definitionTokens),
     }),
-    h("small.muted", "From ", datedMoment(since), " until ", datedMoment(until), ". A failure may have begun before this period. Tokens are estimates."),
+    h("small.muted", "From ", datedMoment(since), " until ", datedMoment(until), ". Tokens are estimates."),
   );
 }
 
