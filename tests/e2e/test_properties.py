@@ -12,7 +12,7 @@ from unittest import mock
 from hypothesis import given
 from hypothesis import strategies as st
 from toolscore_servers.files import line_reader
-from toolscore_servers.files.edits import apply_edit
+from toolscore_servers.files.edits import Edit, apply_edits
 
 from toolscore.manifest import jsonc
 from toolscore.manifest.jsonc_editor import JsonFile
@@ -173,14 +173,14 @@ lines = st.lists(st.tuples(st.text("abé日 ", max_size=5), st.sampled_from(["\n
 @given(lines, lines, st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]), st.text("ab$\\1é", max_size=5))
 def test_an_edit_to_a_file_changes_only_what_it_names(before, after, encoding, new):
     head, tail = ("".join(map("".join, each)) for each in (before, after))
-    edited, _ = apply_edit(f"{head}<old>{tail}".encode(encoding), "<old>", new, everywhere=False, encoding="")
+    edited, _ = apply_edits(f"{head}<old>{tail}".encode(encoding), [Edit("<old>", new)], None)
     assert edited == f"{head}{new}{tail}".encode(encoding)
 
 
 @given(lines, st.sampled_from(["utf-8", "utf-16"]), st.integers(0, 8), st.integers(0, 3), st.integers(1, 7))
 def test_lines_are_read_alike_wherever_the_chunks_fall(content, encoding, skip, column, chunk):
     with mock.patch.object(line_reader, "_CHUNK", chunk):
-        text = line_reader.LineReader.of(io.BytesIO("".join(map("".join, content)).encode(encoding)))
+        text = line_reader.LineReader.of(io.BytesIO("".join(map("".join, content)).encode(encoding)), None)
         assert [(each.text, each.length) for each in text.lines(skip, column, 3)] == [
             (line[column : column + 3], len(line)) for line, _ in content[skip:]
         ]

@@ -168,7 +168,7 @@ def test_the_command_prints_findings_with_commands_that_list_their_calls(site):
     assert [len(site.json(*command)) for command in commands] == [3, 1]
     assert site.json("report", "east")["totals"]["tools"] == 3
     assert site.json("report", "east_pay")["totals"].items() >= {"calls": 0, "tools": 1}.items()
-    assert 'Did you mean "east_forecast"?' in site.run("report", "east_forcast", check=False).stderr
+    assert 'Did you mean "east_forecast"?' in site.run("report", "east_forcast", status=2).stderr
 
 
 @pytest.mark.parametrize(

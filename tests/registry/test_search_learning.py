@@ -145,7 +145,7 @@ def test_it_is_shared_by_processes_and_outlives_them_and_their_model(site):
     site.run("call", TAUGHT)
     assert site.json("search", QUERY)[0]["name"] == TAUGHT
     model = site.sql("SELECT model FROM search_uses")
-    prepare(site, registry={"model": str(externals.named_model("intfloat/e5-small-v2"))})
+    prepare(site, registry={"model": str(externals.named_model(externals.E5_MODEL))})
     gateway = site.launch()
     assert (search(gateway, QUERY)[0], search(gateway, "will it rain")[0]) == (TAUGHT, "shop_forecast")
     assert site.sql("SELECT model FROM search_uses") != model

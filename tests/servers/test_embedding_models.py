@@ -13,8 +13,7 @@ from tests.support.site import eventually
 
 pytestmark = pytest.mark.slow
 
-MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-E5 = "intfloat/e5-small-v2"
+MULTILINGUAL, E5 = externals.MULTILINGUAL_MODEL, externals.E5_MODEL
 DOCUMENTS = {
     "urlaub.md": "Alle Mitarbeiter haben Anspruch auf 30 Tage bezahlten Urlaub pro Jahr.",
     "parking.md": "Visitors get two days of free parking.",

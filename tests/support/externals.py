@@ -25,6 +25,8 @@ CACHE = (ROOT / ".cache").resolve()
 RECIPES = ROOT / "tests" / "environments"
 OLDEST_NODE = 22  # the conformance suite crashes on Node 20
 SDK_VERSION = "2.4.1"
+MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+E5_MODEL = "intfloat/e5-small-v2"
 OPENAPI_PACKAGE = "@octokit/openapi@23.0.2"
 
 
@@ -349,6 +351,8 @@ def main():
         cluster_programs,
         image_wheels,
         oldest_python,
+        partial(named_model, MULTILINGUAL_MODEL),
+        partial(named_model, E5_MODEL),
     ]
     with ThreadPoolExecutor(2) as pool:  # the images take as long as all the rest
         list(pool.map(install, steps))

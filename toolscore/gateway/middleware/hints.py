@@ -45,7 +45,9 @@ class HintMiddleware:
         try:
             result = await call_next(call)
         except RpcError as error:
-            if record.outcome in MISTAKES and (hint := await self._on_mistake(call, error_text(error.to_wire(), raised=True))):
+            if record.outcome in MISTAKES and (
+                hint := await self._on_mistake(call, error_text(error.to_wire(), raised=True))
+            ):
                 raise RpcError.from_wire({**error.to_wire(), "message": f"{error.message}\n{hint}"}) from None
             raise
         if record.outcome is Outcome.OK:

@@ -35,7 +35,7 @@ class EmbeddingModel:
         self._encoder: Encoder | None = None
         self._loading: threading.Thread | None = None
         self._lock = threading.Lock()
-        self._error = ""
+        self._error = "" if folder.is_dir() else self._why_missing()  # A missing model must not be said to be loading.
 
     def is_ready(self, timeout: float | None = LOADING_SECONDS) -> bool:
         """Start loading, and wait up to `timeout`. A missing model is retried, so `setup` needs no restart."""
@@ -77,11 +77,16 @@ class EmbeddingModel:
     def _label(self) -> str:
         return f"the embedding model {self.setting}" if self.setting else "the embedding model"
 
+    def _why_missing(self) -> str:
+        if model_files.is_installed(self._folder, self.setting):
+            return ""
+        is_folder = self.setting and not model_files.is_hub_name(self.setting)
+        return "is not a folder that this server can see" if is_folder else _NOT_INSTALLED
+
     def _load(self) -> None:
         try:
-            if not model_files.is_installed(self._folder, self.setting):
-                is_folder = self.setting and not model_files.is_hub_name(self.setting)
-                self._error = "is not a folder that this server can see" if is_folder else _NOT_INSTALLED
+            if missing := self._why_missing():
+                self._error = missing
                 return
             if self._error == _NOT_INSTALLED:
                 self._error = ""
