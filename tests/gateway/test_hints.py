@@ -96,6 +96,19 @@ def test_a_missing_step_is_named_after_a_restart_and_only_to_those_who_may_take_
     assert hint_in(gateway.connect(key=site.new_agent("reader")).call("bank_balance", name="cy")) is None
 
 
+def test_a_call_between_is_named_only_if_the_correction_used_something_of_it(site):
+    client = launch(site).connect()
+    for name in ("ann", "bo"):
+        client.call("bank_pay", note="rent", currency="eur", day="Friday")
+        client.call("bank_open_account", name=name)
+        client.call("bank_pay", note="rent", currency="eur", day="friday")
+        client.call("bank_pay", note="rent")
+        client.call("bank_open_account", name=f"coin-{name}")
+        client.call("bank_pay", note="rent", currency=f"coin-{name}")
+    assert hint_in(client.call("bank_pay", note="rent", currency="eur", day="Sunday")) == "changed `day`."
+    assert hint_in(client.call("bank_pay", note="rent")) == "called `bank_open_account` first, and added `currency`."
+
+
 def test_the_tools_own_failures_and_other_mistakes_get_no_hint(site):
     client = launch(site).connect()
     for number in range(3):

@@ -186,6 +186,9 @@ def test_a_reading_tool_still_fails_when_it_cannot_read(replies, tool, arguments
         ({"result": {"content": [7, None], "structuredContent": 7}}, OK),
         ({"result": {"content": "Error: no", "isError": True}}, TOOL),
         ({"result": {}}, OK),
+        (said({"request": {"url": "/a"}, "response": {"statusCode": 500, "statusText": "Oops"}, "took": 3}), TOOL),
+        (said({"request": {"url": "/a"}, "response": {"statusCode": 404}}), CALLER),
+        (said({"request": {"url": "/a"}, "response": {"statusCode": 200, "body": {"error": "none"}}}), OK),
     ],
 )
 def test_codes_and_odd_answers(replies, answer, outcome):
@@ -219,10 +222,13 @@ def test_the_manifest_overrules_the_judgement_without_a_restart(site):
     pid = client.value("p_whoami")["pid"]
     assert outcome("E17", isError=True) == TOOL
     rules = [("^E17", CALLER), ("(?i)^sold out", TOOL), ("^E", OK)]
-    site.manifest({"p": puppet(outcomes=[{"match": match, "outcome": each} for match, each in rules])})
+    for_another_tool = {"match": ".", "outcome": "server_fault", "tool": "whoami"}
+    written = [for_another_tool, *({"match": match, "outcome": each} for match, each in rules)]
+    site.manifest({"p": puppet(outcomes=written)})
     eventually(lambda: outcome("E17", isError=True) == CALLER)
     assert [outcome("Sold out"), outcome("Sold out " + "😀\n" * 10**5), outcome("E5", isError=True)] == [TOOL, TOOL, OK]
     assert client.value("p_whoami")["pid"] == pid
+    assert admin(gateway, "calls", limit=1)[-1]["outcome"] == "server_fault"
 
 
 def test_a_pattern_that_takes_too_long_is_given_up(site):
@@ -313,6 +319,11 @@ def test_real_servers_are_not_blamed_for_their_callers_mistakes(site):
 )
 def test_the_stored_error_is_the_line_that_says_most(text, summary):
     assert error_summary(text) == summary
+
+
+def test_a_long_error_keeps_its_end_where_the_cause_is():
+    summary = error_summary(f"Query failed: {'while retrying, ' * 40}Connection refused")
+    assert (len(summary), summary[:13], summary[-18:]) == (300, "Query failed:", "Connection refused")
 
 
 def test_a_call_without_arguments_is_judged(replies):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.site import Site
+from tests.support.site import Site, puppet
 from tests.support.wire import RpcFailure
 
 
@@ -62,3 +62,13 @@ def test_an_unknown_tool_is_matched_by_its_own_name_and_not_by_its_prefix(gatewa
     with pytest.raises(RpcFailure) as caught:
         gateway.connect(route=route).call(name)
     assert said in str(caught.value)
+
+
+def test_a_reading_tool_is_not_suggested_for_a_write_and_every_allowed_value_is_listed(site):
+    schema = {"type": "object", "properties": {"method": {"enum": ["GET", "POST", "PUT", "DELETE"]}}}
+    tools = [{"name": f"{verb}_text_file_contents", "inputSchema": schema} for verb in ("get", "modify")]
+    site.manifest({"p": puppet("--tools", site.write("tools.json", tools))})
+    client = site.launch().connect()
+    with pytest.raises(RpcFailure, match='Did you mean "p_modify_text_file_contents"'):
+        client.call("p_set_text_file_contents")
+    assert '"PUT", "DELETE"' in client.failure("p_get_text_file_contents", method="get")

@@ -53,6 +53,10 @@ def fail(client, error, times=1, **more):
         client.call("shop_fail", error=base64.b64encode(error.format(number).encode()).decode(), **more)
 
 
+def shape(error, arguments):
+    return shape_of(error, "jira_add_comment", arguments)
+
+
 def calls_behind(gateway, finding):
     return admin(gateway, "calls", **finding["filter"])
 
@@ -85,13 +89,21 @@ def test_the_current_error_is_named_with_its_start_and_not_an_older_and_commoner
     assert sum(point["failures"] for point in report["series"]["points"]) == 43
 
 
+def test_a_crashed_servers_error_has_its_message_and_not_its_stack(site):
+    frames = "".join(f"    at start (file:///app/index.js:{line}:9)\n" for line in range(12))
+    site.write("stderr.txt", f"Error: USE_PIPELINE was removed\n{frames}\nNode.js v20\n")
+    site.manifest({"node": {"command": "sh", "args": ["-c", "cat stderr.txt >&2; exit 1"]}})
+    [down] = admin(site.launch(), "report", wait=True)["serverErrors"]
+    assert "USE_PIPELINE was removed" in down["error"]
+
+
 def test_a_tool_that_fails_half_the_time_is_failing_even_after_a_success(gateway):
     client = gateway.connect()
     for _ in range(10):
         fail(client, "Broken.")
         fail(client, "")
     [finding] = admin(gateway, "report")["failing"]
-    assert (finding["failures"], finding["calls"]) == (10, 20)
+    assert (finding["failures"], finding["calls"], finding["successesSince"]) == (10, 20, 1)
 
 
 @pytest.mark.stores
@@ -135,6 +147,17 @@ def test_costs_count_text_and_not_base64_and_unused_tools_are_named(gateway):
     assert unused["definitionTokens"] + used_tokens == report["totals"]["definitionTokens"]
 
 
+def test_a_findings_filter_lists_failures_of_every_kind_and_no_mistakes(site):
+    lab = Lab(site, "east")
+    site.manifest({"east": lab.entry})
+    gateway = site.launch()
+    for mode, city in (("fail", "Oslo"), ("", "Atlantis"), ("crash", "Oslo")):
+        lab.make(mode)
+        gateway.connect().call("east_forecast", city=city)
+    [finding] = admin(gateway, "report")["failing"]
+    assert [each["outcome"] for each in calls_behind(gateway, finding)] == ["tool_error", "server_fault"]
+
+
 def test_a_period_holds_only_its_own_calls(gateway):
     client = gateway.connect()
     fail(client, "Broken.", 2)
@@ -161,7 +184,7 @@ def test_the_command_prints_findings_with_commands_that_list_their_calls(site):
     gateway.stop()
 
     printed = site.run("report", "--since", "1h").stdout
-    assert "east_forecast has failed 3 of 3 calls since" in printed
+    assert "east_forecast: 3 of 3 calls failed since" in printed
     assert "The back end refused request 3." in printed
     assert "gone " in printed.partition("SERVERS THAT ARE DOWN")[2]
     commands = [shlex.split(line)[2:] for line in printed.splitlines() if line.strip().startswith("Calls: ")]
@@ -178,6 +201,8 @@ def test_the_command_prints_findings_with_commands_that_list_their_calls(site):
             ("no such table: users", {"query": "select * from users"}),
             ("no such table: t", {"query": "select 1 from t"}),
         ),
+        (("Error adding comment", {"body": "comment"}), ("Error adding comment", {"body": "Error"})),
+        (("Item q must be reserved", {"item": "q"}), ("Item zz must be reserved", {"item": "zz"})),
         (("City New York not found", {"city": "New York"}), ("City Oslo not found", {"city": "Oslo"})),
         (("ENOENT: open '/a/b c.txt'", {"path": "/a/b c.txt"}), ("ENOENT: open '/x/y'", {"path": "/x/y"})),
         (("GET https://a.test/1?x=2 took 1.5s", {}), ("GET https://b.test/u took 30s", {})),
@@ -189,12 +214,13 @@ def test_the_command_prints_findings_with_commands_that_list_their_calls(site):
     ],
 )
 def test_errors_that_differ_only_in_their_particulars_have_one_shape(one, other):
-    assert shape_of(*one) == shape_of(*other)
+    assert shape(*one) == shape(*other)
 
 
 @pytest.mark.parametrize(
     ("one", "other"),
     [
+        (("Authentication failed (401).", {}), ("Authentication failed (403).", {})),
         (("HTTP 429 from the API", {}), ("HTTP 500 from the API", {})),
         (("No file aa", {"source": "aa", "target": "bb"}), ("No file bb", {"source": "aa", "target": "bb"})),
         (('Error: {"message": "Bad credentials"}', {}), ('Error: {"message": "Rate limit reached"}', {})),
@@ -202,4 +228,4 @@ def test_errors_that_differ_only_in_their_particulars_have_one_shape(one, other)
     ],
 )
 def test_different_errors_have_different_shapes(one, other):
-    assert shape_of(*one) != shape_of(*other)
+    assert shape(*one) != shape(*other)

@@ -109,8 +109,8 @@ def test_an_agents_mistakes_each_lead_to_their_calls_and_back(page):
     expect(page.get_by_role("definition").first).to_have_text("6")
     for section, text in [
         ("Callers' commonest mistakes", "There is no such city."),
-        ("Tools asked for in vain", "lab_refund"),
-        ("Arguments passed in vain", HOSTILE),
+        ("Calls of tools that do not exist", "lab_refund"),
+        ("Arguments that the tool does not have", HOSTILE),
     ]:
         finding = findings(page, section).filter(has_text=text)
         expect(finding).to_contain_text("Next: ")

@@ -11,14 +11,24 @@ _MAX_VALUE_CHARS = 300
 _QUOTED = re.compile(r"""(?<!\w)(?:"[^"]*"|'[^']*'|`[^`]*`|“[^”]*”)(?!\w)""")
 _ADDRESS_OR_PATH = re.compile(r"""[^\s"'`(]*[/\\@][^\s"'`)]*""")
 # An HTTP status stays, because 429 and 500 are different errors.
-_STATUS_OR_NUMBER = re.compile(r"(?i)((?:^|http|status|code|error)\W{0,3}[45]\d\d\b)|[\w.:+-]*\d[\w-]*")
+_STATUS_OR_NUMBER = re.compile(
+    r"(?i)((?:^|http|status|code|error)\W{0,3}[45]\d\d\b|[(\[][45]\d\d[)\]]"
+    r"|\b[45]\d\d(?= (?:bad|unauth|forbidden|not found|too many|internal|service|gateway|client|server)))"
+    r"|[\w.:+-]*\d[\w-]*"
+)
 _LAST_WORD = re.compile(r"(?<=: )[\w.-]+(?=\W*$)")
+# A value that is one of these is in an error by chance, as a word of its own wording.
+_USUAL_WORDS = frozenset(
+    "a an the to in of on for is no not error failed found invalid missing unknown required request response service "  # noqa: SIM905
+    "server unavailable connection timeout file name id value type status message data user".split()
+)
 _SUGGESTION = re.compile(r" Did you mean .*")
 
 
-def shape_of(error: str, arguments: Any = None, *, keeps_names: bool = False) -> str:
+def shape_of(error: str, tool: str, arguments: Any = None, *, keeps_names: bool = False) -> str:
     """A short id that errors of one shape share. With `keeps_names`, a quoted name is part of the shape."""
-    values = list(islice(_values_in(arguments, ""), _MAX_VALUES))
+    own_words = _USUAL_WORDS.union(re.split(r"[\W_]", tool.lower()))
+    values = [each for each in islice(_values_in(arguments, ""), _MAX_VALUES) if each[1].lower() not in own_words]
     text = _SUGGESTION.sub("", error)
     for name, value in sorted(values, key=lambda each: -len(each[1])):
         if value in text:  # The name stays, so that a missing source differs from a missing destination.
@@ -43,7 +53,7 @@ def shape_of(error: str, arguments: Any = None, *, keeps_names: bool = False) ->
 def _values_in(value: Any, name: str, depth: int = 0) -> Iterator[tuple[str, str]]:
     """Each text among the arguments, with the name of the argument that holds it."""
     if isinstance(value, str):
-        if name and len(value.strip()) > 1:
+        if name and (value.isalpha() or len(value.strip()) > 1):
             yield name, value[:_MAX_VALUE_CHARS]
             if "." in (file_name := value[-_MAX_VALUE_CHARS:].rpartition("/")[2]) and file_name != value:
                 yield name, file_name  # An error may name a file without its folder.

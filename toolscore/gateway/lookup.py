@@ -10,7 +10,7 @@ from toolscore.gateway.caller_view import CallerView
 from toolscore.gateway.relay import explain_fault
 from toolscore.manifest.schema.server import server_prefix
 from toolscore.protocol.messages import INVALID_PARAMS, RpcError
-from toolscore.registry.names import could_belong_to
+from toolscore.registry.names import could_belong_to, suggests_reading
 from toolscore.registry.tool import Prompt, Tool
 from toolscore.store.record import Outcome
 from toolscore.upstream.manager import ServerManager
@@ -89,7 +89,10 @@ def _suggestion(name: str, own_names: dict[str, str]) -> str:
         return f' Did you mean "{max(endings, key=len)}"?'
     prefix, _, rest = name.partition("_")
     siblings = {each.removeprefix(f"{prefix}_"): each for each in own_names if each.startswith(f"{prefix}_")}
-    if match := (siblings.get(nearest_name(rest, siblings) or "") if siblings else nearest_name(name, own_names)):
+    # Names that differ only in their verb look alike, so one whose verb also reads, or also writes, is tried first.
+    alike = [each for each in siblings if suggests_reading(each) == suggests_reading(rest)]
+    sibling = nearest_name(rest, alike) or nearest_name(rest, siblings)
+    if match := (siblings.get(sibling or "") if siblings else nearest_name(name, own_names)):
         return f' Did you mean "{match}"?'
     if siblings:
         return f" The names that begin with {prefix}_ are: {shorten(', '.join(siblings.values()), 400)}."

@@ -37,7 +37,7 @@ class Reports:
         await self._servers.wait_for_lists(self._servers.by_name.values(), without_timeout=without_timeout)
         everything = self._catalog.all_tools.values()
         forwarders = [tool.name for tool in everything if tool.traits.forwards_call]
-        scope = ReportScope(wanted, self._recorder.source.paths, self._tools(wanted), [*self._catalog.tools], limit)
+        scope = ReportScope(wanted, self._recorder.source.paths, self._tools(wanted), self._catalog.tools, limit)
         async with self._lock:
             report = await asyncio.to_thread(self._build, scope, forwarders)
         if not (scope.tools or report["totals"]["calls"]):

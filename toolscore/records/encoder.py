@@ -112,4 +112,4 @@ def _shape(record: Record) -> str | None:
     if len(record.arguments) < MAX_SHAPING_BYTES:
         with suppress(msgspec.DecodeError, RecursionError):
             arguments = msgspec.json.decode(record.arguments)
-    return shape_of(record.error, arguments, keeps_names=record.outcome is Outcome.BAD_ARGUMENTS)
+    return shape_of(record.error, record.tool, arguments, keeps_names=record.outcome is Outcome.BAD_ARGUMENTS)

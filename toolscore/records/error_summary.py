@@ -11,9 +11,21 @@ from toolscore.common.text import printable, shorten
 from toolscore.protocol.messages import Result, texts_of
 
 MAX_ERROR_LENGTH = 300
+_END_LENGTH = 100
 _MAX_JSON_LENGTH = 32_000
 _MESSAGE_KEYS = ("error", "errors", "message", "errorMessage", "error_message", "error_description", "msg", "detail")
-_DETAIL_KEYS = ("details", "reason", "description", "title", "stderr", "body", "result", "text")
+_DETAIL_KEYS = (
+    "details",
+    "reason",
+    "description",
+    "title",
+    "stderr",
+    "body",
+    "result",
+    "text",
+    "statusText",
+    "response",
+)
 _STATUS_KEYS = ("status", "status_code", "statusCode")
 _EXCEPTION = re.compile(r"[\w.]*(Error|Exception)(:|$)")
 _JOB_END = re.compile(r"\[job \d+: (exit status .*)\]")  # the last line of the `shell` built-in's result
@@ -37,8 +49,10 @@ def error_text(answer: Result, *, raised: bool = False) -> str:
 
 def error_summary(text: str) -> str | None:
     """The part of an error's text that says most, on one line."""
-    line = " ".join(_best_line(text)[: 2 * MAX_ERROR_LENGTH].split())
-    return shorten(printable(line), MAX_ERROR_LENGTH) or None
+    line = printable(" ".join(_best_line(text)[:_MAX_JSON_LENGTH].split()))
+    if len(line) > MAX_ERROR_LENGTH:  # A chain of errors has its cause at the end.
+        return shorten(line, MAX_ERROR_LENGTH - _END_LENGTH) + line[-_END_LENGTH:]
+    return line or None
 
 
 def _best_line(text: str) -> str:

@@ -8,6 +8,12 @@ from collections.abc import Sequence
 from toolscore.manifest.schema.server import server_prefix
 
 _HASH_LENGTH = 8
+_READING_WORDS = {"list", "get", "read", "search", "find", "describe", "show", "status", "info", "view", "fetch"}
+
+
+def suggests_reading(name: str) -> bool:
+    """Whether a tool's own name, such as `list_issues` or `git_status`, says that it only reads."""
+    return any(word.lower() in _READING_WORDS for word in re.findall(r"[A-Za-z][a-z]*", name[:100])[:2])
 
 
 def exposed_names(server: str, names: Sequence[str], max_length: int) -> dict[str, str]:

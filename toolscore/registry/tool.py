@@ -10,7 +10,7 @@ import msgspec
 from toolscore.manifest.schema.server import server_prefix
 from toolscore.protocol.headers import ParamHeaders
 from toolscore.protocol.messages import JsonObject
-from toolscore.registry.names import cleaned
+from toolscore.registry.names import cleaned, suggests_reading
 from toolscore.registry.schemas import compile_validator, properties_of
 from toolscore.upstream.server import Server
 from toolscore.upstream.traits import ORDINARY_TOOL, ToolTraits
@@ -68,6 +68,11 @@ class Tool:
     @property
     def is_read_only(self) -> bool:
         return self.definition.get("annotations", {}).get("readOnlyHint") is True
+
+    @property
+    def seems_read_only(self) -> bool:
+        """Many servers do not say, so the name counts too. This is a guess, which is good only for advice."""
+        return self.is_read_only or suggests_reading(self.upstream_name)
 
     @property
     def is_repeatable(self) -> bool:

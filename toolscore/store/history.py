@@ -171,6 +171,8 @@ class CallHistory:
         return details
 
     def _condition(self, column: str, pattern: str) -> sa.ColumnElement[bool]:
+        if column == "outcome" and "," in pattern:
+            return calls.c.outcome.in_(pattern.split(","))
         if column == "agent" and not _has_wildcard(pattern):
             return calls.c.agent == agent_name(pattern)
         if column == "run" and self._all(runs.select().where(runs.c.label == pattern).limit(1)):

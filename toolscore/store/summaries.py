@@ -12,7 +12,9 @@ from toolscore.store.tables import calls
 ERRORS_PER_TOOL = 5
 _POSITIONS_AT_ONCE = 500
 
-_is_failure = calls.c.outcome.in_([str(each) for each in (*FAILURES, Outcome.UNAVAILABLE)])
+FAILURE_OUTCOMES = sorted(map(str, (*FAILURES, Outcome.UNAVAILABLE)))
+
+_is_failure = calls.c.outcome.in_(FAILURE_OUTCOMES)
 _is_mistake = calls.c.outcome.in_([str(each) for each in (*MISTAKES, Outcome.UNKNOWN_TOOL)])
 # A call from before store format 0009 has only its size.
 _tokens = sa.func.coalesce(calls.c.tokens, (calls.c.size - 300) // 4)
@@ -64,10 +66,9 @@ class CallSummaries:
         return start
 
     def mistakes(self, limit: int) -> list[Row]:
-        """The commonest, by tool and shape. `example` is the position of the latest."""
+        """The commonest, by tool and shape."""
         keys = (calls.c.tool, calls.c.server, calls.c.outcome, calls.c.shape)
-        example = sa.func.max(calls.c.position).label("example")
-        query = sa.select(*keys, example).where(self._own, calls.c.outcome.in_([*map(str, MISTAKES)]))
+        query = sa.select(*keys).where(self._own, calls.c.outcome.in_([*map(str, MISTAKES)]))
         return self._commonest(query.group_by(*keys), limit)
 
     def unknown_tools(self, limit: int) -> list[Row]:
@@ -139,8 +140,12 @@ class CallSummaries:
         return errors
 
     def _commonest(self, grouped: sa.Select[*tuple[Row, ...]], limit: int) -> list[Row]:
-        """Each row gains `calls`, `agents`, `last`, and `groups`, which is how many rows there are without a limit."""
-        query = grouped.add_columns(_count, _agents, _last, sa.func.count().over().label("groups"))
+        """Each row gains `calls`, `agents` and `last`.
+
+        It also gains `example`, the position of its latest call, and `groups`, the number of rows without a limit.
+        """
+        example = sa.func.max(calls.c.position).label("example")
+        query = grouped.add_columns(_count, _agents, _last, example, sa.func.count().over().label("groups"))
         return self._all(query.order_by(_count.desc(), _last.desc()).limit(limit))
 
     def _all(self, query: sa.Executable) -> list[Row]:

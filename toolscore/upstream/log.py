@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import hashlib
 import os
+import re
 import time
 from collections import deque
 from pathlib import Path
@@ -13,6 +14,7 @@ from toolscore.manifest.schema.server import server_prefix
 
 MAX_FILE_BYTES = 1024 * 1024  # a full file is renamed to .old, which replaces the one before it
 MAX_LINE_LENGTH = 8000
+_STACK_FRAME = re.compile(r"\s+at .*(:\d+|<anonymous>)\)?( \{)?$")
 
 
 def log_path(folder: Path, server: str) -> Path:
@@ -75,4 +77,6 @@ class StderrCapture:
         if self._partial:
             self.feed(b"\n")
         recent = [self._redact(line).rstrip()[-400:] for line in self._recent if line.strip()]
+        # Node.js prints an error's stack after its message, which would push the message out.
+        recent = [line for line in recent if not _STACK_FRAME.match(line)] or recent
         return "\n".join(recent[-lines:])

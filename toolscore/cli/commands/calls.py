@@ -42,9 +42,11 @@ async def calls(
         str | None, typer.Option(metavar="NAME", help=f"List only the calls of this tool. {_PATTERNS}")
     ] = None,
     outcome: Annotated[
-        str | None, typer.Option(help="List only the calls with this outcome, such as ok, tool_error or server_fault.")
+        str | None, typer.Option(help="List only the calls with this outcome, or these, as in tool_error,server_fault.")
     ] = None,
-    failed: Annotated[bool, typer.Option("--failed", help="List only the calls that did not succeed.")] = False,
+    failed: Annotated[
+        bool, typer.Option("--failed", help="List only the calls that did not succeed, whoever was at fault.")
+    ] = False,
     since: Annotated[
         str | None,
         typer.Option(metavar="WHEN", help="List only the calls since then, as in 10m, 2h, 7d or 2026-12-25T14:00."),
@@ -136,6 +138,7 @@ def _cells(call: JsonObject) -> tuple[object, ...]:
 
 def _checked_outcome(given: str | None) -> str | None:
     known = [str(outcome) for outcome in Outcome]
-    if given is not None and given not in known:
-        raise UsageError(f'--outcome: "{given}" is none of {", ".join(known)}.{did_you_mean(given, known)}')
+    for each in () if given is None else given.split(","):
+        if each not in known:
+            raise UsageError(f'--outcome: "{each}" is none of {", ".join(known)}.{did_you_mean(each, known)}')
     return given

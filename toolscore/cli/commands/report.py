@@ -70,7 +70,7 @@ def _print_report(found: JsonObject) -> None:
         failures, mistakes = count(totals["failures"], "failure"), count(totals["mistakes"], "mistake")
         say(f"{period}: {count(totals['calls'], 'call')}, with {failures} of tools and {mistakes} of callers.")
     else:
-        say(f"{period}, no such call was recorded.")
+        say(f"{period}, there were no calls to report on.")
     if found["serverErrors"]:
         say("\nSERVERS THAT ARE DOWN")
     for each in found["serverErrors"]:
@@ -80,8 +80,8 @@ def _print_report(found: JsonObject) -> None:
     _print_section(found, "failing", "FAILING NOW", _failure_lines)
     _print_section(found, "recovered", "FAILED EARLIER, AND WORKING NOW", _failure_lines)
     _print_section(found, "mistakes", "CALLERS' MISTAKES", _mistake_lines)
-    _print_section(found, "missingTools", "TOOLS THAT CALLERS ASKED FOR IN VAIN", _missing_lines)
-    _print_section(found, "missingArguments", "ARGUMENTS THAT CALLERS ASKED FOR IN VAIN", _missing_lines)
+    _print_section(found, "missingTools", "CALLS OF TOOLS THAT DO NOT EXIST", _missing_lines)
+    _print_section(found, "missingArguments", "ARGUMENTS THAT THE TOOL DOES NOT HAVE", _missing_lines)
     _print_costs(found)
     _print_section(found, "unused", "NOT USED IN THIS PERIOD", _unused_lines)
 
@@ -104,9 +104,13 @@ def _print_omitted(found: JsonObject, key: str) -> None:
 
 def _failure_lines(finding: JsonObject) -> list[str]:
     share = f"{finding['failures']:,} of {count(finding['calls'], 'call')}"
-    lines = [f"{finding['tool']} has failed {share} since {local_time(finding['since'])}"]
+    heading = f"{finding['tool']}: {share} failed since {local_time(finding['since'])}"
+    if finding["successesSince"]:
+        heading += f", though the last {finding['successesSince']:,} worked"
+    lines = [heading]
     for each in finding["errors"]:
-        period = f"from {local_time(each['since'])} to {local_time(each['last'])}"
+        first, last = local_time(each["since"]), local_time(each["last"])
+        period = f"at {first}" if first == last else f"from {first} to {last}"
         lines.append(f"{count(each['count'], 'time')} {period}: {each['error']}")
     return lines
 
@@ -116,7 +120,7 @@ def _mistake_lines(finding: JsonObject) -> list[str]:
 
 
 def _missing_lines(finding: JsonObject) -> list[str]:
-    name = f"{finding['argument']} of {finding['tool']}" if "argument" in finding else finding["tool"]
+    name = f'"{finding["argument"]}" passed to {finding["tool"]}' if "argument" in finding else finding["tool"]
     return [f"{name}, {_frequency(finding)}"]
 
 
@@ -149,8 +153,6 @@ def _calls_command(query: JsonObject) -> str:
     for name in ("tool", "agent", "outcome", "shape", "argument"):
         if name in query:
             words += [f"--{name}", query[name]]
-    if query.get("failed"):
-        words.append("--failed")
     for name, rounding in (("since", 0), ("until", 1)):
         if name in query:
             words += [f"--{name}", datetime.fromtimestamp(int(query[name]) + rounding).isoformat()]

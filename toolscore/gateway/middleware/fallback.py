@@ -102,6 +102,7 @@ class FallbackMiddleware:
             for name in await self._alternatives.similar_to(call.tool, tools)
             if tools[name].name not in call.tools_tried
             and not tools[name].server.fault
+            and (tools[name].seems_read_only or not call.tool.seems_read_only)
             and not (is_server_down and tools[name].server is call.tool.server)
         ]
         if not names:

@@ -1,18 +1,17 @@
 """Learning how callers correct their mistakes, and telling the next caller who makes the same one."""
 
-import re
 import time
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from toolscore.common.error_shapes import shape_of
+from toolscore.common.json_redaction import encoded
 from toolscore.gateway.call import Call, Handler
 from toolscore.protocol import messages, meta_keys
 from toolscore.protocol.messages import Result, RpcError
 from toolscore.records.error_summary import error_summary, error_text
 from toolscore.registry.scores.corrections import hint_for, usual_correction
 from toolscore.registry.scores.scoreboard import Scoreboard
-from toolscore.registry.tool import Tool
 from toolscore.store.record import MISTAKES, Correction, Outcome
 
 MAX_CALLS_BETWEEN = 6  # after more, or after this long, a success is no longer a correction
@@ -20,16 +19,23 @@ MAX_SECONDS_BETWEEN = 600
 MAX_CALLERS = 1000  # whose mistakes are remembered at one time
 MAX_ERROR_CHARS = 20_000
 MAX_ARGUMENTS = 50
-_READING_WORDS = {"list", "get", "read", "search", "find", "describe", "show", "status", "info", "view"}
+_KEPT_CHARS = 1000
+
+
+class _OtherCall(NamedTuple):
+    tool: str
+    only_reads: bool
+    text: str  # the start of its arguments and result, which may hold a value that the correction then uses
 
 
 @dataclass
 class _Mistake:
     shape: str
     arguments: dict[str, int]  # a hash of each value, since the values may be large
+    blamed: set[str]  # the arguments whose names or values the error mentions
     ended: float
     calls_since: int = 0
-    tools_since: dict[str, bool] = field(default_factory=dict)  # those that worked, and whether each only reads
+    calls_between: list[_OtherCall] = field(default_factory=list)  # those that worked
 
 
 class HintMiddleware:
@@ -52,7 +58,7 @@ class HintMiddleware:
             raise
         if record.outcome is Outcome.OK:
             if self._uncorrected:
-                self._on_success(call)
+                self._on_success(call, result)
         elif record.outcome in MISTAKES and (hint := await self._on_mistake(call, error_text(result))):
             blocks = messages.field(result, "content") or []
             is_value_for_code = call.view.is_in_cell and messages.field(result, "isError") is not True
@@ -64,10 +70,13 @@ class HintMiddleware:
         if not (self.is_enabled and _is_worth_learning(call)):
             return None
         summary = error_summary(error[:MAX_ERROR_CHARS]) or ""
-        shape = shape_of(summary, call.arguments, keeps_names=call.record.outcome is Outcome.BAD_ARGUMENTS)
+        shape = shape_of(
+            summary, call.tool.name, call.arguments, keeps_names=call.record.outcome is Outcome.BAD_ARGUMENTS
+        )
         mistakes = self._uncorrected.setdefault(_caller(call), {})
         _count_call(mistakes, None)
-        mistakes[call.tool.name] = _Mistake(shape, _hashed(call.arguments), time.time())
+        blamed = {name for name, value in call.arguments.items() if name in summary or str(value)[:200] in summary}
+        mistakes[call.tool.name] = _Mistake(shape, _hashed(call.arguments), blamed, time.time())
         if len(self._uncorrected) > MAX_CALLERS:
             del self._uncorrected[next(iter(self._uncorrected))]
 
@@ -77,15 +86,17 @@ class HintMiddleware:
         first_tools = [own_names[name] for name in usual.called_first if name in own_names]
         return hint_for(usual, call.arguments, call.tool.argument_names or (), first_tools)
 
-    def _on_success(self, call: Call) -> None:
+    def _on_success(self, call: Call, result: Result) -> None:
         mistakes = self._uncorrected.get(_caller(call))
         if mistakes is None or call.tool.traits.is_meta_tool:
             return
         mistake = mistakes.pop(call.tool.name, None)
         # A call that began before the mistake was answered cannot have been a reply to it.
         if mistake and 0 <= call.record.started - mistake.ended < MAX_SECONDS_BETWEEN:
-            call.record.correction = _correction(mistake, _hashed(call.arguments))
-        _count_call(mistakes, call.tool)
+            call.record.correction = _correction(mistake, call.arguments)
+        if mistakes:
+            text = b" ".join(encoded(each)[:_KEPT_CHARS] for each in (call.arguments, result.get("content")))
+            _count_call(mistakes, _OtherCall(call.tool.name, call.tool.seems_read_only, text.decode(errors="ignore")))
         if not mistakes:
             del self._uncorrected[_caller(call)]
 
@@ -105,31 +116,27 @@ def _hashed(arguments: dict[str, Any]) -> dict[str, int]:
     return {name[:100]: hash(repr(value)) for name, value in arguments.items()}
 
 
-def _count_call(mistakes: dict[str, _Mistake], tool_that_worked: Tool | None) -> None:
+def _count_call(mistakes: dict[str, _Mistake], success: _OtherCall | None) -> None:
     for tool, mistake in list(mistakes.items()):
         mistake.calls_since += 1
-        if tool_that_worked:
-            mistake.tools_since[tool_that_worked.name] = _only_reads(tool_that_worked)
+        if success:
+            mistake.calls_between.append(success)
         if mistake.calls_since > MAX_CALLS_BETWEEN:
             del mistakes[tool]
 
 
-def _only_reads(tool: Tool) -> bool:
-    """Many servers do not say, so the name counts too."""
-    words = re.findall(r"[A-Za-z][a-z]*", tool.upstream_name)
-    return tool.is_read_only or any(word.lower() in _READING_WORDS for word in words[:2])
+def _correction(mistake: _Mistake, arguments: dict[str, Any]) -> Correction:
+    before, now = mistake.arguments, _hashed(arguments)
+    changed = [name for name in now if name in before and now[name] != before[name]]
+    added = [name for name in now if name not in before][:MAX_ARGUMENTS]
+    removed = [name for name in before if name not in now]
 
-
-def _correction(mistake: _Mistake, now: dict[str, int]) -> Correction:
-    before = mistake.arguments
-    # Callers often look around after an error. That was the cure only if they did nothing else.
-    called_first = [name for name, only_reads in mistake.tools_since.items() if not only_reads]
-    if now == before and not called_first:
-        called_first = list(mistake.tools_since)
-    return Correction(
-        shape=mistake.shape,
-        changed=[name for name in now if name in before and now[name] != before[name]],
-        added=[name for name in now if name not in before][:MAX_ARGUMENTS],
-        removed=[name for name in before if name not in now],
-        called_first=called_first,
-    )
+    # Callers do other things between a mistake and its correction, so not every call there was part of the cure.
+    between = [each for each in mistake.calls_between if not each.only_reads]
+    if now == before:
+        between = between or mistake.calls_between
+    elif added or removed or mistake.blamed.intersection(changed):
+        new_values = [value for name in (*changed, *added) if len(value := str(arguments.get(name))[:200]) > 1]
+        between = [each for each in between if any(value in each.text for value in new_values)]
+    called_first = list(dict.fromkeys(each.tool for each in between))
+    return Correction(mistake.shape, changed, added, removed, called_first)

@@ -147,5 +147,8 @@ def _reason(error: ValidationError) -> str:
     if branches := getattr(error.kind, "context", None):
         wanted = [each.message.rpartition(" is not ")[2] for branch in branches for each in branch[:1]]
         message = f"{message.partition(' is not valid')[0]} is not {shorten(' or '.join(wanted), 300)}"
+    if options := getattr(error.kind, "options", None):  # The library's own message names only three.
+        listed = ", ".join(msgspec.json.encode(each).decode() for each in options[:50])
+        message = f"{shorten(error.message.partition(' is not one of')[0], 100)} is not one of {shorten(listed, 600)}"
     path = ".".join(map(str, error.instance_path))
     return f"{path}: {message}" if path else message

@@ -7,6 +7,7 @@ WARNING_WORDS = words("""
     error err erro erreur fehler fatal exception traceback fail failed failure unable cannot can couldn not doesn no
     invalid unknown unsupported missing must required already only denied refused unauthorized forbidden exceeded
     reached timed wrong mismatch violation exit unavailable bad too out please false http status statuscode code errmsg
+    response request
 """)
 
 # How the first line of a failure begins.
@@ -75,7 +76,8 @@ RELAYING_TOOLS = (
     (phrases(r"read\b, ^(json |kv )?h?get(all)?$, ^[lr]pop$"), phrases(r"^(key|name)$")),
     (phrases(r"(run|exec|execute|shell|bash)\b"), COMMAND_ARGUMENT),
 )
-LOG_TOOL = phrases(r"(logs?|clipboard|output|echo|last error)$")  # these need no argument
+# These need no such argument.
+LOG_TOOL = phrases(r"(logs?|clipboard|output|echo|(last|latest) (error|alert|message|event))$, (translate|transcribe)$")
 SEARCH_ARGUMENT = phrases("pattern, query, search, filter, level, grep")  # good results quote its value too
 ROW_QUERY = phrases("select, error")
 # How such a tool says that it could not read, unless the text names some other file.

@@ -28,7 +28,7 @@ def overruled(tool: Tool, text: str) -> Outcome | None:
     """The outcome of the first rule that matches. A rule that keeps taking too long is no longer tried."""
     for rule in tool.server.entry.settings.outcomes:
         timeouts = _timeouts.setdefault(tool, Counter())
-        if timeouts[rule.match] >= MAX_TIMEOUTS:
+        if timeouts[rule.match] >= MAX_TIMEOUTS or rule.tool not in (None, tool.upstream_name, tool.name):
             continue
         try:
             if rule.pattern.search(text[:SEARCHED_CHARACTERS], timeout=MATCH_SECONDS):

@@ -101,6 +101,8 @@ def _is_error_object(body: JsonObject, arguments: JsonObject) -> bool:
     status = fields.get("status", fields.get("statuscode", fields.get("code")))
     if not data.isdisjoint(rules.RECORD_KEYS) or fields.get("success") is True or fields.get("ok") is True:
         return False
+    if _is_failed_exchange(fields):
+        return True
     if fields.get("success") is False or fields.get("ok") is False or fields.get("iserror") is True:
         return True
     if isinstance(status, str) and "message" in fields and rules.REFUSING_STATUS.search(status.lower()):
@@ -115,6 +117,15 @@ def _is_error_object(body: JsonObject, arguments: JsonObject) -> bool:
     if any(_is_error(fields.get(key)) for key in ("error", "errors", "errormessage", "errmsg", "exception")):
         return str(status).lower() not in ("ok", "success", "completed")
     return not data and any(_holds_report(fields.get(key), arguments) for key in ("message", "msg", "detail"))
+
+
+def _is_failed_exchange(fields: JsonObject) -> bool:
+    """A tool that makes an HTTP request may return the request and the response, whatever the status."""
+    response = fields.get("response")
+    if not isinstance(response, dict):
+        return False
+    statuses = (response.get(key) for key in ("status", "statusCode", "status_code"))
+    return any(type(status) is int and 400 <= status < 600 for status in statuses)
 
 
 def _is_error_list(body: list[Any], arguments: JsonObject) -> bool:

@@ -40,6 +40,7 @@ class OutcomeRule(Section):
 
     match: Annotated[NonEmpty, AfterValidator(_checked)]
     outcome: Literal["ok", "caller_error", "bad_arguments", "tool_error", "server_fault"]
+    tool: NonEmpty | None = None  # as its server names it; without this, the rule is for every tool
 
     @cached_property
     def pattern(self) -> "regex.Pattern[str]":

@@ -3,10 +3,10 @@
 import itertools
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from toolscore.common.text import iso_time
+from toolscore.common.text import iso_time, nearest_name
 from toolscore.protocol.messages import JsonObject
 from toolscore.records.report import next_steps
 from toolscore.records.tokens import tokens_in
@@ -15,7 +15,7 @@ from toolscore.registry.scores.failing import CLEAN_CALLS, RECENT_CALLS, is_fail
 from toolscore.registry.tool import Tool
 from toolscore.store.history import CallFilter, Row
 from toolscore.store.record import Outcome
-from toolscore.store.summaries import CallSummaries
+from toolscore.store.summaries import FAILURE_OUTCOMES, CallSummaries
 
 MAX_POINTS = 100
 MAX_NAMES = 50  # of one server's unused tools
@@ -30,7 +30,7 @@ class ReportScope:
     wanted: CallFilter
     manifests: Sequence[str]
     tools: Mapping[str, Tool]  # those that match, by name
-    all_names: Sequence[str]
+    all_names: Collection[str]
     limit: int
 
 
@@ -98,7 +98,7 @@ class Report:
         else:
             next_step = next_steps.for_recovery(main.server)
         has_one_outcome = sum(row.calls for row in rows if row.outcome == main.outcome) == main.spell_failures
-        outcomes = {"outcome": main.outcome} if has_one_outcome else {"failed": True}
+        outcome = main.outcome if has_one_outcome else ",".join(FAILURE_OUTCOMES)
         return {
             "tool": main.tool,
             "server": main.server,
@@ -106,8 +106,9 @@ class Report:
             "last": iso_time(main.spell_last),
             "failures": int(main.spell_failures),
             "calls": main.spell_oldest,
+            "successesSince": main.spell_newest - 1,
             "errors": errors,
-            "filter": self._filter(tool=main.tool, since=main.spell_first, **outcomes),
+            "filter": self._filter(tool=main.tool, outcome=outcome, since=main.spell_first),
             "nextStep": next_step,
         }
 
@@ -127,14 +128,16 @@ class Report:
         ]
 
     def _missing_tools(self) -> list[JsonObject]:
+        rows = self._noting_omitted("missingTools", self._summaries.unknown_tools(self._scope.limit))
+        texts = self._summaries.errors_at(row.example for row in rows)
         return [
             {
                 "tool": row.tool,
                 **_frequency(row),
                 "filter": self._filter(tool=row.tool, outcome=Outcome.UNKNOWN_TOOL),
-                "nextStep": next_steps.for_missing_tool(row.tool, self._scope.all_names),
+                "nextStep": next_steps.for_missing_tool(_error(row, texts), exists=row.tool in self._scope.all_names),
             }
-            for row in self._noting_omitted("missingTools", self._summaries.unknown_tools(self._scope.limit))
+            for row in rows
         ]
 
     def _missing_arguments(self) -> list[JsonObject]:
@@ -148,7 +151,8 @@ class Report:
             known = (
                 properties_of(self._scope.tools[tool].definition["inputSchema"]) if tool in self._scope.tools else {}
             )
-            was_ignored = any(row.ignored for row in rows)
+            error = self._summaries.errors_at([rows[0].example]).get(rows[0].example) or ""
+            meant = next_steps.suggestion_in(error, name) or nearest_name(name, known)
             findings.append(
                 {
                     "tool": tool,
@@ -158,7 +162,7 @@ class Report:
                     "agents": max(row.agents for row in rows),  # at least so many
                     "last": iso_time(max(row.last for row in rows)),
                     "filter": self._filter(tool=tool, argument=name),
-                    "nextStep": next_steps.for_missing_argument(name, known, was_ignored=was_ignored),
+                    "nextStep": next_steps.for_missing_argument(meant, was_ignored=any(row.ignored for row in rows)),
                 }
             )
         return findings
@@ -189,7 +193,8 @@ class Report:
     def _unused(self, used: set[str]) -> list[JsonObject]:
         by_server: dict[str, list[str]] = {}
         for name, tool in self._scope.tools.items():
-            by_server.setdefault(tool.server.label, []).append(name)
+            if not tool.traits.is_meta_tool:  # The registry's few tools are how agents do without the others.
+                by_server.setdefault(tool.server.label, []).append(name)
         findings: list[JsonObject] = []
         for server, names in by_server.items():
             if unused := [name for name in names if name not in used]:

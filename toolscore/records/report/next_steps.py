@@ -2,15 +2,14 @@
 
 import re
 import shlex
-from collections.abc import Collection
 
-from toolscore.common.text import nearest_name
 from toolscore.store.record import Outcome
 
 LARGE_RESULT_TOKENS = 2500
 LARGE_DEFINITION_TOKENS = 1000
 SLOW_SECONDS = 10.0
 
+_NEW_DESCRIPTION = "`tools.NAME.description` in the manifest sets a new one, which starts the tool's score afresh."
 # The first pattern that an error matches gives the advice.
 _ADVICE_BY_ERROR = (
     (
@@ -21,9 +20,12 @@ _ADVICE_BY_ERROR = (
         r"\b40[13]\b|unauthori[sz]ed|forbidden|credential|api.?key|\btoken\b|log ?in",
         "Check the server's key or login, which may have expired.",
     ),
-    (r"time[ds]? ?out|did not answer", "If it needs more time, raise the server's `timeout`."),
     (
-        r"connect|econn|enotfound|unreachable|unavailable|\b50[234]\b",
+        r"time[ds]? ?out|did not answer",
+        "If it needs more time, raise its `timeout`, in the manifest or in its own code.",
+    ),
+    (
+        r"connect|econn|enotfound|unreachable|unavailable|socket|network|fetch failed|request failed|\b5\d\d\b",
         "Check that the service behind it is running, and that its address is right.",
     ),
 )
@@ -36,7 +38,7 @@ def for_failures(server: str | None, outcome: str, error: str) -> str:
     if advice := next((text for pattern, text in _ADVICE_BY_ERROR if re.search(pattern, error, re.IGNORECASE)), None):
         return f"{advice} {logs}"
     if outcome != Outcome.TOOL_ERROR:
-        return f"The server did not answer. {logs}"
+        return f"The server broke down, or had an internal error. {logs}"
     return f"{logs} If the callers are at fault, say so in the server's `outcomes`."
 
 
@@ -46,25 +48,28 @@ def for_recovery(server: str | None) -> str:
 
 
 def for_mistake(outcome: str) -> str:
-    if outcome == Outcome.BAD_ARGUMENTS:
-        return "Give an example of a right call in the tool's description. The server's `tools` key can replace that."
-    return "Say in the tool's description what must exist, or be called first. The server's `tools` key can replace it."
+    what = "give an example of a right call" if outcome == Outcome.BAD_ARGUMENTS else "say how to avoid this error"
+    return f"Have the tool's description {what}. {_NEW_DESCRIPTION}"
 
 
-def for_missing_tool(name: str, tools: Collection[str]) -> str:
-    if name in tools:
+def suggestion_in(error: str, argument: str = "") -> str | None:
+    """The name that the gateway suggested to the caller, for a tool or for this argument."""
+    found = re.search(rf'"([^"]+)" for "{re.escape(argument)}"|Did you mean "([^"]+)"(?:\?| or )', error)
+    return (found[1] or found[2]) if found else None
+
+
+def for_missing_tool(error: str, *, exists: bool) -> str:
+    if exists:
         return "It exists now. If callers still miss it, check that they use the right route."
-    prefix, _, rest = name.partition("_")
-    siblings = [each.removeprefix(f"{prefix}_") for each in tools if each.startswith(f"{prefix}_")]
-    if near := nearest_name(rest, siblings[:1000]):
-        return f"Callers may mean `{prefix}_{near}`. Rename that in the server's `tools` key, or add this tool."
+    if meant := suggestion_in(error):
+        return f"Callers may mean `{meant}`. If so, give it the name that they expect. If not, add this tool."
     return "Add a tool that does this, or tell callers which tool to use in its place."
 
 
-def for_missing_argument(name: str, arguments: Collection[str], *, was_ignored: bool) -> str:
+def for_missing_argument(meant: str | None, *, was_ignored: bool) -> str:
     ignored = "Calls with it succeeded, so callers may wrongly think that it worked. " if was_ignored else ""
-    if near := nearest_name(name, arguments):
-        return f"{ignored}Callers may mean `{near}`. Name that in the tool's description, or accept both."
+    if meant:
+        return f"{ignored}Callers may mean `{meant}`. Name that in the tool's description, or accept both."
     return f"{ignored}Add this argument, or say in the tool's description that there is none."
 
 
@@ -72,12 +77,16 @@ def for_cost(mean_seconds: float, mean_tokens: float, definition_tokens: int) ->
     if mean_tokens >= LARGE_RESULT_TOKENS:
         return "Its results are long. Set the server's `maxResultChars`, or have callers use `select`."
     if definition_tokens >= LARGE_DEFINITION_TOKENS:
-        return "Its definition is long. Give it a shorter description in the server's `tools` key."
+        return f"Its definition is long, so shorten its description. {_NEW_DESCRIPTION}"
     if mean_seconds >= SLOW_SECONDS:
         return "It is slow. Look at its calls to see which arguments make it so."
     return None
 
 
 def for_unused(*, is_whole_server: bool) -> str:
-    step = "Remove or disable the server" if is_whole_server else "List the others in the server's `onlyTools`"
-    return f"{step}, or connect agents to /mcp/registry, where they find tools by searching."
+    step = (
+        "Remove or disable the server"
+        if is_whole_server
+        else "Hide them, by listing the tools that are used in the server's `onlyTools`"
+    )
+    return f"{step}. Or connect agents to /mcp/registry, where they find tools by searching."

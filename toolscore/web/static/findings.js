@@ -52,7 +52,8 @@ function failure(row, when) {
   const errors = row.errors.map((each) =>
     h(".error", h("p.prose", each.error), h("small.muted", callsLink(count(each.count, "time"), each), ", from ", datedMoment(each.since), " to ", datedMoment(each.last))),
   );
-  return finding([toolLink(row.tool), when, share], errors, nextStep(row));
+  const since = row.successesSince > 0 && h("span.muted", `though the last ${row.successesSince.toLocaleString()} worked`);
+  return finding([toolLink(row.tool), when, share, since], errors, nextStep(row));
 }
 
 export function mistakeSections(report, filters) {
@@ -62,8 +63,8 @@ export function mistakeSections(report, filters) {
   const missingArgument = (row) => finding([h("span", h("span.name", row.argument), " on ", toolLink(row.tool)), howOften(row)], nextStep(row));
   return [
     section(report, "mistakes", "Callers' commonest mistakes", filters, listOf(mistake)),
-    section(report, "missingTools", "Tools asked for in vain", filters, listOf(missingTool)),
-    section(report, "missingArguments", "Arguments passed in vain", filters, listOf(missingArgument)),
+    section(report, "missingTools", "Calls of tools that do not exist", filters, listOf(missingTool)),
+    section(report, "missingArguments", "Arguments that the tool does not have", filters, listOf(missingArgument)),
   ];
 }
 

@@ -12,7 +12,7 @@ revision = "0009"
 down_revision = "0008"
 
 _NEXT_ERRORS = sa.text(
-    "SELECT position, outcome, error, arguments FROM calls WHERE error IS NOT NULL AND position > :last "
+    "SELECT position, tool, outcome, error, arguments FROM calls WHERE error IS NOT NULL AND position > :last "
     "ORDER BY position LIMIT 2000"
 )
 
@@ -23,13 +23,13 @@ def upgrade() -> None:
     op.add_column("calls", sa.Column("tokens", sa.Integer))
     connection, last = op.get_bind(), 0
     while rows := connection.execute(_NEXT_ERRORS, {"last": last}).all():
-        shapes = [{"position": row.position, "shape": _shape(row.outcome, row.error, row.arguments)} for row in rows]
+        shapes = [{"position": row.position, "shape": _shape(*row[1:])} for row in rows]
         connection.execute(sa.text("UPDATE calls SET shape = :shape WHERE position = :position"), shapes)
         last = rows[-1].position
 
 
-def _shape(outcome: str, error: str, stored_arguments: bytes | None) -> str:
+def _shape(tool: str, outcome: str, error: str, stored_arguments: bytes | None) -> str:
     arguments = None
     with suppress(msgspec.DecodeError, RecursionError):
         arguments = msgspec.json.decode(stored_arguments or b"null")
-    return shape_of(error, arguments, keeps_names=outcome == "bad_arguments")
+    return shape_of(error, tool, arguments, keeps_names=outcome == "bad_arguments")
