@@ -11,6 +11,7 @@ from tests.support.chat import Chat
 from tests.support.records import lines_of
 from tests.support.sandboxes import Agent
 from tests.support.wire import text_of
+from toolscore.common.error_shapes import shape_of
 
 VERSIONS = sorted(path.name.removesuffix("-home.tar.xz") for path in HERE.glob("*-home.tar.xz"))
 
@@ -34,6 +35,9 @@ def test_a_stored_home_opens_whole(site, version):
     )
     assert [each["reply"] for each in site.json("approvals", "list", "--all")] == ["Keep it."]
     assert site.json("runs", "kept")[0]["metadata"] == {"prompt": "Greet.", "reward": 1}
+    [mistake] = site.json("calls", "--outcome", "bad_arguments")
+    shape = shape_of(mistake["error"], mistake["tool"], mistake["arguments"], keeps_names=True)
+    assert site.json("calls", "--shape", shape) == [mistake]  # so the report groups it with new ones
     Chat(site).will(lambda asked: asked.seen[0])
     ann = Agent(site.launch(), "Desk", (site.folder / "anns-key").read_text())
     assert ann.text("mine_greet", name="you") == "Hello, you (15)"  # the length of the stored secret

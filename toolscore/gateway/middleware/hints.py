@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from toolscore.common.error_shapes import shape_of
 from toolscore.common.json_redaction import encoded
+from toolscore.common.text import printable
 from toolscore.gateway.call import Call, Handler
 from toolscore.protocol import messages, meta_keys
 from toolscore.protocol.messages import Result, RpcError
@@ -113,7 +114,7 @@ def _is_worth_learning(call: Call) -> bool:
 
 
 def _hashed(arguments: dict[str, Any]) -> dict[str, int]:
-    return {name[:100]: hash(repr(value)) for name, value in arguments.items()}
+    return {printable(name[:100]): hash(repr(value)) for name, value in arguments.items()}
 
 
 def _count_call(mistakes: dict[str, _Mistake], success: _OtherCall | None) -> None:
