@@ -36,7 +36,7 @@ WARNS = {
 }
 # Each command that uses a gateway, with arguments that take it as far as its first request.
 USES_THE_GATEWAY = {
-    **{name: [] for name in ("calls", "dashboard", "runs", "scores", "status", "tools")},
+    **{name: [] for name in ("calls", "dashboard", "report", "runs", "scores", "status", "tools")},
     **{f"{group} list": [] for group in ("additions", "agents", "approvals", "tasks", "workspaces")},
     **{f"additions {action}": ["name"] for action in ("remove", "share", "show", "unshare")},
     **{f"workspaces {action}": ["name"] for action in ("create", "export", "remove")},

@@ -260,7 +260,7 @@ def test_an_agents_page_cannot_call_the_gateway_or_see_the_dashboards_login(site
     with browser.new_context() as context:
         page = context.new_page()
         page.goto(site.run("dashboard").stdout.strip().replace(gateway.url, by_name))
-        expect(page.get_by_role("heading", name="Tools")).to_be_visible()
+        expect(page.get_by_role("heading", name="Report", exact=True)).to_be_visible()
         assert "Cookie" not in page.goto(f"{link}api/v1/admin/servers").json()
         page.goto(f"{link}blank")
         assert page.evaluate("localStorage.length") == 0
