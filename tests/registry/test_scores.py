@@ -189,3 +189,7 @@ def test_an_agents_own_failing_code_is_not_the_tools_fault(site):
     agent.failure("files_read", path="absent.txt")
     for tool, faults in (("code_run", 1), ("shell_run", 10), ("files_read", 1)):
         assert score_of(gateway, tool).items() >= {"score": 80, "calls": 0, "callerFaults": faults}.items()
+    agent.failure("shell_run", command="echo '... [ 3%]'; echo '2 failed'; exit 1")
+    latest = admin(gateway, "report", tool="shell_run")["mistakes"][-1]
+    assert latest["error"] == "exit status 1: 2 failed"
+    assert "caller's own command" in latest["nextStep"]

@@ -122,10 +122,14 @@ class Report:
                 "error": _error(row, texts),
                 **_frequency(row),
                 "filter": self._filter(tool=row.tool, outcome=row.outcome, shape=row.shape),
-                "nextStep": next_steps.for_mistake(row.outcome),
+                "nextStep": next_steps.for_mistake(row.outcome, runs_callers_code=self._runs_callers_code(row.tool)),
             }
             for row in rows
         ]
+
+    def _runs_callers_code(self, name: str) -> bool:
+        tool = self._scope.tools.get(name)
+        return tool is not None and tool.server.entry.settings.runs_callers_code
 
     def _missing_tools(self) -> list[JsonObject]:
         rows = self._noting_omitted("missingTools", self._summaries.unknown_tools(self._scope.limit))

@@ -47,7 +47,9 @@ def for_recovery(server: str | None) -> str:
     return f"It works now.{logs}"
 
 
-def for_mistake(outcome: str) -> str:
+def for_mistake(outcome: str, *, runs_callers_code: bool) -> str:
+    if runs_callers_code and outcome == Outcome.CALLER_ERROR:
+        return "Most likely the caller's own command or code failed. If it lacked a program or package, install that."
     what = "give an example of a right call" if outcome == Outcome.BAD_ARGUMENTS else "say how to avoid this error"
     return f"Have the tool's description {what}. {_NEW_DESCRIPTION}"
 
