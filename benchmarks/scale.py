@@ -36,7 +36,7 @@ def with_many_calls(port: int, scratch: Path) -> list:
             "FROM numbers, (SELECT * FROM calls LIMIT 1)",
             [CALLS, time.time() - CALLS / 100],
         )
-        database.execute("UPDATE sources SET size = (SELECT sum(size) FROM calls)")
+        database.execute("UPDATE call_sizes SET size = (SELECT sum(size) FROM calls)")
     return command
 
 

@@ -40,7 +40,7 @@ def everything_stored(site):
         tables = sqlalchemy.inspect(connection).get_table_names()
         rows = [connection.exec_driver_sql(f"SELECT * FROM {each}").all() for each in tables]
     return repr([*map(tuple, itertools.chain(*rows))]).encode() + b"".join(
-        path.read_bytes() for path in site.home.glob("toolscore.db*")
+        path.read_bytes() for path in [*site.home.glob("toolscore.db*"), *site.home.glob("payloads/*")]
     )
 
 

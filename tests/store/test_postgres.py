@@ -43,7 +43,7 @@ def test_a_home_is_copied_whole_and_only_into_an_empty_database(site, postgres):
     key, gateway, database = site.new_agent("ann"), site.launch(), {URL: postgres.new_database()}
     client = gateway.connect(route="/mcp?run=before", key=key)
     client.call("memory_add", text="The key is under the mat.")
-    client.call("p_big", size=100_000)
+    client.call("p_big", size=300_000)  # which is in a file
     Agent(gateway, "desk").put("a", b"in the old home")
     assert "Stop it first" in site.run("copy-home", env=database, status=1).stderr
     gateway.stop()

@@ -244,7 +244,7 @@ def test_a_secret_is_masked_and_so_are_the_tokens_that_spell_it(gateway):
 @pytest.mark.stores
 def test_turns_take_room_once_and_go_by_the_records_limits(site):
     def stored_size():
-        return site.sql("SELECT size FROM sources")
+        return site.sql("SELECT coalesce(sum(size), 0) FROM trajectories")
 
     def labels():
         with site.database() as connection:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
@@ -23,6 +24,7 @@ from toolscore.registry.scores.scoreboard import Scoreboard, update_stats
 from toolscore.store.batches import Batch, EvidenceRows, RecordSource
 from toolscore.store.home import ADMIN_TOKEN, AGENT_KEY, SECRET_KEY
 from toolscore.store.record import Record
+from toolscore.store.retention import largest_share
 from toolscore.store.store import Store
 
 logger = logging.getLogger("toolscore")
@@ -180,13 +182,21 @@ class Recorder:
         self._error = error
 
     def _drop_oldest(self) -> None:
-        excess, dropped = sum(record.size for record in self._unsaved) - BACKLOG_BYTES, 0
-        while excess > 0:
-            excess -= self._unsaved[dropped].size
-            dropped += 1
+        """Only the agents with the most waiting lose records."""
+        sizes: Counter[str] = Counter()
+        for record in self._unsaved:
+            sizes[record.agent] += record.size
+        share = largest_share(list(sizes.values()), BACKLOG_BYTES)
+        kept = []
+        for record in self._unsaved:
+            if sizes[record.agent] > share:
+                sizes[record.agent] -= record.size
+            else:
+                kept.append(record)
+        dropped = len(self._unsaved) - len(kept)
         if dropped and not self._lost:
             logger.error("More than %d MB of records are waiting. The oldest are dropped.", BACKLOG_BYTES >> 20)
-        del self._unsaved[:dropped]
+        self._unsaved[:] = kept
         self._lost += dropped
 
 

@@ -37,4 +37,6 @@ class RunMetadata:
                 raise MetadataTooLarge("A run's metadata has at most 1 MiB. Keep larger things in the workspace.")
             return data
 
-        return await asyncio.to_thread(self._history.describe_run, self._recorder.source.id, agent, label, merge)
+        stored = await asyncio.to_thread(self._history.describe_run, self._recorder.source.id, agent, label, merge)
+        self._recorder.schedule_cleanup(len(stored))
+        return stored

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from operator import attrgetter
@@ -13,6 +14,7 @@ import sqlalchemy as sa
 from toolscore.common.sql.engine import Engine
 from toolscore.store import tables
 from toolscore.store.database import RECORDS
+from toolscore.store.payload_files import PayloadFiles
 from toolscore.store.record import Record
 
 # The key is a tool's version and an agent. Only `registry/scores` interprets the bytes.
@@ -44,10 +46,8 @@ _ADD_TO_RUN = (
     "ON CONFLICT (agent, label) DO UPDATE SET calls = runs.calls + excluded.calls, last_used = excluded.last_used, "
     "source = excluded.source"
 )
-_ADD_TO_SOURCE = (
-    "ON CONFLICT (id) DO UPDATE SET size = sources.size + excluded.size, max_age = excluded.max_age, "
-    "max_size = excluded.max_size"
-)
+_REPLACE_LIMITS = "ON CONFLICT (id) DO UPDATE SET max_age = excluded.max_age, max_size = excluded.max_size"
+_ADD_TO_SIZE = "ON CONFLICT (source, agent) DO UPDATE SET size = call_sizes.size + excluded.size"
 _REPLACE_EVIDENCE = "ON CONFLICT (version, agent) DO UPDATE SET updated = excluded.updated, content = excluded.content"
 
 
@@ -71,8 +71,9 @@ class Batch(msgspec.Struct):
 class BatchStore:
     """Saves batches, and reads the evidence that the scores are computed from."""
 
-    def __init__(self, database: Engine) -> None:
+    def __init__(self, database: Engine, payload_files: PayloadFiles) -> None:
         self._database = database
+        self._payload_files = payload_files
 
     def save(self, batch: Batch, fold: Fold, timeout: float, *, is_repeat: bool = False) -> EvidenceRows:
         """Store a batch, and return the evidence that changed.
@@ -84,17 +85,22 @@ class BatchStore:
         with self._database.writing(RECORDS, timeout) as connection:
             if is_repeat:
                 records = _not_stored(connection, source.id, records)
-            _add_calls(connection, source.id, records)
+            _add_calls(connection, source.id, records, self._payload_files)
             _add_to_runs(connection, source.id, records)
             _add_toolsets(connection, batch)
-            row = (source.id, json.dumps(source.paths), source.max_age, source.max_size, sum(r.size for r in records))
-            _insert(connection, "sources", ("id", "paths", "max_age", "max_size", "size"), [row], _ADD_TO_SOURCE)
+            save_source(connection, source)
             return _fold_evidence(connection, [each for each in records if each.version], fold)
 
     def evidence_since(self, moment: float) -> EvidenceRows:
         with self._database.reading() as connection:
             rows = connection.execute(tables.evidence.select().where(tables.evidence.c.updated >= moment))
             return {(row.version, row.agent): row.content for row in rows}
+
+
+def save_source(connection: sa.Connection, source: RecordSource) -> None:
+    """Store a manifest's current limits."""
+    row = (source.id, json.dumps(source.paths), source.max_age, source.max_size)
+    _insert(connection, "sources", ("id", "paths", "max_age", "max_size"), [row], _REPLACE_LIMITS)
 
 
 def _not_stored(connection: sa.Connection, source: str, records: list[Record]) -> list[Record]:
@@ -105,16 +111,21 @@ def _not_stored(connection: sa.Connection, source: str, records: list[Record]) -
     return [each for each in records if each.id not in stored]
 
 
-def _add_calls(connection: sa.Connection, source: str, records: list[Record]) -> None:
-    rows, large = [], []
+def _add_calls(connection: sa.Connection, source: str, records: list[Record], files: PayloadFiles) -> None:
+    rows, large, in_files = [], [], []
     for each in records:
         arguments, result = each.arguments, each.result
         if each.size > MAX_INLINE_BYTES or each.whole:
-            large.append((each.id, each.agent, arguments, result, each.whole))
+            if files.takes(each):
+                in_files.append(each)
+            else:
+                large.append((each.id, each.agent, arguments, result, each.whole))
             arguments = result = None
         rows.append((*_plain_values(each), source, str(each.outcome), arguments, result))
+    files.write(in_files)
     _insert(connection, "calls", _CALL_COLUMNS, rows)
     _insert(connection, "payloads", ("call", "agent", "arguments", "result", "whole"), large)
+    _insert(connection, "payloads", ("call", "agent", "is_in_file"), [(each.id, each.agent, True) for each in in_files])
 
 
 def _add_to_runs(connection: sa.Connection, source: str, records: list[Record]) -> None:
@@ -122,11 +133,15 @@ def _add_to_runs(connection: sa.Connection, source: str, records: list[Record]) 
     for each in records:
         by_run.setdefault((each.agent, each.run), []).append(each)
     rows = []
+    sizes: Counter[str] = Counter()
     for key, own in by_run.items():
         first, last = own[0], own[-1]
         workspace = first.workspace if first.run_is_automatic else None
         rows.append((*key, source, workspace, first.started, last.started + last.seconds, len(own), 0))
+        sizes[first.agent] += sum(each.size for each in own)
     _insert(connection, "runs", _RUN_COLUMNS, rows, _ADD_TO_RUN)
+    added = [(source, agent, size) for agent, size in sizes.items()]
+    _insert(connection, "call_sizes", ("source", "agent", "size"), added, _ADD_TO_SIZE)
 
 
 def _add_toolsets(connection: sa.Connection, batch: Batch) -> None:

@@ -4,13 +4,16 @@ import json
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 
+from toolscore.common.errors import Failure
 from toolscore.common.sql.engine import Engine
 from toolscore.manifest.schema.agents import agent_name
 from toolscore.store.database import RECORDS
+from toolscore.store.payload_files import FIELDS, PayloadFiles
 from toolscore.store.record import NOT_FAILED
 from toolscore.store.tables import calls, payloads, run_toolsets, runs, sources, toolsets
 
@@ -24,6 +27,7 @@ _WITH_PAYLOADS = sa.select(
     *_METADATA_COLUMNS,
     sa.func.coalesce(calls.c.arguments, payloads.c.arguments).label("arguments"),
     sa.func.coalesce(calls.c.result, payloads.c.result).label("result"),
+    payloads.c.is_in_file,
 ).outerjoin_from(calls, payloads, calls.c.id == payloads.c.call)
 
 
@@ -52,8 +56,9 @@ class CallFilter:
 class CallHistory:
     """Queries the stored calls and runs, and creates runs."""
 
-    def __init__(self, database: Engine) -> None:
+    def __init__(self, database: Engine, payload_files: PayloadFiles) -> None:
         self._database = database
+        self._payload_files = payload_files
 
     def calls(self, wanted: CallFilter, manifests: Sequence[str] = ()) -> list[Row]:
         """The matching calls, in the order in which they were stored."""
@@ -61,8 +66,10 @@ class CallHistory:
         if wanted.before is not None:
             query = query.where(calls.c.position < wanted.before)
         if wanted.after is not None:
-            return self._all(query.where(calls.c.position > wanted.after).order_by("position").limit(wanted.limit))
-        return self._all(query.order_by(calls.c.position.desc()).limit(wanted.limit))[::-1]
+            rows = self._all(query.where(calls.c.position > wanted.after).order_by("position").limit(wanted.limit))
+        else:
+            rows = self._all(query.order_by(calls.c.position.desc()).limit(wanted.limit))[::-1]
+        return [self._with_file(row, FIELDS[:2]) or row for row in rows] if wanted.payloads else rows
 
     def condition(self, wanted: CallFilter, manifests: Sequence[str] = ()) -> sa.ColumnElement[bool]:
         """What a call must meet to match, on any page."""
@@ -125,7 +132,13 @@ class CallHistory:
             if not page:
                 return
             end = next((row for row in page if row.size > 100_000), page[-1]).id  # a large call ends the page
-            yield from self._all(query.where((calls.c.id > last) & (calls.c.id <= end)).order_by(calls.c.id))
+            for row in self._all(query.where((calls.c.id > last) & (calls.c.id <= end)).order_by(calls.c.id)):
+                if (whole_row := self._with_file(row, FIELDS)) is None:
+                    raise Failure(
+                        f"The payloads of the call {row.id} are missing from {self._payload_files.folder}. "
+                        "Unless retention has just deleted the call, restore that folder from your backup."
+                    )
+                yield whole_row
             last = end
 
     def count_by_tool(self, run: Row) -> list[Row]:
@@ -150,11 +163,12 @@ class CallHistory:
 
     def whole_result(self, agent: str, workspace: str | None, call: str) -> bytes | None:
         """With a `workspace`, only a call that was made there is found."""
-        query = sa.select(payloads.c.whole).where(payloads.c.call == call, payloads.c.agent == agent)
+        query = sa.select(payloads.c.call.label("id"), payloads.c.whole, payloads.c.is_in_file)
+        query = query.where(payloads.c.call == call, payloads.c.agent == agent)
         if workspace:
             query = query.where(sa.exists().where(calls.c.id == call, calls.c.workspace == workspace))
-        found = self._all(query)
-        return found[0].whole if found else None
+        found = [self._with_file(row, FIELDS) for row in self._all(query)]
+        return found[0].whole if found and found[0] else None
 
     def automatic_runs(self, source: str, since: float) -> list[Row]:
         recent = (runs.c.last_used > since) & (runs.c.source == source) & runs.c.automatic_in.is_not(None)
@@ -181,6 +195,13 @@ class CallHistory:
             if not connection.execute(runs.update().where(this_run).values(details=details)).rowcount:
                 _begin_run(connection, source=source, agent=agent, label=label, details=details)
         return details
+
+    def _with_file(self, row: Row, fields: Sequence[str]) -> Row | None:
+        """The row with these payloads filled in, if they are in a file. None if that file is missing."""
+        if not row.is_in_file:
+            return row
+        found = self._payload_files.read(row.id, fields)
+        return found and SimpleNamespace(**{**row._asdict(), **found})
 
     def _condition(self, column: str, pattern: str) -> sa.ColumnElement[bool]:
         if column == "outcome" and "," in pattern:

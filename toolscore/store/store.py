@@ -17,6 +17,7 @@ from toolscore.store.history import CallHistory
 from toolscore.store.home import Home
 from toolscore.store.logins import EndedLogins
 from toolscore.store.mcp_tasks import McpTaskStore
+from toolscore.store.payload_files import PayloadFiles
 from toolscore.store.placements import WorkspacePlacements
 from toolscore.store.previews import PreviewStore
 from toolscore.store.rate_limits import RateLimitStore
@@ -52,8 +53,9 @@ class Store:
         self.oauth_clients = ClientStore(self.database)
         self.grants = GrantStore(self.database, self.agents, self.audit, home)
         self.openid_accounts = AccountStore(self.database, self.audit)
-        self.batches = BatchStore(self.database)
-        self.history = CallHistory(self.database)
+        payload_files = PayloadFiles(self.database, home)
+        self.batches = BatchStore(self.database, payload_files)
+        self.history = CallHistory(self.database, payload_files)
         self.trajectories = TrajectoryStore(self.database)
         self.searches = SearchStore(self.database)
         self.tasks = TaskStore(self.database)
@@ -61,7 +63,7 @@ class Store:
         self.replicas = ReplicaStore(self.database)
         self.placements = WorkspacePlacements(self.database, home)
         self.rate_limits = RateLimitStore(self.database)
-        self.retention = Retention(self.database)
+        self.retention = Retention(self.database, payload_files)
 
     def close(self) -> None:
         self.database.close()

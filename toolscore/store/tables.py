@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, String, Table, Text
 
-REVISION = "0018"
+REVISION = "0019"
 
 metadata = MetaData()
 
@@ -31,6 +31,14 @@ sources = Table(
     Column("paths", Text, nullable=False),
     Column("max_age", Double, nullable=False),
     Column("max_size", BigInteger, nullable=False),
+)
+
+# The total size of each agent's calls, which would be too slow to add up.
+call_sizes = Table(
+    "call_sizes",
+    metadata,
+    Column("source", String(16), primary_key=True),
+    Column("agent", Text, primary_key=True),
     Column("size", BigInteger, nullable=False),
 )
 
@@ -63,6 +71,7 @@ calls = Table(
     Column("tokens", Integer),
     Index("calls_of_a_run", "run", "agent", "id"),
     Index("calls_by_age", "source", "started"),
+    Index("calls_of_an_agent", "source", "agent", "started"),
     sqlite_autoincrement=True,
 )
 
@@ -74,6 +83,7 @@ payloads = Table(
     Column("arguments", LargeBinary),
     Column("result", LargeBinary),
     Column("whole", LargeBinary),
+    Column("is_in_file", Boolean),  # then the three above are null
 )
 
 runs = Table(

@@ -5,7 +5,6 @@ number to *parts*, such as messages, and each different part is stored once for 
 """
 
 import hashlib
-import json
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,9 +12,9 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from toolscore.common.sql.engine import Engine
-from toolscore.store.batches import RecordSource
+from toolscore.store.batches import RecordSource, save_source
 from toolscore.store.database import RECORDS
-from toolscore.store.tables import runs, sources, trajectories, trajectory_entries, trajectory_parts
+from toolscore.store.tables import runs, trajectories, trajectory_entries, trajectory_parts
 
 _ROW_BYTES = 100  # about what a row takes besides its content
 _DIGESTS_AT_ONCE = 500
@@ -59,14 +58,9 @@ class TrajectoryStore:
             replaced = connection.scalar(sa.select(sa.func.length(trajectory_entries.c.content)).where(this_entry))
             _upsert(connection, trajectory_entries, {**key, "number": number}, {"content": content})
             added += len(content) + (_ROW_BYTES if replaced is None else -replaced)
-            size, now = added, time.time()
-            if earlier:
-                size += earlier.size
-                _shrink_source(connection, earlier)  # the run may have gone on under another manifest
+            size, now = added + (earlier.size if earlier else 0), time.time()
             _upsert(connection, trajectories, key, {"source": source.id, "updated": now, "size": size})
-            limits = {"max_age": source.max_age, "max_size": source.max_size}
-            new_source = {"paths": json.dumps(source.paths), "size": size, **limits}
-            _upsert(connection, sources, {"id": source.id}, {"size": sources.c.size + size}, new_source)
+            save_source(connection, source)
             new_run = {"source": source.id, "started": now, "calls": 0, "trimmed": 0}
             _upsert(connection, runs, {"agent": agent, "label": run}, {"last_used": now}, new_run)
         return added
@@ -88,15 +82,9 @@ class TrajectoryStore:
         return stored
 
 
-def oldest_trajectories(connection: sa.Connection, source: str, limit: int, before: float | None) -> Sequence[Any]:
-    query = trajectories.select().where(trajectories.c.source == source).order_by(trajectories.c.updated).limit(limit)
-    return connection.execute(query if before is None else query.where(trajectories.c.updated < before)).all()
-
-
 def delete_trajectory(connection: sa.Connection, trajectory: Any) -> None:
     for table in (trajectory_entries, trajectory_parts, trajectories):
         connection.execute(table.delete().where(_of_run(table, trajectory.agent, trajectory.run)))
-    _shrink_source(connection, trajectory)
 
 
 def _add_parts(
@@ -115,11 +103,6 @@ def _add_parts(
         rows = [{"number": number, "digest": digest, "content": by_digest[digest]} for digest, number in new.items()]
         connection.execute(trajectory_parts.insert().values(agent=agent, run=run), rows)
     return numbers | new, sum(len(by_digest[each]) + _ROW_BYTES for each in new)
-
-
-def _shrink_source(connection: sa.Connection, trajectory: Any) -> None:
-    smaller = sources.c.size - trajectory.size
-    connection.execute(sources.update().where(sources.c.id == trajectory.source).values(size=smaller))
 
 
 def _upsert(

@@ -1,0 +1,63 @@
+"""Whose records are deleted for size, and the files that hold very large payloads."""
+
+import json
+
+import pytest
+
+from tests.support.records import admin, bearer, lines_of
+from tests.support.site import ALLOW_ALL, eventually, puppet
+
+pytestmark = [pytest.mark.slow, pytest.mark.stores]
+
+
+def kept_calls(gateway):
+    return {each["label"]: each["calls"] for each in admin(gateway, "runs")}
+
+
+def test_only_the_agents_that_take_the_most_room_lose_records(site):
+    site.manifest({"p": puppet()}, agents=ALLOW_ALL, records={"maxSizeMb": 1})
+    gateway = site.launch()
+    for name, calls in (("modest", 2), ("heavy", 12), ("flood", 30)):
+        client = gateway.connect(route=f"/mcp?run={name}", key=site.new_agent(name))
+        for _ in range(calls):
+            client.call("p_big", size=100_000)
+    eventually(lambda: sum(kept_calls(gateway).values()) <= 10)
+    assert kept_calls(gateway) == {"modest": 2, "heavy": 4, "flood": 4}
+
+
+def test_the_metadata_of_runs_counts_toward_the_size(site):
+    site.manifest({"p": puppet()}, agents=ALLOW_ALL, records={"maxSizeMb": 1})
+    gateway = site.launch()
+    gateway.http.put("/api/v1/runs/other", json={"reward": 1}, headers=bearer(site.new_agent("other")))
+    for number in range(60):
+        gateway.http.put(f"/api/v1/runs/{number}", json={"notes": "x" * 50_000}, headers=bearer()).raise_for_status()
+    eventually(lambda: site.sql("SELECT count(*) FROM runs") == 21)
+    assert set(kept_calls(gateway)) == {"other", *map(str, range(40, 60))}
+
+
+@pytest.mark.stores("sqlite")
+def test_a_very_large_call_is_in_a_private_file_that_goes_with_its_record(site):
+    site.manifest({"p": puppet(env={"TOKEN": "the-secret-value"})}, records={"maxSizeMb": 1})
+    gateway = site.launch()
+    client, folder = gateway.connect(route="/mcp?run=large"), site.home / "payloads"
+    texts = [f"{number} the-secret-value\n\r\u2028\u00e9" + "x" * 200_000 for number in range(4)]
+    for text in texts:
+        client.call("p_echo", text=text)
+    eventually(lambda: kept_calls(gateway) == {"large": 2} and len(list(folder.iterdir())) == 2)
+    _, *calls = lines_of(site.run("export", "large").stdout)
+    masked = [text.replace("the-secret-value", "[secret]") for text in texts[2:]]
+    assert [each["arguments"]["text"] for each in calls] == masked
+    assert [json.loads(each["result"]["content"][0]["text"])["text"] for each in calls] == masked
+    assert [each["result"] for each in admin(gateway, "calls")] == [each["result"] for each in calls]
+    older, newer = sorted(folder.iterdir())
+    assert (older.stat().st_mode & 0o777, b"the-secret-value" in older.read_bytes()) == (0o600, False)
+
+    gateway.stop()
+    (orphan := folder / "0123.jsonl").write_text("a crash came before this call's commit")
+    older.write_bytes(older.read_bytes()[:-2])
+    gateway = site.launch()
+    eventually(lambda: not orphan.exists())
+    assert sorted(folder.iterdir()) == [older, newer]
+    site.run("export", "large", status=1)
+    older.unlink()
+    assert ["arguments" in each for each in admin(gateway, "calls")] == [False, True]
