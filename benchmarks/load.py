@@ -43,11 +43,15 @@ class Connection(asyncio.Protocol):
     def on_message_complete(self) -> None:
         self._done.set_result(self._parser.get_status_code())
 
-    async def post(self, head: str, body: bytes) -> int:
+    async def post(self, head: str, body: bytes, timeout: float = ANSWER_SECONDS) -> int:
         self.headers, self.body, self._done = {}, bytearray(), asyncio.get_running_loop().create_future()
-        self.transport.write(f"{head}content-length: {len(body)}\r\n\r\n".encode() + body)
-        async with asyncio.timeout(ANSWER_SECONDS):
+        self.transport.write(_with_head(head, body))
+        async with asyncio.timeout(timeout):
             return await self._done
+
+
+def _with_head(head: str, body: bytes) -> bytes:
+    return f"{head}content-length: {len(body)}\r\n\r\n".encode() + body
 
 
 class Client:
@@ -55,17 +59,23 @@ class Client:
         self._is_stateless = era == "stateless"
         self.padding = ""  # sent with each call, and expected back
         self.answered = 0  # tool calls
+        self.answer_seconds = ANSWER_SECONDS
         self._port = port
         self._connection: Connection | None = None
         self._head = (
             f"POST {route} HTTP/1.1\r\nhost: 127.0.0.1:{port}\r\ncontent-type: application/json\r\n"
             "accept: application/json, text/event-stream\r\n" + (f"authorization: Bearer {key}\r\n" if key else "")
         )
+        if self._is_stateless:
+            self._head += f"mcp-protocol-version: {STATELESS_VERSION}\r\n"
+
+    @property
+    def is_closed(self) -> bool:
+        return self._connection is None or self._connection.transport.is_closing()
 
     async def open(self) -> None:
         await self.reconnect()
         if self._is_stateless:
-            self._head += f"mcp-protocol-version: {STATELESS_VERSION}\r\n"
             await self.request("server/discover", {})
         else:
             greeting = {"protocolVersion": HANDSHAKE_VERSION, "capabilities": {}, "clientInfo": CLIENT_INFO}
@@ -98,9 +108,22 @@ class Client:
         self.answered += method == "tools/call"
         return answer["result"]
 
-    async def exchange(self, method: str, params: dict) -> dict:
-        """The one answer to it, a result or an error."""
-        head, request_id = self._head, next(_ids)
+    def call_as_bytes(self, name: str, arguments: bytes) -> bytes:
+        """The whole HTTP request of a call, for arguments that have been encoded already."""
+        return _with_head(*self._encode_call(name, arguments))
+
+    async def post_call(self, name: str, arguments: bytes) -> None:
+        """Make a call without encoding or decoding its large parts, which would take a core from the gateway."""
+        status = await self._connection.post(*self._encode_call(name, arguments))
+        if status != 200 or b'"content"' not in self._connection.body[:300] or b"isError" in self._connection.body[-300:]:
+            raise WrongAnswer(f"{name} got HTTP {status}: {self._connection.body[:200].decode(errors='replace')}")
+
+    def _encode_call(self, name: str, arguments: bytes) -> tuple[str, bytes]:
+        head, body = self._encode(next(_ids), "tools/call", {"name": name, "arguments": None})
+        return head, body.replace(b"null", arguments, 1)
+
+    def _encode(self, request_id: int, method: str, params: dict) -> tuple[str, bytes]:
+        head = self._head
         if self._is_stateless:
             head += f"mcp-method: {method}\r\n" + (f"mcp-name: {params['name']}\r\n" if "name" in params else "")
             params["_meta"] = {
@@ -108,8 +131,12 @@ class Client:
                 "io.modelcontextprotocol/clientCapabilities": {},
                 "io.modelcontextprotocol/clientInfo": CLIENT_INFO,
             }
-        message = {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}
-        status = await self._connection.post(head, json.dumps(message).encode())
+        return head, json.dumps({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}).encode()
+
+    async def exchange(self, method: str, params: dict) -> dict:
+        """The one answer to it, a result or an error."""
+        request_id = next(_ids)
+        status = await self._connection.post(*self._encode(request_id, method, params), self.answer_seconds)
         body = self._connection.body
         if b"event-stream" in self._connection.headers.get(b"content-type", b""):
             events = [

@@ -1,0 +1,1 @@
+"""How long one agent's small calls take while another agent, or the admin, does something heavy."""

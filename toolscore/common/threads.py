@@ -1,0 +1,65 @@
+"""Where blocking work runs, so that no call waits behind somebody else's.
+
+- `asyncio.to_thread` is for short queries to the store. Calls wait for those, so nothing slow belongs there.
+- `in_thread` is for work that mostly waits, for a disk, a lock, a process or another machine.
+- `in_turn` is for work that grows with the data, such as a report, or redacting a large result.
+- `paced` is for such work that has to stay on the event loop.
+
+No thread has a lower priority than the loop's: if it lost its processor while it held the GIL, the loop would wait.
+"""
+
+import asyncio
+import contextvars
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import ParamSpec, TypeVar
+
+from toolscore.common.turns import Turns
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+SLICE_SECONDS = 0.001
+
+
+class ThreadPool:
+    """Threads that are kept for one kind of work. Each is started when it is first needed."""
+
+    def __init__(self, name: str, size: int) -> None:
+        self._executor = ThreadPoolExecutor(size, name)
+
+    async def run(self, function: Callable[P, T], /, *arguments: P.args, **options: P.kwargs) -> T:
+        work = partial(contextvars.copy_context().run, function, *arguments, **options)
+        return await asyncio.wrap_future(self._executor.submit(work))
+
+
+class SharedThreadPool:
+    """Threads that several owners share. One owner's work takes at most `per_owner` of them, and the rest of it waits."""
+
+    def __init__(self, name: str, size: int, per_owner: int) -> None:
+        self._executor = ThreadPoolExecutor(size, name)
+        self._turns = Turns(size, per_owner)
+
+    async def run(self, owner: object, function: Callable[P, T], /, *arguments: P.args, **options: P.kwargs) -> T:
+        await self._turns.take(owner)
+        running = self._executor.submit(partial(contextvars.copy_context().run, function, *arguments, **options))
+        # The turn ends with the work and not with its caller, or hanging up would get an owner more threads.
+        running.add_done_callback(lambda _: self._turns.give_back(owner))
+        return await asyncio.wrap_future(running)
+
+
+in_thread = ThreadPool("waiting", 64).run
+# The owner is the agent that the work is for. For anybody else's work it is a name with a space, which no agent has.
+in_turn = SharedThreadPool("working", 8, per_owner=1).run
+
+
+async def paced(items: Iterable[T]) -> AsyncIterator[T]:
+    """Iterate, and let the event loop serve others whenever the work on the items has taken a millisecond."""
+    deadline = time.perf_counter() + SLICE_SECONDS
+    for item in items:
+        yield item
+        if time.perf_counter() > deadline:
+            await asyncio.sleep(0)
+            deadline = time.perf_counter() + SLICE_SECONDS
