@@ -115,7 +115,11 @@ class Client:
     async def post_call(self, name: str, arguments: bytes) -> None:
         """Make a call without encoding or decoding its large parts, which would take a core from the gateway."""
         status = await self._connection.post(*self._encode_call(name, arguments))
-        if status != 200 or b'"content"' not in self._connection.body[:300] or b"isError" in self._connection.body[-300:]:
+        if (
+            status != 200
+            or b'"content"' not in self._connection.body[:300]
+            or b"isError" in self._connection.body[-300:]
+        ):
             raise WrongAnswer(f"{name} got HTTP {status}: {self._connection.body[:200].decode(errors='replace')}")
 
     def _encode_call(self, name: str, arguments: bytes) -> tuple[str, bytes]:

@@ -164,7 +164,10 @@ async def workspaces(gateway: SharedGateway) -> Actions:
     spin = "for each in 1 2 3 4 5 6 7 8; do setsid timeout 5 sh -c 'while :; do :; done' & done"
     await gateway.serve("shell", {"builtin": "shell"})
     await run("busy", "true")
-    yield "a workspace that writes, and spins in 8 processes", partial(run, "busy", f"{spin}; timeout 5 sh -c '{write}'; rm big")
+    yield (
+        "a workspace that writes, and spins in 8 processes",
+        partial(run, "busy", f"{spin}; timeout 5 sh -c '{write}'; rm big"),
+    )
     yield "60 workspaces starting at once", start_many
 
 

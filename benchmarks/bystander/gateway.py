@@ -16,9 +16,9 @@ from benchmarks.load import Client
 ADMIN_TOKEN = "benchmark-admin"
 
 
-def heavy_server(tools: int, **settings: object) -> dict:
+def heavy_server(count: int, **settings: object) -> dict:
     script = Path(__file__).with_name("server.py")
-    return {"command": sys.executable, "args": ["-I", "-S", str(script), str(tools)], **settings}
+    return {"command": sys.executable, "args": ["-I", "-S", str(script), str(count)], **settings}
 
 
 class SharedGateway:

@@ -11,6 +11,7 @@ from toolscore.authoring.source_files import neighbours_imported, source_or_noth
 from toolscore.common.errors import Failure
 from toolscore.common.tasks import Background
 from toolscore.common.text import iso_time
+from toolscore.common.threads import in_turn
 from toolscore.manifest.loader import Manifest
 from toolscore.manifest.snapshot import take_snapshot
 from toolscore.manifest.sources import DEFAULT_MANIFEST, Sources
@@ -38,7 +39,7 @@ class ManifestAudit:
         """Call this for one manifest at a time. A replay and a manifest that is a Python value have no file to edit."""
         if sources.flags.replay or sources.inline is not None:
             return
-        applied = await asyncio.to_thread(self._describe, sources, manifest)
+        applied = await in_turn("the manifest", self._describe, sources, manifest)
         self._previous = applied.snapshot.digest
         if self._unrecorded:
             self._unrecorded.append(applied)

@@ -10,6 +10,7 @@ import watchfiles
 
 from toolscore.app.runtime import Runtime
 from toolscore.authoring.source_files import python_files
+from toolscore.common.threads import in_thread, in_turn
 from toolscore.manifest.loader import Manifest
 
 logger = logging.getLogger("toolscore")
@@ -96,7 +97,7 @@ class Reloader:
             if earlier_problems or not any(server.sources_changed for server in servers):
                 return
         runtime.update_sources()
-        manifest = await asyncio.to_thread(runtime.read_manifest)
+        manifest = await in_thread(runtime.read_manifest)
         self._manifest_files = manifest.files | runtime.manifest.files
         self._seen = {**self._file_states(), **self._seen}
         if not manifest.problems:
@@ -112,14 +113,14 @@ class Reloader:
         for note in manifest.notes:
             if note not in runtime.manifest.notes:
                 logger.warning("%s", note)
-        earlier_warnings = await asyncio.to_thread(runtime.status.manifest_warnings)
+        earlier_warnings = await in_turn("the manifest", runtime.status.manifest_warnings)
         earlier_paths = runtime.status.path_warnings
         changes = runtime.apply(manifest)
         self._log_path_warnings(earlier_paths)
         if changes or after_rejection:
             logger.info("Reloaded: %s.", ", ".join(changes) or "no server changed")
         runtime.servers.retry_failed()
-        for warning in await asyncio.to_thread(runtime.status.manifest_warnings):
+        for warning in await in_turn("the manifest", runtime.status.manifest_warnings):
             if warning not in earlier_warnings:
                 logger.warning("%s", warning)
         await runtime.manifest_audit.record(runtime.sources, manifest)

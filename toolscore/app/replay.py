@@ -1,8 +1,8 @@
 """`launch --replay`: serving an exported run, with no real server behind it."""
 
-import asyncio
 from pathlib import Path
 
+from toolscore.common.threads import in_turn
 from toolscore.gateway.call import Call, Handler
 from toolscore.gateway.identity import Identity
 from toolscore.gateway.in_process_server import InProcessServer
@@ -85,5 +85,5 @@ class Replayer:
         run, tool = call.record.run, call.tool.name
         result = self._replay.answer(call.view.owner, run, tool, call.arguments)
         if result is None:
-            return tool_failure(await asyncio.to_thread(self._replay.explain_miss, run, tool, call.arguments))
+            return tool_failure(await in_turn(call.view.agent, self._replay.explain_miss, run, tool, call.arguments))
         return result

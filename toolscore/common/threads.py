@@ -36,7 +36,7 @@ class ThreadPool:
 
 
 class SharedThreadPool:
-    """Threads that several owners share. One owner's work takes at most `per_owner` of them, and the rest of it waits."""
+    """Threads that several owners share. One owner gets at most `per_owner` of them at a time."""
 
     def __init__(self, name: str, size: int, per_owner: int) -> None:
         self._executor = ThreadPoolExecutor(size, name)
@@ -52,7 +52,7 @@ class SharedThreadPool:
 
 in_thread = ThreadPool("waiting", 64).run
 # The owner is the agent that the work is for. For anybody else's work it is a name with a space, which no agent has.
-in_turn = SharedThreadPool("working", 8, per_owner=1).run
+in_turn = SharedThreadPool("working", 16, per_owner=1).run
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:

@@ -12,6 +12,7 @@ from toolscore.common.encodings import decode_text
 from toolscore.common.errors import Failure
 from toolscore.common.grader_runs import CHECKS_RUN
 from toolscore.common.text import file_size
+from toolscore.common.threads import in_turn
 from toolscore.episodes.commands import TaskCommands
 from toolscore.episodes.episode import Episode
 from toolscore.episodes.leases import checks_owner
@@ -42,7 +43,7 @@ class Grader:
     history: CallHistory
 
     async def grade(self, episode: Episode, answer: str) -> JsonObject:
-        checks = await asyncio.to_thread(_CHECKS.validate_python, episode.record.checks)
+        checks = await in_turn(episode.identity.agent, _CHECKS.validate_python, episode.record.checks)
         async with AsyncExitStack() as stack:
             attempt = _Attempt(self, episode, answer, stack)
             grades = [await _grade(check, attempt) for check in checks]
@@ -94,7 +95,7 @@ class _Attempt:
                 raise FailedByAgent(f"{path} is larger than the {file_size(MAX_FILE_BYTES)} that a check reads")
             content = b"".join([chunk async for chunk in found.chunks])
         try:
-            return (await asyncio.to_thread(decode_text, content)).text.replace("\r\n", "\n")
+            return (await in_turn(self._episode.identity.agent, decode_text, content)).text.replace("\r\n", "\n")
         except UnicodeError:
             return ""
 

@@ -15,6 +15,7 @@ import msgspec
 from toolscore.common.errors import UsageError
 from toolscore.common.grader_runs import SETUP_RUN
 from toolscore.common.text import shorten
+from toolscore.common.threads import in_turn
 from toolscore.episodes.commands import TaskCommands
 from toolscore.episodes.leases import Leases
 from toolscore.gateway.identity import Identity
@@ -65,7 +66,7 @@ class StartingStates:
     @asynccontextmanager
     async def use(self, agent: str, task: TaskDefinition) -> AsyncIterator[StartingState]:
         checkpoint, packages_signature = await self._source_state(agent, task)
-        key = await asyncio.to_thread(_key_of, agent, task, checkpoint, packages_signature)
+        key = await in_turn(agent, _key_of, agent, task, checkpoint, packages_signature)
         if key not in self._entries:
             id = os.urandom(8).hex()
             self._entries[key] = _Entry(TemporaryWorkspace(id, Identity(agent, f".start-{id}").owner))

@@ -1,11 +1,11 @@
 """Finding a tool or a prompt that may not be in the catalog yet, and explaining when there is none."""
 
-import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from toolscore.common.text import nearest_name, shorten
+from toolscore.common.threads import in_turn
 from toolscore.gateway.caller_view import CallerView
 from toolscore.gateway.relay import explain_fault
 from toolscore.manifest.schema.server import server_prefix
@@ -70,9 +70,7 @@ async def _find(
             raise (ToolsNotListed if server.entry.holder else CallRejected)(Outcome.UNAVAILABLE, reason)
         if needs := server.entry.settings.unconfigured_tools.get(name.removeprefix(f"{server_prefix(server.label)}_")):
             raise CallRejected(Outcome.UNKNOWN_TOOL, f'The {noun} "{name}" is not offered. {needs}')
-    shown = {key: each for key, each in current().items() if isinstance(each, Prompt) or each.is_shown_to_model}
-    own_names = {key: each.definition["name"] for key, each in shown.items()}
-    hint = await asyncio.to_thread(_suggestion, name, own_names) or f" List the {noun}s to see what there is."
+    hint = await in_turn(view.agent, _suggestion, name, current()) or f" List the {noun}s to see what there is."
     # The words are the same whether it exists or not, so that they reveal nothing.
     or_denied = "" if view.policy.is_unrestricted else ", or one that your policy does not allow"
     raise CallRejected(Outcome.UNKNOWN_TOOL, f'Unknown {noun} "{shorten(name, 200)}"{or_denied}.{hint}')
@@ -86,12 +84,14 @@ def _candidates(servers: ServerManager, view: CallerView, name: str) -> list[Ser
     return [each.for_agent(view.agent) for each in matching if view.policy.may_reach(each)]
 
 
-def _suggestion(name: str, own_names: dict[str, str]) -> str:
-    """`own_names` has each name that the caller can use, with the name that its server gives it.
+def _suggestion(name: str, usable: Mapping[str, Tool | Prompt]) -> str:
+    """The name among `usable` that the caller may have meant.
 
     Models often leave out the server's prefix, add one of their own, or invent a tool for a real server. Similar
     spelling is tried last, since a shared prefix makes any two names look alike.
     """
+    shown = {key: each for key, each in usable.items() if isinstance(each, Prompt) or each.is_shown_to_model}
+    own_names = {key: each.definition["name"] for key, each in shown.items()}  # as their servers call them
     wanted = _normalized(name)
     if unprefixed := [f'"{exposed}"' for exposed, own in own_names.items() if _normalized(own) == wanted]:
         return f" Did you mean {' or '.join(unprefixed[:3])}?"

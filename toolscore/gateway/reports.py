@@ -1,10 +1,10 @@
 """Making a report on the calls that went through this gateway's manifest."""
 
-import asyncio
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from toolscore.common.text import did_you_mean, shorten
+from toolscore.common.threads import in_turn
 from toolscore.gateway.auth.policy import Policies
 from toolscore.manifest.schema.agents import agent_name
 from toolscore.manifest.schema.server import server_prefix
@@ -31,15 +31,13 @@ class Reports:
         self._catalog = catalog
         self._servers = servers
         self._policies = policies
-        self._lock = asyncio.Lock()  # Many reports at once would take every thread, and hold up the recorder.
 
     async def make(self, wanted: CallFilter, limit: int, *, without_timeout: bool) -> JsonObject:
         await self._servers.wait_for_lists(self._servers.by_name.values(), without_timeout=without_timeout)
         everything = self._catalog.all_tools.values()
         forwarders = [tool.name for tool in everything if tool.traits.forwards_call]
         scope = ReportScope(wanted, self._recorder.source.paths, self._tools(wanted), self._catalog.tools, limit)
-        async with self._lock:
-            report = await asyncio.to_thread(self._build, scope, forwarders)
+        report = await in_turn("the report", self._build, scope, forwarders)
         if not (scope.tools or report["totals"]["calls"]):
             report["note"] = self._why_empty(wanted)
         return {**report, "serverErrors": self._server_errors(wanted)}

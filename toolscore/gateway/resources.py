@@ -44,7 +44,7 @@ class ResourceRouter:
                 async with asyncio.timeout(None if strict else LIST_WAIT_SECONDS):
                     resources = await catalog.server.list_resources(caller)
                 if redactor := redactor_of(catalog.server):
-                    resources = (await redactor.result({"resources": resources}))["resources"]
+                    resources = (await redactor.result({"resources": resources}, caller))["resources"]
             except (ServerFault, RpcError, TimeoutError) as error:
                 if strict:
                     raise (

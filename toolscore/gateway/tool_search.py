@@ -1,10 +1,10 @@
 """Searching for the tools that fit a task, among those that a caller may use."""
 
-import asyncio
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from toolscore.common.threads import in_thread
 from toolscore.gateway.caller_view import CallerView
 from toolscore.gateway.resource_aliases import shown_uri
 from toolscore.gateway.search_learning import SearchLearning
@@ -84,7 +84,7 @@ class ToolSearch:
     async def engine(self) -> "SearchEngine":
         """It is loaded on first use, and in a thread, because numpy is slow to import."""
         if self._engine is None:
-            await asyncio.to_thread(_import_engine)
+            await in_thread(_import_engine)
         if self._engine is None or self._engine.model_setting != self._model_setting:
             outdated = self._engine
             self._engine = _import_engine()(self._catalog, self._cache_folder, self._on_indexing, self._model_setting)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import cast
 
 from toolscore.common import reaping
+from toolscore.common.threads import in_thread
 from toolscore.process.base import Sink
 from toolscore.process.reaper import Reaper
 
@@ -77,10 +78,10 @@ class HostProcess(asyncio.SubprocessProtocol):
             return
         groups = [self.pid]
         # Descendants are found first, because their ancestry is lost once the child has exited.
-        descendants = await asyncio.to_thread(reaping.find, self._mark, groups)
+        descendants = await in_thread(reaping.find, self._mark, groups)
         self._stdin.close()
         await asyncio.wait([self.exited], timeout=INPUT_CLOSED_SECONDS)
-        await asyncio.to_thread(reaping.end, self._mark, groups, TERMINATED_SECONDS, descendants)
+        await in_thread(reaping.end, self._mark, groups, TERMINATED_SECONDS, descendants)
         await asyncio.wait([self.exited], timeout=TERMINATED_SECONDS)
         self._transport.close()
         self._reaper.forget(self.pid)

@@ -32,6 +32,10 @@ class Caller:
         self.log_level: str | None = None
 
     @property
+    def agent(self) -> str:
+        return self.owner.rpartition("/")[0]
+
+    @property
     def client(self) -> object:
         """Equal for requests from the same program, as far as that can be told."""
         return self.owner, self.info and self.info.get("name")

@@ -1,6 +1,5 @@
 """Storing what a run's model was sent and what it said, and reading it back as conversations."""
 
-import asyncio
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ import msgspec
 
 from toolscore.chat.completions import logprob_entries, split_reply
 from toolscore.common.text import iso_time
+from toolscore.common.threads import in_turn
 from toolscore.protocol.messages import JsonObject
 from toolscore.records.masking import SecretMasker
 from toolscore.records.recorder import Recorder
@@ -62,7 +62,7 @@ class Trajectories:
         """
         if not self._recorder.keeps_payloads:
             return False
-        self._recorder.schedule_cleanup(await asyncio.to_thread(self._put, agent, run, number, conversation))
+        self._recorder.schedule_cleanup(await in_turn(agent, self._put, agent, run, number, conversation))
         return True
 
     def _put(self, agent: str, run: str, number: int, given: Conversation) -> int:

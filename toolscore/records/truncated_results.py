@@ -1,6 +1,5 @@
 """Results that were shortened: keeping their text, and reading it by page or by pattern."""
 
-import asyncio
 import json
 from collections import OrderedDict
 from contextlib import suppress
@@ -10,6 +9,7 @@ import msgspec
 
 from toolscore.common.errors import Failure, UsageError
 from toolscore.common.text import count
+from toolscore.common.threads import in_turn
 from toolscore.protocol.messages import Result, field, texts_of
 from toolscore.records.recorder import Recorder
 from toolscore.store.history import CallHistory
@@ -75,7 +75,7 @@ class TruncatedResults:
         """None if the result is gone, or belongs to another reader."""
         if (kept := self._recent.get((reader, call_id))) is None:
             await self._recorder.flush()
-            kept = await asyncio.to_thread(self._stored, reader, call_id)
+            kept = await in_turn(reader.partition("/")[0], self._stored, reader, call_id)
         if kept is not None:
             self.keep(reader, call_id, kept)
         return kept

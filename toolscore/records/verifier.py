@@ -1,6 +1,5 @@
 """Sending a recording's calls to a gateway again, and comparing its answers with the recorded ones."""
 
-import asyncio
 import contextlib
 import os
 import time
@@ -9,6 +8,7 @@ from collections.abc import AsyncIterator, Callable
 from toolscore.client.gateway_client import GatewayClient
 from toolscore.client.rest import path_segment
 from toolscore.common.comparison import agrees, difference
+from toolscore.common.threads import in_thread
 from toolscore.protocol.messages import JsonObject, RpcError
 from toolscore.records.builtin_calls import is_still_running, job_number, job_output, without_varying
 from toolscore.records.export.files import object_lines
@@ -220,7 +220,7 @@ class Verifier:
 
     async def _lines_for(self, changes: list[TreeChange]) -> AsyncIterator[bytes]:
         batches = ObjectReader().of_changes(self._content, changes)
-        while (objects := await asyncio.to_thread(next, batches, None)) is not None:
+        while (objects := await in_thread(next, batches, None)) is not None:
             if objects:
                 yield object_lines(objects)
         for change in changes:

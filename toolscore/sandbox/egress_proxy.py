@@ -36,7 +36,7 @@ async def guard(channel: Channel, request: Message, rules: EgressRules) -> None:
         port = request.get("port")
         if isinstance(port, int) and (host := rules.forwarded.get(port)):
             with contextlib.suppress(EgressDenied):
-                connection = await dial(rules, host, port, tunnel=True)
+                connection = await dial(rules, host, port, tunnel=True, owner=channel.multiplexer)
                 await splice(channel, connection.reader, connection.writer)
 
 
@@ -47,7 +47,7 @@ async def _proxy(channel: Channel, rules: EgressRules) -> None:
         return
     try:
         host, port, path = _destination(request)
-        connection = await dial(rules, host, port, tunnel=request.method == b"CONNECT")
+        connection = await dial(rules, host, port, tunnel=request.method == b"CONNECT", owner=channel.multiplexer)
     except EgressDenied as denial:
         # The reason goes in the status line too, because that is all that clients show of a refused CONNECT.
         reason = f"{'Refused by' if denial.status == 403 else 'From'} the sandbox's egress guard: {denial}".encode()

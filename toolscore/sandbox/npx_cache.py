@@ -4,7 +4,6 @@ npx installs each package in a folder of its cache. It takes a half-written fold
 at every start. This runs wherever npx does: in the gateway, or in a sandbox's supervisor.
 """
 
-import asyncio
 import contextlib
 import hashlib
 import itertools
@@ -15,6 +14,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 
 from toolscore.common.paths import remove_tree
+from toolscore.common.threads import in_thread
 from toolscore.sandbox.storage import locks
 
 _OPTIONS_WITH_VALUE = ("--registry", "--cache", "--node-options", "--loglevel", "--userconfig", "--prefix", "-c")
@@ -34,10 +34,10 @@ async def using_npx_cache(command: Sequence[str], environment: Mapping[str, str]
             import fcntl
 
             with contextlib.suppress(OSError):  # npx itself reports a cache that it cannot use
-                await asyncio.to_thread(_clean_up, folder)
+                await in_thread(_clean_up, folder)
                 descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
                 stack.callback(os.close, descriptor)
-                await asyncio.to_thread(fcntl.flock, descriptor, fcntl.LOCK_SH)
+                await in_thread(fcntl.flock, descriptor, fcntl.LOCK_SH)
         yield
 
 

@@ -1,9 +1,9 @@
 """Deleting what a server has stored in its own sandbox."""
 
 from toolscore.common.errors import UsageError
+from toolscore.common.threads import in_thread
 from toolscore.sandbox.storage.base import WorkspaceInUse
 from toolscore.sandbox.storage.folders import WorkspaceFolders
-from toolscore.sandbox.storage.threads import in_thread
 from toolscore.upstream.launchers.process import agents_folders, server_folder
 from toolscore.upstream.server import Server
 from toolscore.upstream.supervision.supervised_server import SupervisedServer

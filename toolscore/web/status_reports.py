@@ -4,10 +4,10 @@ They are made without FastAPI. Importing it and building its routes would nearly
 take when no gateway is running.
 """
 
-import asyncio
 import json
 from collections.abc import Awaitable, Callable
 
+from toolscore.common.threads import in_turn
 from toolscore.common.version import __version__
 from toolscore.gateway.auth.keys import KeyChecker
 from toolscore.gateway.status import StatusReport
@@ -47,7 +47,7 @@ class StatusReports:
             "stdioEnv": variables,
             "jwt": self._keys.jwt is not None,
             "rejectedEdit": [str(problem) for problem in self._status.rejected_edit],
-            "warnings": await asyncio.to_thread(self._status.manifest_warnings),
+            "warnings": await in_turn("the manifest", self._status.manifest_warnings),
         }
         return json.dumps(state).encode()
 

@@ -12,6 +12,7 @@ import msgspec
 from toolscore.client.gateway_client import GatewayClient
 from toolscore.common.errors import Failure
 from toolscore.common.tasks import Background, first_of
+from toolscore.common.threads import in_thread
 from toolscore.gateway.auth.keys import KeyChecker
 from toolscore.manifest.loader import Manifest
 from toolscore.manifest.schema.tasks import TaskSettings
@@ -146,7 +147,7 @@ class TaskRunner:
             raise StepTaken("A step of this task is running. Wait for it to end.")
         run = self._running[task.id] = _LocalRun()
         try:
-            model = await asyncio.to_thread(ChatModel, self.settings.profile(task.profile))
+            model = await in_thread(ChatModel, self.settings.profile(task.profile))
             async with self.toolbox(task) as toolbox, contextlib.aclosing(model):
                 steps = await self.steps(task)
                 steps_allowed = 1 if is_single_step else None

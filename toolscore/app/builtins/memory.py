@@ -1,11 +1,11 @@
 """What the gateway does for the `memory` built-in."""
 
-import asyncio
 import os
 from contextlib import closing
 from importlib import import_module
 
 from toolscore.common.environment import DATABASE_URL
+from toolscore.common.threads import in_thread
 from toolscore.gateway.call import Call
 from toolscore.protocol import meta_keys
 from toolscore.protocol.messages import JsonObject
@@ -26,7 +26,7 @@ class EpisodeMemories:
 
     async def delete(self, owner: str) -> None:
         if owner in self._owners:
-            await asyncio.to_thread(self._delete, owner)
+            await in_thread(self._delete, owner)
             self._owners.discard(owner)
 
     def _delete(self, owner: str) -> None:

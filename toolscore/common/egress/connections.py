@@ -11,9 +11,12 @@ import psutil
 
 from toolscore.common.addresses import Address, is_loopback, parse_address, unwrapped
 from toolscore.common.egress.rules import EgressRules
+from toolscore.common.threads import SharedThreadPool
 
 CONNECT_SECONDS = 10.0  # for each address
 MAX_ADDRESSES = 4
+# The event loop has only four threads for names, and the gateway needs those to reach its own servers.
+_RESOLVER = SharedThreadPool("resolver", 64, per_owner=8)
 
 
 class EgressDenied(Exception):
@@ -41,11 +44,11 @@ class EgressRoute:
     proxy: SplitResult | None
 
 
-async def find_route(rules: EgressRules, host: str, port: int, *, tunnel: bool) -> EgressRoute:
-    """Resolve `host`, and check it and its addresses against the rules."""
+async def find_route(rules: EgressRules, host: str, port: int, *, tunnel: bool, owner: object = None) -> EgressRoute:
+    """Resolve `host`, and check it and its addresses against the rules. Look-ups take turns by `owner`."""
     if reason := rules.refusal(host, port):
         raise EgressDenied(403, reason)
-    addresses = await _resolve(host, port)
+    addresses = await _resolve(host, port, owner)
     proxy = _proxy_for(host, port, tunnel)
     rules = replace(rules, own_addresses=_own_addresses())
     refusals = {address: rules.refusal(host, port, address) for address in addresses}
@@ -58,8 +61,8 @@ async def find_route(rules: EgressRules, host: str, port: int, *, tunnel: bool) 
     return EgressRoute(permitted[:MAX_ADDRESSES], proxy)
 
 
-async def dial(rules: EgressRules, host: str, port: int, *, tunnel: bool) -> EgressConnection:
-    route = await find_route(rules, host, port, tunnel=tunnel)
+async def dial(rules: EgressRules, host: str, port: int, *, tunnel: bool, owner: object = None) -> EgressConnection:
+    route = await find_route(rules, host, port, tunnel=tunnel, owner=owner)
     try:
         return await (
             _connect_through_proxy(route.proxy, host, port, tunnel)
@@ -71,12 +74,12 @@ async def dial(rules: EgressRules, host: str, port: int, *, tunnel: bool) -> Egr
         raise EgressDenied(502, f"{peer} could not be reached ({type(error).__name__})") from None
 
 
-async def _resolve(host: str, port: int) -> list[Address]:
+async def _resolve(host: str, port: int, owner: object) -> list[Address]:
     if address := parse_address(host):
         return [address]
     try:
-        found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError):
+        found = await _RESOLVER.run(owner, socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)
+    except (OSError, ValueError):
         return []
     return list(dict.fromkeys(filter(None, (parse_address(str(each[4][0])) for each in found))))
 

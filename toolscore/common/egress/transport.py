@@ -25,7 +25,7 @@ class GuardedTransport(httpx2.AsyncBaseTransport):
         host = url.raw_host.decode()
         is_secure = url.scheme == "https"
         route = await find_route(
-            self._rules(), normal_host(host), url.port or (443 if is_secure else 80), tunnel=is_secure
+            self._rules(), normal_host(host), url.port or (443 if is_secure else 80), tunnel=is_secure, owner=self
         )
         proxy = route.proxy.geturl() if route.proxy else None
         if (pool := self._pools.get((host, proxy))) is None:

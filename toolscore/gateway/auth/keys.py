@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from toolscore.common.errors import Outage
 from toolscore.common.tasks import mark_seen
+from toolscore.common.threads import ThreadPool
 from toolscore.gateway.auth.access_tokens import agent_of_access_token, still_granted
 from toolscore.gateway.auth.errors import InvalidToken
 from toolscore.manifest.schema.agents import JwtSettings
@@ -22,11 +23,14 @@ if TYPE_CHECKING:
     from toolscore.gateway.auth.jwt_verifier import JwtVerifier
 
 CACHE_SECONDS = 0.5  # which is also the longest that a revoked key goes on working
+REFRESH_SECONDS = 0.3  # after which a key in use is checked again in the background, so that no call waits for that
 OUTAGE_SECONDS = 300.0  # how long a key that was valid is still accepted while PostgreSQL is down
 STORE_TIMEOUT_SECONDS = 1.0  # how long such a key waits for PostgreSQL
 RETRY_SECONDS = 2.0
 _DELEGATED = b"for:"
 _MAX_CACHED = 50_000
+# Anyone can send keys that are new, and a JWT may wait for its issuer. Neither must delay a key that is in use.
+_KNOWN_KEYS, _NEW_KEYS, _JWTS = ThreadPool("known keys", 2), ThreadPool("new keys", 4), ThreadPool("jwts", 8)
 
 # A key and, if it is a token that may be valid on only some routes, the MCP route that it was sent to.
 _Credential: TypeAlias = tuple[bytes, str | None]
@@ -36,6 +40,7 @@ class _CacheEntry(NamedTuple):
     agent: str
     confirmed: float
     trusted_until: float
+    refresh_at: float
 
 
 class KeyChecker:
@@ -64,16 +69,19 @@ class KeyChecker:
         """`mcp_path` is the request's path, if that is an MCP route."""
         key = text, mcp_path if b"." in text else None
         cached = self._cache.get(key)
-        if cached and time.monotonic() < cached.trusted_until:
+        if cached and time.monotonic() < cached.refresh_at:
             return cached.agent
         if (lookup := self._lookups.get(key)) is None:
             lookup = self._lookups[key] = asyncio.ensure_future(self._look_up(key))
             lookup.add_done_callback(mark_seen)
+        if cached and time.monotonic() < cached.trusted_until:
+            return cached.agent
         if cached and self._store.is_shared and time.monotonic() < (last := cached.confirmed + OUTAGE_SECONDS):
             await asyncio.wait([lookup], timeout=STORE_TIMEOUT_SECONDS)
             if not lookup.done() or isinstance(lookup.exception(), Outage):
                 if self._cache.get(key) is cached:
-                    self._cache[key] = cached._replace(trusted_until=min(time.monotonic() + RETRY_SECONDS, last))
+                    retry_at = min(time.monotonic() + RETRY_SECONDS, last)
+                    self._cache[key] = cached._replace(trusted_until=retry_at, refresh_at=retry_at)
                 return cached.agent
         return await asyncio.shield(lookup)
 
@@ -90,7 +98,7 @@ class KeyChecker:
             return HOME_TOKEN
         if not is_named_admin_token(token.decode(errors="replace")):
             return None
-        name = await asyncio.to_thread(self._store.admins.authenticate, token)
+        name = await _NEW_KEYS.run(self._store.admins.authenticate, token)
         return Actor.admin(name) if name else None
 
     def is_local(self, credential: bytes) -> bool:
@@ -102,8 +110,9 @@ class KeyChecker:
 
     async def _look_up(self, key: _Credential) -> str | None:
         began = time.monotonic()
+        threads = _JWTS if self._is_jwt(key[0]) else _KNOWN_KEYS if key in self._cache else _NEW_KEYS
         try:
-            agent = await asyncio.to_thread(self._find_agent, *key)
+            agent = await threads.run(self._find_agent, *key)
         except InvalidToken:
             self._cache.pop(key, None)
             raise
@@ -113,7 +122,7 @@ class KeyChecker:
             newest = sorted(self._cache.items(), key=lambda item: item[1].confirmed)[-_MAX_CACHED // 2 :]
             self._cache = dict(newest)
         if agent:
-            self._cache[key] = _CacheEntry(agent, began, began + CACHE_SECONDS)
+            self._cache[key] = _CacheEntry(agent, began, began + CACHE_SECONDS, began + REFRESH_SECONDS)
         else:
             self._cache.pop(key, None)
         return agent

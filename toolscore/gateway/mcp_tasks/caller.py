@@ -62,7 +62,6 @@ class TaskCaller(Caller):
         super().__init__(client.owner)
         self.era, self.capabilities, self.info = client.era, client.capabilities, client.info
         self.log_level = client.log_level
-        self.agent = view.agent
         self.task_id = task_id or os.urandom(16).hex()
         self.created: asyncio.Future[StoredTask] = asyncio.get_running_loop().create_future()
         self.work: asyncio.Task[Result] | None = None

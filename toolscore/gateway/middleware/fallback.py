@@ -99,7 +99,7 @@ class FallbackMiddleware:
         tools, is_server_down = call.view.tools, call.fault is not None
         names = [
             name
-            for name in await self._alternatives.similar_to(call.tool, tools)
+            for name in await self._alternatives.similar_to(call.tool, tools, call.view.agent)
             if tools[name].name not in call.tools_tried
             and not tools[name].server.fault
             and (tools[name].seems_read_only or not call.tool.seems_read_only)

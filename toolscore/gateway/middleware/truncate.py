@@ -1,10 +1,10 @@
 """Applying `maxResultChars`."""
 
-import asyncio
 from typing import Any
 
 import msgspec
 
+from toolscore.common.threads import in_turn
 from toolscore.gateway.call import Call, Handler
 from toolscore.protocol.messages import Result, field, text_in
 from toolscore.records.masking import SecretMasker
@@ -30,7 +30,7 @@ class TruncateMiddleware:
         if call.view.is_in_cell or call.tool.traits.limits_own_result:  # a cell's results reach no model
             return result
         # Secrets are masked first: one that the cut had split could no longer be found in the records.
-        text = await asyncio.to_thread(lambda: self._masker.for_agent(call.view.agent).text(text_of(result)))
+        text = await in_turn(call.view.agent, lambda: self._masker.for_agent(call.view.agent).text(text_of(result)))
         if len(text) <= max_chars:
             return result
         call.set_whole_result(result)

@@ -1,6 +1,5 @@
 """Replacing personal data in texts, in JSON values and in MCP results."""
 
-import asyncio
 import base64
 import json
 import re
@@ -11,10 +10,12 @@ from typing import Any
 import msgspec
 
 from toolscore.common.encodings import decode_text
+from toolscore.common.threads import in_turn
 from toolscore.gateway.redaction.escapes import UnescapedText
 from toolscore.gateway.redaction.kinds import FINDERS, Span
 from toolscore.manifest.schema.patterns import compile_pattern
 from toolscore.manifest.schema.redaction import RedactionRule
+from toolscore.protocol.calls import Caller
 from toolscore.protocol.messages import REFUSED, JsonObject, Result, RpcError, field
 
 PATTERN_SECONDS = 5.0
@@ -42,10 +43,10 @@ class DataRedactor:
             finder = FINDERS[rule.kind] if rule.kind else partial(_matches_of, compile_pattern(rule.pattern or ""))
             self._finders.append((f"[redacted {name}]" if name else "[redacted]", finder))
 
-    async def result(self, result: Result) -> Result:
+    async def result(self, result: Result, caller: Caller) -> Result:
         if not self._has_patterns and len(msgspec.json.encode(result)) < _SMALL_BYTES:
             return self.message(result)
-        return await asyncio.to_thread(self.message, result)
+        return await in_turn(caller.agent, self.message, result)
 
     def message(self, message: Result) -> Result:
         """A result, or the params of a notification. A field with nothing to take out keeps its bytes."""

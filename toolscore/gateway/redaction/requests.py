@@ -29,7 +29,7 @@ async def send_redacted(
         result = await send(replace(request, caller=_RedactingCaller(request.caller, redactor)))
     except RpcError as error:
         raise redactor.error(error) from None
-    return await redactor.result(result)
+    return await redactor.result(result, request.caller)
 
 
 class _RedactingCaller(ForwardingCaller):
@@ -49,7 +49,7 @@ class _RedactingCaller(ForwardingCaller):
             self._caller.notify(method, self._redactor.message(params))
 
     async def ask(self, method: str, params: JsonObject) -> Result:
-        return await self._caller.ask(method, await self._redactor.result(params))
+        return await self._caller.ask(method, await self._redactor.result(params, self))
 
     def _status(self, status: str | None) -> str | None:
         with suppress(CannotRedact):

@@ -9,6 +9,7 @@ import msgspec
 
 from toolscore.common.errors import Failure
 from toolscore.common.text import count
+from toolscore.common.threads import in_thread
 from toolscore.protocol.messages import JsonObject
 from toolscore.records.builtin_calls import WORKSPACE_BUILTINS
 from toolscore.records.encoder import read_toolset
@@ -18,7 +19,6 @@ from toolscore.sandbox.checkpoints.changes import compare
 from toolscore.sandbox.checkpoints.imports import ObjectReader, Objects
 from toolscore.sandbox.checkpoints.left_out import name_left_out
 from toolscore.sandbox.checkpoints.service import Checkpoints
-from toolscore.sandbox.storage.threads import in_thread
 from toolscore.sandbox.trees import Entry
 from toolscore.store.checkpoints import CheckpointStore
 from toolscore.store.history import CallFilter, CallHistory, Row

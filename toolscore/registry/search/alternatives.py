@@ -3,6 +3,7 @@
 import asyncio
 from weakref import WeakKeyDictionary
 
+from toolscore.common.threads import in_turn
 from toolscore.registry.search.similarity import similarity
 from toolscore.registry.tool import Tool, ToolMap
 
@@ -15,11 +16,11 @@ class Alternatives:
     def __init__(self) -> None:
         self._known: WeakKeyDictionary[ToolMap, dict[Tool, asyncio.Future[list[str]]]] = WeakKeyDictionary()
 
-    async def similar_to(self, tool: Tool, tools: ToolMap) -> list[str]:
+    async def similar_to(self, tool: Tool, tools: ToolMap, agent: str) -> list[str]:
         """Their names in `tools`, the most alike first."""
         known = self._known.setdefault(tools, {})
         if tool not in known:
-            known[tool] = asyncio.ensure_future(asyncio.to_thread(_most_similar, tool, tools))
+            known[tool] = asyncio.ensure_future(in_turn(agent, _most_similar, tool, tools))
         return await asyncio.shield(known[tool])
 
 

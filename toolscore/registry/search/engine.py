@@ -16,6 +16,7 @@ from toolscore.common.ranking.embedding.model import EmbeddingModel
 from toolscore.common.ranking.model_files import model_folder
 from toolscore.common.redaction import MASK
 from toolscore.common.tasks import Background
+from toolscore.common.threads import in_thread
 from toolscore.registry.catalog import Catalog
 from toolscore.registry.search.index import Query, Relevance, ToolIndex
 from toolscore.registry.search.learned import UseIndex
@@ -184,12 +185,12 @@ class SearchEngine:
         return " ".join(notes) or None
 
     async def _embed_all(self) -> None:
-        if not await asyncio.to_thread(self._model.is_ready, 10 * WAIT_SECONDS):
+        if not await in_thread(self._model.is_ready, 10 * WAIT_SECONDS):
             return
         while pending := await self._in_index_thread(lambda: list(self._index.texts_to_embed)):
             if self._on_indexing:
                 self._on_indexing(len(pending))
-            vectors = await asyncio.to_thread(self._cache.embed, pending[:EMBEDDING_BATCH])
+            vectors = await in_thread(self._cache.embed, pending[:EMBEDDING_BATCH])
             await self._in_index_thread(self._index.add_vectors, vectors)
 
     async def _in_index_thread(self, work: Callable[..., T], *arguments: object) -> T:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from toolscore.common.errors import Failure
 from toolscore.common.text import how_to_add_extra
+from toolscore.common.threads import in_thread
 from toolscore.process.reaper import Reaper
 from toolscore.sandbox.backends.base import Backend, BubblewrapNotInstalled, ImageNotBuilt, SandboxUnavailable
 from toolscore.sandbox.backends.unconfined import UnconfinedBackend
@@ -129,7 +130,7 @@ class BackendSelector:
         causes = {}
         for name in candidates(spec.backend):
             try:
-                return await asyncio.to_thread(open_backend, name, spec, self._home, self._reaper, self.search_path)
+                return await in_thread(open_backend, name, spec, self._home, self._reaper, self.search_path)
             except Failure as cause:
                 causes[name] = cause
         raise explain_unavailable(causes)

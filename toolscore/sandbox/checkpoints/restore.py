@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from toolscore.common.threads import in_thread
 from toolscore.sandbox.checkpoints import history
 from toolscore.sandbox.checkpoints.changes import all_entries, describe_changes
 from toolscore.sandbox.checkpoints.goal import Goal
@@ -12,7 +13,6 @@ from toolscore.sandbox.checkpoints.left_out import name_left_out
 from toolscore.sandbox.checkpoints.paths import PathFilter, folders_above, git_folder_of, on_one_line, some_of
 from toolscore.sandbox.checkpoints.scheduler import CheckpointScheduler
 from toolscore.sandbox.checkpoints.steps import RestoreStep, StepsOutcome, plan_steps, run_steps
-from toolscore.sandbox.storage.threads import in_thread
 from toolscore.store.checkpoints import Cause, ChangeSummary, Checkpoint, CheckpointStore, StartedRestore
 
 FILES_ONLY = "A restore covers files only. Variables, running programs and installed packages are not restored."

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from toolscore.common.errors import Failure
 from toolscore.common.tasks import Background
+from toolscore.common.threads import in_thread
 from toolscore.sandbox.checkpoints.writer import CheckpointWriter
-from toolscore.sandbox.storage.threads import in_thread
 from toolscore.store.checkpoints import Cause, Checkpoint, UnfinishedWork
 
 

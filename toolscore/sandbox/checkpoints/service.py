@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from toolscore.common.errors import Failure, UsageError
 from toolscore.common.tasks import Background, mark_seen
+from toolscore.common.threads import in_thread
 from toolscore.manifest.schema.sandbox import CheckpointSettings
 from toolscore.sandbox.checkpoints import history, retention
 from toolscore.sandbox.checkpoints.changes import all_entries, compare, summarize
@@ -26,7 +27,6 @@ from toolscore.sandbox.checkpoints.stores import CheckpointStores
 from toolscore.sandbox.checkpoints.writer import CheckpointWriter
 from toolscore.sandbox.mounts import WORKSPACE
 from toolscore.sandbox.sandbox import Sandbox
-from toolscore.sandbox.storage.threads import in_thread
 from toolscore.sandbox.workspaces.manager import QUEUE_SECONDS, Workspaces
 from toolscore.store.actors import Actor
 from toolscore.store.audit import AuditLog

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from toolscore.common.errors import Failure
+from toolscore.common.threads import in_thread
 from toolscore.sandbox.checkpoints.changes import is_same
 from toolscore.sandbox.checkpoints.goal import Entries
 from toolscore.sandbox.checkpoints.paths import PathFilter, on_one_line
 from toolscore.sandbox.multiplexer import ChannelClosed
 from toolscore.sandbox.sandbox import Sandbox
-from toolscore.sandbox.storage.threads import in_thread
 from toolscore.sandbox.trees import CHUNK_BYTES, TOP, Entry, framed
 from toolscore.store.checkpoints import CheckpointStore
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from toolscore.common.errors import Failure
 from toolscore.common.sql.engine import Engine
+from toolscore.common.threads import in_thread
 from toolscore.sandbox.factory import SandboxFactory
-from toolscore.sandbox.storage.threads import in_thread
 from toolscore.store.checkpoints import FILE_NAME, CheckpointStore
 
 _FOLDER_NAME = "checkpoints"

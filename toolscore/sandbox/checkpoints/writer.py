@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 import msgspec
 
 from toolscore.common.errors import Failure
+from toolscore.common.threads import in_thread
 from toolscore.common.workspace import OWN_FOLDER
 from toolscore.manifest.schema.sandbox import CheckpointSettings
 from toolscore.sandbox.checkpoints import retention
@@ -17,7 +18,6 @@ from toolscore.sandbox.checkpoints.left_out import notes_on_left_out
 from toolscore.sandbox.mounts import WORKSPACE
 from toolscore.sandbox.multiplexer import ChannelClosed, Message
 from toolscore.sandbox.sandbox import Sandbox
-from toolscore.sandbox.storage.threads import in_thread
 from toolscore.sandbox.trees import decode_tree, digest_of, framed, read_frames
 from toolscore.store.checkpoints import Cause, Checkpoint, CheckpointStore, StoreChanged
 

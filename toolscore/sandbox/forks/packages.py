@@ -6,11 +6,11 @@ from pathlib import Path
 from toolscore.common.errors import Failure
 from toolscore.common.paths import remove_tree
 from toolscore.common.tasks import mark_seen
+from toolscore.common.threads import in_thread
 from toolscore.sandbox.backends.base import Backend
 from toolscore.sandbox.forks.copies import copy_as_archive, copy_on_disk, not_copied
 from toolscore.sandbox.storage import locks
 from toolscore.sandbox.storage.layers import MAX_LAYERS
-from toolscore.sandbox.storage.threads import in_thread
 from toolscore.sandbox.workspaces.manager import Workspaces
 
 

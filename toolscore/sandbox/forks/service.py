@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from toolscore.common.errors import Failure
+from toolscore.common.threads import in_thread
 from toolscore.sandbox.checkpoints.changes import all_entries
 from toolscore.sandbox.checkpoints.left_out import name_left_out
 from toolscore.sandbox.checkpoints.paths import PathFilter
@@ -10,7 +11,6 @@ from toolscore.sandbox.checkpoints.restore import OVERLAPS_CALLS
 from toolscore.sandbox.checkpoints.service import Checkpoints
 from toolscore.sandbox.checkpoints.steps import plan_steps, run_steps
 from toolscore.sandbox.forks.packages import PackageCopier
-from toolscore.sandbox.storage.threads import in_thread
 from toolscore.sandbox.workspaces.manager import Workspaces
 from toolscore.store.checkpoints import Checkpoint, CheckpointStore
 

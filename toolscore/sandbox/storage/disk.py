@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from toolscore.common.errors import Failure, Outage
+from toolscore.common.threads import in_thread
 from toolscore.sandbox.mounts import SandboxFolders
 from toolscore.sandbox.storage.base import WorkspaceInUse
 from toolscore.sandbox.storage.folders import LockedFolder, WorkspaceFolders
-from toolscore.sandbox.storage.threads import in_thread
 from toolscore.store.placements import WorkspacePlacements
 
 

@@ -13,6 +13,7 @@ import msgspec
 from toolscore.common.errors import Failure
 from toolscore.common.redaction import Redactor
 from toolscore.common.tasks import mark_seen
+from toolscore.common.threads import in_thread
 from toolscore.manifest.entry import AdditionInfo, ServerEntry
 from toolscore.manifest.loader import Manifest
 from toolscore.manifest.lockfile import ServerDefinitions
@@ -182,7 +183,7 @@ class AgentServers:
             await self._remove_orphans()
 
     async def _remove_orphans(self) -> None:
-        await asyncio.to_thread(remove_orphaned_folders, self._store, [each.id for each, _ in self._adding.values()])
+        await in_thread(remove_orphaned_folders, self._store, [each.id for each, _ in self._adding.values()])
 
 
 def remove_orphaned_folders(store: Store, spared: Iterable[str] = ()) -> None:

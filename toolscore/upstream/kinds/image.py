@@ -3,9 +3,9 @@
 The Docker client is slow to import, so it is imported only when such a server starts.
 """
 
-import asyncio
 from contextlib import AsyncExitStack
 
+from toolscore.common.threads import in_thread
 from toolscore.manifest.schema.section import NonEmpty, Text
 from toolscore.manifest.schema.server import (
     Expanded,
@@ -45,8 +45,8 @@ class ImageConnector(ProcessConnector[ImageSettings]):
     async def prepare_dry_run(self, undo: AsyncExitStack) -> None:
         from toolscore.upstream.launchers.container import is_pulled, remove_image
 
-        if not await asyncio.to_thread(is_pulled, self.settings.image):
-            undo.push_async_callback(asyncio.to_thread, remove_image, self.settings.image)
+        if not await in_thread(is_pulled, self.settings.image):
+            undo.push_async_callback(in_thread, remove_image, self.settings.image)
 
     async def _launcher(self, options: ConnectOptions) -> Launcher:
         from toolscore.upstream.launchers.container import as_container

@@ -1,6 +1,5 @@
 """A "pypi" server: a Python package's own program, installed in an environment of its own."""
 
-import asyncio
 import json
 import re
 import shutil
@@ -8,6 +7,7 @@ from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING
 
 from toolscore.common import environment
+from toolscore.common.threads import in_thread
 from toolscore.manifest.errors import KeyProblem
 from toolscore.manifest.schema.section import Names, NonEmpty, Text
 from toolscore.manifest.schema.server import (
@@ -58,7 +58,7 @@ class PypiConnector(PythonEnvironmentConnector[PypiSettings]):
             return
         folder = environment_folder(self._requirements(), self._store.home)
         if not folder.exists():
-            undo.push_async_callback(asyncio.to_thread, shutil.rmtree, folder, ignore_errors=True)
+            undo.push_async_callback(in_thread, shutil.rmtree, folder, ignore_errors=True)
 
     def keys_that_may_fix(self, failure: str) -> JsonObject:
         is_about_sdk = needs_old_sdk(failure) or "No module named 'mcp'" in failure

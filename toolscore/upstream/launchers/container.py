@@ -1,6 +1,5 @@
 """Starting a server's process as a Docker container."""
 
-import asyncio
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from typing import Any
@@ -9,6 +8,7 @@ from docker.errors import DockerException
 
 from toolscore.common.errors import Failure
 from toolscore.common.tasks import Background
+from toolscore.common.threads import in_thread
 from toolscore.manifest.entry import ServerEntry
 from toolscore.process.base import Process, Sink
 from toolscore.process.reaper import Reaper
@@ -31,7 +31,7 @@ async def as_container(
             containers.pull_if_missing(engine, image)
 
     async def start(stack: AsyncExitStack, on_stdout: Sink, on_stderr: Sink) -> Process:
-        engine = stack.enter_context(await asyncio.to_thread(containers.connect))
+        engine = stack.enter_context(await in_thread(containers.connect))
         container = containers.Container(engine, reaper, on_stdout, on_stderr)
         settings: dict[str, Any] = {"command": arguments or None, "environment": entry.settings.env}
         if entry.settings.sandbox:
@@ -42,7 +42,7 @@ async def as_container(
         return container
 
     try:
-        await asyncio.to_thread(pull)  # this is done first, since it may take longer than "startTimeout"
+        await in_thread(pull)  # this is done first, since it may take longer than "startTimeout"
     except SandboxUnavailable as reason:
         raise CannotStart(f'cannot start: "image" servers run in Docker, and {reason}. Install or start it.') from None
     except Failure as error:

@@ -19,6 +19,7 @@ from packaging.specifiers import SpecifierSet
 from toolscore.authoring.source_files import folder_holding
 from toolscore.authoring.wheel import Wheel
 from toolscore.common import environment
+from toolscore.common.threads import in_thread
 from toolscore.manifest.entry import ServerEntry
 from toolscore.process.host import HostProcess
 from toolscore.process.reaper import Reaper
@@ -199,7 +200,7 @@ class PythonSetup:
         if not complete.exists():
             async with AsyncFileLock(self._home.folder("locks") / folder.name):
                 if not complete.exists():
-                    await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+                    await in_thread(shutil.rmtree, folder, ignore_errors=True)
                     try:
                         await install(folder)
                     except BaseException:

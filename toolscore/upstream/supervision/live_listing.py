@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from toolscore.common.tasks import Background
+from toolscore.common.threads import in_turn
 from toolscore.manifest.entry import ServerEntry
 from toolscore.manifest.lockfile import ServerDefinitions
 from toolscore.protocol import meta_keys
@@ -120,7 +121,7 @@ class LiveListing(Listing):
         # and the store has the definitions of what agents added.
         if self._cache and cached != self._cached and not (self.problems or entry.addition):
             self._cached = cached
-            await asyncio.to_thread(self._cache.write, entry, cached)
+            await in_turn("the definitions", self._cache.write, entry, cached)
 
     def _take(self, definitions: ServerDefinitions, client: Client) -> None:
         if self.definitions and client.era is Era.HANDSHAKE and self._connector.era is Era.STATELESS:

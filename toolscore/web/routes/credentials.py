@@ -11,6 +11,7 @@ from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, ConfigDict
 
 from toolscore.common.text import shorten
+from toolscore.common.threads import in_thread
 from toolscore.manifest.schema.server import server_prefix
 from toolscore.manifest.schema.sign_in import is_secure_url
 from toolscore.protocol.client.transport import ServerFault
@@ -132,7 +133,7 @@ async def _account_at(server: AgentServer, store: Store) -> "AgentAccount":
     if not server.entry.settings.logs_in_each_agent:
         raise HTTPException(400, f'"{server.name}" has no login. It takes a secret, which you store by its name.')
     await _check(server)
-    return await asyncio.to_thread(_account, server, store)  # the SDK is slow to import
+    return await in_thread(_account, server, store)  # the SDK is slow to import
 
 
 async def _note_change(server: AgentServer, store: Store, action: str) -> None:

@@ -1,9 +1,8 @@
 """The routes from which a client learns how to use the gateway: the OpenAPI document and the OAuth metadata."""
 
-import asyncio
-
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, Response
 
+from toolscore.common.threads import in_turn
 from toolscore.gateway.identity import Identity
 from toolscore.gateway.scoped_gateway import GatewayFactory
 from toolscore.protocol.messages import JsonObject
@@ -24,7 +23,7 @@ def discovery_routes(
         def build() -> Response:
             return as_masked_json(masker, openapi.document(api.openapi(), tools, for_admin=for_admin))
 
-        return await asyncio.to_thread(build)
+        return await in_turn("the OpenAPI document", build)
 
     @routes.get(f"{openapi.ADMIN_PREFIX}/openapi.json", dependencies=[Depends(access.require_admin)])
     async def read_whole_document() -> Response:

@@ -1,12 +1,12 @@
 """The routes that start, finish and end episodes."""
 
-import asyncio
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 
 from toolscore.common.errors import UsageError
+from toolscore.common.threads import in_turn
 from toolscore.episodes.episode import Episode
 from toolscore.episodes.errors import UnknownEpisode
 from toolscore.gateway.identity import Identity
@@ -58,7 +58,7 @@ def episode_routes(
     ) -> JsonObject:
         """The body is a task. If all places are taken, this waits for one."""
         body = await read_bytes(request, limits.REQUEST_BYTES)
-        task = await asyncio.to_thread(_read_task, body)
+        task = await in_turn(agent, _read_task, body)
         if task.starts_from:
             await require_workspace_here(request, Identity(agent, task.starts_from.workspace).checked().owner, body)
         starting = episodes().start(agent, task, name=name, keeps_workspace=keep)
@@ -80,7 +80,7 @@ def episode_routes(
         body = await read_model(request, FinishBody, '{"answer": "42"}', limits.REQUEST_BYTES)
         notes = []
         if body.messages and not episode.is_being_checked:  # in which case `finish` refuses
-            conversation = await checked_conversation(body.messages, body.tools)
+            conversation = await checked_conversation(episode.identity.agent, body.messages, body.tools)
             if not await trajectories.put(episode.identity.agent, episode.record.run, WHOLE_CONVERSATION, conversation):
                 notes.append(NOT_STORED)
             episode = await episodes().get(episode.id)  # it may have ended meanwhile

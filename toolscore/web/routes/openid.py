@@ -1,6 +1,5 @@
 """Logging a person in to their own page through the OpenID provider."""
 
-import asyncio
 import logging
 import os
 import time
@@ -11,6 +10,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 
 from toolscore.common.text import visible
+from toolscore.common.threads import in_thread
 from toolscore.protocol.messages import JsonObject
 from toolscore.protocol.server.tokens import TokenSigner
 from toolscore.store.cipher import derive_key
@@ -73,7 +73,7 @@ def openid_routes(store: Store, access: AccessControl) -> APIRouter:
             if cookie is None or cookie[1] < time.time():
                 raise LoginRefused("This login was started in another browser, or too long ago.")
             claims = await provider.claims(cookie[0], url + CALLBACK_PATH, dict(request.query_params))
-            agent = await asyncio.to_thread(agent_of_person, store, provider.settings, keys.jwt, claims)
+            agent = await in_thread(agent_of_person, store, provider.settings, keys.jwt, claims)
         except LoginRefused as refused:
             if cookie:
                 logger.warning("A login through the OpenID provider was refused: %s", visible(str(refused)))

@@ -10,6 +10,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic import BaseModel
 
 from toolscore.common.comparison import canonical
+from toolscore.common.threads import in_thread
 from toolscore.manifest.loader import Manifest
 from toolscore.manifest.lockfile import ServerDefinitions, pinnable, render_lock
 from toolscore.protocol.messages import JsonObject
@@ -64,8 +65,8 @@ def pin_routes(
         offered, lines = change
         async with one_writer:
             # The gateway would not read the lock file again while the manifest has problems.
-            manifest = (await asyncio.to_thread(read_manifest)).checked()
-            await asyncio.to_thread(_pin, manifest, path, server.name, offered, accepted.digest)
+            manifest = (await in_thread(read_manifest)).checked()
+            await in_thread(_pin, manifest, path, server.name, offered, accepted.digest)
         await audit.note(by, "tools.accept", server.name, {"tool": accepted.tool, "lines": lines})
 
     return routes

@@ -9,6 +9,7 @@ import msgspec
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 
 from toolscore.common.text import file_size
+from toolscore.common.threads import in_thread
 from toolscore.gateway.identity import Identity
 from toolscore.protocol.messages import JsonObject
 from toolscore.records.export.files import RunFiles
@@ -16,7 +17,6 @@ from toolscore.records.export.jsonl import find_runs
 from toolscore.sandbox.checkpoints.changes import all_entries
 from toolscore.sandbox.checkpoints.imports import ObjectWriter, TreeChange
 from toolscore.sandbox.checkpoints.service import Checkpoints
-from toolscore.sandbox.storage.threads import in_thread
 from toolscore.sandbox.trees import MAX_OBJECT_BYTES
 from toolscore.sandbox.workspaces.transfers import InvalidTransfer, NotFound
 from toolscore.store.checkpoints import temporary_store

@@ -7,6 +7,7 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from toolscore.common.text import did_you_mean
+from toolscore.common.threads import in_thread
 from toolscore.gateway.middleware.circuit_breaker import CircuitBreakerMiddleware
 from toolscore.records.masking import SecretMasker
 from toolscore.sandbox.storage.folders import WorkspaceFolders
@@ -44,7 +45,7 @@ def server_routes(
 
     @routes.get("/{name:path}/logs")
     async def read_server_log(name: str, lines: Annotated[int, Query(ge=0, le=10**6)] = 100) -> Response:
-        return as_masked_json(masker, await asyncio.to_thread(read_log, server_named(servers, name).log.path, lines))
+        return as_masked_json(masker, await in_thread(read_log, server_named(servers, name).log.path, lines))
 
     @routes.post("/{name:path}/restart", status_code=204)
     async def restart_server(name: str, by: Admin) -> None:

@@ -1,6 +1,5 @@
 """The routes by which an agent loop hands in what its model was sent and what it said."""
 
-import asyncio
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Path, Request
@@ -8,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from toolscore.chat.intake import chat_messages, chat_tools
 from toolscore.common.errors import UsageError
+from toolscore.common.threads import in_turn
 from toolscore.gateway.identity import Identity
 from toolscore.protocol import limits
 from toolscore.protocol.messages import JsonObject
@@ -29,12 +29,12 @@ class MessagesBody(BaseModel):
 
 
 async def checked_conversation(
-    messages: list[JsonObject], tools: list[JsonObject] | None, role: str | None = None
+    agent: str, messages: list[JsonObject], tools: list[JsonObject] | None, role: str | None = None
 ) -> Conversation:
     def check() -> Conversation:
         return Conversation(chat_messages(messages), None if tools is None else chat_tools(tools), role=role)
 
-    return await asyncio.to_thread(check)
+    return await in_turn(agent, check)
 
 
 def trajectory_routes(trajectories: Trajectories, calling_agent: AgentDependency) -> APIRouter:
@@ -43,7 +43,7 @@ def trajectory_routes(trajectories: Trajectories, calling_agent: AgentDependency
     async def put(agent: str, label: str, number: int, request: Request) -> JsonObject:
         Identity(agent, run=label).checked()
         body = await read_model(request, MessagesBody, _EXAMPLE, limits.REQUEST_BYTES)
-        conversation = await checked_conversation(body.messages, body.tools, body.role)
+        conversation = await checked_conversation(agent, body.messages, body.tools, body.role)
         if number != WHOLE_CONVERSATION and [each["role"] for each in conversation.messages[-1:]] != ["assistant"]:
             raise UsageError("The last message of a turn must be the model's reply, whose role is assistant.")
         is_stored = await trajectories.put(agent, label, number, conversation)

@@ -12,6 +12,7 @@ from authlib.oauth2.rfc7636 import create_s256_code_challenge
 
 from toolscore.common.errors import Failure
 from toolscore.common.text import shorten
+from toolscore.common.threads import in_thread
 from toolscore.gateway.auth.errors import InvalidToken
 from toolscore.gateway.auth.jwt_verifier import JwtVerifier
 from toolscore.manifest.schema.agents import JwtSettings
@@ -95,7 +96,7 @@ class OpenIdProvider:
         if self._verifier is None or self._verifier.settings != expected:
             self._verifier = JwtVerifier(expected)
         try:
-            claims = await asyncio.to_thread(self._verifier.claims_of, id_token.encode(), [client_id])
+            claims = await in_thread(self._verifier.claims_of, id_token.encode(), [client_id])
         except (InvalidToken, Failure) as error:
             raise LoginRefused(f"The provider's ID token is refused: {error}") from None
         if claims.get("nonce") != _derive(secret, "nonce") or claims.get("azp", client_id) != client_id:

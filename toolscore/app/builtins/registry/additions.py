@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from toolscore.common.errors import Failure
 from toolscore.common.text import count
+from toolscore.common.threads import in_thread
 from toolscore.gateway.approval_queue import ApprovalQueue, Consent
 from toolscore.gateway.call import Call
 from toolscore.manifest.schema.builtins import RegistryOptions
@@ -184,7 +185,7 @@ async def _registry_client(call: Call) -> "McpRegistryClient":
 
         return McpRegistryClient(_options(call))
 
-    return await asyncio.to_thread(load)  # the HTTP client is slow to import, and most gateways never need it
+    return await in_thread(load)  # the HTTP client is slow to import, and most gateways never need it
 
 
 def _summary(published: JsonObject) -> JsonObject:

@@ -1,6 +1,5 @@
 """The `select` argument, which returns only a part of a JSON result."""
 
-import asyncio
 import json
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,6 +10,7 @@ from toolscore.app.builtins.registry.definitions import READ_RESULT
 from toolscore.common.errors import Failure
 from toolscore.common.json_redaction import encoded
 from toolscore.common.text import count, shorten
+from toolscore.common.threads import in_turn
 from toolscore.gateway.call import Call
 from toolscore.protocol import meta_keys
 from toolscore.protocol.messages import JsonObject, Result, field, text_in
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from toolscore.app.builtins.registry.expression import Expression
 
 SHORT_RESULT = 2000  # characters; if `select` fails on a longer result, that is kept and not shown
-AT_ONCE = 2  # selections, so that slow ones leave threads for other work
 KEYS_SHOWN = 30
 OUTLINE_DEPTH = 3
 NOTE_LENGTH = 200
@@ -50,20 +49,19 @@ class ResultSelector:
     def __init__(self, truncated_results: TruncatedResults) -> None:
         self._truncated_results = truncated_results
         self._masker = truncated_results.masker
-        self._slots = asyncio.Semaphore(AT_ONCE)
 
     async def parse(self, call: Call) -> "Expression | None":
         """The call's `select`, if it has one."""
         text = call.arguments.get("select", "").strip()
         try:
-            return await asyncio.to_thread(_parse, text) if text else None
+            return await in_turn(call.view.agent, _parse, text) if text else None
         except Failure as failure:
             raise Failure(
                 f"{failure} Nothing was called." if call.tool.traits.forwards_call else str(failure)
             ) from None
 
-    async def from_kept(self, expression: "Expression", kept: KeptResult) -> str:
-        selection = await self._select(expression, kept.result, self._masker)
+    async def from_kept(self, expression: "Expression", call: Call, kept: KeptResult) -> str:
+        selection = await in_turn(call.view.agent, _select, expression, kept.result, self._masker)
         if selection.problem or selection.text is None:
             raise Failure(f"{selection.problem} Without select, you can page or grep it.")
         return selection.text
@@ -72,7 +70,9 @@ class ResultSelector:
         """The call has had its effect. So a `select` that fails is not an error, and the result is never lost."""
         whole = call.whole_of_child
         # What a shortened result hides stays hidden.
-        selection = await self._select(expression, whole or result, self._masker if whole else None)
+        selection = await in_turn(
+            call.view.agent, _select, expression, whole or result, self._masker if whole else None
+        )
         selected = [] if selection.text is None else [_text_block(selection.text)]
         if selection.problem:
             content = [*selected, *await self._explain(selection, call, result)]
@@ -85,19 +85,15 @@ class ResultSelector:
         other_fields = {key: each for key, each in result.items() if key not in ("structuredContent", "_meta")}
         return {**other_fields, "content": content, **({"_meta": meta} if meta else {})}
 
-    async def _select(self, expression: "Expression", result: Result, masker: SecretMasker | None) -> _Selection:
-        async with self._slots:
-            return await asyncio.to_thread(_select, expression, result, masker)
-
     async def _explain(self, selection: _Selection, call: Call, result: Result) -> list[Any]:
         """A note on the problem, and either the result as it would have come, or the id under which it is kept."""
-        text = await asyncio.to_thread(text_of, result)
+        text = await in_turn(call.view.agent, text_of, result)
         pictures = [block for block in _blocks(result) if text_in(block) is None]
         is_shortened_anyway = call.whole_of_child or call.tool.server.entry.settings.max_result_chars
         if len(text) <= SHORT_RESULT or is_shortened_anyway or not selection.is_json:
             note = _note(f"{selection.problem} The call succeeded, and its result follows.")
             return [note, _text_block(text), *pictures] if text else [note, *pictures]
-        self._keep(call, result, await asyncio.to_thread(self._masker.text, text))
+        self._keep(call, result, await in_turn(call.view.agent, self._masker.text, text))
         advice = f'The call succeeded, so do not repeat it. Select again with {READ_RESULT}: id "{call.record.id}".'
         return [_note(f"{selection.problem} {advice}"), *pictures]
 

@@ -1,12 +1,12 @@
 """The registry server, and its tools that find, call and read the results of all the others."""
 
-import asyncio
 from dataclasses import replace
 
 from toolscore.app.builtins.registry.additions import AdditionTools
 from toolscore.app.builtins.registry.definitions import ADDITION_TOOLS, ENTRY_POINTS, READ_RESULT, TRAITS
 from toolscore.app.builtins.registry.selection import ResultSelector
 from toolscore.common.errors import Failure
+from toolscore.common.threads import in_turn
 from toolscore.gateway.call import Call, Handler
 from toolscore.gateway.extensions.skills import read_skill_file
 from toolscore.gateway.in_process_server import InProcessServer, answer_or_explain
@@ -107,12 +107,12 @@ class RegistryServer(InProcessServer):
         kept = await self._truncated_results.find(call.view.identity.state_owner, arguments["id"].strip())
         if kept is None:
             raise Failure("No shortened result of yours has this id, or it is no longer kept. Call the tool again.")
-        text = await self._selector.from_kept(expression, kept) if expression else kept.text
+        text = await self._selector.from_kept(expression, call, kept) if expression else kept.text
         offset = int(arguments.get("offset", 0))
         default_limit = self.entry.settings.max_result_chars or DEFAULT_PAGE_CHARS
         limit = min(int(arguments.get("limit", default_limit)), MAX_PAGE_CHARS)
         if pattern := arguments.get("pattern"):
-            shown = await asyncio.to_thread(grep, text, pattern, offset, limit)
+            shown = await in_turn(call.view.agent, grep, text, pattern, offset, limit)
         elif expression and offset == 0 and len(text) <= limit:
             shown = text  # with no footer, so that it is JSON
         else:

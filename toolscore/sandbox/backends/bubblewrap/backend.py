@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 from toolscore.common.paths import is_within, remove_tree
+from toolscore.common.threads import in_thread
 from toolscore.process.base import Process, Sink
 from toolscore.process.host import HostProcess
 from toolscore.process.reaper import Reaper
@@ -76,7 +77,7 @@ class BubblewrapBackend(Backend):
         cgroup = self._cgroups.make(spec.memory_mb, spec.max_processes) if self._cgroups else None
         process = _BubblewrapProcess(self._reaper, on_stdout, on_stderr, lambda: self._release(process, cgroup))
         try:
-            command = await asyncio.to_thread(self._build_command, spec, folders, cgroup)
+            command = await in_thread(self._build_command, spec, folders, cgroup)
             await process.start(cgroup.wrap_command(command) if cgroup else command, "/", {"PATH": _SEARCH_PATH})
         except BaseException:
             await asyncio.shield(process.stop())
@@ -116,7 +117,7 @@ class BubblewrapBackend(Backend):
     async def _release(self, process: HostProcess, cgroup: Cgroup | None) -> None:
         self._watchdog.forget(process.pid or 0)
         if cgroup:
-            await asyncio.to_thread(cgroup.remove)
+            await in_thread(cgroup.remove)
 
     def _build_command(self, spec: SandboxSpec, folders: SandboxFolders, cgroup: Cgroup | None) -> list[str]:
         needed = self._outside_system((*self._python_mounts, *spec.program_mounts, *spec.file_mounts))

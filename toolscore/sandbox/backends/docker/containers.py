@@ -18,6 +18,7 @@ from docker.utils.socket import frames_iter
 
 from toolscore.common.errors import Failure
 from toolscore.common.reaping import CONTAINER_LABEL
+from toolscore.common.threads import in_thread
 from toolscore.process.base import Sink
 from toolscore.process.reaper import Reaper
 from toolscore.sandbox.backends.base import SandboxUnavailable
@@ -113,12 +114,12 @@ class Container:
         self._socket: Any = None
 
     async def start(self, image: str, host: Mapping[str, Any], **settings: Any) -> None:
-        creating = asyncio.ensure_future(asyncio.to_thread(self._create, image, host, settings))
+        creating = asyncio.ensure_future(in_thread(self._create, image, host, settings))
         try:
             await asyncio.shield(creating)
         except BaseException:
             await asyncio.wait([creating])  # otherwise the thread could create it after the removal
-            await asyncio.to_thread(self._remove)
+            await in_thread(self._remove)
             raise
 
     def write(self, data: bytes) -> bool:
@@ -137,7 +138,7 @@ class Container:
         self.cause = cause or self.cause
         self._outbox.put(None)
         await asyncio.wait([self.exited], timeout=STOP_SECONDS)
-        await asyncio.to_thread(self._remove)
+        await in_thread(self._remove)
         await asyncio.wait([self.exited], timeout=10 * STOP_SECONDS)
 
     def _create(self, image: str, host: Mapping[str, Any], settings: Mapping[str, Any]) -> None:

@@ -1,6 +1,5 @@
 """Answers MCP on an API's behalf, so that the rest of the gateway treats it like any remote server."""
 
-import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from http.cookiejar import CookieJar, DefaultCookiePolicy
@@ -11,6 +10,7 @@ from toolscore.common.encodings import decode_text
 from toolscore.common.errors import Failure
 from toolscore.common.json_redaction import JsonRedactor
 from toolscore.common.tasks import Background
+from toolscore.common.threads import in_thread, in_turn
 from toolscore.manifest.schema.validation import is_http_url
 from toolscore.protocol import eras, limits, messages, meta_keys
 from toolscore.protocol.client.pending import PendingRequest
@@ -45,7 +45,7 @@ class OpenApiTransport:
         source = self._settings.openapi
         try:
             text = await self._download(httpx2.URL(source)) if is_http_url(source) else self._local_document
-            self._api = await asyncio.to_thread(Api, text, self._settings)
+            self._api = await in_turn(self, Api, text, self._settings)
         except (Failure, httpx2.InvalidURL) as failure:
             raise CannotStart(f"cannot start: {source.partition('?')[0]} {failure}") from None
         # No cookie is kept: one that an agent's call was given would go out with every other agent's.
@@ -114,7 +114,7 @@ class OpenApiTransport:
                 body = await read_up_to(response, MAX_DOCUMENT_BYTES)
         if len(body) > MAX_DOCUMENT_BYTES:
             raise Failure(f"is larger than {MAX_DOCUMENT_BYTES // limits.MIB} MiB.")
-        return (await asyncio.to_thread(decode_text, body)).text
+        return (await in_thread(decode_text, body)).text
 
 
 @asynccontextmanager
