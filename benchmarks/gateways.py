@@ -15,6 +15,7 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks import contextforge
 from tests.support import externals
 
 HERE = Path(__file__).parent
@@ -27,6 +28,10 @@ def toolscore(port: int, scratch: Path) -> list:
     manifest = scratch / "mcp_servers.json"
     manifest.write_text(json.dumps({"mcpServers": {"t": {"command": SERVER[0], "args": SERVER[1:]}}}))
     return [sys.executable, "-m", "toolscore", "launch", "-c", manifest, "--port", port]
+
+
+def bare_relay(port: int, scratch: Path) -> list:
+    return [sys.executable, "-P", HERE / "bare_relay.py", port, scratch / "calls.db", *SERVER]
 
 
 def fastmcp(port: int, scratch: Path) -> list:
@@ -51,19 +56,22 @@ def supergateway(port: int, scratch: Path) -> list:
 
 COMMANDS = {
     "toolscore": toolscore,
+    "bare-relay": bare_relay,
     "fastmcp": fastmcp,
     "mcp-proxy-py": python_mcp_proxy,
     "mcp-proxy-npm": npm_mcp_proxy,
     "supergateway": supergateway,
+    "contextforge": contextforge.command,
 }
-LISTENS_EVERYWHERE = {"supergateway"}
+NEEDS_ISOLATION = {"supergateway", "contextforge"}  # The first listens on every interface.
 
 
 @dataclass
 class Running:
     port: int
-    key: str | None
+    key: str | None  # ToolScore's
     process: psutil.Process
+    token: str | None = None  # another gateway's
 
     def _own_processes(self) -> list[psutil.Process]:
         """The gateway with its helpers, and without the server that all of them share."""
@@ -100,7 +108,11 @@ def started(name: str, command_for=None, **more: str) -> Iterator[Running]:
             if not _listens(port, process):
                 log.seek(0)
                 raise RuntimeError(f"{name} did not start:\n{log.read().decode(errors='replace')[-2000:]}")
-            yield Running(port, KEY if name == "toolscore" else None, process)
+            if name == "contextforge":
+                with contextforge.connected_to(SERVER, port, Path(scratch)) as token:
+                    yield Running(port, None, process, token)
+            else:
+                yield Running(port, KEY if name == "toolscore" else None, process)
         finally:
             _stop(process)
 

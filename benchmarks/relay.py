@@ -32,7 +32,7 @@ class Figures:
 
 async def connect(gateway: gateways.Running, era: str, count: int) -> list[Client]:
     """No clients if the gateway does not speak this era."""
-    clients = [Client(era, gateway.port, gateway.key) for _ in range(count)]
+    clients = [Client(era, gateway.port, gateway.key or gateway.token) for _ in range(count)]
     try:
         await clients[0].open()
     except WrongAnswer:
@@ -145,7 +145,7 @@ def prepare(names: list[str]) -> list[str]:
     with tempfile.TemporaryDirectory() as scratch:
         for name in names:
             gateways.COMMANDS[name](0, Path(scratch))  # installs it, while there is still a network
-    if not isolate() and (exposed := gateways.LISTENS_EVERYWHERE & set(names)):
+    if not isolate() and (exposed := gateways.NEEDS_ISOLATION & set(names)):
         print(f"Left out, for want of a network namespace: {', '.join(exposed)}", file=sys.stderr)
         return [name for name in names if name not in exposed]
     return names

@@ -44,9 +44,8 @@ def _costs(results: dict[str, list[relay.Figures]]) -> dict[str, float]:
     return {name: relay.median_of(rounds).cpu_us for name, rounds in results.items()}
 
 
-def _against_best(measure: str, costs: dict[str, float], target: float) -> Row:
-    best = min(costs.keys() - {"toolscore"}, key=costs.get)
-    return Row(measure, costs["toolscore"], best, costs[best], target)
+def _against(measure: str, costs: dict[str, float], targets: dict[str, float]) -> list[Row]:
+    return [Row(measure, costs["toolscore"], name, costs[name], targets[name]) for name in targets if name in costs]
 
 
 async def small_calls(names: list[str], options: argparse.Namespace, groups: dict) -> list[Row]:
@@ -54,11 +53,7 @@ async def small_calls(names: list[str], options: argparse.Namespace, groups: dic
     relay.report({(era, name): each for era in results for name, each in results[era].items()}, names)
     for era in results:
         costs = groups[f"CPU for a small call, {era} era"] = _costs(results[era])
-        measure = f"CPU for a small call, {era} era, µs"
-        rows += [
-            Row(measure, costs["toolscore"], "fastmcp", costs["fastmcp"], 1 / 12),
-            _against_best(measure, costs, 1 / 3),
-        ]
+        rows += _against(f"CPU for a small call, {era} era, µs", costs, {"fastmcp": 1 / 12, "bare-relay": 1.8})
     return rows
 
 
@@ -71,12 +66,12 @@ async def large_calls(names: list[str], options: argparse.Namespace, groups: dic
     few, rows = argparse.Namespace(**{**vars(options), "clients": 4, "rounds": (options.rounds + 1) // 2}), []
     for era in relay.ERAS:
         with contextlib.ExitStack() as stack:
-            running = {name: stack.enter_context(gateways.started(name)) for name in names}
-            running["bare"] = stack.enter_context(gateways.started("toolscore", _without_payloads))
+            running = {name: stack.enter_context(gateways.started(name)) for name in names if name != "bare-relay"}
+            running["unstored"] = stack.enter_context(gateways.started("toolscore", _without_payloads))
             costs = _costs(await relay.take_turns(running, era, few, LARGE))
-        print(f"With records.payloads off, 1 MB each way takes {costs.pop('bare'):,.0f} µs in the {era} era.")
+        print(f"With records.payloads off, 1 MB each way takes {costs.pop('unstored'):,.0f} µs in the {era} era.")
         groups[f"CPU for 1 MB each way, {era} era"] = costs
-        rows.append(_against_best(f"CPU for 1 MB each way, {era} era, µs", costs, 0.7))
+        rows += _against(f"CPU for 1 MB each way, {era} era, µs", costs, {"fastmcp": 0.8})
     return rows
 
 

@@ -32,10 +32,39 @@ def answer(method, params):
     return {} if method == "ping" else None
 
 
-for line in sys.stdin.buffer:
+def reply_to(line):
     request = json.loads(line)
-    if "id" in request and "method" in request:
-        result = answer(request["method"], request.get("params") or {})
-        body = {"error": {"code": -32601, "message": "Method not found"}} if result is None else {"result": result}
-        sys.stdout.buffer.write(json.dumps({"jsonrpc": "2.0", "id": request["id"], **body}).encode() + b"\n")
-        sys.stdout.buffer.flush()
+    if "id" not in request or "method" not in request:
+        return b""
+    result = answer(request["method"], request.get("params") or {})
+    body = {"error": {"code": -32601, "message": "Method not found"}} if result is None else {"result": result}
+    return json.dumps({"jsonrpc": "2.0", "id": request["id"], **body}).encode() + b"\n"
+
+
+def serve_http():
+    """On the listening socket that is its standard input."""
+    import http.server
+    import socket
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
+
+        def do_POST(self):
+            reply = reply_to(self.rfile.read(int(self.headers["content-length"])))
+            self.send_response_only(200 if reply else 202)
+            self.send_header("content-type", "application/json")
+            self.send_header("content-length", len(reply))
+            self.end_headers()
+            self.wfile.write(reply)
+
+    server = http.server.ThreadingHTTPServer(None, Handler, bind_and_activate=False)
+    server.socket = socket.socket(fileno=0)
+    server.serve_forever()
+
+
+if "--http" in sys.argv:
+    serve_http()
+for line in sys.stdin.buffer:
+    sys.stdout.buffer.write(reply_to(line))
+    sys.stdout.buffer.flush()
