@@ -185,6 +185,8 @@ def on_signal(handle: Callable[[], None]) -> None:
     numbers = [signal.SIGINT, signal.SIGTERM]
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it
         numbers.append(signal.SIGHUP)
+    if sys.platform == "win32":
+        numbers.append(signal.SIGBREAK)  # Ctrl-Break
     for number in numbers:
         try:
             loop.add_signal_handler(number, handle)

@@ -9,7 +9,6 @@ A command on stored data skips the second step. A command that can act only on t
 """
 
 import re
-import shlex
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
@@ -21,6 +20,7 @@ from toolscore.client.address import URL_VARIABLE, Address, remote_address, remo
 from toolscore.client.discovery import RunningGateway, find_gateway, running_gateways
 from toolscore.client.gateway_client import GatewayClient
 from toolscore.client.rest import path_segment
+from toolscore.common import shell_words
 from toolscore.common.errors import Failure, UsageError
 from toolscore.manifest.sources import DEFAULT_MANIFEST, MANIFEST_NAME, LaunchFlags, Sources
 from toolscore.protocol.messages import RpcError
@@ -128,7 +128,7 @@ def mention_other_gateways(sources: Sources, running: list[RunningGateway]) -> N
     if latest.paths == [str(DEFAULT_MANIFEST)]:
         advice = "has the default manifest"
     else:
-        advice = "is reached with " + shlex.join(word for path in latest.paths for word in ("-c", path))
+        advice = "is reached with " + shell_words.join(word for path in latest.paths for word in ("-c", path))
     warn(f"This is for {sources}. The gateway at {latest.url}, launched in {latest.cwd}, {advice}.")
 
 

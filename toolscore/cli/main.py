@@ -7,7 +7,7 @@ import os
 import sys
 
 from toolscore.cli.output import TerminalLogHandler, warn
-from toolscore.common.errors import Failure
+from toolscore.common.errors import Failure, is_broken_pipe
 
 
 def main() -> None:
@@ -21,9 +21,10 @@ def main() -> None:
     try:
         app = build_app(arguments[0] if arguments else None)
         app(arguments, prog_name="toolscore")
-    except BrokenPipeError:  # as in `toolscore logs x | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except Exception as error:
+        if is_broken_pipe(error):  # as in `toolscore logs x | head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return
         if debug:
             raise
         warn(_describe(error))
@@ -38,9 +39,11 @@ def _take_debug_flag(arguments: list[str]) -> tuple[list[str], bool]:
 
 
 def _set_up_output(*, debug: bool) -> None:
+    # On Windows a pipe or a file would get a legacy encoding, and a key that is printed would end in a return.
+    as_elsewhere = {"encoding": "utf-8", "newline": "\n"} if sys.platform == "win32" else {}
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
-            reconfigure(errors="backslashreplace", line_buffering=True)
+            reconfigure(errors="backslashreplace", line_buffering=True, **as_elsewhere)
     logging.basicConfig(level=logging.ERROR, handlers=[TerminalLogHandler(shows_tracebacks=debug)])
     logging.getLogger("toolscore").setLevel(logging.DEBUG if debug else logging.INFO)
 

@@ -1,6 +1,5 @@
 """Reading a tool's arguments from the command line, and printing its result."""
 
-import shlex
 import sys
 from typing import Annotated, Any
 
@@ -8,6 +7,7 @@ import typer
 
 from toolscore.cli.output import print_json, say, warn
 from toolscore.cli.values import parse_pairs
+from toolscore.common import shell_words
 from toolscore.common.errors import UsageError
 from toolscore.common.typed_text import parse_json
 from toolscore.protocol import meta_keys
@@ -75,7 +75,7 @@ def _refuse_options(words: list[str]) -> None:
                 continue  # a negative number
             options.append(option)
             value = value if has_value else "true" if following.startswith("--") else following
-            pairs.append(shlex.quote(f"{option.lstrip('-').replace('-', '_')}={value}"))
+            pairs.append(shell_words.quote(f"{option.lstrip('-').replace('-', '_')}={value}"))
     if options:
         raise UsageError(
             f"No such option: {options[0]}. Write a tool's arguments as key=value, as in: {' '.join(pairs)}"

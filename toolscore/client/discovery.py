@@ -11,12 +11,14 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from toolscore.client.address import Address
 from toolscore.common.files import write_atomically
+from toolscore.common.paths import retry_while_open
 from toolscore.manifest.sources import Sources
 from toolscore.store.actors import Actor
 from toolscore.store.home import AGENT_KEY, Home, named_admin_token
@@ -115,5 +117,5 @@ def announced_flags(home: Home, gateway: RunningGateway) -> dict[str, object]:
 
 
 def _remove_announcement(path: Path) -> None:
-    path.unlink(missing_ok=True)
-    path.with_suffix(".flags").unlink(missing_ok=True)
+    for each in (path, path.with_suffix(".flags")):
+        retry_while_open(partial(each.unlink, missing_ok=True))

@@ -1,6 +1,7 @@
 """The environment variables that a child process gets."""
 
 import os
+import sys
 from collections.abc import Mapping
 
 # What programs need in order to run at all, to speak the user's language, and to reach the network.
@@ -12,7 +13,7 @@ _ESSENTIAL = frozenset(
     SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE NODE_EXTRA_CA_CERTS GIT_SSL_CAINFO
     NIX_SSL_CERT_FILE PIP_CERT NPM_CONFIG_CAFILE UV_NATIVE_TLS
     APPDATA LOCALAPPDATA USERPROFILE USERNAME HOMEDRIVE HOMEPATH SYSTEMROOT SYSTEMDRIVE COMSPEC PATHEXT
-    PROGRAMFILES PROCESSOR_ARCHITECTURE
+    PROGRAMFILES PROGRAMFILES(X86) PROGRAMW6432 PROGRAMDATA WINDIR PROCESSOR_ARCHITECTURE
     """.split()  # noqa: SIM905
 )
 DATABASE_URL = "TOOLSCORE_DATABASE_URL"
@@ -24,12 +25,18 @@ def for_command(own: Mapping[str, str]) -> dict[str, str]:
     inherited = {
         name: value for name, value in os.environ.items() if name.upper() in _ESSENTIAL or name.startswith("LC_")
     }
-    return {**inherited, **own}
+    return _merged(inherited, own)
 
 
 def for_users_code(own: Mapping[str, str]) -> dict[str, str]:
     """For the user's own code: every variable except the gateway's credentials, and the server's `own`."""
-    return {**{name: value for name, value in os.environ.items() if name not in _OUR_KEYS}, **own}
+    return _merged({name: value for name, value in os.environ.items() if name not in _OUR_KEYS}, own)
+
+
+def _merged(inherited: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
+    if sys.platform == "win32":  # "Path" is the same variable as PATH, and `os.environ` has it in capitals
+        own = {name.upper() if name.upper() in inherited else name: value for name, value in own.items()}
+    return {**inherited, **own}
 
 
 def for_database() -> dict[str, str]:

@@ -1,5 +1,8 @@
 """Errors whose message is written for a person, and is shown without a traceback."""
 
+import errno
+import sys
+
 
 class Failure(Exception):
     """The work could not be done."""
@@ -15,3 +18,10 @@ class UsageError(Failure):
 
 class Outage(Failure):
     """Something that the work depends on is down. The caller is not at fault."""
+
+
+def is_broken_pipe(error: BaseException) -> bool:
+    """Whether a write failed because nobody reads. Windows reports that as an invalid argument."""
+    if sys.platform == "win32" and isinstance(error, OSError) and error.errno == errno.EINVAL:
+        return error.filename is None and error.winerror is None
+    return isinstance(error, BrokenPipeError)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import IO
 
 from toolscore.common.encodings import SavedText, decode_text
-from toolscore.common.paths import DRAFT_PREFIX
+from toolscore.common.paths import DRAFT_PREFIX, retry_while_open
 
 
 def read_text(path: Path, declared: str | None = None) -> SavedText:
@@ -32,7 +32,7 @@ def write_atomically(path: Path, data: bytes, *, private: bool = False, follow: 
             if replacing and not private:
                 # By descriptor: an agent that can write to the folder may have put a link in the draft's place.
                 os.chmod(file.fileno() if os.chmod in os.supports_fd else draft, path.stat().st_mode & 0o7777)  # noqa: PTH101
-        draft.replace(path)
+        retry_while_open(lambda: draft.replace(path))
     finally:
         draft.unlink(missing_ok=True)
 

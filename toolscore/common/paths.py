@@ -1,17 +1,20 @@
 """Resolving and opening paths safely, where somebody else may have planted links."""
 
+import contextlib
 import os
 import shutil
 import stat
 import subprocess
 import sys
+import time
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 DRAFT_PREFIX = ".toolscore-draft-"  # of a file that is being written. Checkpoints skip these, and delete stale ones
 _MAX_LINKS = 40
+_RETRY_DELAYS = (0.01, 0.02, 0.05, 0.1, 0.3, 0.5, 1.0)
 _FOLDS_CASE = sys.platform in ("darwin", "win32")
 
 
@@ -85,13 +88,37 @@ def open_regular(path: Path) -> BinaryIO:
     return file
 
 
+def retry_while_open(change: Callable[[], object]) -> None:
+    """Windows refuses to replace or delete a file that any process has open, as a virus scanner does for a moment."""
+    if sys.platform == "win32":
+        for delay in _RETRY_DELAYS:
+            with contextlib.suppress(PermissionError):
+                change()
+                return
+            time.sleep(delay)
+    change()
+
+
 def remove_tree(folder: Path) -> None:
     """Delete a folder, however deep it is and whatever its permissions are. Links are not followed."""
     try:
         shutil.rmtree(folder)
     except (OSError, RecursionError):
-        if sys.platform != "win32" and not folder.is_symlink():
+        if sys.platform == "win32":
+            with contextlib.suppress(FileNotFoundError):
+                retry_while_open(lambda: shutil.rmtree(folder, onerror=_remove_read_only))
+        elif not folder.is_symlink():
             for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
                 subprocess.run([*command, folder], env={"PATH": os.defpath}, capture_output=True, check=False)
         if os.path.lexists(folder):
             raise
+
+
+def _remove_read_only(
+    remove: Callable[[str], object], path: str, failure: tuple[object, BaseException, object]
+) -> None:
+    """Windows does not delete a file that is marked read-only, as git's objects are."""
+    if remove not in (os.unlink, os.rmdir) or Path(path).is_symlink():
+        raise failure[1]
+    Path(path).chmod(stat.S_IWRITE)
+    remove(path)

@@ -78,6 +78,7 @@ if __name__ == "__main__":
     for line in sys.stdin.buffer:
         latest = line
     if latest != b"done\n":
-        end(sys.argv[1], [int(word) for word in latest.split() if word.isdigit()], grace=0.5)
+        if sys.platform != "win32":  # there, job objects end the processes
+            end(sys.argv[1], [int(word) for word in latest.split() if word.isdigit()], grace=0.5)
         if b"containers" in latest:
             remove_containers(sys.argv[1])

@@ -1,12 +1,12 @@
 """Keeping what agents can write from running on the host: such a server is moved into the sandbox."""
 
 import os
-import shlex
-import shutil
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from toolscore.common import shell_words
+from toolscore.common.programs import which
 from toolscore.manifest.entry import ServerEntry
 from toolscore.manifest.errors import KeyProblem
 from toolscore.manifest.schema.server import ProgramSettings, ServerSettings
@@ -27,7 +27,7 @@ def place_entry(entry: ServerEntry, trust: WritablePathTrust, notes: list[KeyPro
             return entry  # only "mounts" gives it a folder, so that naming another server's folder gains it nothing
         if not settings.sandbox:
             remedy = 'set "sandbox": false' if settings.is_command_line else "move it"
-            advice = f"For the host, {remedy}, or see `toolscore accept {shlex.quote(str(folder))}`."
+            advice = f"For the host, {remedy}, or see `toolscore accept {shell_words.quote(str(folder))}`."
             notes.append(((), f"Runs in the sandbox, since agents can write to {folder}. {advice}"))
         return replace(entry, settings=settings.model_copy(update={"sandbox": True}), writable_folder=folder)
     if settings.sandbox:
@@ -66,7 +66,7 @@ def _writable_code_folder(entry: ServerEntry, settings: ProgramSettings, trust: 
 
 def _paths_named(entry: ServerEntry, settings: ProgramSettings) -> Iterator[Path]:
     if program := settings.executable:
-        found = program if Path(program).is_absolute() else shutil.which(program, path=search_path_of(settings))
+        found = program if Path(program).is_absolute() else which(program, search_path_of(settings))
         if found:
             yield entry.cwd / found
     if settings.python_target:

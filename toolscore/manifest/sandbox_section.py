@@ -1,7 +1,6 @@
 """The manifest's `sandbox` section, and the rules about which folders agents may be given."""
 
 import os
-import shutil
 import site
 import sys
 from dataclasses import replace
@@ -11,6 +10,7 @@ from typing import Any
 from toolscore.authoring.source_files import builtins_folder
 from toolscore.common.addresses import parse_host_pattern
 from toolscore.common.paths import is_within
+from toolscore.common.programs import which
 from toolscore.manifest.entry import ServerEntry
 from toolscore.manifest.errors import KeyProblem
 from toolscore.manifest.schema.sandbox import IMAGE_BACKENDS, MountSettings, SandboxSettings
@@ -90,7 +90,7 @@ def _find_python(own: SandboxSettings, backend: str, variables: Variables, probl
     written = own.python or ""
     if backend in IMAGE_BACKENDS:
         return written  # it is a path inside the image
-    path = Path(shutil.which(written) or written) if Path(written).name == written else variables.path(written)
+    path = Path(which(written) or written) if Path(written).name == written else variables.path(written)
     if not path.is_absolute() or os.path.isdir(path):  # noqa: PTH112
         path = variables.path(written) / "bin" / "python"
     if not os.path.isfile(path):  # noqa: PTH113

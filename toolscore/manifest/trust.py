@@ -7,13 +7,13 @@ Files in it that decide what runs are compared, as they are read, with the diges
 import hashlib
 import json
 import os
-import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
 
+from toolscore.common import shell_words
 from toolscore.common.encodings import SavedText, decode_text
 from toolscore.common.errors import Failure
 from toolscore.common.files import write_atomically
@@ -77,7 +77,7 @@ class WritablePathTrust:
             change = "It has been deleted" if found is None else "You have not accepted this content"
             raise NotAccepted(
                 f"{change}, and agents can write to {folder}. "
-                f"Review it with `toolscore accept {shlex.quote(str(path))}`."
+                f"Review it with `toolscore accept {shell_words.quote(str(path))}`."
             )
         if found is None:
             raise FileNotFoundError(2, "No such file or directory", str(path))

@@ -2,14 +2,18 @@
 
 import asyncio
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import cast
 
-from toolscore.common import reaping
-from toolscore.common.threads import in_thread
 from toolscore.process.base import Sink
 from toolscore.process.reaper import Reaper
+
+if sys.platform == "win32":
+    from toolscore.process.windows_tree import ProcessTree
+else:
+    from toolscore.process.posix_tree import ProcessTree
 
 INPUT_CLOSED_SECONDS = 1.0  # to exit by itself once its input is closed
 TERMINATED_SECONDS = 1.5  # to obey SIGTERM
@@ -38,20 +42,21 @@ class HostProcess(asyncio.SubprocessProtocol):
         self.writable.set()
         self.pid: int | None = None
         self._outbox: list[bytes] = []
-        self._reaper = reaper
-        self._mark = reaper.new_mark()
+        self._tree = ProcessTree(reaper)
         self._handlers = {1: on_stdout, 2: on_stderr}
         self._drained: asyncio.Future[None] = loop.create_future()
 
     async def start(self, command: Sequence[str], cwd: Path | str, environment: Mapping[str, str]) -> None:
-        variables = {**environment, reaping.MARK_VARIABLE: self._mark}
+        command, added = self._tree.prepare(command)
+        variables = {**environment, **added}
         await self._loop.subprocess_exec(
             lambda: self,
             *map(_encodable, command),
             cwd=_encodable(str(cwd)),
             env={_encodable(name): _encodable(value) for name, value in variables.items()},
-            start_new_session=True,
+            **self._tree.options,
         )
+        self._tree.resume()
 
     def write(self, data: bytes) -> bool:
         if self._stdin.is_closing() or self.exited.done():
@@ -76,21 +81,19 @@ class HostProcess(asyncio.SubprocessProtocol):
     async def stop(self) -> None:
         if self.pid is None:
             return
-        groups = [self.pid]
-        # Descendants are found first, because their ancestry is lost once the child has exited.
-        descendants = await in_thread(reaping.find, self._mark, groups)
+        await self._tree.note_descendants()
         self._stdin.close()
         await asyncio.wait([self.exited], timeout=INPUT_CLOSED_SECONDS)
-        await in_thread(reaping.end, self._mark, groups, TERMINATED_SECONDS, descendants)
+        await self._tree.end(self.exited, TERMINATED_SECONDS)
         await asyncio.wait([self.exited], timeout=TERMINATED_SECONDS)
         self._transport.close()
-        self._reaper.forget(self.pid)
+        self._tree.close()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.SubprocessTransport, transport)
         self._stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
         self.pid = self._transport.get_pid()
-        self._reaper.watch(self.pid)
+        self._tree.add(self.pid)
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         self._handlers[fd](data)

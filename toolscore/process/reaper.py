@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 from toolscore.common import reaping
+from toolscore.process.detached import start_detached
 
 
 class Reaper:
@@ -49,13 +50,12 @@ class Reaper:
             self._process.communicate()  # it was killed; this closes the pipe to it
             self._process = None
         if self._process is None:
-            self._process = subprocess.Popen(
+            self._process = start_detached(
                 [sys.executable, "-P", reaping.__file__, self._mark],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 bufsize=0,
-                start_new_session=True,
             )
         assert self._process.stdin
         words = [str(group) for group in self._groups]

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import io
 import os
 import select
 import stat
@@ -9,6 +10,7 @@ import sys
 import threading
 from collections.abc import AsyncIterator
 
+from toolscore.common.errors import is_broken_pipe
 from toolscore.protocol.framing import line
 
 _CHUNK_BYTES = 256 * 1024
@@ -25,15 +27,20 @@ class StandardStreams:
         os.dup2(2, 1)
         sys.stdout.flush()  # what was printed earlier and is still buffered now goes to stderr too
         sys.stdout = sys.stderr
+        if sys.platform == "win32" and isinstance(sys.stderr, io.TextIOWrapper):
+            sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")  # as logs are read
 
     def send(self, frame: bytes) -> None:
         self.write(line(frame))
 
     def write(self, data: bytes) -> None:
         rest = memoryview(data)
-        with contextlib.suppress(BrokenPipeError, ConnectionError):  # reading ends next
+        try:
             while rest:
                 rest = rest[os.write(self.output, rest) :]
+        except OSError as error:
+            if not (is_broken_pipe(error) or isinstance(error, ConnectionError)):  # after those, reading ends next
+                raise
 
     def chunks(self) -> AsyncIterator[bytes]:
         mode = os.fstat(self.input).st_mode
@@ -41,6 +48,7 @@ class StandardStreams:
         return self._read_on_the_loop() if can_wait else self._read_in_a_thread()
 
     async def _read_on_the_loop(self) -> AsyncIterator[bytes]:
+        assert sys.platform != "win32"
         loop, readable = asyncio.get_running_loop(), asyncio.Event()
         watcher = select.poll()
         watcher.register(self.input, select.POLLIN)

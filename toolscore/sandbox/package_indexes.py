@@ -4,7 +4,6 @@ import configparser
 import contextlib
 import os
 import re
-import shutil
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +14,7 @@ import platformdirs
 
 from toolscore.common.addresses import HostPattern, normal_host
 from toolscore.common.files import read_text
+from toolscore.common.programs import which
 
 _PIP_KEYS = ("index-url", "extra-index-url", "find-links", "no-index", "trusted-host", "cert", "constraint", "timeout")
 _INDEX_VARIABLES = ("UV_INDEX_URL", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX_URL", "UV_NATIVE_TLS", "GOPROXY", "HF_ENDPOINT")
@@ -120,7 +120,7 @@ def _npm_registry() -> str:
 
 def _npm_default_host(search_path: str) -> str:
     """Read it from npm's table of defaults, because running npm takes as long as starting a kernel."""
-    if npm := shutil.which("npm", path=search_path):
+    if npm := which("npm", search_path):
         table = Path(npm).resolve().parent / "../node_modules/@npmcli/config/lib/definitions/definitions.js"
         with contextlib.suppress(OSError, ValueError):
             if found := re.search(r"Definition\('registry', {\s*default: 'https://([^/']+)", read_text(table).text):

@@ -1,13 +1,13 @@
 """One server, as the rest of the gateway uses it."""
 
 import logging
-import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
 
+from toolscore.common import shell_words
 from toolscore.manifest.entry import ServerEntry
 from toolscore.protocol.calls import Caller, Listener, Request
 from toolscore.protocol.client.transport import ServerFault
@@ -109,7 +109,7 @@ class Server(ABC):
 
     def advice(self, fault: ServerFault | None) -> str:
         """What a caller can do about a fault."""
-        return f"Its log: `toolscore logs {shlex.quote(self.name)}`."
+        return f"Its log: `toolscore logs {shell_words.quote(self.name)}`."
 
     @abstractmethod
     def status(self) -> ServerStatus: ...

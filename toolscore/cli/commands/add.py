@@ -3,8 +3,6 @@
 import importlib.util
 import os
 import re
-import shlex
-import shutil
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,7 +17,9 @@ from toolscore.cli.options import Manifests, MountOptions, warn_if_remote
 from toolscore.cli.output import hide_server_notices, say, warn
 from toolscore.cli.values import parse_pairs
 from toolscore.client.discovery import running_gateways
+from toolscore.common import shell_words
 from toolscore.common.errors import UsageError
+from toolscore.common.programs import which
 from toolscore.common.text import did_you_mean
 from toolscore.manifest.sources import DEFAULT_MANIFEST, Sources, absolute, is_python_target, server_name_for
 from toolscore.store.home import Home
@@ -98,7 +98,9 @@ def add(
     _warn_about_entry(name, entry, path)
     _warn_if_not_served(path)
     if not loads:
-        warn(f"Correct that and run `toolscore doctor`, or undo this with `toolscore remove {shlex.quote(name)}`.")
+        warn(
+            f"Correct that and run `toolscore doctor`, or undo this with `toolscore remove {shell_words.quote(name)}`."
+        )
         raise typer.Exit(1)
 
 
@@ -106,7 +108,7 @@ def _warn_about_entry(name: str, entry: dict[str, Any], path: Path) -> None:
     if entry.get("sandbox"):
         warn_about_paths(name, path)
     command = entry.get("command", "")
-    if re.fullmatch(r"[\w.-]+", command) and not shutil.which(command):
+    if re.fullmatch(r"[\w.-]+", command) and not which(command):
         warn(f'"{command}" is not on PATH. Install it, or correct it in the manifest.')
 
 
@@ -171,8 +173,8 @@ def _url_or_python_entry(
 
 
 def _hint(name: str, rest: list[str]) -> str:
-    if rest and shutil.which(rest[0]):
-        return f"Put -- before the command: toolscore add {shlex.join([name, '--', *rest])}\n"
+    if rest and which(rest[0]):
+        return f"Put -- before the command: toolscore add {shell_words.join([name, '--', *rest])}\n"
     if len(rest) == 1 and re.match(r"(localhost|[\w-]+(\.[\w-]+)+)[:/]", rest[0]):
         return "A URL starts with http:// or https://.\n"
     return ""

@@ -1,7 +1,6 @@
 """`toolscore agents` and its subcommands."""
 
 import os
-import shlex
 from typing import Annotated
 
 import typer
@@ -13,6 +12,7 @@ from toolscore.cli.options import AsJson
 from toolscore.cli.output import say, warn
 from toolscore.cli.tables import print_key_holders
 from toolscore.client.address import remote_url
+from toolscore.common import shell_words
 from toolscore.common.errors import Failure
 from toolscore.store.home import AGENT_KEY, DEFAULT_AGENT, Home
 
@@ -56,7 +56,7 @@ async def revoke(name: AgentName) -> None:
     if is_admin:
         warn(
             f'The administrator "{name}" remains, and can add this agent again. '
-            f"To end their token too, run `toolscore admins revoke {shlex.quote(name)}`."
+            f"To end their token too, run `toolscore admins revoke {shell_words.quote(name)}`."
         )
 
 

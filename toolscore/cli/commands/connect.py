@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +16,7 @@ from toolscore.cli.remote_gateway import RELAY_SERVER, RemoteGateway
 from toolscore.cli.replacement import Replacement
 from toolscore.client.address import URL_VARIABLE, base_url, remote_url
 from toolscore.client.discovery import running_gateways
+from toolscore.common import shell_words
 from toolscore.common.errors import UsageError
 from toolscore.common.files import write_atomically
 from toolscore.manifest.clients.known import ClientApp, UrlFormat, client_named, known_clients
@@ -110,7 +110,7 @@ def _connect_elsewhere(client: ClientApp | None, gateway: RemoteGateway) -> None
         sources = Sources((gateway.write_relay_manifest(home),))
         entry = _client_entry(sources, home, ["--server", RELAY_SERVER])
         entry["env"][URL_VARIABLE] = ""
-        command = shlex.join(["toolscore", "login", RELAY_SERVER, *sources.arguments])
+        command = shell_words.join(["toolscore", "login", RELAY_SERVER, *sources.arguments])
         login = f"First sign in{f', with {URL_VARIABLE} unset' if remote_url() else ''}: {command}"
     if client and client.is_writable:
         _write_entry(client, entry, f"for the gateway at {gateway.url}")
@@ -226,7 +226,7 @@ def _own_variables(file: JsonFile, client: ClientApp) -> dict[str, Any]:
 def _set_entry(file: JsonFile, client: ClientApp, entry: dict[str, Any]) -> None:
     earlier = _earlier_entry(file, client)
     if isinstance(earlier.get("args"), list) and earlier["args"] != entry.get("args"):
-        say(f"Until now it ran: toolscore {shlex.join(map(str, earlier['args']))}")
+        say(f"Until now it ran: toolscore {shell_words.join(map(str, earlier['args']))}")
     if "url" in entry:
         formatted = entry
     else:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +17,7 @@ from toolscore.cli.options import Manifests, MountOptions, sources_of, warn_if_r
 from toolscore.cli.output import hide_server_notices, say, warn
 from toolscore.cli.prompts import ask_secret
 from toolscore.cli.values import parse_pairs
+from toolscore.common import shell_words
 from toolscore.common.errors import Failure, UsageError
 from toolscore.common.text import count, printable
 from toolscore.store.home import Home
@@ -162,7 +162,9 @@ class _Installer:
                     value = given[name] = typer.prompt(printable(spec.describe(name)), err=True)
                 if not value:
                     or_store = f", or first run `toolscore secrets set {secret}`" if spec.is_secret else ""
-                    missing.append(f"It needs {spec.describe(name)}. Add `--set {shlex.quote(name)}=VALUE`{or_store}.")
+                    missing.append(
+                        f"It needs {spec.describe(name)}. Add `--set {shell_words.quote(name)}=VALUE`{or_store}."
+                    )
             if spec.is_secret and value:
                 self._new_secrets[secret] = value
             if spec.is_secret and (value or is_stored):
@@ -205,7 +207,7 @@ class _Installer:
         except DidNotStart as failure:
             has_key = isinstance(resolved.settings, UrlSettings) and resolved.settings.has_authorization_header
             if failure.needs_login and not has_key and not self._new_secrets:
-                return f"It needs a login: `toolscore login {shlex.quote(label)}`."
+                return f"It needs a login: `toolscore login {shell_words.quote(label)}`."
             if folder.exists() and not had_folder:
                 folders.remove(folder)
             raise Failure(f"Nothing was installed: {self._request.name} {failure}") from None

@@ -1,6 +1,5 @@
 """`toolscore report`."""
 
-import shlex
 from collections.abc import Callable
 from datetime import datetime
 from typing import Annotated
@@ -12,6 +11,7 @@ from toolscore.cli.gateways import open_gateway
 from toolscore.cli.history import parse_time
 from toolscore.cli.options import AsJson, Manifests
 from toolscore.cli.output import indented, local_time, print_json, print_table, say
+from toolscore.common import shell_words
 from toolscore.common.errors import UsageError
 from toolscore.common.text import count, shorten
 from toolscore.protocol.messages import JsonObject
@@ -156,4 +156,4 @@ def _calls_command(query: JsonObject) -> str:
     for name, rounding in (("since", 0), ("until", 1)):
         if name in query:
             words += [f"--{name}", datetime.fromtimestamp(int(query[name]) + rounding).isoformat()]
-    return shlex.join(words)
+    return shell_words.join(words)

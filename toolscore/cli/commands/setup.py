@@ -3,7 +3,6 @@
 import contextlib
 import importlib.util
 import os
-import shlex
 import shutil
 import subprocess
 import sys
@@ -16,6 +15,7 @@ from toolscore.cli.manifest_files import load_manifest
 from toolscore.cli.options import Manifests, SandboxChoice, Yes, sources_of, warn_if_remote
 from toolscore.cli.output import say
 from toolscore.cli.prompts import confirm
+from toolscore.common import shell_words
 from toolscore.common.errors import Failure
 from toolscore.store.home import Home
 
@@ -167,7 +167,7 @@ class _SetupSteps:
         was_declined = problem == "Chromium is not installed"
         if not find_chromium(self._search_path) and not was_declined:
             download = [sys.executable, "-P", "-m", "playwright", "install", "--with-deps", "--no-shell", "chromium"]
-            if self._is_allowed(f"Download Playwright's Chromium, with `{shlex.join(download)}`?"):
+            if self._is_allowed(f"Download Playwright's Chromium, with `{shell_words.join(download)}`?"):
                 _run(download)
         chromium = find_chromium(self._search_path)
         if not chromium:
@@ -242,7 +242,7 @@ class _SetupSteps:
             return f"{title} is not installed, and no known package manager is here"
         *preparations, install = commands
         install += packages
-        if not self._is_allowed(f"Install {title}, with `{shlex.join(install)}`?"):
+        if not self._is_allowed(f"Install {title}, with `{shell_words.join(install)}`?"):
             return f"{title} is not installed"
         say(f"Installing {title} ...")
         with contextlib.suppress(OSError):
@@ -250,7 +250,7 @@ class _SetupSteps:
                 _run(command)
             if _run(install) == 0:
                 return None
-        return f"{title} could not be installed (`{shlex.join(install)}` failed)"
+        return f"{title} could not be installed (`{shell_words.join(install)}` failed)"
 
     def _package_manager_commands(self) -> list[list[str]]:
         for name, steps in _PACKAGE_MANAGERS.items():

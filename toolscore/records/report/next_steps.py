@@ -1,8 +1,8 @@
 """What to do about each kind of finding. Commands and manifest keys stand between backticks."""
 
 import re
-import shlex
 
+from toolscore.common import shell_words
 from toolscore.store.record import Outcome
 
 LARGE_RESULT_TOKENS = 2500
@@ -34,7 +34,7 @@ _ADVICE_BY_ERROR = (
 def for_failures(server: str | None, outcome: str, error: str) -> str:
     if server is None:
         return "Its server could not be started. `toolscore status` says why."
-    logs = f"`toolscore logs {shlex.quote(server)}` shows what the server wrote."
+    logs = f"`toolscore logs {shell_words.quote(server)}` shows what the server wrote."
     if advice := next((text for pattern, text in _ADVICE_BY_ERROR if re.search(pattern, error, re.IGNORECASE)), None):
         return f"{advice} {logs}"
     if outcome != Outcome.TOOL_ERROR:
@@ -43,7 +43,7 @@ def for_failures(server: str | None, outcome: str, error: str) -> str:
 
 
 def for_recovery(server: str | None) -> str:
-    logs = f" If it happens again, see `toolscore logs {shlex.quote(server)}`." if server else ""
+    logs = f" If it happens again, see `toolscore logs {shell_words.quote(server)}`." if server else ""
     return f"It works now.{logs}"
 
 

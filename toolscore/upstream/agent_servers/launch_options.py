@@ -4,7 +4,6 @@ Anyone may have published it, so nothing in it chooses a program, an option of o
 """
 
 import re
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from toolscore.common.errors import Failure
+from toolscore.common.programs import which
 from toolscore.common.redaction import names_a_secret
 from toolscore.common.text import did_you_mean, shorten
 from toolscore.manifest.schema.server import server_prefix
@@ -267,7 +267,7 @@ def launch_options(server: JsonObject) -> tuple[list[LaunchOption], list[str]]:
 
 
 def _lacks_program(option: LaunchOption) -> bool:
-    return option.package_type in _PROGRAMS and not shutil.which(_PROGRAMS[option.package_type])
+    return option.package_type in _PROGRAMS and not which(_PROGRAMS[option.package_type])
 
 
 def choose_launch_option(server: JsonObject, package_type: str | None) -> LaunchOption:

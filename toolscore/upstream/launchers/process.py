@@ -4,6 +4,7 @@ import asyncio
 import glob
 import hashlib
 import os
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -34,7 +35,8 @@ def on_host(program: Program, reaper: Reaper) -> Launcher:
         try:
             await child.start(program.command, program.cwd, program.environment)
         except (OSError, ValueError) as error:
-            raise _not_run(program, error, "If it is a script, check its first line (#!).") from None
+            advice = "" if sys.platform == "win32" else "If it is a script, check its first line (#!)."
+            raise _not_run(program, error, advice) from None
         except asyncio.CancelledError:
             await child.stop()
             raise
@@ -100,4 +102,5 @@ def agents_folders(entry: ServerEntry, folders: "WorkspaceFolders") -> list[Path
 
 def _not_run(program: Program, error: Exception, advice: str) -> CannotStart:
     reason = getattr(error, "strerror", None) or error
-    return CannotStart(f"cannot start: {program.command[0]} could not be run in {program.cwd} ({reason}). {advice}")
+    problem = f"cannot start: {program.command[0]} could not be run in {program.cwd} ({reason})."
+    return CannotStart(f"{problem} {advice}".rstrip())

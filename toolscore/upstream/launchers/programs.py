@@ -1,10 +1,11 @@
 """Finding a server's program, or saying how to get it."""
 
 import os
-import shutil
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from toolscore.common.programs import which
 from toolscore.manifest.entry import ServerEntry
 from toolscore.sandbox.host_programs import HostProgram, host_program, search_path, shimmed_versions
 from toolscore.upstream.errors import CannotStart
@@ -22,9 +23,11 @@ _INSTALL_ADVICE = {
 
 def find_program(command: str, environment: Mapping[str, str]) -> str:
     searched = environment.get("PATH", os.defpath)
-    if found := shutil.which(command, path=searched):
+    if found := which(command, searched):
         return found
     if Path(command).is_absolute():
+        if Path(command).is_file() and sys.platform == "win32":
+            raise CannotStart(f'cannot start: {command} is not a program. Name what runs it, and put it in "args".')
         if Path(command).is_file():
             raise CannotStart(f"cannot start: {command} is not executable. Run `chmod +x` on it.")
         if Path(command).is_dir():

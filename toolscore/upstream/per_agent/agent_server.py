@@ -1,12 +1,12 @@
 """One agent's own instance of a server."""
 
 import asyncio
-import shlex
 import time
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from toolscore.common import shell_words
 from toolscore.common.errors import Failure
 from toolscore.manifest.agent_entry import for_agent
 from toolscore.manifest.entry import ServerEntry
@@ -89,7 +89,9 @@ class AgentServer(SupervisedServer):
         if link:
             where = f"Show the user this link, where they can {action}, and then call again: {link}"
         elif entry.settings.logs_in_each_agent:
-            where = f"Start the gateway with `toolscore launch`, and run `toolscore login {shlex.quote(self.name)}`."
+            where = (
+                f"Start the gateway with `toolscore launch`, and run `toolscore login {shell_words.quote(self.name)}`."
+            )
         else:
             missing = [each for each in self._names if each not in (self._values or {})] or self._names
             where = f"Store it with `toolscore secrets set {missing[0]} --agent {self.agent}`."

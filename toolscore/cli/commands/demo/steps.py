@@ -6,7 +6,7 @@ import os
 import sys
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from toolscore.authoring.running.workers import WorkerThreads
@@ -17,6 +17,7 @@ from toolscore.client.address import Address
 from toolscore.client.discovery import running_gateways
 from toolscore.client.gateway_client import GatewayClient
 from toolscore.common.errors import Failure
+from toolscore.common.paths import remove_tree
 from toolscore.common.ranking import model_files
 from toolscore.common.text import count
 from toolscore.protocol.messages import JsonObject, plain, texts_of
@@ -62,8 +63,9 @@ class _DemoAgent:
 
 
 async def run_demo(*, stay: bool) -> None:
-    with tempfile.TemporaryDirectory(prefix="toolscore-demo-") as scratch:
-        folder = Path(scratch)
+    with ExitStack() as stack:
+        folder = Path(tempfile.mkdtemp(prefix="toolscore-demo-"))
+        stack.callback(remove_tree, folder)  # on Windows this waits for the gateways' files to close
         tools = str(Path(__file__).with_name("tools.py"))
         servers = {name: {"python": tools, "options": {"brokenBy": str(folder / name)}} for name in SERVERS}
         manifest = {"mcpServers": {**servers, "registry": {"builtin": "registry"}}}
@@ -136,7 +138,7 @@ async def _launched(folder: Path, *flags: str) -> AsyncIterator[GatewayClient]:
     try:
         while not (running := running_gateways(home)):
             if process.returncode is not None:
-                raise Failure(f"The demo's gateway did not start:\n{log.read_text(errors='replace')}")
+                raise Failure(f"The demo's gateway did not start:\n{log.read_text('utf-8', 'replace')}")
             await asyncio.sleep(POLL_SECONDS)
         async with GatewayClient(Address(running[0].url, running[0].key, running[0].admin_token)) as gateway:
             yield gateway

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import shlex
 import sys
 
 from toolscore.app.launch import LaunchOptions, RunningServer, listen
@@ -11,6 +10,7 @@ from toolscore.cli.commands.launch.json_logs import JsonLogHandler, log_calls
 from toolscore.cli.output import say
 from toolscore.cli.tables import print_servers
 from toolscore.client.address import URL_VARIABLE
+from toolscore.common import shell_words
 from toolscore.common.tasks import Background
 from toolscore.common.text import count
 from toolscore.common.version import __version__
@@ -58,9 +58,9 @@ async def _print_summary(server: RunningServer, sources: Sources, home: Home, op
         others = count(len(router.members.peers), "other")
         say(f"Replica: at {router.members.own.url}, beside {others}, on {runtime.store.database.name}")
     say(f"\nConnect over HTTP   {server.url}/mcp\n                    {_key_advice(home, options)}")
-    say(f"Connect over stdio  {shlex.join([*options.stdio_command, *sources.arguments])}")
+    say(f"Connect over stdio  {shell_words.join([*options.stdio_command, *sources.arguments])}")
     if os.environ.get("TOOLSCORE_HOME"):
-        say(f"                    with the variable  TOOLSCORE_HOME={shlex.quote(str(home.path))}")
+        say(f"                    with the variable  TOOLSCORE_HOME={shell_words.quote(str(home.path))}")
     say(f"Dashboard           {_dashboard_link(server)}\n")
     for warning in await asyncio.to_thread(runtime.status.manifest_warnings):
         logger.warning("%s", warning)

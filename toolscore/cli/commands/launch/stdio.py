@@ -18,6 +18,7 @@ from toolscore.client.discovery import RunningGateway, announced_flags, find_gat
 from toolscore.client.errors import GatewayUnreachable
 from toolscore.common.errors import Failure, UsageError
 from toolscore.manifest.sources import Sources
+from toolscore.process.detached import start_detached
 from toolscore.protocol.stdio import StandardStreams
 from toolscore.store.home import Home
 
@@ -78,13 +79,8 @@ async def _find_or_start(sources: Sources, home: Home, flags: ParsedFlags) -> Ru
 async def _start(sources: Sources, home: Home, command: list[str]) -> RunningGateway:
     log = home.folder("logs", sources.identity) / "gateway.log"
     with log.open("wb") as output:
-        process = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,  # our client ends our process group, and other clients may still need the gateway
-        )
+        # Our client ends our process group, and other clients may still need the gateway.
+        process = start_detached(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
     for _ in range(int(START_TIMEOUT_SECONDS / POLL_SECONDS)):
         if gateway := find_gateway(home, sources):
             process.returncode = 0  # it is meant to outlive this process, so Popen need not warn that it is running
@@ -99,5 +95,5 @@ async def _start(sources: Sources, home: Home, command: list[str]) -> RunningGat
 
 
 def _start_failure(exit_status: int, log: Path) -> Failure:
-    reason = log.read_text(errors="replace").strip() or "The gateway did not start."
+    reason = log.read_text("utf-8", "replace").strip() or "The gateway did not start."
     return UsageError(reason) if exit_status == UsageError.exit_status else Failure(reason)

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import json
 import select
+import sys
 from urllib.parse import urlsplit
 
 import h11
@@ -110,7 +111,7 @@ async def _copy_both_ways(connection: _DuplexConnection, streams: StandardStream
 
 
 def _is_broken(descriptor: int) -> bool:
-    if not hasattr(select, "poll"):
+    if sys.platform == "win32":
         return False
     watcher = select.poll()
     watcher.register(descriptor, select.POLLERR | select.POLLHUP)

@@ -192,7 +192,7 @@ class _BubblewrapProcess(HostProcess):
             self.kill()
             await asyncio.wait([self.exited], timeout=10 * STOP_SECONDS)
             self._transport.close()
-            self._reaper.forget(self.pid)
+            self._tree.close()
         await self._release()
 
 

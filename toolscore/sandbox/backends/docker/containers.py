@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import queue
 import socket
+import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -44,9 +45,20 @@ def _check_unix_socket() -> None:
     """Raise `OSError` if the engine's socket refuses a connection. The SDK would leave its own socket open."""
     with docker.from_env(version=DEFAULT_DOCKER_API_VERSION).api as engine:  # given a version, it sends no request
         adapter = engine.get_adapter(engine.base_url)
-    if isinstance(adapter, UnixHTTPAdapter):
+    if sys.platform != "win32" and isinstance(adapter, UnixHTTPAdapter):
         with socket.socket(socket.AF_UNIX) as probe:
             probe.connect(adapter.socket_path)
+
+
+def _socket_of(attachment: Any) -> Any:
+    if sys.platform == "win32":
+        from docker.transport.npipesocket import NpipeSocket
+
+        from toolscore.sandbox.backends.docker.named_pipe import NamedPipe
+
+        if isinstance(attachment, NpipeSocket):
+            return NamedPipe(attachment)
+    return getattr(attachment, "_sock", attachment)
 
 
 @contextlib.contextmanager
@@ -155,7 +167,7 @@ class Container:
                 **settings,
             )["Id"]
             self._attachment = engine.attach_socket(self.id, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
-            self._socket = getattr(self._attachment, "_sock", self._attachment)
+            self._socket = _socket_of(self._attachment)
             self._socket.settimeout(None)
             # The wait begins before the start, because a container that has been removed has no status to ask for.
             url = f"{engine.base_url}/v{engine.api_version}/containers/{self.id}/wait"

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import shlex
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import httpx2
 
+from toolscore.common import shell_words
 from toolscore.common.errors import Failure
 from toolscore.upstream.errors import NeedsLogin
 from toolscore.upstream.transports.challenges import lacks_scope, required_scopes
@@ -46,7 +46,7 @@ class StoredLogin:
     def __init__(
         self, server_name: str, url: str, store: "Store", load: Callable[[], "OAuthLogin"], *, needs_browser: bool
     ) -> None:
-        self._command = f"`toolscore login {shlex.quote(server_name)}`"
+        self._command = f"`toolscore login {shell_words.quote(server_name)}`"
         self._remedy = f"run {self._command}"
         self._url = url
         self._prefix = secret_prefix(url)
