@@ -83,6 +83,8 @@ class PayloadFiles:
                 file.write(b"\n")
             file.flush()
             os.fsync(file.fileno())
+            if sys.platform == "linux":  # It is seldom read, and reusing its pages is far cheaper than taking new ones.
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def _sync_folder(self) -> None:
         if sys.platform != "win32":  # which cannot open a folder
