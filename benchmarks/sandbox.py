@@ -19,6 +19,7 @@ from jupyter_client.manager import start_new_kernel
 
 from benchmarks import gateways
 from benchmarks.load import Client, WrongAnswer
+from tests.support.sandboxes import without_cgroups
 from toolscore.sandbox.backends.bubblewrap.cgroups import Cgroups
 
 SETTLED_CPU = 0.02  # seconds in a quarter of a second
@@ -227,7 +228,33 @@ async def churn(bench: Bench, options: argparse.Namespace) -> dict[str, float]:
     }
 
 
-MEASURES = {"warm": warm_cells, "first": first_cells, "new": new_workspaces, "live": many_workspaces, "churn": churn}
+async def idle_workspaces(bench: Bench, options: argparse.Namespace) -> dict[str, float]:
+    """The share of a core that workspaces take under the watchdog, while each has a kernel and does nothing."""
+    for number in range(options.idle_workspaces):
+        client = await bench.client(f"idle-{number}")
+        await cell(client, number)
+        await call(client, "shell_run", str(number), command=f"echo {number} | tee mine")
+        client.close()
+    await asyncio.sleep(3)
+    own_clock = ~bench.gateway.process.pid << 3 | 2
+    total, own, began = bench.cpu_seconds(), time.clock_gettime(own_clock), time.monotonic()
+    await asyncio.sleep(options.idle_seconds)
+    elapsed = time.monotonic() - began
+    return {
+        "workspaces": options.idle_workspaces,
+        "gateway_percent": (time.clock_gettime(own_clock) - own) / elapsed * 100,
+        "with_sandboxes_percent": (bench.cpu_seconds() - total) / elapsed * 100,
+    }
+
+
+MEASURES = {
+    "warm": warm_cells,
+    "first": first_cells,
+    "new": new_workspaces,
+    "live": many_workspaces,
+    "churn": churn,
+    "idle": idle_workspaces,
+}
 
 
 @contextlib.asynccontextmanager
@@ -248,7 +275,8 @@ async def launched(program: list) -> AsyncIterator[Bench]:
 
 async def measure(name: str, options: argparse.Namespace) -> dict[str, float]:
     print(f"{name} ...", file=sys.stderr)
-    async with launched([sys.executable, "-m", "toolscore"]) as bench:
+    program = [sys.executable, "-m", "toolscore"]
+    async with launched(without_cgroups(program) if name == "idle" else program) as bench:
         return await MEASURES[name](bench, options)
 
 
@@ -258,6 +286,8 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=15, help="of each side, for the comparisons")
     parser.add_argument("--beside", type=Path, help="another installation's toolscore program, for `new`")
     parser.add_argument("--workspaces", type=int, default=50)
+    parser.add_argument("--idle-workspaces", type=int, default=60)
+    parser.add_argument("--idle-seconds", type=float, default=60)
     parser.add_argument("--rounds", type=int, default=500, help="of create, run and remove")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -31,8 +31,12 @@ async def describe_sandbox(factory: SandboxFactory) -> str:
     settings = factory.manifest.sandbox
     project = factory.manifest.project
     if backend.confines:
-        caps = f"{settings.memory_mb} MB and {settings.max_processes} processes a workspace, held by {backend.limiter}"
-        text = f"{backend.name}; network: {settings.network}; {caps}"
+        caps = [f"{settings.disk_mb} MB of disk"] if settings.disk_mb and not backend.is_remote else []
+        if cpus := backend.cpus(factory.spec):
+            caps.append(f"{cpus:g} CPU{'' if cpus == 1 else 's'}")
+        caps.append(f"{settings.memory_mb} MB and {settings.max_processes} processes a workspace")
+        text = f"{backend.name}; network: {settings.network}; {', '.join(caps)}, held by {backend.limiter}"
+        text = "; ".join([text, *backend.warnings])
     else:
         text = (
             "none, as chosen. Agents' code runs on this machine with your privileges, and no cap or network rule holds"

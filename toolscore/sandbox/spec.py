@@ -23,6 +23,9 @@ from toolscore.sandbox.mounts import MODEL, PACKAGES, Mount
 from toolscore.sandbox.package_folder import packages_folder
 from toolscore.sandbox.package_indexes import PackageIndexes
 
+DEFAULT_CPUS = 2
+_LEAST_CPUS = 0.01  # that the kernel can enforce
+
 
 @dataclass(frozen=True)
 class SandboxSpec:
@@ -35,6 +38,8 @@ class SandboxSpec:
     image: str = ""
     python: str | None = None
     memory_mb: int = 0
+    cpus: float | None = None
+    disk_mb: int = 0  # 0 means no cap
     max_processes: int = 0
     user_mounts: tuple[Mount, ...] = ()  # from `sandbox.mounts`, and from the "mounts" of its only server
     file_mounts: tuple[Mount, ...] = ()  # what servers and package managers need
@@ -50,6 +55,10 @@ class SandboxSpec:
     idle_timeout: float = field(default=0, compare=False)
     work_timeout: float = field(default=0, compare=False)
     has_project: bool = field(default=False, compare=False)  # the default workspace is a folder of the user's
+
+    def cpus_of(self, cores: int) -> float:
+        """The CPU cap on a machine with this many cores. By default it is half of them, but at least two."""
+        return min(max(self.cpus or max(DEFAULT_CPUS, cores // 2), _LEAST_CPUS), cores)
 
 
 def masked_paths(spec: SandboxSpec, mounts: Iterable[Mount]) -> list[str]:
@@ -98,6 +107,8 @@ def _base_spec(manifest: Manifest, indexes: PackageIndexes) -> SandboxSpec:
         image=settings.image,
         python=settings.python,
         memory_mb=settings.memory_mb,
+        cpus=settings.cpus,
+        disk_mb=settings.disk_mb,
         max_processes=settings.max_processes,
         user_mounts=as_mounts(settings.mounts),
         file_mounts=_read_only(indexes.paths, manifest.trust),

@@ -37,7 +37,6 @@ class PodSettings(Section):
     runtime_class_name: NonEmpty | None = None
     storage_class_name: Text | None = None
     volume_mb: Annotated[int, Field(ge=1)] = 1024
-    cpus: Annotated[float, Field(ge=0.001, le=10**4)] = 2
     requests: dict[str, Text] = {"cpu": "20m", "memory": "192Mi"}
     node_selector: dict[str, Text] = {}
     tolerations: list[dict[str, Any]] = []
@@ -100,6 +99,8 @@ class SandboxSettings(PodSettings):
     network: Literal["public", "none", "allowlist"] = "public"
     allow_hosts: list[NonEmpty] = []
     memory_mb: Annotated[int, Field(ge=256)] = 2048
+    cpus: Annotated[float, Field(ge=0.001, le=10**4)] | None = None  # the default depends on the machine
+    disk_mb: Annotated[int, Field(ge=0, le=10**9)] = 10240
     max_processes: Annotated[int, Field(ge=64)] = 512
     max_workspaces: Annotated[int, Field(ge=1)] = 64
     spares: Annotated[int, Field(ge=0, le=64)] = 1

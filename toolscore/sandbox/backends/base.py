@@ -65,6 +65,7 @@ class Backend(ABC):
     name: str
     runtime: PythonRuntime
     limiter: str  # what enforces the memory and process limits, in words for a person
+    warnings: tuple[str, ...] = ()  # of the protections that it lacks on this machine
     confines = True  # False if code runs with all of the user's privileges
     shares_host_system = False  # sandboxes use the host's programs, and not those of an image
     supports_spares = False  # a running sandbox's mounts follow a folder that is renamed
@@ -77,6 +78,10 @@ class Backend(ABC):
 
     @abstractmethod
     async def close(self) -> None: ...
+
+    def cpus(self, spec: SandboxSpec) -> float | None:
+        """The CPU cap that a sandbox really gets, if it gets one."""
+        return None
 
     def storage(self, spec: SandboxSpec, disk: Storage) -> Storage:
         """The storage that holds the files of this back end's sandboxes."""

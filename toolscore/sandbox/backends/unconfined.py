@@ -7,6 +7,7 @@ from toolscore.process.base import Process, Sink
 from toolscore.process.host import HostProcess
 from toolscore.process.reaper import Reaper
 from toolscore.sandbox.backends.base import SUPERVISOR, Backend, PythonRuntime, SandboxUnavailable
+from toolscore.sandbox.inside.hardening import Restrictions
 from toolscore.sandbox.mounts import SandboxFolders
 from toolscore.sandbox.spec import SandboxSpec
 
@@ -29,7 +30,7 @@ class UnconfinedBackend(Backend):
 
     async def start(self, spec: SandboxSpec, folders: SandboxFolders, on_stdout: Sink, on_stderr: Sink) -> Process:
         process = HostProcess(self._reaper, on_stdout, on_stderr)
-        command = self.runtime.command(SUPERVISOR, str(folders.files), "0")
+        command = self.runtime.command(SUPERVISOR, str(folders.files), Restrictions().encode())
         await process.start(command, os.sep, for_command({"TMPDIR": str(folders.scratch / "tmp")}))
         return process
 

@@ -25,16 +25,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from toolscore.sandbox.inside.hardening import set_dumpable
+
 FORK_SECONDS = 20.0
 _SERVERS = frozenset({"toolscore_servers.code", "toolscore_servers.shell", "toolscore_servers.files"})
 _SHARED_MODULES = ("toolscore.authoring.server", "toolscore_servers._shared.preloaded")
-_PR_SET_DUMPABLE = 4
 _LAST = b"last"
-
-
-def set_dumpable(is_dumpable: bool) -> None:
-    """Other processes of the same user cannot open the memory or the descriptors of an undumpable process."""
-    ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, int(is_dumpable), 0, 0, 0)
 
 
 class ForkServer:

@@ -11,8 +11,9 @@ from pathlib import Path
 
 from toolscore.common.tls import mutual_context
 from toolscore.common.workspace import BusyLock
+from toolscore.sandbox.inside.hardening import Restrictions, harden
 from toolscore.sandbox.inside.residents import ResidentServers
-from toolscore.sandbox.inside.supervisor import Supervisor, harden, supervising
+from toolscore.sandbox.inside.supervisor import Supervisor, supervising
 from toolscore.sandbox.multiplexer import Channel, Message
 from toolscore.sandbox.pod_connection import IDENTITY_VARIABLE, POD_PORT, PodConnection
 
@@ -93,7 +94,7 @@ class Pod:
 
 async def main(root: str, home: str, max_processes: int, idle_timeout: float | None, work_timeout: float) -> None:
     if os.getpid() == 1:
-        harden(max_processes)
+        harden(Restrictions(max_processes))
     context = mutual_context(*json.loads(os.environ.pop(IDENTITY_VARIABLE)), is_server=True)
     is_dual_stack = socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if is_dual_stack else socket.AF_INET

@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import ctypes
 import os
-import signal
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -18,16 +16,14 @@ from toolscore.protocol.stdio import StandardStreams
 from toolscore.sandbox.inside import home
 from toolscore.sandbox.inside.children import ProcessRunner
 from toolscore.sandbox.inside.files import FileTransfers
-from toolscore.sandbox.inside.fork_server import ForkServer, set_dumpable
+from toolscore.sandbox.inside.fork_server import ForkServer
+from toolscore.sandbox.inside.hardening import Restrictions, harden
 from toolscore.sandbox.inside.ports import PortConnector
 from toolscore.sandbox.inside.restorer import restore
 from toolscore.sandbox.inside.scanner import Scanner
 from toolscore.sandbox.multiplexer import Channel, Message, Multiplexer, splice
 
 Handler = Callable[[Channel, Message], Awaitable[Message]]  # returns the outcome to close the channel with
-
-_KEYCTL = {"x86_64": 250, "aarch64": 219}  # the number of the system call
-_JOIN_SESSION_KEYRING = 1
 
 
 class Supervisor:
@@ -108,24 +104,12 @@ class Supervisor:
         return {"working": BusyLock.is_held()}
 
 
-def harden(max_processes: int) -> None:
-    """Process 1 calls this before it starts any other."""
-    import resource
-
-    if keyctl := _KEYCTL.get(os.uname().machine):
-        ctypes.CDLL(None).syscall(keyctl, _JOIN_SESSION_KEYRING, None)  # no namespace hides the user's login keyring
-    set_dumpable(False)
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # from inside, process 1 gets only the signals that it handles
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    if max_processes:
-        with contextlib.suppress(ValueError):
-            resource.setrlimit(resource.RLIMIT_NPROC, (max_processes, max_processes))
-
-
 def _socket_folder() -> str:
-    """The temporary folder, unless its path is too long: a socket's path has room for only about 100 bytes."""
+    """In a sandbox this is a folder in memory, because one that Docker Desktop shares may not hold sockets."""
+    if os.getpid() == 1 and os.access("/dev/shm", os.W_OK):
+        return "/dev/shm"
     folder = tempfile.gettempdir()
-    return folder if len(folder) < 70 else "/tmp"
+    return folder if len(folder) < 70 else "/tmp"  # a socket's path has room for only about 100 bytes
 
 
 @contextlib.asynccontextmanager
@@ -156,13 +140,13 @@ async def serve(root: str, fork_server: ForkServer | None) -> None:
             multiplexer.feed(chunk)
 
 
-def main(root: str, max_processes: int) -> None:
+def main(root: str, restrictions: Restrictions) -> None:
     fork_server = None
     if os.getpid() == 1:
-        harden(max_processes)
+        harden(restrictions)
         fork_server = ForkServer()
     asyncio.run(serve(root, fork_server))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    main(sys.argv[1], Restrictions.decode(sys.argv[2]))

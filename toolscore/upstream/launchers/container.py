@@ -14,6 +14,7 @@ from toolscore.process.base import Process, Sink
 from toolscore.process.reaper import Reaper
 from toolscore.sandbox.backends.base import SandboxUnavailable
 from toolscore.sandbox.backends.docker import containers
+from toolscore.sandbox.backends.docker.backend import DockerBackend
 from toolscore.sandbox.mounts import arrange_mounts, order_mounts
 from toolscore.sandbox.spec import SandboxSpec, as_mounts, masked_paths, server_spec
 from toolscore.sandbox.workspaces.manager import Workspaces
@@ -88,6 +89,7 @@ async def _confine(
         raise Failure('A container cannot share the files of a pod. Give this server "scope": "shared".')
     spec = replace(server_spec(factory.manifest, factory.indexes, entry), backend="docker")
     backend = await factory.backends.choose(spec)
+    assert isinstance(backend, DockerBackend)
     sandbox = await factory.start(backend, spec, None)
     stack.push_async_callback(factory.release, sandbox)
     folders = sandbox.folders
@@ -96,10 +98,10 @@ async def _confine(
             folders = replace(folders, files=workspace.folders.files, is_project=workspace.folders.is_project)
             _stop_with(workspace.process, container, stack)
     mounts = arrange_mounts(folders, [*spec.file_mounts, *spec.user_mounts])
-    settings.update(environment={**sandbox.environment, **settings["environment"]}, user=getattr(backend, "user", None))
+    settings.update(environment={**sandbox.environment, **settings["environment"]}, user=backend.user)
     network = f"container:{getattr(sandbox.process, 'id', '')}"
     return {
-        **containers.restrictions(spec, mounts),
+        **backend.restrictions(spec, mounts),
         "network_mode": network,
         "tmpfs": dict.fromkeys(masked_paths(spec, mounts), "ro"),
     }

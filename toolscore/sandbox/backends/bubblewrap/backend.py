@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import os
 import shutil
 import signal
@@ -25,7 +26,10 @@ from toolscore.sandbox.backends.base import (
     SandboxUnavailable,
 )
 from toolscore.sandbox.backends.bubblewrap.cgroups import ROOT, Cgroup, Cgroups
-from toolscore.sandbox.backends.bubblewrap.watchdog import Watchdog, WatchedSandbox, make_counters
+from toolscore.sandbox.backends.bubblewrap.cores import CoreAssignments, usable_cores
+from toolscore.sandbox.backends.bubblewrap.watchdog import Watchdog, WatchedCaps, make_counters
+from toolscore.sandbox.inside import seccomp
+from toolscore.sandbox.inside.hardening import Restrictions
 from toolscore.sandbox.installations import our_python
 from toolscore.sandbox.mounts import HOME, SYSTEM_FOLDERS, WORKSPACE, Mount, SandboxFolders, arrange_mounts
 from toolscore.sandbox.spec import SandboxSpec, masked_paths
@@ -70,27 +74,37 @@ class BubblewrapBackend(Backend):
         self._last_needed: tuple[tuple[Mount, ...], list[Mount]] = (), []
         self._private_paths = _private_files()
         self._cgroups = Cgroups.find()
+        self._cgroups_cap_cpu = self._cgroups is not None and self._cgroups.caps_cpu
+        self._cores = CoreAssignments()
         self._watchdog = Watchdog()
+        if not seccomp.is_supported():
+            self.warnings = ("system calls are not filtered, which takes a 64-bit Python on x86-64 or aarch64",)
         self.limiter = "cgroups" if self._cgroups else "a watchdog"
 
     async def start(self, spec: SandboxSpec, folders: SandboxFolders, on_stdout: Sink, on_stderr: Sink) -> Process:
-        cgroup = self._cgroups.make(spec.memory_mb, spec.max_processes) if self._cgroups else None
-        process = _BubblewrapProcess(self._reaper, on_stdout, on_stderr, lambda: self._release(process, cgroup))
+        cpus = self.cpus(spec)
+        cgroup = self._cgroups.make(spec.memory_mb, spec.max_processes, cpus) if self._cgroups else None
+        cores = [] if self._cgroups_cap_cpu else self._cores.take(cpus)
+        process = _BubblewrapProcess(self._reaper, on_stdout, on_stderr, lambda: self._release(process, cgroup, cores))
         try:
-            command = await in_thread(self._build_command, spec, folders, cgroup)
+            command = await in_thread(self._build_command, spec, folders, cgroup, cores)
             await process.start(cgroup.wrap_command(command) if cgroup else command, "/", {"PATH": _SEARCH_PATH})
         except BaseException:
             await asyncio.shield(process.stop())
             raise
-        if not cgroup and process.pid:
+        if (cores or not cgroup) and process.pid:
             loop = asyncio.get_running_loop()
 
             def on_overrun(cause: str) -> None:
                 loop.call_soon_threadsafe(process.kill, cause)
 
-            watched = WatchedSandbox(spec.memory_mb * 2**20, spec.max_processes, folders.scratch / "caps", on_overrun)
-            self._watchdog.watch(process.pid, watched)
+            caps = WatchedCaps(spec.memory_mb * 2**20, spec.max_processes, folders.scratch / "caps", on_overrun)
+            self._watchdog.watch(process.pid, None if cgroup else caps, cores)
         return process
+
+    def cpus(self, spec: SandboxSpec) -> float:
+        cpus = spec.cpus_of(len(usable_cores()))
+        return cpus if self._cgroups_cap_cpu else math.ceil(cpus)
 
     def supports_overlays(self, folder: Path) -> bool:
         """The kernel and the disk's file system must allow them too, so this tries one out."""
@@ -114,12 +128,17 @@ class BubblewrapBackend(Backend):
         if self._cgroups:
             self._cgroups.sweep()
 
-    async def _release(self, process: HostProcess, cgroup: Cgroup | None) -> None:
+    async def _release(self, process: HostProcess, cgroup: Cgroup | None, cores: list[int]) -> None:
+        self._cores.give_back(cores)
+        cores.clear()  # a process may be stopped twice
         self._watchdog.forget(process.pid or 0)
         if cgroup:
             await in_thread(cgroup.remove)
 
-    def _build_command(self, spec: SandboxSpec, folders: SandboxFolders, cgroup: Cgroup | None) -> list[str]:
+    def _build_command(
+        self, spec: SandboxSpec, folders: SandboxFolders, cgroup: Cgroup | None, cores: list[int]
+    ) -> list[str]:
+        restrictions = Restrictions(_process_rlimit(spec), cores, seccomp.is_supported(), bool(spec.disk_mb))
         needed = self._outside_system((*self._python_mounts, *spec.program_mounts, *spec.file_mounts))
         mounts = arrange_mounts(folders, [*self._system_mounts, *needed, *spec.user_mounts])
         cgroup_folders = cgroup.folders if cgroup else {"": make_counters(folders.scratch / "caps")}
@@ -144,7 +163,7 @@ class BubblewrapBackend(Backend):
             *_bind_options(_identity_files(folders.scratch)),
             *_hide_options([*masked_paths(spec, mounts), *self._home_in_system()], self._private_paths),
             *("--remount-ro", "/", "--"),
-            *self.runtime.command(SUPERVISOR, WORKSPACE, str(_process_rlimit(spec))),
+            *self.runtime.command(SUPERVISOR, WORKSPACE, restrictions.encode()),
         ]
 
     def _outside_system(self, mounts: tuple[Mount, ...]) -> list[Mount]:

@@ -1,6 +1,7 @@
-"""Memory and process caps that the kernel enforces, in either version of cgroups."""
+"""Memory, process and CPU caps that the kernel enforces, in either version of cgroups."""
 
 import contextlib
+import errno
 import os
 import time
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import psutil
 ROOT = Path("/sys/fs/cgroup")
 _CONTROLLERS = ("memory", "pids")
 _PREFIX = "toolscore-"
+_CPU_PERIOD = 100_000  # microseconds
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Cgroups:
     """The parent cgroups under which this user may create one for each sandbox."""
 
     parents: dict[str, Path]
+    caps_cpu: bool = False  # systemd often gives a user only the other two controllers
 
     @classmethod
     def find(cls) -> "Cgroups | None":
@@ -49,15 +52,19 @@ class Cgroups:
             own = {name: path.lstrip("/") for _, names, path in lines for name in names.split(",")}
             if (ROOT / "cgroup.controllers").exists():
                 start = ROOT / own[""]
-                found = cls({"": next(filter(_is_delegated, (start, *start.parents)))})
+                parent = next(filter(_is_delegated, (start, *start.parents)))
+                found = cls({"": parent}, _enable_cpu(parent))
             else:
-                found = cls({name: ROOT / name / own[name] for name in _CONTROLLERS})
-            found.make(256, 64).remove()
+                cpu = ROOT / "cpu" / own.get("cpu", "")
+                caps_cpu = (cpu / "cpu.cfs_quota_us").exists() and os.access(cpu, os.W_OK)
+                names = (*_CONTROLLERS, "cpu") if caps_cpu else _CONTROLLERS
+                found = cls({name: ROOT / name / own[name] for name in names}, caps_cpu)
+            found.make(256, 64, 1).remove()
             found.sweep()
             return found
         return None
 
-    def make(self, memory_mb: int, max_processes: int) -> Cgroup:
+    def make(self, memory_mb: int, max_processes: int, cpus: float) -> Cgroup:
         name = f"{_PREFIX}{os.getpid()}-{os.urandom(4).hex()}"
         size = memory_mb * 2**20
         cgroup = Cgroup({controller: parent / name for controller, parent in self.parents.items()})
@@ -75,6 +82,8 @@ class Cgroups:
                 if key in caps or path.exists():
                     with path.open("r+") as file:  # "r+" fails in a plain folder, which is no cgroup
                         file.write(str(value))
+            if self.caps_cpu:
+                _cap_cpu(cgroup, cpus)
         except OSError:
             cgroup.remove()
             raise
@@ -87,6 +96,31 @@ class Cgroups:
                 with contextlib.suppress(OSError, ValueError):
                     if not psutil.pid_exists(int(folder.name.split("-")[1])):
                         folder.rmdir()
+
+
+def _cap_cpu(cgroup: Cgroup, cpus: float) -> None:
+    """A lower weight lets the gateway go first. Niceness would not, because it counts only within a cgroup."""
+    quota = round(cpus * _CPU_PERIOD)
+    if folder := cgroup.folders.get(""):
+        (folder / "cpu.max").write_text(f"{quota} {_CPU_PERIOD}")
+        (folder / "cpu.weight").write_text("50")  # the default is 100
+        return
+    folder = cgroup.folders["cpu"]
+    (folder / "cpu.shares").write_text("512")  # the default is 1024
+    (folder / "cpu.cfs_period_us").write_text(str(_CPU_PERIOD))
+    try:
+        (folder / "cpu.cfs_quota_us").write_text(str(quota))
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # which means that the gateway's own cap is lower, and holds for this too
+            raise
+
+
+def _enable_cpu(parent: Path) -> bool:
+    """Whether cgroups in this folder of version 2 can have a CPU cap."""
+    subtree_control = parent / "cgroup.subtree_control"
+    with contextlib.suppress(OSError):
+        subtree_control.write_text("+cpu")
+    return "cpu" in subtree_control.read_text().split()
 
 
 def _is_delegated(folder: Path) -> bool:

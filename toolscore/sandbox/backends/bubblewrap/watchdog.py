@@ -1,12 +1,18 @@
-"""Memory and process caps where there are no cgroups: poll often, and kill what is over.
+"""The caps where there are no cgroups: poll often, and kill what is over.
+
+A process can neither grow nor fork without using CPU. So a poll reads only the CPU clocks of a sandbox's processes,
+which is cheap, and reads /proc only for a sandbox in which one of them has moved.
 
 The watchdog counts its kills in the files that a cgroup would have, so that servers can explain both in the same way.
 """
 
 import contextlib
+import mmap
 import os
 import signal
+import sys
 import threading
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -15,19 +21,21 @@ from typing import NamedTuple
 
 POLL_SECONDS = 0.1
 MAX_POLLS_OVER_LIMIT = 20  # in a row, before the whole sandbox is killed
+_OUTSIDERS_SECONDS = 2.0  # for which a process id is trusted not to have been reused
 _COUNTERS = {"memory.events": "oom_kill", "pids.events": "max"}
 
 
 class _ProcessInfo(NamedTuple):
     pid: int
+    parent: int
     session: int
     threads: int
     resident_bytes: int
 
 
 @dataclass
-class WatchedSandbox:
-    """One sandbox's limits, and what the watchdog has done to enforce them."""
+class WatchedCaps:
+    """One sandbox's limits on memory and processes, and what the watchdog has done to enforce them."""
 
     memory_bytes: int
     max_processes: int
@@ -49,16 +57,43 @@ def make_counters(folder: Path) -> Path:
     return folder
 
 
+@dataclass
+class _WatchedSandbox:
+    """What the watchdog enforces for one sandbox, and what it last saw of it."""
+
+    caps: WatchedCaps | None  # None if a cgroup holds them
+    cores: frozenset[int]  # the only ones that it may run on, if there are any
+    cpu_times: dict[int, int | None]  # by process id
+    polls_to_check: int = 0
+
+    def is_active(self) -> bool:
+        times = {pid: _cpu_time(pid) for pid in self.cpu_times}
+        if times != self.cpu_times or (self.caps and self.caps.polls_over_limit):
+            self.polls_to_check = 2  # the second finds a child that was being forked during the first
+        self.cpu_times = times
+        return self.polls_to_check > 0
+
+    def check(self, bubblewrap: int, processes: list[_ProcessInfo]) -> None:
+        self.polls_to_check -= 1
+        self.cpu_times = {pid: self.cpu_times.get(pid, 0) for pid in (bubblewrap, *(each.pid for each in processes))}
+        if self.caps:
+            _check(self.caps, processes[1:])  # the first is the supervisor
+        for process in processes if self.cores else ():
+            _keep_on_cores(process, self.cores)
+
+
 class Watchdog:
     """A thread that polls the processes of every watched sandbox."""
 
     def __init__(self) -> None:
-        self._watched: dict[int, WatchedSandbox] = {}
+        self._watched: dict[int, _WatchedSandbox] = {}  # by the id of bubblewrap's process
+        self._outsiders: set[int] = set()  # the processes that are in no sandbox
+        self._outsiders_expiry = 0.0
         self._closed = threading.Event()
         self._thread: threading.Thread | None = None
 
-    def watch(self, pid: int, watched: WatchedSandbox) -> None:
-        self._watched[pid] = watched
+    def watch(self, pid: int, caps: WatchedCaps | None, cores: list[int]) -> None:
+        self._watched[pid] = _WatchedSandbox(caps, frozenset(cores), {pid: 0})
         if self._thread is None:
             self._thread = threading.Thread(target=self._run, name="watchdog", daemon=True)
             self._thread.start()
@@ -70,14 +105,50 @@ class Watchdog:
         self._closed.set()
 
     def _run(self) -> None:
+        known: set[int] = set()
         while not self._closed.wait(POLL_SECONDS):
-            if watched := list(self._watched.items()):
-                children = _children_by_parent()
-                for pid, each in watched:
-                    _check(each, _descendants(pid, children)[1:])  # the first is the supervisor
+            watched = self._watched.copy()
+            if active := {pid: each for pid, each in watched.items() if each.is_active()}:
+                # A new sandbox's processes may have been taken for outsiders before it was watched.
+                if watched.keys() - known or time.monotonic() > self._outsiders_expiry:
+                    self._outsiders = {0}  # which stands for any parent that the gateway cannot see
+                    self._outsiders_expiry = time.monotonic() + _OUTSIDERS_SECONDS
+                known = set(watched)
+                idle = {pid for key in watched.keys() - active.keys() for pid in watched[key].cpu_times}
+                self._check_active(active, idle)
+
+    def _check_active(self, active: dict[int, _WatchedSandbox], idle: set[int]) -> None:
+        listed = {int(name) for name in os.listdir("/proc") if name.isdigit()}  # noqa: PTH208
+        self._outsiders &= {0, *listed}
+        children = defaultdict(list)
+        for process in filter(None, map(_describe, listed - self._outsiders - idle)):
+            children[process.parent].append(process)
+        for pid, sandbox in active.items():
+            sandbox.check(pid, _descendants(pid, children))
+        # A process whose parent has just ended, or is in a sandbox that has just woken, is read again next time.
+        for root in list(self._outsiders):
+            self._outsiders.update(each.pid for each in _descendants(root, children) if each.pid not in active)
 
 
-def _check(watched: WatchedSandbox, processes: list[_ProcessInfo]) -> None:
+def _cpu_time(pid: int) -> int | None:
+    try:
+        return time.clock_gettime_ns(~pid << 3 | 2)  # the clock that clock_getcpuclockid(3) gives
+    except OSError:
+        return None
+
+
+def _keep_on_cores(process: _ProcessInfo, cores: frozenset[int]) -> None:
+    """Any thread can choose other cores for itself."""
+    assert sys.platform == "linux"
+    with contextlib.suppress(OSError):
+        tasks = f"/proc/{process.pid}/task"
+        for thread in [process.pid] if process.threads == 1 else map(int, os.listdir(tasks)):  # noqa: PTH208
+            with contextlib.suppress(OSError):
+                if not os.sched_getaffinity(thread) <= cores:
+                    os.sched_setaffinity(thread, cores)
+
+
+def _check(watched: WatchedCaps, processes: list[_ProcessInfo]) -> None:
     exceeded = _enforce_process_limit(watched, processes) or _enforce_memory_limit(watched, processes)
     if not exceeded:
         watched.polls_over_limit = 0
@@ -87,7 +158,7 @@ def _check(watched: WatchedSandbox, processes: list[_ProcessInfo]) -> None:
         watched.on_overrun(f"stayed over its cap of {exceeded}")
 
 
-def _enforce_process_limit(watched: WatchedSandbox, processes: list[_ProcessInfo]) -> str | None:
+def _enforce_process_limit(watched: WatchedCaps, processes: list[_ProcessInfo]) -> str | None:
     """If there are too many threads, kill the session that has the most, and return the limit in words."""
     if sum(process.threads for process in processes) <= watched.max_processes:
         return None
@@ -100,7 +171,7 @@ def _enforce_process_limit(watched: WatchedSandbox, processes: list[_ProcessInfo
     return f"{watched.max_processes} processes and threads"
 
 
-def _enforce_memory_limit(watched: WatchedSandbox, processes: list[_ProcessInfo]) -> str | None:
+def _enforce_memory_limit(watched: WatchedCaps, processes: list[_ProcessInfo]) -> str | None:
     """If too much memory is in use, kill the largest process, and return the limit in words."""
     if sum(process.resident_bytes for process in processes) <= watched.memory_bytes:
         return None
@@ -124,26 +195,23 @@ def _kill(pids: list[int]) -> None:
             os.kill(target, signal.SIGKILL)
 
 
-def _children_by_parent() -> dict[int, list[_ProcessInfo]]:
+def _describe(pid: int) -> _ProcessInfo | None:
     """This reads /proc directly, because psutil takes several times as long and this runs ten times a second."""
-    children = defaultdict(list)
-    page_size = os.sysconf("SC_PAGE_SIZE")
-    for name in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
-        fields = _read(f"/proc/{name}/stat").rpartition(b")")[2].split()
-        if len(fields) > 21:
-            parent = int(fields[1])
-            process = _ProcessInfo(
-                pid=int(name),
-                session=int(fields[3]),
-                threads=int(fields[17]),
-                resident_bytes=int(fields[21]) * page_size,
-            )
-            children[parent].append(process)
-    return children
+    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    if len(fields) <= 21:
+        return None
+    return _ProcessInfo(
+        pid=pid,
+        parent=int(fields[1]),
+        session=int(fields[3]),
+        threads=int(fields[17]),
+        resident_bytes=int(fields[21]) * mmap.PAGESIZE,
+    )
 
 
 def _descendants(pid: int, children: dict[int, list[_ProcessInfo]]) -> list[_ProcessInfo]:
-    found = list(children.get(pid, ()))
+    """This takes them out of `children`."""
+    found = children.pop(pid, [])
     for process in found:
         found += children.pop(process.pid, ())
     return found

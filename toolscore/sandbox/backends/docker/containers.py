@@ -85,7 +85,7 @@ def pull_if_missing(engine: docker.APIClient, image: str) -> None:
                     raise DockerException(event["error"])
 
 
-def restrictions(spec: SandboxSpec, mounts: list[Mount]) -> dict[str, Any]:
+def restrictions(spec: SandboxSpec, mounts: list[Mount], cpus: float | None) -> dict[str, Any]:
     """The host configuration that confines a container to these mounts and to the limits in `spec`."""
     return {
         "cap_drop": ["ALL"],
@@ -94,6 +94,7 @@ def restrictions(spec: SandboxSpec, mounts: list[Mount]) -> dict[str, Any]:
         "mem_limit": spec.memory_mb * 2**20,
         "memswap_limit": spec.memory_mb * 2**20,
         "shm_size": spec.memory_mb * 2**19,
+        "nano_cpus": round((cpus or 0) * 10**9),
         "pids_limit": spec.max_processes,
         "mounts": bind_mounts(mounts),
     }

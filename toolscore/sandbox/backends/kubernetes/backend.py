@@ -18,7 +18,7 @@ from toolscore.sandbox.backends.kubernetes.storage import ClusterStorage
 from toolscore.sandbox.mounts import SandboxFolders
 from toolscore.sandbox.multiplexer import Message, Multiplexer
 from toolscore.sandbox.pod_connection import POD_PORT
-from toolscore.sandbox.spec import SandboxSpec
+from toolscore.sandbox.spec import DEFAULT_CPUS, SandboxSpec
 from toolscore.sandbox.storage.base import Storage
 from toolscore.store.certificates import CertificateAuthority
 from toolscore.store.home import Home
@@ -48,6 +48,9 @@ class KubernetesBackend(Backend):
         self.runtime = PythonRuntime.of_image()
         self._api = KubernetesApi(spec.pod.namespace)
         self._authority = CertificateAuthority(home)
+
+    def cpus(self, spec: SandboxSpec) -> float:
+        return spec.cpus or DEFAULT_CPUS
 
     def storage(self, spec: SandboxSpec, disk: Storage) -> ClusterStorage:
         return ClusterStorage(self._api, spec)

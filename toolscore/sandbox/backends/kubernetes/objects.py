@@ -7,7 +7,7 @@ from typing import Any
 from toolscore.sandbox.backends.base import PythonRuntime
 from toolscore.sandbox.mounts import HOME, WORKSPACE
 from toolscore.sandbox.pod_connection import IDENTITY_VARIABLE, POD_PORT
-from toolscore.sandbox.spec import SandboxSpec
+from toolscore.sandbox.spec import DEFAULT_CPUS, SandboxSpec
 from toolscore.store.certificates import CertificateAuthority
 
 LABELS = {"app.kubernetes.io/name": "toolscore-workspace", "app.kubernetes.io/managed-by": "toolscore"}
@@ -51,7 +51,7 @@ def pod_for(name: str, owner: str | None, spec: SandboxSpec, authority: Certific
     # The kernel counts processes by user, over the whole node, so each pod has a user of its own.
     user = 100_000 + int(hashlib.sha256(name.encode()).hexdigest(), 16) % 10**9
     size = {"sizeLimit": f"{settings.volume_mb}Mi"}
-    limits = {"cpu": f"{round(settings.cpus * 1000)}m", "memory": f"{spec.memory_mb}Mi"}
+    limits = {"cpu": f"{round((spec.cpus or DEFAULT_CPUS) * 1000)}m", "memory": f"{spec.memory_mb}Mi"}
     common = {
         "image": spec.image,
         "securityContext": _SECURITY_CONTEXT,
