@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx2
+import psutil
 import pytest
 
 from tests.support.site import ALLOW_ALL, KEY, SERVERS, TOOLSCORE, eventually, puppet
@@ -217,16 +218,17 @@ def test_subscriptions_streams_and_headers_are_capped(gateway, sockets):
     assert sockets(probe.ljust(limits.HEAD_BYTES + 1, b"x")).recv(12) == b"HTTP/1.1 431"
 
 
-def test_connections_are_capped_and_those_already_open_go_on(gateway, stdio, sockets):
+def test_idle_connections_make_room_and_those_in_use_go_on(gateway, stdio, sockets):
     probe = b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n"
-    served = 0
-    while served <= limits.CONNECTIONS and (answer := sockets(probe).recv(1000)).startswith(b"HTTP/1.1 200"):
-        served += 1
-    assert limits.CONNECTIONS - 50 < served <= limits.CONNECTIONS
-    assert answer.startswith(b"HTTP/1.1 503")
+    opened = []
+    for _ in range(limits.CONNECTIONS + 1):
+        opened.append(sockets(probe))
+        assert opened[-1].recv(1000).startswith(b"HTTP/1.1 200")
+    ports = [each.laddr.port for each in psutil.Process(gateway.process.pid).net_connections() if each.raddr]
+    assert ports.count(urlsplit(gateway.url).port) <= limits.CONNECTIONS
+    while opened[0].recv(1000):  # the oldest has been closed
+        pass
     assert stdio.value("p_echo") == {}
-    sockets.close_all()
-    eventually(lambda: sockets(probe).recv(12) == b"HTTP/1.1 200")
 
 
 def test_a_stateless_server_may_ask_a_handshake_client_in_all_but_its_last_round(site):

@@ -7,13 +7,15 @@ import socket
 from collections.abc import Callable, Iterator
 from functools import partial
 from ssl import SSLContext
+from typing import Any
 
 import uvicorn
 
 from toolscore.common.errors import Failure, UsageError
 from toolscore.protocol import limits
 from toolscore.protocol.server.reply import App
-from toolscore.web.connections import LimitedConnection
+from toolscore.web.connections.connection import LimitedConnection
+from toolscore.web.connections.table import ConnectionTable
 
 
 def bind(host: str, port: int, port_user: Callable[[], str] = str) -> socket.socket:
@@ -53,7 +55,8 @@ class HttpServer:
         self, app: App, listening: socket.socket, context: SSLContext | None = None, *, websockets: bool = False
     ) -> None:
         self._listening = listening
-        self._server = _Uvicorn(_configuration(app, websockets))
+        self._new_connection = partial(LimitedConnection, ConnectionTable())
+        self._server = _Uvicorn(_configuration(app, self._new_connection, websockets))
         self._server.config.load()
         self._server.config.ssl = context
         self._serving = asyncio.create_task(self._server.serve([listening.dup()]))
@@ -73,7 +76,7 @@ class HttpServer:
         with self._listening, contextlib.suppress(OSError):  # closing it would reset those in its queue
             while True:
                 waiting.append(self._listening.accept()[0])
-        protocol = partial(LimitedConnection, server.config, server.server_state, {})
+        protocol = partial(self._new_connection, server.config, server.server_state, {})
         for connection in waiting:
             with contextlib.suppress(OSError):
                 await asyncio.get_running_loop().connect_accepted_socket(protocol, connection, ssl=server.config.ssl)
@@ -87,11 +90,11 @@ class HttpServer:
         await self._serving
 
 
-def _configuration(app: App, websockets: bool) -> uvicorn.Config:
+def _configuration(app: App, new_connection: Any, websockets: bool) -> uvicorn.Config:
     return uvicorn.Config(
         app,
         interface="asgi3",
-        http="httptools" if websockets else LimitedConnection,  # which would close a WebSocket for sending no request
+        http=new_connection,
         ws="wsproto" if websockets else "none",
         ws_max_size=limits.REQUEST_BYTES,
         ws_ping_timeout=None,  # a training loop may block its event loop for minutes
@@ -100,5 +103,5 @@ def _configuration(app: App, websockets: bool) -> uvicorn.Config:
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        timeout_keep_alive=75,  # longer than clients' own, so that they close first and lose no request
+        timeout_keep_alive=int(limits.IDLE_SECONDS),
     )

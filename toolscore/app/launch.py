@@ -24,7 +24,7 @@ from toolscore.manifest.sources import Sources
 from toolscore.protocol.server.reply import App
 from toolscore.store.home import Home
 from toolscore.web.asgi import GatewayApp
-from toolscore.web.connections import raise_open_file_limit
+from toolscore.web.connections.table import raise_open_file_limit
 from toolscore.web.host_check import HostOriginCheck
 
 if TYPE_CHECKING:

@@ -10,6 +10,7 @@ from toolscore.web.asgi import GatewayApp
 from toolscore.web.auth.access import AccessControl, AgentDependency
 from toolscore.web.auth.logins import person_logins
 from toolscore.web.auth.revocations import RevocationWatcher
+from toolscore.web.bodies import UncheckedBodyLimit
 from toolscore.web.framework import new_api
 from toolscore.web.openapi import ADMIN_PREFIX
 from toolscore.web.routes.additions import addition_routes
@@ -128,6 +129,8 @@ def build_rest_api(runtime: Runtime, app: GatewayApp) -> FastAPI:
 
     api = new_api()
     api.state.router = app.router
+    api.state.request_budget = app.request_budget
+    api.add_middleware(UncheckedBodyLimit)
     api.include_router(agent_protocol_routes(tasks, runtime.workspaces, access.calling_agent))
     api.include_router(for_agents)
     api.include_router(for_admin)

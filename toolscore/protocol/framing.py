@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-_ENDS_KEPT = 300
+ENDS_KEPT = 300
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,10 @@ class LineSplitter:
         self._partial = bytearray()
         self._head: bytes | None = None
 
+    @property
+    def unfinished_bytes(self) -> int:
+        return len(self._partial)
+
     def feed(self, data: bytes) -> list[bytes | OversizedFrame]:
         lines: list[bytes | OversizedFrame] = []
         start = 0
@@ -55,12 +59,16 @@ class LineSplitter:
         self._partial, self._head = bytearray(), None
         return held if head is None else OversizedFrame(head, held)
 
+    def give_up_line(self) -> None:
+        """Treat the unfinished line as one that is over the limit."""
+        if self._head is None:
+            self._head = bytes(self._partial[:ENDS_KEPT])
+        self._partial = self._partial[-ENDS_KEPT:]
+
     def _hold(self, piece: bytes) -> None:
         self._partial += piece
-        if self._head is None and len(self._partial) > self._limit:
-            self._head = bytes(self._partial[:_ENDS_KEPT])
-        if self._head is not None:
-            self._partial = self._partial[-_ENDS_KEPT:]
+        if self._head is not None or len(self._partial) > self._limit:
+            self.give_up_line()
 
 
 @dataclass(frozen=True)
@@ -125,7 +133,7 @@ class EventParser:
             self._data.append(value)
             if self._size > self._limit:
                 del self._data[1:]
-                self._oversized = OversizedFrame(self._data[0][:_ENDS_KEPT], value[-_ENDS_KEPT:])
+                self._oversized = OversizedFrame(self._data[0][:ENDS_KEPT], value[-ENDS_KEPT:])
         elif name == b"event":
             self._kind = value.decode(errors="replace") or "message"
         elif name == b"id":

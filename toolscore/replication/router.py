@@ -19,6 +19,7 @@ from toolscore.protocol.headers import Headers
 from toolscore.protocol.messages import MalformedMessage, Message, RequestId
 from toolscore.protocol.server.http import read_body
 from toolscore.protocol.server.reply import App, Receive, Scope, Send, respond
+from toolscore.protocol.server.request_budget import RequestBudget
 from toolscore.protocol.server.request_state import replica_named
 from toolscore.protocol.server.resumable import last_event_id
 from toolscore.records.recorder import Recorder
@@ -71,12 +72,13 @@ class ReplicaRouter:
         receive: Receive,
         send: Send,
         view: CallerView,
+        budget: RequestBudget,
         serve_here: Callable[[Receive], Awaitable[None]],
     ) -> None:
         http: Headers = dict(scope["headers"])
         body, message = b"", None
         if scope["method"] == "POST":
-            if (read := await read_body(http, receive)) is None:
+            if (read := await read_body(http, receive, budget, view.identity.agent)) is None:
                 return None
             body, receive = read, replay_body(read, receive)
             with suppress(MalformedMessage):  # a batch, too

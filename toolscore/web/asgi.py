@@ -60,6 +60,7 @@ class GatewayApp:
         self.episode_addresses = episode_addresses
         self.revocations = RevocationWatcher(keys)
         self.closing = endpoint.dispatcher.closing
+        self.request_budget = endpoint.dispatcher.request_budget
         self.stdio_clients = 0  # connected through `launch --stdio`
         self.stdio_clients_changed = asyncio.Event()
         self._gateway_for = gateway_for
@@ -113,6 +114,8 @@ class GatewayApp:
             except RuntimeError:  # the response had already begun when its key was revoked
                 with suppress(RuntimeError):
                     await send({"type": "http.response.body"})
+        finally:
+            self.request_budget.release()
 
     async def _serve_mcp(self, scope: Scope, receive: Receive, send: Send, headers: Headers, path: str) -> None:
         key = bearer_token(headers.get(b"authorization"))
@@ -129,7 +132,7 @@ class GatewayApp:
                 raise HttpError(405, "POST JSON-RPC messages here.", [(b"allow", b"GET, POST, DELETE")])
             elif self.router:
                 serve_here = partial(handler, headers, send=send, service=gateway)
-                await self.router.serve_mcp(scope, receive, send, gateway.view, serve_here)
+                await self.router.serve_mcp(scope, receive, send, gateway.view, self.request_budget, serve_here)
             else:
                 await handler(headers, receive, send, gateway)
         finally:

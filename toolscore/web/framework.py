@@ -13,10 +13,12 @@ _NO_TELEMETRY: Any = dict.fromkeys(("tracing", "metrics", "logs", "operation_spa
 
 def new_api() -> FastAPI:
     """An application with no routes yet, which answers each kind of failure with its HTTP status."""
-    return FastAPI(
+    api = FastAPI(
         title="ToolScore",
         version=__version__,
         openapi_url=None,
         exception_handlers=EXCEPTION_HANDLERS,
         telemetry=_NO_TELEMETRY,
     )
+    api.state.request_budget = None
+    return api

@@ -14,6 +14,7 @@ from toolscore.protocol.messages import MalformedMessage, Message, Result, RpcEr
 from toolscore.protocol.server import handshake, stateless, version_compat
 from toolscore.protocol.server.envelope import parse_request
 from toolscore.protocol.server.inbound_request import InboundRequest
+from toolscore.protocol.server.request_budget import RequestBudget
 from toolscore.protocol.server.session import Emit, Session
 from toolscore.protocol.server.suspended_calls import SuspendedCalls
 
@@ -38,6 +39,7 @@ class Dispatcher:
     ) -> None:
         self.closing = asyncio.Event()
         self.replica = replica
+        self.request_budget = RequestBudget()
         self._suspended_calls = SuspendedCalls(signing_key or os.urandom(32), replica)
         self._tags_logs = tags_logs
         self._in_flight: Counter[str] = Counter()

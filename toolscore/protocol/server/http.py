@@ -24,6 +24,7 @@ from toolscore.protocol.server.reply import (
     respond,
     until_disconnect,
 )
+from toolscore.protocol.server.request_budget import RequestBudget
 from toolscore.protocol.server.resumable import EventId, ResumableStreams, last_event_id
 from toolscore.protocol.server.session import Session
 from toolscore.protocol.server.session_ids import SignedSessionIds
@@ -65,7 +66,7 @@ class HttpEndpoint:
     async def post(self, http: Headers, receive: Receive, send: Send, service: McpService) -> None:
         if not http.get(b"content-type", b"").lower().startswith(b"application/json"):
             raise HttpError(415, "Send the request with Content-Type: application/json.")
-        if (body := await read_body(http, receive)) is None:
+        if (body := await read_body(http, receive, self.dispatcher.request_budget, service.agent)) is None:
             return
         if messages.is_batch(body):
             await self._post_batch(body, http, receive, send, service, self._session_of(http, service))
@@ -137,7 +138,8 @@ class HttpEndpoint:
 
         with self._counted_stream(service, reply):
             reply.open()
-            serving = serve_stream(self.dispatcher, service, chunks(), reply.push, reply.push_if_room)
+            budget = self.dispatcher.request_budget
+            serving = serve_stream(self.dispatcher, service, chunks(), reply.push, reply.push_if_room, budget=budget)
             await first_of(serving, gone.wait(), hang_up())
             await reply.finish(None)
 
@@ -225,7 +227,15 @@ def _status(error: RpcError, inbound: InboundRequest) -> int:
     return _STATELESS_STATUS.get(error.code, 200) if inbound.era is Era.STATELESS else 200
 
 
-async def read_body(http: Headers, receive: Receive) -> bytes | None:
+def hold_request(budget: RequestBudget, agent: str, size: int) -> None:
+    try:
+        budget.hold(agent, size)
+    except RpcError as error:
+        raise HttpError(429, error, [(b"retry-after", b"1")]) from None
+
+
+async def read_body(http: Headers, receive: Receive, budget: RequestBudget, agent: str) -> bytes | None:
+    """A large body is held in the budget, until whoever serves the request releases it."""
     declared = http.get(b"content-length", b"")
     if declared.isdigit() and int(declared) > limits.REQUEST_BYTES:
         raise HttpError(413, request_too_large())
@@ -235,6 +245,8 @@ async def read_body(http: Headers, receive: Receive) -> bytes | None:
         size += len(pieces[-1])
         if size > limits.REQUEST_BYTES:
             raise HttpError(413, request_too_large())
+        if size > limits.SMALL_BYTES:
+            hold_request(budget, agent, size)
         if not event.get("more_body"):
             return b"".join(pieces)
     return None

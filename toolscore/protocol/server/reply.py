@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, MutableMapping, Sequence
+from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 from toolscore.protocol import framing, limits
@@ -20,6 +21,9 @@ _JSON_HEADER = (b"content-type", JSON)
 _FRAMING: dict[bytes, Callable[[bytes], bytes]] = {EVENT_STREAM: framing.event, LINE_STREAM: framing.line, JSON: bytes}
 _KEEPALIVE = {EVENT_STREAM: b": keepalive\n\n", LINE_STREAM: b"", JSON: b" "}
 
+# The streamed replies on the connection of the request that is being served. What waits in them counts as unread.
+open_replies: ContextVar[set["HttpReply"] | None] = ContextVar("open_replies", default=None)
+
 
 async def respond(send: Send, status: int, body: bytes = b"", headers: HeaderList = ()) -> None:
     head = [(b"content-length", b"%d" % len(body)), *headers]
@@ -37,13 +41,29 @@ async def until_disconnect(receive: Receive) -> None:
 class HttpReply:
     """The response to one POST. It becomes a stream as soon as something must be sent before the answer."""
 
-    __slots__ = ("_backlog", "_backlog_bytes", "_ended", "_pump", "_send", "_wake_up", "drained", "kind")
+    __slots__ = (
+        "_backlog",
+        "_backlog_bytes",
+        "_ended",
+        "_open_replies",
+        "_pump",
+        "_send",
+        "_sending",
+        "_wake_up",
+        "drained",
+        "kind",
+    )
 
     def __init__(self, send: Send, kind: bytes = EVENT_STREAM) -> None:
         self.kind = kind
         self._send = send
+        self._open_replies = open_replies.get()  # now, because it may be opened from a server's task
         self._pump: asyncio.Task[None] | None = None
         self._ended = False
+
+    @property
+    def unsent_bytes(self) -> int:
+        return self._backlog_bytes + self._sending
 
     @property
     def has_room(self) -> bool:
@@ -55,11 +75,14 @@ class HttpReply:
         if self._pump is None and not self._ended:
             self.kind = kind or self.kind
             self._backlog: list[bytes] = []
-            self._backlog_bytes = 0
+            self._backlog_bytes = self._sending = 0
             self._wake_up = asyncio.Event()
             self.drained = asyncio.Event()
             self.drained.set()
             self._pump = asyncio.create_task(self._stream())
+            if (replies := self._open_replies) is not None:
+                replies.add(self)
+                self._pump.add_done_callback(lambda _: replies.discard(self))
 
     def keep_alive(self) -> None:
         """Write something that means nothing. Some proxies hold the headers back until the body begins."""
@@ -107,6 +130,7 @@ class HttpReply:
         self._ended = True
         if self._pump:
             self._pump.cancel()
+            self._backlog.clear()
 
     async def _stream(self) -> None:
         head = [(b"content-type", self.kind), (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
@@ -123,8 +147,9 @@ class HttpReply:
     async def _flush(self, *, more: bool) -> None:
         body = b"".join(self._backlog)
         self._backlog.clear()
-        self._backlog_bytes = 0
+        self._backlog_bytes, self._sending = 0, len(body)
         self._wake_up.clear()
         await self._send({"type": "http.response.body", "body": body, "more_body": more})
+        self._sending = 0
         if self._backlog_bytes < limits.BACKLOG_BYTES:
             self.drained.set()

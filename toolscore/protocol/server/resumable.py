@@ -113,6 +113,7 @@ class ResumableStreams:
         self._replica = replica
         self._streams: dict[str, ResumableStream] = {}
         self._ended: defaultdict[str, _EndedStreams] = defaultdict(_EndedStreams)
+        self._ended_size = 0
 
     def begin(self, service: McpService, request_id: RequestId | None, reply: HttpReply) -> ResumableStream:
         stream = ResumableStream(service.address, request_id, self._replica, reply)
@@ -127,6 +128,10 @@ class ResumableStreams:
         loop = asyncio.get_running_loop()
         ended.timers[stream.id] = loop.call_later(limits.REPLAY_SECONDS, self._forget, ended, stream.id)
         ended.size += stream.size
+        self._ended_size += stream.size
+        while self._ended_size > limits.ALL_RESUMABLE_BYTES:
+            largest = max(self._ended.values(), key=lambda each: each.size)
+            self._forget(largest, next(iter(largest.timers)))
 
     async def resume(self, place: EventId, service: McpService, send: Send) -> HttpReply | None:
         """The reply in which the stream goes on, or None if the response is complete already."""
@@ -147,4 +152,6 @@ class ResumableStreams:
 
     def _forget(self, ended: _EndedStreams, stream_id: str) -> None:
         ended.timers.pop(stream_id).cancel()
-        ended.size -= self._streams.pop(stream_id).size
+        size = self._streams.pop(stream_id).size
+        ended.size -= size
+        self._ended_size -= size

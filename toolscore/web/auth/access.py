@@ -12,6 +12,7 @@ from toolscore.store.home import is_named_admin_token
 from toolscore.web.auth.actors import local_user, set_actor
 from toolscore.web.auth.callers import authenticate, bearer_token
 from toolscore.web.auth.logins import BrowserLogins, Login, admin_named
+from toolscore.web.connections.claims import ADMIN_OWNER, claim_connection
 
 PROOF_HEADER = "x-toolscore-proof"
 
@@ -42,6 +43,7 @@ class AccessControl:
         """The agent whose key the request has, or the person who is logged in to the page that sent it."""
         key = key_of(request)
         if key is None and PROOF_HEADER in request.headers and (login := await _login(request, self.person_logins)):
+            await claim_connection(request.scope, login.name)
             return login.name
         if key and self.keys.is_local(key):
             set_actor(request, local_user(request))
@@ -61,6 +63,7 @@ class AccessControl:
             if token and is_named_admin_token(token.decode(errors="replace")):
                 reason = "This administrator's token is unknown or revoked. `toolscore admins add NAME` makes another."
             raise HTTPException(401, reason, {"WWW-Authenticate": "Bearer"})
+        await claim_connection(request.scope, ADMIN_OWNER)
 
 
 async def _login(request: Request, logins: BrowserLogins) -> Login | None:

@@ -12,6 +12,7 @@ from toolscore.protocol.messages import JsonObject
 from toolscore.protocol.server.http import HttpError
 from toolscore.protocol.server.reply import Scope
 from toolscore.store.home import DEFAULT_AGENT, DEFAULT_WORKSPACE, is_named_admin_token
+from toolscore.web.connections.claims import claim_connection
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 
@@ -31,6 +32,7 @@ async def authenticate(
     """The agent that holds this key. Raises `HttpError` if there is none. `mcp_path` is given on an MCP route."""
     if key is None:
         if not require_key:
+            await claim_connection(scope, DEFAULT_AGENT)
             return DEFAULT_AGENT
         reason = f"A key is needed: send Authorization: Bearer KEY. {_WHERE_KEYS_ARE}"
         if keys.sign_in and mcp_path:
@@ -54,6 +56,7 @@ async def authenticate(
         elif keys.is_home_admin(key) or is_named_admin_token(key.decode(errors="replace")):
             reason = "This is the admin token, which opens only management routes. Send an agent's key."
         raise _challenge(401, reason, scope, keys, mcp_path, "invalid_token")
+    await claim_connection(scope, agent)
     return agent
 
 

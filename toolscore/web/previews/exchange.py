@@ -10,7 +10,7 @@ import h11
 from toolscore.common.errors import Failure
 from toolscore.common.tasks import first_of
 from toolscore.protocol.server.reply import HeaderList, Receive, Scope, Send, until_disconnect
-from toolscore.web.connections import LimitedConnection
+from toolscore.web.connections.connection import LimitedConnection
 from toolscore.web.previews.rewriting import AddressRewriter, is_whole_page
 from toolscore.web.previews.streams import STALL_SECONDS, Stream, TcpStream, copy
 

@@ -95,7 +95,7 @@ async def _copy_both_ways(connection: _DuplexConnection, streams: StandardStream
             while isinstance(event := await connection.receive(), h11.Data):
                 streams.write(event.data)
         if not input_ended.is_set():
-            raise Failure("The gateway has stopped. Connect again to start a new one.")
+            raise Failure("The gateway has stopped, or has hung up because its answers were not read. Connect again.")
 
     async def until_nobody_reads() -> None:
         """A client that has died waits for no answers, and its calls should be cancelled at once."""

@@ -1,0 +1,1 @@
+"""The HTTP connections of clients, with their deadlines and their budgets."""
