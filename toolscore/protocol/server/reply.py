@@ -141,7 +141,8 @@ class HttpReply:
                     await self._wake_up.wait()
             except TimeoutError:
                 self.keep_alive()
-            await self._flush(more=True)
+            if not self._ended:  # or the request would wait, with its copy of the answer, for the client to read
+                await self._flush(more=True)
         await self._flush(more=False)
 
     async def _flush(self, *, more: bool) -> None:
