@@ -32,8 +32,7 @@ if TYPE_CHECKING:
 
 DRAIN_NOTICE_SECONDS = 2.0  # for a load balancer and the other replicas to see that this one is stopping
 STORE_THREADS = 16  # Each may hold a connection to the database.
-# How long the event loop waits for a busy thread to hand over the GIL. One call needs it about ten times.
-SWITCH_SECONDS = 0.0005
+SWITCH_SECONDS = 0.001  # the longest that the event loop waits for another thread's Python code
 FIRST_CLIENT_SECONDS = 30.0
 NEXT_CLIENT_SECONDS = 1.0  # desktop programs often close a server and open it again at once
 
@@ -87,6 +86,7 @@ async def listen(sources: Sources, home: Home, options: LaunchOptions) -> AsyncI
     stopping, stop_at_once = asyncio.Event(), asyncio.Event()
     on_signal(lambda: stop_at_once.set() if stopping.is_set() else stopping.set())
     raise_open_file_limit()
+    sys.setswitchinterval(SWITCH_SECONDS)
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(STORE_THREADS, "store"))
     host_check = HostOriginCheck(options.host, options.allowed_hosts, options.allowed_origins)
     replica_id = os.urandom(8).hex() if os.environ.get(DATABASE_URL) else None
@@ -118,7 +118,6 @@ async def listen(sources: Sources, home: Home, options: LaunchOptions) -> AsyncI
         url = runtime.credentials.own_url = url_of(listening)
         http_server = HttpServer(previews.in_front_of(_with_cors(app, host_check)), listening)
         _tune_memory(runtime)
-        sys.setswitchinterval(SWITCH_SECONDS)
         try:
             keys = runtime.keys
             with announced(home, url, keys.local_key, keys.local_admin_token, options.announced_flags) as announce:
@@ -162,7 +161,6 @@ async def _drain(
 
 def _tune_memory(runtime: Runtime) -> None:
     gc.freeze()  # what start-up made lives for good, so collections need not visit it
-    gc.set_threshold(10_000)  # records that wait for their batch would set off a collection every few calls
     runtime.recorder.listeners.append(HeapTrimmer().note_work)
 
 

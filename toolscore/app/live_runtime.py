@@ -32,6 +32,7 @@ async def open_live_runtime(
         async with open_runtime(sources, store, options) as runtime:
             reloader, background = Reloader(runtime), Background()
             await reloader.load()
+            runtime.catalog.build_in_background(runtime.background)
             if runtime.resumer:
                 await runtime.resumer.restore_files()
             background.spawn(reloader.run())

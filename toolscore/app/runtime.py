@@ -44,6 +44,7 @@ from toolscore.gateway.middleware.rules import RulesMiddleware
 from toolscore.gateway.middleware.tracing import TracingMiddleware
 from toolscore.gateway.middleware.truncate import TruncateMiddleware
 from toolscore.gateway.middleware.validate import ValidateMiddleware
+from toolscore.gateway.pages import Pager
 from toolscore.gateway.pipeline import Pipeline
 from toolscore.gateway.resources import ResourceRouter
 from toolscore.gateway.run_labels import RunLabels
@@ -142,6 +143,7 @@ class Runtime:
             store, self.servers, self.dry_runner, self._logs, on_change=self._update_servers
         )
         self._resources = ResourceRouter()
+        self._pager = Pager()
 
         # Records, and the search that their scores feed
         self.recorder = Recorder(store, sources)
@@ -269,7 +271,9 @@ class Runtime:
         elif self.resumer:
             identity = self.resumer.place(identity)
         view = CallerView(self.catalog, self.policies, identity, route, trace_headers)
-        return ScopedGateway(view, self.pipeline, self.catalog, self.servers, self._resources, self._task_methods)
+        return ScopedGateway(
+            view, self.pipeline, self.catalog, self.servers, self._resources, self._task_methods, self._pager
+        )
 
     def servers_with_credential(self, agent: str) -> list[AgentServer]:
         """The servers that the agent may use, and that take its own credential."""

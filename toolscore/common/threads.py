@@ -10,6 +10,8 @@ No thread has a lower priority than the loop's: if it lost its processor while i
 
 import asyncio
 import contextvars
+import sys
+import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +24,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 SLICE_SECONDS = 0.001
+HANDOVER_SECONDS = 0.00005
 
 
 class ThreadPool:
@@ -50,9 +53,45 @@ class SharedThreadPool:
         return await asyncio.wrap_future(running)
 
 
+class _QuickHandover:
+    """While any thread is inside this, a thread that wants the GIL gets it at once.
+
+    The event loop needs the GIL about ten times for one call. Always switching so often would make calls dearer.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._threads = 0
+        self._usual_seconds = 0.0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._threads:
+                self._usual_seconds = sys.getswitchinterval()
+                sys.setswitchinterval(HANDOVER_SECONDS)
+            self._threads += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._threads -= 1
+            if not self._threads:
+                sys.setswitchinterval(self._usual_seconds)
+
+
+_QUICK_HANDOVER = _QuickHandover()
+_WORKING = SharedThreadPool("working", 16, per_owner=1)
 in_thread = ThreadPool("waiting", 64).run
-# The owner is the agent that the work is for. For anybody else's work it is a name with a space, which no agent has.
-in_turn = SharedThreadPool("working", 16, per_owner=1).run
+
+
+def giving_way(function: Callable[P, T], /, *arguments: P.args, **options: P.kwargs) -> T:
+    """Call a function that computes for long, in a thread, without slowing the event loop."""
+    with _QUICK_HANDOVER:
+        return function(*arguments, **options)
+
+
+async def in_turn(owner: object, function: Callable[P, T], /, *arguments: P.args, **options: P.kwargs) -> T:
+    """The `owner` is the agent that the work is for. For other work it is an object, or a name with a space in it."""
+    return await _WORKING.run(owner, giving_way, partial(function, *arguments, **options))
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:

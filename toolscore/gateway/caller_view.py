@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 
+from toolscore.common.threads import in_turn
 from toolscore.gateway.auth.policy import Policies, Policy
 from toolscore.gateway.identity import Identity
 from toolscore.registry.catalog import Catalog
 from toolscore.registry.server_catalog import ServerCatalog
-from toolscore.registry.tool import Prompt, ToolMap
+from toolscore.registry.tool import Prompt, Tool, ToolMap
 
 _NO_TOOLS = ToolMap()
 
@@ -47,6 +48,32 @@ class CallerView:
     def tools(self) -> ToolMap:
         """The tools that the caller may use, by their names on its route."""
         return self.policy.allowed_tools(self.tools_before_policy(), on_own_route=self.route is not None)
+
+    @property
+    def tools_if_quick(self) -> ToolMap | None:
+        """None if the policy has yet to be applied to very many tools. `load_tools` does that."""
+        policy, tools = self.policy, self.tools_before_policy()
+        return tools if policy.is_unrestricted else policy.allowed_if_quick(tools, self.route is not None)
+
+    async def load_tools(self) -> ToolMap:
+        """`tools`, worked out in a thread if need be. After this, `tools` and `catalogs` are quick too."""
+
+        def apply(policy: Policy, own: ToolMap, by_server: list[ToolMap]) -> None:
+            for tools in by_server:
+                policy.allowed_tools(tools, on_own_route=True)
+            policy.allowed_tools(own, on_own_route=self.route is not None)
+
+        while (tools := self.tools_if_quick) is None:  # the tools or the policy may change meanwhile
+            by_server = [] if self.route else [each.tools for each in self._catalog.servers_of(self.agent).values()]
+            await in_turn(self.agent, apply, self.policy, self.tools_before_policy(), by_server)
+        return tools
+
+    def tool_named(self, name: str) -> Tool | None:
+        """Like `tools.get`, but always quick."""
+        if (tools := self.tools_if_quick) is not None:
+            return tools.get(name)
+        tool = self.tools_before_policy().get(name)
+        return tool if tool and self.policy.permits(tool, self.route is not None) else None
 
     def tools_before_policy(self) -> ToolMap:
         if self.route is None:

@@ -58,6 +58,7 @@ async def _find(
         if server.listing.definitions is None or server.listing.may_be_stale or server.listing.changes:
             server.discover()
     await servers.wait_for_lists(candidates, without_timeout=True)
+    await view.load_tools()
     if name not in current():
         await servers.recheck(candidates, older_than=0)
     if found := current().get(name):

@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
+from toolscore.common.threads import paced
 from toolscore.gateway.redaction.requests import redactor_of
 from toolscore.gateway.relay import relay, relay_unredacted, unavailable_error
 from toolscore.gateway.resource_aliases import alias_of, first_to_declare, shown_uri, without_alias
@@ -54,10 +55,10 @@ class ResourceRouter:
             self._listed[_key_of(catalog.server)] = frozenset(each["uri"] for each in resources)
             return resources
 
-        return _merge(catalogs, await asyncio.gather(*map(list_one, catalogs)), "uri")
+        return await _merge(catalogs, await asyncio.gather(*map(list_one, catalogs)), "uri")
 
-    def templates(self, catalogs: Sequence[ServerCatalog]) -> list[JsonObject]:
-        return _merge(catalogs, [catalog.definitions.resource_templates for catalog in catalogs], "uriTemplate")
+    async def templates(self, catalogs: Sequence[ServerCatalog]) -> list[JsonObject]:
+        return await _merge(catalogs, [catalog.definitions.resource_templates for catalog in catalogs], "uriTemplate")
 
     async def read(self, catalogs: Sequence[ServerCatalog], request: Request) -> Result:
         asked = request.text("uri")
@@ -162,10 +163,10 @@ def _match_length(template: str, uri: str) -> int:
     return sum(map(len, literals)) + (len(uri) if uri == template else 0)
 
 
-def _merge(catalogs: Sequence[ServerCatalog], lists: Sequence[list[JsonObject]], key: str) -> list[JsonObject]:
+async def _merge(catalogs: Sequence[ServerCatalog], lists: Sequence[list[JsonObject]], key: str) -> list[JsonObject]:
     merged: dict[str, JsonObject] = {}
     for catalog, items in zip(catalogs, lists, strict=True):
-        for item in items:
+        async for item in paced(items):
             uri = alias_of(catalog, item[key]) if item[key] in merged else shown_uri(catalogs, catalog, item[key])
             merged[uri] = {**item, key: uri}
     return list(merged.values())

@@ -2,14 +2,17 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Protocol
 
+from toolscore.common.threads import paced
 from toolscore.gateway.caller_view import CallerView
 from toolscore.gateway.capabilities import benefits_from_task, describe_gateway, describe_server, offers_tasks
 from toolscore.gateway.extensions import apps, custom_methods, skills
 from toolscore.gateway.identity import Identity
 from toolscore.gateway.lookup import find_prompt, find_tool
 from toolscore.gateway.mcp_tasks.methods import TaskMethods, wants_task
+from toolscore.gateway.pages import Pager, as_page, page_range
 from toolscore.gateway.pipeline import Pipeline
 from toolscore.gateway.redaction.redactor import CannotRedact
 from toolscore.gateway.redaction.requests import redactor_of
@@ -17,7 +20,6 @@ from toolscore.gateway.relay import relay
 from toolscore.gateway.resources import ResourceRouter, complete
 from toolscore.protocol import extensions, meta_keys
 from toolscore.protocol.calls import Caller, Listener, Request, ServerDescription, Unsubscribe
-from toolscore.protocol.client.lists import LISTS
 from toolscore.protocol.eras import LIST_CHANGES, ROOTS_CHANGED, Era
 from toolscore.protocol.headers import ParamHeaders
 from toolscore.protocol.messages import INVALID_PARAMS, JsonObject, Result, RpcError, unknown_method
@@ -25,13 +27,22 @@ from toolscore.registry.catalog import Catalog
 from toolscore.registry.server_catalog import ServerCatalog
 from toolscore.upstream.manager import ServerManager
 
-PAGE_SIZE = 1000  # some clients read only the first page
-
 
 class ScopedGateway:
     """Answers one caller's MCP requests, with the servers that the caller's view shows. One is made per request."""
 
-    __slots__ = ("_catalog", "_resources", "_servers", "_tasks", "address", "agent", "owner", "pipeline", "view")
+    __slots__ = (
+        "_catalog",
+        "_pager",
+        "_resources",
+        "_servers",
+        "_tasks",
+        "address",
+        "agent",
+        "owner",
+        "pipeline",
+        "view",
+    )
 
     def __init__(
         self,
@@ -41,6 +52,7 @@ class ScopedGateway:
         servers: ServerManager,
         resources: ResourceRouter,
         tasks: TaskMethods,
+        pager: Pager,
     ) -> None:
         self.view = view
         self.agent = view.agent
@@ -51,10 +63,12 @@ class ScopedGateway:
         self._servers = servers
         self._resources = resources
         self._tasks = tasks
+        self._pager = pager
 
     async def describe(self) -> ServerDescription:
         if self._has_one_server and (catalogs := await self.current_catalogs(without_timeout=True)):
             return describe_server(catalogs[0], self.view.policy)
+        await self.view.load_tools()
         return describe_gateway(self.view.catalogs())
 
     async def handle(self, request: Request) -> Result:
@@ -70,7 +84,7 @@ class ScopedGateway:
         return await custom_methods.relay_request(self.view, catalogs, request)
 
     def param_headers(self, tool: str) -> ParamHeaders:
-        found = self.view.tools.get(tool)
+        found = self.view.tool_named(tool)
         return found.param_headers if found else ()
 
     def watch(self, listener: Listener) -> Unsubscribe:
@@ -109,24 +123,32 @@ class ScopedGateway:
         self, client: Caller | None = None, *, without_timeout: bool = False
     ) -> list[JsonObject]:
         """The tools for an MCP `client`, or for a model. A slow server is left out, unless `without_timeout` is set."""
+        await self._refresh_tools(without_timeout=without_timeout)
+        definitions, _ = await self._definitions(client, slice(None))
+        return definitions
+
+    async def _refresh_tools(self, *, without_timeout: bool) -> None:
         catalogs = await self.current_catalogs(without_timeout=without_timeout)
         await self._servers.recheck(each.server for each in catalogs)
+
+    async def _definitions(self, client: Caller | None, wanted: slice) -> tuple[list[JsonObject], int]:
+        """Part of the list of tools, and the length of the whole list."""
         declared = client.capabilities if client else {}
         shows_apps = extensions.APPS in extensions.extensions_in(declared)
         gets_all = shows_apps or (client is not None and self._has_one_server)
         # A handshake client asks for a task only where the tool's definition allows it.
         marks_tasks = client is not None and client.era is Era.HANDSHAKE and "tasks" in declared
+        tools = await self.view.load_tools()
+        names = tools.names_served if gets_all else tools.names_for_model
+        for_apps = apps.definitions_for_apps(self.view) if shows_apps and not self._has_one_server else []
+        start, stop, _ = wanted.indices(total := len(names) + len(for_apps))
         definitions = []
-        for name, tool in self.view.tools.items():
-            if not tool.withheld and (tool.is_for_model or gets_all):
-                definitions.append(definition := apps.listed_definition(self.view, name, tool))
-                if marks_tasks and not tool.needs_task and benefits_from_task(tool, self.view.policy):
-                    definition["execution"] = {"taskSupport": "optional"}
-        return (
-            definitions + apps.definitions_for_apps(self.view)
-            if shows_apps and not self._has_one_server
-            else definitions
-        )
+        async for name in paced(names[start:stop]):
+            tool = tools[name]
+            definitions.append(definition := apps.listed_definition(self.view, name, tool))
+            if marks_tasks and not tool.needs_task and benefits_from_task(tool, self.view.policy):
+                definition["execution"] = {"taskSupport": "optional"}
+        return definitions + for_apps[max(start - len(names), 0) : max(stop - len(names), 0)], total
 
     @property
     def _has_one_server(self) -> bool:
@@ -147,31 +169,46 @@ class ScopedGateway:
         name = request.meta.get(meta_keys.ONLY_TOOL)
         if isinstance(name, str):
             tool = await find_tool(self._servers, self.view, name)
-            return _page(request, [] if tool.withheld else [{**tool.definition, "name": name}])
+            only = [] if tool.withheld else [{**tool.definition, "name": name}]
+            return as_page(request, only[page_range(request)], len(only))
         waits = self._has_one_server or request.meta.get(meta_keys.WAIT) is True
-        return _page(request, await self.tool_definitions(request.caller, without_timeout=waits))
+        if (wanted := page_range(request)).start:
+            await self.current_catalogs(without_timeout=waits)  # asking the servers again for each page is quadratic
+        else:
+            await self._refresh_tools(without_timeout=waits)
+        return as_page(request, *await self._definitions(request.caller, wanted))
+
+    async def _page(
+        self, request: Request, capability: str, make_list: Callable[[list[ServerCatalog]], Awaitable[list[JsonObject]]]
+    ) -> Result:
+        catalogs = await self._catalogs_with(capability, request)
+        reader = self.address, request.caller.client
+        source = self.view.policy, catalogs, request.caller.era, request.caller.capabilities
+        return await self._pager.page(request, reader, source, partial(make_list, catalogs))
 
     async def _list_prompts(self, request: Request) -> Result:
-        await self._catalogs_with("prompts", request)
-        return _page(request, [{**prompt.definition, "name": name} for name, prompt in self.view.prompts().items()])
+        async def definitions(catalogs: list[ServerCatalog]) -> list[JsonObject]:
+            return [{**prompt.definition, "name": name} async for name, prompt in paced(self.view.prompts().items())]
+
+        return await self._page(request, "prompts", definitions)
 
     async def _get_prompt(self, request: Request) -> Result:
         prompt = await find_prompt(self._servers, self.view, request.text("name"))
         return await relay(prompt.server, request, name=prompt.definition["name"])
 
     async def _list_resources(self, request: Request) -> Result:
-        catalogs = await self._catalogs_with("resources", request)
-        return _page(request, await self._resources.listed(catalogs, request.caller, strict=self._has_one_server))
+        listed = partial(self._resources.listed, caller=request.caller, strict=self._has_one_server)
+        return await self._page(request, "resources", listed)
 
     async def _list_templates(self, request: Request) -> Result:
-        return _page(request, self._resources.templates(await self._catalogs_with("resources", request)))
+        return await self._page(request, "resources", self._resources.templates)
 
     async def _read_resource(self, request: Request) -> Result:
         return await self._resources.read(await self._catalogs_with("resources", request), request)
 
     async def _list_skills(self, request: Request) -> Result:
-        catalogs = await self._catalogs_with(extensions.SKILLS, request)
-        return _page(request, await skills.list_skills(catalogs, request.caller, strict=self._has_one_server))
+        listed = partial(skills.list_skills, caller=request.caller, strict=self._has_one_server)
+        return await self._page(request, extensions.SKILLS, listed)
 
     async def _get_skill(self, request: Request) -> Result:
         return await skills.get_skill(self._resources, await self._catalogs_with(extensions.SKILLS, request), request)
@@ -192,8 +229,10 @@ class ScopedGateway:
         return await complete(prompt.server, request, {**reference, "name": prompt.definition["name"]})
 
     async def current_catalogs(self, *, without_timeout: bool = False) -> list[ServerCatalog]:
+        await self.view.load_tools()
         visible = [each.server for each in self.view.catalogs()]
         await self._servers.wait_for_lists(visible, without_timeout=without_timeout)
+        await self.view.load_tools()
         return self.view.catalogs()
 
     async def _catalogs_with(self, capability: str, request: Request | None = None) -> list[ServerCatalog]:
@@ -230,12 +269,3 @@ _SKILL_HANDLERS: dict[str, Callable[[ScopedGateway, Request], Awaitable[Result]]
     "skills/get": ScopedGateway._get_skill,
     "resources/directory/read": ScopedGateway._read_directory,
 }
-
-
-def _page(request: Request, items: list[JsonObject]) -> Result:
-    cursor = request.params.get("cursor") or "0"
-    if not (isinstance(cursor, str) and cursor.isdecimal() and len(cursor) < 10):
-        raise RpcError(INVALID_PARAMS, "This cursor is not one of ours. List again from the start.")
-    start, end = int(cursor), int(cursor) + PAGE_SIZE
-    page: Result = {LISTS[request.method][0]: items[start:end]}
-    return {**page, "nextCursor": str(end)} if end < len(items) else page

@@ -1,9 +1,10 @@
 """What `toolscore status`, `toolscore scores` and the admin routes report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from toolscore.common.errors import Failure
 from toolscore.common.text import did_you_mean
+from toolscore.common.threads import in_turn
 from toolscore.gateway.auth.policy import Policies
 from toolscore.gateway.auth.policy_warnings import policy_warnings
 from toolscore.gateway.middleware.circuit_breaker import CircuitBreakerMiddleware
@@ -73,7 +74,7 @@ class StatusReport:
         await self._recorder.flush()
         await self._recorder.scores.refresh()
         tools = [tool for tool in self._catalog.all_tools.values() if not tool.withheld]
-        return self._recorder.scores.explained(tools, agent)
+        return await in_turn("the scores", self._recorder.scores.snapshot().explained, tools, agent)
 
     def manifest_warnings(self) -> list[str]:
         """Where the manifest may protect less than its author thinks. This blocks."""
@@ -114,10 +115,10 @@ class StatusReport:
 
     def _server_status(self, catalog: ServerCatalog) -> JsonObject:
         server = catalog.server
-        is_listed = server.listing.definitions is not None
-        tools = {name for name, tool in catalog.tools.items() if not tool.withheld}
+        is_listed = server.listing.definitions is not None and not catalog.is_pending
+        tools: Collection[str] = catalog.tools.names_served
         if server.entry.is_per_agent:  # its agents may be shown more
-            tools |= {
+            tools = set(tools) | {
                 each.definition["name"]
                 for each in self._catalog.all_tools.values()
                 if each.server.name == server.name and not each.withheld
@@ -148,11 +149,11 @@ class StatusReport:
         unlisted = [
             each
             for each in self._servers.by_name.values()
-            if each.listing.definitions is None or each.entry.is_per_agent
+            if each.listing.definitions is None or each.entry.is_per_agent or each.listing.cataloguing
         ]
         return [
             f'the fallback of "{own_name}" is "{name}", and there is no such tool.{did_you_mean(name, known)}'
-            for own_name, tool in catalog.tools.items()
+            for own_name, tool in catalog.with_fallbacks.items()
             for name in tool.fallbacks
             if name not in known and name not in catalog.tools
             if not any(could_belong_to(each.name, name) for each in unlisted)

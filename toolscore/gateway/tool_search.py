@@ -65,10 +65,10 @@ class ToolSearch:
         if view.identity.is_in_episode:  # every attempt at a task must get the same answer
             use_scores = False
         uses = await self._learning.uses(engine, without_timeout=without_timeout) if use_scores else ()
-        hits, caveat = await engine.rank(query, limit + EXTRA_CANDIDATES, view.tools, view.agent, uses)
+        hits, caveat = await engine.rank(query, limit + EXTRA_CANDIDATES, await view.load_tools(), view.agent, uses)
         if use_scores:
             await self._scores.refresh()
-            scores = self._scores.of([hit.tool for hit in hits], view.agent)
+            scores = await self._scores.of([hit.tool for hit in hits], view.agent)
             hits = [hit._replace(score=score) for hit, score in zip(hits, scores, strict=True)]
         shown = _with_last_resort(rerank(hits, query, limit) if use_scores else hits[:limit], hits)
         if use_scores and self._keeps_queries:

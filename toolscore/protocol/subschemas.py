@@ -19,27 +19,36 @@ _NAMES_SCHEMAS = frozenset(
 
 def rewrite(schema: Schema, change: Callable[[Schema], Schema]) -> Schema:
     """A copy in which `change` has been applied to every subschema, innermost first."""
-
-    def visit(value: Any) -> Any:
-        if isinstance(value, list):
-            return [visit(each) for each in value]
-        return rewrite(value, change) if isinstance(value, dict) else value
-
     copy = dict(schema)
     for keyword, value in schema.items():
         if keyword in _HOLDS_SCHEMAS:
-            copy[keyword] = visit(value)
+            copy[keyword] = _rewritten(value, change)
         elif keyword in _NAMES_SCHEMAS and isinstance(value, dict):
-            copy[keyword] = {name: visit(child) for name, child in value.items()}
+            copy[keyword] = {name: _rewritten(child, change) for name, child in value.items()}
     return change(copy)
 
 
+def _rewritten(value: Any, change: Callable[[Schema], Schema]) -> Any:
+    if isinstance(value, list):
+        return [_rewritten(each, change) for each in value]
+    return rewrite(value, change) if isinstance(value, dict) else value
+
+
 def subschemas(schema: Schema) -> list[Schema]:
+    """Innermost first, and so the schema itself last. They are not copies."""
     found: list[Schema] = []
-
-    def note(node: Schema) -> Schema:
-        found.append(node)
-        return node
-
-    rewrite(schema, note)
+    _collect(schema, found)
     return found
+
+
+def _collect(value: Any, found: list[Schema]) -> None:
+    if isinstance(value, list):
+        for each in value:
+            _collect(each, found)
+    elif isinstance(value, dict):
+        for keyword, inner in value.items():
+            if keyword in _HOLDS_SCHEMAS:
+                _collect(inner, found)
+            elif keyword in _NAMES_SCHEMAS and isinstance(inner, dict):
+                _collect(list(inner.values()), found)
+        found.append(value)

@@ -94,18 +94,16 @@ class RecordEncoder:
 
     def _describe(self, tool_map: ToolMap) -> tuple[str, bytes]:
         tools = [tool for tool in tool_map.values() if tool.is_shown_to_model]
-        definitions = msgspec.json.decode(self._masker.json([tool.definition for tool in tools]))
         toolset = Toolset()
-        for tool, definition in zip(tools, definitions, strict=True):
-            server = tool.server
+        for tool in tools:  # One at a time, because very many at once would hold the GIL for long.
+            server, definition = tool.server, msgspec.json.decode(self._masker.json(tool.definition))
             definition["name"] = tool.definition["name"]  # a name is never masked
             builtin = server.entry.settings.builtin_name
             own_name = tool.upstream_name if builtin and tool.upstream_name != definition["name"] else None
-            toolset.tools.append(
-                RecordedTool(
-                    tool.name, server.label, definition, tool.traits.is_meta_tool, builtin, own_name, tool.wraps_result
-                )
+            recorded = RecordedTool(
+                tool.name, server.label, definition, tool.traits.is_meta_tool, builtin, own_name, tool.wraps_result
             )
+            toolset.tools.append(msgspec.Raw(msgspec.json.encode(recorded)))  # type: ignore[arg-type]
         for server in dict.fromkeys(tool.server for tool in tools):
             if server.listing.definitions and (instructions := server.listing.definitions.instructions):
                 toolset.instructions[server.label] = self._masker.text(instructions)

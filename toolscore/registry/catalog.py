@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
+from toolscore.common.tasks import Background
+from toolscore.common.threads import in_turn
 from toolscore.protocol import eras
 from toolscore.protocol.calls import Unsubscribe
 from toolscore.protocol.messages import JsonObject
 from toolscore.registry.server_catalog import ServerCatalog, build_inputs
-from toolscore.registry.tool import Tool, ToolMap
+from toolscore.registry.tool import MANY_TOOLS, Tool, ToolMap
 from toolscore.upstream.per_agent.agent_server import AgentServer
 from toolscore.upstream.server import Server
 
@@ -35,6 +37,12 @@ class Catalog:
         self._by_agent: dict[str, ToolMap] = {}
         self._max_name_length = 0
         self._watchers: set[Watcher] = set()
+        self._background: Background | None = None
+        self._built: dict[Server, ServerCatalog] = {}  # by a thread, and not yet in `by_server`
+
+    def build_in_background(self, background: Background) -> None:
+        """From now on, a thread prepares the tools of a server that has many. Only that server's callers wait."""
+        self._background = background
 
     @property
     def all_tools(self) -> ToolMap:
@@ -111,6 +119,9 @@ class Catalog:
                 self._announce(name, set(eras.LIST_CHANGES))
         return changes
 
+    def _rebuild_changed(self) -> dict[str, set[str]]:
+        return self.rebuild([each.server for each in self.by_server.values()], self._max_name_length)
+
     def _rebuild_own(self, agent: str) -> dict[str, set[str]]:
         """Bring the catalogs of the agent's own servers up to date, and tell only that agent."""
         before = self._own.get(agent, {})
@@ -127,10 +138,8 @@ class Catalog:
     def definitions_changed(self, server: Server, announced: set[str]) -> None:
         if server.retired or server.name not in self.by_server:
             return
-        if holder := server.entry.holder:
-            sent = self._rebuild_own(holder.agent)
-        else:
-            sent = self.rebuild([each.server for each in self.by_server.values()], self._max_name_length)
+        holder = server.entry.holder
+        sent = self._rebuild_own(holder.agent) if holder else self._rebuild_changed()
         # What a server announces is passed on even if we see no difference: resources are not kept here.
         self._announce(server.name, announced - sent.get(server.name, set()), server.entry.visible_to)
 
@@ -157,13 +166,37 @@ class Catalog:
     def _server_catalog(self, server: Server, old: ServerCatalog | None) -> ServerCatalog:
         if isinstance(server, AgentServer):
             server.follow_public_list()
-        if old and old.server is server and old.built_from == build_inputs(server, self._max_name_length):
-            return old
-        server_catalog = ServerCatalog(server, self._max_name_length)
-        for warning in server_catalog.warnings:
-            if not old or warning not in old.warnings:
-                server.report(f"has a problem: {warning}", warn=True)
-        return server_catalog
+        current = self._built.pop(server, None) or (old if old and old.server is server else None)
+        inputs, definitions = build_inputs(server, self._max_name_length), server.listing.definitions
+        if current and current.built_from == inputs:
+            current.built_from = inputs  # the very same objects are quicker to compare next time
+        elif self._background and definitions and len(definitions.tools) > MANY_TOOLS and not server.entry.is_per_agent:
+            server.listing.cataloguing = server.listing.cataloguing or self._background.spawn(self._build(server))
+            current = current or ServerCatalog(server, self._max_name_length, is_pending=True)
+        else:
+            current = ServerCatalog(server, self._max_name_length)
+        if current is not old:
+            reported = set(old.warnings if old else ())
+            for warning in current.warnings:
+                if warning not in reported:
+                    server.report(f"has a problem: {warning}", warn=True)
+        return current
+
+    async def _build(self, server: Server) -> None:
+        """If the server changes meanwhile, the result's `built_from` differs, and so it is built again."""
+
+        def build() -> ServerCatalog:
+            built = ServerCatalog(server, self._max_name_length)
+            built.fill_caches()
+            return built
+
+        try:
+            built = await in_turn(server, build)
+        finally:
+            server.listing.cataloguing = None
+        if not server.retired:
+            self._built[server] = built
+            self._rebuild_changed()
 
     def _announce(self, server: str, methods: set[str], agent: str | None = None) -> None:
         for method in sorted(methods):
@@ -180,12 +213,10 @@ def _changes(old: ServerCatalog | None, new: ServerCatalog | None) -> set[str]:
 
 def _visible(server_catalog: ServerCatalog | None) -> dict[str, object]:
     if server_catalog is None:
-        return dict.fromkeys(eras.LIST_CHANGES, [])  # noqa: RUF024
+        return {**dict.fromkeys(eras.LIST_CHANGES, []), eras.TOOLS_CHANGED: ([], [])}  # noqa: RUF024
     has_resources = "resources" in server_catalog.definitions.capabilities
     return {
-        eras.TOOLS_CHANGED: [
-            (each.name, each.definition) for each in server_catalog.tools.values() if not each.withheld
-        ],
+        eras.TOOLS_CHANGED: server_catalog.visible_tools,
         eras.PROMPTS_CHANGED: [(each.name, each.definition) for each in server_catalog.prompts.values()],
         eras.RESOURCES_CHANGED: [
             server_catalog.server,

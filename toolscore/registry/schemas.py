@@ -47,7 +47,9 @@ def repair_input_schema(schema: object, repairs: list[str], *, needs_valid_heade
             del node[headers.ANNOTATION]
         return node
 
-    return rewrite(schema, mend)
+    earlier_repairs = len(repairs)
+    mended = rewrite(schema, mend)
+    return mended if len(repairs) > earlier_repairs else schema  # a copy of every schema would double their memory
 
 
 def check_references(schema: JsonObject) -> None:

@@ -1,5 +1,7 @@
 """One server's part of the catalog."""
 
+from functools import cached_property
+
 from toolscore.common.text import did_you_mean
 from toolscore.manifest.lockfile import ServerDefinitions
 from toolscore.manifest.schema.server import ToolSettings
@@ -33,10 +35,14 @@ def build_inputs(server: Server, max_name_length: int) -> tuple[object, ...]:
 class ServerCatalog:
     """One server's tools and prompts, with the manifest's overrides applied and the names that agents see."""
 
-    def __init__(self, server: Server, max_name_length: int) -> None:
+    def __init__(self, server: Server, max_name_length: int, *, is_pending: bool = False) -> None:
+        """One that `is_pending` is empty, and stands in for one that a thread is building."""
         self.server = server
+        self.is_pending = is_pending
+        self.built_from = () if is_pending else build_inputs(server, max_name_length)
         self.definitions = server.listing.definitions or ServerDefinitions("")
-        self.built_from = build_inputs(server, max_name_length)
+        if is_pending:
+            self.definitions = ServerDefinitions("", capabilities=self.definitions.capabilities)
         pinned = server.listing.pinned
         is_pinned = pinned and pinned.fingerprint == server.entry.fingerprint
         # Instructions reach the model too, so a server cannot change the pinned ones.
@@ -45,7 +51,7 @@ class ServerCatalog:
             self.instructions = None  # the pinned ones came from somebody else's credential
         self.mismatches: list[str] = []  # where the manifest and the server disagree
         self.tools = ToolMap()  # by their names on /mcp/<server>, as are the prompts
-        wanted = self._wanted_tools()
+        wanted = {} if is_pending else self._wanted_tools()
         for own_name, name in exposed_names(server.label, list(wanted), max_name_length).items():
             self.tools[own_name] = self._tool(wanted[own_name], own_name, server.fixed_names.get(own_name, name))
         prompts = {each["name"]: each for each in self.definitions.prompts if isinstance(each.get("name"), str)}
@@ -68,13 +74,29 @@ class ServerCatalog:
         settings = extensions.extensions_in(self.definitions.capabilities).get(name)
         return settings if isinstance(settings, dict) else None
 
-    @property
+    @cached_property
     def listed(self) -> list[Tool]:
         """The tools that are listed on /mcp."""
         implied = self.server.entry.implied
         return [tool for tool in self.tools.values() if implied is None or tool.upstream_name in implied]
 
-    @property
+    @cached_property
+    def with_fallbacks(self) -> dict[str, Tool]:
+        return {name: tool for name, tool in self.tools.items() if tool.fallbacks}
+
+    @cached_property
+    def visible_tools(self) -> tuple[list[str], list[JsonObject]]:
+        """The names on /mcp and the definitions. Clients are told when these change."""
+        served = [self.tools[name] for name in self.tools.names_served]
+        return [each.name for each in served], [each.definition for each in served]
+
+    def fill_caches(self) -> None:
+        """Work out now, in a thread, what the event loop would otherwise have to for every tool."""
+        _ = self.listed, self.warnings, self.with_fallbacks, self.visible_tools
+        for tool in self.tools.values():
+            _ = tool.version
+
+    @cached_property
     def warnings(self) -> list[str]:
         withheld = [
             f'the tool "{name}" is withheld: {each.withheld}.' for name, each in self.tools.items() if each.withheld

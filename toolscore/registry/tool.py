@@ -15,6 +15,7 @@ from toolscore.registry.schemas import compile_validator, properties_of
 from toolscore.upstream.server import Server
 from toolscore.upstream.traits import ORDINARY_TOOL, ToolTraits
 
+MANY_TOOLS = 500  # work on more than so many is kept off the event loop
 _OTHER_SOURCES_OF_NAMES = {"$ref", "allOf", "anyOf", "oneOf", "if", "patternProperties", "dependentSchemas"}
 
 
@@ -103,6 +104,18 @@ class ToolMap(dict[str, Tool]):
     __eq__ = object.__eq__
     __ne__ = object.__ne__
     __hash__ = object.__hash__  # type: ignore[assignment]
+
+    @property
+    def is_large(self) -> bool:
+        return len(self) > MANY_TOOLS
+
+    @cached_property
+    def names_served(self) -> list[str]:
+        return [name for name, tool in self.items() if not tool.withheld]
+
+    @cached_property
+    def names_for_model(self) -> list[str]:
+        return [name for name, tool in self.items() if tool.is_for_model and not tool.withheld]
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from pathlib import Path
 from toolscore.common.egress.rules import EgressRules
 from toolscore.common.errors import Failure
 from toolscore.common.tasks import Background
+from toolscore.common.turns import Turns
 from toolscore.manifest.loader import Manifest
 from toolscore.process.reaper import Reaper
 from toolscore.sandbox.backends.base import Backend
@@ -27,6 +28,7 @@ from toolscore.store.placements import WorkspacePlacements
 
 logger = logging.getLogger("toolscore")
 
+STARTS_PER_AGENT = (os.cpu_count() or 1) + 1
 SWEEP_SECONDS = 10.0
 REFILL_SECONDS = 0.3  # so that starting the next spare does not slow the first call on the one just taken
 
@@ -48,6 +50,8 @@ class SandboxFactory:
         self._warm_up: Callable[[Sandbox], None] | None = None
         self._spares: list[asyncio.Task[Sandbox | None]] = []
         self._background = Background()
+        # More starts at once would only take the processors from the gateway. One agent never gets all the places.
+        self._starts = Turns(STARTS_PER_AGENT + 2, STARTS_PER_AGENT)
 
     def configure(self, manifest: Manifest, warm_up: Callable[[Sandbox], None] | None) -> None:
         """Apply a manifest. Spares are kept only if there is something to `warm_up` in them."""
@@ -114,7 +118,8 @@ class SandboxFactory:
             backend = await self.backends.choose_or_fall_back(spec)
             if not (backend.is_remote or backend.unavailable_reason):
                 await self._disk.flatten_unless(backend.supports_overlays, owner)
-            return await self._start(backend, spec, backend.storage(spec, self._disk).lease_workspace(owner))
+            async with contextlib.nullcontext() if backend.is_remote else self._starts.turn(owner.partition("/")[0]):
+                return await self._start(backend, spec, backend.storage(spec, self._disk).lease_workspace(owner))
         except BaseException:
             with contextlib.suppress(Failure):
                 await storage.claim(owner, is_running=False)

@@ -99,12 +99,15 @@ class ServerManager:
             await asyncio.wait(discoveries, timeout=None if without_timeout else deadline - time.monotonic())
         if refreshing := [each.listing.refreshed for each in pending if each.listing.refreshed]:
             await asyncio.wait(refreshing, timeout=RECHECK_SECONDS)
+        await _wait_for_catalog(servers)
 
     async def recheck(self, servers: Iterable[Server], older_than: float = RECHECK_SECONDS) -> None:
         """Read the lists of those running servers again that cannot announce a change."""
+        servers = list(servers)
         tasks = [server.recheck(older_than) for server in _supervised(servers)]
         if reading := [task for task in tasks if task]:
             await asyncio.wait(reading, timeout=RECHECK_SECONDS)
+            await _wait_for_catalog(servers)
 
     def after_retirements(self, work: Callable[[], Awaitable[None]]) -> None:
         """Do this in the background, once the servers that have been removed so far have stopped."""
@@ -148,6 +151,12 @@ class ServerManager:
             self._retiring.discard(server)
 
         return self._background.spawn(stop())
+
+
+async def _wait_for_catalog(servers: list[Server]) -> None:
+    for _ in range(2):  # The work that is under way may have begun before the latest change.
+        if building := [each.listing.cataloguing for each in servers if each.listing.cataloguing]:
+            await asyncio.wait(building)
 
 
 async def _source_of_list(server: AgentServer) -> Server:

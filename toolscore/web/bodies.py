@@ -1,6 +1,7 @@
 """JSON in and out, with numbers and unknown fields kept as they are."""
 
-from typing import TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import msgspec
 from fastapi import HTTPException, Request, Response
@@ -11,6 +12,7 @@ from starlette.types import Message
 
 from toolscore.common.encodings import decode_text
 from toolscore.common.text import file_size
+from toolscore.common.threads import paced
 from toolscore.protocol import limits
 from toolscore.protocol.messages import JsonObject, nests_too_deep
 from toolscore.protocol.server.http import hold_request
@@ -51,6 +53,12 @@ def as_json(value: object, status: int = 200, headers: dict[str, str] | None = N
 
 def as_masked_json(masker: SecretMasker, value: object) -> Response:
     return Response(masker.json(value), media_type="application/json")
+
+
+async def as_json_list(items: Iterable[object], encode: Callable[[Any], bytes] = msgspec.json.encode) -> Response:
+    """For a list that may be very long. It is encoded item by item, and other requests are served meanwhile."""
+    parts = [encode(item) async for item in paced(items)]
+    return Response(b"[%b]" % b",".join(parts), media_type="application/json")
 
 
 async def read_object(request: Request, max_bytes: int, example: str) -> JsonObject:

@@ -12,6 +12,8 @@ from toolscore.protocol.messages import JsonObject
 from toolscore.records.counters import BUCKET_SECONDS, CallCounters
 from toolscore.records.recorder import Recorder
 from toolscore.registry.catalog import Catalog
+from toolscore.registry.scores.scoreboard import ScoreSnapshot
+from toolscore.registry.tool import ToolMap
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -22,14 +24,12 @@ class MetricsSnapshot(Collector):
     def __init__(
         self, recorder: Recorder, catalog: Catalog, servers: list[JsonObject], running: int, pending: int
     ) -> None:
-        self._metrics = [
-            *_call_metrics(recorder.counters),
-            *_server_metrics(servers),
-            *_state_metrics(recorder, catalog, running, pending),
-        ]
+        self._counters = recorder.counters
+        self._scores, self._tools = recorder.scores.snapshot(), catalog.tools
+        self._gauges = [*_server_metrics(servers), *_state_metrics(recorder.state, running, pending)]
 
     def collect(self) -> Iterable[Metric]:
-        return self._metrics
+        return [*_call_metrics(self._counters), _score_metric(self._scores, self._tools), *self._gauges]
 
     def text(self) -> bytes:
         registry = CollectorRegistry()
@@ -66,11 +66,16 @@ def _server_metrics(statuses: list[JsonObject]) -> Iterator[Metric]:
     yield _family(GaugeMetricFamily, "tools_changed", "Tools that differ from the lock file.", "server", withheld)
 
 
-def _state_metrics(recorder: Recorder, catalog: Catalog, running: int, pending: int) -> Iterator[Metric]:
-    scores, recording = recorder.scores, recorder.state
-    rows = scores.explained([tool for tool in catalog.tools.values() if scores.has_stats(tool)])
-    by_tool = {(each["server"], each["name"]): each["score"] for each in rows}
-    yield _family(GaugeMetricFamily, "tool_score", "From 0 to 100, for tools that were called.", "server tool", by_tool)
+def _score_metric(scores: ScoreSnapshot, tools: ToolMap) -> Metric:
+    by_tool = {
+        (each.server.name, each.full_name): scores.overall(each) for each in tools.values() if scores.has_stats(each)
+    }
+    return _family(
+        GaugeMetricFamily, "tool_score", "From 0 to 100, for tools that were called.", "server tool", by_tool
+    )
+
+
+def _state_metrics(recording: JsonObject, running: int, pending: int) -> Iterator[Metric]:
     yield _family(GaugeMetricFamily, "calls_running", "Calls that have not ended.", "", {(): running})
     yield _family(GaugeMetricFamily, "approvals_pending", "Calls and questions that wait.", "", {(): pending})
     yield _family(GaugeMetricFamily, "records_unsaved", "Records that wait in memory.", "", {(): recording["unsaved"]})

@@ -61,9 +61,26 @@ class Policy:
         if self.is_unrestricted:
             return tools
         if (allowed := self._allowed.get(tools)) is None:
-            allowed = ToolMap({name: each for name, each in tools.items() if self._permits(each, on_own_route)})
+            allowed = ToolMap(pair for pair in self._within_reach(tools) if self.permits(pair[1], on_own_route))
             self._allowed[tools] = allowed
         return allowed
+
+    def allowed_if_quick(self, tools: ToolMap, on_own_route: bool) -> ToolMap | None:
+        """None if `allowed_tools` would take too long for the event loop."""
+        allowed = self._allowed.get(tools)
+        if allowed is None and not tools.is_large:
+            return self.allowed_tools(tools, on_own_route=on_own_route)
+        return allowed
+
+    def _within_reach(self, tools: ToolMap) -> list[tuple[str, Tool]]:
+        """Without the tools that their prefix alone rules out, which is far quicker to tell than what is permitted."""
+        servers = {tool.server for tool in tools.values()}
+        closed = {each: f"{server_prefix(each.label)}_" for each in servers if not self._could_grant(each)}
+        return [
+            (name, tool)
+            for name, tool in tools.items()
+            if not (tool.server in closed and tool.name.startswith(closed[tool.server]))
+        ]
 
     def needs_approval(self, tool: Tool) -> bool:
         if tool.traits.ignores_ask_patterns:
@@ -92,7 +109,7 @@ class Policy:
             return False
         if self._is_granted_by_default(server):
             return True
-        is_known = server.listing.definitions is not None
+        is_known = server.listing.definitions is not None and not server_catalog.is_pending
         return self._grants.match([prefix + _ANY_TOOL]) if is_known else self._grants.could_match(prefix)
 
     def has_full_use_of(self, server_catalog: ServerCatalog) -> bool:
@@ -101,7 +118,7 @@ class Policy:
         allowed = self.allowed_tools(tools, on_own_route=True)
         has_conditions = any(self.needs_approval(tool) or self.rules_for(tool) for tool in tools.values())
         is_unlimited = len(allowed) == len(tools) and not (has_conditions or self.settings.read_only)
-        if server_catalog.server.listing.is_placeholder and not self.is_unrestricted:
+        if (server_catalog.is_pending or server_catalog.server.listing.is_placeholder) and not self.is_unrestricted:
             return False  # its real tools are not known
         any_tool = [f"{server_prefix(server_catalog.server.label)}_{_ANY_TOOL}"]
         return self.can_see(server_catalog) and is_unlimited and not self._ask.match(any_tool)
@@ -111,9 +128,12 @@ class Policy:
 
     def may_reach(self, server: Server) -> bool:
         """Whether a tool of this server, if it came to have one, could be used."""
+        return self.knows_of(server) and self._could_grant(server)
+
+    def _could_grant(self, server: Server) -> bool:
         is_granted = self._is_granted_by_default(server) or self._grants.could_match(f"{server_prefix(server.label)}_")
         has_entry_point = any(each.is_entry_point for each in server.tool_traits.values())
-        return self.knows_of(server) and (is_granted or has_entry_point)
+        return is_granted or has_entry_point
 
     def _is_granted_by_default(self, server: Server) -> bool:
         """Whether the agent gets the server's tools without an `allow` pattern for them."""
@@ -121,7 +141,7 @@ class Policy:
             return added.agent == self._agent or (added.is_shared and self._has_builtins)
         return self._has_builtins and server.entry.settings.builtin_name is not None
 
-    def _permits(self, tool: Tool, on_own_route: bool) -> bool:
+    def permits(self, tool: Tool, on_own_route: bool) -> bool:
         server = tool.server
         if self._deny.match(every_name(tool)):
             return False
@@ -147,12 +167,12 @@ class _EpisodePolicy(Policy):
     def can_see(self, server_catalog: ServerCatalog) -> bool:
         return super().can_see(server_catalog) and self._of_task.can_see(server_catalog)
 
-    def _permits(self, tool: Tool, on_own_route: bool) -> bool:
+    def permits(self, tool: Tool, on_own_route: bool) -> bool:
         manages_servers = tool.traits.is_meta_tool and not tool.traits.is_entry_point
         if manages_servers or tool.traits.waits_for_person:
             return False
         is_in_task = (tool.traits.is_entry_point and on_own_route) or self._of_task._grants.match(tool.aliases)
-        return is_in_task and super()._permits(tool, on_own_route)
+        return is_in_task and super().permits(tool, on_own_route)
 
 
 def every_name(tool: Tool) -> list[str]:

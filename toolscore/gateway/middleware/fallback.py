@@ -108,7 +108,7 @@ class FallbackMiddleware:
         if not names:
             return []
         await self._scores.refresh()
-        own_score, *scores = self._scores.of([call.tool, *(tools[name] for name in names)], call.view.agent)
+        own_score, *scores = await self._scores.of([call.tool, *(tools[name] for name in names)], call.view.agent)
         # An untried tool is suggested only if this one is down or keeps failing. Otherwise it must have worked before.
         min_score = _UNTRIED_SCORE if is_server_down or own_score < FAILING_SCORE else _UNTRIED_SCORE + 1
         best = sorted(zip(names, scores, strict=True), key=lambda each: -each[1])[:ALTERNATIVES_SHOWN]

@@ -1,7 +1,11 @@
 """Reading a paged list to its end."""
 
+from collections.abc import Iterable
 from typing import Protocol
 
+import msgspec
+
+from toolscore.common.threads import paced
 from toolscore.protocol.calls import Caller, Request
 from toolscore.protocol.messages import JsonObject, Result, field
 
@@ -32,11 +36,22 @@ async def read_list(
     while len(cursors) < MAX_PAGES:
         request = Request(method, {"cursor": cursors[-1]} if cursors else {}, caller or Caller())
         page = await client.request(request, timeout)
-        listed, cursor = field(page, name), field(page, "nextCursor")
-        for item in listed if isinstance(listed, list) else ():
+        cursor = field(page, "nextCursor")
+        async for item in paced(_items_in(page, name)):
             if isinstance(item, dict) and isinstance(item.get(identity), str):
                 items.setdefault(item[identity], item)
         if not isinstance(cursor, str) or cursor in cursors:
             break
         cursors.append(cursor)
     return list(items.values())
+
+
+def _items_in(page: Result, name: str) -> Iterable[object]:
+    """They are decoded one at a time, since a page may be huge."""
+    listed = page.get(name)
+    if not isinstance(listed, msgspec.Raw):
+        return listed if isinstance(listed, list) else ()
+    try:
+        return map(msgspec.json.decode, msgspec.json.decode(listed, type=list[msgspec.Raw]))
+    except msgspec.ValidationError:
+        return ()

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from itertools import chain
 
 from toolscore.common.text import iso_time
 from toolscore.protocol.messages import JsonObject
@@ -13,9 +14,11 @@ _CALLERS_FAULTS = (Outcome.BAD_ARGUMENTS, Outcome.CALLER_ERROR, Outcome.DENIED, 
 
 
 def reasons(stats: list[ScoreStats]) -> JsonObject:
-    outcomes: Counter[str] = sum((Counter(each.outcomes) for each in stats), Counter())
+    outcomes: Counter[str] = Counter()
+    for one in stats:
+        outcomes.update(one.outcomes)
     calls = outcomes[Outcome.OK] + outcomes[Outcome.TOOL_ERROR] + outcomes[Outcome.SERVER_FAULT]
-    durations = sorted(each / 1000 for one in stats for each in one.microseconds)
+    durations = sorted(chain.from_iterable(one.microseconds for one in stats))
     errors: dict[str, tuple[int, str]] = {}
     for shape, (times, text) in (item for each in stats for item in each.errors.items()):
         errors[shape] = errors.get(shape, (0, ""))[0] + times, text
@@ -24,7 +27,7 @@ def reasons(stats: list[ScoreStats]) -> JsonObject:
     fails_now = False in worked and is_failing(worked.index(False), worked.count(False))
 
     def percentile(share: float) -> float | None:
-        return round(durations[math.ceil(share * len(durations)) - 1], 1) if durations else None
+        return round(durations[math.ceil(share * len(durations)) - 1] / 1000, 1) if durations else None
 
     return {
         "calls": calls,

@@ -3,12 +3,13 @@
 import asyncio
 import copy
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 
 import msgspec
 
 from toolscore.common.errors import Failure
+from toolscore.common.threads import in_turn
 from toolscore.protocol.messages import JsonObject
 from toolscore.registry.scores.reasons import reasons
 from toolscore.registry.scores.stats import (
@@ -28,6 +29,7 @@ from toolscore.store.record import Correction, Record
 
 FRESH_SECONDS = 1.0  # after which other gateways' statistics are looked for again
 CORRECTIONS_PER_AGENT = 4
+FEW_STATS = 100  # so many are decoded sooner than a thread would start on them
 _CLOCK_SLACK_SECONDS = 10.0
 _decode = msgspec.json.Decoder(ScoreStats).decode
 
@@ -63,8 +65,12 @@ class Scoreboard:
         self._read_at = 0.0
 
     def update(self, rows: EvidenceRows) -> None:
+        changed: dict[str, dict[str, bytes]] = {}  # copies, since a snapshot may hold the originals
         for (version, agent), content in rows.items():
-            self._stored.setdefault(version, {})[agent] = content
+            if version not in changed:
+                changed[version] = dict(self._stored.get(version, ()))
+            changed[version][agent] = content
+        self._stored.update(changed)
 
     async def refresh(self) -> None:
         if time.time() - self._read_at < FRESH_SECONDS or (self._read_at and self.save_lock.locked()):
@@ -78,14 +84,52 @@ class Scoreboard:
     def has_stats(self, tool: Tool) -> bool:
         return tool.version in self._stored
 
+    def snapshot(self) -> "ScoreSnapshot":
+        return ScoreSnapshot(self._stored.copy(), self.unsaved.copy())
+
+    async def of(self, tools: Sequence[Tool], agent: str) -> list[int]:
+        """The scores that this agent gets."""
+        if sum(len(self._stored.get(tool.version, ())) for tool in tools) <= FEW_STATS:
+            return ScoreSnapshot(self._stored, self.unsaved).of(tools, agent)
+        return await in_turn(agent, self.snapshot().of, tools, agent)
+
+    def corrections(self, tool: Tool, shape: str) -> list[Correction]:
+        """How callers corrected this mistake. Only each agent's last few count, so that none outvotes the rest."""
+        by_agent = {agent: _decode(each).corrections for agent, each in self._stored.get(tool.version, {}).items()}
+        for record in self.unsaved:
+            if record.correction and record.version == tool.version:
+                by_agent.setdefault(record.agent, []).append(record.correction)
+        if holder := tool.server.entry.holder:  # what worked with another's credential is not for this agent
+            by_agent = {holder.agent: by_agent.get(holder.agent, [])}
+        of_shape = ([each for each in own if each.shape == shape] for own in by_agent.values())
+        return [each for own in of_shape for each in own[-CORRECTIONS_PER_AGENT:]]
+
+
+class ScoreSnapshot:
+    """The statistics at one moment. A thread can compute scores from it, which takes long with many agents."""
+
+    def __init__(self, stored: Mapping[str, Mapping[str, bytes]], unsaved: Iterable[Record]) -> None:
+        self._stored = stored
+        self._unsaved: dict[str, list[Record]] = {}
+        for record in unsaved:
+            self._unsaved.setdefault(record.version or "", []).append(record)
+
+    def has_stats(self, tool: Tool) -> bool:
+        return tool.version in self._stored
+
     def of(self, tools: Sequence[Tool], agent: str) -> list[int]:
         now = time.time()
-        return [_score_for_agent(stats, agent, now) for stats in self._stats(tools, in_full=False)]
+        return [_score_for_agent(self._stats(tool, in_full=False), agent, now) for tool in tools]
+
+    def overall(self, tool: Tool) -> int:
+        """The score over all traffic."""
+        return round(100 * estimate(_weights_of_all_traffic(self._stats(tool, in_full=True), time.time())))
 
     def explained(self, tools: Sequence[Tool], agent: str | None = None) -> list[JsonObject]:
         """The scores over all traffic. With an agent: the scores that it gets, and its own calls as the reasons."""
         now, rows = time.time(), []
-        for tool, stats in zip(tools, self._stats(tools, in_full=True), strict=True):
+        for tool in tools:
+            stats = self._stats(tool, in_full=True)
             shown = [each for name, each in stats.items() if agent in (None, name)]
             if agent is None:
                 weights = _weights_of_all_traffic(stats, now)
@@ -99,32 +143,17 @@ class Scoreboard:
             rows.append({**row, **reasons(shown)})
         return sorted(rows, key=lambda row: (not row["calls"], -row["score"], row["name"]))
 
-    def corrections(self, tool: Tool, shape: str) -> list[Correction]:
-        """How callers corrected this mistake. Only each agent's last few count, so that none outvotes the rest."""
-        by_agent = {agent: _decode(each).corrections for agent, each in self._stored.get(tool.version, {}).items()}
-        for record in self.unsaved:
-            if record.correction and record.version == tool.version:
-                by_agent.setdefault(record.agent, []).append(record.correction)
-        if holder := tool.server.entry.holder:  # what worked with another's credential is not for this agent
-            by_agent = {holder.agent: by_agent.get(holder.agent, [])}
-        of_shape = ([each for each in own if each.shape == shape] for own in by_agent.values())
-        return [each for own in of_shape for each in own[-CORRECTIONS_PER_AGENT:]]
-
-    def _stats(self, tools: Sequence[Tool], *, in_full: bool) -> list[StatsByAgent]:
-        found = {
-            tool.version: {agent: _decode(content) for agent, content in self._stored.get(tool.version, {}).items()}
-            for tool in tools
-        }
-        for (version, agent), own in _grouped(each for each in self.unsaved if each.version in found).items():
-            stats = found[version].setdefault(agent, ScoreStats())
+    def _stats(self, tool: Tool, *, in_full: bool) -> StatsByAgent:
+        found = {agent: _decode(content) for agent, content in self._stored.get(tool.version, {}).items()}
+        for (_, agent), own in _grouped(self._unsaved.get(tool.version, ())).items():
+            stats = found.setdefault(agent, ScoreStats())
             stats.update_weights(own)
             if in_full:
                 stats.update_counts([each if each.size else _without_error(each) for each in own])
-        for tool in tools:
-            if tool.server.entry.settings.runs_callers_code:  # Tests that fail 20 times do not make a shell bad.
-                for stats in found[tool.version].values():
-                    stats.mistakes = []
-        return [found[tool.version] for tool in tools]
+        if tool.server.entry.settings.runs_callers_code:  # Tests that fail 20 times do not make a shell bad.
+            for stats in found.values():
+                stats.mistakes = []
+        return found
 
 
 def _without_error(unmasked: Record) -> Record:

@@ -38,6 +38,8 @@ class DefinitionsCache:
 
     def write(self, entry: ServerEntry, cached: CachedDefinitions) -> None:
         masked = without_secrets(cached.definitions, entry)
+        tools = [msgspec.Raw(msgspec.json.encode(each)) for each in masked.tools]  # all at once would hold the GIL
+        masked = msgspec.structs.replace(masked, tools=tools)
         data = msgspec.json.encode(msgspec.structs.replace(cached, definitions=masked))
         with contextlib.suppress(OSError):  # without a cache the next launch is only slower
             write_atomically(self._path(entry), data, private=True)

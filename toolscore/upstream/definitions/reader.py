@@ -1,6 +1,7 @@
 """Asking a server for its definitions, and masking the secrets in them."""
 
 import json
+from typing import Any
 
 import msgspec
 
@@ -87,8 +88,13 @@ def with_extensions_of(stateless: ServerDefinitions, handshake: ServerDefinition
 
 def without_secrets(definitions: ServerDefinitions, entry: ServerEntry) -> ServerDefinitions:
     """A copy that is safe to store, since a server may quote its key in a description."""
-    plain = json.loads(msgspec.json.encode(definitions))
-    return msgspec.convert({**map_text(plain, entry.redact), "fingerprint": definitions.fingerprint}, ServerDefinitions)
+
+    def masked(value: object) -> Any:
+        return map_text(json.loads(msgspec.json.encode(value)), entry.redact)
+
+    # The tools go one at a time, because decoding very many at once would hold the GIL for long.
+    rest = msgspec.convert(masked(msgspec.structs.replace(definitions, tools=[])), ServerDefinitions)
+    return msgspec.structs.replace(rest, fingerprint=definitions.fingerprint, tools=[*map(masked, definitions.tools)])
 
 
 def survives_masking(definitions: ServerDefinitions) -> bool:

@@ -87,7 +87,8 @@ class SupervisedServer(Server):
 
     @property
     def is_changing(self) -> bool:
-        return self.listing.refreshed is not None or self.is_discovering
+        listing = self.listing
+        return listing.refreshed is not None or listing.cataloguing is not None or self.is_discovering
 
     @property
     def is_discovering(self) -> bool:

@@ -6,7 +6,10 @@ from typing import Annotated
 from fastapi import APIRouter, Body
 
 from toolscore.common.errors import UsageError
+from toolscore.common.threads import paced
 from toolscore.gateway.auth.policy import Policies
+from toolscore.gateway.caller_view import CallerView
+from toolscore.gateway.identity import Identity
 from toolscore.protocol.messages import JsonObject
 from toolscore.registry.catalog import Catalog
 from toolscore.store.agents import AgentStore
@@ -17,24 +20,24 @@ from toolscore.web.auth.actors import Admin
 def agent_routes(agents: AgentStore, policies: Policies, catalog: Catalog) -> APIRouter:
     routes = APIRouter(prefix="/agents")
 
-    def describe(name: str, created_at: float | None, revoked_at: float | None) -> JsonObject:
+    async def describe(name: str, created_at: float | None, revoked_at: float | None) -> JsonObject:
         policy = policies.of(name)
-        tools = policy.allowed_tools(catalog.tools_of(name))
+        tools = await CallerView(catalog, policies, Identity(name)).load_tools()
         return {
             "name": name,
             "state": "revoked" if revoked_at else "active",
             "createdAt": created_at,
             "revokedAt": revoked_at,
             "policy": policy.settings.model_dump(by_alias=True, exclude_defaults=True),
-            "tools": sum(not tool.withheld for tool in tools.values()),
+            "tools": len(tools.names_served),
         }
 
     @routes.get("")
     async def list_agents() -> list[JsonObject]:
         """Every agent, with the policy that applies to it. Keys are never listed."""
         stored = await asyncio.to_thread(agents.list)
-        others = [describe(each.name, each.created_at, each.revoked_at) for each in stored]
-        return [describe(DEFAULT_AGENT, created_at=None, revoked_at=None), *others]
+        others = [await describe(each.name, each.created_at, each.revoked_at) async for each in paced(stored)]
+        return [await describe(DEFAULT_AGENT, created_at=None, revoked_at=None), *others]
 
     @routes.post("", status_code=201)
     async def add_agent(name: Annotated[str, Body(embed=True, max_length=20_000)], by: Admin) -> JsonObject:

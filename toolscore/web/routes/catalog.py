@@ -1,21 +1,21 @@
 """The admin routes that list every tool with its score."""
 
-import asyncio
 from typing import Annotated, Literal, TypeAlias
 
 from fastapi import APIRouter, HTTPException, Query, Response
 
 from toolscore.common.text import did_you_mean, shorten
+from toolscore.common.threads import in_turn, paced
 from toolscore.gateway.tool_search import MAX_QUERY_LENGTH, ToolSearch
 from toolscore.protocol.messages import JsonObject
 from toolscore.records.recorder import Recorder
 from toolscore.registry.catalog import Catalog
+from toolscore.registry.scores.scoreboard import ScoreSnapshot
 from toolscore.registry.search.similarity import summary_of
 from toolscore.registry.tool import Tool
 from toolscore.web.bodies import as_masked_json
 
 MAX_SEARCH_HITS = 30
-_SCORED_AT_ONCE = 25  # between two turns of the event loop, so that thousands of tools stall no caller
 
 # A field of the rows. With a minus, the largest comes first.
 Order: TypeAlias = Literal[
@@ -24,27 +24,18 @@ Order: TypeAlias = Literal[
 
 
 def catalog_routes(catalog: Catalog, recorder: Recorder, tool_search: ToolSearch) -> APIRouter:
-    routes, scores = APIRouter(prefix="/tools"), recorder.scores
+    routes = APIRouter(prefix="/tools")
 
-    async def read_scores(tools: list[Tool]) -> dict[str, JsonObject]:
-        rows: dict[str, JsonObject] = {}
-        for start in range(0, len(tools), _SCORED_AT_ONCE):
-            rows |= {row["name"]: row for row in scores.explained(tools[start : start + _SCORED_AT_ONCE])}
-            await asyncio.sleep(0)
-        return rows
-
-    async def describe(tools: list[Tool]) -> list[JsonObject]:
-        rows = await read_scores(tools)
-        return [
-            {**rows[tool.full_name], "summary": shorten(summary_of(tool), 200), "withheld": tool.withheld}
-            for tool in tools
-        ]
+    async def current_scores() -> ScoreSnapshot:
+        await recorder.flush()
+        await recorder.scores.refresh()
+        return recorder.scores.snapshot()
 
     async def find(query: str) -> tuple[list[Tool], str | None]:
         all_tools = catalog.all_tools
-        named = [tool for name, tool in all_tools.items() if query.lower() in name.lower()]
         if not query:
-            return named, None
+            return list(all_tools.values()), None
+        named = [tool async for name, tool in paced(all_tools.items()) if query.lower() in name.lower()]
         engine = await tool_search.engine()
         hits, note = await engine.search(query[:MAX_QUERY_LENGTH], MAX_SEARCH_HITS, all_tools)
         return list(dict.fromkeys([*named, *(hit.tool for hit in hits)])), note
@@ -64,36 +55,47 @@ def catalog_routes(catalog: Catalog, recorder: Recorder, tool_search: ToolSearch
         """
         query = query.strip()
         found, note = await find(query)
-        tools = [tool for tool in found if server in (None, tool.server.name)]
-        await recorder.flush()
-        await scores.refresh()
-        rows = await read_scores([tool for tool in tools if scores.has_stats(tool)])
-        called = {name: row for name, row in rows.items() if row["calls"] or row["isFailing"]}
-        if failing:
-            tools = [tool for tool in tools if called.get(tool.full_name, {}).get("isFailing")]
-        if sort:
-            tools = _in_order(tools, called, sort)
-        elif not query:
-            tools.sort(key=lambda tool: _broken_first(tool, called.get(tool.full_name)))
-        page = await describe(tools[offset : offset + limit])
-        return as_masked_json(recorder.masker, {"total": len(tools), "note": note, "tools": page})
+        scores = await current_scores()
+
+        def make_page() -> Response:
+            tools = [tool for tool in found if server in (None, tool.server.name)]
+            rows = _rows(scores, [tool for tool in tools if scores.has_stats(tool)])
+            called = {name: row for name, row in rows.items() if row["calls"] or row["isFailing"]}
+            if failing:
+                tools = [tool for tool in tools if called.get(tool.full_name, {}).get("isFailing")]
+            if sort:
+                tools = _in_order(tools, called, sort)
+            elif not query:
+                tools.sort(key=lambda tool: _broken_first(tool, called.get(tool.full_name)))
+            shown = tools[offset : offset + limit]
+            rows |= _rows(scores, [tool for tool in shown if tool.full_name not in rows])
+            page = [_describe(tool, rows[tool.full_name]) for tool in shown]
+            return as_masked_json(recorder.masker, {"total": len(tools), "note": note, "tools": page})
+
+        return await in_turn("the scores", make_page)
 
     @routes.get("/{name}")
     async def describe_tool(name: str) -> Response:
         if (tool := catalog.all_tools.get(name)) is None:
             raise HTTPException(404, f'There is no tool named "{name}".{did_you_mean(name, catalog.all_tools)}')
-        await recorder.flush()
-        await scores.refresh()
-        [row] = await describe([tool])
+        [row] = await in_turn("the scores", (await current_scores()).explained, [tool])
         details = {
             "upstreamName": tool.upstream_name,
             "recordedName": tool.name,  # without the "@agent" of a private tool
             "definition": tool.definition,
             "change": tool.server.listing.changes.get(tool.upstream_name),
         }
-        return as_masked_json(recorder.masker, row | details)
+        return as_masked_json(recorder.masker, _describe(tool, row) | details)
 
     return routes
+
+
+def _rows(scores: ScoreSnapshot, tools: list[Tool]) -> dict[str, JsonObject]:
+    return {row["name"]: row for row in scores.explained(tools)}
+
+
+def _describe(tool: Tool, row: JsonObject) -> JsonObject:
+    return {**row, "summary": shorten(summary_of(tool), 200), "withheld": tool.withheld}
 
 
 def _broken_first(tool: Tool, row: JsonObject | None) -> tuple[int, int]:

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, Response
 
-from toolscore.common.threads import in_turn
+from toolscore.common.threads import in_turn, paced
 from toolscore.gateway.identity import Identity
 from toolscore.gateway.scoped_gateway import GatewayFactory
 from toolscore.protocol.messages import JsonObject
@@ -27,8 +27,9 @@ def discovery_routes(
 
     @routes.get(f"{openapi.ADMIN_PREFIX}/openapi.json", dependencies=[Depends(access.require_admin)])
     async def read_whole_document() -> Response:
-        tools = [{**tool.definition, "name": name} for name, tool in catalog.tools.items() if tool.is_shown_to_model]
-        return await document(tools, for_admin=True)
+        tools = catalog.tools
+        definitions = [{**tools[name].definition, "name": name} async for name in paced(tools.names_for_model)]
+        return await document(definitions, for_admin=True)
 
     @routes.get("/openapi.json")
     async def read_document(request: Request) -> Response:

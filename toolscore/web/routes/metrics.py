@@ -6,6 +6,7 @@ from importlib import import_module
 
 from fastapi import APIRouter, Depends, Response
 
+from toolscore.common.threads import in_thread, in_turn
 from toolscore.gateway.status import StatusReport
 from toolscore.records.recorder import Recorder
 from toolscore.registry.catalog import Catalog
@@ -25,13 +26,13 @@ def metrics_routes(
 
     @routes.get("/metrics", dependencies=[Depends(access.require_admin)])
     async def read_metrics() -> Response:
-        await asyncio.to_thread(import_module, "prometheus_client")  # it is slow to import, and seldom needed
+        await in_thread(import_module, "prometheus_client")  # it is slow to import, and seldom needed
         from toolscore.web.prometheus import MEDIA_TYPE, MetricsSnapshot
 
         await recorder.flush()
         await recorder.scores.refresh()
         pending = await asyncio.to_thread(approvals.count_pending)
         snapshot = MetricsSnapshot(recorder, catalog, status.servers(), len(running_calls), pending)
-        return Response(await asyncio.to_thread(snapshot.text), media_type=MEDIA_TYPE)
+        return Response(await in_turn("the metrics", snapshot.text), media_type=MEDIA_TYPE)
 
     return routes

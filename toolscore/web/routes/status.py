@@ -7,6 +7,7 @@ from fastapi import APIRouter, Response
 from toolscore.gateway.auth.keys import KeyChecker
 from toolscore.gateway.status import StatusReport
 from toolscore.protocol.messages import JsonObject
+from toolscore.web.bodies import as_json_list
 from toolscore.web.status_reports import StatusReports
 
 if TYPE_CHECKING:
@@ -32,10 +33,11 @@ def status_routes(
         """Tries to store the calls that have ended, and reports how many could not be stored."""
         return Response(await reports.records(), media_type="application/json")
 
-    @routes.get("/scores")
-    async def list_scores(agent: str | None = None, wait: bool = False) -> list[JsonObject]:
+    @routes.get("/scores", response_model=list[JsonObject])
+    async def list_scores(agent: str | None = None, wait: bool = False) -> Response:
         """With `wait`, servers that are slow to start are not left out."""
-        return await status.scores(agent and await keys.agent_named(agent), without_timeout=wait)
+        rows = await status.scores(agent and await keys.agent_named(agent), without_timeout=wait)
+        return await as_json_list(rows)
 
     @routes.get("/replicas")
     async def list_replicas() -> list[JsonObject]:

@@ -22,7 +22,7 @@ from toolscore.web.auth.access import AgentDependency, key_of
 from toolscore.web.auth.actors import actor_among
 from toolscore.web.auth.callers import identity_of, trace_headers
 from toolscore.web.auth.revocations import RevocationWatcher
-from toolscore.web.bodies import as_json, parse_object, read_bytes
+from toolscore.web.bodies import as_json, as_json_list, parse_object, read_bytes
 from toolscore.web.disconnects import cancel_on_disconnect
 from toolscore.web.forwarding import require_workspace_here
 
@@ -59,7 +59,8 @@ def tool_routes(
     async def list_tools(gateway: Annotated[ScopedGateway, a_gateway], wait: bool = False) -> Response:
         """The definitions of the tools that the agent may use. With `wait`, slow servers are not left out."""
         await added_servers.refresh_if_replicated()
-        return answer(await gateway.tool_definitions(without_timeout=wait))
+        definitions = await gateway.tool_definitions(without_timeout=wait)
+        return await as_json_list(definitions, msgspec.json.encode if revocations else masker.json)
 
     @routes.get("/search")
     async def search(
