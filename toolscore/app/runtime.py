@@ -1,7 +1,7 @@
 """The parts of a gateway: building them, applying a manifest to them, and stopping them in order."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -214,13 +214,17 @@ class Runtime:
         ]
         return [TracingMiddleware(), *middleware] if is_traced else middleware
 
-    def _arrange_pipeline(self, manifest: Manifest) -> None:
+    def _arrange_pipeline(self, manifest: Manifest, servers: Collection[ServerEntry]) -> None:
         """A step that the manifest has no use for is left out, so that it costs nothing."""
+        agents = manifest.settings.agents.values()
         is_used: dict[type, bool] = {
+            RateLimitMiddleware: any(each.calls_per_minute or each.max_concurrent_calls for each in agents),
+            TruncateMiddleware: any(each.settings.max_result_chars for each in servers),
+            CheckpointMiddleware: any(each.in_workspace for each in servers),
             HookMiddleware: manifest.hooks is not None,
-            RulesMiddleware: any(each.rules for each in manifest.settings.agents.values()),
-            CredentialsMiddleware: any(each.is_per_agent for each in manifest.servers.values()),
-            RedactMiddleware: any(each.settings.redact for each in manifest.servers.values()),
+            RulesMiddleware: any(each.rules for each in agents),
+            CredentialsMiddleware: any(each.is_per_agent for each in servers),
+            RedactMiddleware: any(each.settings.redact for each in servers),
         }
         self.pipeline.use([each for each in self._steps if is_used.get(type(each), True)], self._sender.send)
 
@@ -322,7 +326,6 @@ class Runtime:
         self.agent_servers.configure(manifest)
         if not self._replayer:
             self.recorder.configure(self.sources, manifest)
-            self._arrange_pipeline(manifest)
         return self._update_servers()
 
     def _unpinned_servers(self) -> list[str]:
@@ -348,6 +351,8 @@ class Runtime:
             entries[HOOKS_SERVER] = manifest.hooks
         for name, entry in added.items():
             entries.setdefault(name, entry)
+        if not self._replayer:
+            self._arrange_pipeline(manifest, entries.values())
         changes = self.servers.apply(entries, added_definitions | manifest.locked)
 
         policies_changed = manifest.settings.agents != self.policies.written

@@ -56,12 +56,13 @@ class RecordEncoder:
         """About how many bytes it will store. The arguments stay encoded, so that this is done once."""
         if not self.keeps_payloads:
             return 0
-        size = 0
-        with suppress(RecursionError):  # the thread's stack has more room
+        try:
             record.arguments = encoded(record.arguments)
-            size += len(record.arguments)
+            size = len(record.arguments)
             for value in (record.whole or record.result or {}).values():
-                size += len(value if isinstance(value, msgspec.Raw) else encoded(value))
+                size += len(value if type(value) is msgspec.Raw else encoded(value))
+        except RecursionError:  # the thread's stack has more room
+            return 0
         return size
 
     def encode(self, record: Record, toolsets: dict[str, bytes]) -> None:

@@ -83,13 +83,14 @@ class RpcChannel:
         try:
             await self.transport.send(frame, call)
             return await call.answer
-        except asyncio.CancelledError:
-            self._abandon(call, "The caller cancelled the request.")
+        except BaseException as error:
+            if isinstance(error, asyncio.CancelledError):
+                self._abandon(call, "The caller cancelled the request.")
+            if not call.answer.cancel():
+                mark_seen(call.answer)
             raise
         finally:
             del self.pending[call.id]
-            if not call.answer.cancel():
-                mark_seen(call.answer)
 
     def post(self, frame: bytes) -> None:
         """Send what expects no answer, without waiting."""

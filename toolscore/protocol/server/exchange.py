@@ -11,7 +11,7 @@ from toolscore.protocol.server.reply import EVENT_STREAM, JSON, HeaderList, Http
 from toolscore.protocol.server.resumable import ResumableStream, ResumableStreams
 from toolscore.protocol.server.session import Session
 
-WATCH_AFTER_SECONDS = 0.05
+WATCH_AFTER_SECONDS = 0.03  # and at most twice that
 OPEN_AFTER_SECONDS = 2.0
 # For a client that caps the size of an event. This is still well within the minute that proxies allow.
 OPEN_LATE_SECONDS = 30.0
@@ -134,22 +134,30 @@ class ExchangeWatcher:
     """Starts `Exchange.watch` for each exchange that lasts a moment. That takes tasks, and most calls end sooner."""
 
     def __init__(self) -> None:
-        self._unwatched: set[Exchange] = set()
+        self._new: set[Exchange] = set()
+        self._due: set[Exchange] = set()  # those that were already there when the timer last went off
         self._watchers: dict[Exchange, asyncio.Task[None]] = {}
         self._timer: asyncio.TimerHandle | None = None
 
     def add(self, exchange: Exchange) -> None:
-        self._unwatched.add(exchange)
+        self._new.add(exchange)
         if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(WATCH_AFTER_SECONDS, self._watch_all)
+            self._set_timer()
 
     def discard(self, exchange: Exchange) -> None:
-        self._unwatched.discard(exchange)
-        if watcher := self._watchers.pop(exchange, None):
+        if exchange in self._new:
+            self._new.remove(exchange)
+        elif watcher := self._watchers.pop(exchange, None):
             watcher.cancel()
+        else:
+            self._due.discard(exchange)
 
-    def _watch_all(self) -> None:
-        self._timer = None
-        while self._unwatched:
-            exchange = self._unwatched.pop()
+    def _set_timer(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(WATCH_AFTER_SECONDS, self._watch_due)
+
+    def _watch_due(self) -> None:
+        for exchange in self._due:
             self._watchers[exchange] = asyncio.create_task(exchange.watch())
+        self._due, self._new, self._timer = self._new, set(), None
+        if self._due:
+            self._set_timer()

@@ -322,8 +322,8 @@ class SupervisedServer(Server):
         with suppress(RpcError, ServerFault):
             await self.subscribe(subscription)
 
-    async def _hold(self, caller: Caller, *, stateless: bool = False) -> Instance:
-        return await self._pool.acquire(caller, stateless=stateless)
+    def _hold(self, caller: Caller, *, stateless: bool = False) -> Awaitable[Instance]:
+        return self._pool.acquire(caller, stateless=stateless)
 
     async def _acquire(self, caller: Caller, *, stateless: bool = False) -> tuple[Instance, Client]:
         for _ in range(_MAX_ACQUIRE_ATTEMPTS):
