@@ -103,5 +103,4 @@ def _configuration(app: App, new_connection: Any, websockets: bool) -> uvicorn.C
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        timeout_keep_alive=int(limits.IDLE_SECONDS),
     )

@@ -55,7 +55,6 @@ class LimitedConnection(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self.table.remove(self)
         self.app_state = {}
-        self._unset_keepalive_if_required()  # after an error, uvicorn would leave its timer running
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
@@ -77,6 +76,12 @@ class LimitedConnection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         self._head_bytes = 0
         super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        if self.pipeline:
+            super().on_response_complete()
+        elif not self.transport.is_closing():  # uvicorn would set a timer here, but the table ends idle connections
+            self.flow.resume_reading()
 
     def handle_websocket_upgrade(self) -> None:
         self.table.remove(self)
@@ -114,6 +119,7 @@ class LimitedConnection(HttpToolsProtocol):
     def abort(self) -> None:
         """Drop the connection in the middle of a response."""
         self.cycle.disconnected = True
+        self._output.flush()
         self.transport.abort()
 
     def take_over(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
@@ -134,6 +140,7 @@ class LimitedConnection(HttpToolsProtocol):
         """The application gets such a request as an ordinary one, and may call `take_over`."""
 
     def _close_when_answered(self) -> None:
+        self._output.flush()
         super().shutdown()
         if self.scheme == "https" and self.transport.is_closing():  # an idle peer never returns TLS's goodbye
             self.loop.call_later(LATE_SECONDS, self.transport.abort)

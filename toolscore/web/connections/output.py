@@ -18,7 +18,6 @@ class Output:
     """Stands in for the transport to which uvicorn writes responses, and counts their bytes."""
 
     def __init__(self, transport: asyncio.Transport, on_large_write: Callable[[int], None]) -> None:
-        self.close = transport.close
         self.is_closing = transport.is_closing
         self.held = 0  # the bytes that are in memory because the client had not taken them at the last `measure`
         self._transport = transport
@@ -26,8 +25,31 @@ class Output:
         self._written = 0
         self._last_write = 0
         self._taken = 0
+        self._call_soon = asyncio.get_running_loop().call_soon
+        self._head = b""
 
     def write(self, data: bytes) -> None:
+        """A response's head waits a moment for its body, since each system call is a tenth of a small call's cost."""
+        if self._head and len(data) <= limits.SMALL_BYTES:
+            data, self._head = self._head + data, b""
+        elif self._head:
+            self.flush()
+        elif data.startswith(b"HTTP/1.1 200"):
+            self._head = data
+            self._call_soon(self.flush)
+            return
+        self._send(data)
+
+    def flush(self) -> None:
+        if head := self._head:
+            self._head = b""
+            self._send(head)
+
+    def close(self) -> None:
+        self.flush()
+        self._transport.close()
+
+    def _send(self, data: bytes) -> None:
         try:
             self._transport.write(data)
         except RuntimeError:  # it has closed, which uvicorn tells only the last of several pipelined requests
@@ -48,6 +70,7 @@ class Output:
         return not unsent or self._taken != before
 
     def is_all_taken(self) -> bool:
+        self.flush()
         return self._taken == self._written or not (self._transport.get_write_buffer_size() or self._in_kernel())
 
     def discard(self) -> None:
