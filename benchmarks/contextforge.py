@@ -20,6 +20,7 @@ SETTINGS = {
     "PLATFORM_ADMIN_PASSWORD": f"{secrets.token_urlsafe(24)}-Aa1!",
     "SSRF_ALLOW_LOCALHOST": "true",
     "RATE_LIMITING_ENABLED": "false",
+    "USE_STATEFUL_SESSIONS": "true",  # without which it connects to the server again for each call
 }
 
 
