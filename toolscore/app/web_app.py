@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING
 
 from toolscore.app.episodes_on_demand import EpisodesOnDemand
@@ -48,9 +48,15 @@ async def open_web_app(
     episodes = EpisodesOnDemand(runtime, members)
 
     def load_rest_api(app: GatewayApp) -> App:
+        from starlette.routing import NoMatchFound
+
         from toolscore.app.rest_api import build_rest_api
 
-        return build_rest_api(runtime, app)
+        api = build_rest_api(runtime, app)
+        if runtime.options.discover_at_start:  # The gateway keeps running, and has other callers.
+            with suppress(NoMatchFound):
+                api.url_path_for("")  # FastAPI finishes each route when it first meets it, which would be on the loop
+        return api
 
     def stdio_entry() -> tuple[list[str], dict[str, str]]:
         """A client finds this gateway by its home and its manifest's files, which may have appeared since launch."""

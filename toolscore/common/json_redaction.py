@@ -15,7 +15,7 @@ _KEY = re.compile(r"(?<![A-Za-z])ts_[A-Za-z0-9_-]{43}(?![A-Za-z0-9_-])|(?<=\\n)t
 _MAY_BE_KEY = re.compile(rb"ts_[A-Za-z0-9_-]{43}")
 _KEY_PREFIX = b"ts_"
 _ESCAPES = (b"\\u", b"\\/")
-_MAX_SCAN_BYTES = 4 * 2**20  # Each match takes memory, so longer data is not scanned in one pass.
+_SCAN_BYTES = 4 * 2**20  # Each match takes memory, so longer data is scanned in parts.
 _FEW_COMPARISONS = 8192
 _decode = msgspec.json.Decoder(float_hook=lambda text: msgspec.Raw(text.encode())).decode  # numbers as written
 _encode = msgspec.json.Encoder().encode
@@ -34,6 +34,7 @@ class JsonRedactor:
         self._markers = BytesAhoCorasick(markers, MatchKind.LeftmostFirst, implementation)
         # That search gives up the GIL, and getting it back costs more than searching a short text.
         self._first_marker = re.compile(b"|".join(map(re.escape, markers))).search
+        self._longest_marker = max(map(len, markers))
         self._short_length = _FEW_COMPARISONS // len(markers)
 
     def text(self, text: str) -> str:
@@ -44,10 +45,7 @@ class JsonRedactor:
         data = encoded(value).replace(b"\n", b" ").replace(b"\r", b" ")
         if len(data) < self._short_length and not self._first_marker(data):
             return data
-        markers = self._markers.find_matches_as_indexes(data) if len(data) < _MAX_SCAN_BYTES else None
-        if markers is not None and all(
-            data[start:end] == _KEY_PREFIX and not _MAY_BE_KEY.match(data, start) for _, start, end in markers
-        ):
+        if all(self._is_clean(data, offset) for offset in range(0, len(data), _SCAN_BYTES)):
             return data
         try:
             # Another program's escapes may spell a secret in a way that ours would not.
@@ -62,6 +60,14 @@ class JsonRedactor:
         """A copy of `value` with its secrets masked, or `value` itself if it holds none."""
         data = self.json(value)
         return value if data.count(_MASK) == encoded(value).count(_MASK) else msgspec.json.decode(data)
+
+    def _is_clean(self, data: bytes, offset: int) -> bool:
+        """Whether no secret and no escape begins in the `_SCAN_BYTES` from this offset."""
+        part = data[offset : offset + _SCAN_BYTES + self._longest_marker]
+        return all(
+            part[start:end] == _KEY_PREFIX and not _MAY_BE_KEY.match(data, offset + start)
+            for _, start, end in self._markers.find_matches_as_indexes(part)
+        )
 
     def _redacted(self, value: Any) -> Any:
         if isinstance(value, str):

@@ -24,6 +24,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 SLICE_SECONDS = 0.001
+PAUSE_SECONDS = 0.005
 HANDOVER_SECONDS = 0.00005
 
 
@@ -92,6 +93,11 @@ def giving_way(function: Callable[P, T], /, *arguments: P.args, **options: P.kwa
 async def in_turn(owner: object, function: Callable[P, T], /, *arguments: P.args, **options: P.kwargs) -> T:
     """The `owner` is the agent that the work is for. For other work it is an object, or a name with a space in it."""
     return await _WORKING.run(owner, giving_way, partial(function, *arguments, **options))
+
+
+async def pause() -> None:
+    """For between two long steps that hold the GIL. The calls that waited for the first can end before the second."""
+    await asyncio.sleep(PAUSE_SECONDS)
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:

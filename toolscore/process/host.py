@@ -9,6 +9,7 @@ from typing import cast
 
 from toolscore.process.base import Sink
 from toolscore.process.reaper import Reaper
+from toolscore.process.spawn import spawn
 
 if sys.platform == "win32":
     from toolscore.process.windows_tree import ProcessTree
@@ -49,13 +50,12 @@ class HostProcess(asyncio.SubprocessProtocol):
     async def start(self, command: Sequence[str], cwd: Path | str, environment: Mapping[str, str]) -> None:
         command, added = self._tree.prepare(command)
         variables = {**environment, **added}
-        await self._loop.subprocess_exec(
-            lambda: self,
-            *map(_encodable, command),
-            cwd=_encodable(str(cwd)),
-            env={_encodable(name): _encodable(value) for name, value in variables.items()},
-            **self._tree.options,
-        )
+        words, folder = [*map(_encodable, command)], _encodable(str(cwd))
+        env = {_encodable(name): _encodable(value) for name, value in variables.items()}
+        if sys.platform == "linux":
+            await spawn(self, words, folder, env)
+        else:
+            await self._loop.subprocess_exec(lambda: self, *words, cwd=folder, env=env, **self._tree.options)
         self._tree.resume()
 
     def write(self, data: bytes) -> bool:

@@ -19,7 +19,7 @@ def one_line(frame: bytes) -> bytes:
 
 
 def line(frame: bytes) -> bytes:
-    return one_line(frame) + b"\n"
+    return b"".join((one_line(frame), b"\n"))  # unlike +, this releases the GIL if the frame is long
 
 
 def event(frame: bytes, event_id: bytes = b"") -> bytes:

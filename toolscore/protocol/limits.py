@@ -11,6 +11,7 @@ CONNECTIONS = 4096
 PIPELINED_REQUESTS = 1024  # sent on one connection without waiting for the answers
 
 # Budgets of memory, for each agent and for all of them together.
+HUGE_BYTES = 4 * MIB  # a larger message is handled in steps, with other calls between them
 SMALL_BYTES = 256 * 1024  # a request or a write up to this size needs no accounting of its own
 AGENT_REQUEST_BYTES = 256 * MIB  # of requests that are arriving or running
 ALL_REQUEST_BYTES = 1024 * MIB

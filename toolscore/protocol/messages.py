@@ -83,6 +83,7 @@ class Message(msgspec.Struct):
         return None if self.id is UNSET else self.id
 
 
+_SMALL_VALUE_PARTS, _CHARACTERS_PER_PART = 1000, 256
 _decode = msgspec.json.Decoder(Message).decode
 _encode = msgspec.json.Encoder().encode
 _ESCAPE = re.compile(rb"\\(?:ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(?P<lone>ud[89a-f][0-9a-f]{2})|.)", re.IGNORECASE)
@@ -166,6 +167,18 @@ def nests_too_deep(value: JsonObject | list[Any]) -> bool:
         if not level:
             return False
     return True
+
+
+def is_large(value: object) -> bool:
+    """Whether Python code would take more than about a millisecond to go through a JSON value. This takes far less."""
+    waiting, room = [value], _SMALL_VALUE_PARTS
+    while waiting and room >= 0:
+        node = waiting.pop()
+        if isinstance(node, str):
+            room -= len(node) // _CHARACTERS_PER_PART
+        elif isinstance(node, dict | list) and (room := room - len(node)) >= 0:
+            waiting += [*node, *node.values()] if isinstance(node, dict) else node
+    return room < 0
 
 
 def _too_deep(request_id: RequestId | None) -> MalformedMessage:

@@ -123,6 +123,7 @@ def _npm_default_host(search_path: str) -> str:
     if npm := which("npm", search_path):
         table = Path(npm).resolve().parent / "../node_modules/@npmcli/config/lib/definitions/definitions.js"
         with contextlib.suppress(OSError, ValueError):
-            if found := re.search(r"Definition\('registry', {\s*default: 'https://([^/']+)", read_text(table).text):
+            text = read_text(table, "utf-8").text
+            if found := re.search(r"Definition\('registry', {\s*default: 'https://([^/']+)", text):
                 return found[1]
     return ""

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from toolscore.common.text import did_you_mean, shorten
-from toolscore.common.threads import in_thread
+from toolscore.common.threads import in_turn
 from toolscore.gateway.auth.keys import KeyChecker
 from toolscore.gateway.identity import Identity
 from toolscore.gateway.scoped_gateway import GatewayFactory, ScopedGateway
@@ -159,7 +159,7 @@ class GatewayApp:
             scope = {**scope, "headers": list(corrected.items())}
         if self._rest_api is None:
             async with self._loading:
-                self._rest_api = self._rest_api or await in_thread(self._load_rest_api, self)
+                self._rest_api = self._rest_api or await in_turn(self, self._load_rest_api, self)
         await self._rest_api(scope, receive, send)
 
     def _server_name(self, in_path: str, identity: Identity) -> str:

@@ -12,7 +12,7 @@ from starlette.types import Message
 
 from toolscore.common.encodings import decode_text
 from toolscore.common.text import file_size
-from toolscore.common.threads import paced
+from toolscore.common.threads import in_turn, paced
 from toolscore.protocol import limits
 from toolscore.protocol.messages import JsonObject, nests_too_deep
 from toolscore.protocol.server.http import hold_request
@@ -62,7 +62,7 @@ async def as_json_list(items: Iterable[object], encode: Callable[[Any], bytes] =
 
 
 async def read_object(request: Request, max_bytes: int, example: str) -> JsonObject:
-    return parse_object(await read_bytes(request, max_bytes), example)
+    return await parse_in_turn(request.url.path, await read_bytes(request, max_bytes), example)
 
 
 async def read_model(request: Request, model: type[M], example: str, max_bytes: int = _MAX_MODEL_BYTES) -> M:
@@ -94,6 +94,13 @@ async def read_bytes(request: Request, max_bytes: int) -> bytes:
 
 def _too_large(max_bytes: int) -> HTTPException:
     return HTTPException(413, f"The body is larger than {file_size(max_bytes)}. Send less.")
+
+
+async def parse_in_turn(owner: object, body: bytes, example: str) -> JsonObject:
+    """`parse_object`, in a thread if the body is huge."""
+    if len(body) > limits.HUGE_BYTES:
+        return await in_turn(owner, parse_object, body, example)
+    return parse_object(body, example)
 
 
 def parse_object(body: bytes, example: str) -> JsonObject:

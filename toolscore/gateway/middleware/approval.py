@@ -33,7 +33,7 @@ class ApprovalMiddleware:
             call.record.outcome = Outcome.DENIED
             return tool_failure(f"{call.name} changed or was withdrawn while this call waited, so it was not made.")
         call.tool = current
-        if refusal := apply_rules(call):
+        if refusal := await apply_rules(call):
             return refusal
         call.request = replace(call.request, must_not_repeat=True)  # a repeat of it would need a second approval
         return await call_next(call)

@@ -95,7 +95,7 @@ class HintMiddleware:
         mistake = mistakes.pop(call.tool.name, None)
         # A call that began before the mistake was answered cannot have been a reply to it.
         if mistake and 0 <= call.record.started - mistake.ended < MAX_SECONDS_BETWEEN:
-            call.record.correction = _correction(mistake, call.arguments)
+            call.record.correction = None if messages.is_large(call.arguments) else _correction(mistake, call.arguments)
         if mistakes:
             text = b" ".join(encoded(each)[:_KEPT_CHARS] for each in (call.arguments, result.get("content")))
             _count_call(mistakes, _OtherCall(call.tool.name, call.tool.seems_read_only, text.decode(errors="ignore")))
@@ -110,6 +110,8 @@ def _caller(call: Call) -> tuple[str, str]:
 def _is_worth_learning(call: Call) -> bool:
     """The cure for a failing command or cell is always to change it, which needs no hint."""
     if not isinstance(call.arguments, dict) or len(call.arguments) > MAX_ARGUMENTS or call.tool.traits.is_meta_tool:
+        return False
+    if messages.is_large(call.arguments):  # comparing them would stall the other callers
         return False
     return call.record.outcome is Outcome.BAD_ARGUMENTS or not call.tool.server.entry.settings.runs_callers_code
 

@@ -1,9 +1,10 @@
 """Applying a policy's `rules`, which look at a call's arguments."""
 
 from toolscore.common.text import shorten
+from toolscore.common.threads import in_turn
 from toolscore.gateway.call import Call, Handler
-from toolscore.manifest.schema.rules import CannotEvaluate
-from toolscore.protocol.messages import Result, tool_failure
+from toolscore.manifest.schema.rules import CannotEvaluate, Rule
+from toolscore.protocol.messages import Result, is_large, tool_failure
 from toolscore.store.record import Outcome
 
 
@@ -11,12 +12,19 @@ class RulesMiddleware:
     """Refuses a call that a rule denies, and marks one that a rule asks about for the approval step."""
 
     async def handle(self, call_next: Handler, call: Call) -> Result:
-        return apply_rules(call) or await call_next(call)
+        return await apply_rules(call) or await call_next(call)
 
 
-def apply_rules(call: Call) -> Result | None:
+async def apply_rules(call: Call) -> Result | None:
     """The refusal, if there is one. Every rule for the tool is read, so their order does not matter."""
-    for rule in call.view.policy.rules_for(call.tool):
+    rules = call.view.policy.rules_for(call.tool)
+    if rules and is_large(call.arguments):
+        return await in_turn(call.view.agent, _apply, rules, call)
+    return _apply(rules, call)
+
+
+def _apply(rules: list[Rule], call: Call) -> Result | None:
+    for rule in rules:
         try:
             is_met = rule.is_met(call.arguments, call.tool.name, call.view.agent)
         except CannotEvaluate as error:

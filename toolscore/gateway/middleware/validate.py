@@ -9,8 +9,9 @@ import msgspec
 from jsonschema_rs import ValidationError, Validator
 
 from toolscore.common.text import nearest, nearest_name, shorten
+from toolscore.common.threads import in_turn
 from toolscore.gateway.call import Call, Handler
-from toolscore.protocol.messages import Result, nests_too_deep, tool_failure
+from toolscore.protocol.messages import Result, is_large, nests_too_deep, tool_failure
 from toolscore.registry.schemas import properties_of
 from toolscore.store.record import Outcome
 
@@ -35,11 +36,21 @@ class ValidateMiddleware:
             call.record.unknown_arguments = "\n".join(sorted(call.arguments.keys() - known)[:ERRORS_SHOWN])
         validator = call.tool.validator
         if validator is not None and not validator.is_valid(call.arguments):
-            repaired = _repair(call.arguments, validator)
-            if not validator.is_valid(repaired):
-                return _refuse(call, _explain(call, repaired, validator))
-            call.arguments = repaired
+            if is_large(call.arguments):
+                problem = await in_turn(call.view.agent, _repair_or_explain, call, validator)
+            else:
+                problem = _repair_or_explain(call, validator)
+            if problem:
+                return _refuse(call, problem)
         return await call_next(call)
+
+
+def _repair_or_explain(call: Call, validator: Validator) -> str | None:
+    repaired = _repair(call.arguments, validator)
+    if not validator.is_valid(repaired):
+        return _explain(call, repaired, validator)
+    call.arguments = repaired
+    return None
 
 
 def _with_current_names(arguments: dict[str, Any], former_names: dict[str, str]) -> dict[str, Any]:

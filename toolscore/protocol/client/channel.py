@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import Protocol
 
 from toolscore.common.tasks import Background, mark_seen
+from toolscore.common.threads import pause
 from toolscore.protocol import eras, limits, messages
 from toolscore.protocol.calls import Caller
 from toolscore.protocol.client.caller_tracker import CallerTracker
@@ -82,7 +83,10 @@ class RpcChannel:
             self._wake_at(call.deadline)
         try:
             await self.transport.send(frame, call)
-            return await call.answer
+            result = await call.answer
+            if call.is_huge:
+                await pause()
+            return result
         except BaseException as error:
             if isinstance(error, asyncio.CancelledError):
                 self._abandon(call, "The caller cancelled the request.")
@@ -123,6 +127,7 @@ class RpcChannel:
             elif message.error is not None:
                 call.answer.set_exception(RpcError.from_wire(message.error))
             else:
+                call.is_huge = len(frame) > limits.HUGE_BYTES
                 call.answer.set_result(message.result or {})
 
     def session_forgotten(self) -> None:

@@ -20,6 +20,7 @@ class PendingRequest:
         "caller",
         "deadline",
         "id",
+        "is_huge",
         "last_deadline",
         "method",
         "on_own_route",
@@ -46,6 +47,7 @@ class PendingRequest:
         self.caller = caller
         self.answer = answer
         self.param_headers: ParamHeaders = ()
+        self.is_huge = False  # its response is
         self.stateless = False
         self.on_own_route = False
         self.timeout = timeout  # infinite for a request without a timeout

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 
 from toolscore.common.tasks import first_of
+from toolscore.common.threads import in_thread, in_turn, pause
 from toolscore.protocol import headers, limits, messages
 from toolscore.protocol.calls import McpService
 from toolscore.protocol.eras import Era
@@ -72,7 +73,11 @@ class HttpEndpoint:
             await self._post_batch(body, http, receive, send, service, self._session_of(http, service))
             return
         try:
-            message = messages.decode(body)
+            if len(body) > limits.HUGE_BYTES:
+                message = await in_turn(service.agent, messages.decode, body)
+                await pause()
+            else:
+                message = messages.decode(body)
         except MalformedMessage as error:
             raise HttpError(400, error) from None
         request_id, is_initialize = message.request_id, message.method == "initialize"
@@ -248,5 +253,5 @@ async def read_body(http: Headers, receive: Receive, budget: RequestBudget, agen
         if size > limits.SMALL_BYTES:
             hold_request(budget, agent, size)
         if not event.get("more_body"):
-            return b"".join(pieces)
+            return await in_thread(b"".join, pieces) if size > limits.HUGE_BYTES else b"".join(pieces)
     return None

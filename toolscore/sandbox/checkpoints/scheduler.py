@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from toolscore.common.errors import Failure
 from toolscore.common.tasks import Background
 from toolscore.common.threads import in_thread
+from toolscore.sandbox.checkpoints.stores import close_store
 from toolscore.sandbox.checkpoints.writer import CheckpointWriter
 from toolscore.store.checkpoints import Cause, Checkpoint, UnfinishedWork
 
@@ -82,7 +83,7 @@ class CheckpointScheduler:
         """The sandbox has stopped, so whatever is under way fails soon."""
         await self._background.wait()
         async with self._lock:
-            self.writer.store.close()
+            await close_store(self.writer.store)
 
     async def _take_in_turn(self) -> Checkpoint | Failure:
         async with self.exclusive():

@@ -23,7 +23,7 @@ from toolscore.sandbox.checkpoints.paths import PathFilter
 from toolscore.sandbox.checkpoints.restore import RestoreReport, RestoreRequest, describe_still_open, restore
 from toolscore.sandbox.checkpoints.scheduler import CheckpointScheduler
 from toolscore.sandbox.checkpoints.steps import run_steps
-from toolscore.sandbox.checkpoints.stores import CheckpointStores
+from toolscore.sandbox.checkpoints.stores import CheckpointStores, close_store
 from toolscore.sandbox.checkpoints.writer import CheckpointWriter
 from toolscore.sandbox.mounts import WORKSPACE
 from toolscore.sandbox.sandbox import Sandbox
@@ -317,10 +317,10 @@ class Checkpoints:
         try:
             unfinished = await in_thread(store.unfinished_work)
         except BaseException:
-            store.close()
+            await close_store(store)
             raise
         if sandbox in self._schedulers or not sandbox.is_running:  # either may have happened meanwhile
-            store.close()
+            await close_store(store)
         else:
             writer = CheckpointWriter(sandbox, store, lambda: self.settings)
             self._schedulers[sandbox] = CheckpointScheduler(writer, unfinished)

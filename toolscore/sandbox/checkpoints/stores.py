@@ -1,5 +1,6 @@
 """Finding the store that has a workspace's checkpoints."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -40,8 +41,11 @@ class CheckpointStores:
         if folder and not (folder / _FOLDER_NAME / FILE_NAME).exists():
             yield None
             return
-        with contextlib.closing(await self.open(owner)) as store:
+        store = await self.open(owner)
+        try:
             yield store
+        finally:
+            await close_store(store)
 
     async def delete(self, owner: str) -> None:
         """A store with a file of its own needs nothing, because it is deleted with the workspace's folder."""
@@ -51,3 +55,8 @@ class CheckpointStores:
     async def _folder_of(self, owner: str) -> Path | None:
         storage = await self._sandboxes.workspace_storage()
         return storage.local_folder(owner)
+
+
+async def close_store(store: CheckpointStore) -> None:
+    """In a thread, because SQLite first writes its log out to the disk."""
+    await asyncio.shield(in_thread(store.close))

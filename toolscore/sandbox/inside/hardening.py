@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from toolscore.sandbox.inside import seccomp
 
+NICENESS = 10  # so that the gateway goes first where the sandbox has no cgroup with a lower weight
 _PR_SET_DUMPABLE = 4
 _JOIN_SESSION_KEYRING = 1
 _KEYCTL = dict(zip(("x86_64", "aarch64"), seccomp.REFUSED_CALLS["keyctl"], strict=True))
@@ -45,6 +46,7 @@ def harden(restrictions: Restrictions) -> None:
     if keyctl := _KEYCTL.get(os.uname().machine):
         ctypes.CDLL(None).syscall(keyctl, _JOIN_SESSION_KEYRING, None)  # no namespace hides the user's login keyring
     set_dumpable(False)
+    os.nice(NICENESS)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # from inside, process 1 gets only the signals that it handles
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if restrictions.max_processes:

@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 from typing import Any
 
 from toolscore.common.tasks import first_of
+from toolscore.common.threads import in_thread
 from toolscore.process.base import Process, describe_exit
 from toolscore.protocol import framing, limits, meta_keys
 from toolscore.protocol.client.pending import PendingRequest
@@ -38,13 +39,14 @@ class StdioTransport:
         self._watching = asyncio.create_task(self._watch())
 
     async def send(self, frame: bytes, call: PendingRequest | None = None) -> None:
+        line = await in_thread(framing.line, frame) if len(frame) > limits.HUGE_BYTES else framing.line(frame)
         if call and not self.child.writable.is_set():  # it has stopped reading, and the call may time out here
             await first_of(self.child.writable.wait(), asyncio.wait([call.answer]))
             if call.answered:
                 return
         if call and call.caller.owner:
             self.output.is_stale = True
-        if not self.child.write(framing.line(frame)):
+        if not self.child.write(line):
             if self._watching:
                 await asyncio.wait([self._watching], timeout=EXIT_SECONDS)
             self._receiver.lost(self._exit_reason)

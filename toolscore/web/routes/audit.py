@@ -5,6 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
+from toolscore.common.threads import in_turn
 from toolscore.store.actors import ActorKind
 from toolscore.store.audit import AuditFilter, AuditLog
 from toolscore.web.bodies import as_json
@@ -34,7 +35,7 @@ def audit_routes(audit: AuditLog) -> APIRouter:
     ) -> Response:
         """Who did what, newest first. For the next page, give the last entry's position as `before`."""
         wanted = AuditFilter(actor, kind, action, target, since, until, agent)
-        return as_json(await asyncio.to_thread(audit.read, wanted, limit, before=before, after=after))
+        return as_json(await in_turn("the audit log", audit.read, wanted, limit, before=before, after=after))
 
     @routes.get("/audit/actions")
     async def list_audit_actions() -> list[str]:

@@ -22,7 +22,7 @@ from toolscore.web.auth.access import AgentDependency, key_of
 from toolscore.web.auth.actors import actor_among
 from toolscore.web.auth.callers import identity_of, trace_headers
 from toolscore.web.auth.revocations import RevocationWatcher
-from toolscore.web.bodies import as_json, as_json_list, parse_object, read_bytes
+from toolscore.web.bodies import as_json, as_json_list, parse_in_turn, read_bytes
 from toolscore.web.disconnects import cancel_on_disconnect
 from toolscore.web.forwarding import require_workspace_here
 
@@ -89,7 +89,7 @@ def tool_routes(
         watched = revocations.enter(key_of(request), agent) if revocations else None
         try:
             body = await read_bytes(request, limits.REQUEST_BYTES)
-            arguments = parse_object(body, '{"path": "notes.txt"}')
+            arguments = await parse_in_turn(agent, body, '{"path": "notes.txt"}')
             if router := request.app.state.router:
                 await require_workspace_here(request, await router.placement_key(gateway.view, name, arguments), body)
             note = None if revocations else partial(audit.note, by, "tool.call")

@@ -83,7 +83,7 @@ class BubblewrapBackend(Backend):
 
     async def start(self, spec: SandboxSpec, folders: SandboxFolders, on_stdout: Sink, on_stderr: Sink) -> Process:
         cpus = self.cpus(spec)
-        cgroup = self._cgroups.make(spec.memory_mb, spec.max_processes, cpus) if self._cgroups else None
+        cgroup = await self._cgroups.make_in_thread(spec.memory_mb, spec.max_processes, cpus) if self._cgroups else None
         cores = [] if self._cgroups_cap_cpu else self._cores.take(cpus)
         process = _BubblewrapProcess(self._reaper, on_stdout, on_stderr, lambda: self._release(process, cgroup, cores))
         try:

@@ -1,5 +1,6 @@
 """Memory, process and CPU caps that the kernel enforces, in either version of cgroups."""
 
+import asyncio
 import contextlib
 import errno
 import os
@@ -8,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+
+from toolscore.common.threads import in_thread
 
 ROOT = Path("/sys/fs/cgroup")
 _CONTROLLERS = ("memory", "pids")
@@ -63,6 +66,16 @@ class Cgroups:
             found.sweep()
             return found
         return None
+
+    async def make_in_thread(self, memory_mb: int, max_processes: int, cpus: float) -> Cgroup:
+        """The kernel makes this wait while any process on the machine moves between cgroups."""
+        making = asyncio.ensure_future(in_thread(self.make, memory_mb, max_processes, cpus))
+        try:
+            return await asyncio.shield(making)
+        except asyncio.CancelledError:
+            with contextlib.suppress(OSError):
+                await in_thread((await making).remove)
+            raise
 
     def make(self, memory_mb: int, max_processes: int, cpus: float) -> Cgroup:
         name = f"{_PREFIX}{os.getpid()}-{os.urandom(4).hex()}"

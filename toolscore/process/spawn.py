@@ -1,0 +1,118 @@
+"""Starting a child on Linux without stopping the event loop.
+
+uvloop forks the whole gateway, on the loop, and waits for the copy to be replaced by the program. That takes longer
+the more memory the gateway has. `subprocess.Popen` uses vfork, which copies nothing and stops only its own thread.
+"""
+
+import asyncio
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from toolscore.common.threads import ThreadPool
+
+# A parent-death signal comes when the *thread* that started the child ends. This one lives as long as the process.
+_SPAWNER = ThreadPool("spawner", 1)
+
+
+async def spawn(protocol: asyncio.SubprocessProtocol, command: Sequence[str], cwd: str, env: Mapping[str, str]) -> None:
+    """Like `loop.subprocess_exec` with `start_new_session`. If this is cancelled, the protocol still gets its child."""
+    starting = asyncio.ensure_future(_Child(protocol).start(command, cwd, env))
+    try:
+        await asyncio.shield(starting)
+    except asyncio.CancelledError:
+        with contextlib.suppress(OSError):
+            await asyncio.shield(starting)
+        raise
+
+
+class _Child(asyncio.SubprocessTransport):
+    """A child whose standard streams are sockets, as uvloop's are."""
+
+    def __init__(self, protocol: asyncio.SubprocessProtocol) -> None:
+        super().__init__()
+        self._protocol = protocol
+        self._loop = asyncio.get_running_loop()
+        self._streams: list[asyncio.Transport] = []
+
+    async def start(self, command: Sequence[str], cwd: str, env: Mapping[str, str]) -> None:
+        with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
+            pairs = [
+                (ours.enter_context(a), theirs.enter_context(b)) for a, b in (socket.socketpair() for _ in range(3))
+            ]
+            stdin, stdout, stderr = (end.fileno() for _, end in pairs)
+            self._process = await _SPAWNER.run(
+                subprocess.Popen,
+                command,
+                cwd=cwd,
+                env=env,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                start_new_session=True,
+            )
+            ours.pop_all()
+        for number, (end, _) in enumerate(pairs):
+            stream, _ = await self._loop.create_unix_connection(partial(_Stream, self._protocol, number), sock=end)
+            self._streams.append(stream)
+        self._protocol.connection_made(self)
+        self._watch_exit()
+
+    def get_pid(self) -> int:
+        return self._process.pid
+
+    def get_returncode(self) -> int | None:
+        return self._process.returncode
+
+    def get_pipe_transport(self, fd: int) -> asyncio.BaseTransport:
+        return self._streams[fd]
+
+    def close(self) -> None:
+        for stream in self._streams:
+            stream.abort()
+
+    def _watch_exit(self) -> None:
+        def on_readable() -> None:
+            self._loop.remove_reader(descriptor)
+            os.close(descriptor)
+            self._process.wait()
+            self._protocol.process_exited()
+
+        def wait_in_thread() -> None:
+            self._process.wait()
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self._protocol.process_exited)
+
+        assert sys.platform == "linux"
+        try:
+            descriptor = os.pidfd_open(self._process.pid)
+        except (OSError, AttributeError):  # before Linux 5.3, or in a Python that was built for one
+            threading.Thread(target=wait_in_thread, name="child", daemon=True).start()
+        else:
+            self._loop.add_reader(descriptor, on_readable)
+
+
+class _Stream(asyncio.Protocol):
+    """Reports what happens on one standard stream to the child's protocol."""
+
+    def __init__(self, protocol: asyncio.SubprocessProtocol, number: int) -> None:
+        self._protocol = protocol
+        self._number = number
+
+    def data_received(self, data: bytes) -> None:
+        if self._number:  # A socket, unlike a pipe, lets the child write to its input.
+            self._protocol.pipe_data_received(self._number, data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._protocol.pipe_connection_lost(self._number, exc)
+
+    def pause_writing(self) -> None:
+        self._protocol.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._protocol.resume_writing()
