@@ -7,7 +7,6 @@ import os
 import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -20,6 +19,7 @@ from toolscore.app.web_app import end_waiting_requests, open_web_app
 from toolscore.client.discovery import announced, running_gateways
 from toolscore.common.environment import DATABASE_URL
 from toolscore.common.tasks import first_of
+from toolscore.common.threads import SharedThreadPool
 from toolscore.manifest.sources import Sources
 from toolscore.protocol.server.reply import App
 from toolscore.store.home import Home
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from toolscore.app.replica import ReplicaServer
 
 DRAIN_NOTICE_SECONDS = 2.0  # for a load balancer and the other replicas to see that this one is stopping
-STORE_THREADS = 16  # Each may hold a connection to the database.
+STORE_THREADS = 18  # Each may hold a connection to the database.
 SWITCH_SECONDS = 0.001  # the longest that the event loop waits for another thread's Python code
 FIRST_CLIENT_SECONDS = 30.0
 NEXT_CLIENT_SECONDS = 1.0  # desktop programs often close a server and open it again at once
@@ -87,7 +87,7 @@ async def listen(sources: Sources, home: Home, options: LaunchOptions) -> AsyncI
     on_signal(lambda: stop_at_once.set() if stopping.is_set() else stopping.set())
     raise_open_file_limit()
     sys.setswitchinterval(SWITCH_SECONDS)
-    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(STORE_THREADS, "store"))
+    asyncio.get_running_loop().set_default_executor(SharedThreadPool("store", STORE_THREADS, STORE_THREADS // 3))
     host_check = HostOriginCheck(options.host, options.allowed_hosts, options.allowed_origins)
     replica_id = os.urandom(8).hex() if os.environ.get(DATABASE_URL) else None
     async with contextlib.AsyncExitStack() as stack:

@@ -5,7 +5,8 @@
 - `in_turn` is for work that grows with the data, such as a report, or redacting a large result.
 - `paced` is for such work that has to stay on the event loop.
 
-No thread has a lower priority than the loop's: if it lost its processor while it held the GIL, the loop would wait.
+All but `paced` take turns by agent. No thread has a lower priority than the loop's: if it lost its processor while
+it held the GIL, the loop would wait.
 """
 
 import asyncio
@@ -14,7 +15,7 @@ import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import ParamSpec, TypeVar
 
@@ -26,6 +27,9 @@ T = TypeVar("T")
 SLICE_SECONDS = 0.001
 PAUSE_SECONDS = 0.005
 HANDOVER_SECONDS = 0.00005
+
+# The agent, or the admin, whose request this task serves. It is None for the gateway's own work.
+current_owner: contextvars.ContextVar[str | None] = contextvars.ContextVar("current_owner", default=None)
 
 
 class ThreadPool:
@@ -39,19 +43,43 @@ class ThreadPool:
         return await asyncio.wrap_future(self._executor.submit(work))
 
 
-class SharedThreadPool:
+class SharedThreadPool(ThreadPoolExecutor):
     """Threads that several owners share. One owner gets at most `per_owner` of them at a time."""
 
     def __init__(self, name: str, size: int, per_owner: int) -> None:
-        self._executor = ThreadPoolExecutor(size, name)
+        super().__init__(size, name)
         self._turns = Turns(size, per_owner)
 
+    def submit(self, function: Callable[P, T], /, *arguments: P.args, **options: P.kwargs) -> Future[T]:
+        """The owner is the `current_owner`. This is how the event loop uses its default executor."""
+        return self._submit_for(current_owner.get(), partial(function, *arguments, **options))
+
     async def run(self, owner: object, function: Callable[P, T], /, *arguments: P.args, **options: P.kwargs) -> T:
-        await self._turns.take(owner)
-        running = self._executor.submit(partial(contextvars.copy_context().run, function, *arguments, **options))
-        # The turn ends with the work and not with its caller, or hanging up would get an owner more threads.
-        running.add_done_callback(lambda _: self._turns.give_back(owner))
-        return await asyncio.wrap_future(running)
+        work = partial(contextvars.copy_context().run, function, *arguments, **options)
+        return await asyncio.wrap_future(self._submit_for(owner, work))
+
+    def _submit_for(self, owner: object, work: Callable[[], T]) -> Future[T]:
+        """The turn ends with the work and not with its caller, or hanging up would get an owner more threads."""
+        outcome: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                if outcome.set_running_or_notify_cancel():
+                    outcome.set_result(work())
+            except BaseException as error:
+                outcome.set_exception(error)
+            finally:
+                self._turns.give_back(owner)
+
+        def start(granted: Future[None]) -> None:
+            try:
+                ThreadPoolExecutor.submit(self, run)
+            except RuntimeError as error:  # The pool has been shut down, or no thread could be started.
+                if outcome.set_running_or_notify_cancel():
+                    outcome.set_exception(error)
+
+        self._turns.ask(owner).add_done_callback(start)
+        return outcome
 
 
 class _QuickHandover:
@@ -81,7 +109,11 @@ class _QuickHandover:
 
 _QUICK_HANDOVER = _QuickHandover()
 _WORKING = SharedThreadPool("working", 16, per_owner=1)
-in_thread = ThreadPool("waiting", 64).run
+_WAITING = SharedThreadPool("waiting", 256, per_owner=64)
+
+
+async def in_thread(function: Callable[P, T], /, *arguments: P.args, **options: P.kwargs) -> T:
+    return await _WAITING.run(current_owner.get(), function, *arguments, **options)
 
 
 def giving_way(function: Callable[P, T], /, *arguments: P.args, **options: P.kwargs) -> T:

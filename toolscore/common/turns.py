@@ -23,18 +23,22 @@ class Turns:
 
     @asynccontextmanager
     async def turn(self, owner: object) -> AsyncIterator[None]:
-        await self.take(owner)
+        await self._take(owner)
         try:
             yield
         finally:
             self.give_back(owner)
 
-    async def take(self, owner: object) -> None:
+    def ask(self, owner: object) -> Future[None]:
+        """The future is done once the owner has a place, which it must then give back."""
         granted: Future[None] = Future()
         with self._lock:
             self._waiting.setdefault(owner, deque()).append(granted)
             self._hand_out()
-        if granted.done():
+        return granted
+
+    async def _take(self, owner: object) -> None:
+        if (granted := self.ask(owner)).done():
             return
         try:
             await asyncio.wrap_future(granted)

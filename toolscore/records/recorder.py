@@ -12,6 +12,7 @@ from toolscore.common.environment import DATABASE_URL
 from toolscore.common.errors import Failure
 from toolscore.common.redaction import secrets_within
 from toolscore.common.text import count
+from toolscore.common.threads import ThreadPool
 from toolscore.manifest.loader import Manifest
 from toolscore.manifest.sources import Sources
 from toolscore.protocol.messages import JsonObject
@@ -35,6 +36,7 @@ LAST_LOCK_TIMEOUT_SECONDS = 3.0
 TRIM_SECONDS = 60.0
 TRIM_RETRY_SECONDS = 5.0
 BACKLOG_BYTES = 128 * 2**20
+_THREADS = ThreadPool("recorder", 4)  # One recorder uses one at a time, but a process may have several gateways.
 
 
 class Recorder:
@@ -145,7 +147,7 @@ class Recorder:
             self.backpressure.take_batch()
             try:
                 if records:
-                    self.scores.update(await asyncio.to_thread(self._save, records, timeout))
+                    self.scores.update(await _THREADS.run(self._save, records, timeout))
                     del self._unsaved[: len(records)]
                     self._toolsets.clear()
             except Exception as error:
@@ -155,7 +157,7 @@ class Recorder:
                 self._report(None)
             if time.monotonic() > self._trim_at or self._bytes_since_trim > self.source.max_size / 20:
                 with suppress(Failure, OSError):  # tried again later; a store that takes no calls is reported
-                    await asyncio.to_thread(self._clean_up)
+                    await _THREADS.run(self._clean_up)
 
     def _save(self, records: list[Record], timeout: float) -> EvidenceRows:
         encoder, new = self._encoder, [record for record in records if not record.size]

@@ -9,7 +9,7 @@ from contextlib import suppress
 import msgspec
 
 from toolscore.common.errors import Failure
-from toolscore.common.threads import in_turn
+from toolscore.common.threads import ThreadPool, in_turn
 from toolscore.protocol.messages import JsonObject
 from toolscore.registry.scores.reasons import reasons
 from toolscore.registry.scores.stats import (
@@ -31,6 +31,7 @@ FRESH_SECONDS = 1.0  # after which other gateways' statistics are looked for aga
 CORRECTIONS_PER_AGENT = 4
 FEW_STATS = 100  # so many are decoded sooner than a thread would start on them
 _CLOCK_SLACK_SECONDS = 10.0
+_READER = ThreadPool("scores", 2)  # The recorder waits for a reading, which must therefore wait for no agent's work.
 _decode = msgspec.json.Decoder(ScoreStats).decode
 
 StatsByAgent = dict[str, ScoreStats]
@@ -78,7 +79,7 @@ class Scoreboard:
         async with self.save_lock:
             now = time.time()
             with suppress(Failure):  # the recorder reports the store's trouble
-                self.update(await asyncio.to_thread(self._read_since, self._read_at - _CLOCK_SLACK_SECONDS))
+                self.update(await _READER.run(self._read_since, self._read_at - _CLOCK_SLACK_SECONDS))
             self._read_at = self._read_at if now < self._read_at else now
 
     def has_stats(self, tool: Tool) -> bool:

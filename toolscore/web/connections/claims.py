@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from toolscore.common.threads import current_owner
 from toolscore.protocol import messages
 from toolscore.protocol.server.http import HttpError
 from toolscore.protocol.server.reply import Scope, open_replies
@@ -22,6 +23,7 @@ async def claim_connection(scope: Scope, owner: str) -> None:
     """Count the request's connection, and what waits in it, toward an agent's limits. Raises `HttpError` over them."""
     state = scope.setdefault("state", {})
     state["owner"] = owner
+    current_owner.set(owner)
     connection: LimitedConnection | None = state.get("connection")
     open_replies.set(connection.replies if connection else None)
     if connection is None:  # the client is in this process, or the application is served by its user's own server
