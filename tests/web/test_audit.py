@@ -265,7 +265,7 @@ def test_a_stopped_task_and_a_cancelled_call_keep_who_approved(site, monkeypatch
         store.approvals.withdraw_of_run("bot", "task", "The task was stopped.", Actor.admin("omar"))
         store.approvals.withdraw(ids[1], bot)
         assert [store.approvals.use(id) for id in ids] == [None, None]
-        ended = store.approvals.list_all(everything=True)
+        ended = list(store.approvals.described(store.approvals.sizes(everything=True)))
     assert {(each["state"], each["decision"], each["decidedBy"]["name"], each["used"]) for each in ended} == {
         ("withdrawn", "approved", "ann", False)
     }

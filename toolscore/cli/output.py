@@ -7,7 +7,7 @@ import shutil
 import sys
 import time
 import traceback
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncIterable, Iterable, Sequence
 from datetime import datetime
 
 from toolscore.common.text import printable
@@ -23,6 +23,16 @@ def warn(text: str) -> None:
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
+
+
+async def print_json_list(items: AsyncIterable[object]) -> int:
+    """Print what `print_json` would, one item at a time. Returns their number."""
+    printed = 0
+    async for item in items:
+        print(",\n " if printed else "[\n ", json.dumps(item, indent=2).replace("\n", "\n  "), end="")
+        printed += 1
+    print("\n]" if printed else "[]")
+    return printed
 
 
 def indented(text: str) -> str:

@@ -1,10 +1,11 @@
 """Requests to a gateway's REST routes."""
 
 import json
+import sys
 from collections.abc import AsyncIterable, AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
 from typing import IO, Any, TypeAlias
-from urllib.parse import quote
+from urllib.parse import parse_qs, quote, urlsplit
 
 import httpx2
 
@@ -12,10 +13,14 @@ from toolscore.client.errors import USAGE_ERROR_HEADER, KeyRefused
 from toolscore.client.http import GatewayConnection
 from toolscore.common.errors import Failure, UsageError
 from toolscore.common.text import shorten
+from toolscore.protocol.framing import LineSplitter
 from toolscore.protocol.messages import JsonObject
 
 # A dict is sent as JSON, and bytes are sent as they are.
 Body: TypeAlias = JsonObject | bytes | AsyncIterable[bytes] | None
+
+_JSON_LINES = "application/jsonl"
+_ERROR_LINE = b'{"type":"error",'  # the last line of an answer that the gateway breaks off
 
 
 class RestClient:
@@ -33,6 +38,21 @@ class RestClient:
     async def get(self, route: str, **query: object) -> Any:
         return self.json_of(await self.request("GET", route, query=query))
 
+    async def items(self, route: str, **query: object) -> AsyncIterator[Any]:
+        """The items of a list as they arrive, from each of its pages in turn."""
+        asked: Mapping[str, object] | None = query
+        while asked is not None:
+            async with self._stream("GET", route, None, asked, (), wants_lines=True) as response:
+                if response.headers.get("content-type") == _JSON_LINES:
+                    async for line in _lines(response):
+                        yield json.loads(line)
+                else:  # an older gateway
+                    await response.aread()
+                    for item in self.json_of(response):
+                        yield item
+            following = response.links.get("next")
+            asked = parse_qs(urlsplit(following["url"]).query, keep_blank_values=True) if following else None
+
     async def post(self, route: str, body: Body = None) -> Any:
         return self.json_of(await self.request("POST", route, body))
 
@@ -45,8 +65,9 @@ class RestClient:
     async def download(self, route: str, file: IO[bytes], **query: object) -> None:
         """Write the response's body to the file as it arrives."""
         async with self._stream("GET", route, None, query, accept=()) as response:
-            async for data in response.aiter_bytes():
-                file.write(data)
+            is_lines = response.headers.get("content-type") == _JSON_LINES
+            async for data in _lines(response) if is_lines else response.aiter_bytes():
+                file.write(data + b"\n" if is_lines else data)
 
     async def request(
         self,
@@ -72,9 +93,16 @@ class RestClient:
 
     @asynccontextmanager
     async def _stream(
-        self, method: str, route: str, body: Body, query: Mapping[str, object], accept: Collection[int]
+        self,
+        method: str,
+        route: str,
+        body: Body,
+        query: Mapping[str, object],
+        accept: Collection[int],
+        *,
+        wants_lines: bool = False,
     ) -> AsyncIterator[httpx2.Response]:
-        headers = {}
+        headers = {b"accept": _JSON_LINES.encode()} if wants_lines else {}
         if isinstance(body, dict):
             headers[b"content-type"] = b"application/json"
             # A lone surrogate, which a model or a shell may well produce, becomes a question mark.
@@ -112,6 +140,17 @@ def path_segment(name: str) -> str:
 def escaped_path(path: str) -> str:
     # Dots are escaped too, or the HTTP library would resolve "..".
     return quote(path, errors="replace").replace(".", "%2E")
+
+
+async def _lines(response: httpx2.Response) -> AsyncIterator[bytes]:
+    """The library's own would also end a line at characters that JSON allows in a string."""
+    splitter = LineSplitter(sys.maxsize)
+    async for data in response.aiter_bytes():
+        for line in splitter.feed(data):
+            assert isinstance(line, bytes)
+            if line.startswith(_ERROR_LINE):
+                raise Failure(json.loads(line)["message"])
+            yield line
 
 
 def _reason_in(response: httpx2.Response) -> str | None:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, Literal, TypeAlias
 
 import msgspec
@@ -15,6 +15,7 @@ from toolscore.store.actors import Actor
 from toolscore.store.audit import AuditLog
 from toolscore.store.cipher import Cipher
 from toolscore.store.database import CONTROL
+from toolscore.store.portions import portions
 from toolscore.store.shown_arguments import fields_of, format_json, summarize
 from toolscore.store.tables import approvals
 
@@ -154,11 +155,19 @@ class ApprovalStore:
         with self._database.reading() as connection:
             return connection.execute(query).scalar_one()
 
-    def list_all(self, *, everything: bool = False) -> list[dict[str, Any]]:
-        """The pending requests, or with `everything` all that are kept. The oldest comes first."""
+    def sizes(self, *, everything: bool = False) -> list[tuple[str, int]]:
+        """The id and the size of each pending request, or with `everything` of all. The oldest comes first."""
         wanted = sa.true() if everything else _is_open(time.time()) & (approvals.c.state == "pending")
+        query = sa.select(approvals.c.id, sa.func.length(approvals.c.arguments)).where(wanted).order_by("created")
         with self._database.reading() as connection:
-            return [*map(describe, connection.execute(approvals.select().where(wanted).order_by("created")))]
+            return list(connection.execute(query).tuples())
+
+    def described(self, sizes: Iterable[tuple[str, int]]) -> Iterator[dict[str, Any]]:
+        """The requests that `sizes` listed. Their arguments may be large, so they are read a few at a time."""
+        for ids in portions(sizes):
+            with self._database.reading() as connection:
+                rows = connection.execute(approvals.select().where(approvals.c.id.in_(ids)).order_by("created")).all()
+            yield from map(describe, rows)
 
     def list_ended(self, limit: int) -> list[dict[str, Any]]:
         """The requests that were decided, withdrawn or have expired, in brief. The one that ended last comes first."""

@@ -2,8 +2,10 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -14,12 +16,15 @@ from toolscore.common.sql.engine import Engine
 from toolscore.manifest.schema.agents import agent_name
 from toolscore.store.database import RECORDS
 from toolscore.store.payload_files import FIELDS, PayloadFiles
+from toolscore.store.portions import portions
 from toolscore.store.record import NOT_FAILED
 from toolscore.store.tables import calls, payloads, run_toolsets, runs, sources, toolsets
 
 Row: TypeAlias = Any
+RunPlace: TypeAlias = tuple[float, str, str]  # when a run began, its agent and its label
 
-_PAGE_SIZE = 200
+_IDS_AT_ONCE = 1000
+_SMALL_METADATA_BYTES = 1000
 _GLOB_TO_LIKE = str.maketrans({"*": "%", "?": "_", "%": "\\%", "_": "\\_", "\\": "\\\\"})
 _METADATA_COLUMNS = [column for column in calls.c if column.name not in ("arguments", "result")]
 _WITHOUT_PAYLOADS = sa.select(*_METADATA_COLUMNS, sa.null().label("arguments"), sa.null().label("result"))
@@ -29,6 +34,13 @@ _WITH_PAYLOADS = sa.select(
     sa.func.coalesce(calls.c.result, payloads.c.result).label("result"),
     payloads.c.is_in_file,
 ).outerjoin_from(calls, payloads, calls.c.id == payloads.c.call)
+_RUN_PLACE = (runs.c.started, runs.c.agent, runs.c.label)
+_METADATA_SIZE = sa.func.coalesce(sa.func.length(runs.c.details), 0)
+_RUNS = sa.select(
+    *(column for column in runs.c if column.name != "details"),
+    sa.case((_METADATA_SIZE <= _SMALL_METADATA_BYTES, runs.c.details)).label("details"),
+    _METADATA_SIZE.label("size"),
+)
 
 
 @dataclass(frozen=True)
@@ -60,16 +72,13 @@ class CallHistory:
         self._database = database
         self._payload_files = payload_files
 
-    def calls(self, wanted: CallFilter, manifests: Sequence[str] = ()) -> list[Row]:
-        """The matching calls, in the order in which they were stored."""
-        query = (_WITH_PAYLOADS if wanted.payloads else _WITHOUT_PAYLOADS).where(self.condition(wanted, manifests))
-        if wanted.before is not None:
-            query = query.where(calls.c.position < wanted.before)
-        if wanted.after is not None:
-            rows = self._all(query.where(calls.c.position > wanted.after).order_by("position").limit(wanted.limit))
-        else:
-            rows = self._all(query.order_by(calls.c.position.desc()).limit(wanted.limit))[::-1]
-        return [self._with_file(row, FIELDS[:2]) or row for row in rows] if wanted.payloads else rows
+    def calls(self, wanted: CallFilter, manifests: Sequence[str] = ()) -> Iterator[Row]:
+        """The matching calls, in the order in which they were stored. One that is deleted meanwhile is left out."""
+        query = _WITH_PAYLOADS if wanted.payloads else _WITHOUT_PAYLOADS
+        positions, sizes = self._positions_and_sizes(wanted, manifests)
+        for portion in portions(zip(positions, sizes if wanted.payloads else repeat(0), strict=False)):
+            for row in self._all(query.where(calls.c.position.in_(portion)).order_by(calls.c.position)):
+                yield (wanted.payloads and self._with_file(row, FIELDS[:2])) or row
 
     def condition(self, wanted: CallFilter, manifests: Sequence[str] = ()) -> sa.ColumnElement[bool]:
         """What a call must meet to match, on any page."""
@@ -95,15 +104,28 @@ class CallHistory:
     def runs(
         self, pattern: str, agent: str | None = None, manifests: Sequence[str] = (), latest: int | None = None
     ) -> list[Row]:
-        """The matching runs, oldest first. If a run has exactly this label, it is not read as a pattern."""
-        query = runs.select().where(sa.true() if agent is None else runs.c.agent == agent_name(agent))
-        query = (
-            query.where(self._from_manifests(runs.c.source, manifests)).order_by(runs.c.last_used.desc()).limit(latest)
-        )
-        found = self._all(query.where(runs.c.label == pattern))
-        if not found:
-            found = self._all(query.where(self._matches(runs.c.label, pattern)))
-        return sorted(found, key=lambda run: run.started)
+        """The matching runs, oldest first, without large metadata. With `latest`, only those used last."""
+        query = self._matching_runs(pattern, agent, manifests).order_by(runs.c.last_used.desc()).limit(latest)
+        return sorted(self._all(query), key=lambda run: run.started)
+
+    def runs_before(
+        self, pattern: str, agent: str | None, manifests: Sequence[str], place: RunPlace | None, limit: int
+    ) -> list[Row]:
+        """The matching runs that began before this place in the list, newest first, without large metadata."""
+        query = self._matching_runs(pattern, agent, manifests)
+        if place:
+            query = query.where(sa.tuple_(*_RUN_PLACE) < place, runs.c.started <= place[0])
+        return self._all(query.order_by(*(column.desc() for column in _RUN_PLACE)).limit(limit))
+
+    def run(self, agent: str, label: str) -> Row | None:
+        """The run as it is now, with its metadata."""
+        return next(iter(self._all(runs.select().where(runs.c.agent == agent, runs.c.label == label))), None)
+
+    def with_metadata(self, listed: Iterable[Row]) -> Iterator[Row]:
+        """These runs, each with its metadata however large. One that is deleted meanwhile is left out."""
+        for run in listed:
+            if whole := run if run.size <= _SMALL_METADATA_BYTES else self.run(run.agent, run.label):
+                yield whole
 
     def page_of_runs(
         self, *, search: str, agent: str | None, label: str | None, offset: int, limit: int
@@ -114,7 +136,7 @@ class CallHistory:
             conditions.append(runs.c.agent == agent_name(agent))
         if label is not None:
             conditions.append(runs.c.label == label)
-        ordered = runs.select().where(*conditions).order_by(runs.c.last_used.desc(), runs.c.agent, runs.c.label)
+        ordered = _RUNS.where(*conditions).order_by(runs.c.last_used.desc(), runs.c.agent, runs.c.label)
         [(total,)] = self._all(sa.select(sa.func.count()).select_from(runs).where(*conditions))
         return self._all(ordered.offset(offset).limit(limit)), total
 
@@ -125,21 +147,14 @@ class CallHistory:
     def calls_of(self, run: Row, last_position: int) -> Iterator[Row]:
         """A run's calls with their payloads, in the order in which they began."""
         query = _WITH_PAYLOADS.add_columns(payloads.c.whole).where(_in_run(run) & (calls.c.position <= last_position))
-        last = ""
-        while True:
-            listed = sa.select(calls.c.id, calls.c.size).where(_in_run(run) & (calls.c.id > last))
-            page = self._all(listed.order_by("id").limit(_PAGE_SIZE))
-            if not page:
-                return
-            end = next((row for row in page if row.size > 100_000), page[-1]).id  # a large call ends the page
-            for row in self._all(query.where((calls.c.id > last) & (calls.c.id <= end)).order_by(calls.c.id)):
+        for ids in portions(self._ids_and_sizes(run, last_position)):
+            for row in self._all(query.where(calls.c.id.between(ids[0], ids[-1])).order_by(calls.c.id)):
                 if (whole_row := self._with_file(row, FIELDS)) is None:
                     raise Failure(
                         f"The payloads of the call {row.id} are missing from {self._payload_files.folder}. "
                         "Unless retention has just deleted the call, restore that folder from your backup."
                     )
                 yield whole_row
-            last = end
 
     def count_by_tool(self, run: Row) -> list[Row]:
         """For each tool that the run called: `tool`, `calls`, and the `last` position."""
@@ -195,6 +210,38 @@ class CallHistory:
             if not connection.execute(runs.update().where(this_run).values(details=details)).rowcount:
                 _begin_run(connection, source=source, agent=agent, label=label, details=details)
         return details
+
+    def _ids_and_sizes(self, run: Row, last_position: int) -> Iterator[tuple[str, int]]:
+        query = sa.select(calls.c.id, calls.c.size).where(_in_run(run) & (calls.c.position <= last_position))
+        last = ""
+        while page := self._all(query.where(calls.c.id > last).order_by(calls.c.id).limit(_IDS_AT_ONCE)):
+            yield from page
+            last = page[-1].id
+
+    def _positions_and_sizes(self, wanted: CallFilter, manifests: Sequence[str]) -> tuple[Sequence[int], Sequence[int]]:
+        query = sa.select(calls.c.position, calls.c.size).where(self.condition(wanted, manifests)).limit(wanted.limit)
+        if wanted.before is not None:
+            query = query.where(calls.c.position < wanted.before)
+        if wanted.after is not None:
+            query = query.where(calls.c.position > wanted.after).order_by(calls.c.position)
+        else:
+            query = query.order_by(calls.c.position.desc())
+        positions, sizes = array("q"), array("q")
+        with self._database.reading() as connection:
+            for position, size in connection.execute(query):
+                positions.append(position)
+                sizes.append(size)
+        return (positions[::-1], sizes[::-1]) if wanted.after is None else (positions, sizes)
+
+    def _matching_runs(self, pattern: str, agent: str | None, manifests: Sequence[str]) -> sa.Select[Any]:
+        """If a run has exactly this label, it is not read as a pattern."""
+        query = _RUNS.where(self._from_manifests(runs.c.source, manifests))
+        if agent is not None:
+            query = query.where(runs.c.agent == agent_name(agent))
+        exact = query.where(runs.c.label == pattern)
+        if not _has_wildcard(pattern) or self._all(exact.limit(1)):
+            return exact
+        return query.where(self._matches(runs.c.label, pattern))
 
     def _with_file(self, row: Row, fields: Sequence[str]) -> Row | None:
         """The row with these payloads filled in, if they are in a file. None if that file is missing."""

@@ -12,7 +12,7 @@ A task's state changes only here. A *runner* is a command or a gateway that has 
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import sqlalchemy as sa
@@ -20,6 +20,7 @@ import sqlalchemy as sa
 from toolscore.common.errors import Failure
 from toolscore.common.sql.engine import Engine
 from toolscore.common.text import shorten
+from toolscore.store.portions import portions
 from toolscore.store.tables import approvals, task_steps, tasks
 
 Row: TypeAlias = Any
@@ -70,10 +71,23 @@ class TaskStore:
             content = change(connection.execute(sa.select(tasks.c.content).where(tasks.c.id == id)).scalar_one())
             connection.execute(tasks.update().where(tasks.c.id == id).values(content=content, updated=time.time()))
 
-    def steps(self, id: str) -> list[bytes]:
-        query = sa.select(task_steps.c.content).where(task_steps.c.task == id).order_by(task_steps.c.number)
+    def steps(self, id: str, offset: int = 0, limit: int | None = None) -> Iterator[bytes]:
+        """A step may have megabytes of pictures, so they are read a few at a time."""
+        number, content, of_task = task_steps.c.number, task_steps.c.content, task_steps.c.task == id
+        listed = sa.select(number, sa.func.length(content)).where(of_task, number > offset).order_by(number)
         with self._database.reading() as connection:
-            return list(connection.execute(query).scalars())
+            sizes = connection.execute(listed.limit(limit)).tuples().all()
+        for numbers in portions(sizes):
+            query = sa.select(content).where(of_task, number.between(numbers[0], numbers[-1])).order_by(number)
+            with self._database.reading() as connection:
+                contents = connection.execute(query).scalars().all()
+            if len(contents) < len(numbers):
+                raise UnknownTask(f"Retention has just removed the task {id}.")
+            yield from contents
+
+    def count_steps(self, id: str) -> int:
+        with self._database.reading() as connection:
+            return connection.execute(sa.select(sa.func.count()).where(task_steps.c.task == id)).scalar_one()
 
     def put_step(
         self, id: str, number: int, content: bytes, state: str, *, is_open: bool = False, amends: bool = False

@@ -49,8 +49,9 @@ class Toolbox:
         return msgspec.convert(await self._rest.post("tasks", msgspec.to_builtins(task)), Task)
 
     async def tasks(self) -> list[Task]:
-        """The latest tasks, newest first."""
-        return msgspec.convert(await self._rest.get("tasks"), list[Task])
+        """Newest first."""
+        # A task that is created between two pages makes the second repeat one.
+        return list({each["id"]: msgspec.convert(each, Task) async for each in self._rest.items("tasks")}.values())
 
     async def task(self, id: str) -> tuple[Task, list[Step]]:
         found = await self._rest.get(f"tasks/{path_segment(id)}")
@@ -91,7 +92,8 @@ class Toolbox:
         return Observation(text_of(result), has_failed=bool(result.get("isError")), result=result)
 
     async def runs(self) -> list[JsonObject]:
-        return list(await self._rest.get("runs"))
+        """Oldest first."""
+        return sorted([each async for each in self._rest.items("runs")], key=lambda each: each["startedAt"])
 
     async def calls_of(self, run: str) -> list[JsonObject]:
         response = await self._rest.request("GET", f"runs/{path_segment(run)}")

@@ -14,7 +14,7 @@ from toolscore.common.text import printable
 from toolscore.episodes.errors import EpisodeFinishing, TooManyWaiting, UnknownEpisode
 from toolscore.protocol.server.http import HttpError
 from toolscore.records.export.formats import NoPayloads
-from toolscore.records.export.jsonl import UnknownRun
+from toolscore.records.export.jsonl import RunTrimmed, UnknownRun
 from toolscore.records.run_metadata import MetadataTooLarge
 from toolscore.sandbox.storage.base import WorkspaceInUse
 from toolscore.sandbox.workspaces.manager import WorkspaceLimitReached
@@ -47,6 +47,7 @@ _STATUSES = {
         StepConflict,
         WorkspaceInUse,
         NoPayloads,
+        RunTrimmed,
         AgentExists,
         AdminExists,
         AlreadyDecided,

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, field
 
 import msgspec
@@ -89,8 +89,15 @@ class TaskRunner:
         change(task)
         await asyncio.to_thread(self._tasks.change, task.id, apply)
 
-    async def steps(self, task: Task) -> list[Step]:
-        return [msgspec.json.decode(each, type=Step) for each in await asyncio.to_thread(self._tasks.steps, task.id)]
+    async def steps(self, task: Task, offset: int = 0, limit: int | None = None) -> list[Step]:
+        return await in_thread(list, self.read_steps(task, offset, limit))
+
+    def read_steps(self, task: Task, offset: int = 0, limit: int | None = None) -> Iterator[Step]:
+        """The iterator blocks."""
+        return (msgspec.json.decode(each, type=Step) for each in self._tasks.steps(task.id, offset, limit))
+
+    async def count_steps(self, task: Task) -> int:
+        return await asyncio.to_thread(self._tasks.count_steps, task.id)
 
     async def put_step(self, task: Task, number: int, step: Step, *, amends: bool = False) -> None:
         def put() -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections.abc import AsyncIterator
 from typing import Annotated, NoReturn
 
 import typer
@@ -10,7 +11,7 @@ from toolscore.cli.event_loop import in_event_loop
 from toolscore.cli.gateways import open_stored_data
 from toolscore.cli.history import ManifestFilter, manifest_paths, parse_time, store_latest_calls
 from toolscore.cli.options import AsJson
-from toolscore.cli.output import local_time, print_json, print_table, say, warn
+from toolscore.cli.output import local_time, print_json_list, print_table, say, warn
 from toolscore.client.gateway_client import GatewayClient
 from toolscore.common.errors import UsageError
 from toolscore.common.text import did_you_mean
@@ -96,26 +97,30 @@ async def calls(
         await store_latest_calls()
         if follow:
             await _follow(gateway, query, as_json=as_json)
-        found = await gateway.admin.get("calls", **query)
-    if as_json:
-        print_json(found)
-    elif found:
-        print_table(("time", "agent", "run", "tool", "outcome", "ms", "error"), map(_cells, found))
+        found = gateway.admin.items("calls", **query)
+        listed = await print_json_list(found) if as_json else await _print_as_table(found)
+    if limit is None and listed == default_limit:
+        warn(f"These are the latest {listed:,}. -n shows more.")
+
+
+async def _print_as_table(found: AsyncIterator[JsonObject]) -> int:
+    if rows := [_cells(each) async for each in found]:
+        print_table(("time", "id", "agent", "run", "tool", "outcome", "ms", "error"), rows)
     else:
         say("No such call has been recorded.")
-    if limit is None and len(found) == default_limit:
-        warn(f"These are the latest {len(found):,}. -n shows more.")
+    return len(rows)
 
 
 async def _follow(gateway: GatewayClient, query: JsonObject, *, as_json: bool) -> NoReturn:
     latest = await gateway.admin.get("calls", limit=1, payloads=False)
     position = latest[0]["position"] if latest else 0
     while True:
-        found = await gateway.admin.get("calls", **query)
-        for call in found:
+        listed = 0
+        async for call in gateway.admin.items("calls", **query):
+            listed += 1
             say(json.dumps(call) if as_json else _as_line(call))
             position = max(position, call["position"])
-        if len(found) < POLLED_ROWS:
+        if listed < POLLED_ROWS:
             await asyncio.sleep(POLL_SECONDS)
         query = {**query, "after": position, "limit": POLLED_ROWS}
 
@@ -133,7 +138,8 @@ def _cells(call: JsonObject) -> tuple[object, ...]:
     if call["error"]:
         notes.append(call["error"])
     duration = f"{call['durationMs']:.0f}"
-    return local_time(call["startedAt"]), call["agent"], call["run"], tool, outcome, duration, " ".join(notes)
+    started = local_time(call["startedAt"])
+    return started, call["id"], call["agent"], call["run"], tool, outcome, duration, " ".join(notes)
 
 
 def _checked_outcome(given: str | None) -> str | None:

@@ -50,7 +50,12 @@ def export(
         async with open_gateway(manifests, skip_replays=True) if files else open_stored_data() as gateway:
             is_complete = await store_latest_calls()
             await gateway.admin.download(f"runs/{path_segment(pattern)}", file, format=format, files=files, **filters)
-            return await gateway.admin.get("runs", pattern=pattern, **filters), is_complete
+            if format == "jsonl":
+                file.seek(0)
+                headers = (json.loads(line) for line in file if line.startswith(b'{"type":"run"'))
+                return [*map(_counts, headers)], is_complete
+            listed = gateway.admin.items("runs", pattern=pattern, **filters)
+            return [_counts(each) async for each in listed], is_complete
 
     with tempfile.TemporaryFile() as draft:  # so that a failure leaves an earlier file as it was
         runs, is_complete = run(download(draft))
@@ -71,6 +76,10 @@ def export(
         warn(f"Wrote {target}: {count(len(runs), 'run')}, {count(calls, 'call')}.")
     if not is_complete:
         raise Failure("The export may lack the latest calls. Export again once they are stored.")
+
+
+def _counts(run: JsonObject) -> JsonObject:
+    return {name: run[name] for name in ("label", "calls", "trimmed")}
 
 
 def _warn_about_files(draft: IO[bytes]) -> None:

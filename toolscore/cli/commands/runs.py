@@ -24,7 +24,9 @@ async def runs(
     """List the recorded runs."""
     async with open_stored_data() as gateway:
         await store_latest_calls()
-        found = await gateway.admin.get("runs", pattern=pattern, agent=agent, manifest=manifest_paths(manifests))
+        listed = gateway.admin.items("runs", pattern=pattern, agent=agent, manifest=manifest_paths(manifests))
+        found = [each if as_json else _in_brief(each) async for each in listed]
+    found.sort(key=lambda each: each["startedAt"])  # the later pages have the earlier runs
     if as_json:
         print_json(found)
     elif found:
@@ -33,6 +35,9 @@ async def runs(
         say("No such run has been recorded.")
 
 
+def _in_brief(run: JsonObject) -> JsonObject:
+    return {**run, "metadata": shorten(json.dumps(run["metadata"], ensure_ascii=False), 200) if run["metadata"] else ""}
+
+
 def _cells(run: JsonObject) -> tuple[object, ...]:
-    metadata = shorten(json.dumps(run["metadata"], ensure_ascii=False), 200) if run["metadata"] else ""
-    return run["label"], run["agent"], local_time(run["startedAt"]), run["calls"], run["trimmed"], metadata
+    return run["label"], run["agent"], local_time(run["startedAt"]), run["calls"], run["trimmed"], run["metadata"]

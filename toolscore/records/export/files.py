@@ -14,7 +14,7 @@ from toolscore.protocol.messages import JsonObject
 from toolscore.records.builtin_calls import WORKSPACE_BUILTINS
 from toolscore.records.encoder import read_toolset
 from toolscore.records.export.call_files import CallFiles, find_call_files
-from toolscore.records.export.jsonl import encode_line, run_lines
+from toolscore.records.export.jsonl import encode_line, read_again, run_lines
 from toolscore.sandbox.checkpoints.changes import compare
 from toolscore.sandbox.checkpoints.imports import ObjectReader, Objects
 from toolscore.sandbox.checkpoints.left_out import name_left_out
@@ -62,7 +62,9 @@ class RunFiles:
                 yield data
 
     async def _file_lines(self, run: Row, objects: ObjectReader) -> AsyncIterator[bytes]:
-        for workspace, calls in (await asyncio.to_thread(self.calls_by_workspace, run)).items():
+        by_workspace = await in_thread(self.calls_by_workspace, run)
+        await asyncio.to_thread(read_again, self._history, run)
+        for workspace, calls in by_workspace.items():
             async with self.open(calls) as (store, files):
                 if store is None:
                     yield encode_line(await asyncio.to_thread(self._without_workspace, run, calls))

@@ -18,6 +18,24 @@ class UnknownRun(Failure):
     """No run has this label."""
 
 
+class RunTrimmed(Failure):
+    """Retention deleted a part of a run that was being exported."""
+
+    def __init__(self, label: str) -> None:
+        super().__init__(
+            f'Retention removed a part of the run "{label}" during the export, so the export is not whole. '
+            "Export again to get what is left."
+        )
+
+
+def read_again(history: CallHistory, run: Row) -> Row:
+    """A run that was listed earlier, with its metadata. Raises `RunTrimmed` if it has lost anything since."""
+    now = history.run(run.agent, run.label)
+    if now is None or (now.started, now.trimmed) != (run.started, run.trimmed) or (run.size and not now.details):
+        raise RunTrimmed(run.label)
+    return now
+
+
 def find_runs(history: CallHistory, pattern: str, agent: str | None, manifests: Sequence[str] = ()) -> list[Row]:
     if found := history.runs(pattern, agent, manifests):
         return found
@@ -27,6 +45,7 @@ def find_runs(history: CallHistory, pattern: str, agent: str | None, manifests: 
 
 
 def run_lines(history: CallHistory, run: Row) -> Iterator[JsonObject]:
+    """Raises `RunTrimmed` in place of giving fewer calls than the first line says."""
     per_tool = history.count_by_tool(run)
     called = {row.tool for row in per_tool}
     tools: dict[str, RecordedTool] = {}
@@ -36,17 +55,21 @@ def run_lines(history: CallHistory, run: Row) -> Iterator[JsonObject]:
         # Behind registry_call the caller saw none of the thousands but those that it called.
         tools |= {each.name: each for each in toolset.tools if row.is_direct or each.name in called}
         instructions |= toolset.instructions if row.is_direct else {}
+    remaining = sum(row.calls for row in per_tool)
     yield {
         "type": "run",
         "format": FORMAT,
         "version": FORMAT_VERSION,
-        **describe_run(run),
-        "calls": sum(row.calls for row in per_tool),
+        **describe_run(read_again(history, run)),  # last, so that it vouches for what was read before
+        "calls": remaining,
         "instructions": instructions,
         "tools": msgspec.to_builtins(list(tools.values())),
     }
     for row in history.calls_of(run, max((row.last for row in per_tool), default=0)):
         yield {"type": "call", **describe_call(row), **({"wholeResult": Raw(row.whole)} if row.whole else {})}
+        remaining -= 1
+    if remaining:
+        raise RunTrimmed(run.label)
 
 
 def describe_run(run: Row) -> JsonObject:

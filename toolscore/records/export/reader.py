@@ -195,6 +195,8 @@ def _parse_line(line: str, runs: list[RecordedRun], file_lines: _FileLines | Non
             raise ValueError(f"A newer ToolScore wrote this (format {kind.version}). Upgrade ToolScore.")
         runs.append(msgspec.json.decode(line, type=RecordedRun))
         runs[-1].files = {}  # only their own lines are checked
+    elif kind.type == "error":
+        raise ValueError("The export broke off here, so it is not whole. Export the run again.")
     elif kind.messages:
         raise ValueError("These are chat messages, which cannot be replayed. Export the run without --format chat.")
     elif kind.schema_version:

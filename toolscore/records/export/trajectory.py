@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from toolscore.common.text import count
 from toolscore.protocol.messages import JsonObject
 from toolscore.records.export.from_calls import conversation_from_calls, recorded_tools
-from toolscore.records.export.jsonl import describe_run, encode_line, run_lines
+from toolscore.records.export.jsonl import describe_run, encode_line, read_again, run_lines
 from toolscore.records.export.reader import RecordedRun, parse_recording
 from toolscore.records.trajectories import WHOLE_CONVERSATION, Conversation, conversations_in
 from toolscore.store.history import CallHistory, Row
@@ -32,7 +32,12 @@ def read_trajectory(
 ) -> Trajectory:
     """If the run has no messages, they are made from its calls. `has_pictures_in_results` applies to those."""
     stored = store.get(run.agent, run.label)
-    metadata = {**describe_run(run)["metadata"], "run": run.label, "agent": run.agent, "trimmed": run.trimmed}
+    metadata = {
+        **describe_run(read_again(history, run))["metadata"],
+        "run": run.label,
+        "agent": run.agent,
+        "trimmed": run.trimmed,
+    }
     warnings = []
     if stored.entries:
         source = "messages" if WHOLE_CONVERSATION in stored.entries else "turns"

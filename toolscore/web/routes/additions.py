@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Annotated
 
+import msgspec
 from fastapi import APIRouter, Body, Response
 
 from toolscore.records.masking import SecretMasker
@@ -12,6 +13,7 @@ from toolscore.store.additions import AdditionStore, describe
 from toolscore.store.audit import AuditLog
 from toolscore.web.auth.actors import Admin
 from toolscore.web.bodies import as_masked_json
+from toolscore.web.lists import Page, as_list
 
 
 def addition_routes(
@@ -27,9 +29,10 @@ def addition_routes(
         return as_masked_json(masker, describe(changed))
 
     @routes.get("")
-    async def list_additions() -> Response:
+    async def list_additions(page: Page) -> Response:
         additions = await asyncio.to_thread(stored.list_all)
-        return as_masked_json(masker, [describe(each) for each in additions])
+        described = (msgspec.Raw(masker.json(describe(each))) for each in page.of(additions))
+        return await as_list(page.request, described, page.headers)
 
     @routes.get("/{name}")
     async def read_addition(name: str) -> Response:

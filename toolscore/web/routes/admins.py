@@ -8,6 +8,7 @@ from fastapi import APIRouter, Body
 from toolscore.protocol.messages import JsonObject
 from toolscore.store.admins import AdminStore
 from toolscore.web.auth.actors import Admin
+from toolscore.web.lists import Page
 
 
 def admin_routes(admins: AdminStore) -> APIRouter:
@@ -19,7 +20,7 @@ def admin_routes(admins: AdminStore) -> APIRouter:
         return by.describe()
 
     @routes.get("/admins")
-    async def list_admins() -> list[JsonObject]:
+    async def list_admins(page: Page) -> list[JsonObject]:
         """The named administrators. Tokens are never listed."""
         return [
             {
@@ -28,7 +29,7 @@ def admin_routes(admins: AdminStore) -> APIRouter:
                 "createdAt": each.created_at,
                 "revokedAt": each.revoked_at,
             }
-            for each in await asyncio.to_thread(admins.list)
+            for each in page.of(await asyncio.to_thread(admins.list))
         ]
 
     @routes.post("/admins", status_code=201)

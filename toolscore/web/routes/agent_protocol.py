@@ -2,6 +2,7 @@
 
 import base64
 import math
+import re
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
@@ -20,11 +21,13 @@ from toolscore.tasks.steps import Step, Task
 from toolscore.web.auth.access import AgentDependency
 from toolscore.web.bodies import as_json, read_object
 from toolscore.web.forwarding import require_workspace_here
+from toolscore.web.lists import as_object_with_list
 from toolscore.web.routes.tasks import MAX_TASK_BYTES, converted
 from toolscore.web.routes.workspaces import response_exit_stack, send_download
 from toolscore.web.task_runner import TaskRunner
 
 PREFIX = "/ap/v1"
+_MAX_STEPS = 10**9  # which keeps a page's start within the database's integers
 Number = Annotated[int | None, Query(ge=1, lt=2**31)]
 
 
@@ -45,8 +48,11 @@ class _Page:
     def of(self, name: str, items: list[JsonObject], total: int | None = None) -> Response:
         """With a `total`, the items are this page's already."""
         shown, total = (items[self.start : self.start + self.size], len(items)) if total is None else (items, total)
+        return as_json({name: shown, "pagination": self.describe(total)})
+
+    def describe(self, total: int) -> JsonObject:
         counts = {"total_items": total, "total_pages": math.ceil(total / self.size)}
-        return as_json({name: shown, "pagination": {**counts, "current_page": self.number, "page_size": self.size}})
+        return {**counts, "current_page": self.number, "page_size": self.size}
 
 
 async def _page(
@@ -108,14 +114,18 @@ def _step_routes(runner: TaskRunner, a_task: Any) -> APIRouter:
         return as_json(await _take_step(runner, task, await _read_body(request)))
 
     @routes.get("")
-    async def list_agent_task_steps(task: Annotated[Task, a_task], page: Annotated[_Page, Depends(_page)]) -> Response:
-        return page.of("steps", [_as_step(task, *each) for each in enumerate(await runner.steps(task), 1)])
+    async def list_agent_task_steps(
+        task: Annotated[Task, a_task], page: Annotated[_Page, Depends(_page)], request: Request
+    ) -> Response:
+        numbered = enumerate(runner.read_steps(task, min(page.start, _MAX_STEPS), page.size), page.start + 1)
+        fields = {"pagination": page.describe(await runner.count_steps(task))}
+        return await as_object_with_list(request, fields, "steps", (_as_step(task, *each) for each in numbered))
 
     @routes.get("/{step_id}")
     async def get_agent_task_step(task: Annotated[Task, a_task], step_id: str) -> Response:
-        for number, step in enumerate(await runner.steps(task), 1):
-            if step_id == f"{task.id}-{number}":
-                return as_json(_as_step(task, number, step))
+        if named := re.fullmatch(rf"{task.id}-([1-9][0-9]{{0,6}})", step_id):
+            for step in await runner.steps(task, int(named[1]) - 1, 1):
+                return as_json(_as_step(task, int(named[1]), step))
         raise HTTPException(404, "This task has no such step.")
 
     return routes
@@ -184,7 +194,9 @@ async def _take_step(runner: TaskRunner, task: Task, body: _Body) -> JsonObject:
             if files or body.additional_input:
                 steps[-1].details = {**steps[-1].details, "files": files, "additionalInput": body.additional_input}
                 await runner.put_step(task, len(steps), steps[-1], amends=True)
-    return _as_step(task, len(steps), (await runner.steps(task))[len(steps) - 1])  # as stored, with secrets masked
+    return _as_step(
+        task, len(steps), (await runner.steps(task, len(steps) - 1, 1))[0]
+    )  # as stored, with secrets masked
 
 
 async def _refresh_files(runner: TaskRunner, task: Task) -> list[str]:

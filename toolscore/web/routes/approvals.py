@@ -9,6 +9,7 @@ from toolscore.store.actors import Actor
 from toolscore.store.approvals import ApprovalStore, Decision
 from toolscore.web.auth.actors import Admin
 from toolscore.web.bodies import as_json
+from toolscore.web.lists import Page, as_list
 
 Text = Annotated[str, Body(embed=True, max_length=20_000)]
 OptionalText = Annotated[str | None, Body(embed=True, max_length=20_000)]
@@ -23,9 +24,15 @@ def approval_routes(approvals: ApprovalStore) -> APIRouter:
         return as_json(await asyncio.to_thread(approvals.decide, id, decision, reply, secrets or {}, by=by))
 
     @routes.get("")
-    async def list_approvals(all: bool = False) -> Response:
+    async def list_approvals(page: Page, all: bool = False) -> Response:
         """The pending calls and questions. With `all`, also those that ended in the last day."""
-        return as_json(await asyncio.to_thread(approvals.list_all, everything=all))
+        listed = page.of(await asyncio.to_thread(approvals.sizes, everything=all))
+        return await as_list(page.request, approvals.described(listed), page.headers)
+
+    @routes.get("/count")
+    async def count_approvals() -> Response:
+        """How many calls and questions are pending."""
+        return as_json({"pending": await asyncio.to_thread(approvals.count_pending)})
 
     @routes.get("/ended")
     async def list_ended_approvals(limit: Annotated[int, Query(ge=1, le=1000)] = 100) -> Response:

@@ -1,29 +1,31 @@
 """The routes for recorded calls and runs."""
 
-import asyncio
-import itertools
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 import msgspec
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
-from fastapi.responses import StreamingResponse
 
 from toolscore.common.errors import UsageError
 from toolscore.common.text import iso_time
+from toolscore.common.threads import in_turn
 from toolscore.gateway.identity import Identity
 from toolscore.manifest.schema.agents import agent_name
 from toolscore.protocol.messages import JsonObject
 from toolscore.records.export.formats import Format, export
 from toolscore.records.export.jsonl import describe_run, find_runs, list_call
 from toolscore.records.run_metadata import MAX_METADATA_BYTES, RunMetadata
-from toolscore.store.history import CallFilter, CallHistory, Row
+from toolscore.store.history import CallFilter, CallHistory, Row, RunPlace
+from toolscore.store.portions import portions
 from toolscore.store.record import Record
 from toolscore.store.trajectories import TrajectoryStore
 from toolscore.web.auth.access import AgentDependency
 from toolscore.web.bodies import read_object
 from toolscore.web.forwarding import require_workspace_here
+from toolscore.web.lists import Offset, Page, as_list, as_object_with_list, link_to_next_page
+from toolscore.web.streaming import JSON_LINES, BreakableResponse, reader_of, streamed
 
 if TYPE_CHECKING:
     from toolscore.records.export.files import RunFiles
@@ -36,6 +38,8 @@ Manifests = Annotated[tuple[str, ...], Query(description="Only what went through
 WithFiles = Annotated[bool, Query(description="Include the workspaces' files, in which no secret is masked.")]
 
 MAX_CALLS = 100_000
+RUNS_IN_A_PAGE = 1000
+METADATA_BYTES_IN_A_PAGE = 2 * 2**20
 
 
 def run_metadata_routes(metadata: RunMetadata, calling_agent: AgentDependency) -> APIRouter:
@@ -72,6 +76,7 @@ def history_routes(
 
     @routes.get("/calls")
     async def list_calls(
+        request: Request,
         agent: Annotated[str | None, an_agent],
         workspace: str | None = None,
         run: str | None = None,
@@ -110,18 +115,30 @@ def history_routes(
             limit=limit,
             payloads=payloads,
         )
-        data = await asyncio.to_thread(lambda: msgspec.json.encode([*map(list_call, history.calls(wanted, manifest))]))
-        return Response(data, media_type="application/json")
+        return await as_list(request, map(list_call, history.calls(wanted, manifest)))
 
     @routes.get("/runs")
     async def list_runs(
+        request: Request,
         agent: Annotated[str | None, an_agent],
         pattern: str = "*",
-        latest: Annotated[int | None, Query(ge=1, le=10**9)] = None,
+        latest: Annotated[int | None, Query(ge=1, le=10**9, description="That many, of those used last.")] = None,
+        limit: Annotated[int, Query(ge=1, le=RUNS_IN_A_PAGE)] = RUNS_IN_A_PAGE,
+        before: Annotated[str | None, Query(description="The `Link` header of a page gives this.")] = None,
         manifest: Manifests = (),
-    ) -> list[JsonObject]:
+    ) -> Response:
+        """A page of the latest runs, oldest first. If there are earlier ones, the `Link` header leads to them."""
         await flush()
-        return [describe_run(each) for each in await asyncio.to_thread(history.runs, pattern, agent, manifest, latest)]
+        reader, headers = reader_of(request), None
+        if latest:
+            runs = await in_turn(reader, history.runs, pattern, agent, manifest, latest)
+        else:
+            found = await in_turn(reader, history.runs_before, pattern, agent, manifest, _place(before), limit + 1)
+            runs = next(portions(((each, each.size) for each in found), limit, METADATA_BYTES_IN_A_PAGE), [])[::-1]
+            if len(runs) < len(found):
+                place = msgspec.json.encode([runs[0].started, runs[0].agent, runs[0].label])
+                headers = link_to_next_page(request, before=place.hex())
+        return await as_list(request, map(describe_run, history.with_metadata(runs)), headers)
 
     @routes.get("/runs/{label}")
     async def export_run(
@@ -133,15 +150,19 @@ def history_routes(
         files: WithFiles = False,
     ) -> Response:
         """The label may be a pattern, with * and ?."""
-        without_files = await _export(history, trajectories, flush, is_behind, label, agent, format, manifest)
+        await flush()
+        if is_behind():
+            reason = "The latest calls cannot be stored just now, so an export would lack them. Retry later."
+            raise HTTPException(503, reason)
+        runs = await in_turn(reader_of(request), find_runs, history, label, agent, manifest)
         if not files:
-            return without_files
+            lines = await in_turn(reader_of(request), export, history, trajectories, runs, format)
+            return await streamed(request, lines, JSON_LINES)
         if format != "jsonl" or run_files is None:
             raise UsageError("Only the jsonl format can have files. Leave out one of the two.")
-        runs = await asyncio.to_thread(find_runs, history, label, agent, manifest)
-        workspaces = await asyncio.to_thread(run_files.calls_by_workspace, runs[0])
+        workspaces = await in_turn(reader_of(request), run_files.calls_by_workspace, runs[0])
         await require_workspace_here(request, next((Identity(runs[0].agent, each).owner for each in workspaces), None))
-        return StreamingResponse(run_files.export(runs), media_type="application/jsonl")
+        return BreakableResponse(run_files.export(runs), media_type=JSON_LINES)
 
     @routes.get("/export")
     async def export_run_by_query(
@@ -156,20 +177,19 @@ def history_routes(
 
     @routes.get("/run-summaries")
     async def list_run_summaries(
+        request: Request,
         agent: Annotated[str | None, an_agent],
         search: Annotated[str, Query(description="Part of the label.")] = "",
         label: str | None = None,
-        offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
+        offset: Offset = 0,
         limit: Annotated[int, Query(ge=1, le=1000)] = 50,
-    ) -> JsonObject:
+    ) -> Response:
         """One page of the runs, the last used first. Each has the number of its calls with each outcome."""
-
-        def read() -> JsonObject:
-            runs, total = history.page_of_runs(search=search, agent=agent, label=label, offset=offset, limit=limit)
-            return {"total": total, "runs": [_summary(history, run) for run in runs]}
-
         await flush()
-        return await asyncio.to_thread(read)
+        read = partial(history.page_of_runs, search=search, agent=agent, label=label, offset=offset, limit=limit)
+        runs, total = await in_turn(reader_of(request), read)
+        summaries = (_summary(history, run) for run in history.with_metadata(runs))
+        return await as_object_with_list(request, {"total": total}, "runs", summaries)
 
     return routes
 
@@ -178,12 +198,13 @@ def running_call_routes(running_calls: Mapping[str, Record], agent_filter: Agent
     routes = APIRouter()
 
     @routes.get("/calls/running")
-    async def list_running_calls(agent: Annotated[str | None, Depends(agent_filter)]) -> list[JsonObject]:
+    async def list_running_calls(agent: Annotated[str | None, Depends(agent_filter)], page: Page) -> list[JsonObject]:
+        """Without a `limit`, a page has 1,000 calls."""
         names, now = ("id", "parent", "agent", "workspace", "run", "server", "tool"), time.time()
-        wanted = (each for each in running_calls.values() if agent in (None, each.agent))
+        page.limit = page.limit or 1000
         return [
             {**{name: getattr(each, name) for name in names}, "durationMs": round((now - each.started) * 1000)}
-            for each in itertools.islice(wanted, 1000)
+            for each in page.of([each for each in running_calls.values() if agent in (None, each.agent)])
         ]
 
     return routes
@@ -193,33 +214,8 @@ def _summary(history: CallHistory, run: Row) -> JsonObject:
     return {**describe_run(run), "lastUsedAt": iso_time(run.last_used), "outcomes": history.count_by_outcome(run)}
 
 
-async def _export(
-    history: CallHistory,
-    trajectories: TrajectoryStore,
-    flush: Flush,
-    is_behind: Callable[[], bool],
-    pattern: str,
-    agent: str | None,
-    kind: Format,
-    manifests: Sequence[str] = (),
-) -> Response:
-    await flush()
-    if is_behind():
-        raise HTTPException(
-            503, "The latest calls cannot be stored just now, so an export would lack them. Retry later."
-        )
-    lines = await asyncio.to_thread(
-        lambda: export(history, trajectories, find_runs(history, pattern, agent, manifests), kind)
-    )
-    return StreamingResponse(_in_chunks(lines), media_type="application/jsonl")
-
-
-def _in_chunks(lines: Iterator[bytes]) -> Iterator[bytes]:
-    """Each step of this iterator costs a visit to a thread."""
-    chunk = bytearray()
-    for line in lines:
-        chunk += line
-        if len(chunk) > 2**16:
-            yield bytes(chunk)
-            chunk = bytearray()
-    yield bytes(chunk)
+def _place(before: str | None) -> RunPlace | None:
+    try:
+        return None if before is None else msgspec.json.decode(bytes.fromhex(before), type=RunPlace)
+    except ValueError:
+        raise UsageError("`before` is not from a page of runs. Follow the Link header, or leave it out.") from None

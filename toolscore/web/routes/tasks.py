@@ -3,7 +3,7 @@
 from typing import Annotated, TypeVar
 
 import msgspec
-from fastapi import APIRouter, Depends, HTTPException, Path, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request, Response
 
 from toolscore.common.errors import Failure, UsageError
 from toolscore.gateway.auth.keys import KeyChecker
@@ -17,10 +17,12 @@ from toolscore.tasks.steps import Step, Task
 from toolscore.web.auth.access import AgentDependency
 from toolscore.web.auth.actors import Admin
 from toolscore.web.bodies import as_json, read_object
+from toolscore.web.lists import Page, PageRequest, as_list, as_object_with_list, link_to_next_page
 from toolscore.web.task_runner import TaskRunner
 
 T = TypeVar("T")
 RunnerId = Annotated[str, Path(pattern=r"^[\w-]{1,32}$")]
+WithPictures = Annotated[bool, Query(description="Include the pictures that the calls returned.")]
 
 MAX_TASK_BYTES = 2**19
 TASKS_LISTED = 200
@@ -30,9 +32,10 @@ def own_task_routes(runner: TaskRunner, calling_agent: AgentDependency) -> APIRo
     routes, an_agent = APIRouter(prefix="/tasks"), Depends(calling_agent)
 
     @routes.get("")
-    async def list_own_tasks(agent: Annotated[str, an_agent]) -> Response:
-        """The latest tasks, newest first."""
-        return as_json((await runner.listed(agent, 0, TASKS_LISTED, newest_first=True))[0])
+    async def list_own_tasks(agent: Annotated[str, an_agent], page: Page) -> Response:
+        """The latest tasks, newest first. Without a `limit`, a page has 200."""
+        tasks, headers = await _page_of_tasks(runner, agent, page)
+        return await as_list(page.request, tasks, headers)
 
     @routes.post("", status_code=201)
     async def store_task(agent: Annotated[str, an_agent], request: Request) -> Response:
@@ -40,8 +43,11 @@ def own_task_routes(runner: TaskRunner, calling_agent: AgentDependency) -> APIRo
         return as_json(await runner.create(await _read_task(request), agent), 201)
 
     @routes.get("/{id}")
-    async def read_own_task(agent: Annotated[str, an_agent], id: str) -> Response:
-        return await _with_steps(runner, await runner.get(id, agent))
+    async def read_own_task(
+        agent: Annotated[str, an_agent], id: str, page: Page, pictures: WithPictures = True
+    ) -> Response:
+        """`offset` and `limit` choose among its steps."""
+        return await _with_steps(runner, await runner.get(id, agent), page, has_pictures=pictures)
 
     @routes.put("/{id}/steps/{number}", status_code=204)
     async def store_step(
@@ -75,14 +81,15 @@ def admin_task_routes(runner: TaskRunner, keys: KeyChecker, audit: AuditLog) -> 
     routes = APIRouter(prefix="/tasks")
 
     @routes.get("")
-    async def list_tasks() -> Response:
+    async def list_tasks(page: Page) -> Response:
         """The latest tasks, and the model profiles. If no model is set up, `lack` says what is missing."""
-        tasks, model_problem = (await runner.listed(None, 0, TASKS_LISTED, newest_first=True))[0], None
+        (tasks, headers), model_problem = await _page_of_tasks(runner, None, page), None
         try:
             runner.settings.profile()
         except UsageError as error:
             model_problem = str(error)
-        return as_json({"tasks": tasks, "profiles": list(runner.settings.profiles), "lack": model_problem})
+        fields = {"profiles": list(runner.settings.profiles), "lack": model_problem, "hasMore": bool(headers)}
+        return await as_object_with_list(page.request, fields, "tasks", tasks, headers)
 
     @routes.post("", status_code=201)
     async def start_task(request: Request, by: Admin) -> Response:
@@ -99,8 +106,9 @@ def admin_task_routes(runner: TaskRunner, keys: KeyChecker, audit: AuditLog) -> 
         return as_json(task, 201)
 
     @routes.get("/{id}")
-    async def read_task(id: str) -> Response:
-        return await _with_steps(runner, await runner.get(id, None))
+    async def read_task(id: str, page: Page, pictures: WithPictures = True) -> Response:
+        """`offset` and `limit` choose among its steps."""
+        return await _with_steps(runner, await runner.get(id, None), page, has_pictures=pictures)
 
     @routes.post("/{id}/resume", status_code=204)
     async def resume_task(id: str, by: Admin) -> None:
@@ -133,5 +141,21 @@ async def _read_task(request: Request) -> Task:
     return task
 
 
-async def _with_steps(runner: TaskRunner, task: Task) -> Response:
-    return as_json({**msgspec.to_builtins(task), "steps": await runner.steps(task)})
+async def _page_of_tasks(runner: TaskRunner, agent: str | None, page: PageRequest) -> tuple[list[Task], dict[str, str]]:
+    """The tasks, and the header that leads to the older ones."""
+    limit = min(page.limit or TASKS_LISTED, TASKS_LISTED)
+    tasks, total = await runner.listed(agent, page.offset, limit, newest_first=True)
+    end = page.offset + len(tasks)
+    return tasks, link_to_next_page(page.request, offset=end) if end < total else {}
+
+
+async def _with_steps(runner: TaskRunner, task: Task, page: PageRequest, *, has_pictures: bool) -> Response:
+    numbers = page.of(range(await runner.count_steps(task)))
+    steps = runner.read_steps(task, page.offset, len(numbers))
+    shown = steps if has_pictures else map(_without_pictures, steps)
+    return await as_object_with_list(page.request, msgspec.to_builtins(task), "steps", shown, page.headers)
+
+
+def _without_pictures(step: Step) -> Step:
+    step.details.pop("pictures", None)
+    return step

@@ -22,6 +22,7 @@ from toolscore.web.auth.access import AgentDependency
 from toolscore.web.auth.actors import actor_among, note_unless_own
 from toolscore.web.downloads import DownloadResponse
 from toolscore.web.forwarding import require_workspace_here
+from toolscore.web.lists import Page
 from toolscore.web.routes.file_paths import FilePath
 
 # What an agent wrote must never run as a page of the gateway's.
@@ -40,8 +41,8 @@ def workspace_routes(
     an_owner, a_stack = Depends(owner_of), Depends(response_exit_stack)
 
     @routes.get("")
-    async def list_workspaces(agent: Annotated[str, Depends(agent_of_request)]) -> list[JsonObject]:
-        return await transfers.list_workspaces(workspaces, agent)
+    async def list_workspaces(agent: Annotated[str, Depends(agent_of_request)], page: Page) -> list[JsonObject]:
+        return page.of(await transfers.list_workspaces(workspaces, agent))
 
     @routes.get("/{name}")
     async def describe_workspace(owner: Annotated[str, an_owner]) -> JsonObject:
@@ -111,8 +112,8 @@ def admin_workspace_routes(workspaces: Workspaces) -> APIRouter:
     routes = APIRouter()
 
     @routes.get("/workspaces")
-    async def list_all_workspaces() -> list[JsonObject]:
-        return await transfers.list_workspaces(workspaces)
+    async def list_all_workspaces(page: Page) -> list[JsonObject]:
+        return page.of(await transfers.list_workspaces(workspaces))
 
     return routes
 

@@ -33,7 +33,7 @@ const SUBPAGES = new Map([["history", ["History", historyPage, "workspaces"]]]);
 const waiting = h("span");
 
 function countWaiting(session) {
-  session.watch(2000, () => get("approvals"), (pending) => fill(waiting, pending.length > 0 && badge(pending.length, "warn")));
+  session.watch(2000, () => get("approvals/count"), ({ pending }) => fill(waiting, pending > 0 && badge(pending, "warn")));
 }
 
 const frame = new Frame({ pages: PAGES, subpages: SUBPAGES, loginPage: adminLoginPage, logoutRoute: "logout", onLogin: countWaiting });

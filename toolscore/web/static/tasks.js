@@ -3,6 +3,7 @@ import { action, badge, card, empty, fill, h, heading, link, notice, table } fro
 import { count, duration, moment, pretty } from "./format.js";
 import { longText } from "./results.js";
 
+const PAGE = 100;
 const TONES = { done: "good", failed: "bad", stopped: "bad", interrupted: "bad", waiting: "warn" };
 const TITLES = { search: "Tools found", question: "Question", answer: "Answer to it", stop: "Stopped", end: "Result" };
 const isAtWork = (task) => ["running", "waiting"].includes(task.state);
@@ -18,8 +19,13 @@ const COLUMNS = [
 export const tasksPage = (visit, id) => (id ? oneTask(visit, id) : allTasks(visit));
 
 async function allTasks(visit) {
-  const [list, [{ profiles, lack }, agents]] = [h(".stack"), await Promise.all([get("tasks"), get("agents")])];
-  await visit.watch(2000, () => get("tasks"), ({ tasks }) => fill(list, tasks.length ? table(COLUMNS, tasks) : empty("There are no tasks yet.")));
+  const [list, [{ profiles, lack }, agents]] = [h(".stack"), await Promise.all([get("tasks", { limit: 1 }), get("agents")])];
+  let offset = 0;
+  const turnTo = (label, start) => action(label, () => ((offset = start), refresh()));
+  const refresh = await visit.watch(2000, async () => ({ start: offset, ...(await get("tasks", { offset, limit: PAGE })) }), ({ start, tasks, hasMore }) => {
+    const pager = h(".row", h("span.grow.muted", hasMore && "There are older ones."), start > 0 && turnTo("Newer", start - PAGE), hasMore && turnTo("Older", start + PAGE));
+    fill(list, tasks.length ? table(COLUMNS, tasks) : empty("There are no tasks yet."), (start > 0 || hasMore) && pager);
+  });
   const canStart = !lack || profiles.length > 0;
   return [heading("Tasks"), lack && notice(lack, "warn"), canStart && card(null, startForm(agents, profiles)), list];
 }
@@ -38,7 +44,7 @@ function startForm(agents, profiles) {
 
 async function oneTask(visit, id) {
   const [about, timeline, shown] = [h(".stack"), h("ol.timeline.stack"), []];
-  const refresh = await visit.watch(700, () => get(path("tasks", id)), (task) => {
+  const refresh = await visit.watch(700, taskLoader(id), (task) => {
     const order = (label, verb) => action(label, async () => (await post(path("tasks", id, verb))) && refresh(), "small");
     const hasEnded = ["done", "failed"].includes(task.state);
     const buttons = !hasEnded && [!isAtWork(task) && order("Resume", "resume"), task.state !== "stopped" && order("Stop", "stop")];
@@ -53,6 +59,18 @@ async function oneTask(visit, id) {
     });
   });
   return [about, timeline];
+}
+
+/** Loads the task again and again. Of the steps that it has, it asks only for those that may yet change. */
+function taskLoader(id) {
+  let known = [];
+  return async () => {
+    const open = known.findIndex((each) => each.isOpen);
+    const kept = open < 0 ? known : known.slice(0, open);
+    const task = await get(path("tasks", id), { offset: kept.length, pictures: false });
+    known = [...kept, ...task.steps];
+    return { ...task, steps: known };
+  };
 }
 
 function summary(task) {

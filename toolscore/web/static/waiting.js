@@ -3,6 +3,7 @@ import { action, badge, disclosure, empty, fill, h, heading, link, table } from 
 import { momentAt } from "./format.js";
 
 const ENDED_ROWS = 200;
+const PENDING_CARDS = 200;
 const MAX_BOXES = 50;
 const TONES = { approved: "good", answered: "good", denied: "bad" };
 const ENDED = [
@@ -16,9 +17,12 @@ const STEADY_MILLISECONDS = 600;
 
 export async function waitingPage(visit) {
   const [list, none] = [h(".stack"), empty("Nothing is waiting. Calls that need approval, and agents' questions, appear here.")];
+  const more = h("p.muted", { hidden: true }, `These are the oldest ${PENDING_CARDS}. The others appear as you decide them.`);
   const cards = new Map(); // kept from one look to the next, with whatever is typed in them
   let steadyAt = 0;
-  const refresh = await visit.watch(1000, () => get("approvals"), (pending) => {
+  const refresh = await visit.watch(1000, () => get("approvals", { limit: PENDING_CARDS + 1 }), (listed) => {
+    const pending = listed.slice(0, PENDING_CARDS);
+    more.hidden = listed.length === pending.length;
     for (const [id, element] of cards) {
       if (pending.some((each) => each.id === id)) continue;
       if (element.contains(document.activeElement)) list.closest("main").focus();
@@ -41,7 +45,7 @@ export async function waitingPage(visit) {
     await visit.watch(1000, () => get("approvals/ended", { limit: ENDED_ROWS }), (requests) => fill(ended, endedList(requests)));
     return ended;
   };
-  return [heading("Waiting"), none, list, disclosure("Decided earlier", history)];
+  return [heading("Waiting"), none, list, more, disclosure("Decided earlier", history)];
 }
 
 function endedList(requests) {

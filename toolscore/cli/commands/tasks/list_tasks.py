@@ -10,7 +10,7 @@ from toolscore.cli.output import iso_time, print_json, print_table, say
 
 @in_event_loop
 async def list_tasks(manifests: Manifests = None, as_json: AsJson = False) -> None:
-    """List the latest tasks."""
+    """List the tasks."""
     async with open_toolbox(manifests, long_running=False) as toolbox:
         tasks = list(reversed(await toolbox.tasks()))
     if as_json:
