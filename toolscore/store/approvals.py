@@ -160,7 +160,7 @@ class ApprovalStore:
         wanted = sa.true() if everything else _is_open(time.time()) & (approvals.c.state == "pending")
         query = sa.select(approvals.c.id, sa.func.length(approvals.c.arguments)).where(wanted).order_by("created")
         with self._database.reading() as connection:
-            return list(connection.execute(query).tuples())
+            return [(id, size) for id, size in connection.execute(query)]
 
     def described(self, sizes: Iterable[tuple[str, int]]) -> Iterator[dict[str, Any]]:
         """The requests that `sizes` listed. Their arguments may be large, so they are read a few at a time."""

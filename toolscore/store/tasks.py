@@ -76,7 +76,7 @@ class TaskStore:
         number, content, of_task = task_steps.c.number, task_steps.c.content, task_steps.c.task == id
         listed = sa.select(number, sa.func.length(content)).where(of_task, number > offset).order_by(number)
         with self._database.reading() as connection:
-            sizes = connection.execute(listed.limit(limit)).tuples().all()
+            sizes = connection.execute(listed.limit(limit)).all()
         for numbers in portions(sizes):
             query = sa.select(content).where(of_task, number.between(numbers[0], numbers[-1])).order_by(number)
             with self._database.reading() as connection:

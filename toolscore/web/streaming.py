@@ -27,7 +27,7 @@ class BreakableResponse(StreamingResponse):
             await super().stream_response(send)
         except Failure as failure:
             logger.warning("An answer was broken off. %s", failure)
-            if self.media_type == JSON_LINES:  # for a person, and for HTTP/1.0, in which every body looks finished
+            if self.media_type == JSON_LINES:  # for a person, and for a client that keeps what it got
                 last_line = msgspec.json.encode({"type": "error", "message": str(failure)}) + b"\n"
                 await send({"type": "http.response.body", "body": last_line, "more_body": True})
 

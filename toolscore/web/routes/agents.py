@@ -15,6 +15,7 @@ from toolscore.registry.catalog import Catalog
 from toolscore.store.agents import AgentStore
 from toolscore.store.home import DEFAULT_AGENT
 from toolscore.web.auth.actors import Admin
+from toolscore.web.lists import Page
 
 
 def agent_routes(agents: AgentStore, policies: Policies, catalog: Catalog) -> APIRouter:
@@ -33,11 +34,11 @@ def agent_routes(agents: AgentStore, policies: Policies, catalog: Catalog) -> AP
         }
 
     @routes.get("")
-    async def list_agents() -> list[JsonObject]:
+    async def list_agents(page: Page) -> list[JsonObject]:
         """Every agent, with the policy that applies to it. Keys are never listed."""
         stored = await asyncio.to_thread(agents.list)
         others = [await describe(each.name, each.created_at, each.revoked_at) async for each in paced(stored)]
-        return [await describe(DEFAULT_AGENT, created_at=None, revoked_at=None), *others]
+        return page.of([await describe(DEFAULT_AGENT, created_at=None, revoked_at=None), *others])
 
     @routes.post("", status_code=201)
     async def add_agent(name: Annotated[str, Body(embed=True, max_length=20_000)], by: Admin) -> JsonObject:
