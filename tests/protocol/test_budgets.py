@@ -11,8 +11,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from tests.support.mcp_tasks import start_task, task_client
 from tests.support.site import ALLOW_ALL, KEY, eventually, puppet
-from tests.support.wire import PATIENCE, RpcFailure
+from tests.support.wire import ALL_CAPABILITIES, PATIENCE, RpcFailure
 
 pytestmark = pytest.mark.slow
 
@@ -137,6 +138,31 @@ def test_large_requests_have_a_budget_that_is_given_back(gateway, connect):
     unfinished.close()
     eventually(lambda: gateway.post(large, "/api/v1/tools/p_echo").status_code == 200)
     assert [stdio.value("p_echo", **large) for _ in range(3)] == [large] * 3
+
+
+def test_a_call_that_goes_on_after_its_answer_keeps_its_share_of_the_budget(gateway):
+    large, key = "x" * (3 * MIB), gateway.site.new_agent("asker")
+
+    def has_room():
+        return gateway.post(call("p_echo", text=large), authorization=f"Bearer {key}").status_code == 200
+
+    client = task_client(gateway, "handshake", key=key)
+    task = start_task(client, "p_hold", text=large)
+    assert not has_room()
+    client.request("tasks/cancel", {"taskId": task["taskId"]})
+    eventually(has_room)
+
+    client = gateway.connect("stateless", key=key, capabilities=ALL_CAPABILITIES)
+    question = {"message": large[: 3 * MIB // 2], "requestedSchema": {"type": "object", "properties": {}}}
+    assert client.call("p_ask", params=question)["resultType"] == "input_required"
+    assert not has_room()
+
+
+def test_a_session_keeps_little_of_what_its_client_sends(gateway):
+    with pytest.raises(RpcFailure, match="larger than 256 KiB"):
+        gateway.connect(capabilities={"experimental": {"x": "x" * MIB}})
+    with pytest.raises(RpcFailure, match="more than 8192 characters"):
+        gateway.connect().listen("puppet://" + "x" * 8192)
 
 
 @pytest.mark.parametrize("route", ["admin/agents", "admin/approvals/1/deny", "workspaces/w/preview"])

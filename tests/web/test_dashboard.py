@@ -153,6 +153,25 @@ def test_a_task_is_started_and_followed(page, gateway):
 
 
 @pytest.mark.slow
+def test_a_task_page_fetches_no_picture_and_each_step_once_and_older_tasks_have_a_page(page, gateway):
+    oldest, *_ = (gateway.post({"input": f"Task {number}."}, "/api/v1/tasks").json()["id"] for number in range(101))
+
+    def store_step(number):
+        step = {"kind": "call", "name": f"step{number}", "details": {"pictures": ["data:," + "p" * 100_000]}}
+        gateway.http.put(f"/api/v1/tasks/{oldest}/steps/{number}", json=step, headers=bearer()).raise_for_status()
+
+    store_step(1)
+    go(page, "Tasks")
+    page.get_by_role("button", name="Older").click()
+    with page.expect_response(lambda response: f"tasks/{oldest}" in response.url) as first:
+        page.get_by_role("link", name="Task 0.").click()
+    assert len(first.value.body()) < 2000
+    with page.expect_response(lambda response: f"tasks/{oldest}?offset=2" in response.url):
+        store_step(2)
+    expect(page.get_by_role("listitem")).to_have_text(["step1", "step2"])
+
+
+@pytest.mark.slow
 def test_every_page_fits_a_phone_is_reached_by_keyboard_and_has_a_dark_form(page):
     page.set_viewport_size({"width": 360, "height": 740})
     for title in PAGES:

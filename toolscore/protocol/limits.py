@@ -7,6 +7,8 @@ RESULT_BYTES = 64 * MIB
 NESTING_DEPTH = 100
 BATCH_MESSAGES = 100
 HEAD_BYTES = 256 * 1024
+CLIENT_DESCRIPTION_BYTES = 256 * 1024  # which a session keeps, as it does each URI that it subscribes to
+SUBSCRIBED_URI_LENGTH = 8 * 1024
 CONNECTIONS = 4096
 PIPELINED_REQUESTS = 1024  # sent on one connection without waiting for the answers
 

@@ -33,18 +33,8 @@ class UncheckedBodyLimit:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        size = 0
-
-        async def receive_within_limit() -> Message:
-            nonlocal size
-            event = await receive()
-            size += len(event.get("body", b""))
-            if size > _MAX_UNCHECKED_BYTES and owner_of(scope) is None:
-                raise _too_large(_MAX_UNCHECKED_BYTES)
-            return event
-
         scope.setdefault("state", {})
-        await self._app(scope, receive_within_limit, send)
+        await self._app(scope, _limited(receive, _MAX_UNCHECKED_BYTES, lambda: owner_of(scope) is None), send)
 
 
 def as_json(value: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
@@ -78,6 +68,11 @@ def body_schema(model: type[BaseModel]) -> JsonObject:
     return {"requestBody": {"content": {"application/json": {"schema": model.model_json_schema()}}}}
 
 
+def with_body_limit(request: Request, max_bytes: int) -> Request:
+    """The same request, for a reader that has no limit of its own."""
+    return Request(request.scope, _limited(request.receive, max_bytes))
+
+
 async def read_bytes(request: Request, max_bytes: int) -> bytes:
     body, budget, owner = bytearray(), request.app.state.request_budget, owner_of(request.scope)
     try:
@@ -90,6 +85,20 @@ async def read_bytes(request: Request, max_bytes: int) -> bytes:
     except ClientDisconnect:
         raise HTTPException(400, "The caller hung up.") from None
     return bytes(body)
+
+
+def _limited(receive: Receive, max_bytes: int, applies: Callable[[], bool] = lambda: True) -> Receive:
+    size = 0
+
+    async def receive_within_limit() -> Message:
+        nonlocal size
+        event = await receive()
+        size += len(event.get("body", b""))
+        if size > max_bytes and applies():
+            raise _too_large(max_bytes)
+        return event
+
+    return receive_within_limit
 
 
 def _too_large(max_bytes: int) -> HTTPException:

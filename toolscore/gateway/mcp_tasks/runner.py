@@ -31,6 +31,7 @@ from toolscore.protocol.messages import (
     RpcError,
     texts_of,
 )
+from toolscore.protocol.server.request_budget import keep_request_until_done
 from toolscore.store.mcp_tasks import ABANDONED_SECONDS, McpTaskStore, StoredTask, TaskDetails
 
 T = TypeVar("T")
@@ -165,6 +166,7 @@ class TaskRunner:
         self._work.tasks.add(work)  # not spawned, because the error of a call that is no task is its client's
         work.add_done_callback(self._work.tasks.discard)
         work.add_done_callback(mark_seen)
+        keep_request_until_done(work)
         work.add_done_callback(lambda _: self._running.pop(caller.task_id, None))
         return work
 

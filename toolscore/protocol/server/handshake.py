@@ -2,6 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 
+import msgspec
+
 from toolscore.protocol import eras, limits
 from toolscore.protocol.calls import McpService, Request
 from toolscore.protocol.messages import LIMIT_EXCEEDED, Result, RpcError
@@ -13,6 +15,9 @@ from toolscore.protocol.server.version_compat import capabilities_for
 async def _initialize(request: Request, service: McpService, session: Session) -> Result:
     wanted, capabilities = request.text("protocolVersion"), request.params.get("capabilities")
     info = request.params.get("clientInfo")
+    if len(msgspec.json.encode([capabilities, info])) > limits.CLIENT_DESCRIPTION_BYTES:
+        size = limits.CLIENT_DESCRIPTION_BYTES // 1024
+        raise RpcError(LIMIT_EXCEEDED, f'"capabilities" and "clientInfo" are larger than {size} KiB. Send less.')
     session.version = wanted if wanted in eras.HANDSHAKE_VERSIONS else eras.HANDSHAKE_VERSIONS[-1]
     session.capabilities = capabilities if isinstance(capabilities, dict) else {}
     session.info = info if isinstance(info, dict) else None
@@ -42,6 +47,10 @@ async def _set_level(request: Request, service: McpService, session: Session) ->
 
 async def _subscribe(request: Request, service: McpService, session: Session) -> Result:
     uri = request.text("uri")
+    if len(uri) > limits.SUBSCRIBED_URI_LENGTH:
+        raise RpcError(
+            LIMIT_EXCEEDED, f"A URI of more than {limits.SUBSCRIBED_URI_LENGTH} characters cannot be watched."
+        )
     if uri not in session.subscriptions:
         check_subscription_count(len(session.subscriptions) + 1)
         release = await service.subscribe(uri, session.notify, request.caller)

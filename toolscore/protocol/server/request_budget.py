@@ -2,10 +2,19 @@
 
 import asyncio
 from collections import Counter
+from contextvars import ContextVar
 from typing import Any
 
 from toolscore.protocol import limits
 from toolscore.protocol.messages import LIMIT_EXCEEDED, RpcError
+
+_budget_of_request: ContextVar["RequestBudget | None"] = ContextVar("budget_of_request", default=None)
+
+
+def keep_request_until_done(work: asyncio.Task[Any]) -> None:
+    """If the request that is being served is large, count it until this work ends, even if it is answered sooner."""
+    if budget := _budget_of_request.get():
+        budget.hand_over(work)
 
 
 class RequestBudget:
@@ -30,9 +39,19 @@ class RequestBudget:
         self._held[asyncio.current_task()] = agent, size
         self._by_agent[agent] += size
         self._total += size
+        _budget_of_request.set(self)
 
     def release(self) -> None:
-        if self._held and (held := self._held.pop(asyncio.current_task(), None)):
+        if self._held:
+            self._release(asyncio.current_task())
+
+    def hand_over(self, work: asyncio.Task[Any]) -> None:
+        if held := self._held.pop(asyncio.current_task(), None):
+            self._held[work] = held
+            work.add_done_callback(self._release)
+
+    def _release(self, task: asyncio.Task[Any] | None) -> None:
+        if held := self._held.pop(task, None):
             agent, size = held
             self._by_agent[agent] -= size
             self._total -= size

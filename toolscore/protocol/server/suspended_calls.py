@@ -23,6 +23,7 @@ from toolscore.protocol.messages import (
     field,
 )
 from toolscore.protocol.server.inbound_request import InboundRequest
+from toolscore.protocol.server.request_budget import keep_request_until_done
 from toolscore.protocol.server.request_state import RequestState, RequestStateSigner, stale_state
 
 
@@ -38,6 +39,7 @@ class SuspendableCall:
         self._has_ended = False
         inbound.ask_by_suspending = self.ask
         self.work = asyncio.create_task(service.handle(request))
+        keep_request_until_done(self.work)
         self.work.add_done_callback(mark_seen)
         self.work.add_done_callback(lambda _: self._wake_up.set())
 

@@ -1,8 +1,10 @@
 """The Agent Protocol. A task has a workspace, whose files are its artifacts, and each request takes one step."""
 
+import asyncio
 import base64
 import math
 import re
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
@@ -19,7 +21,7 @@ from toolscore.protocol.messages import JsonObject
 from toolscore.sandbox.workspaces.manager import Workspaces
 from toolscore.tasks.steps import Step, Task
 from toolscore.web.auth.access import AgentDependency
-from toolscore.web.bodies import as_json, read_object
+from toolscore.web.bodies import as_json, read_object, with_body_limit
 from toolscore.web.forwarding import require_workspace_here
 from toolscore.web.lists import as_object_with_list
 from toolscore.web.routes.tasks import MAX_TASK_BYTES, converted
@@ -27,6 +29,8 @@ from toolscore.web.routes.workspaces import response_exit_stack, send_download
 from toolscore.web.task_runner import TaskRunner
 
 PREFIX = "/ap/v1"
+# A form is kept in a temporary file of the gateway's until all of it has come.
+MAX_UPLOAD_BYTES, UPLOADS_AT_ONCE = 2**30, 4
 _MAX_STEPS = 10**9  # which keeps a page's start within the database's integers
 Number = Annotated[int | None, Query(ge=1, lt=2**31)]
 
@@ -133,6 +137,7 @@ def _step_routes(runner: TaskRunner, a_task: Any) -> APIRouter:
 
 def _artifact_routes(runner: TaskRunner, workspaces: Workspaces, a_task: Any) -> APIRouter:
     routes = APIRouter()
+    uploading = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(UPLOADS_AT_ONCE))  # by agent
 
     @routes.get("")
     async def list_agent_task_artifacts(
@@ -146,7 +151,11 @@ def _artifact_routes(runner: TaskRunner, workspaces: Workspaces, a_task: Any) ->
         task: Annotated[Task, a_task], request: Request, relative_path: str = ""
     ) -> Response:
         """A form with `file`, and optionally the folder for it as `relative_path`."""
-        async with request.form(max_files=1, max_fields=10) as form, runner.toolbox(task) as toolbox:
+        async with (
+            uploading[task.agent],
+            with_body_limit(request, MAX_UPLOAD_BYTES).form(max_files=1, max_fields=10) as form,
+            runner.toolbox(task) as toolbox,
+        ):
             if not isinstance(file := form.get("file"), UploadFile):
                 raise HTTPException(422, 'Send a multipart form with the field "file". With curl: -F file=@NAME.')
             path = _upload_path(file.filename or "", str(form.get("relative_path") or relative_path))
