@@ -114,7 +114,7 @@ class CallHistory:
         """The matching runs that began before this place in the list, newest first, without large metadata."""
         query = self._matching_runs(pattern, agent, manifests)
         if place:
-            query = query.where(sa.tuple_(*_RUN_PLACE) < place, runs.c.started <= place[0])
+            query = query.where(sa.tuple_(*_RUN_PLACE) < place)
         return self._all(query.order_by(*(column.desc() for column in _RUN_PLACE)).limit(limit))
 
     def run(self, agent: str, label: str) -> Row | None:

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, String, Table, Text
 
-REVISION = "0019"
+REVISION = "0020"
 
 metadata = MetaData()
 
@@ -99,6 +99,7 @@ runs = Table(
     Column("trimmed", BigInteger, nullable=False),
     Column("details", LargeBinary),
     Index("runs_by_use", "last_used"),
+    Index("runs_by_start", "started", "agent", "label"),
 )
 
 toolsets = Table(
@@ -344,6 +345,7 @@ tasks = Table(
     Column("runner", String(32)),  # the id of whoever has claimed it
     Column("heartbeat", Double),
     Index("tasks_of_an_agent", "agent", "created"),
+    Index("tasks_by_age", "created"),
 )
 
 task_steps = Table(
