@@ -34,11 +34,14 @@ spec:
             - --allow-host=toolscore.toolscore
             - --allow-host=toolscore.toolscore.svc
             - --allow-host=toolscore.toolscore.svc.cluster.local
-            - --replica-address=:8766
+            - --replica-address=$(POD_IP):8766
             - --drain-notice=5
             - --drain=60
             - --log-format=json
           env:
+            # Without it, a replica whose database is behind a sidecar would tell the others to use 127.0.0.1.
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
             - name: WORKSPACE_IMAGE
               valueFrom: {fieldRef: {fieldPath: "metadata.annotations['workspace-image']"}}
             - {name: HOME, value: /data}

@@ -80,6 +80,9 @@ async def open_replica(
 
 
 def _parse_address(address: str | None) -> tuple[str | None, int]:
+    host, _, port = (address or "").rpartition(":")
+    if ":" in host and not host.startswith("[") and parse_address(host):
+        address = f"[{host}]:{port}"  # Kubernetes gives a pod's IPv6 address without brackets
     with contextlib.suppress(ValueError):
         parts = urlsplit(f"//{address or ''}")
         if parts.netloc == (address or ""):
