@@ -90,11 +90,24 @@ def _read_text(file: BinaryIO, size: int, request: ReadRequest) -> str:
 
 def _read_document(file: BinaryIO, suffix: str, request: ReadRequest) -> str:
     first = request.offset
+    if first < 0 and suffix == ".pdf" and (end := _end_of_long_pdf(file, -first)):
+        return _numbered_lines(end, -len(end), request)  # counting the lines before them would read every page
     if first < 0:
         first += sum(1 for _ in document_lines(file, suffix)) + 1
         file.seek(0)
     with contextlib.closing(document_lines(file, suffix)) as lines:
         return _numbered_lines(lines, max(first, 1), request)
+
+
+def _end_of_long_pdf(file: BinaryIO, lines: int) -> list[str] | None:
+    from .._shared.documents import pdf
+
+    try:
+        return pdf.read_end(file, lines)
+    except UnreadableDocument:  # It may be another kind of document under this name.
+        return None
+    finally:
+        file.seek(0)
 
 
 def _read_page(file: BinaryIO, number: int, request: ReadRequest) -> list[str | Image]:
@@ -107,7 +120,7 @@ def _read_page(file: BinaryIO, number: int, request: ReadRequest) -> list[str | 
 
 def _numbered_lines(lines: Iterable[str], first: int, request: ReadRequest) -> str:
     column, limit = request.column - 1, request.lines_shown
-    wanted: Iterable[str] = itertools.islice(lines, first - 1, None)
+    wanted: Iterable[str] = itertools.islice(lines, max(first - 1, 0), None)
     if request.from_code:
         wanted, for_cell = itertools.tee(wanted)
     shown = line_reader.numbered(line_reader.window(wanted, column, line_reader.width(limit)), first, limit, column)

@@ -5,8 +5,10 @@ import io
 import re
 import subprocess
 
+import pypdfium2
 import pytest
 from PIL import Image
+from toolscore_servers.files.reading import ReadRequest, read_file
 
 from tests.support import externals, web
 from tests.support.pdfs import field, one_page, stream, text
@@ -208,6 +210,27 @@ def test_one_page_is_read_alone_and_shown_as_a_picture(agent):
     shown = Image.open(io.BytesIO(base64.b64decode(result["content"][1]["data"]))).convert("RGB")
     assert (shown.getpixel((10, 10)), shown.getpixel((shown.width - 10, 10))) == ((255, 0, 0), (255, 255, 255))
     assert 1500 < shown.height <= 1568
+
+
+def test_the_end_of_a_long_file_is_read_without_the_pages_before_it(agent, tmp_path, monkeypatch):
+    long = web.pdf(*(f"Sheet {n}" for n in range(1, 5001)))
+    end = agent.text("files_read", path=agent.put("long.pdf", long), offset=-4, limit=3)
+    assert end.split("\n")[1:] == [
+        "-3\tSheet 4999",
+        "-2\t## Page 5000 of 5000",
+        "[There is more: go on with offset=-1]",
+    ]
+    assert agent.text("files_read", path=agent.put("short.pdf", web.pdf("a", "b")), offset=-1) == "4\tb"
+
+    loaded, load = [], pypdfium2.PdfDocument.get_page
+    monkeypatch.setattr(
+        pypdfium2.PdfDocument, "get_page", lambda self, index: loaded.append(index) or load(self, index)
+    )
+    (tmp_path / "long.pdf").write_bytes(long)
+    for offset, page in ((-3, None), (1, 4000)):
+        with (tmp_path / "long.pdf").open("rb") as file:
+            read_file(file, ".pdf", ReadRequest("long.pdf", offset, None, 1, None, page, from_code=False))
+    assert set(loaded) == {3999, 4998, 4999}
 
 
 def test_a_rewritten_file_is_read_anew(agent):

@@ -1,5 +1,5 @@
 """The text of a PDF, and its pages as pictures."""
 
-from .reader import read, read_page
+from .reader import read, read_end, read_page
 
-__all__ = ["read", "read_page"]
+__all__ = ["read", "read_end", "read_page"]

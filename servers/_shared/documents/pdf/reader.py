@@ -26,6 +26,7 @@ from .page_objects import objects_on
 from .struck_text import mark_struck
 
 _pdfium_lock = threading.RLock()  # PDFium is not thread-safe.
+_SHORT_PAGES = 100
 _FIELDS_OF_A_FORM = 3  # on one page
 _XFA = "[left out: this is an XFA form, whose fields and values may show only in Adobe's programs]"
 
@@ -34,10 +35,29 @@ def read(file: BinaryIO) -> Iterator[str]:
     known_pages = _known_pages(file)
     with _opened(file) as (document, pages):
         for index in range(pages):
-            if index not in known_pages:
-                with _pdfium_lock:
-                    known_pages[index] = _page_lines(document, index)
-            yield from known_pages[index]
+            yield from _known_lines(known_pages, document, index)
+
+
+def read_end(file: BinaryIO, lines: int) -> list[str] | None:
+    """The last lines of a long PDF, from only its last pages. None if it is short enough to read whole."""
+    known_pages = _known_pages(file)
+    with _opened(file) as (document, pages):
+        if pages <= _SHORT_PAGES:
+            return None
+        backwards: list[str] = []
+        for index in reversed(range(pages)):
+            blocks = _known_lines(known_pages, document, index)
+            backwards += reversed([line for block in blocks for line in block.splitlines() or [""]])
+            if len(backwards) >= lines:
+                break
+    return backwards[:lines][::-1]
+
+
+def _known_lines(known_pages: dict[int, list[str]], document: Any, index: int) -> list[str]:
+    if index not in known_pages:
+        with _pdfium_lock:
+            known_pages[index] = _page_lines(document, index)
+    return known_pages[index]
 
 
 def read_page(file: BinaryIO, number: int) -> tuple[list[str], bytes]:
