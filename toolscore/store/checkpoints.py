@@ -119,9 +119,9 @@ class CheckpointStore:
         self._topic = f"checkpoints {owner}"
 
     @classmethod
-    def in_folder(cls, folder: Path) -> Self:
+    def in_folder(cls, folder: Path, *, create: bool = True) -> Self:
         """A store with a file of its own, which is deleted with the folder."""
-        database = Sqlite(folder / FILE_NAME, _PRAGMAS)
+        database = Sqlite(folder / FILE_NAME, _PRAGMAS, create=create)
         try:
             _create_tables(database)
         except BaseException:

@@ -18,7 +18,9 @@ class Sqlite:
 
     is_shared = False
 
-    def __init__(self, path: Path, pragmas: Sequence[str] = ()) -> None:
+    def __init__(self, path: Path, pragmas: Sequence[str] = (), *, create: bool = True) -> None:
+        """Without `create`, no file or folder is ever made, and the file must have been opened with it before."""
+
         def set_up(connection: sqlite3.Connection, record: object) -> None:
             for each in pragmas:
                 connection.execute(f"PRAGMA {each}")
@@ -27,9 +29,15 @@ class Sqlite:
         # The driver's own transactions would leave table changes outside them, so we begin our own.
         settings = {"timeout": BUSY_SECONDS, "isolation_level": None}
         url = sa.URL.create("sqlite", database=self.name)
+        if not create:
+            url = sa.URL.create("sqlite", database=path.absolute().as_uri(), query={"mode": "rw", "uri": "true"})
         # Each connection in use keeps its own pages and statements, so the same one should serve where it can.
         self._engine = sa.create_engine(url, connect_args=settings, max_overflow=-1, pool_use_lifo=True)
         sa.event.listen(self._engine, "connect", set_up)
+        if create:
+            self._create(path)
+
+    def _create(self, path: Path) -> None:
         locks = path.with_name("locks")
         locks.mkdir(0o700, parents=True, exist_ok=True)
         with FileLock(locks / path.stem):  # Changing the journal mode ignores SQLite's busy timeout.

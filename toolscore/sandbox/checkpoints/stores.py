@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from toolscore.common.errors import Failure
+from toolscore.common.errors import Failure, Outage
 from toolscore.common.sql.engine import Engine
 from toolscore.common.threads import in_thread
 from toolscore.sandbox.factory import SandboxFactory
@@ -37,15 +37,17 @@ class CheckpointStores:
 
     @contextlib.asynccontextmanager
     async def open_existing(self, owner: str) -> AsyncIterator[CheckpointStore | None]:
+        """This makes nothing, because the workspace's folder may be being removed."""
         folder = await self._folder_of(owner)
-        if folder and not (folder / _FOLDER_NAME / FILE_NAME).exists():
+        if folder is None:
+            yield CheckpointStore(self._database, owner)
+        elif store := await in_thread(_open_if_present, folder / _FOLDER_NAME):
+            try:
+                yield store
+            finally:
+                await close_store(store)
+        else:
             yield None
-            return
-        store = await self.open(owner)
-        try:
-            yield store
-        finally:
-            await close_store(store)
 
     async def delete(self, owner: str) -> None:
         """A store with a file of its own needs nothing, because it is deleted with the workspace's folder."""
@@ -60,3 +62,20 @@ class CheckpointStores:
 async def close_store(store: CheckpointStore) -> None:
     """In a thread, because SQLite first writes its log out to the disk."""
     await asyncio.shield(in_thread(store.close))
+
+
+def _open_if_present(folder: Path) -> CheckpointStore | None:
+    try:
+        return CheckpointStore.in_folder(folder, create=False) if _is_present(folder) else None
+    except Outage:
+        if _is_present(folder):
+            raise
+        return None
+
+
+def _is_present(folder: Path) -> bool:
+    """An empty file is still being created."""
+    try:
+        return (folder / FILE_NAME).stat().st_size > 0
+    except FileNotFoundError:
+        return False
