@@ -1,13 +1,15 @@
 """The egress guard: its rules as a pure function, and real connections to servers on loopback."""
 
 import ipaddress
+import socket
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import web
-from tests.support.sandboxes import Agent
+from tests.support import externals, web
+from tests.support.sandboxes import BUILTINS, Agent
+from tests.support.site import TOOLSCORE, eventually
 from toolscore.common.addresses import parse_host_pattern
 from toolscore.common.egress.rules import EgressRules
 
@@ -104,6 +106,41 @@ def test_only_allowed_servers_are_reached_and_only_through_the_guard(site, backe
         assert expected in agent.eventually(f"{THROUGH_GUARD} '{allowed.url}/a?b'", expected)
     agent.failure("shell_run", command=f"curl -sS '{allowed.url}/a?b'")
     assert agent.python("kept") == "1"
+
+
+OPEN_TUNNELS = """
+import socket
+held, refusal = [], ""
+for _ in range(256):
+    tunnel = socket.create_connection(("127.0.0.1", 3128))
+    tunnel.sendall(b"CONNECT %s HTTP/1.1\\r\\nHost: x\\r\\n\\r\\n")
+    if b" 200 " in (answer := tunnel.recv(999)):
+        held.append(tunnel)
+    else:
+        refusal = answer.decode()
+        tunnel.close()
+print(len(held), refusal)
+"""
+
+
+@pytest.mark.slow
+def test_sandboxes_that_open_many_connections_leave_descriptors_for_the_store_and_for_others(site):
+    externals.bubblewrap()
+    silent = site.cleanup.enter_context(socket.create_server(("127.0.0.1", 0), backlog=1024))
+    place, pages = f"127.0.0.1:{silent.getsockname()[1]}", web.serve(site, {"/": b"reached"})
+    site.manifest(BUILTINS, sandbox={"spares": 0, "allowHosts": [place, pages.place]})
+    key = site.new_agent("other")
+    gateway = site.launch(command=["sh", "-c", 'ulimit -n 1024; exec "$@"', "sh", *TOOLSCORE])
+    greedy = [Agent(gateway) for _ in range(4)]
+    outcomes = [each.python(OPEN_TUNNELS % place) for each in greedy]
+    assert [int(each.split()[0]) for each in outcomes] == [96, 48, 24, 12]
+    assert "503 From the sandbox's egress guard: this workspace has 96 connections open" in outcomes[0]
+    for bystander in (Agent(gateway, key=key), Agent(gateway)):
+        assert bystander.sh(f"{THROUGH_GUARD} {pages.url}") == "reached"
+    assert site.json("agents", "list")
+
+    silent.close()  # which resets the connections that it never accepted
+    eventually(lambda: "open" not in greedy[0].attempt(f"{THROUGH_GUARD} {pages.url}"))
 
 
 def test_each_workspace_has_a_loopback_of_its_own(toolbox):

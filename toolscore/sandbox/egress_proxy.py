@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import re
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AbstractContextManager
 from urllib.parse import urlsplit
 
 import h11
@@ -14,6 +15,7 @@ from toolscore.common.egress.rules import EgressRules
 from toolscore.sandbox.multiplexer import Channel, Message, splice
 
 HEAD_SECONDS = 30.0
+LAST_DATA_SECONDS = 10.0  # for a server to read what is left, once the sandbox has closed the connection
 _HOST = re.compile(r"[a-z0-9_.:-]{1,253}")
 _HOP_BY_HOP_HEADERS = (
     b"host",
@@ -27,42 +29,64 @@ _HOP_BY_HOP_HEADERS = (
 _CLOSE = (b"connection", b"close")
 
 
-async def guard(channel: Channel, request: Message, rules: EgressRules) -> None:
-    """Serve one connection from a sandbox: to the proxy, or to a port that the rules forward to one address."""
-    with channel, contextlib.suppress(OSError, h11.ProtocolError):
-        if request.get("host") is None:
-            await _proxy(channel, rules)
-            return
-        port = request.get("port")
-        if isinstance(port, int) and (host := rules.forwarded.get(port)):
-            with contextlib.suppress(EgressDenied):
-                connection = await dial(rules, host, port, tunnel=True, owner=channel.multiplexer)
-                await splice(channel, connection.reader, connection.writer)
+Dial = Callable[[str, int, bool], Awaitable[EgressConnection]]  # takes the host, the port and whether it is a tunnel
 
 
-async def _proxy(channel: Channel, rules: EgressRules) -> None:
+async def guard(channel: Channel, request: Message, rules: EgressRules, share: AbstractContextManager[None]) -> None:
+    """Serve one connection from a sandbox: to the proxy, or to a port that the rules forward to one address.
+
+    `share` is held for as long as the gateway has a descriptor for it.
+    """
+
+    async def connect(host: str, port: int, tunnel: bool) -> EgressConnection:
+        stack.enter_context(share)
+        connection = await dial(rules, host, port, tunnel=tunnel, owner=channel.multiplexer)
+        stack.push_async_callback(_close, connection.writer)
+        return connection
+
+    async with contextlib.AsyncExitStack() as stack:
+        with channel, contextlib.suppress(OSError, h11.ProtocolError):
+            if request.get("host") is None:
+                await _proxy(channel, connect)
+                return
+            port = request.get("port")
+            if isinstance(port, int) and (host := rules.forwarded.get(port)):
+                with contextlib.suppress(EgressDenied):
+                    connection = await connect(host, port, True)
+                    await splice(channel, connection.reader, connection.writer)
+
+
+async def _close(writer: asyncio.StreamWriter) -> None:
+    """A server that reads nothing would keep a closed connection's descriptor in use for ever."""
+    writer.close()
+    if writer.transport.get_write_buffer_size():
+        try:
+            with contextlib.suppress(OSError):  # which includes the timeout
+                await asyncio.wait_for(writer.wait_closed(), LAST_DATA_SECONDS)
+        finally:
+            writer.transport.abort()
+
+
+async def _proxy(channel: Channel, connect: Dial) -> None:
     client = h11.Connection(h11.SERVER)
     request = await asyncio.wait_for(_next_event(client, channel.read), HEAD_SECONDS)
     if not isinstance(request, h11.Request):
         return
     try:
         host, port, path = _destination(request)
-        connection = await dial(rules, host, port, tunnel=request.method == b"CONNECT", owner=channel.multiplexer)
+        connection = await connect(host, port, request.method == b"CONNECT")
     except EgressDenied as denial:
         # The reason goes in the status line too, because that is all that clients show of a refused CONNECT.
         reason = f"{'Refused by' if denial.status == 403 else 'From'} the sandbox's egress guard: {denial}".encode()
         head = b"HTTP/1.1 %d %b\r\ncontent-type: text/plain\r\ncontent-length: %d\r\nconnection: close\r\n\r\n"
         await channel.send(head % (denial.status, reason, len(reason) + 1) + reason + b"\n")
         return
-    with contextlib.closing(connection.writer):
-        if request.method == b"CONNECT":
-            await channel.send(b"HTTP/1.1 200 Connected\r\n\r\n")
-            connection.writer.write(client.trailing_data[0])
-            await splice(channel, connection.reader, connection.writer)
-        else:
-            await _relay(
-                channel, client, _upstream_request(request, authority(host, port), path, connection), connection
-            )
+    if request.method == b"CONNECT":
+        await channel.send(b"HTTP/1.1 200 Connected\r\n\r\n")
+        connection.writer.write(client.trailing_data[0])
+        await splice(channel, connection.reader, connection.writer)
+    else:
+        await _relay(channel, client, _upstream_request(request, authority(host, port), path, connection), connection)
 
 
 def _destination(request: h11.Request) -> tuple[str, int, bytes]:

@@ -6,7 +6,7 @@ import logging
 import os
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from toolscore.common.egress.rules import EgressRules
@@ -17,6 +17,8 @@ from toolscore.manifest.loader import Manifest
 from toolscore.process.reaper import Reaper
 from toolscore.sandbox.backends.base import Backend
 from toolscore.sandbox.backends.selector import BackendSelector, is_remote
+from toolscore.sandbox.connection_budget import ConnectionBudget
+from toolscore.sandbox.disk.monitor import DiskMonitor
 from toolscore.sandbox.package_indexes import PackageIndexes, read_indexes
 from toolscore.sandbox.sandbox import Sandbox
 from toolscore.sandbox.spec import SandboxSpec, egress_rules, workspace_spec
@@ -45,6 +47,8 @@ class SandboxFactory:
         self.folders = WorkspaceFolders(home)
         self.backends = BackendSelector(home, reaper)
         self._disk = DiskStorage(self.folders, placements, self.project_of)
+        self._disk_monitor = DiskMonitor(home.path, self.folders)
+        self._connections = ConnectionBudget()
         self._gateway_ports: set[int] = set()
         self._running: set[Sandbox] = set()
         self._warm_up: Callable[[Sandbox], None] | None = None
@@ -145,14 +149,18 @@ class SandboxFactory:
         await self._discard(spares)
         await asyncio.gather(*map(self.release, list(self._running)))
         await self._background.wait()
+        await self._disk_monitor.close()
         await self.backends.close()
 
     async def _start(self, backend: Backend, spec: SandboxSpec, leasing: Awaitable[FolderLease]) -> Sandbox:
         try:
-            sandbox = Sandbox(backend, spec, await leasing, self.rules)
+            sandbox = Sandbox(backend, spec, await leasing, self.rules, self._connections)
             await sandbox.start()
         except OSError as error:
             raise Failure(f"The sandbox could not be started: {error}") from None
+        if spec.disk_mb and backend.confines and not backend.is_remote:  # a pod's volume has a size of its own
+            sandbox.disk_cap = self._disk_monitor.watch(spec, sandbox.lease, sandbox.multiplexer, sandbox.stop)
+            sandbox.on_close(partial(self._disk_monitor.forget, sandbox.disk_cap))
         self._running.add(sandbox)
         return sandbox
 

@@ -111,7 +111,8 @@ class PackageBuilder:
 
 @contextlib.asynccontextmanager
 async def _sandbox(factory: SandboxFactory, folder: Path | None) -> AsyncIterator[Sandbox]:
-    sandbox = await factory.start(await factory.backends.choose(factory.spec), factory.spec, folder)
+    spec = replace(factory.spec, disk_mb=0)  # the shared environment is no workspace's
+    sandbox = await factory.start(await factory.backends.choose(spec), spec, folder)
     try:
         yield sandbox
     finally:

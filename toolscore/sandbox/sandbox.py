@@ -11,6 +11,8 @@ from toolscore.common.tasks import Background
 from toolscore.common.workspace import WorkspaceEnv
 from toolscore.process.base import Process, Program, Sink, describe_exit
 from toolscore.sandbox.backends.base import Backend, SandboxUnavailable
+from toolscore.sandbox.connection_budget import ConnectionBudget
+from toolscore.sandbox.disk.cap import DiskCap
 from toolscore.sandbox.mounts import HOME, MODEL, PACKAGES, WORKSPACE, SandboxFolders
 from toolscore.sandbox.multiplexer import Channel, FramingError, Message, Multiplexer
 from toolscore.sandbox.package_folder import subfolder
@@ -32,7 +34,12 @@ class Sandbox:
     process: Process  # the supervisor
 
     def __init__(
-        self, backend: Backend, spec: SandboxSpec, lease: FolderLease, rules: Callable[[], EgressRules]
+        self,
+        backend: Backend,
+        spec: SandboxSpec,
+        lease: FolderLease,
+        rules: Callable[[], EgressRules],
+        connections: ConnectionBudget,
     ) -> None:
         self.backend = backend
         self.spec = spec
@@ -42,7 +49,9 @@ class Sandbox:
         self.root = WORKSPACE if backend.confines else str(lease.folders.files)
         self.home = HOME if backend.confines else str(lease.folders.home)
         self.notice: str | None = None  # to be appended to the next result
+        self.disk_cap: DiskCap | None = None
         self._rules = rules
+        self._connections = connections
         self._processes: set[SandboxedProcess] = set()
         self._prepared: list[tuple[Program, Channel]] = []
         self._on_tool_call: Callable[[Channel], Coroutine[Any, Any, None]] | None = None
@@ -125,9 +134,14 @@ class Sandbox:
         """Await this after the sandbox has stopped, and before its folders are released."""
         self._close_callbacks.append(callback)
 
-    def take_notice(self) -> str | None:
+    async def notices(self, seconds: float) -> list[str]:
+        """What to add to the result of a call that has just ended, after this many seconds."""
         notice, self.notice = self.notice, None
-        return notice
+        return [each for each in (notice, self.disk_cap and await self.disk_cap.after_call(seconds)) if each]
+
+    def transfer(self) -> contextlib.AbstractAsyncContextManager[Callable[[int], Awaitable[None]]]:
+        """Wraps the writing of files by the supervisor. Its function reserves bytes, or raises `DiskFull`."""
+        return self.disk_cap.transfer() if self.disk_cap else contextlib.nullcontext(_reserve_nothing)
 
     async def start(self) -> None:
         """If this fails, the lease has been released."""
@@ -174,7 +188,7 @@ class Sandbox:
     async def close(self, cause: str) -> None:
         """Stop the sandbox and release its folders. `cause` completes the sentence "its sandbox ..."."""
         async with self.backend.releasing(self.process, self.multiplexer):
-            await self._stop(cause)
+            await self.stop(cause)
         for callback in self._close_callbacks:
             await callback()
         await self.lease.release()
@@ -191,10 +205,11 @@ class Sandbox:
                 raise Failure(f"The sandbox ({self.backend.name}) did not start. {stderr}")
             self.notice = self.backend.start_notice(reply.result())
         except BaseException:
-            await asyncio.shield(self._stop("was stopped"))
+            await asyncio.shield(self.stop("was stopped"))
             raise
 
-    async def _stop(self, cause: str) -> None:
+    async def stop(self, cause: str) -> None:
+        """End its processes. It must still be closed."""
         self.multiplexer.end({"error": f"its sandbox {cause}"})
         await self._background.close()
         await self.process.stop()
@@ -216,7 +231,8 @@ class Sandbox:
         if request.get("do") == "egress":
             from toolscore.sandbox.egress_proxy import guard
 
-            self._background.spawn(guard(channel, request, self._rules()))
+            share = self._connections.connection(self, self.folders.owner)
+            self._background.spawn(guard(channel, request, self._rules(), share))
         elif request.get("do") != "call":
             raise FramingError
         elif self._on_tool_call:
@@ -245,6 +261,10 @@ class Sandbox:
         if status in (_KILLED, _KILLED_IN_SHELL) and self.backend.confines and not self.process.cause:
             cause += f", as it is when over its cap of {self.spec.memory_mb} MB of memory"
         self.multiplexer.end({"error": f"its sandbox {cause}"})
+
+
+async def _reserve_nothing(size: int) -> None:
+    pass
 
 
 class SandboxedProcess:

@@ -16,6 +16,7 @@ from toolscore.protocol.server.http import HttpError
 from toolscore.records.export.formats import NoPayloads
 from toolscore.records.export.jsonl import RunTrimmed, UnknownRun
 from toolscore.records.run_metadata import MetadataTooLarge
+from toolscore.sandbox.disk.cap import DiskFull
 from toolscore.sandbox.storage.base import WorkspaceInUse
 from toolscore.sandbox.workspaces.manager import WorkspaceLimitReached
 from toolscore.sandbox.workspaces.transfers import InvalidTransfer, NotFound
@@ -55,6 +56,7 @@ _STATUSES = {
     ),
     413: (MetadataTooLarge,),
     429: (WorkspaceLimitReached, TooManyWaiting),
+    507: (DiskFull,),
 }
 
 

@@ -20,7 +20,7 @@ _RESOLVER = SharedThreadPool("resolver", 64, per_owner=8)
 
 
 class EgressDenied(Exception):
-    """A connection was refused by the rules (status 403), or could not be made (502)."""
+    """A connection was refused by the rules (status 403), could not be made (502), or is one too many (503)."""
 
     def __init__(self, status: int, reason: str) -> None:
         super().__init__(reason)

@@ -240,7 +240,7 @@ class Checkpoints:
         """Make a checkpoint that stays until it is deleted. Returns it, and a note on any files that it lacks."""
         async with self._exclusive(owner) as scheduler:
             writer = scheduler.writer
-            kept = await in_thread(retention.keep, writer.store, self.settings, await scheduler.take(), label)
+            kept = await in_thread(retention.keep, writer.store, self._limits(owner), await scheduler.take(), label)
             entries = {} if writer.is_whole else await in_thread(all_entries, writer.store, kept.root)
         left_out = {path: each for path, each in entries.items() if each.is_left_out}
         return kept, [f"It could not keep {name_left_out(left_out)}."] if left_out else []
@@ -252,7 +252,7 @@ class Checkpoints:
             if checkpoint.id == (await scheduler.take()).id:
                 raise UsageError("That checkpoint is of the files as they are now, so it cannot be deleted.")
             scheduler.writer.forget_latest()
-            await in_thread(retention.prune, store, self.settings, [checkpoint.id])
+            await in_thread(retention.prune, store, self._limits(owner), [checkpoint.id])
 
     async def prune_periodically(self) -> None:
         """Delete the expired checkpoints of workspaces that take no new ones."""
@@ -271,12 +271,21 @@ class Checkpoints:
         """Call this after the workspaces have stopped."""
         await self._background.wait()
 
+    def _limits(self, owner: str) -> CheckpointSettings:
+        """A low disk cap lowers the default size, or checkpoints would take the space that the cap is to protect."""
+        sandboxes, settings = self._workspaces.sandboxes, self.settings
+        size_mb = 2 * sandboxes.manifest.sandbox.disk_mb
+        is_default = "max_size_mb" not in settings.model_fields_set
+        if is_default and 0 < size_mb < settings.max_size_mb and not sandboxes.project_of(owner):
+            return settings.model_copy(update={"max_size_mb": size_mb})
+        return settings
+
     async def _prune(self, owner: str) -> None:
         """This needs no lock, because the store notices if a checkpoint is being taken meanwhile."""
         with contextlib.suppress(Failure):
             async with self._stores.open_existing(owner) as store:
-                if store is not None and await in_thread(retention.is_over_limits, store, self.settings):
-                    await in_thread(retention.prune, store, self.settings)
+                if store is not None and await in_thread(retention.is_over_limits, store, self._limits(owner)):
+                    await in_thread(retention.prune, store, self._limits(owner))
 
     async def _wait_before(self, owner: str, scheduler: CheckpointScheduler, change: CheckpointedChange) -> None:
         outcome = await self._wait_for(self._schedule(owner, scheduler), scheduler, WAIT_BEFORE_SECONDS)
@@ -322,7 +331,7 @@ class Checkpoints:
         if sandbox in self._schedulers or not sandbox.is_running:  # either may have happened meanwhile
             await close_store(store)
         else:
-            writer = CheckpointWriter(sandbox, store, lambda: self.settings)
+            writer = CheckpointWriter(sandbox, store, lambda: self._limits(owner))
             self._schedulers[sandbox] = CheckpointScheduler(writer, unfinished)
             sandbox.on_close(partial(self._close_scheduler, sandbox))
         if sandbox not in self._schedulers:

@@ -13,6 +13,7 @@ from toolscore.common.threads import in_thread
 from toolscore.sandbox.checkpoints.changes import is_same
 from toolscore.sandbox.checkpoints.goal import Entries
 from toolscore.sandbox.checkpoints.paths import PathFilter, on_one_line
+from toolscore.sandbox.inside.disk_usage import ENTRY_BYTES
 from toolscore.sandbox.multiplexer import ChannelClosed
 from toolscore.sandbox.sandbox import Sandbox
 from toolscore.sandbox.trees import CHUNK_BYTES, TOP, Entry, framed
@@ -75,7 +76,18 @@ async def run_steps(
     sandbox: Sandbox, store: CheckpointStore, steps: list[RestoreStep], *, keeps_times: bool = False
 ) -> StepsOutcome:
     """Without `keeps_times`, each file that is written gets the present time."""
-    batches = _encode(store, steps)
+    async with sandbox.transfer() as reserve:
+        if (growth := await in_thread(_growth, steps)) > 0:
+            await reserve(growth)
+        return await _send_steps(sandbox, _encode(store, steps), keeps_times=keeps_times)
+
+
+def _growth(steps: list[RestoreStep]) -> int:
+    written = sum(max(step.entry.size, ENTRY_BYTES) for step in steps if step.action == "write")
+    return written - sum(max(step.replaces.size, ENTRY_BYTES) for step in steps if step.replaces)
+
+
+async def _send_steps(sandbox: Sandbox, batches: Iterator[bytes], *, keeps_times: bool) -> StepsOutcome:
     with sandbox.multiplexer.open(do="restore", keeps_times=keeps_times) as channel:
         with contextlib.suppress(ChannelClosed):  # the channel's outcome says why
             while data := await in_thread(next, batches, b""):

@@ -15,6 +15,7 @@ from typing import IO, NamedTuple
 
 from toolscore.common.paths import PathRefused, confine
 from toolscore.common.text import shorten
+from toolscore.sandbox.inside.disk_usage import ENTRY_BYTES
 
 _UNREADABLE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, KeyError, NotImplementedError, RuntimeError)
 _PACKED_TYPES = (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK)
@@ -60,13 +61,18 @@ def _walk(top: Path) -> Iterator[Path]:
         yield from (path for path, mode in modes.items() if stat.S_IFMT(mode) in _PACKED_TYPES)
 
 
-def unpack(file: IO[bytes], folder: Path) -> list[str]:
+def unpack(file: IO[bytes], folder: Path, room: int | None) -> list[str]:
     """Returns the names of the pipes and devices in the archive, which are skipped."""
     try:
         with _members(file) as members:
             size = sum(each.size for each in members)
             if size > shutil.disk_usage(folder).free:
                 raise PathRefused(f"The archive holds {size // 2**20:,} MB, which is more than the disk has room for.")
+            if room is not None and (size := sum(max(each.size, ENTRY_BYTES) for each in members)) > room:
+                raise PathRefused(
+                    f"The archive takes {size // 2**20:,} MB when unpacked, and the workspace has room for "
+                    f"{room // 2**20:,} MB (sandbox.diskMb)."
+                )
             return [member.name for member in members if not _extract(member, folder)]
     except _UNREADABLE as error:
         reason = str(error).splitlines()[0].rstrip(":") if str(error) else type(error).__name__

@@ -8,6 +8,7 @@ import sys
 from io import FileIO
 from typing import Any
 
+from toolscore.sandbox.inside.disk_usage import FileSizeLimit
 from toolscore.sandbox.inside.fork_server import ForkServer
 from toolscore.sandbox.multiplexer import Channel, Message
 from toolscore.sandbox.npx_cache import using_npx_cache
@@ -125,6 +126,7 @@ class ProcessRunner:
         self._forked: dict[int, _ForkedTransport] = {}
         self._pids: set[int] = set()
         self._starting = 0
+        self.file_size_limit = FileSizeLimit(self._pids)
 
     async def run(self, channel: Channel, request: Message) -> Message:
         command, environment = request["command"], {**os.environ, **request["environment"]}
@@ -144,6 +146,7 @@ class ProcessRunner:
             self._starting -= 1
         pid = transport.get_pid()
         self._pids.add(pid)
+        self.file_size_limit.apply_to(pid)
         channel.answer({"started": True})
         feeding = asyncio.create_task(_feed(channel, transport, pipes))
         try:

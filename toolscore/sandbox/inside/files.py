@@ -100,7 +100,8 @@ class FileTransfers:
 
         with TemporaryFile() as archive:
             await _receive(channel, archive)
-            return {"skipped": (await asyncio.to_thread(archives.unpack, archive, self._root))[:100]}
+            skipped = await asyncio.to_thread(archives.unpack, archive, self._root, request.get("room"))
+            return {"skipped": skipped[:100]}
 
 
 def _make_writable(folder: Path) -> None:

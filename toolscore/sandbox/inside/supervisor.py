@@ -13,7 +13,7 @@ from toolscore.common.paths import PathRefused
 from toolscore.common.tasks import Background
 from toolscore.common.workspace import TOOLS_VARIABLE, BusyLock
 from toolscore.protocol.stdio import StandardStreams
-from toolscore.sandbox.inside import home
+from toolscore.sandbox.inside import disk_usage, home
 from toolscore.sandbox.inside.children import ProcessRunner
 from toolscore.sandbox.inside.files import FileTransfers
 from toolscore.sandbox.inside.fork_server import ForkServer
@@ -53,6 +53,8 @@ class Supervisor:
             "start": self.children.run,  # unlike "run" in a pod, it never joins a running process
             "signature": home.signature,
             "relocate": home.relocate,
+            "measure": disk_usage.measure,
+            "limit_files": self.children.file_size_limit.change,
         }
 
     def set_handler(self, request: str, handler: Handler) -> None:

@@ -113,11 +113,14 @@ async def download(workspaces: Workspaces, owner: str, **request: str) -> AsyncI
 
 
 async def _send(workspaces: Workspaces, owner: str, content: AsyncIterable[bytes] | None, **request: str) -> Message:
-    async with workspaces.use(owner) as sandbox:
-        with sandbox.multiplexer.open(**request) as channel:
+    async with workspaces.use(owner) as sandbox, sandbox.transfer() as reserve:
+        room = await sandbox.disk_cap.room() if sandbox.disk_cap and request["do"] == "unpack" else None
+        with sandbox.multiplexer.open(**request, room=room) as channel:
             with contextlib.suppress(ChannelClosed):  # the channel's outcome says why
                 if content:
                     async for data in _without_stalls(content, workspaces.sandboxes.manifest.sandbox.transfer_timeout):
+                        if request["do"] != "overwrite":  # an episode's checks must run in a full workspace too
+                            await reserve(len(data))
                         await channel.send(data)
                 channel.end()
             return _check_outcome(await asyncio.shield(channel.closed), request)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from docker.errors import DockerException
+from docker.types import Ulimit
 
 from toolscore.common.errors import Failure
 from toolscore.common.tasks import Background
@@ -92,25 +93,28 @@ async def _confine(
     assert isinstance(backend, DockerBackend)
     sandbox = await factory.start(backend, spec, None)
     stack.push_async_callback(factory.release, sandbox)
+    _stop_with(sandbox.process, container, stack, "its sandbox")
     folders = sandbox.folders
     if owner:
         async with workspaces.use(owner) as workspace:
             folders = replace(folders, files=workspace.folders.files, is_project=workspace.folders.is_project)
-            _stop_with(workspace.process, container, stack)
+            _stop_with(workspace.process, container, stack, "its workspace")
     mounts = arrange_mounts(folders, [*spec.file_mounts, *spec.user_mounts])
     settings.update(environment={**sandbox.environment, **settings["environment"]}, user=backend.user)
+    file_bytes = spec.disk_mb * 2**20  # the sandbox's supervisor cannot limit another container's files
     network = f"container:{getattr(sandbox.process, 'id', '')}"
     return {
         **backend.restrictions(spec, mounts),
+        "ulimits": [Ulimit(name="fsize", soft=file_bytes, hard=file_bytes)] if file_bytes else None,
         "network_mode": network,
         "tmpfs": dict.fromkeys(masked_paths(spec, mounts), "ro"),
     }
 
 
-def _stop_with(leader: Process, container: containers.Container, stack: AsyncExitStack) -> None:
+def _stop_with(leader: Process, container: containers.Container, stack: AsyncExitStack, leader_name: str) -> None:
     async def follow() -> None:
         await leader.wait()
-        await container.stop("ended, because its workspace was stopped")
+        await container.stop(f"ended, because {leader_name} was stopped")
 
     background = Background()
     stack.push_async_callback(background.close)

@@ -20,6 +20,7 @@ from toolscore.protocol.client.transport import NotSent, ServerFault, TimedOut
 from toolscore.protocol.eras import Era
 from toolscore.protocol.headers import ParamHeaders
 from toolscore.protocol.messages import JsonObject, Result, RpcError, encode_notification, field
+from toolscore.sandbox.disk.cap import DiskFull
 from toolscore.sandbox.workspaces.manager import WorkspaceLimitReached, Workspaces
 from toolscore.upstream.definitions.cache import DefinitionsCache
 from toolscore.upstream.definitions.pins import WITHHELD_REASON
@@ -40,7 +41,7 @@ _MAX_ACQUIRE_ATTEMPTS = 3
 
 def workspace_fault(error: Failure) -> ServerFault:
     """The fault of a call whose workspace could not be started."""
-    kind = RefusedByGateway if isinstance(error, WorkspaceLimitReached) else CannotStart
+    kind = RefusedByGateway if isinstance(error, WorkspaceLimitReached | DiskFull) else CannotStart
     return kind(f"cannot run. {error}")
 
 
@@ -170,9 +171,13 @@ class SupervisedServer(Server):
         try:
             runs_code = self._connector.runs_code_in_workspace
             async with self._workspaces.use(request.caller.owner, timeout, runs_code=runs_code) as sandbox:
+                if sandbox.disk_cap:
+                    await sandbox.disk_cap.before_call(runs_code=runs_code)
+                began = time.monotonic()
                 result = await self._send(request, timeout, param_headers)
-                if sandbox.notice and isinstance(content := field(result, "content"), list):
-                    result["content"] = [*content, {"type": "text", "text": sandbox.take_notice()}]
+                notices = await sandbox.notices(time.monotonic() - began)
+                if notices and isinstance(content := field(result, "content"), list):
+                    result["content"] = [*content, *({"type": "text", "text": each} for each in notices)]
                 return result
         except Failure as error:
             raise workspace_fault(error) from None
