@@ -40,7 +40,7 @@ RUN python3 -I install_packages.py /opt/toolscore/packages/image /opt/toolscore/
     && ln -s image /opt/toolscore/packages/host && chmod -R a+rX /opt/toolscore/packages
 
 FROM libraries AS product
-COPY README.md ./
+COPY README.md mcp_tools.json ./
 COPY toolscore toolscore
 COPY servers servers
 RUN /opt/toolscore/venv/bin/pip install --quiet --no-cache-dir --no-deps --target /product . \

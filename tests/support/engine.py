@@ -4,7 +4,6 @@ Run as a module, this is the process that keeps it.
 """
 
 import contextlib
-import fcntl
 import hashlib
 import json
 import os
@@ -52,7 +51,7 @@ def docker_engine():
     system_program("dockerd", "docker.io")
     FOLDER.mkdir(exist_ok=True)
     with (FOLDER / "users").open("w") as users:
-        fcntl.flock(users, fcntl.LOCK_SH)
+        _lock(users, exclusive=False)
         with FileLock(FOLDER / "starting"):
             if not _answers():
                 _start()
@@ -102,9 +101,8 @@ def _build_image(root):
 @cache
 def product_image():
     """The file of the image that the Dockerfile makes of this checkout."""
-    sources = [
-        ROOT / each for each in ("Dockerfile", ".dockerignore", "pyproject.toml", "constraints.txt", "README.md")
-    ]
+    names = ("Dockerfile", ".dockerignore", "pyproject.toml", "constraints.txt", "README.md", "mcp_tools.json")
+    sources = [ROOT / each for each in names]
     folders = [ROOT / "toolscore", ROOT / "servers"]
     files = sorted(each for folder in folders for each in folder.rglob("*") if each.is_file() and each.suffix != ".pyc")
     digest = hashlib.sha256(b"".join(each.read_bytes() for each in (*sources, *files))).hexdigest()
@@ -157,10 +155,16 @@ def keep():
     SHORT.mkdir(exist_ok=True)
     engine = _dockerd(ADDRESS, FOLDER, SHORT)
     with (FOLDER / "users").open("w") as users:
-        fcntl.flock(users, fcntl.LOCK_EX)
+        _lock(users, exclusive=True)
         engine.terminate()
         engine.wait()
 
 
 if __name__ == "__main__":
     keep()
+
+
+def _lock(file, *, exclusive):
+    import fcntl  # Windows has none, and its tests import this module too
+
+    fcntl.flock(file, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)

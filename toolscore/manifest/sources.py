@@ -14,7 +14,9 @@ from toolscore.manifest.trust import WritablePathTrust
 MANIFEST_NAME = "mcp_servers.json"
 LOCK_NAME = "mcp_tools.json"
 DEFAULT_MANIFEST = Path(__file__).with_name("default.json")
-SHIPPED_LOCK = Path(__file__).with_name("builtin_tools.json")
+# The wheel has a copy of the checkout's lock file. It is no link, because git on Windows makes a text file of one.
+_LOCK_IN_WHEEL = Path(__file__).with_name("builtin_tools.json")
+SHIPPED_LOCK = _LOCK_IN_WHEEL if _LOCK_IN_WHEEL.exists() else Path(__file__).parents[2] / LOCK_NAME
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:

@@ -1,7 +1,7 @@
 """Who did something, as the audit log names them."""
 
-import getpass
 import os
+import sys
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -36,15 +36,15 @@ class Actor(NamedTuple):
     @classmethod
     def local_user(cls) -> "Actor":
         """The operating system's user who runs this command."""
-        if not hasattr(os, "getuid"):  # Windows
-            return cls("user", getpass.getuser())
+        if sys.platform == "win32":
+            return cls("user", os.getlogin())
         return cls("user", _user_name(os.getuid()))
 
     @classmethod
     def file_owner(cls, path: Path) -> "Actor":
         """All that a file tells about who edited it. Anyone else who may write to it could have."""
         try:
-            return cls("file", _user_name(path.stat().st_uid)) if hasattr(os, "getuid") else UNKNOWN
+            return UNKNOWN if sys.platform == "win32" else cls("file", _user_name(path.stat().st_uid))
         except OSError:
             return UNKNOWN
 
@@ -61,6 +61,7 @@ UNKNOWN = Actor("unknown")
 
 def _user_name(uid: int) -> str:
     """From the system's list of users, and not from $USER, which anyone can set."""
+    assert sys.platform != "win32"
     import pwd
 
     try:

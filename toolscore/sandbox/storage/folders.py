@@ -28,6 +28,8 @@ from toolscore.store.reserve import reserve_space
 SCRATCH_PREFIX = "run-"
 _UNFINISHED_SUFFIX = ".unfinished"
 _REMOVED_PREFIX = ".removed-"
+_WINDOWS_DEVICE = r"|^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$))."  # the first letter of a name that no folder can have
+_ENCODED = re.compile(r"[^a-z0-9_.-]|^\.|\.$" + (_WINDOWS_DEVICE if sys.platform == "win32" else ""))
 
 
 class LockedFolder:
@@ -237,4 +239,4 @@ def _owner_of(folder: Path) -> str:
 
 def _folder_name(name: str) -> str:
     """Percent-encode a name, so that "Bob" and "bob" differ even on a disk that ignores case."""
-    return re.sub(r"[^a-z0-9_.-]|^\.|\.$", lambda match: "".join(f"%{b:02X}" for b in match[0].encode()), name)
+    return _ENCODED.sub(lambda match: "".join(f"%{b:02X}" for b in match[0].encode()), name)
