@@ -13,7 +13,9 @@ from tests.support.externals import Unavailable, bubblewrap
 from tests.support.networks import in_network_of
 from tests.support.postgres import Postgres
 from tests.support.sandboxes import Agent, Backend
-from tests.support.site import Site
+from tests.support.site import WINDOWS, Site
+
+collect_ignore = [] if WINDOWS else ["windows"]  # tests/e2e/test_platforms.py runs those under Wine
 
 STORES, QUICK = ("sqlite", "postgres"), ("sqlite", "bubblewrap")
 
@@ -42,6 +44,11 @@ def pytest_runtest_makereport(item, call):
     return report
 
 
+def pytest_runtest_setup(item):
+    if WINDOWS and (marker := item.get_closest_marker("posix")):
+        pytest.skip(f"It needs {marker.args[0]}.")
+
+
 @pytest.fixture(scope="session")
 def empty_store(tmp_path_factory):
     """Copied into each home, to spare every test the first migration."""
@@ -53,6 +60,8 @@ def empty_store(tmp_path_factory):
 @pytest.fixture(scope="session")
 def postgres(tmp_path_factory):
     """With the database `migrated`, to copy."""
+    if WINDOWS:
+        raise Unavailable("The tests can start PostgreSQL only on Linux.")
     with contextlib.closing(Postgres()) as server:
         url = server.new_database(name="migrated")
         Site(tmp_path_factory.mktemp("template")).run("agents", "list", env={"TOOLSCORE_DATABASE_URL": url})

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.support import externals
-from tests.support.site import eventually
+from tests.support.site import WINDOWS, eventually
 
 pytestmark = pytest.mark.slow
 
@@ -41,6 +41,8 @@ def write(site, text, library="sdk2", target="server.py", **keys):
 
 
 def ports_of(gateway):
+    if WINDOWS:
+        pytest.skip("psutil cannot list sockets under Wine.")
     children = psutil.Process(gateway.process.pid).children(recursive=True)
     return [each.laddr for child in children for each in child.net_connections() if each.status == "LISTEN"]
 

@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from tests.support.site import eventually, puppet
+from tests.support.site import WINDOWS, eventually, puppet
 from tests.support.wire import RpcFailure
 
 pytestmark = pytest.mark.slow
@@ -105,7 +105,7 @@ def test_saving_a_file_or_one_that_it_imports_reloads_it(site):
 
     # The same length, within the same second: cached bytecode would pass for current.
     saved = (site.folder / "words.py").stat().st_mtime_ns
-    os.utime(edit := site.write("edit", "WORD = 'two'"), ns=(saved, saved ^ 1))
+    os.utime(edit := site.write("edit", "WORD = 'two'"), ns=(saved, saved ^ 1024))
     edit.replace(site.folder / "words.py")
     eventually(lambda: client.text("mine_first") == "two")
 
@@ -148,7 +148,8 @@ def test_declared_dependencies_are_installed_once_into_their_own_environment(sit
 def test_another_interpreter_needs_nothing_of_ours_installed(site):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", site.folder / "env"], check=True)
     site.write("mine.py", source("where", "sys.prefix", "import sys"))
-    site.manifest({"mine": {"python": "mine.py", "interpreter": "env/bin/python"}})
+    interpreter = "env/Scripts/python.exe" if WINDOWS else "env/bin/python"
+    site.manifest({"mine": {"python": "mine.py", "interpreter": interpreter}})
     assert site.run("call", "mine_where").stdout.strip() == str(site.folder / "env")
 
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support.site import ALLOW_ALL, SERVERS, eventually, is_alive
+from tests.support.site import ALLOW_ALL, SERVERS, WINDOWS, eventually, is_alive
 from tests.support.wire import ALL_CAPABILITIES, StdioWire, text_of
 from toolscore import Context, Image, ToolError, tool
 
@@ -88,7 +88,7 @@ def test_arguments_arrive_as_the_types_that_were_declared(client):
         "note": "NoneType",
         "only": "str",
         "pair": "tuple",
-        "place": "PosixPath",
+        "place": "WindowsPath" if WINDOWS else "PosixPath",
         "anything": "NoneType",
     }
     assert "day" in client.failure("everything", **{**arguments, "day": "2021-02-29"})

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support.site import ALLOW_ALL, SERVERS, eventually
+from tests.support.site import ALLOW_ALL, SERVERS, WINDOWS, eventually
 from tests.support.wire import ALL_CAPABILITIES, RpcFailure, StdioWire, text_of
 
 WHOLE = SERVERS / "whole.py"
@@ -218,7 +218,7 @@ ASYNC_LIFESPAN = """
 
 @pytest.mark.slow
 @pytest.mark.parametrize("main_thread", [False, True])
-@pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("ending", [None] if WINDOWS else [None, signal.SIGTERM, signal.SIGINT])
 def test_an_async_lifespan_shares_the_tools_loop_and_ends_however_the_server_does(site, main_thread, ending):
     notes = site.folder / "notes"
     file = site.write("life.py", ASYNC_LIFESPAN.replace("MAIN", str(main_thread)))
@@ -230,6 +230,7 @@ def test_an_async_lifespan_shares_the_tools_loop_and_ends_however_the_server_doe
 
 
 @pytest.mark.slow
+@pytest.mark.posix("SIGTERM")
 def test_the_lifespan_ends_at_a_reload_and_when_the_gateway_stops(site):
     notes = site.folder / "notes"
     site.write("shop.py", WHOLE.read_text())
@@ -242,6 +243,7 @@ def test_the_lifespan_ends_at_a_reload_and_when_the_gateway_stops(site):
 
 
 @pytest.mark.slow
+@pytest.mark.posix("a sandbox")
 def test_the_lifespan_ends_in_a_sandbox_too(site):
     site.write("shop.py", WHOLE.read_text().replace('note("stopped")', 'print("it stopped")'))
     site.manifest({"shop": {"python": "shop.py", "sandbox": True}}, agents=ALLOW_ALL)

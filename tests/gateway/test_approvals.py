@@ -146,6 +146,7 @@ def test_silence_is_refusal(site):
     assert sent(site) == []
 
 
+@pytest.mark.posix("SIGTERM")
 def test_a_waiting_call_does_not_outlive_its_permission_its_key_or_the_gateway(site):
     gateway = launch(site, {"default": ASKING, "other": ASKING}, wait=60)
     other = gateway.connect("stateless", key=add_agent(gateway, "other"))

@@ -86,6 +86,7 @@ def teach_the_order(client):
 
 
 @pytest.mark.stores
+@pytest.mark.posix("SIGTERM")
 def test_a_missing_step_is_named_after_a_restart_and_only_to_those_who_may_take_it(site):
     gateway = launch(site, agents={**ALLOW_ALL, "reader": {"allow": ["bank_balance"]}})
     teach_the_order(gateway.connect())

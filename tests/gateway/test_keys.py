@@ -1,7 +1,6 @@
 """Keys, secrets, and the checks on Host and Origin."""
 
 import os
-import pty
 import sqlite3
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -116,6 +115,7 @@ def test_no_auth_admits_keyless_callers_and_leaves_management_locked(site):
     assert "loopback" in site.run("launch", "--no-auth", "--host", "0.0.0.0", status=2).stderr
 
 
+@pytest.mark.posix("file modes and a terminal")
 def test_keys_are_made_on_first_use_kept_private_and_shown_only_on_a_terminal(site):
     unset = {"TOOLSCORE_KEY": None, "TOOLSCORE_ADMIN_TOKEN": None}
     gateway = site.launch(env=unset)
@@ -126,7 +126,7 @@ def test_keys_are_made_on_first_use_kept_private_and_shown_only_on_a_terminal(si
     for name in ("key", "admin-token", "secret-key", "toolscore.db"):
         assert (site.home / name).stat().st_mode & 0o077 == 0
 
-    screen, terminal = pty.openpty()
+    screen, terminal = os.openpty()
     env = {name: value for name, value in site.env.items() if name not in unset}
     with subprocess.Popen([*TOOLSCORE, "launch", "--port", "0"], stdout=terminal, env=env, cwd=site.folder) as process:
         os.close(terminal)

@@ -65,7 +65,7 @@ def test_every_mistake_gets_its_file_line_and_fix_and_exit_2(site):
     said = site.run("launch", *arguments, status=2).stderr.splitlines()
     for number, (_, line, words) in enumerate(MISTAKES):
         words = words.replace(".a.", f".a{number}.").replace(".a:", f".a{number}:").replace('"a"', f'"a{number}"')
-        about = [each for each in said if each.startswith(f"{site.folder}/{number}.json:")]
+        about = [each for each in said if each.startswith(f"{site.folder / str(number)}.json:")]
         assert any(f".json:{line}: " in each and words in each for each in about), (words, about)
 
 

@@ -42,6 +42,7 @@ def test_every_kind_keeps_its_fingerprint(entries):
     }
 
 
+@pytest.mark.posix("the path that the names were made from")
 def test_every_kind_keeps_the_name_of_its_file_in_the_cache(entries):
     keys = {name: replace(entries[name], folder=Path("/project")).launch_key for name in RELEASED["launchKeys"]}
     assert keys == RELEASED["launchKeys"]

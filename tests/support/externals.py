@@ -46,7 +46,13 @@ def run(*command, **options):
     return done.stdout
 
 
+def _refuse_on_windows(name):
+    if sys.platform == "win32":
+        raise Unavailable(f"The tests can install {name} only on Linux.")
+
+
 def once(name, recipe, install):
+    _refuse_on_windows(name)
     folder, digest = CACHE / name, hashlib.sha256(f"{recipe} {CACHE}".encode()).hexdigest()
     stamp = CACHE / f"{name}.installed"
     CACHE.mkdir(exist_ok=True)
@@ -85,16 +91,16 @@ def data_libraries():
     return python_environment("values", "--no-compile")
 
 
+def conda_install(folder, *packages, options=()):
+    if not shutil.which("micromamba"):
+        raise Unavailable(f"micromamba is needed, to install {' '.join(packages)}.")
+    run("micromamba", "create", "--yes", "--prefix", folder, "--channel", "conda-forge", *options, *packages)
+
+
 @cache
 def conda_programs(name, *packages):
     """The `bin` folder of these packages from conda-forge."""
-
-    def install(folder):
-        if not shutil.which("micromamba"):
-            raise Unavailable(f"micromamba is needed, to install {' '.join(packages)}.")
-        run("micromamba", "create", "--yes", "--prefix", folder, "--channel", "conda-forge", *packages)
-
-    return once(name, packages, install) / "bin"
+    return once(name, packages, lambda folder: conda_install(folder, *packages)) / "bin"
 
 
 def postgres_programs():
@@ -219,8 +225,9 @@ def image_wheels():
 @cache
 def system_program(name, package):
     """From Debian's packages, if it is missing and we may install it."""
+    _refuse_on_windows(package)
     CACHE.mkdir(exist_ok=True)
-    search_path = os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/sbin", "/usr/lib/cni"])
+    search_path = os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/sbin", "/usr/lib/cni", "/usr/lib/wine"])
     with FileLock(CACHE / "apt.lock"):
         if not shutil.which(name, path=search_path) and shutil.which("apt-get") and os.geteuid() == 0:
             print(f"Installing {package} ...", file=sys.stderr)
@@ -311,6 +318,7 @@ def python_manual():
 @cache
 def debian_root():
     """A small system with Python, as a tar file. It stands in for an image from a registry."""
+    _refuse_on_windows("Docker")
     if os.geteuid() != 0:
         raise Unavailable("The tests start a Docker engine of their own, which takes root.")
     wanted = ["--variant=minbase", "--include=python3,ca-certificates,curl,git,procps,unzip", "bookworm"]

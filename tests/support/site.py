@@ -19,6 +19,7 @@ import psutil
 from tests.support.forking import TOOLSCORE, start
 from tests.support.wire import PATIENCE, HttpWire, StdioWire
 
+WINDOWS = sys.platform == "win32"
 SERVERS = Path(__file__).parents[1] / "fixtures" / "servers"
 ALLOW_ALL = {"*": {"allow": ["*"]}}  # for every agent
 KEY, ADMIN_TOKEN = "the-default-agents-key", "the-admin-token"
@@ -111,7 +112,7 @@ class Program:
         with self.process.stdout as lines:
             for line in lines:
                 with self._grown:
-                    self.output += line.decode(errors="replace")
+                    self.output += line.decode(errors="replace").replace(os.linesep, "\n")
                     self._grown.notify_all()
         with self._grown:
             self._ended = True
@@ -159,6 +160,9 @@ class Site:
         keys = {"TOOLSCORE_KEY": KEY, "TOOLSCORE_ADMIN_TOKEN": ADMIN_TOKEN}
         self.env = {**inherited, **keys, "TOOLSCORE_HOME": str(self.home), "HOME": str(self.user_home)}
         self.env["DOCKER_HOST"] = f"unix://{root}/no-engine"  # never the machine's own
+        if WINDOWS:
+            self.env |= {"USERPROFILE": str(self.user_home), "APPDATA": str(self.user_home / "AppData" / "Roaming")}
+            self.env["DOCKER_HOST"] = "npipe:////./pipe/no-engine"
 
     def write(self, name, content):
         path = self.folder / name
