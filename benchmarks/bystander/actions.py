@@ -8,6 +8,8 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 
+import httpx2
+
 from benchmarks import gateways
 from benchmarks.bystander.gateway import SharedGateway, heavy_server
 from benchmarks.load import Client, WrongAnswer
@@ -47,7 +49,7 @@ async def records(gateway: SharedGateway) -> Actions:
             "FROM numbers, (SELECT * FROM calls WHERE run = 'long')",
             [time.time() - 1000],
         )
-        database.execute("UPDATE sources SET size = (SELECT sum(size) FROM calls)")
+        database.execute("UPDATE call_sizes SET size = (SELECT sum(size) FROM calls)")
     for number in range(1000):
         await _call(client := await gateway.client(route=f"/mcp?run=run{number}"), "heavy_tool0")
         client.close()
@@ -59,7 +61,7 @@ async def records(gateway: SharedGateway) -> Actions:
         await asyncio.sleep(0.3)
         gateway.manifest["records"] = {"maxSizeMb": 5}
         gateway.save_manifest()
-        with contextlib.suppress(Exception):  # an export that loses its calls may end with an error
+        with contextlib.suppress(httpx2.HTTPError):  # an export that loses its calls may end with an error
             await export
         await asyncio.sleep(3)
 

@@ -10,6 +10,7 @@ import msgspec
 from toolscore.common.error_shapes import shape_of
 from toolscore.common.json_redaction import encoded
 from toolscore.common.text import printable, shorten
+from toolscore.common.threads import giving_way
 from toolscore.protocol.messages import JsonObject
 from toolscore.records.error_summary import error_summary, error_text
 from toolscore.records.masking import SecretMasker
@@ -66,7 +67,7 @@ class RecordEncoder:
         return size
 
     def encode(self, record: Record, toolsets: dict[str, bytes]) -> None:
-        digest, toolsets[digest] = self._described.get(record.toolset) or self._describe(record.toolset)
+        digest, toolsets[digest] = self._described.get(record.toolset) or giving_way(self._describe, record.toolset)
         masker = self._masker.for_agent(record.agent)
         record.toolset, size = digest, ROW_BYTES
         if record.server is None:  # a name that the caller made up

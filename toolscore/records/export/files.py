@@ -1,6 +1,5 @@
 """The lines that `export --files` adds to a run: objects, checkpoints, and the checkpoint before each call."""
 
-import asyncio
 import contextlib
 import sys
 from collections.abc import AsyncIterator, Iterator
@@ -63,11 +62,11 @@ class RunFiles:
 
     async def _file_lines(self, run: Row, objects: ObjectReader) -> AsyncIterator[bytes]:
         by_workspace = await in_thread(self.calls_by_workspace, run)
-        await asyncio.to_thread(read_again, self._history, run)
+        await in_thread(read_again, self._history, run)
         for workspace, calls in by_workspace.items():
             async with self.open(calls) as (store, files):
                 if store is None:
-                    yield encode_line(await asyncio.to_thread(self._without_workspace, run, calls))
+                    yield encode_line(await in_thread(self._without_workspace, run, calls))
                     continue
                 async for data in _from_thread(_workspace_lines(store, workspace, calls, files, objects)):
                     yield data

@@ -43,7 +43,7 @@ class DiskStorage:
 
     async def states(self, owner: str | None = None) -> dict[str, bool]:
         if owner is None:
-            states = dict.fromkeys(self._folders.owners(), False)
+            states = dict.fromkeys(await in_thread(self._folders.owners), False)
         elif self._folders.is_unfinished(self._folders.folder(owner)):
             return {}
         elif self._folders.folder(owner).exists():
@@ -52,13 +52,20 @@ class DiskStorage:
             states = {}
         if self._placements:
             states |= await asyncio.to_thread(self._placements.on_disks, owner)
-        unfinished = set(self._folders.unfinished_owners()) if owner is None else set()
+        unfinished = set(await in_thread(self._folders.unfinished_owners)) if owner is None else set()
         return {each: is_running for each, is_running in states.items() if each not in unfinished}
 
     async def create(self, owner: str) -> bool:
         await self.claim(owner, is_running=False)
+        folder = self._folders.folder(owner)
+        creating = asyncio.ensure_future(in_thread(self._folders.create, folder))  # which may wait for a lock
         try:
-            return self._folders.create(self._folders.folder(owner))
+            return await asyncio.shield(creating)
+        except asyncio.CancelledError:
+            with contextlib.suppress(OSError):
+                if await creating:
+                    await in_thread(self._folders.remove, folder)
+            raise
         except OSError as error:
             raise Failure(f"The workspace could not be made: {error.strerror}.") from None
 

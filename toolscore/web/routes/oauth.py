@@ -34,6 +34,8 @@ def sign_in_routes(store: Store, access: AccessControl, egress_rules: Callable[[
 
         return OAuthEndpoints(store, egress_rules)
 
+    if access.keys.sign_in:
+        endpoints()  # now, because the routes are built in a thread and a request would do it on the event loop
     routes = APIRouter()
     routes.include_router(_oauth_routes(access.keys, endpoints))
     routes.include_router(_consent_routes(access, endpoints), prefix="/api/v1", tags=["agent"])

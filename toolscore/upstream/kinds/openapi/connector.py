@@ -1,5 +1,8 @@
 """Connecting to an "openapi" server."""
 
+from importlib import import_module
+
+from toolscore.common.threads import in_thread
 from toolscore.protocol.client.client import Client
 from toolscore.protocol.eras import Era
 from toolscore.upstream.kinds.connector import ConnectOptions, Connector
@@ -13,7 +16,8 @@ class OpenApiConnector(Connector[OpenApiSettings]):
     reads_host_report = True
 
     async def _connect(self, options: ConnectOptions) -> Client:
-        from toolscore.upstream.kinds.openapi.transport import OpenApiTransport  # HTTP and YAML are slow to import
+        await in_thread(import_module, "toolscore.upstream.kinds.openapi.transport")  # HTTP and YAML are slow to import
+        from toolscore.upstream.kinds.openapi.transport import OpenApiTransport
 
         transport = OpenApiTransport(self.settings, self.entry.source_text, self.entry.redact.secrets)
         return await self._open(transport, options, Era.STATELESS)
