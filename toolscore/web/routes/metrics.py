@@ -26,7 +26,7 @@ def metrics_routes(
 
     @routes.get("/metrics", dependencies=[Depends(access.require_admin)])
     async def read_metrics() -> Response:
-        await in_thread(import_module, "prometheus_client")  # it is slow to import, and seldom needed
+        await in_thread(import_module, "toolscore.web.prometheus")  # it is slow to import, and seldom needed
         from toolscore.web.prometheus import MEDIA_TYPE, MetricsSnapshot
 
         await recorder.flush()
