@@ -184,7 +184,7 @@ def test_a_task_that_another_takes_over_is_left_to_it(gateway, chat):
     chat.will(ACT, overtake, "Second.")
     id = manage(gateway, "tasks", input="Race.").json()["id"]
     gateway.says(f"{id} was stopped, or is being run elsewhere")
-    assert admin(gateway, f"tasks/{id}")["state"] == "done"
+    eventually(lambda: admin(gateway, f"tasks/{id}")["state"] == "done")  # the first may notice before the second ends
 
 
 def test_without_a_model_a_step_says_what_to_set(site):
