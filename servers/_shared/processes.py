@@ -12,6 +12,8 @@ import subprocess
 from collections.abc import Callable
 from typing import Any
 
+from toolscore.common.process_exit import exit_descriptor
+
 _CHUNK_BYTES = 256 * 1024
 
 
@@ -62,9 +64,8 @@ class TextStream:
 def wait_for_exit(process: subprocess.Popen[Any]) -> asyncio.Future[int]:
     """A future for the exit status of `process`."""
     loop = asyncio.get_running_loop()
-    try:
-        descriptor = os.pidfd_open(process.pid)
-    except (AttributeError, OSError):  # not Linux, or it has already been waited for
+    descriptor = exit_descriptor(process.pid)
+    if descriptor is None:  # not Linux, or it has already been waited for
         return loop.run_in_executor(None, process.wait)
     exited: asyncio.Future[int] = loop.create_future()
 

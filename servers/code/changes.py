@@ -16,7 +16,9 @@ _COARSE_CLOCK = 5
 
 def file_time() -> int:
     """The time by the clock that stamps files, which on Linux lags the precise one."""
-    return time.clock_gettime_ns(_COARSE_CLOCK) if sys.platform == "linux" else time.time_ns()
+    if sys.platform == "linux":
+        return time.clock_gettime_ns(_COARSE_CLOCK)
+    return time.time_ns()
 
 
 class FileChanges:

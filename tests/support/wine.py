@@ -50,7 +50,6 @@ class Wine:
         return [self._loader, *map(str, words)]
 
     def run(self, *words):
-        # Python for Windows cannot start with a standard stream that is neither a pipe nor a file.
         return run(*self.command(*words), env=self.environment, input="")
 
     @contextlib.contextmanager

@@ -157,7 +157,7 @@ def _read_path(path: str | os.PathLike[str]) -> bytes:
     try:
         return Path(path).read_bytes()
     except OSError as error:
-        if not isinstance(path, str) or error.errno not in (errno.ENOENT, errno.ENAMETOOLONG):
+        if not isinstance(path, str) or error.errno not in (errno.ENOENT, errno.ENAMETOOLONG, errno.EINVAL):
             raise
         advice = "File takes a str as a path; for text, pass text.encode()"
         raise FileNotFoundError(f"There is no file {path[:200]!r}. {advice}.") from None

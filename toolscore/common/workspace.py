@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import sys
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -99,7 +100,9 @@ def _holders_folder() -> Path | None:
 
 def _lock(*, shared: bool) -> int | None:
     """Lock the sandbox's temporary folder, which no other sandbox shares. Return None if that fails."""
-    with contextlib.suppress(OSError, ImportError):
+    if sys.platform == "win32":
+        return None
+    with contextlib.suppress(OSError):
         import fcntl
 
         descriptor = os.open(_LOCK_FOLDER, os.O_RDONLY)

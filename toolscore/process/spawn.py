@@ -9,11 +9,11 @@ import contextlib
 import os
 import socket
 import subprocess
-import sys
 import threading
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from toolscore.common.process_exit import exit_descriptor
 from toolscore.common.threads import ThreadPool
 
 # A parent-death signal comes when the *thread* that started the child ends. This one lives as long as the process.
@@ -77,7 +77,7 @@ class _Child(asyncio.SubprocessTransport):
             stream.abort()
 
     def _watch_exit(self) -> None:
-        def on_readable() -> None:
+        def on_readable(descriptor: int) -> None:
             self._loop.remove_reader(descriptor)
             os.close(descriptor)
             self._process.wait()
@@ -88,13 +88,11 @@ class _Child(asyncio.SubprocessTransport):
             with contextlib.suppress(RuntimeError):  # the loop has closed
                 self._loop.call_soon_threadsafe(self._protocol.process_exited)
 
-        assert sys.platform == "linux"
-        try:
-            descriptor = os.pidfd_open(self._process.pid)
-        except (OSError, AttributeError):  # before Linux 5.3, or in a Python that was built for one
+        descriptor = exit_descriptor(self._process.pid)
+        if descriptor is None:
             threading.Thread(target=wait_in_thread, name="child", daemon=True).start()
         else:
-            self._loop.add_reader(descriptor, on_readable)
+            self._loop.add_reader(descriptor, on_readable, descriptor)
 
 
 class _Stream(asyncio.Protocol):

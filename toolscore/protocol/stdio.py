@@ -48,7 +48,8 @@ class StandardStreams:
         return self._read_on_the_loop() if can_wait else self._read_in_a_thread()
 
     async def _read_on_the_loop(self) -> AsyncIterator[bytes]:
-        assert sys.platform != "win32"
+        if sys.platform == "win32":
+            raise NotImplementedError
         loop, readable = asyncio.get_running_loop(), asyncio.Event()
         watcher = select.poll()
         watcher.register(self.input, select.POLLIN)

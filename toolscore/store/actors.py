@@ -61,7 +61,8 @@ UNKNOWN = Actor("unknown")
 
 def _user_name(uid: int) -> str:
     """From the system's list of users, and not from $USER, which anyone can set."""
-    assert sys.platform != "win32"
+    if sys.platform == "win32":
+        raise NotImplementedError
     import pwd
 
     try:

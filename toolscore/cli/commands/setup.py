@@ -259,7 +259,7 @@ class _SetupSteps:
         return []
 
     def _as_root(self) -> list[str]:
-        if os.geteuid() == 0:
+        if sys.platform == "win32" or os.geteuid() == 0:
             return []
         sudo = self._find_program("sudo") or "sudo"
         return [sudo] if sys.stdin.isatty() else [sudo, "-n"]  # -n fails instead of asking for a password

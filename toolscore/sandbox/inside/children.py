@@ -193,6 +193,8 @@ class ProcessRunner:
         return transport
 
     def _reap(self) -> None:
+        if sys.platform != "linux":
+            raise NotImplementedError
         with contextlib.suppress(ChildProcessError):
             while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                 forked = self._forked.pop(ended.si_pid, None)

@@ -60,7 +60,8 @@ def _files(roots: list[str], skipped: set[str]) -> Iterator[os.stat_result]:
 
 def _entries(folder: str, status: os.stat_result) -> Iterator[tuple[str, os.stat_result]]:
     """Neither a folder's depth nor its permissions hide it, unless it is another user's."""
-    assert sys.platform == "linux"
+    if sys.platform != "linux":
+        raise NotImplementedError
     with contextlib.ExitStack() as stack, contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
         if status.st_mode & 0o500 != 0o500 and status.st_uid == os.getuid():
             with contextlib.suppress(OSError):  # it is mounted read-only
@@ -129,6 +130,7 @@ class FileSizeLimit:
 
 
 def _kill(pid: int) -> None:
-    assert sys.platform == "linux"
+    if sys.platform != "linux":
+        raise NotImplementedError
     with contextlib.suppress(OSError):
         os.kill(pid, signal.SIGKILL)

@@ -42,7 +42,8 @@ def harden(restrictions: Restrictions) -> None:
     """Process 1 calls this before it starts any other process, or any thread."""
     import resource
 
-    assert sys.platform == "linux"
+    if sys.platform != "linux":
+        raise NotImplementedError
     if keyctl := _KEYCTL.get(os.uname().machine):
         ctypes.CDLL(None).syscall(keyctl, _JOIN_SESSION_KEYRING, None)  # no namespace hides the user's login keyring
     set_dumpable(False)

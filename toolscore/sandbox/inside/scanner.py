@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import os
 import stat
+import sys
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -323,7 +324,9 @@ def list_folder(path: str, names: Iterable[str] | None = None) -> dict[str, Stat
     """The status of each entry, by its name. If the `names` are known, the folder itself is not read."""
     statuses = {}
     # With a descriptor, the kernel need not walk down the path for each entry. Windows has none for a folder.
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW) if os.name == "posix" else None
+    descriptor: int | None = None
+    if sys.platform != "win32":
+        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     prefix = f"{path}/" if descriptor is None else ""
     try:
         for name in os.listdir(prefix or descriptor) if names is None else names:

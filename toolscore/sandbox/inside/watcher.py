@@ -35,7 +35,7 @@ class FolderWatcher:
 
     def watch(self, folder: str) -> None:
         """Call this before listing the folder."""
-        if self._descriptor is not None:
+        if sys.platform == "linux" and self._descriptor is not None:
             number = self._libc.inotify_add_watch(self._descriptor, os.fsencode(folder), _EVENTS)
             if not 0 <= number <= self._max_watches:
                 self.close()

@@ -8,6 +8,7 @@ import contextlib
 import os
 import shutil
 import stat
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -175,8 +176,9 @@ def _apply_layer(layer: Path, merged: Path) -> None:
 
 def _is_opaque(folder: Path) -> bool:
     """Whether the folder was deleted and made again, so that it hides what lower layers have in it."""
-    with contextlib.suppress(OSError):
-        return os.getxattr(folder, "user.overlay.opaque") == b"y"
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            return os.getxattr(folder, "user.overlay.opaque") == b"y"
     return False
 
 

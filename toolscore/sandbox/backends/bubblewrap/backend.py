@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 import math
 import os
+import platform
 import shutil
 import signal
 import stat
 import subprocess
-import sys
 import tempfile
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
@@ -51,7 +51,7 @@ class BubblewrapBackend(Backend):
 
     def __init__(self, reaper: Reaper, search_path: str) -> None:
         """Many systems have bubblewrap but forbid what it does, so this tries it out."""
-        if sys.platform != "linux":
+        if platform.system() != "Linux":  # after a test of `sys.platform`, mypy would not see the attributes below
             raise SandboxUnavailable("bubblewrap runs only on Linux")
         if not (program := shutil.which("bwrap", path=search_path)):
             raise BubblewrapNotInstalled("bubblewrap is not installed")

@@ -7,7 +7,8 @@ from collections import Counter
 
 
 def usable_cores() -> list[int]:
-    assert sys.platform == "linux"
+    if sys.platform != "linux":
+        raise NotImplementedError
     return sorted(os.sched_getaffinity(0))
 
 

@@ -139,7 +139,8 @@ def _cpu_time(pid: int) -> int | None:
 
 def _keep_on_cores(process: _ProcessInfo, cores: frozenset[int]) -> None:
     """Any thread can choose other cores for itself."""
-    assert sys.platform == "linux"
+    if sys.platform != "linux":
+        raise NotImplementedError
     with contextlib.suppress(OSError):
         tasks = f"/proc/{process.pid}/task"
         for thread in [process.pid] if process.threads == 1 else map(int, os.listdir(tasks)):  # noqa: PTH208

@@ -19,13 +19,13 @@ class NamedPipe(NpipeSocket):
         super().__init__(pipe._handle)
         self._has_messages = pipe.flags & win32con.PIPE_TYPE_MESSAGE
 
-    def recv(self, bufsize: int, flags: int = 0) -> bytes:
+    def recv(self, bufsize: int, flags: int = 0) -> Any:
         """The SDK's does not wait for the read to complete."""
         buffer = bytearray(bufsize)
         with _as_os_errors():
             return bytes(buffer[: self.recv_into(buffer)])
 
-    def sendall(self, string: bytes, flags: int = 0) -> int:
+    def sendall(self, string: Any, flags: int = 0) -> int:
         with _as_os_errors():
             return self.send(string) if string else 0
 
@@ -33,7 +33,7 @@ class NamedPipe(NpipeSocket):
         """The engine takes an empty message for the end of the input. The SDK's would close the output too."""
         if self._has_messages:
             with _as_os_errors():
-                self.send(b"")
+                self.send(b"")  # type: ignore[arg-type]  # the stubs say that it takes text
 
 
 @contextlib.contextmanager
