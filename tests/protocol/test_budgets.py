@@ -36,7 +36,7 @@ def launch_with(site, changed_limits):
 
 @pytest.fixture(scope="module")
 def site_with_server(shared_site):
-    servers = {"p": puppet("--journal", shared_site.journal())}
+    servers = {"p": puppet("--journal", shared_site.journal()), "quiz": puppet()}  # only one agent uses the second
     shared_site.manifest(servers, agents=ALLOW_ALL, records={"payloads": False})
     shared_site.other_key = shared_site.new_agent("other")
     return shared_site
@@ -154,7 +154,7 @@ def test_a_call_that_goes_on_after_its_answer_keeps_its_share_of_the_budget(gate
 
     client = gateway.connect("stateless", key=key, capabilities=ALL_CAPABILITIES)
     question = {"message": large[: 3 * MIB // 2], "requestedSchema": {"type": "object", "properties": {}}}
-    assert client.call("p_ask", params=question)["resultType"] == "input_required"
+    assert client.call("quiz_ask", params=question)["resultType"] == "input_required"
     assert not has_room()
 
 
