@@ -10,7 +10,7 @@ import os
 import socket
 import subprocess
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from toolscore.common.process_exit import exit_descriptor
@@ -22,13 +22,16 @@ _SPAWNER = ThreadPool("spawner", 1)
 
 async def spawn(protocol: asyncio.SubprocessProtocol, command: Sequence[str], cwd: str, env: Mapping[str, str]) -> None:
     """Like `loop.subprocess_exec` with `start_new_session`. If this is cancelled, the protocol still gets its child."""
-    starting = asyncio.ensure_future(_Child(protocol).start(command, cwd, env))
+    child = _Child(protocol)
+    starting = asyncio.ensure_future(child.start(command, cwd, env))
     try:
         await asyncio.shield(starting)
     except asyncio.CancelledError:
         with contextlib.suppress(OSError):
             await asyncio.shield(starting)
         raise
+    finally:
+        asyncio.get_running_loop().call_soon(child.begin_reporting)
 
 
 class _Child(asyncio.SubprocessTransport):
@@ -36,9 +39,10 @@ class _Child(asyncio.SubprocessTransport):
 
     def __init__(self, protocol: asyncio.SubprocessProtocol) -> None:
         super().__init__()
-        self._protocol = protocol
+        self.protocol = protocol
         self._loop = asyncio.get_running_loop()
         self._streams: list[asyncio.Transport] = []
+        self._early: list[Callable[[], None]] | None = []  # what happened before the caller of `spawn` was ready
 
     async def start(self, command: Sequence[str], cwd: str, env: Mapping[str, str]) -> None:
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
@@ -58,10 +62,21 @@ class _Child(asyncio.SubprocessTransport):
             )
             ours.pop_all()
         for number, (end, _) in enumerate(pairs):
-            stream, _ = await self._loop.create_unix_connection(partial(_Stream, self._protocol, number), sock=end)
+            stream, _ = await self._loop.create_unix_connection(partial(_Stream, self, number), sock=end)
             self._streams.append(stream)
-        self._protocol.connection_made(self)
+        self.protocol.connection_made(self)
         self._watch_exit()
+
+    def report(self, tell: Callable[..., None], *arguments: object) -> None:
+        if self._early is None:
+            tell(*arguments)
+        else:
+            self._early.append(partial(tell, *arguments))
+
+    def begin_reporting(self) -> None:
+        early, self._early = self._early or [], None
+        for tell in early:
+            tell()
 
     def get_pid(self) -> int:
         return self._process.pid
@@ -81,12 +96,12 @@ class _Child(asyncio.SubprocessTransport):
             self._loop.remove_reader(descriptor)
             os.close(descriptor)
             self._process.wait()
-            self._protocol.process_exited()
+            self.report(self.protocol.process_exited)
 
         def wait_in_thread() -> None:
             self._process.wait()
             with contextlib.suppress(RuntimeError):  # the loop has closed
-                self._loop.call_soon_threadsafe(self._protocol.process_exited)
+                self._loop.call_soon_threadsafe(self.report, self.protocol.process_exited)
 
         descriptor = exit_descriptor(self._process.pid)
         if descriptor is None:
@@ -98,16 +113,17 @@ class _Child(asyncio.SubprocessTransport):
 class _Stream(asyncio.Protocol):
     """Reports what happens on one standard stream to the child's protocol."""
 
-    def __init__(self, protocol: asyncio.SubprocessProtocol, number: int) -> None:
-        self._protocol = protocol
+    def __init__(self, child: _Child, number: int) -> None:
+        self._protocol = child.protocol
+        self._report = child.report
         self._number = number
 
     def data_received(self, data: bytes) -> None:
         if self._number:  # A socket, unlike a pipe, lets the child write to its input.
-            self._protocol.pipe_data_received(self._number, data)
+            self._report(self._protocol.pipe_data_received, self._number, data)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._protocol.pipe_connection_lost(self._number, exc)
+        self._report(self._protocol.pipe_connection_lost, self._number, exc)
 
     def pause_writing(self) -> None:
         self._protocol.pause_writing()
