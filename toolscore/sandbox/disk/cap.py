@@ -76,6 +76,7 @@ class DiskCap:
         self._used_when_full = 0
         self._lost = self._gained = self._room = 0  # as they were at the last measurement
         self._next_allowed = self._next_refresh = 0.0
+        self._quiet_until_moved = 0
         self._first_deadline = time.monotonic() + FIRST_WAIT_SECONDS
         self._poll()
         self._limit_files(self._file_limit())
@@ -146,12 +147,18 @@ class DiskCap:
         finally:
             self._reserved -= total
             self._transferred += total
+            self._quiet_until_moved = 0
 
-    def check_if_due(self) -> None:
+    def check_if_due(self, moved: int, now: float) -> None:
+        """`moved` is the sum of all changes to the free space of any disk. This is called at every poll."""
+        if moved < self._quiet_until_moved and now < self._next_refresh:
+            return
         if not self._checking.done():
             if any(disk.free < disk.floor for disk in self._disks):  # this cannot wait for a long measurement
                 self._limit_files(min(SMALL_FILE_BYTES, self._file_limit()))
-        elif (now := time.monotonic()) >= self._next_allowed and (now >= self._next_refresh or self._has_changed()):
+        elif now < self._next_refresh and (margin := self._margin()) > 0:
+            self._quiet_until_moved = moved + margin
+        elif now >= self._next_allowed:
             self._start_check()
 
     async def close(self) -> None:
@@ -178,17 +185,21 @@ class DiskCap:
         return max(min(self._cap - self.used, *(disk.room for disk in self._disks)), 0)
 
     def _may_have_filled(self) -> bool:
-        return self._is_checking_growth or self._growth() >= max(self._room // 2, _LEAST_CHANGE_BYTES)
+        return self._is_checking_growth or self._growth() >= self._threshold()
 
-    def _has_changed(self) -> bool:
-        """Whether the disks have changed enough to fill it, or to give it more room."""
-        gained = sum(disk.gained for disk in self._disks) - self._gained
+    def _margin(self) -> int:
+        """How much more the disks must change before that can have filled it, or have given it room that it lacks."""
         lacks_room = self._why_full or self._room < self._cap - self.used
-        return self._may_have_filled() or bool(lacks_room and gained >= max(self._room // 2, _LEAST_CHANGE_BYTES))
+        gained = sum(disk.gained for disk in self._disks) - self._gained if lacks_room else 0
+        return self._threshold() - max(self._growth(), gained)
+
+    def _threshold(self) -> int:
+        return max(self._room // 2, _LEAST_CHANGE_BYTES)
 
     def _start_check(self) -> None:
         if self._checking.done() and self._multiplexer.outcome is None:
             self._is_checking_growth = self._may_have_filled()
+            self._quiet_until_moved = 0
             self._checking = asyncio.create_task(self._check())
 
     async def _check_now(self, timeout: float | None) -> None:

@@ -64,19 +64,16 @@ class DiskMonitor:
         await self._background.close()
 
     async def _poll(self) -> None:
-        last_lost = last_gained = 0
-        last_asked = 0.0
+        last_lost = 0
         while True:
+            lost = gained = 0
             for disk in self._disks.values():
                 disk.poll()
-            lost = sum(disk.lost for disk in self._disks.values())
-            gained = sum(disk.gained for disk in self._disks.values())
-            if (lost, gained) != (last_lost, last_gained) or time.monotonic() > last_asked + 1:
-                last_asked = time.monotonic()
-                for cap in self._caps:
-                    cap.check_if_due()
-            is_busy = lost > last_lost + _BUSY_BYTES
-            last_lost, last_gained = lost, gained
+                lost, gained = lost + disk.lost, gained + disk.gained
+            now = time.monotonic()
+            for cap in self._caps:
+                cap.check_if_due(lost + gained, now)
+            is_busy, last_lost = lost > last_lost + _BUSY_BYTES, lost
             await asyncio.sleep(BUSY_POLL_SECONDS if is_busy else POLL_SECONDS)
 
     async def _held_if_largest(self, asking: DiskCap) -> int:

@@ -99,6 +99,7 @@ class BubblewrapBackend(Backend):
                 loop.call_soon_threadsafe(process.kill, cause)
 
             caps = WatchedCaps(spec.memory_mb * 2**20, spec.max_processes, folders.scratch / "caps", on_overrun)
+            process.on_write = self._watchdog.wake
             self._watchdog.watch(process.pid, None if cgroup else caps, cores)
         return process
 
@@ -197,6 +198,12 @@ class _BubblewrapProcess(HostProcess):
     def __init__(self, reaper: Reaper, on_stdout: Sink, on_stderr: Sink, release: Callable[[], Awaitable[None]]):
         super().__init__(reaper, on_stdout, on_stderr)
         self._release = release
+        self.on_write: Callable[[int], None] | None = None  # given the process's id
+
+    def write(self, data: bytes) -> bool:
+        if self.on_write and self.pid:
+            self.on_write(self.pid)
+        return super().write(data)
 
     def kill(self, cause: str | None = None) -> None:
         if self.pid and not self.exited.done():

@@ -20,6 +20,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 POLL_SECONDS = 0.1
+ASLEEP_AFTER_POLLS = 20  # without activity, or anything from the gateway. It then gets only every few polls
+ASLEEP_POLL_EVERY = 4
 MAX_POLLS_OVER_LIMIT = 20  # in a row, before the whole sandbox is killed
 _OUTSIDERS_SECONDS = 2.0  # for which a process id is trusted not to have been reused
 _COUNTERS = {"memory.events": "oom_kill", "pids.events": "max"}
@@ -63,19 +65,30 @@ class _WatchedSandbox:
 
     caps: WatchedCaps | None  # None if a cgroup holds them
     cores: frozenset[int]  # the only ones that it may run on, if there are any
-    cpu_times: dict[int, int | None]  # by process id
+    pids: list[int] = field(default_factory=list)
+    clocks: list[int] = field(default_factory=list)  # their CPU clocks
+    cpu_time: int | None = None  # the sum of those
     polls_to_check: int = 0
+    idle_polls: int = 0
 
     def is_active(self) -> bool:
-        times = {pid: _cpu_time(pid) for pid in self.cpu_times}
-        if times != self.cpu_times or (self.caps and self.caps.polls_over_limit):
+        self.idle_polls += 1
+        if self.idle_polls > ASLEEP_AFTER_POLLS and self.idle_polls % ASLEEP_POLL_EVERY:
+            return False
+        try:
+            cpu_time = sum(map(time.clock_gettime_ns, self.clocks))
+        except OSError:  # one has ended
+            cpu_time = None
+        if not cpu_time or cpu_time != self.cpu_time or (self.caps and self.caps.polls_over_limit):
             self.polls_to_check = 2  # the second finds a child that was being forked during the first
-        self.cpu_times = times
+            self.idle_polls = 0
+        self.cpu_time = cpu_time
         return self.polls_to_check > 0
 
-    def check(self, bubblewrap: int, processes: list[_ProcessInfo]) -> None:
+    def check(self, processes: list[_ProcessInfo]) -> None:
         self.polls_to_check -= 1
-        self.cpu_times = {pid: self.cpu_times.get(pid, 0) for pid in (bubblewrap, *(each.pid for each in processes))}
+        self.pids = [each.pid for each in processes]
+        self.clocks = [~pid << 3 | 2 for pid in self.pids]  # as clock_getcpuclockid(3) gives them
         if self.caps:
             _check(self.caps, processes[1:])  # the first is the supervisor
         for process in processes if self.cores else ():
@@ -93,10 +106,15 @@ class Watchdog:
         self._thread: threading.Thread | None = None
 
     def watch(self, pid: int, caps: WatchedCaps | None, cores: list[int]) -> None:
-        self._watched[pid] = _WatchedSandbox(caps, frozenset(cores), {pid: 0})
+        self._watched[pid] = _WatchedSandbox(caps, frozenset(cores))
         if self._thread is None:
             self._thread = threading.Thread(target=self._run, name="watchdog", daemon=True)
             self._thread.start()
+
+    def wake(self, pid: int) -> None:
+        """The sandbox has been sent something, so it gets every poll again."""
+        if watched := self._watched.get(pid):
+            watched.idle_polls = 0
 
     def forget(self, pid: int) -> None:
         self._watched.pop(pid, None)
@@ -114,7 +132,7 @@ class Watchdog:
                     self._outsiders = {0}  # which stands for any parent that the gateway cannot see
                     self._outsiders_expiry = time.monotonic() + _OUTSIDERS_SECONDS
                 known = set(watched)
-                idle = {pid for key in watched.keys() - active.keys() for pid in watched[key].cpu_times}
+                idle = {pid for key in watched.keys() - active.keys() for pid in (key, *watched[key].pids)}
                 self._check_active(active, idle)
 
     def _check_active(self, active: dict[int, _WatchedSandbox], idle: set[int]) -> None:
@@ -124,17 +142,10 @@ class Watchdog:
         for process in filter(None, map(_describe, listed - self._outsiders - idle)):
             children[process.parent].append(process)
         for pid, sandbox in active.items():
-            sandbox.check(pid, _descendants(pid, children))
+            sandbox.check(_descendants(pid, children))
         # A process whose parent has just ended, or is in a sandbox that has just woken, is read again next time.
         for root in list(self._outsiders):
             self._outsiders.update(each.pid for each in _descendants(root, children) if each.pid not in active)
-
-
-def _cpu_time(pid: int) -> int | None:
-    try:
-        return time.clock_gettime_ns(~pid << 3 | 2)  # the clock that clock_getcpuclockid(3) gives
-    except OSError:
-        return None
 
 
 def _keep_on_cores(process: _ProcessInfo, cores: frozenset[int]) -> None:
