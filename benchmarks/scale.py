@@ -27,17 +27,21 @@ def with_many_calls(port: int, scratch: Path) -> list:
     calling = [sys.executable, "-m", "toolscore", "call", "t_add", "a=1", "b=2", "-c", scratch / "mcp_servers.json"]
     subprocess.run(calling, env={**os.environ, "TOOLSCORE_HOME": str(scratch)}, capture_output=True, check=True)
     with contextlib.closing(sqlite3.connect(scratch / "toolscore.db")) as database, database:
-        kept = [name for _, name, *_ in database.execute("PRAGMA table_info(calls)")]
-        kept = ", ".join(name for name in kept if name not in ("position", "id", "started", "run"))
-        database.execute(
-            "WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < ?) "
-            f"INSERT INTO calls (id, started, run, {kept}) "
-            f"SELECT printf('%020x', n), ? + n / 100.0, 'run-' || (n / 1000), {kept} "
-            "FROM numbers, (SELECT * FROM calls LIMIT 1)",
-            [CALLS, time.time() - CALLS / 100],
-        )
-        database.execute("UPDATE call_sizes SET size = (SELECT sum(size) FROM calls)")
+        copy_first_call(database, CALLS, run="'run-' || (n / 1000)")
     return command
+
+
+def copy_first_call(database: sqlite3.Connection, count: int, **changed: str) -> None:
+    """`changed` has SQL for the columns that differ between the copies, in which `n` is the copy's number."""
+    columns = [name for _, name, *_ in database.execute("PRAGMA table_info(calls)") if name != "position"]
+    values = {name: name for name in columns} | {"id": "printf('%020x', n)", "started": "? + n / 100.0"} | changed
+    database.execute(
+        "WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < ?) "
+        f"INSERT INTO calls ({', '.join(values)}) SELECT {', '.join(values.values())} "
+        "FROM numbers, (SELECT * FROM calls LIMIT 1)",
+        [count, time.time() - count / 100],
+    )
+    database.execute("UPDATE call_sizes SET size = (SELECT sum(size) FROM calls)")
 
 
 CASES = {"empty": gateways.toolscore, f"{TOOLS:,} tools": with_many_tools, f"{CALLS:,} stored calls": with_many_calls}

@@ -10,7 +10,7 @@ from functools import partial
 
 import httpx2
 
-from benchmarks import gateways
+from benchmarks import gateways, scale
 from benchmarks.bystander.gateway import SharedGateway, heavy_server
 from benchmarks.load import Client, WrongAnswer
 
@@ -40,16 +40,7 @@ async def records(gateway: SharedGateway) -> Actions:
     await _call(await gateway.client(route="/mcp?run=long"), "heavy_tool0", size=1000)
     await gateway.read("/records")
     with gateway.database() as database:
-        columns = [name for _, name, *_ in database.execute("PRAGMA table_info(calls)")]
-        kept = ", ".join(name for name in columns if name not in ("position", "id", "started", "tool"))
-        database.execute(
-            "WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 100000) "
-            f"INSERT INTO calls (id, started, tool, {kept}) "
-            f"SELECT printf('%020x', n), ? + n / 100.0, 'heavy_tool' || (n % 100), {kept} "
-            "FROM numbers, (SELECT * FROM calls WHERE run = 'long')",
-            [time.time() - 1000],
-        )
-        database.execute("UPDATE call_sizes SET size = (SELECT sum(size) FROM calls)")
+        scale.copy_first_call(database, 100_000, tool="'heavy_tool' || (n % 100)")
     for number in range(1000):
         await _call(client := await gateway.client(route=f"/mcp?run=run{number}"), "heavy_tool0")
         client.close()

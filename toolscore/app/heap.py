@@ -1,12 +1,13 @@
 """Tidying memory when no call has to wait for that.
 
-A full garbage collection stops every thread, for a third of a second with 50,000 tools, and Python would run several
+A full garbage collection stops every thread, for about half a second with 50,000 tools, and Python would run several
 while it loads them. And left alone, glibc keeps whatever a burst of calls freed below a block that is still in use.
 """
 
 import asyncio
 import gc
 import sys
+from collections.abc import Callable
 
 QUIET_SECONDS = 2.0
 WORTHWHILE_BYTES = 4 * 2**20
@@ -22,7 +23,9 @@ class HeapTrimmer:
     If it is never quiet, the garbage is collected a minute late.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, is_busy: Callable[[], bool]) -> None:
+        """`is_busy` tells of work that has not reached `note_work` yet."""
+        self._is_busy = is_busy
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
         self._trimmed_size = 0
@@ -57,6 +60,9 @@ class HeapTrimmer:
         self._timer = self._loop.call_later(QUIET_SECONDS, self._trim)
 
     def _trim(self) -> None:
+        if self._is_busy():
+            self._postpone()
+            return
         self._collect()
         if sys.platform == "linux" and _resident() > self._trimmed_size + WORTHWHILE_BYTES:
             import ctypes

@@ -161,7 +161,8 @@ async def _drain(
 
 def _tune_memory(runtime: Runtime) -> None:
     gc.freeze()  # what start-up made lives for good, so collections need not visit it
-    runtime.recorder.listeners.append(HeapTrimmer().note_work)
+    trimmer = HeapTrimmer(is_busy=lambda: runtime.recorder.state["unsaved"] > 0)
+    runtime.recorder.listeners.append(trimmer.note_work)
 
 
 def _with_cors(app: App, host_check: HostOriginCheck) -> App:

@@ -77,12 +77,9 @@ class Catalog:
         if not (self._per_agent or agent in self._private):
             return self.tools
         if agent not in self._by_agent:
-            catalogs = self.servers_of(agent).values()
-            shared = [each for each in catalogs if not each.server.entry.private_to]
-            tools = ToolMap()
-            for tool in (*(tool for each in shared for tool in each.listed), *self._private.get(agent, {}).values()):
-                tools.setdefault(tool.name, tool)
-            self._by_agent[agent] = tools
+            shared = [each for each in self.servers_of(agent).values() if not each.server.entry.private_to]
+            private = [each for each in self.by_server.values() if each.server.entry.private_to == agent]
+            self._by_agent[agent] = _merged([*shared, *private])
         return self._by_agent[agent]
 
     def known_tools(self) -> list[Tool]:
@@ -155,12 +152,13 @@ class Catalog:
 
     def _merge_tools(self) -> None:
         """The manifest's servers come first, and so keep their names."""
-        self.tools, self._private, self._by_agent = ToolMap(), {}, {}
+        shared: list[ServerCatalog] = []
+        private: dict[str, list[ServerCatalog]] = {}
         for server_catalog in self.by_server.values():
             agent = server_catalog.server.entry.private_to
-            tools = self._private.setdefault(agent, ToolMap()) if agent else self.tools
-            for tool in server_catalog.listed:
-                tools.setdefault(tool.name, tool)
+            (private.setdefault(agent, []) if agent else shared).append(server_catalog)
+        self.tools, self._by_agent = _merged(shared), {}
+        self._private = {agent: _merged(catalogs) for agent, catalogs in private.items()}
         self._all_tools = self._searchable = None
 
     def _server_catalog(self, server: Server, old: ServerCatalog | None) -> ServerCatalog:
@@ -202,6 +200,16 @@ class Catalog:
         for method in sorted(methods):
             for watcher in list(self._watchers):
                 watcher(server, method, {}, agent)
+
+
+def _merged(catalogs: list[ServerCatalog]) -> ToolMap:
+    """Of two tools with one name, the earlier server's is kept."""
+    tools = ToolMap()
+    tools.parts = [part for each in catalogs for part in each.tools.parts]
+    for part in tools.parts:
+        for tool in part.tools:
+            tools.setdefault(tool.name, tool)
+    return tools
 
 
 def _changes(old: ServerCatalog | None, new: ServerCatalog | None) -> set[str]:

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from toolscore.common.text import did_you_mean
 from toolscore.manifest.lockfile import ServerDefinitions
-from toolscore.manifest.schema.server import ToolSettings
+from toolscore.manifest.schema.server import ToolSettings, server_prefix
 from toolscore.protocol import extensions, meta_keys
 from toolscore.protocol.headers import find_param_headers
 from toolscore.protocol.messages import JsonObject
@@ -12,7 +12,7 @@ from toolscore.registry.app_metadata import app_uri_in, is_visible_to
 from toolscore.registry.names import exposed_names
 from toolscore.registry.schemas import UnusableSchema, check_references, repair_input_schema
 from toolscore.registry.skill import Skill, folder_of
-from toolscore.registry.tool import Prompt, Tool, ToolMap
+from toolscore.registry.tool import Prompt, ServerTools, Tool, ToolMap
 from toolscore.upstream.definitions.pins import WITHHELD_REASON, served_tools
 from toolscore.upstream.server import Server
 from toolscore.upstream.traits import ORDINARY_TOOL
@@ -54,6 +54,9 @@ class ServerCatalog:
         wanted = {} if is_pending else self._wanted_tools()
         for own_name, name in exposed_names(server.label, list(wanted), max_name_length).items():
             self.tools[own_name] = self._tool(wanted[own_name], own_name, server.fixed_names.get(own_name, name))
+        prefix = f"{server_prefix(server.label)}_"
+        are_prefixed = all(tool.name.startswith(prefix) for tool in self.tools.values())
+        self.tools.parts = [ServerTools(server, self.listed, are_prefixed)]
         prompts = {each["name"]: each for each in self.definitions.prompts if isinstance(each.get("name"), str)}
         self.prompts = {
             own_name: Prompt(server, name, prompts[own_name])
@@ -92,7 +95,7 @@ class ServerCatalog:
 
     def fill_caches(self) -> None:
         """Work out now, in a thread, what the event loop would otherwise have to for every tool."""
-        _ = self.listed, self.warnings, self.with_fallbacks, self.visible_tools
+        _ = self.warnings, self.with_fallbacks, self.visible_tools
         for tool in self.tools.values():
             _ = tool.version
 

@@ -1,8 +1,10 @@
 """A tool and a prompt as the gateway serves them."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import jsonschema_rs
 import msgspec
@@ -98,16 +100,22 @@ class Tool:
         return compile_validator(schema) if wanted else None
 
 
+class ServerTools(NamedTuple):
+    """The tools that one server lists on /mcp."""
+
+    server: Server
+    tools: list[Tool]
+    are_prefixed: bool  # each name on /mcp begins with the server's prefix, which a shortened one may not
+
+
 class ToolMap(dict[str, Tool]):
     """Tools by name. A change makes a new map, and maps compare by identity, so one can be the weak key of a cache."""
+
+    parts: Sequence[ServerTools] = ()  # what it was made from, if known. A policy can skip a whole part at once.
 
     __eq__ = object.__eq__
     __ne__ = object.__ne__
     __hash__ = object.__hash__  # type: ignore[assignment]
-
-    @property
-    def is_large(self) -> bool:
-        return len(self) > MANY_TOOLS
 
     @cached_property
     def names_served(self) -> list[str]:

@@ -9,7 +9,7 @@ from toolscore.manifest.schema.agents import AgentSettings, agent_name
 from toolscore.manifest.schema.rules import Rule
 from toolscore.manifest.schema.server import server_prefix
 from toolscore.registry.server_catalog import ServerCatalog
-from toolscore.registry.tool import Tool, ToolMap
+from toolscore.registry.tool import MANY_TOOLS, ServerTools, Tool, ToolMap
 from toolscore.store.home import DEFAULT_AGENT
 from toolscore.upstream.server import Server
 
@@ -67,20 +67,21 @@ class Policy:
 
     def allowed_if_quick(self, tools: ToolMap, on_own_route: bool) -> ToolMap | None:
         """None if `allowed_tools` would take too long for the event loop."""
-        allowed = self._allowed.get(tools)
-        if allowed is None and not tools.is_large:
-            return self.allowed_tools(tools, on_own_route=on_own_route)
-        return allowed
+        if (allowed := self._allowed.get(tools)) is not None:
+            return allowed
+        parts = self._open_parts(tools)
+        count = len(tools) if parts is None else sum(len(part.tools) for part in parts)
+        return self.allowed_tools(tools, on_own_route=on_own_route) if count <= MANY_TOOLS else None
 
-    def _within_reach(self, tools: ToolMap) -> list[tuple[str, Tool]]:
-        """Without the tools that their prefix alone rules out, which is far quicker to tell than what is permitted."""
-        servers = {tool.server for tool in tools.values()}
-        closed = {each: f"{server_prefix(each.label)}_" for each in servers if not self._could_grant(each)}
-        return [
-            (name, tool)
-            for name, tool in tools.items()
-            if not (tool.server in closed and tool.name.startswith(closed[tool.server]))
-        ]
+    def _open_parts(self, tools: ToolMap) -> list[ServerTools] | None:
+        """The parts that their prefix alone does not rule out. None if that rules out nothing."""
+        parts = [part for part in tools.parts if not part.are_prefixed or self._could_grant(part.server)]
+        return parts if len(parts) < len(tools.parts) else None
+
+    def _within_reach(self, tools: ToolMap) -> Iterable[tuple[str, Tool]]:
+        if (parts := self._open_parts(tools)) is None:
+            return tools.items()
+        return [(tool.name, tool) for part in parts for tool in part.tools if tools[tool.name] is tool]
 
     def needs_approval(self, tool: Tool) -> bool:
         if tool.traits.ignores_ask_patterns:

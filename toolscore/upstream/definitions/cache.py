@@ -38,9 +38,10 @@ class DefinitionsCache:
 
     def write(self, entry: ServerEntry, cached: CachedDefinitions) -> None:
         masked = without_secrets(cached.definitions, entry)
-        tools = [msgspec.Raw(msgspec.json.encode(each)) for each in masked.tools]  # all at once would hold the GIL
-        masked = msgspec.structs.replace(masked, tools=tools)
-        data = msgspec.json.encode(msgspec.structs.replace(cached, definitions=masked))
+        # Encoding very many tools at once would hold the GIL for long. `join` does not, and JSON has no NUL.
+        with_gap = msgspec.structs.replace(masked, tools=[msgspec.Raw(b"\0")])
+        before, after = msgspec.json.encode(msgspec.structs.replace(cached, definitions=with_gap)).split(b"\0")
+        data = b"".join((before, b",".join([msgspec.json.encode(each) for each in masked.tools]), after))
         with contextlib.suppress(OSError):  # without a cache the next launch is only slower
             write_atomically(self._path(entry), data, private=True)
 
