@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.support import externals
-from tests.support.site import WINDOWS, eventually
+from tests.support.site import VENV_PYTHON, WINDOWS, eventually
 
 pytestmark = pytest.mark.slow
 
@@ -286,7 +286,7 @@ def test_a_missing_library_is_reported_with_the_line_that_adds_it(site, text, li
 
 def test_another_interpreter_never_gets_the_gateways_library(site):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", site.folder / "env"], check=True)
-    write(site, HELLO, interpreter="env/bin/python")
+    write(site, HELLO, interpreter=VENV_PYTHON)
     assert '# dependencies = ["mcp>=2"]' in failure(site)
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from tests.e2e.test_docs import commands_in, examples
 from tests.support import externals
+from tests.support.site import VENV_PYTHON
 
 pytestmark = pytest.mark.slow
 
@@ -39,7 +40,7 @@ def wheel(site, name, files, *requires):
 def environment(site):
     """Makes `env`, and returns its folder of packages."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", site.folder / "env"], check=True)
-    return next(site.folder.glob("env/lib/*/site-packages"))
+    return next(site.folder.glob("env/**/site-packages"))
 
 
 def add(site, *words, status=0):
@@ -67,11 +68,11 @@ def test_installed(site, is_editable):
     (packages / "shopdb.pth").write_text(str(folder))
     for name, text in SHOPDB.items():
         site.write(folder / name, text)
-    assert "Added" in add(site, "shopdb", "--interpreter", "env/bin/python").stdout
+    assert "Added" in add(site, "shopdb", "--interpreter", VENV_PYTHON).stdout
     assert tools(site) == TOOLS
 
     site.write(folder / "shopdb/stock.py", "import nowhere_to_be_found")
-    warned = add(site, "shopdb", "--interpreter", "env/bin/python").stderr
+    warned = add(site, "shopdb", "--interpreter", VENV_PYTHON).stderr
     assert "stock.py:1: ModuleNotFoundError" in warned
     assert '"requirements": ["nowhere_to_be_found"]' in warned
 
@@ -148,7 +149,7 @@ def test_adding_again_corrects_an_entry_that_did_not_load(site):
     site.write("shop.py", "import only_there\nfrom toolscore import *\n@tool\ndef buy(): return 'bought'")
     site.manifest({})
     assert "toolscore remove shop" in site.run("add", "shop.py", "-e", "A=1", status=1).stderr
-    assert "Changed" in site.run("add", "shop.py", "--interpreter", "env/bin/python", "-e", "B=2").stdout
+    assert "Changed" in site.run("add", "shop.py", "--interpreter", VENV_PYTHON, "-e", "B=2").stdout
     assert site.run("call", "shop_buy").stdout == "bought\n"
     assert json.loads((site.folder / "mcp_servers.json").read_text())["mcpServers"]["shop"]["env"] == {
         "A": "1",

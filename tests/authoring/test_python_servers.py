@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from tests.support.site import WINDOWS, eventually, puppet
+from tests.support.site import VENV_PYTHON, eventually, puppet
 from tests.support.wire import RpcFailure
 
 pytestmark = pytest.mark.slow
@@ -148,8 +148,7 @@ def test_declared_dependencies_are_installed_once_into_their_own_environment(sit
 def test_another_interpreter_needs_nothing_of_ours_installed(site):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", site.folder / "env"], check=True)
     site.write("mine.py", source("where", "sys.prefix", "import sys"))
-    interpreter = "env/Scripts/python.exe" if WINDOWS else "env/bin/python"
-    site.manifest({"mine": {"python": "mine.py", "interpreter": interpreter}})
+    site.manifest({"mine": {"python": "mine.py", "interpreter": VENV_PYTHON}})
     assert site.run("call", "mine_where").stdout.strip() == str(site.folder / "env")
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import externals
 from tests.support.externals import ROOT
-from tests.support.site import Program
+from tests.support.site import TOOLSCORE, Program
 from tests.support.wine import windows_path, wine
 
 pytestmark = pytest.mark.slow
@@ -24,7 +24,20 @@ USES_POSIX_CALLS = (
 )
 ALL_UNDER_WINE = ["tests/windows", "tests/gateway", "tests/authoring", "tests/manifest"]
 # Each command takes seconds under Wine, so by default only these run. They cover what differs on Windows.
-CHOSEN_UNDER_WINE = ["tests/windows"]
+CHOSEN_UNDER_WINE = [
+    "tests/windows",
+    "tests/gateway/test_mcp_routes.py",
+    "tests/gateway/test_fidelity.py",
+    "tests/authoring/test_tools.py",
+    "tests/authoring/test_files.py",
+    "tests/authoring/test_testing.py",
+    "tests/authoring/test_python_servers.py::test_saving_a_file_or_one_that_it_imports_reloads_it",
+    "tests/authoring/test_python_servers.py::test_another_interpreter_needs_nothing_of_ours_installed",
+    "tests/manifest/test_loading.py::test_every_mistake_gets_its_file_line_and_fix_and_exit_2",
+    "tests/manifest/test_loading.py::test_a_manifest_works_however_it_was_saved[utf-16]",
+    "tests/manifest/test_loading.py::test_variables_are_filled_in_from_the_environment_and_an_env_file",
+    "tests/manifest/test_released_lock_file.py",
+]
 
 
 @pytest.mark.parametrize("python", ["3.11", "3.14"])
@@ -38,6 +51,14 @@ def test_every_dependency_has_a_wheel(system, python):
     assert done.returncode == 0, done.stderr
     assert ("onnxruntime==" in done.stdout) == ((system, python) != ("x86_64-apple-darwin", "3.14"))
     assert ("uvloop==" in done.stdout) != ("pywin32==" in done.stdout)
+
+
+def test_a_command_raises_the_limit_on_open_files_that_macos_sets(site):
+    limit = "resource.getrlimit(resource.RLIMIT_NOFILE)[0]"
+    site.write("my.py", f"import resource, toolscore\n@toolscore.tool\ndef limit() -> int: return {limit}")
+    limited = ["sh", "-c", 'ulimit -S -n 256 && exec "$@"', "sh"]
+    program = site.start([*limited, *TOOLSCORE, "call", "my_limit", "-c", "my.py"])
+    assert int(program.says(r"(?m)^(\d+)$")[1]) > 256
 
 
 def type_errors(platform):
@@ -67,7 +88,7 @@ def test_under_wine(tmp_path):
     tests = ALL_UNDER_WINE if wanted == ["all"] else wanted or CHOSEN_UNDER_WINE
     report = tmp_path / "report.xml"
     with wine().running() as windows:
-        options = ["--quiet", "-p", "no:cacheprovider", "--junit-xml", windows_path(report)]
+        options = ["--quiet", "-m", "not posix", "-p", "no:cacheprovider", "--junit-xml", windows_path(report)]
         command = windows.command(windows.python, "-m", "pytest", *options, *tests)
         program = Program(command, env=windows.environment, cwd=ROOT)
         program.process.wait()  # and not for the end of its output, which a service of Wine's may hold open

@@ -284,6 +284,7 @@ def test_a_function_keeps_its_score_when_callers_name_missing_files(site):
 
 
 @pytest.mark.slow
+@pytest.mark.posix("git, and servers that are installed for Linux")
 def test_real_servers_are_not_blamed_for_their_callers_mistakes(site):
     for name in ("inside", "outside"):
         subprocess.run(["git", "init", "--quiet", site.folder / name], check=True)

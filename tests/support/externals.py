@@ -343,6 +343,7 @@ def debian_root():
 
 def main():
     from tests.support.engine import docker_engine, product_image
+    from tests.support.wine import wine
 
     def images():
         with docker_engine():
@@ -379,6 +380,7 @@ def main():
         cluster_programs,
         image_wheels,
         oldest_python,
+        wine,
         partial(named_model, MULTILINGUAL_MODEL),
         partial(named_model, E5_MODEL),
     ]

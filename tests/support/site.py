@@ -20,6 +20,7 @@ from tests.support.forking import TOOLSCORE, start
 from tests.support.wire import PATIENCE, HttpWire, StdioWire
 
 WINDOWS = sys.platform == "win32"
+VENV_PYTHON = "env/Scripts/python.exe" if WINDOWS else "env/bin/python"  # of an environment named `env`
 SERVERS = Path(__file__).parents[1] / "fixtures" / "servers"
 ALLOW_ALL = {"*": {"allow": ["*"]}}  # for every agent
 KEY, ADMIN_TOKEN = "the-default-agents-key", "the-admin-token"

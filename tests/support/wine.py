@@ -36,7 +36,7 @@ class Wine:
     @property
     def environment(self):
         base = self.folder / "python"
-        kept = {name: os.environ[name] for name in ("PATH", "HOME", "USER", "CI") if name in os.environ}
+        kept = {name: os.environ[name] for name in ("PATH", "HOME", "USER") if name in os.environ}
         return {
             **kept,
             "LANG": "C.UTF-8",  # for file names. Programs still get the code pages 1252 and 437

@@ -24,7 +24,6 @@ from toolscore.manifest.sources import Sources
 from toolscore.protocol.server.reply import App
 from toolscore.store.home import Home
 from toolscore.web.asgi import GatewayApp
-from toolscore.web.connections.table import raise_open_file_limit
 from toolscore.web.host_check import HostOriginCheck
 
 if TYPE_CHECKING:
@@ -85,7 +84,6 @@ async def listen(sources: Sources, home: Home, options: LaunchOptions) -> AsyncI
     """The first signal to stop lets the running calls finish, and a second one does not wait for them."""
     stopping, stop_at_once = asyncio.Event(), asyncio.Event()
     on_signal(lambda: stop_at_once.set() if stopping.is_set() else stopping.set())
-    raise_open_file_limit()
     sys.setswitchinterval(SWITCH_SECONDS)
     asyncio.get_running_loop().set_default_executor(SharedThreadPool("store", STORE_THREADS, STORE_THREADS // 3))
     host_check = HostOriginCheck(options.host, options.allowed_hosts, options.allowed_origins)

@@ -60,6 +60,7 @@ from toolscore.manifest.loader import Manifest, load
 from toolscore.manifest.schema.builtins import RegistryOptions
 from toolscore.manifest.sources import LOCK_NAME, MANIFEST_NAME, Sources
 from toolscore.manifest.trust import WritablePathTrust
+from toolscore.process.open_files import raise_open_file_limit
 from toolscore.process.reaper import Reaper
 from toolscore.records.export.reader import read_recording
 from toolscore.records.recorder import Recorder
@@ -406,6 +407,7 @@ def _resumer(sources: Sources, store: Store) -> "Resumer | None":
 
 @asynccontextmanager
 async def open_runtime(sources: Sources, store: Store, options: RuntimeOptions) -> AsyncIterator[Runtime]:
+    raise_open_file_limit()
     async with tracing() as is_traced:
         runtime = Runtime(sources, store, options, is_traced=is_traced)
         try:

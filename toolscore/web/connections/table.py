@@ -1,7 +1,6 @@
 """The open connections of one listening socket. One timer checks them all, so a request needs none of its own."""
 
 import asyncio
-import contextlib
 import logging
 import sys
 import time
@@ -122,17 +121,6 @@ class ConnectionTable:
             if dropped := before[owner] - len(owned):
                 whose = owner or "clients without a key"
                 logger.warning("Closed %s of %s: too much was left unread.", count(dropped, "connection"), whose)
-
-
-def raise_open_file_limit() -> None:
-    """The usual limit of 1,024 descriptors would be met before the limit on connections."""
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = 2 * limits.CONNECTIONS if hard == resource.RLIM_INFINITY else min(hard, 2 * limits.CONNECTIONS)
-        with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 def _open_file_limit() -> int:

@@ -42,7 +42,7 @@ async def serve(
     from toolscore.app.launch import on_signal
     from toolscore.app.openenv.server import OpenEnvApp
     from toolscore.app.openenv.session import Environment
-    from toolscore.web.connections.table import raise_open_file_limit
+    from toolscore.process.open_files import raise_open_file_limit
     from toolscore.web.host_check import HostOriginCheck
 
     key = os.environ.get(KEY_VARIABLE, "").strip() or None
