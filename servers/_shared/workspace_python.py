@@ -28,6 +28,11 @@ _NON_INTERACTIVE = {
 }
 
 
+def refuse_on_windows() -> None:
+    if sys.platform == "win32":
+        raise ToolError("On Windows this needs the Docker sandbox. Start Docker, and run `toolscore setup`.")
+
+
 class WorkspacePython:
     """The workspace's virtual environment, and the environment variables for programs that run in it."""
 
@@ -62,8 +67,7 @@ class WorkspacePython:
 
         Installed packages stay when it is remade.
         """
-        if sys.platform == "win32":
-            raise ToolError("On Windows this needs the Docker sandbox. Start Docker, and run `toolscore setup`.")
+        refuse_on_windows()
         python = self._folder / "bin" / "python"
         if not (self._is_checked and python.exists()):
             try:

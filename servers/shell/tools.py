@@ -22,7 +22,7 @@ from .._shared.output import OutputCapture
 from .._shared.processes import describe_status
 from .._shared.progress import Seconds, wait_with_progress
 from .._shared.resource_limits import ResourceLimits
-from .._shared.workspace_python import WorkspacePython
+from .._shared.workspace_python import WorkspacePython, refuse_on_windows
 from .lost_jobs import LostJobs
 from .streams import STREAMS, WholeStreams
 
@@ -149,6 +149,7 @@ class Shell:
         self._forget_old_streams()
         if not (folder := self._root / os.path.expanduser(cwd)).is_dir():  # noqa: PTH111 (Path raises)
             raise CallerError(f"cwd: there is no folder {cwd}. Relative paths start at {self._root}.")
+        refuse_on_windows()
         with contextlib.suppress(ToolError):  # The shell must work without Python, to be able to repair it.
             self._python.python()
         number = self._next_number()

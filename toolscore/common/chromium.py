@@ -13,7 +13,9 @@ def find_chromium(search_path: str) -> str | None:
         if (found := shutil.which(name, path=search_path)) and not _is_snap(Path(found)):
             return os.path.realpath(found)
     caches = [os.environ.get("PLAYWRIGHT_BROWSERS_PATH"), "~/.cache/ms-playwright", "~/Library/Caches/ms-playwright"]
-    patterns = ("chromium-*/chrome-linux*/chrome", "chromium-*/chrome-mac*/*.app/Contents/MacOS/*")
+    caches.append("~/AppData/Local/ms-playwright")
+    programs = ("chrome-linux*/chrome", "chrome-mac*/*.app/Contents/MacOS/*", "chrome-win*/chrome.exe")
+    patterns = [f"chromium-*/{each}" for each in programs]
     downloaded = [
         path for each in caches if each for pattern in patterns for path in Path(each).expanduser().glob(pattern)
     ]

@@ -83,10 +83,11 @@ def explain_unavailable(causes: dict[str, Failure]) -> SandboxUnavailable:
     """One error that gives the cause for each back end that was tried, and every remedy."""
     remedies = [_SETUP_REMEDIES.get(type(cause), _TYPES[name].remedy) for name, cause in causes.items()]
     remedies += [f"launch with `--sandbox {name}`" for name in candidates("auto") if name not in causes]
+    if sys.platform != "win32":  # on Windows, code runs only in a sandbox
+        remedies.append("launch with `--sandbox none` to run code on this machine unprotected")
     return SandboxUnavailable(
         f"There is no sandbox: {'; '.join(map(str, causes.values()))}. Ways out, for whoever runs the gateway: "
-        f"{', or '.join(remedies)}, "
-        "or launch with `--sandbox none` to run code on this machine unprotected."
+        f"{', or '.join(remedies)}."
     )
 
 
