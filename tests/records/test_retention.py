@@ -30,9 +30,9 @@ def test_the_metadata_of_runs_counts_toward_the_size(site):
     gateway = site.launch()
     gateway.http.put("/api/v1/runs/other", json={"reward": 1}, headers=bearer(site.new_agent("other")))
     for number in range(60):
-        gateway.http.put(f"/api/v1/runs/{number}", json={"notes": "x" * 50_000}, headers=bearer()).raise_for_status()
-    eventually(lambda: site.sql("SELECT count(*) FROM runs") == 21)
-    assert set(kept_calls(gateway)) == {"other", *map(str, range(40, 60))}
+        gateway.http.put(f"/api/v1/runs/{number}", json={"notes": "x" * 60_000}, headers=bearer()).raise_for_status()
+    eventually(lambda: site.sql("SELECT count(*) FROM runs") == 18)
+    assert set(kept_calls(gateway)) == {"other", *map(str, range(43, 60))}
 
 
 @pytest.mark.stores("sqlite")
@@ -58,6 +58,6 @@ def test_a_very_large_call_is_in_a_private_file_that_goes_with_its_record(site):
     gateway = site.launch()
     eventually(lambda: not orphan.exists())
     assert sorted(folder.iterdir()) == [older, newer]
-    site.run("export", "large", status=1)
+    assert f"are missing from {folder}" in site.run("export", "large", status=1).stderr
     older.unlink()
     assert ["arguments" in each for each in admin(gateway, "calls")] == [False, True]

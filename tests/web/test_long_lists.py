@@ -52,7 +52,7 @@ def test_runs_come_in_bounded_pages_which_the_command_follows(site):
     gateway, labels = launch(site), [f"big {number:03}" for number in range(200)]
     ids = add_runs(site, labels, calls=2, metadata_bytes=50_000)
     found = list(pages(gateway, "runs?pattern=big*"))
-    assert max(len(each.content) for each in found) < 3 * MIB
+    assert max(len(each.content) for each in found) < 5 * MIB
     assert [run["label"] for page in reversed(found) for run in page.json()] == labels
     assert [len(each.json()) for each in pages(gateway, "runs?pattern=big 00?&limit=4")] == [4, 4, 2]
     assert [each["id"] for each in admin(gateway, "calls", run="big*", limit=399)] == ids[1:]

@@ -38,8 +38,9 @@ Manifests = Annotated[tuple[str, ...], Query(description="Only what went through
 WithFiles = Annotated[bool, Query(description="Include the workspaces' files, in which no secret is masked.")]
 
 MAX_CALLS = 100_000
-RUNS_IN_A_PAGE = 1000
-METADATA_BYTES_IN_A_PAGE = 2 * 2**20
+# A page is large, because programs written for release 0.1.0 read only the first.
+RUNS_IN_A_PAGE = 25_000
+METADATA_BYTES_IN_A_PAGE = 4 * 2**20
 
 
 def run_metadata_routes(metadata: RunMetadata, calling_agent: AgentDependency) -> APIRouter:
