@@ -27,7 +27,7 @@ ALL_UNDER_WINE = ["tests/windows", "tests/gateway", "tests/authoring", "tests/ma
 CHOSEN_UNDER_WINE = [
     "tests/windows",
     "tests/gateway/test_mcp_routes.py",
-    "tests/gateway/test_fidelity.py",
+    "tests/gateway/test_keys.py::test_a_secret_reaches_its_server_and_is_nowhere_in_the_clear[sqlite]",
     "tests/authoring/test_tools.py",
     "tests/authoring/test_files.py",
     "tests/authoring/test_testing.py",

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.sandboxes import DEFAULT_SERVERS
-from tests.support.site import puppet
+from tests.support.site import WINDOWS, puppet
 
 MISTAKES = [
     ('{\n"mcpServers": {\n"a": {"command": "x"}\n"b": {}}}', 3, "A comma is missing"),
@@ -51,7 +51,7 @@ MISTAKES = [
     (
         '{"mcpServers": {\n"a": {"builtin": "search", "options": {"folders": ["' + "x" * 300 + '"]}}}}',
         2,
-        "name too long",
+        "There is no folder" if WINDOWS else "name too long",
     ),
 ]
 
