@@ -5,14 +5,13 @@ import http.client
 import json
 import select
 import socket
-import sys
 import time
 from urllib.parse import urlsplit
 
 import pytest
 
 from tests.support.mcp_tasks import start_task, task_client
-from tests.support.site import ALLOW_ALL, KEY, eventually, puppet
+from tests.support.site import ALLOW_ALL, KEY, eventually, puppet, with_limits
 from tests.support.wire import ALL_CAPABILITIES, PATIENCE, RpcFailure
 
 pytestmark = pytest.mark.slow
@@ -28,12 +27,6 @@ BUDGETS = {
 DEADLINES = {"STALL_SECONDS": 1, "HEAD_SECONDS": 1, "IDLE_SECONDS": 1}
 
 
-def launch_with(site, changed_limits):
-    script = f"from toolscore.protocol import limits; vars(limits).update({changed_limits}); "
-    script += "import runpy; runpy.run_module('toolscore', run_name='__main__')"
-    return site.launch(command=[sys.executable, "-c", script])
-
-
 @pytest.fixture(scope="module")
 def site_with_server(shared_site):
     servers = {"p": puppet("--journal", shared_site.journal()), "quiz": puppet()}  # only one agent uses the second
@@ -44,12 +37,12 @@ def site_with_server(shared_site):
 
 @pytest.fixture(scope="module")
 def gateway(site_with_server):
-    return launch_with(site_with_server, BUDGETS)
+    return site_with_server.launch(command=with_limits(BUDGETS))
 
 
 @pytest.fixture(scope="module")
 def impatient(site_with_server):
-    return launch_with(site_with_server, DEADLINES)
+    return site_with_server.launch(command=with_limits(DEADLINES))
 
 
 @pytest.fixture

@@ -53,6 +53,12 @@ def puppet(*flags, **settings):
     return {"command": sys.executable, "args": ["-I", "-S", str(SERVERS / "puppet.py"), *map(str, flags)], **settings}
 
 
+def with_limits(changed):
+    """The `toolscore` command, with other values for some constants of `protocol/limits.py`."""
+    script = f"from toolscore.protocol import limits; vars(limits).update({changed}); "
+    return [sys.executable, "-c", script + "import runpy; runpy.run_module('toolscore', run_name='__main__')"]
+
+
 class Journal:
     """What a puppet has noted."""
 

@@ -14,7 +14,7 @@ from tests.support import externals
 from tests.support.episodes import command, folders_of_workspaces
 from tests.support.records import admin
 from tests.support.sandboxes import BUILTINS
-from tests.support.site import TOOLSCORE, eventually
+from tests.support.site import TOOLSCORE, eventually, with_limits
 from tests.support.wire import PATIENCE
 
 SECRET = "only-the-check-knows"
@@ -69,9 +69,9 @@ class Session(contextlib.closing):
         return self.ask("step", type="call_tool", tool_name=tool, arguments=arguments)
 
 
-def serve(site, tasks, *options, env=None):
+def serve(site, tasks, *options, env=None, program=TOOLSCORE):
     pool = site.write("pool.jsonl", "\n".join(map(json.dumps, tasks)))
-    server = site.start([*TOOLSCORE, "tasks", "serve", pool, "--port", "0", *options], env)
+    server = site.start([*program, "tasks", "serve", pool, "--port", "0", *options], env)
     server.url = server.says(r"clients at (\S+)\n")[1]
     return server
 
@@ -201,3 +201,15 @@ def test_with_no_gateway_running_it_runs_one_and_stopping_it_ends_the_episodes(s
         assert len(open_episodes(site)) == 1
         assert server.stop() == 0
     assert (open_episodes(site), "Traceback" in server.output) == ([], False)
+
+
+def test_a_client_that_stops_reading_loses_its_connection_and_its_episode(site, shared_site, gateway):
+    impatient = with_limits({"WEBSOCKET_STALL_SECONDS": 0.5})
+    server = serve(site, POOL, env={"TOOLSCORE_URL": gateway.url}, program=impatient)
+    with Session(server.url) as session:
+        session.ask("reset", task_id="say")
+        assert open_episodes(shared_site)
+        # The answer repeats the request's id, and is larger than the system's buffers.
+        session.emit(events.TextMessage(json.dumps({"type": "mcp", "data": {"id": "x" * 24_000_000}})))
+        server.says("had stopped reading")
+        eventually(lambda: not open_episodes(shared_site))

@@ -14,8 +14,11 @@ import uvicorn
 from toolscore.common.errors import Failure, UsageError
 from toolscore.protocol import limits
 from toolscore.protocol.server.reply import App
-from toolscore.web.connections.connection import LimitedConnection
+from toolscore.web.connections.connection import LATE_SECONDS, LimitedConnection
+from toolscore.web.connections.listener import close_listener
 from toolscore.web.connections.table import ConnectionTable
+
+POLL_SECONDS = 0.05
 
 
 def bind(host: str, port: int, port_user: Callable[[], str] = str) -> socket.socket:
@@ -67,19 +70,21 @@ class HttpServer:
         self._server.config.encoded_headers.append(closing)
         self._server.server_state.default_headers = [*self._server.server_state.default_headers, closing]
 
-    async def drain(self) -> None:
-        """Take no more connections, and wait for the answers on those that there are."""
-        server, waiting = self._server, []
+    async def drain(self, *, until_quiet: bool = False) -> None:
+        """Take no more connections, and wait for the answers on those that there are.
+
+        With `until_quiet`, idle connections stay open while a balancer is still sending requests on any of them.
+        """
+        server = self._server
         for each in getattr(server, "servers", ()):
             each.close()
-        self._listening.setblocking(False)
-        with self._listening, contextlib.suppress(OSError):  # closing it would reset those in its queue
-            while True:
-                waiting.append(self._listening.accept()[0])
+        waiting = await close_listener(self._listening)
         protocol = partial(self._new_connection, server.config, server.server_state, {})
         for connection in waiting:
             with contextlib.suppress(OSError):
                 await asyncio.get_running_loop().connect_accepted_socket(protocol, connection, ssl=server.config.ssl)
+        if until_quiet:
+            await self._until_quiet()
         server.should_exit = True
         await asyncio.wait([self._serving])
 
@@ -89,13 +94,28 @@ class HttpServer:
         self._server.force_exit = True
         await self._serving
 
+    async def _until_quiet(self) -> None:
+        """This ends, because each request uses up its connection. A stream from before the notice leaves one idle."""
+        state, clock = self._server.server_state, asyncio.get_running_loop().time
+        answered, busy_at = state.total_requests, clock()
+        while state.connections and clock() < busy_at + LATE_SECONDS:
+            await asyncio.sleep(POLL_SECONDS)
+            if state.tasks or state.total_requests != answered:
+                answered, busy_at = state.total_requests, clock()
+
+
+def _websocket_class() -> type[asyncio.Protocol]:
+    from toolscore.web.connections.websocket import LimitedWebSocket  # here, because only `tasks serve` needs wsproto
+
+    return LimitedWebSocket
+
 
 def _configuration(app: App, new_connection: Any, websockets: bool) -> uvicorn.Config:
     return uvicorn.Config(
         app,
         interface="asgi3",
         http=new_connection,
-        ws="wsproto" if websockets else "none",
+        ws=_websocket_class() if websockets else "none",
         ws_max_size=limits.REQUEST_BYTES,
         ws_ping_timeout=None,  # a training loop may block its event loop for minutes
         lifespan="off",

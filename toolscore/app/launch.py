@@ -151,7 +151,7 @@ async def _drain(
     end_waiting_requests(runtime, app, keep_suspended_calls=replica is not None)
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(options.drain):
-            await http_server.drain()
+            await http_server.drain(until_quiet=notice > 0)
             await runtime.task_runner.drain()
             if replica:
                 await replica.drain()

@@ -35,6 +35,7 @@ REPLAY_BYTES = 1 * MIB  # of a request's notifications, kept for a client that r
 HEAD_SECONDS = 30.0  # for a new connection to send its first request's head
 IDLE_SECONDS = 75.0  # likewise for each later one: longer than clients' own, so that they close first
 STALL_SECONDS = 60.0  # without a byte of a request's body arriving, or of an answer being read
+WEBSOCKET_STALL_SECONDS = 600.0  # likewise for `tasks serve`, whose training loops may pause for minutes
 SESSION_IDLE_SECONDS = 3600.0
 REPLAY_SECONDS = 300.0
 TASK_SECONDS = 86400.0

@@ -111,7 +111,7 @@ class LimitedConnection(HttpToolsProtocol):
             self.transport.abort()
 
     def shutdown(self) -> None:
-        if self.cycle is None:  # it has only just connected, so its request is on the way
+        if self.cycle is None or self._head_bytes > 0:  # it has only just connected, or a request has begun to arrive
             self.loop.call_later(LATE_SECONDS, self._close_when_answered)
         else:
             self._close_when_answered()
