@@ -69,6 +69,9 @@ async def measure(options: argparse.Namespace) -> dict:
                 workspaces = len(list(bench.home.glob("workspaces/[!.]*/*")))
                 held = {**bench.holdings(), "workspaces": workspaces, **rows_in(bench.home)}
                 held["descriptors of tasks serve"] = server.process.num_fds()
+                # A pool of up to five, which grows when more threads than before use the store at once.
+                to_store = sum(each.path.endswith(".db-wal") for each in bench.gateway.process.open_files())
+                held["connections to the store, of two descriptors each"] = to_store
                 # Each of these is a descriptor on both sides. The client keeps up to 32, and drops them only when used.
                 pooled = [each for each in server.process.net_connections() if each.raddr[1:2] == (bench.gateway.port,)]
                 return seen, {**held, "idle connections to the gateway": len(pooled)}
