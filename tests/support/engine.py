@@ -160,11 +160,11 @@ def keep():
         engine.wait()
 
 
-if __name__ == "__main__":
-    keep()
-
-
 def _lock(file, *, exclusive):
     import fcntl  # Windows has none, and its tests import this module too
 
     fcntl.flock(file, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
+
+
+if __name__ == "__main__":
+    keep()
