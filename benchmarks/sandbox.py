@@ -67,12 +67,12 @@ class Bench:
 
     def holdings(self) -> dict[str, int]:
         cgroups = Cgroups.find() if self.gateway.process.is_running() else None
-        parents = cgroups.parents.values() if cgroups else ()
+        places = cgroups.places.values() if cgroups else ()
         return {
             "processes": len(self.family()),
             "descriptors": self.gateway.process.num_fds(),
             "files": sum(1 for _ in (self.home / "workspaces").rglob("*")),
-            "cgroups": sum(len(list(each.glob(f"toolscore-{self.gateway.process.pid}-*"))) for each in parents),
+            "cgroups": sum(len(list(each.glob(f"toolscore-{self.gateway.process.pid}-*/*/"))) for each in places),
             "mounts": len(Path("/proc/self/mounts").read_text().splitlines()),
         }
 

@@ -61,6 +61,7 @@ def gateway(shared_site):
     site.manifest(servers, agents=ALLOW_ALL)
     if (cgroups := Cgroups.find()) is None:  # the last test still holds its peak to the cap
         return site.launch()
+    site.cleanup.callback(cgroups.close)
     site.cleanup.callback((cgroup := cgroups.make(2 * MEMORY_CAP_MB, 8192, 2)).remove)  # as much again for its servers
     return site.launch(command=cgroup.wrap_command(TOOLSCORE))
 

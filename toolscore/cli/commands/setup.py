@@ -212,18 +212,47 @@ class _SetupSteps:
 
     def _prepare_backend(self, name: str, spec: "SandboxSpec", image: str) -> bool:
         """Install or build what the back end lacks. Returns whether it confines the code that it runs."""
-        from toolscore.process.reaper import Reaper
-        from toolscore.sandbox.backends.base import BubblewrapNotInstalled, ImageNotBuilt
-        from toolscore.sandbox.backends.selector import open_backend
+        from toolscore.sandbox.backends.base import BubblewrapNotInstalled, ForbiddenByAppArmor, ImageNotBuilt
 
         try:
-            return open_backend(name, spec, self._home, Reaper(), self._search_path).confines
+            return self._try_backend(name, spec)
         except ImageNotBuilt:
             self._build_image(image)
         except BubblewrapNotInstalled:
             if problem := self._install_packages("bubblewrap", ["bubblewrap"]):
                 raise BubblewrapNotInstalled(problem) from None
-        return open_backend(name, spec, self._home, Reaper(), self._search_path).confines
+        except ForbiddenByAppArmor:
+            pass  # mended below, because a bubblewrap that has just been installed may be forbidden too
+        try:
+            return self._try_backend(name, spec)
+        except ForbiddenByAppArmor as forbidden:
+            if not self._load_apparmor_profile(forbidden.command_line):
+                raise
+        return self._try_backend(name, spec)
+
+    def _try_backend(self, name: str, spec: "SandboxSpec") -> bool:
+        from toolscore.process.reaper import Reaper
+        from toolscore.sandbox.backends.selector import open_backend
+
+        backend = open_backend(name, spec, self._home, Reaper(), self._search_path)
+        run(backend.close())
+        return backend.confines
+
+    def _load_apparmor_profile(self, command_line: str) -> bool:
+        """This changes the system's security policy, so unlike the other steps it is never done unasked."""
+        from toolscore.sandbox.backends.bubblewrap.apparmor import commands_to_load_profile
+
+        question = (
+            "AppArmor forbids bubblewrap here. Load the profile that allows it, for all users of this machine, "
+            f"with `{command_line}`?"
+        )
+        if not (self._yes or (sys.stdin.isatty() and confirm(question))):
+            return False
+        say("Loading bubblewrap's AppArmor profile ...")
+        with contextlib.suppress(OSError):
+            for program, *arguments in commands_to_load_profile():
+                _run([*self._as_root(), self._find_program(program) or program, *arguments])
+        return True  # the next try shows whether it worked
 
     def _build_image(self, base: str) -> None:
         from toolscore.sandbox.backends.base import ImageNotBuilt

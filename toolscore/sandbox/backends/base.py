@@ -28,6 +28,14 @@ class BubblewrapNotInstalled(SandboxUnavailable):
     """Bubblewrap is missing. `toolscore setup` can install it."""
 
 
+class ForbiddenByAppArmor(SandboxUnavailable):
+    """AppArmor has no profile that lets bubblewrap work. `toolscore setup` can load one, as `command_line` does."""
+
+    def __init__(self, reason: str, command_line: str) -> None:
+        super().__init__(f"bubblewrap is installed, but AppArmor does not let it work without a profile ({reason})")
+        self.command_line = command_line
+
+
 class ImageNotBuilt(SandboxUnavailable):
     """The Docker back end's image is missing. `toolscore setup` can build it."""
 

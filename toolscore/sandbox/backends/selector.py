@@ -10,7 +10,13 @@ from toolscore.common.errors import Failure
 from toolscore.common.text import how_to_add_extra
 from toolscore.common.threads import in_thread
 from toolscore.process.reaper import Reaper
-from toolscore.sandbox.backends.base import Backend, BubblewrapNotInstalled, ImageNotBuilt, SandboxUnavailable
+from toolscore.sandbox.backends.base import (
+    Backend,
+    BubblewrapNotInstalled,
+    ForbiddenByAppArmor,
+    ImageNotBuilt,
+    SandboxUnavailable,
+)
 from toolscore.sandbox.backends.unconfined import UnconfinedBackend
 from toolscore.sandbox.spec import SandboxSpec
 from toolscore.store.home import Home
@@ -81,7 +87,7 @@ def open_backend(name: str, spec: SandboxSpec, home: Home, reaper: Reaper, searc
 
 def explain_unavailable(causes: dict[str, Failure]) -> SandboxUnavailable:
     """One error that gives the cause for each back end that was tried, and every remedy."""
-    remedies = [_SETUP_REMEDIES.get(type(cause), _TYPES[name].remedy) for name, cause in causes.items()]
+    remedies = [_remedy(name, cause) for name, cause in causes.items()]
     remedies += [f"launch with `--sandbox {name}`" for name in candidates("auto") if name not in causes]
     if sys.platform != "win32":  # on Windows, code runs only in a sandbox
         remedies.append("launch with `--sandbox none` to run code on this machine unprotected")
@@ -89,6 +95,14 @@ def explain_unavailable(causes: dict[str, Failure]) -> SandboxUnavailable:
         f"There is no sandbox: {'; '.join(map(str, causes.values()))}. Ways out, for whoever runs the gateway: "
         f"{', or '.join(remedies)}."
     )
+
+
+def _remedy(name: str, cause: Failure) -> str:
+    if isinstance(cause, ForbiddenByAppArmor):
+        return (
+            f"load bubblewrap's AppArmor profile, with `toolscore setup` on a terminal or with `{cause.command_line}`"
+        )
+    return _SETUP_REMEDIES.get(type(cause), _TYPES[name].remedy)
 
 
 class BackendSelector:

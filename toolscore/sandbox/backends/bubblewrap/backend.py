@@ -22,11 +22,14 @@ from toolscore.sandbox.backends.base import (
     SUPERVISOR,
     Backend,
     BubblewrapNotInstalled,
+    ForbiddenByAppArmor,
     PythonRuntime,
     SandboxUnavailable,
 )
-from toolscore.sandbox.backends.bubblewrap.cgroups import ROOT, Cgroup, Cgroups
+from toolscore.sandbox.backends.bubblewrap import apparmor
+from toolscore.sandbox.backends.bubblewrap.cgroups import Cgroup, Cgroups
 from toolscore.sandbox.backends.bubblewrap.cores import CoreAssignments, usable_cores
+from toolscore.sandbox.backends.bubblewrap.delegation import ROOT, how_to_delegate
 from toolscore.sandbox.backends.bubblewrap.watchdog import Watchdog, WatchedCaps, make_counters
 from toolscore.sandbox.inside import seccomp
 from toolscore.sandbox.inside.hardening import Restrictions
@@ -48,6 +51,7 @@ class BubblewrapBackend(Backend):
     name = "bubblewrap"
     shares_host_system = True
     supports_spares = True
+    _supports_overlays: bool | None  # None until it has been tried
 
     def __init__(self, reaper: Reaper, search_path: str) -> None:
         """Many systems have bubblewrap but forbid what it does, so this tries it out."""
@@ -58,18 +62,14 @@ class BubblewrapBackend(Backend):
         self.runtime = PythonRuntime.of_host()
         self._reaper = reaper
         self._system_mounts = [Mount.in_place(Path(each)) for each in SYSTEM_FOLDERS if Path(each).is_dir()]
-        help_text = subprocess.run([program, "--help"], capture_output=True, text=True, check=False).stdout
-        self._supports_size = "--size" in help_text
-        self._command = [program, *_ISOLATION]
-        if "--disable-userns" in help_text:
-            self._command.append("--disable-userns")
-        probe = [*self._command, *_bind_options(self._system_mounts), "--proc", "/proc", "--dev", "/dev"]
-        result = subprocess.run([*probe, "/bin/sh", "-c", ":"], capture_output=True, text=True, check=False)
-        if result.returncode:
-            reason = result.stderr.strip().removeprefix("bwrap: ").rstrip(".")
-            raise SandboxUnavailable(f"bubblewrap is installed, but this system does not let it work ({reason})")
-        self._probe = probe
-        self._supports_overlays = None if "--overlay" in help_text else False  # None until it has been tried
+        try:
+            self._try_out(program)
+        except ForbiddenByAppArmor:
+            if Path(program).resolve() == apparmor.SYSTEM_BUBBLEWRAP:
+                raise
+            if not apparmor.SYSTEM_BUBBLEWRAP.exists():
+                raise BubblewrapNotInstalled(f"AppArmor forbids {program}, and the system's is not installed") from None
+            self._try_out(str(apparmor.SYSTEM_BUBBLEWRAP))
         self._python_mounts = [Mount.in_place(each) for each in our_python()]
         self._last_needed: tuple[tuple[Mount, ...], list[Mount]] = (), []
         self._private_paths = _private_files()
@@ -80,6 +80,8 @@ class BubblewrapBackend(Backend):
         if not seccomp.is_supported():
             self.warnings = ("system calls are not filtered, which takes a 64-bit Python on x86-64 or aarch64",)
         self.limiter = "cgroups" if self._cgroups else "a watchdog"
+        if not self._cgroups and (advice := how_to_delegate()):
+            self.limiter += f" ({advice})"
 
     async def start(self, spec: SandboxSpec, folders: SandboxFolders, on_stdout: Sink, on_stderr: Sink) -> Process:
         cpus = self.cpus(spec)
@@ -127,7 +129,24 @@ class BubblewrapBackend(Backend):
     async def close(self) -> None:
         self._watchdog.close()
         if self._cgroups:
-            self._cgroups.sweep()
+            await in_thread(self._cgroups.close)
+
+    def _try_out(self, program: str) -> None:
+        """Note which options this bubblewrap has, and raise if it cannot start a sandbox."""
+        help_text = subprocess.run([program, "--help"], capture_output=True, text=True, check=False).stdout
+        self._supports_size = "--size" in help_text
+        self._command = [program, *_ISOLATION]
+        if "--disable-userns" in help_text:
+            self._command.append("--disable-userns")
+        probe = [*self._command, *_bind_options(self._system_mounts), "--proc", "/proc", "--dev", "/dev"]
+        result = subprocess.run([*probe, "/bin/sh", "-c", ":"], capture_output=True, text=True, check=False)
+        if result.returncode:
+            reason = result.stderr.strip().removeprefix("bwrap: ").rstrip(".")
+            if apparmor.restricts_user_namespaces():
+                raise ForbiddenByAppArmor(reason, apparmor.command_line_to_load_profile())
+            raise SandboxUnavailable(f"bubblewrap is installed, but this system does not let it work ({reason})")
+        self._probe = probe
+        self._supports_overlays = None if "--overlay" in help_text else False
 
     async def _release(self, process: HostProcess, cgroup: Cgroup | None, cores: list[int]) -> None:
         self._cores.give_back(cores)
