@@ -8,6 +8,7 @@ import pytest
 from tests.releases.keep import HERE
 from tests.support import externals, reference
 from tests.support.chat import Chat
+from tests.support.checkpoints import UndoingAgent
 from tests.support.records import lines_of
 from tests.support.sandboxes import Agent
 from tests.support.wire import text_of
@@ -39,7 +40,8 @@ def test_a_stored_home_opens_whole(site, version):
     shape = shape_of(mistake["error"], mistake["tool"], mistake["arguments"], keeps_names=True)
     assert site.json("calls", "--shape", shape) == [mistake]  # so the report groups it with new ones
     Chat(site).will(lambda asked: asked.seen[0])
-    ann = Agent(site.launch(), "Desk", (site.folder / "anns-key").read_text())
+    gateway, key = site.launch(), (site.folder / "anns-key").read_text()
+    ann = Agent(gateway, "Desk", key)
     assert ann.text("mine_greet", name="you") == "Hello, you (15)"  # the length of the stored secret
     [memory] = ann.mcp.value("memory_query", query="key")["results"]
     assert (memory["text"], memory["metadata"]) == ("The key is under the mat.", {"room": "hall"})
@@ -53,6 +55,30 @@ def test_a_stored_home_opens_whole(site, version):
     exported = site.run("export", resumed["run"], "--format", "chat")
     assert lines_of(exported.stdout)[-1]["messages"][-1]["content"] == resumed["answer"]
     assert version != "0.1.0" or "It lacks 2 turns of its model." in exported.stderr  # It stored no trajectory.
+    if version != "0.1.0":
+        check_what_came_after_the_first_release(site, gateway, key)
+
+
+def check_what_came_after_the_first_release(site, gateway, key):
+    assert gateway.connect(key=key).text("own_length") == str(len("Ann's own secret"))
+    assert text_of(site.json("calls", "--run", "large")[0]["result"]) == "Hello, a file (15)" * 20_000
+    drafts = UndoingAgent(gateway, "Drafts", key)
+    assert drafts.get("draft.txt") == b"second"
+    drafts.post("/restore", checkpoint=(site.folder / "checkpoint").read_text())
+    assert drafts.get("draft.txt") == b"first"
+    entries = site.json(
+        "audit", "--target", "bo", env={"TOOLSCORE_ADMIN_TOKEN": (site.folder / "bos-token").read_text()}
+    )
+    assert [each["action"] for each in entries] == ["admin.add"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", sorted(HERE.glob("*-run-with-files.jsonl")), ids=lambda path: path.name)
+def test_an_export_with_files_resumes(site, path):
+    externals.bubblewrap()
+    _, edit, _ = [each for each in lines_of(path.read_text()) if each["type"] == "call"]
+    client = site.launch("--replay", path, "--from", edit["id"]).connect()
+    assert "first" in client.text("files_read", path="draft.txt")
 
 
 @pytest.mark.parametrize("version", VERSIONS)
