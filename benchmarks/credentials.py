@@ -145,7 +145,7 @@ class Campaign:
                 return
             self._calls_left -= 1
             self.counts["calls"] += 1
-        said, has_failed = _call_tool(self.replicas[index], person.key, tool)
+        said, has_failed = call_tool(self.replicas[index], person.key, tool)
         excuse = next((name for words, name in EXCUSES.items() if words in said), None)
         if "token-of-" in said:
             self.breaches.append(f"{person.name} was shown a token: {said}")
@@ -172,7 +172,7 @@ class Campaign:
             self.counts[name] += 1
 
 
-def _call_tool(replica, key: str, tool: str) -> tuple[str, bool]:
+def call_tool(replica, key: str, tool: str) -> tuple[str, bool]:
     """What the call said, and whether it failed."""
     meta = {META + "protocolVersion": STATELESS_VERSION, META + "clientCapabilities": {}}
     request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool, "_meta": meta}}

@@ -1,30 +1,58 @@
 """The fault campaign, in short. `scripts/benchmark faults` runs all of it."""
 
+import json
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+from tests.support import externals
 
-from benchmarks.faults.kills import kill_repeatedly
-from benchmarks.faults.storm import Storm
 from tests.support.records import admin
 from tests.support.site import eventually, puppet
 
 pytestmark = pytest.mark.slow
 
+SHORT = ["--calls=2400", "--kills=2", "--agents=6", "--episode-timeout=4"]
+FAULTS = {"server killed", "server hung", "server flooding", "manifest edited", "reader stalled", "sender stalled"}
+WORK = {  # each kind, and a count which shows that it was checked
+    "calls": "failed on a troubled server",
+    "checkpoints": "restores",
+    "credentials": "answers checked",
+    "disk cap": "filled and emptied",
+    "episodes": "started",
+    "forks": "made",
+    "large calls": "read back",
+    "records": "compared with their agents",
+    "sign-in": "tokens that worked after a fault",
+    "small writes": "approvals",
+}
 
-async def test_under_faults_every_call_gets_its_own_answer_and_nothing_is_leaked(site):
-    report = await Storm(site, agents=8, seed=1).run(calls=3000)
-    assert report["breaches"] == []
-    assert report["faults"] == dict.fromkeys(("kill", "hang", "flood", "edit", "vanish"), 3)
-    assert report["outcomes"]["troubled server, failed"] > 0
+
+@pytest.fixture(scope="module")
+def campaign():
+    """In a process of its own, because it enters a mount namespace."""
+    externals.bubblewrap()
+    command = [sys.executable, "-m", "benchmarks.faults", "--json", *SHORT]
+    done = subprocess.run(command, cwd=externals.ROOT, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
 
 
-def test_what_was_acknowledged_outlasts_a_kill(site):
-    report = kill_repeatedly(site, rounds=3, seed=1)
-    assert report["breaches"] == []
-    assert min(report["acknowledged"].values()) >= 3
+def test_under_faults_and_kills_nothing_is_lost_crossed_or_leaked(campaign):
+    counts = campaign["counts"]
+    assert campaign["breaches"] == []
+    assert counts["faults"].keys() >= FAULTS
+    assert counts["faults"]["gateway killed"] == 2
+    assert [kind for kind, proof in WORK.items() if not counts[kind].get(proof)] == []
+
+
+def test_the_campaign_filled_the_disk(campaign):
+    if reason := campaign["skipped"]:
+        pytest.skip(reason)
+    assert campaign["counts"]["faults"]["disk full"] == 2
+    assert campaign["counts"]["checkpoints"]["refused on a full disk"] > 0
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only glibc needs asking")

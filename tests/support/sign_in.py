@@ -53,7 +53,8 @@ class OAuthClient:
     def code(self, key=KEY, **changes):
         assert (sent := self.authorize(**changes)).status_code == 303, sent.text
         assert sent.headers["location"].startswith(f"{self.url}/me#/consent?")
-        return query_of(self.consent(key, **changes).json()["redirect"])["code"]
+        assert (decided := self.consent(key, **changes)).is_success, decided.text
+        return query_of(decided.json()["redirect"])["code"]
 
     def post(self, route, auth=None, **form):
         return self.http.post(route, data=without_none({"client_id": self.id} | form), auth=auth)
