@@ -13,7 +13,7 @@ from benchmarks.faults.disk import Disk
 from benchmarks.faults.gateway import Gateway
 from benchmarks.faults.injector import Injector
 from benchmarks.faults.leaks import LeakChecks
-from benchmarks.faults.results import Results
+from benchmarks.faults.results import BREACHES_KEPT, Results
 from benchmarks.faults.work.base import Setting, Work
 from benchmarks.faults.work.episodes import Episodes
 from benchmarks.faults.work.people import Credentials, SignIn
@@ -154,6 +154,8 @@ class Campaign:
     async def _until(self, condition: Callable[[], bool]) -> None:
         deadline = time.monotonic() + STUCK_SECONDS
         while not condition():
+            if len(self.results.breaches) >= BREACHES_KEPT:
+                raise RuntimeError("Too many checks have failed to go on.")
             if time.monotonic() > deadline or any(each.done() for each in self._running):
                 waiting = [work.name for work in self._works if not (work.is_verified and work.steps)]
                 raise TimeoutError(f"The campaign is stuck. This work has not recovered: {waiting}.")

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
-from tests.support import externals
 
+from tests.support import externals
 from tests.support.records import admin
 from tests.support.site import eventually, puppet
 

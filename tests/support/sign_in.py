@@ -53,7 +53,8 @@ class OAuthClient:
     def code(self, key=KEY, **changes):
         assert (sent := self.authorize(**changes)).status_code == 303, sent.text
         assert sent.headers["location"].startswith(f"{self.url}/me#/consent?")
-        assert (decided := self.consent(key, **changes)).is_success, decided.text
+        decided = self.consent(key, **changes)
+        assert decided.is_success, decided.text
         return query_of(decided.json()["redirect"])["code"]
 
     def post(self, route, auth=None, **form):

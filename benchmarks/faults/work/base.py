@@ -85,9 +85,9 @@ class Work:
                 continue
             self.is_in_step = True
             self.is_verified = self.attempt(self.step)
-            self.is_in_step = False
+            self.is_in_step, self.steps = False, self.steps + 1
             if self.is_verified:
-                self.steps, self._step_seconds = self.steps + 1, time.monotonic() - self._began
+                self._step_seconds = time.monotonic() - self._began
             stop.wait(max(self.pause, rest * self._step_seconds))
 
     def conclude(self) -> None:
