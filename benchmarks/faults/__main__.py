@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -26,6 +27,7 @@ parser.add_argument("--episode-timeout", type=float, default=30, help="the secon
 parser.add_argument("--json", action="store_true", help="print the results as JSON, and not as a table")
 options = parser.parse_args()
 no_disk_reason = enter_mount_namespace()
+signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the gateway and its servers are stopped too
 with contextlib.ExitStack() as stack:
     site, disk = Site(Path(stack.enter_context(tempfile.TemporaryDirectory()))), None
     if no_disk_reason:

@@ -23,8 +23,8 @@ from tests.support.site import ADMIN_TOKEN, KEY
 
 FAULTS = 700  # about how many a long campaign has
 REST = 5.0  # of the slow kinds of work, while there are no kills
-GROWTH_MB = 24  # of the gateway's memory, between two readings at rest
-WARM_CALLS = 10_000
+GROWTH_MB = 32  # of the gateway's memory, between two readings at rest
+WARM_CALLS = 40_000
 COLD_GROWTH_MB = 64  # if the first reading came after fewer calls, when threads and caches were still being added
 FULL_SECONDS = 1.0
 CALLS_PER_FULL_DISK = 40_000

@@ -110,7 +110,7 @@ class LeakChecks:
     def _wait_for_none(self, what: str, find: Callable[[], list]) -> None:
         deadline = time.monotonic() + SETTLE_SECONDS + 2 * self._gateway.episode_timeout
         while (found := find()) and time.monotonic() < deadline:
-            time.sleep(0.1)
+            time.sleep(0.25)
         if found:
             self._results.breach("leaks", f"{what}: {found}")
 

@@ -12,7 +12,7 @@ from tests.support import externals
 from tests.support.records import admin
 from tests.support.site import eventually, puppet
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
 SHORT = ["--calls=2400", "--kills=2", "--agents=6", "--episode-timeout=4"]
 FAULTS = {"server killed", "server hung", "server flooding", "manifest edited", "reader stalled", "sender stalled"}
@@ -35,9 +35,13 @@ def campaign():
     """In a process of its own, because it enters a mount namespace."""
     externals.bubblewrap()
     command = [sys.executable, "-m", "benchmarks.faults", "--json", *SHORT]
-    done = subprocess.run(command, cwd=externals.ROOT, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
+    with subprocess.Popen(command, cwd=externals.ROOT, stdout=subprocess.PIPE) as process:
+        try:
+            printed, _ = process.communicate()
+        finally:
+            process.terminate()  # It then stops its gateway, which a kill would leave running.
+    assert process.returncode == 0, printed
+    return json.loads(printed)
 
 
 def test_under_faults_and_kills_nothing_is_lost_crossed_or_leaked(campaign):

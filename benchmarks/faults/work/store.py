@@ -66,7 +66,8 @@ class LargeCalls(Work):
     def verify(self) -> None:
         for call in succeeded(self.request("GET", "calls?limit=2")).json():
             if call["outcome"] == "ok":
-                expect(json.loads(text_of(call["result"])) == call["arguments"], True, "a large record is whole")
+                is_whole = "result" in call and json.loads(text_of(call["result"])) == call["arguments"]
+                expect(is_whole, True, "a large record is whole")
                 self.count("read back")
 
     def finish(self) -> None:
