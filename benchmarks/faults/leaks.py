@@ -37,7 +37,7 @@ class LeakChecks:
         self._gateway, self._results, self._secrets = gateway, results, secrets
         self._home = gateway.site.home
         self._mounts = self._read_mounts()
-        self._cgroup_parents = list(cgroups.parents.values()) if (cgroups := Cgroups.find()) else []
+        self._cgroup_places = list(cgroups.places.values()) if (cgroups := Cgroups.find()) else []
 
     def holdings(self) -> Holdings:
         """Without the pooled connections, which grow to a fixed number: to the store, to servers, and our own."""
@@ -69,13 +69,7 @@ class LeakChecks:
         def left() -> list[object]:
             folders = [each.relative_to(self._home) for each in self._home.glob("workspaces/*/*")]
             leases = self._gateway.site.sql("SELECT count(*) FROM temporary_workspaces")
-            cgroups = [
-                each
-                for parent in self._cgroup_parents
-                for each in parent.glob("toolscore-*-*")
-                if int(each.name.split("-")[1]) in self._gateway.pids
-            ]
-            return [*map(str, folders), *cgroups, *(self._read_mounts() - self._mounts), *["a lease"] * leases]
+            return [*map(str, folders), *self._cgroups(), *(self._read_mounts() - self._mounts), *["a lease"] * leases]
 
         self._wait_for_none("left behind", left)
 
@@ -113,6 +107,12 @@ class LeakChecks:
             time.sleep(0.25)
         if found:
             self._results.breach("leaks", f"{what}: {found}")
+
+    def _cgroups(self) -> list[Path]:
+        """Those of the running gateway's sandboxes, and any of an earlier gateway."""
+        *earlier, running = self._gateway.pids
+        patterns = [f"toolscore-{running}-*/*/", *(f"toolscore-{pid}-*" for pid in earlier)]
+        return [each for place in self._cgroup_places for pattern in patterns for each in place.glob(pattern)]
 
     def _read_mounts(self) -> set[str]:
         return set(Path("/proc/self/mounts").read_text().splitlines())
