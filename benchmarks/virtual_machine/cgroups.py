@@ -13,7 +13,7 @@ from benchmarks.virtual_machine.gateways import (
     start_in_session,
     start_service,
 )
-from benchmarks.virtual_machine.guest import Guest
+from benchmarks.virtual_machine.guest import Guest, expect
 from benchmarks.virtual_machine.placement import HOG
 
 SWARM = "for each in $(seq 90); do sleep 9007 & done; wait"
@@ -26,27 +26,23 @@ def check_caps(gateway: Gateway, limiter: str) -> None:
     said = gateway.wait_for_sandbox()
     assert f"held by {limiter}" in said, said
     pid = gateway.pid()
-    _expect("Seccomp:\t2", gateway.shell("grep Seccomp: /proc/self/status"))
-    _expect("Operation not permitted", gateway.shell("setarch --addr-compat-layout true"))
+    expect("Seccomp:\t2", gateway.shell("grep Seccomp: /proc/self/status"))
+    expect("Operation not permitted", gateway.shell("setarch --addr-compat-layout true"))
     gateway.guest.run("systemctl daemon-reload")  # at which systemd resets the cgroups that it thinks are its own
-    _expect("ran out of its 256 MB", gateway.shell(HOG))
-    _expect("cap of 64 processes", gateway.shell(f"sh -c '{SWARM}'"))
+    expect("ran out of its 256 MB", gateway.shell(HOG))
+    expect("cap of 64 processes", gateway.shell(f"sh -c '{SWARM}'"))
     if limiter == "cgroups":
         output = gateway.shell(f"timeout 3 sh -c '{BUSY} & {BUSY}'; cd /sys/fs/cgroup; cat cpu.max cpu.stat")
-        _expect("90000 100000", output)
+        expect("90000 100000", output)
         assert "nr_throttled 0" not in output, output
-        _expect("25", gateway.guest.run(f"cat {_sandbox_cgroup(gateway.guest)}/../cpu.weight"))
+        expect("25", gateway.guest.run(f"cat {_sandbox_cgroup(gateway.guest)}/../cpu.weight"))
     else:
-        _expect("cores: 1", gateway.shell("echo cores: $(nproc)"))
+        expect("cores: 1", gateway.shell("echo cores: $(nproc)"))
     assert gateway.pid() == pid, "the gateway was restarted"
 
 
 def check_nothing_is_left(guest: Guest) -> None:
     guest.wait_until(f'! pgrep -x bwrap && ! pgrep -f sandbox/inside && test -z "$({OUR_CGROUPS})"')
-
-
-def _expect(wanted: str, output: str) -> None:
-    assert wanted in output, f"expected {wanted!r} in:\n{output}"
 
 
 def _cgroup_of(guest: Guest, pid: object) -> str:
@@ -59,7 +55,7 @@ def _sandbox_cgroup(guest: Guest) -> str:
 
 def _check_service(gateway: Gateway, limiter: str) -> None:
     check_caps(gateway, limiter)
-    _expect(SERVICE_CGROUP, _sandbox_cgroup(gateway.guest))
+    expect(SERVICE_CGROUP, _sandbox_cgroup(gateway.guest))
     gateway.guest.run(f"systemctl stop {SERVICE}; test ! -e {SERVICE_CGROUP}")
     assert gateway.guest.run(f"systemctl show --value -p Result {SERVICE}") == "success"
     check_nothing_is_left(gateway.guest)
@@ -84,9 +80,9 @@ def root_service(guest: Guest) -> None:
     gateway = start_service(guest, "MemoryMax=500M", user="root")
     check_caps(gateway, "cgroups")
     guest.run(f"echo max >{_sandbox_cgroup(guest)}/memory.max")
-    _expect("a process was killed", gateway.shell(HOG))
+    expect("a process was killed", gateway.shell(HOG))
     assert "oom 0" not in guest.run(f"cat {SERVICE_CGROUP}/memory.events.local").splitlines()
-    _expect("alive", gateway.shell("echo alive"))
+    expect("alive", gateway.shell("echo alive"))
     guest.run(f"systemctl stop {SERVICE}")
     check_nothing_is_left(guest)
 
@@ -101,14 +97,14 @@ def restart_and_kill(guest: Guest) -> None:
     """`systemctl restart`, and then kill -9, after which systemd starts the service again."""
     gateway = start_service(guest)
     for ending in (f"systemctl restart {SERVICE}", f"kill -9 $(systemctl show --value -p MainPID {SERVICE})"):
-        _expect("held by cgroups", gateway.wait_for_sandbox())
+        expect("held by cgroups", gateway.wait_for_sandbox())
         gateway.shell("echo ended >>endings; sleep 9008", background=True)
         guest.wait_until("pgrep -xf 'sleep 9008'")
         cgroup = _sandbox_cgroup(guest)
         guest.run(f"rm {gateway.log}; {ending}")
         guest.wait_until(f"test ! -e {cgroup} && ! pgrep -xf 'sleep 9008'")
-    _expect("held by cgroups", gateway.wait_for_sandbox())
-    _expect("ended\nended", gateway.shell("cat endings"))
+    expect("held by cgroups", gateway.wait_for_sandbox())
+    expect("ended\nended", gateway.shell("cat endings"))
 
 
 def two_gateways(guest: Guest) -> None:
@@ -119,11 +115,11 @@ def two_gateways(guest: Guest) -> None:
     guest.write("/usr/local/bin/two", "".join(f"{each.launch_command()} &\n" for each in gateways) + "sleep infinity")
     start_service(guest, "ExecStart=", "ExecStart=/bin/sh /usr/local/bin/two", "KillMode=control-group")
     for gateway in gateways:
-        _expect("held by cgroups", gateway.wait_for_sandbox())
-        _expect("268435456", gateway.shell("cat /sys/fs/cgroup/memory.max"))
+        expect("held by cgroups", gateway.wait_for_sandbox())
+        expect("268435456", gateway.shell("cat /sys/fs/cgroup/memory.max"))
     assert len(guest.run(f"ls -d {SERVICE_CGROUP}/toolscore-*/sandbox-*").split()) == 2
     guest.run("pkill -9 --full 'launch --port 877[1]'")
-    _expect("ran out of its 256 MB", gateways[1].shell(HOG))
+    expect("ran out of its 256 MB", gateways[1].shell(HOG))
     guest.run("pkill --full 'launch --port 877[2]'")
     check_nothing_is_left(guest)
 
@@ -131,21 +127,23 @@ def two_gateways(guest: Guest) -> None:
 def login_session(guest: Guest) -> None:
     """An ordinary user, as over SSH."""
     cgroup = _check_session(start_in_session(guest), f"a watchdog (for cgroups, put `{USER_SCOPE}")
-    _expect("/session-", cgroup)
+    expect("/session-", cgroup)
 
 
 def user_scope(guest: Guest) -> None:
     """As in a desktop's terminal. The sandboxes get a scope of their own, which goes even after kill -9."""
-    _expect("/app.slice/toolscore-", _check_session(start_in_session(guest, USER_SCOPE), "cgroups"))
+    expect("/app.slice/toolscore-", _check_session(start_in_session(guest, USER_SCOPE), "cgroups"))
 
 
 def placements(guest: Guest) -> None:
-    """The other places, each with only the code that makes cgroups, because a gateway takes minutes to start."""
+    """More places, with only the code that makes cgroups, because a gateway takes minutes to start."""
     probe = f"{sys.executable} {placement.__file__}"
     service = "systemd-run --quiet --collect --unit=mine --wait --pipe"
     capped = r"/toolscore-[^/]*/sandbox-\w+ caps CPU: True, status: -9"
     cases = {
         f"{service} -p User={USER} {probe}": "no cgroup: for cgroups, set Delegate=yes in mine.service",
+        f"{service} -p MemoryMax=1G {probe}": "no cgroup: for cgroups, set Delegate=yes in mine.service",
+        _in_session(probe): f"no cgroup: for cgroups, put `{USER_SCOPE}",
         _in_session(f"{USER_SCOPE} --unit=mine -p Delegate=yes {probe}"): f"/mine.scope{capped}",
         _in_session(f"{USER_SCOPE} -p MemoryMax=1G {probe}"): "no cgroup: .*-p Delegate=yes",
         _in_session(probe, "root"): f"/user-0.slice/toolscore-[^/]*.scope{capped}",

@@ -20,6 +20,10 @@ KERNEL_OPTIONS = (
 )
 
 
+def expect(wanted: str, output: str) -> None:
+    assert wanted in output, f"expected {wanted!r} in:\n{output}"
+
+
 class Guest:
     """Runs shell scripts in the guest, as root."""
 
