@@ -11,6 +11,7 @@ from benchmarks.virtual_machine.gateways import USER, Gateway
 from benchmarks.virtual_machine.guest import Guest, expect
 
 PROFILE = "/etc/apparmor.d/bwrap-userns-restrict"
+PACKAGED_PROFILE = "/usr/share/apparmor/extra-profiles/bwrap-userns-restrict"
 CONFINED = "unpriv_bwrap (enforce)"
 RESTRICTING_PROFILE = """\
 abi <abi/4.0>,
@@ -39,7 +40,7 @@ def apparmor(guest: Guest) -> None:
     guest.write(f"/etc/sudoers.d/{USER}", f"{USER} ALL=(ALL) NOPASSWD: ALL\n")
     guest.run("apparmor_parser -r /run/restricting-profile")
     gateway = Gateway(guest, "/var/lib/session-home")
-    gateway.make_home(USER, ("code", "shell", "browser"), memoryMb=2048, maxProcesses=512, cpus=2)
+    gateway.make_home(USER, ("code", "shell"), memoryMb=2048, maxProcesses=512, cpus=2)
     try:
         guest.run(f"{_as_on_ubuntu(gateway.launch_command())} &")
         expect(f"sudo apparmor_parser -r {PROFILE}`", gateway.wait_for_sandbox())
@@ -56,8 +57,20 @@ def apparmor(guest: Guest) -> None:
 def _check_tools(gateway: Gateway) -> None:
     expect(CONFINED, gateway.shell("cat /proc/self/attr/current"))
     expect(CONFINED, gateway.call("code_run", code="print(open('/proc/self/attr/current').read())", timeout=300))
-    gateway.shell("echo '<script>document.write(6 * 7007)</script>' >page.html")
-    expect("42042", gateway.call("browser_navigate", url="page.html"))
 
 
-CHECKS = (apparmor,)
+def chromium(guest: Guest) -> None:
+    """Without the `browser` server, which gives a page less time than it needs under emulation."""
+    guest.write("/run/page.html", "<script>document.write(6 * 7007)</script>")
+    sandbox = "bwrap --unshare-all --cap-drop ALL --ro-bind / / --proc /proc --dev /dev --tmpfs /tmp --setenv HOME /tmp"
+    browser = "chromium --headless --no-sandbox --disable-gpu --dump-dom /run/page.html 2>/dev/null"
+    guest.run(f"apparmor_parser -r {PACKAGED_PROFILE}")
+    try:
+        output = guest.run(f"runuser -u {USER} -- {sandbox} sh -c 'cat /proc/self/attr/current; {browser}'")
+    finally:
+        guest.run(f"apparmor_parser -R {PACKAGED_PROFILE}")
+    expect(CONFINED, output)
+    expect("42042", output)
+
+
+CHECKS = (apparmor, chromium)

@@ -19,6 +19,7 @@ from benchmarks.virtual_machine.placement import HOG
 SWARM = "for each in $(seq 90); do sleep 9007 & done; wait"
 BUSY = "while :; do :; done"
 USER_SCOPE = "systemd-run --user --scope"
+PROBE = f"{sys.executable} {placement.__file__}"
 OUR_CGROUPS = "find /sys/fs/cgroup -type d -name 'toolscore-*'"
 
 
@@ -94,17 +95,16 @@ def root_service_without_delegate(guest: Guest) -> None:
 
 
 def restart_and_kill(guest: Guest) -> None:
-    """`systemctl restart`, and then kill -9, after which systemd starts the service again."""
-    gateway = start_service(guest)
+    """The shipped unit gets cgroups again after `systemctl restart` and after kill -9, and its old ones are gone."""
+    start_service(guest, "ExecStart=", f"ExecStart={PROBE} sleep 9008")
+    sleeper = "$(pgrep -xf 'sleep 9008')"
     for ending in (f"systemctl restart {SERVICE}", f"kill -9 $(systemctl show --value -p MainPID {SERVICE})"):
-        expect("held by cgroups", gateway.wait_for_sandbox())
-        gateway.shell("echo ended >>endings; sleep 9008", background=True)
-        guest.wait_until("pgrep -xf 'sleep 9008'")
-        cgroup = _sandbox_cgroup(guest)
-        guest.run(f"rm {gateway.log}; {ending}")
-        guest.wait_until(f"test ! -e {cgroup} && ! pgrep -xf 'sleep 9008'")
-    expect("held by cgroups", gateway.wait_for_sandbox())
-    expect("ended\nended", gateway.shell("cat endings"))
+        guest.wait_until(f'test -n "{sleeper}"')
+        cgroup = _cgroup_of(guest, sleeper)
+        guest.run(ending)
+        guest.wait_until(f"test ! -e {cgroup}")
+    guest.wait_until(f'test -n "{sleeper}"')
+    expect(f"{SERVICE_CGROUP}/toolscore-", _cgroup_of(guest, sleeper))
 
 
 def two_gateways(guest: Guest) -> None:
@@ -137,16 +137,15 @@ def user_scope(guest: Guest) -> None:
 
 def placements(guest: Guest) -> None:
     """More places, with only the code that makes cgroups, because a gateway takes minutes to start."""
-    probe = f"{sys.executable} {placement.__file__}"
     service = "systemd-run --quiet --collect --unit=mine --wait --pipe"
     capped = r"/toolscore-[^/]*/sandbox-\w+ caps CPU: True, status: -9"
     cases = {
-        f"{service} -p User={USER} {probe}": "no cgroup: for cgroups, set Delegate=yes in mine.service",
-        f"{service} -p MemoryMax=1G {probe}": "no cgroup: for cgroups, set Delegate=yes in mine.service",
-        _in_session(probe): f"no cgroup: for cgroups, put `{USER_SCOPE}",
-        _in_session(f"{USER_SCOPE} --unit=mine -p Delegate=yes {probe}"): f"/mine.scope{capped}",
-        _in_session(f"{USER_SCOPE} -p MemoryMax=1G {probe}"): "no cgroup: .*-p Delegate=yes",
-        _in_session(probe, "root"): f"/user-0.slice/toolscore-[^/]*.scope{capped}",
+        f"{service} -p User={USER} {PROBE}": "no cgroup: for cgroups, set Delegate=yes in mine.service",
+        f"{service} -p MemoryMax=1G {PROBE}": "no cgroup: for cgroups, set Delegate=yes in mine.service",
+        _in_session(PROBE): f"no cgroup: for cgroups, put `{USER_SCOPE}",
+        _in_session(f"{USER_SCOPE} --unit=mine -p Delegate=yes {PROBE}"): f"/mine.scope{capped}",
+        _in_session(f"{USER_SCOPE} -p MemoryMax=1G {PROBE}"): "no cgroup: .*-p Delegate=yes",
+        _in_session(PROBE, "root"): f"/user-0.slice/toolscore-[^/]*.scope{capped}",
     }
     for command, pattern in cases.items():
         output = guest.run(command)
