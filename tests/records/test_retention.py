@@ -61,3 +61,15 @@ def test_a_very_large_call_is_in_a_private_file_that_goes_with_its_record(site):
     assert f"are missing from {folder}" in site.run("export", "large", status=1).stderr
     older.unlink()
     assert ["arguments" in each for each in admin(gateway, "calls")] == [False, True]
+
+
+def test_a_huge_call_reaches_its_server_its_caller_and_its_record_unchanged(site):
+    site.manifest({"p": puppet(env={"TOKEN": "the-secret-value"})})
+    gateway = site.launch()
+    text = 'a "quoted" \\ line\n\u00e9\U0001f600' * 200_000
+    rows = [{"row": number, "cells": [[], {}, None, 0.5]} for number in range(2500)]
+    arguments = {"text": text, "rows": rows, "deep": {"a": [{"b": [{"c": [rows[:3], text[:9]]}]}]}, "empty": {}}
+    result = gateway.connect(route="/mcp?run=huge").call("p_echo", **arguments, key="the-secret-value")
+    assert json.loads(result["content"][0]["text"]) == {**arguments, "key": "the-secret-value"}
+    _, call = lines_of(site.run("export", "huge").stdout)
+    assert call["arguments"] == json.loads(call["result"]["content"][0]["text"]) == {**arguments, "key": "[secret]"}

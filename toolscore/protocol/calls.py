@@ -19,7 +19,7 @@ class Caller:
     notifications, and can answer no question.
     """
 
-    __slots__ = ("capabilities", "era", "info", "log_level", "owner")
+    __slots__ = ("capabilities", "era", "info", "log_level", "owner", "request_bytes")
 
     takes_tasks = False  # the request may be answered with an MCP task
     is_task = False  # it has been, so its client no longer waits for it
@@ -30,6 +30,7 @@ class Caller:
         self.capabilities: JsonObject = {}
         self.info: JsonObject | None = None
         self.log_level: str | None = None
+        self.request_bytes = 0  # the size of its request, if that came over the wire
 
     @property
     def agent(self) -> str:
@@ -90,6 +91,7 @@ class ForwardingCaller(Caller):
         super().__init__(caller.owner)
         self.era, self.capabilities, self.info = caller.era, caller.capabilities, caller.info
         self.log_level, self.takes_tasks, self.is_task = caller.log_level, caller.takes_tasks, caller.is_task
+        self.request_bytes = caller.request_bytes
         self._caller = caller
 
     @property

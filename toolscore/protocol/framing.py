@@ -1,5 +1,6 @@
 """Cutting byte streams into messages: lines for stdio, server-sent events for HTTP."""
 
+import io
 from dataclasses import dataclass
 
 ENDS_KEPT = 300
@@ -32,18 +33,18 @@ class LineSplitter:
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._partial = bytearray()
+        self._partial = io.BytesIO()  # unlike a bytearray, it gives its bytes without copying them
         self._head: bytes | None = None
 
     @property
     def unfinished_bytes(self) -> int:
-        return len(self._partial)
+        return self._partial.tell()
 
     def feed(self, data: bytes) -> list[bytes | OversizedFrame]:
         lines: list[bytes | OversizedFrame] = []
         start = 0
         while (end := data.find(b"\n", start)) >= 0:
-            if self._partial or end - start > self._limit:
+            if self._partial.tell() or end - start > self._limit:
                 self._hold(data[start:end])
                 lines.append(self.flush())
             else:
@@ -55,19 +56,20 @@ class LineSplitter:
 
     def flush(self) -> bytes | OversizedFrame:
         """Whatever came after the last line break."""
-        held, head = bytes(self._partial), self._head
-        self._partial, self._head = bytearray(), None
+        held, head = self._partial.getvalue(), self._head
+        self._partial, self._head = io.BytesIO(), None
         return held if head is None else OversizedFrame(head, held)
 
     def give_up_line(self) -> None:
         """Treat the unfinished line as one that is over the limit."""
+        held, self._partial = self._partial.getvalue(), io.BytesIO()
         if self._head is None:
-            self._head = bytes(self._partial[:ENDS_KEPT])
-        self._partial = self._partial[-ENDS_KEPT:]
+            self._head = held[:ENDS_KEPT]
+        self._partial.write(held[-ENDS_KEPT:])
 
     def _hold(self, piece: bytes) -> None:
-        self._partial += piece
-        if self._head is not None or len(self._partial) > self._limit:
+        self._partial.write(piece)
+        if self._head is not None or self._partial.tell() > self._limit:
             self.give_up_line()
 
 

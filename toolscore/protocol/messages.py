@@ -7,6 +7,7 @@ value that was checked.
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import msgspec
@@ -17,6 +18,7 @@ from toolscore.protocol import limits
 JsonObject: TypeAlias = dict[str, Any]
 Result: TypeAlias = dict[str, Any]  # any value may be Raw: read it with `field`
 RequestId: TypeAlias = int | str
+Encoder: TypeAlias = Callable[[Any], bytes]
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -245,8 +247,8 @@ def text_in(block: object) -> str | None:
     return text if isinstance(text, str) else None
 
 
-def encode_request(request_id: RequestId, method: str, params: JsonObject) -> bytes:
-    return _encode({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params})
+def encode_request(request_id: RequestId, method: str, params: JsonObject, encode: Encoder = _encode) -> bytes:
+    return encode({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params})
 
 
 def encode_notification(method: str, params: JsonObject | None = None) -> bytes:
@@ -254,8 +256,8 @@ def encode_notification(method: str, params: JsonObject | None = None) -> bytes:
     return _encode({**message, "params": params} if params else message)
 
 
-def encode_result(request_id: RequestId, result: Result) -> bytes:
-    return _encode({"jsonrpc": "2.0", "id": request_id, "result": result})
+def encode_result(request_id: RequestId, result: Result, encode: Encoder = _encode) -> bytes:
+    return encode({"jsonrpc": "2.0", "id": request_id, "result": result})
 
 
 def encode_error(request_id: RequestId | None, error: RpcError) -> bytes:

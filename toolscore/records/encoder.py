@@ -11,7 +11,9 @@ from toolscore.common.error_shapes import shape_of
 from toolscore.common.json_redaction import encoded
 from toolscore.common.text import printable, shorten
 from toolscore.common.threads import giving_way
-from toolscore.protocol.messages import JsonObject
+from toolscore.protocol import limits
+from toolscore.protocol.huge_json import encode_in_steps, has_huge_field
+from toolscore.protocol.messages import JsonObject, Result
 from toolscore.records.error_summary import error_summary, error_text
 from toolscore.records.masking import SecretMasker
 from toolscore.records.tokens import result_tokens, tokens_in
@@ -53,13 +55,16 @@ class RecordEncoder:
         self.keeps_payloads = keeps_payloads
         self._described: WeakKeyDictionary[ToolMap, tuple[str, bytes]] = WeakKeyDictionary()
 
-    def estimate_size(self, record: Record) -> int:
-        """About how many bytes it will store. The arguments stay encoded, so that this is done once."""
+    def estimate_size(self, record: Record, request_bytes: int) -> int:
+        """About how many bytes it will store. Unless they are huge, the arguments are encoded now, and stay so."""
         if not self.keeps_payloads:
             return 0
         try:
-            record.arguments = encoded(record.arguments)
-            size = len(record.arguments)
+            if request_bytes > limits.HUGE_BYTES:
+                size = request_bytes
+            else:
+                record.arguments = encoded(record.arguments)
+                size = len(record.arguments)
             for value in (record.whole or record.result or {}).values():
                 size += len(value if type(value) is msgspec.Raw else encoded(value))
         except RecursionError:  # the thread's stack has more room
@@ -84,11 +89,11 @@ class RecordEncoder:
                 text = record.error or error_text(record.result, raised=record.raised)
                 summary = error_summary(masker.text(text))
                 record.error = summary and masker.text(summary)  # decoding JSON may have spelled out a secret
-            masked = masker.json
-            record.arguments = masked(record.arguments)
+            arguments = record.arguments
+            record.arguments = masker.json(arguments) if type(arguments) is bytes else _in_steps(masker, arguments)
             record.shape = _shape(record)
-            record.result = None if record.result is None else masked(record.result)
-            record.whole = None if record.whole is None else masked(record.whole)
+            record.result = _stored_result(masker, record.result)
+            record.whole = _stored_result(masker, record.whole)
             size += len(record.arguments) + len(record.result or b"") + len(record.whole or b"")
         else:
             record.arguments = record.result = record.whole = record.error = None
@@ -116,6 +121,16 @@ class RecordEncoder:
 
 def read_toolset(compressed: bytes) -> Toolset:
     return msgspec.json.decode(zlib.decompress(compressed), type=Toolset)
+
+
+def _stored_result(masker: SecretMasker, result: Result | None) -> bytes | None:
+    if result is None:
+        return None
+    return _in_steps(masker, result) if has_huge_field(result) else masker.json(result)
+
+
+def _in_steps(masker: SecretMasker, value: object) -> bytes:
+    return giving_way(lambda: masker.json(encode_in_steps(value, encoded)))
 
 
 def _shape(record: Record) -> str | None:

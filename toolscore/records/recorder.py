@@ -97,11 +97,11 @@ class Recorder:
         self._last_microsecond = max(int(now * 1e6), self._last_microsecond + 1)
         return f"{self._last_microsecond:014x}{self._id_suffix}"
 
-    def add(self, record: Record) -> None:
+    def add(self, record: Record, request_bytes: int = 0) -> None:
         self._unsaved.append(record)
         self._due.set()
         if not self._error:  # while the store is down, no call should wait for it
-            self.backpressure.add(record.agent, self._encoder.estimate_size(record))
+            self.backpressure.add(record.agent, self._encoder.estimate_size(record, request_bytes))
             if self.backpressure.is_full:
                 self._urgent.set()
 

@@ -1,10 +1,11 @@
 """The tools and prompts of all servers, and notifications of changes to them."""
 
+import asyncio
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from toolscore.common.tasks import Background
-from toolscore.common.threads import in_turn
+from toolscore.common.threads import in_turn, paced
 from toolscore.protocol import eras
 from toolscore.protocol.calls import Unsubscribe
 from toolscore.protocol.messages import JsonObject
@@ -16,6 +17,8 @@ from toolscore.upstream.server import Server
 # Called with a server's name (empty for all servers), a notification's method and params, and its recipient.
 # The recipient is an agent, a workspace's owner, or None for everyone.
 Watcher: TypeAlias = Callable[[str, str, JsonObject, str | None], None]
+
+_LAST_USE_SECONDS = 5.0  # for which records and search may still refer to the tools that an edit has replaced
 
 
 class Catalog:
@@ -174,6 +177,8 @@ class Catalog:
         else:
             current = ServerCatalog(server, self._max_name_length)
         if current is not old:
+            if old and self._background and len(old.tools) > MANY_TOOLS:
+                self._background.spawn(_free_gradually([*old.definitions.tools, *old.tools.values()]))
             reported = set(old.warnings if old else ())
             for warning in current.warnings:
                 if warning not in reported:
@@ -202,13 +207,21 @@ class Catalog:
                 watcher(server, method, {}, agent)
 
 
+async def _free_gradually(objects: list[object]) -> None:
+    """Hold these until their other users have let go. Freeing very many at once would stop every caller."""
+    await asyncio.sleep(_LAST_USE_SECONDS)
+    async for _ in paced(range(len(objects))):
+        objects.pop()
+
+
 def _merged(catalogs: list[ServerCatalog]) -> ToolMap:
     """Of two tools with one name, the earlier server's is kept."""
     tools = ToolMap()
     tools.parts = [part for each in catalogs for part in each.tools.parts]
     for part in tools.parts:
-        for tool in part.tools:
-            tools.setdefault(tool.name, tool)
+        earlier = {name: tools[name] for name in tools.keys() & part.tools.keys()}
+        tools.update(part.tools)
+        tools.update(earlier)
     return tools
 
 

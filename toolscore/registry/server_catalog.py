@@ -56,7 +56,7 @@ class ServerCatalog:
             self.tools[own_name] = self._tool(wanted[own_name], own_name, server.fixed_names.get(own_name, name))
         prefix = f"{server_prefix(server.label)}_"
         are_prefixed = all(tool.name.startswith(prefix) for tool in self.tools.values())
-        self.tools.parts = [ServerTools(server, self.listed, are_prefixed)]
+        self.tools.parts = [ServerTools(server, {tool.name: tool for tool in self.listed}, are_prefixed)]
         prompts = {each["name"]: each for each in self.definitions.prompts if isinstance(each.get("name"), str)}
         self.prompts = {
             own_name: Prompt(server, name, prompts[own_name])

@@ -104,7 +104,7 @@ class ServerTools(NamedTuple):
     """The tools that one server lists on /mcp."""
 
     server: Server
-    tools: list[Tool]
+    tools: dict[str, Tool]  # by their names on /mcp
     are_prefixed: bool  # each name on /mcp begins with the server's prefix, which a shortened one may not
 
 

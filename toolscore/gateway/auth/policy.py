@@ -81,7 +81,7 @@ class Policy:
     def _within_reach(self, tools: ToolMap) -> Iterable[tuple[str, Tool]]:
         if (parts := self._open_parts(tools)) is None:
             return tools.items()
-        return [(tool.name, tool) for part in parts for tool in part.tools if tools[tool.name] is tool]
+        return [(name, tool) for part in parts for name, tool in part.tools.items() if tools[name] is tool]
 
     def needs_approval(self, tool: Tool) -> bool:
         if tool.traits.ignores_ask_patterns:

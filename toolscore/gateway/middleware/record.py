@@ -35,4 +35,4 @@ class RecordMiddleware:
         finally:
             record.seconds = record.seconds or time.perf_counter() - began
             del self.running_calls[record.id]
-            self._recorder.add(record)
+            self._recorder.add(record, 0 if call.parent else call.request.caller.request_bytes)

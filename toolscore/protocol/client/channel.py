@@ -10,13 +10,14 @@ from contextlib import contextmanager, suppress
 from typing import Protocol
 
 from toolscore.common.tasks import Background, mark_seen
-from toolscore.common.threads import pause
+from toolscore.common.threads import in_turn, pause
 from toolscore.protocol import eras, limits, messages
 from toolscore.protocol.calls import Caller
 from toolscore.protocol.client.caller_tracker import CallerTracker
 from toolscore.protocol.client.pending import PendingRequest
 from toolscore.protocol.client.transport import NotSent, ServerFault, TimedOut, Transport
 from toolscore.protocol.framing import OversizedFrame
+from toolscore.protocol.huge_json import encode_in_steps
 from toolscore.protocol.messages import JsonObject, MalformedMessage, Message, Result, RpcError
 
 
@@ -74,9 +75,13 @@ class RpcChannel:
         return self.pending.get(request_id) if isinstance(request_id, int) else None
 
     async def send(self, call: PendingRequest) -> Result:
+        if call.caller.request_bytes > limits.HUGE_BYTES:
+            agent = call.caller.agent
+            frame = await in_turn(agent, messages.encode_request, call.id, call.method, call.params, encode_in_steps)
+        else:
+            frame = messages.encode_request(call.id, call.method, call.params)
         if self.ended:
             raise NotSent(self.ended)
-        frame = messages.encode_request(call.id, call.method, call.params)
         self.pending[call.id] = call
         self.callers.note(call.caller)
         if call.deadline < self._next_deadline:

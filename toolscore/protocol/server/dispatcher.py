@@ -6,10 +6,12 @@ import os
 from collections import Counter
 from typing import NamedTuple
 
+from toolscore.common.threads import in_turn
 from toolscore.protocol import eras, limits, messages
 from toolscore.protocol.calls import McpService, Request
 from toolscore.protocol.eras import Era
 from toolscore.protocol.headers import Headers
+from toolscore.protocol.huge_json import encode_in_steps, has_huge_field
 from toolscore.protocol.messages import MalformedMessage, Message, Result, RpcError
 from toolscore.protocol.server import handshake, stateless, version_compat
 from toolscore.protocol.server.envelope import parse_request
@@ -67,6 +69,8 @@ class Dispatcher:
                 result = await self._answer_stateless(request, service, inbound)
             else:
                 result = await self._answer_handshake(request, service, session)
+            if has_huge_field(result):
+                return DispatchResult(await in_turn(agent, messages.encode_result, request_id, result, encode_in_steps))
             return DispatchResult(messages.encode_result(request_id, result))
         except RpcError as error:
             adapted = version_compat.error_for_stateless(error) if inbound.era is Era.STATELESS else error
@@ -107,6 +111,7 @@ class Dispatcher:
             self.receive(message, service, session)
             return None
         inbound = InboundRequest(message.request_id, service.owner, session, emit)
+        inbound.request_bytes = len(frame)
         return (await self.answer(message, inbound, service)).frame
 
     async def _answer_batch(

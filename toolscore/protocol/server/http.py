@@ -91,6 +91,7 @@ class HttpEndpoint:
         exchange.may_open_early = not is_initialize  # its headers must have the session's id
         emit = exchange.emit if exchange.takes_events else None
         inbound = exchange.inbound = InboundRequest(request_id, service.owner, session, emit)
+        inbound.request_bytes = len(body)
         self._watcher.add(exchange)
         try:
             frame, error_sent = await self.dispatcher.answer(message, inbound, service, http)

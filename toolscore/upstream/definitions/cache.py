@@ -10,6 +10,7 @@ from toolscore.common.files import write_atomically
 from toolscore.manifest.entry import ServerEntry
 from toolscore.manifest.lockfile import ServerDefinitions
 from toolscore.protocol.eras import Era
+from toolscore.protocol.huge_json import encode_in_steps
 from toolscore.store.cipher import derive_key
 from toolscore.store.home import Home
 from toolscore.upstream.definitions.reader import without_secrets
@@ -38,10 +39,10 @@ class DefinitionsCache:
 
     def write(self, entry: ServerEntry, cached: CachedDefinitions) -> None:
         masked = without_secrets(cached.definitions, entry)
-        # Encoding very many tools at once would hold the GIL for long. `join` does not, and JSON has no NUL.
-        with_gap = msgspec.structs.replace(masked, tools=[msgspec.Raw(b"\0")])
-        before, after = msgspec.json.encode(msgspec.structs.replace(cached, definitions=with_gap)).split(b"\0")
-        data = b"".join((before, b",".join([msgspec.json.encode(each) for each in masked.tools]), after))
+        without_tools = msgspec.structs.replace(masked, tools=[])
+        content = msgspec.to_builtins(msgspec.structs.replace(cached, definitions=without_tools))
+        content["offer"]["tools"] = masked.tools  # `to_builtins` would copy them all at once
+        data = encode_in_steps(content)
         with contextlib.suppress(OSError):  # without a cache the next launch is only slower
             write_atomically(self._path(entry), data, private=True)
 

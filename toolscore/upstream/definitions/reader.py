@@ -90,7 +90,8 @@ def without_secrets(definitions: ServerDefinitions, entry: ServerEntry) -> Serve
     """A copy that is safe to store, since a server may quote its key in a description."""
 
     def masked(value: object) -> Any:
-        return map_text(json.loads(msgspec.json.encode(value)), entry.redact)
+        copy = map_text(json.loads(msgspec.json.encode(value)), entry.redact)
+        return value if copy == value else copy  # Very many copies would stop every caller when they are freed.
 
     # The tools go one at a time, because decoding very many at once would hold the GIL for long.
     rest = msgspec.convert(masked(msgspec.structs.replace(definitions, tools=[])), ServerDefinitions)
