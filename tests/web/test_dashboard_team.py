@@ -79,6 +79,32 @@ def test_long_choices_and_requests_are_readable_on_a_phone(page, gateway):
     assert (overflows(page.locator("td, .table")), fits_its_window(page)) == (False, True)
 
 
+def test_no_buttons_cover_the_title_of_a_request_that_is_only_partly_in_view(page, gateway):
+    for number in range(5):
+        gateway.bot.failure("p_request", number=number)
+    go(page, "Waiting")
+    expect(page.get_by_role("button", name="Approve")).to_have_count(5)
+    last = page.locator(".card").last
+    arguments = last.locator("pre").bounding_box()
+    assert last.get_by_role("button", name="Approve").bounding_box()["y"] >= arguments["y"] + arguments["height"]
+    for request in pending(gateway, 5):
+        manage(gateway, f"approvals/{request['id']}/deny")
+
+
+def test_a_long_agent_name_fits_a_phone_and_a_revoked_agent_is_shown_as_such(page, gateway):
+    name = "release-automation-bot-for-the-platform-team"
+    add_agent(gateway, name)
+    manage(gateway, f"agents/{name}", "DELETE")
+    go(page, "Connect")
+    row = rows(page).filter(has_text=name)
+    row.get_by_role("cell").first.hover()
+    expect(row.get_by_role("cell").first).to_have_attribute("title", name)
+    expect(row).to_contain_text("revoked\u2013")
+    page.set_viewport_size(PHONE)
+    expect(row.get_by_text("revoked")).to_be_visible()
+    assert (overflows(page.locator(".table")), fits_its_window(page)) == (False, True)
+
+
 def test_a_named_administrator_reads_the_log_until_they_are_revoked(page, gateway):
     for number in range(50):
         add_agent(gateway, f"agent{number}")

@@ -36,8 +36,8 @@ export async function auditPage(visit) {
   const controls = h(
     ".row",
     filters.textBox("target", "Target", "Part of a target"),
-    filters.textBox("actor", "Name", "The name of who acted"),
-    filters.textBox("agent", "Agent", "All about one agent"),
+    filters.textBox("actor", "Name", "Who acted"),
+    filters.textBox("agent", "Agent", "Agent concerned"),
     filters.select("kind", "Kind of actor", KINDS),
     filters.select("action", "Action", [["", "All actions"], ...groups.map((each) => [each, each])]),
     periodControls(filters, "Any time"),

@@ -46,8 +46,8 @@ export async function callsPage(visit) {
 function controls(filters, agents) {
   return h(
     ".row",
-    filters.textBox("search", "Search the calls", "Part of a tool's name or an error"),
-    filters.textBox("run", "Run", "A run's label, or a pattern with *"),
+    filters.textBox("search", "Search the calls", "Tool or error"),
+    filters.textBox("run", "Run", "Run, such as test-*"),
     filters.agentSelect(agents),
     filters.select("outcome", "Outcome", [["", "All outcomes"], ...OUTCOMES.map((each) => [each, each.replace("_", " ")])]),
     periodControls(filters, "Any time"),
@@ -84,7 +84,7 @@ function callList({ ended, underWay, hasNewer, hasOlder, trouble }, filters) {
   const warning = trouble && notice(`The latest calls are not being stored. ${trouble}`);
   if (ended.length + underWay.length === 0) {
     const isFiltered = Object.keys(filters.pick([...FILTERS, ...PERIOD_FILTERS, "before", "after"])).length > 0;
-    const nothing = empty(isFiltered ? "No call matches." : "Calls appear here as agents make them.");
+    const nothing = isFiltered ? empty("No call matches.") : empty("Calls appear here as agents make them. ", link("Connect an agent", "connect"), ".");
     return [warning, nothing, (hasNewer || hasOlder) && h(".row", filters.pageLink("Newest", {}))];
   }
   const shown = [

@@ -1,5 +1,7 @@
+// The Connect page: how to connect a client, and the agents with their policies.
+
 import { get } from "./api.js";
-import { card, h, heading, notice, snippet, table, withCode } from "./dom.js";
+import { card, code, h, heading, notice, snippet, table, withCode } from "./dom.js";
 import { pretty, state } from "./format.js";
 
 const describeValue = (value) => (value.then ? `${value.then} ${value.tool ?? "*"} when ${value.when ?? true}` : value);
@@ -7,8 +9,8 @@ const describePolicy = (policy) => Object.entries(policy).map(([key, value]) => 
 
 const AGENTS = [
   ["Agent", "short", (each) => each.name],
-  ["State", "optional", (each) => state(each.state)],
-  ["Tools", "number", (each) => each.tools.toLocaleString()],
+  ["State", "", (each) => state(each.state)],
+  ["Tools", "number.optional", (each) => (each.state === "revoked" ? "–" : each.tools.toLocaleString())],
   ["Policy", "muted.wrapped", (each) => describePolicy(each.policy) || (each.name === "default" ? "everything" : "the built-ins")],
 ];
 
@@ -17,7 +19,6 @@ export async function connectPage() {
   const base = new URL(".", location.href).href;
   const [command, ...args] = manifest.stdio;
   const byUrl = { mcpServers: { toolscore: { url: `${base}mcp`, headers: { Authorization: "Bearer KEY" } } } };
-  const code = (text) => h("code", text);
   return [
     heading("Connect", h("span.muted", `ToolScore ${manifest.version}`)),
     h(
@@ -25,13 +26,13 @@ export async function connectPage() {
       card(
         "A client that takes a URL",
         snippet(pretty(byUrl)),
-        h("p.muted", code("toolscore launch"), " shows the first KEY, and ", code("toolscore agents add NAME"), " prints a new one", manifest.jwt && "; a token from your identity provider works too", ". "),
-        h("p.muted", code("/mcp/registry"), " offers a few tools that find and call all the others. ", code("?workspace=NAME"), " and ", code("?run=LABEL"), " work on either."),
+        h("p.muted", "Replace ", code("KEY"), " with an agent's key. ", code("toolscore launch"), " shows the default agent's, and ", code("toolscore agents add NAME"), " prints a new agent's.", manifest.jwt && " A token from your identity provider works too."),
+        h("p.muted", "The address ", code("/mcp/registry"), " offers only a few tools, which find and call all the others. Either address takes ", code("?workspace=NAME"), " and ", code("?run=LABEL"), "."),
       ),
       command &&
         card(
           "A client on the gateway's machine",
-          h("p", code("toolscore connect claude-desktop"), " sets it up; so do claude-code, cursor and vscode. Others take this, or what a bare ", code("toolscore connect"), " prints, which adds your PATH:"),
+          h("p", "Run ", code("toolscore connect CLIENT"), " for claude-desktop, claude-code, cursor or vscode. For another client, add this to its file of servers. ", code("toolscore connect"), " alone prints the same entry with your PATH added."),
           snippet(pretty({ mcpServers: { toolscore: { command, args, env: manifest.stdioEnv } } })),
         ),
     ),

@@ -27,6 +27,7 @@ export function fill(element, ...children) {
 }
 
 export const link = (text, ...path) => h("a", { href: `#/${path.map(encodeName).join("/")}` }, text);
+export const code = (text) => h("code", text);
 export const empty = (...words) => h("p.empty", words);
 export const badge = (text, tone = "muted") => h(`span.badge.${tone}`, text);
 export const notice = (text, tone = "bad") => h(`.notice.${tone}`, { role: tone === "bad" ? "alert" : null }, text);
@@ -34,7 +35,7 @@ export const card = (title, ...children) => h("section.card.stack", title && h("
 export const heading = (title, ...beside) => h(".row", h("h1.grow", title), beside);
 
 /** The gateway's own sentences put commands between backticks. Those parts are shown as code, and stay text. */
-export const withCode = (text) => text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
+export const withCode = (text) => text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? code(part) : part));
 
 /** A row of large figures, from an object that has each one under its title. */
 export const figures = (byTitle) => h("dl.figures", Object.entries(byTitle).map(([title, value]) => h("div", h("dt", title), h("dd", value))));
@@ -44,7 +45,13 @@ export function table(columns, rows, tableClasses = "") {
   const headings = columns.map(([title, classes]) => h(`th.${classes.replace(/name|muted/, "")}`, { scope: "col" }, title));
   const cellOf = (row, [title, classes, cell]) => h(`td.${classes}`, { "data-title": typeof title === "string" && title }, cell(row));
   const body = rows.map((row) => h("tr", columns.map((column) => cellOf(row, column))));
-  return h(`.table.${tableClasses}`, h("table", h("thead", h("tr", headings)), h("tbody", body)));
+  return h(`.table.${tableClasses}`, h("table", h("thead", h("tr", headings)), h("tbody", { onmouseover: titleClippedCell }, body)));
+}
+
+/** A cell that is too narrow for its text shows all of it as a tooltip. */
+function titleClippedCell({ target }) {
+  const cell = target.closest("td");
+  if (cell && cell.scrollWidth > cell.clientWidth) cell.title = cell.textContent;
 }
 
 export const lastPageOffset = (total, size) => Math.floor((total - 1) / size) * size;

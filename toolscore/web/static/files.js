@@ -1,7 +1,7 @@
 // A workspace's folders and files.
 
 import { get } from "./api.js";
-import { empty, fill, h, pager, table } from "./dom.js";
+import { empty, fill, h, lastPageOffset, pager, table } from "./dom.js";
 import { count, fileSize } from "./format.js";
 import { readable } from "./names.js";
 import { longText, picture } from "./results.js";
@@ -17,8 +17,8 @@ const foldersFirst = (one, other) => isFolder(other) - isFolder(one) || collator
 /** Keeps the folder at `route` fresh. `first` is its entries as they were just loaded. */
 export async function folderView(visit, route, first, linkTo) {
   const columns = [
-    ["Name", "name", (each) => [each.type === "other" ? readable(each.name) : linkTo(each.name), isFolder(each) && "/"]],
-    ["Type", "wide.optional", (each) => each.type],
+    ["Name", "name.wrapped", (each) => [each.type === "other" ? readable(each.name) : linkTo(each.name), isFolder(each) && "/"]],
+    ["Type", "muted.optional", (each) => each.type],
     ["Size", "number", (each) => (each.size == null ? "" : fileSize(each.size))],
   ];
   const list = h(".stack");
@@ -29,7 +29,7 @@ export async function folderView(visit, route, first, linkTo) {
     const wanted = filter.value.trim().toLowerCase();
     const matching = entries.filter((each) => readable(each.name).toLowerCase().includes(wanted));
     if (!matching.length) return fill(list, empty(entries.length ? "No name matches." : "This folder is empty."));
-    offset = Math.min(wantedOffset, Math.floor((matching.length - 1) / PAGE) * PAGE);
+    offset = Math.min(wantedOffset, lastPageOffset(matching.length, PAGE));
     fill(list, table(columns, matching.slice(offset, offset + PAGE)), pager(offset, PAGE, matching.length, draw, count(matching.length, "item")));
   }
 

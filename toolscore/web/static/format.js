@@ -66,9 +66,11 @@ export const state = (word) => badge(word.replace("_", " "), toneOf(word));
 
 const scoreTone = (points) => (points >= 80 ? "good" : points >= 50 ? "warn" : "bad");
 
+export const isUncertain = ({ calls, certainty }) => calls > 0 && certainty < 0.5;
+
 export function score({ score, calls, certainty }) {
   if (!calls) return h("span.muted", "untried");
-  const doubt = certainty < 0.5 && "It rests on few calls, or on old ones.";
+  const doubt = isUncertain({ calls, certainty }) && "It rests on few calls, or on old ones.";
   return h(`span.score.${scoreTone(score)}`, { title: doubt }, `${score}${doubt ? "?" : ""}`);
 }
 

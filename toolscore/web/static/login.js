@@ -1,13 +1,13 @@
 // The login forms: the dashboard's, and that of a person's own page.
 
 import { send, setProof } from "./api.js";
-import { action, h, notice } from "./dom.js";
+import { action, h, notice, withCode } from "./dom.js";
 import { providerLogin } from "./provider_login.js";
 import { brand } from "./theme.js";
 
 export function adminLoginPage(reason, proceed) {
   const intro = h("p", "Run ", h("code", "toolscore dashboard"), " for a link that logs in, or paste the admin token.");
-  const hint = "Your own from toolscore admins add, or TOOLSCORE_ADMIN_TOKEN, or the file admin-token in ToolScore's home.";
+  const hint = withCode("Use your own from `toolscore admins add`, or the shared one in `TOOLSCORE_ADMIN_TOKEN` or in the file `admin-token` in ToolScore's home.");
   const elsewhere = h("p.muted", "If you are not an administrator, go to ", h("a", { href: "me" }, "your own page"), ".");
   return loginPage(reason, loginForm({ route: "login", intro, label: "Admin token", hint }, proceed), elsewhere);
 }

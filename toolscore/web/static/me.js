@@ -1,6 +1,6 @@
 // A person's own page: what belongs to one agent, in the frame.
 
-import { get } from "./api.js";
+import { get, hasProof } from "./api.js";
 import { callsPage } from "./calls.js";
 import { clientsPage } from "./clients.js";
 import { consentPage } from "./consent.js";
@@ -32,6 +32,6 @@ const showName = (session) => session.watch(30_000, () => get("me"), ({ agent })
 
 const frame = new Frame({ pages: PAGES, subpages: SUBPAGES, loginPage: personLoginPage, logoutRoute: "me/logout", onLogin: showName });
 frame.navigation.prepend(name);
-const withoutKey = await fetch("api/v1/me").catch(() => null); // a gateway that asks for no keys answers this
+const withoutKey = hasProof() ? null : await fetch("api/v1/me").catch(() => null); // a gateway that asks for no keys answers this
 resumeAfterProvider();
 frame.start({ needsLogin: !withoutKey?.ok });

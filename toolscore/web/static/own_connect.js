@@ -1,10 +1,8 @@
 // How a person connects a client to this gateway.
 
 import { hasProof, send } from "./api.js";
-import { card, h, heading, link, snippet } from "./dom.js";
+import { card, code, h, heading, link, snippet } from "./dom.js";
 import { pretty } from "./format.js";
-
-const code = (text) => h("code", text);
 
 export async function ownConnectPage() {
   const { signInUrl } = await (await send("me/login")).json();

@@ -1,7 +1,7 @@
 // /docs: the OpenAPI document as a page.
 
 import { hasProof, send } from "./api.js";
-import { action, badge, card, disclosure, fill, h, heading, notice, table } from "./dom.js";
+import { action, badge, card, disclosure, empty, fill, h, heading, notice, table, withCode } from "./dom.js";
 import { count, pretty } from "./format.js";
 import { themeButton } from "./theme.js";
 import { debounced } from "./visit.js";
@@ -15,7 +15,7 @@ const PARAMETERS = [
 ];
 
 const list = h(".stack");
-const filter = h("input.grow", { type: "search", placeholder: "Filter", "aria-label": "Filter", oninput: debounced(draw) });
+const filter = h("input.grow", { type: "search", placeholder: "Part of a route", "aria-label": "Filter", oninput: debounced(draw) });
 const key = h("input.grow", { type: "password", required: true, placeholder: "An agent's key, to see its tools", "aria-label": "Key" });
 let reference = { paths: {} };
 
@@ -23,10 +23,10 @@ function explain(operation) {
   const body = operation.requestBody?.content["application/json"]?.schema;
   const schema = reference.components.schemas[body?.$ref?.split("/").at(-1)] ?? body;
   return [
-    h("p.prose", operation.description || operation.summary),
+    h("p.prose", withCode(operation.description || operation.summary || "")),
     operation.parameters?.length > 0 && table(PARAMETERS, operation.parameters),
     schema && [h("span.muted", "Body"), h("pre", { tabindex: 0 }, pretty(schema))],
-    h(".stack.tight", Object.entries(operation.responses).map(([status, { description }]) => h("p.muted", h("code", status), ` ${description}`))),
+    h(".stack.tight", Object.entries(operation.responses).map(([status, { description }]) => h("p.muted", h("code", status), " ", withCode(description)))),
   ];
 }
 
@@ -39,7 +39,7 @@ function draw() {
     const rest = own.length > SHOWN && h("p.muted", `And ${count(own.length - SHOWN, "other")}. Filter to find them.`);
     return own.length > 0 && card(title, own.slice(0, SHOWN).map(line), rest);
   };
-  fill(list, Object.entries(GROUPS).map(group));
+  fill(list, operations.length > 0 ? Object.entries(GROUPS).map(group) : empty("No route matches."));
 }
 
 async function load(address, headers) {

@@ -38,7 +38,7 @@ export async function reportPage(visit) {
     periodControls(filters, "Last 7 days"),
     filters.select("server", "Server", [["", "All servers"], ...servers.map(({ name }) => [name, name])]),
     filters.agentSelect(agents),
-    filters.textBox("tool", "Tool", "A tool's name, or a pattern with *", TYPING_MILLISECONDS),
+    filters.textBox("tool", "Tool", "Tool, such as files_*", TYPING_MILLISECONDS),
   );
   return [heading("Report", action("Refresh", refresh, "small")), controls, body];
 }

@@ -22,6 +22,7 @@ export async function runPage(visit, agent, label, position) {
   const ofRun = { agent, run: label };
   const about = h(".stack");
   const failures = h("nav.row.failures", { "aria-label": "Failed calls" });
+  const save = action("Export", () => download(`${label}.jsonl`, "export", ofRun), "small");
 
   let isLong = false;
   const load = async () => {
@@ -32,20 +33,20 @@ export async function runPage(visit, agent, label, position) {
   };
   await visit.watch(2000, load, ({ run, nearest }) => {
     isLong = run?.calls > LONG_RUN;
+    save.hidden = !run;
     fill(about, run ? summary(run) : empty("There is no such run."));
     fill(failures, nearest && failureLinks(run, nearest, position));
   });
 
   const changes = new CallChanges(agent);
   const calls = await timeline(visit, ofRun, position, changes, () => isLong);
-  const save = action("Export", () => download(`${label}.jsonl`, "export", ofRun), "small");
   return [heading(label, save), about, failures, changes.panel.element, calls];
 }
 
 function summary({ agent, calls, startedAt, trimmed, metadata }) {
   const entries = Object.entries(metadata).map(([key, value]) => h("p.prose", h("span.muted", `${key}: `), literal(value)));
   return [
-    h("p.muted", `${count(calls, "call")} by ${agent}, from `, moment(startedAt)),
+    h("p.muted", `${count(calls, "call")} by the agent ${agent}, from `, moment(startedAt)),
     trimmed > 0 && notice(`Retention has removed its first ${count(trimmed, "call")}.`, "warn"),
     entries.length > 0 && h("section.card.stack.tight", entries),
   ];

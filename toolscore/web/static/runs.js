@@ -38,7 +38,7 @@ async function allRuns(visit) {
     if (runs.length > 0) fill(list, table(COLUMNS, runs), pager(query.offset, PAGE, total, turnTo, count(total, "run")));
     else if (total > 0) turnTo(lastPageOffset(total, PAGE));
     else if (query.search || query.agent) fill(list, empty("No run matches."));
-    else fill(list, empty("There are no runs yet. A run is one agent's calls under one ", h("code", "?run=LABEL"), "."));
+    else fill(list, empty("There are no runs yet. A run is one agent's calls under one label. To choose the label, add ", h("code", "?run=LABEL"), " to the address that the agent ", link("connects to", "connect"), "."));
   };
   filters.onChange = await visit.watch(3000, load, draw);
   return [heading("Runs"), h(".row", filters.textBox("search", "Label", "Part of a label"), filters.agentSelect(agents)), list];

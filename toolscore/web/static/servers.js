@@ -32,7 +32,7 @@ async function allServers(visit) {
     ["Kind", "optional", (each) => each.kind],
     ["Tools", "number", (each) => each.tools ?? "–"],
     ["Restarts", "number.optional", (each) => each.restarts],
-    ["Trouble", "wide.optional", troubleOf],
+    ["Trouble", "muted.wrapped.optional", troubleOf],
     ["Action", "number.optional", (each) => restartButton(each, () => refresh())],
   ];
   const refresh = await visit.watch(2000, load, ([servers, manifest]) =>
@@ -52,19 +52,22 @@ function changedBadge({ changes }) {
 }
 
 function troubleOf(server) {
-  if (server.error) return withCode(server.error);
+  const excerpt = (text) => text && h(".excerpt", { title: text }, withCode(text));
+  if (server.error) return excerpt(server.error);
   if (Object.keys(server.changes).length > 0) return link("Review what has changed", "servers", server.name);
-  return withCode(server.warnings[0] ?? "");
+  return excerpt(server.warnings[0]);
 }
 
 async function oneServer(visit, name) {
   const about = h(".stack");
+  const log = h(".stack");
   const load = async () => {
     const server = (await get("servers")).find((each) => each.name === name);
     const hasChanges = server && Object.keys(server.changes).length > 0;
     return { server, changes: hasChanges ? await getChanges(name) : [] };
   };
   const refresh = await visit.watch(2000, load, ({ server, changes }) => {
+    log.hidden = !server;
     if (!server) return fill(about, heading(name), empty("The manifest has no such server."));
     fill(
       about,
@@ -75,7 +78,8 @@ async function oneServer(visit, name) {
       changes.map((change) => changeCard(name, change)),
     );
   });
-  return [about, await logCard(visit, name)];
+  fill(log, await logCard(visit, name));
+  return [about, log];
 }
 
 function facts({ name, kind, tools, restarts, pids }) {

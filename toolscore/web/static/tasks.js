@@ -1,13 +1,15 @@
+// The list of tasks, and the page of one task.
+
 import { get, path, post } from "./api.js";
 import { action, badge, card, empty, fill, h, heading, link, notice, table } from "./dom.js";
-import { count, duration, moment, pretty } from "./format.js";
+import { count, duration, momentAt, pretty } from "./format.js";
 import { longText } from "./results.js";
 
 const PAGE = 100;
 const TONES = { done: "good", failed: "bad", stopped: "bad", interrupted: "bad", waiting: "warn" };
 const TITLES = { search: "Tools found", question: "Question", answer: "Answer to it", stop: "Stopped", end: "Result" };
 const isAtWork = (task) => ["running", "waiting"].includes(task.state);
-const since = (task) => moment(new Date(task.created * 1000).toISOString());
+const since = (task) => momentAt(task.created);
 
 const COLUMNS = [
   ["Task", "wide", (each) => link(each.input.slice(0, 300) || each.id, "tasks", each.id)],
@@ -24,7 +26,7 @@ async function allTasks(visit) {
   const turnTo = (label, start) => action(label, () => ((offset = start), refresh()));
   const refresh = await visit.watch(2000, async () => ({ start: offset, ...(await get("tasks", { offset, limit: PAGE })) }), ({ start, tasks, hasMore }) => {
     const pager = h(".row", h("span.grow.muted", hasMore && "There are older ones."), start > 0 && turnTo("Newer", start - PAGE), hasMore && turnTo("Older", start + PAGE));
-    fill(list, tasks.length ? table(COLUMNS, tasks) : empty("There are no tasks yet."), (start > 0 || hasMore) && pager);
+    fill(list, tasks.length ? table(COLUMNS, tasks) : empty("There are no tasks yet. A task is a job that a model carries out with this gateway's tools."), (start > 0 || hasMore) && pager);
   });
   const canStart = !lack || profiles.length > 0;
   return [heading("Tasks"), lack && notice(lack, "warn"), canStart && card(null, startForm(agents, profiles)), list];
@@ -38,7 +40,7 @@ function startForm(agents, profiles) {
     const task = await (await post("tasks", { input: input.value, agent: agent.value, profile: profile.value || null })).json();
     location.hash = `#/tasks/${task.id}`;
   };
-  const choices = [h("label.row", "As", agent), profiles.length > 0 && h("label.row", "Profile", profile)];
+  const choices = [h("label.row", "As the agent", agent), profiles.length > 0 && h("label.row", "Profile", profile)];
   return h("form.stack", input, h(".row", action("Start", start, "primary.submit"), choices));
 }
 
@@ -79,7 +81,7 @@ function summary(task) {
   const places = [link("its calls", "runs", task.agent, `task-${task.id}`), " and ", link("its files", "workspaces", task.agent, task.workspace)];
   return [
     h("p.prose", task.input),
-    h("p.muted", `As ${task.agent}, from `, since(task), `: ${used}. See `, places, "."),
+    h("p.muted", `As the agent ${task.agent}, from `, since(task), `: ${used}. See `, places, "."),
     task.state === "waiting" && notice(waitingNotice(task), "warn"),
     task.state === "interrupted" && notice("The gateway or the command that was running it has ended.", "warn"),
   ];

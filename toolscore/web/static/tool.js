@@ -4,7 +4,7 @@ import { api, get, orNullIfMissing, parse, path } from "./api.js";
 import { action, card, empty, figures, fill, h, heading, link, notice, withCode } from "./dom.js";
 import { filteredLink } from "./filters.js";
 import { schemaForm } from "./form.js";
-import { count, duration, moment, pretty, score, state, successRate, trend } from "./format.js";
+import { count, duration, isUncertain, moment, pretty, score, state, successRate, trend } from "./format.js";
 import { changeCard, getChanges } from "./pins.js";
 import { showResult } from "./results.js";
 
@@ -58,6 +58,7 @@ function reasonsCard(tool) {
       "Callers' faults": tool.callerFaults.toLocaleString(),
       Trend: trend(tool, 200, 32) ?? "–",
     }),
+    h("small.muted", "Calls and Success count only the calls that worked, or that failed through the tool or its server.", isUncertain(tool) && " A score with ? rests on few calls, or on old ones."),
     !tool.isFailing && tool.commonestError && h("p", h("span.muted", "It is not failing now. Its commonest error was: "), tool.commonestError),
     h(
       ".row.spaced",

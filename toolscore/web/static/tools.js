@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { badge, empty, fill, h, heading, lastPageOffset, link, pager, table, withCode } from "./dom.js";
 import { Filters } from "./filters.js";
-import { count, duration, score, state, successRate, trend } from "./format.js";
+import { count, duration, isUncertain, score, state, successRate, trend } from "./format.js";
 import { toolPage } from "./tool.js";
 
 const PAGE = 50;
@@ -22,14 +22,14 @@ async function allTools(visit) {
   const draw = ({ asked, tools, total, note }) => {
     if (total === 0) return fill(list, empty(whyNone(asked)));
     if (tools.length === 0) return turnTo(lastPageOffset(total, PAGE)); // the list has become shorter
-    const hasDoubt = tools.some((tool) => tool.calls && tool.certainty < 0.5);
+    const hasDoubt = tools.some(isUncertain);
     const words = [`${count(total, "tool")}. `, hasDoubt && "A score with ? rests on few calls. ", note && withCode(note)];
     fill(list, table(columns(filters), tools), pager(asked.offset, PAGE, total, turnTo, words));
   };
   filters.onChange = await visit.watch(3000, load, draw);
   const controls = h(
     ".row",
-    filters.textBox("query", "Search the tools", "A name, or what you want done"),
+    filters.textBox("query", "Search the tools", "Name or purpose"),
     filters.select("server", "Server", [["", "All servers"], ...servers.map(({ name }) => [name, name])]),
     filters.checkbox("failing", "Failing only"),
   );

@@ -1,3 +1,5 @@
+// The Waiting page: calls that need approval, and agents' questions.
+
 import { get, path, post } from "./api.js";
 import { action, badge, disclosure, empty, fill, h, heading, link, table } from "./dom.js";
 import { momentAt } from "./format.js";
@@ -85,18 +87,18 @@ function approvalForm(request, decide) {
   const labelled = fields.map(([name, input]) => h("label.row", input.required ? name : `${name} (optional)`, input));
   const approving = action("Approve", approve, fields.length ? "primary.submit" : "primary");
   const denying = h("form.row.grow", action("Deny", deny, "submit"), reason);
-  return [
-    ...argumentList(request),
-    ...(fields.length ? [h("form.stack", labelled, h(".row", approving)), denying] : [h(".row.decision", approving, denying)]),
-  ];
+  const { lines, boxes } = argumentViews(request);
+  if (fields.length) return [lines, boxes, h("form.stack", labelled, h(".row", approving)), denying];
+  // The buttons float only within their parent, so they never cover the title or the short arguments.
+  return [lines, h(".stack", boxes, h(".row.decision", approving, denying))];
 }
 
 /** A line for each argument, so that none is missed, and then each long one in a box of its own. */
-function argumentList({ fields, shown }) {
+function argumentViews({ fields, shown }) {
   const long = fields.filter((each) => each.size);
-  if (long.length > MAX_BOXES) return [longArgument({ name: "Arguments", value: shown, size: "as JSON" })];
+  if (long.length > MAX_BOXES) return { boxes: longArgument({ name: "Arguments", value: shown, size: "as JSON" }) };
   const lines = fields.map(({ name, value, size }) => (size ? h("span.muted", `${name}: ${size}, below\n`) : `${name}: ${value}\n`));
-  return [h("pre.whole", lines.length ? lines : "No arguments"), long.map(longArgument)];
+  return { lines: h("pre.whole", lines.length ? lines : "No arguments"), boxes: long.map(longArgument) };
 }
 
 /** Where the box hides a part of the text, a button says so: a scroll bar is easily missed, and a phone shows none. */
@@ -113,5 +115,5 @@ function questionForm({ question, choices = [] }, decide) {
   const ways = choices.length
     ? choices.map((answer) => action(answer, () => decide("answer", { answer }), "primary.choice"))
     : [typed, action("Answer", () => decide("answer", { answer: typed.value }), "primary.submit")];
-  return [h("p.prose", question), h(choices.length ? "form.row" : "form.row.decision", ways, action("Decline", () => decide("deny")))];
+  return [h("p.prose", question), h("form.row", ways, action("Decline", () => decide("deny")))];
 }

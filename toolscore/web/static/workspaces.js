@@ -1,3 +1,5 @@
+// The list of workspaces, and the files of one workspace.
+
 import { api, download, get, path } from "./api.js";
 import { action, card, empty, fill, h, heading, link, table } from "./dom.js";
 import { fileView, folderView } from "./files.js";
@@ -7,10 +9,10 @@ import { workspaceBar, workspaceRoute } from "./workspace_bar.js";
 
 const COLUMNS = [
   ["Workspace", "name", (each) => link(each.name, "workspaces", each.agent, each.name)],
-  ["Agent", "", (each) => each.agent],
-  ["State", "", (each) => state(each.state)],
+  ["Agent", "short", (each) => each.agent],
+  ["State", "optional", (each) => state(each.state)],
   ["Checkpoints", "", (each) => link("History", "history", each.agent, each.name)],
-  ["Folder", "wide.optional", (each) => (each.project ? "your own project" : "in the home")],
+  ["Folder", "wide.optional", (each) => (each.project ? "your own project" : "in ToolScore's home")],
 ];
 
 export const workspacesPage = (visit, agent, ...rest) => (agent ? browse(visit, agent, ...rest) : allWorkspaces(visit));
