@@ -39,7 +39,7 @@ async def test_it_refuses_a_wrong_answer(site):
 @pytest.mark.slow
 def test_the_sandbox_benchmark_reports_its_figures_and_finds_nothing_left():
     bubblewrap()
-    options = ["--turns", "1", "--workspaces", "2", "--rounds", "5"]
+    options = ["--turns", "1", "--workspaces", "2", "--rounds", "5", "--idle-workspaces", "2", "--idle-seconds", "1"]
     done = subprocess.run(
         [sys.executable, "-m", "benchmarks.sandbox", *options], cwd=ROOT, capture_output=True, check=True
     )

@@ -23,6 +23,7 @@ from toolscore.cli.command_tree import COMMANDS
 TOOLSCORE = [sys.executable, "-P", "-m", "toolscore"]
 PRELOADED = (
     *("uvloop", "psycopg", "psutil", "dotenv.parser", "docker", "httpcore2", "anyio._backends._asyncio"),
+    *("pydantic.v1", "toolscore.manifest.editor", "toolscore.authoring.wheel", "uvicorn.lifespan.off"),
     *(f"sqlalchemy.dialects.{name}" for name in ("sqlite", "postgresql.psycopg")),
     *(f"toolscore.cli.{name}" for name in ("main", "commands.launch.http", "commands.launch.stdio")),
     *(f"toolscore.cli.commands.{target.partition(':')[0]}" for target in COMMANDS.values()),
@@ -122,9 +123,25 @@ def _become_a_command():
     sys.argv[1:] = asked["arguments"]
 
 
+def _exit_at_once(statuses):
+    """Freeing every module would copy most of the parent's pages, and take longer than many commands do."""
+    if statuses:
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(OSError, ValueError):
+                stream.flush()
+        os._exit(statuses[0])
+
+
 if __name__ == "__main__":
+    exit_statuses = []
+    atexit.register(_exit_at_once, exit_statuses)  # first, so that it runs last
     for name in PRELOADED:
         importlib.import_module(name)
     gc.freeze()
     _become_a_command()
-    sys.modules["toolscore.cli.main"].main()
+    try:
+        sys.modules["toolscore.cli.main"].main()
+    except SystemExit as ending:
+        if isinstance(ending.code, int):
+            exit_statuses.append(ending.code)
+        raise
