@@ -45,10 +45,10 @@ class HeapTrimmer:
             self._loop.call_soon_threadsafe(self._plan_collection)
 
     def _plan_collection(self) -> None:
-        self._overdue = self._loop.call_later(OVERDUE_SECONDS, self._collect)
+        self._overdue = self._loop.call_later(OVERDUE_SECONDS, self._collect_if_due)
         self._postpone()
 
-    def _collect(self) -> None:
+    def _collect_if_due(self) -> None:
         if self._overdue:
             self._overdue.cancel()
             gc.collect()
@@ -63,7 +63,7 @@ class HeapTrimmer:
         if self._is_busy():
             self._postpone()
             return
-        self._collect()
+        self._collect_if_due()
         if sys.platform == "linux" and _resident() > self._trimmed_size + WORTHWHILE_BYTES:
             import ctypes
 

@@ -10,7 +10,7 @@ from toolscore.web.asgi import GatewayApp
 from toolscore.web.auth.access import AccessControl, AgentDependency
 from toolscore.web.auth.logins import person_logins
 from toolscore.web.auth.revocations import RevocationWatcher
-from toolscore.web.bodies import UncheckedBodyLimit
+from toolscore.web.body_limits import UncheckedBodyLimit
 from toolscore.web.framework import new_api
 from toolscore.web.openapi import ADMIN_PREFIX
 from toolscore.web.routes.additions import addition_routes

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
 
+from toolscore.common.owners import agent_of
 from toolscore.episodes.errors import ENDED
 from toolscore.sandbox.workspaces.manager import Workspaces
 from toolscore.store.temporary_workspaces import TemporaryWorkspace, TemporaryWorkspaceStore
@@ -10,7 +11,7 @@ from toolscore.store.temporary_workspaces import TemporaryWorkspace, TemporaryWo
 
 def checks_owner(episode_owner: str, episode_id: str) -> str:
     """The hidden fork in which an episode's checks run."""
-    return f"{episode_owner.rpartition('/')[0]}/.checks-{episode_id}"
+    return f"{agent_of(episode_owner)}/.checks-{episode_id}"
 
 
 class Leases:

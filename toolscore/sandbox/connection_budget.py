@@ -5,6 +5,8 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 
+from toolscore.common.owners import agent_of
+
 MAX_CONNECTIONS = 2048
 
 
@@ -23,7 +25,7 @@ class ConnectionBudget:
     @contextlib.contextmanager
     def connection(self, sandbox: object, owner: str | None) -> Iterator[None]:
         """Count one for the length of the block. Raises `EgressDenied` if the sandbox has had its share."""
-        agent = owner.rpartition("/")[0] if owner else sandbox
+        agent = agent_of(owner) if owner else sandbox
         limit, held = _limit(), self._by_sandbox[sandbox]
         if held >= min(limit - self._total, limit * 3 // 4 - self._by_agent[agent]):
             from toolscore.common.egress.connections import EgressDenied  # which is slow to import

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from toolscore.common.egress.rules import EgressRules
 from toolscore.common.errors import Failure
+from toolscore.common.owners import agent_of
 from toolscore.common.tasks import Background
 from toolscore.common.turns import Turns
 from toolscore.manifest.loader import Manifest
@@ -122,7 +123,7 @@ class SandboxFactory:
             backend = await self.backends.choose_or_fall_back(spec)
             if not (backend.is_remote or backend.unavailable_reason):
                 await self._disk.flatten_unless(backend.supports_overlays, owner)
-            async with contextlib.nullcontext() if backend.is_remote else self._starts.turn(owner.partition("/")[0]):
+            async with contextlib.nullcontext() if backend.is_remote else self._starts.turn(agent_of(owner)):
                 return await self._start(backend, spec, backend.storage(spec, self._disk).lease_workspace(owner))
         except BaseException:
             with contextlib.suppress(Failure):

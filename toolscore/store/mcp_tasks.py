@@ -9,6 +9,7 @@ import msgspec
 import sqlalchemy as sa
 
 from toolscore.common.errors import Failure
+from toolscore.common.owners import agent_of
 from toolscore.common.sql.engine import Engine
 from toolscore.store.cipher import Cipher
 from toolscore.store.tables import mcp_tasks
@@ -201,7 +202,7 @@ def _cancel(connection: sa.Connection, which: sa.ColumnElement[bool]) -> int:
 
 
 def _tasks_of(owner: str) -> sa.Select[Any]:
-    of_owner = (mcp_tasks.c.agent == owner.rpartition("/")[0]) & (mcp_tasks.c.owner == owner)  # the agent has an index
+    of_owner = (mcp_tasks.c.agent == agent_of(owner)) & (mcp_tasks.c.owner == owner)  # the agent has an index
     return sa.select(*_SUMMARY).where(of_owner & (mcp_tasks.c.expires > time.time()))
 
 

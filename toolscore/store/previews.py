@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from toolscore.common.owners import agent_of
 from toolscore.common.sql.engine import Engine
 from toolscore.store.agents import AgentStore, current_key, hash_key
 from toolscore.store.home import Home
@@ -59,5 +60,5 @@ class PreviewStore:
 
     def _key_check(self, token: str, owner: str) -> str | None:
         """A hash of the agent's current key, salted with the token. None if the agent has been revoked."""
-        key = current_key(self._agents, self._home, owner.rpartition("/")[0])
+        key = current_key(self._agents, self._home, agent_of(owner))
         return hash_key(f"{token} {key}".encode(errors="replace")) if key else None

@@ -83,7 +83,7 @@ class Retention:
                 batch.add_excess(source.max_size, since=earliest)
                 in_files += batch.delete()
                 has_more = has_more or batch.is_full
-                _forget_the_rest(connection, source.id, earliest)
+                _delete_old_runs_tasks_and_searches(connection, source.id, earliest)
             connection.execute(evidence.delete().where(evidence.c.updated < now - EVIDENCE_SECONDS))
         self._payload_files.delete(in_files)
         if time.monotonic() > self._sweep_at:
@@ -195,7 +195,7 @@ def _delete_metadata(connection: sa.Connection, agent: str, label: str) -> None:
     connection.execute(runs.update().filter_by(agent=agent, label=label).values(details=None))
 
 
-def _forget_the_rest(connection: sa.Connection, source: str, earliest: float) -> None:
+def _delete_old_runs_tasks_and_searches(connection: sa.Connection, source: str, earliest: float) -> None:
     forgotten = (runs.c.last_used < earliest - EMPTIED_RUN_SECONDS) & (runs.c.trimmed == runs.c.calls)
     connection.execute(runs.delete().where((runs.c.source == source) & forgotten))
     forget_old_tasks(connection, source, earliest)

@@ -8,33 +8,19 @@ from fastapi import HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
-from starlette.types import Message
 
 from toolscore.common.encodings import decode_text
-from toolscore.common.text import file_size
 from toolscore.common.threads import in_turn, paced
 from toolscore.protocol import limits
 from toolscore.protocol.messages import JsonObject, nests_too_deep
 from toolscore.protocol.server.http import hold_request
-from toolscore.protocol.server.reply import App, Receive, Scope, Send
 from toolscore.records.masking import SecretMasker
+from toolscore.web.body_limits import too_large
 from toolscore.web.connections.claims import owner_of
 
 M = TypeVar("M", bound=BaseModel)
 
 _MAX_MODEL_BYTES = 64 * 1024
-_MAX_UNCHECKED_BYTES = 256 * 1024
-
-
-class UncheckedBodyLimit:
-    """Caps what is read of a body before its key is checked. FastAPI reads a `Body` parameter first, and whole."""
-
-    def __init__(self, app: App) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scope.setdefault("state", {})
-        await self._app(scope, _limited(receive, _MAX_UNCHECKED_BYTES, lambda: owner_of(scope) is None), send)
 
 
 def as_json(value: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
@@ -68,41 +54,18 @@ def body_schema(model: type[BaseModel]) -> JsonObject:
     return {"requestBody": {"content": {"application/json": {"schema": model.model_json_schema()}}}}
 
 
-def with_body_limit(request: Request, max_bytes: int) -> Request:
-    """The same request, for a reader that has no limit of its own."""
-    return Request(request.scope, _limited(request.receive, max_bytes))
-
-
 async def read_bytes(request: Request, max_bytes: int) -> bytes:
     body, budget, owner = bytearray(), request.app.state.request_budget, owner_of(request.scope)
     try:
         async for data in request.stream():
             body += data
             if len(body) > max_bytes:
-                raise _too_large(max_bytes)
+                raise too_large(max_bytes)
             if len(body) > limits.SMALL_BYTES and budget and owner:
                 hold_request(budget, owner, len(body))
     except ClientDisconnect:
         raise HTTPException(400, "The caller hung up.") from None
     return bytes(body)
-
-
-def _limited(receive: Receive, max_bytes: int, applies: Callable[[], bool] = lambda: True) -> Receive:
-    size = 0
-
-    async def receive_within_limit() -> Message:
-        nonlocal size
-        event = await receive()
-        size += len(event.get("body", b""))
-        if size > max_bytes and applies():
-            raise _too_large(max_bytes)
-        return event
-
-    return receive_within_limit
-
-
-def _too_large(max_bytes: int) -> HTTPException:
-    return HTTPException(413, f"The body is larger than {file_size(max_bytes)}. Send less.")
 
 
 async def parse_in_turn(owner: object, body: bytes, example: str) -> JsonObject:

@@ -1,7 +1,7 @@
 """Lists over REST: their pages, and sending one item at a time."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, TypeVar
 from urllib.parse import urlencode
 
@@ -31,6 +31,7 @@ class PageRequest:
     response: Response
     offset: int
     limit: int | None
+    headers: dict[str, str] = field(default_factory=dict)  # `of` puts the link to the next page here
 
     def of(self, items: Sequence[T]) -> list[T]:
         """Cut the page out. A route that makes its own response must give it `headers` afterwards."""

@@ -49,20 +49,21 @@ class DiskCap:
         lease: FolderLease,
         multiplexer: Multiplexer,
         disks: list[FreeSpace],
-        held_if_largest: Callable[["DiskCap"], Awaitable[int]],
+        usage_if_largest: Callable[["DiskCap"], Awaitable[int]],
         stop: Callable[[str], Awaitable[None]],
         *,
-        starts_anew: bool,
+        ignores_saved_record: bool,
     ) -> None:
+        """`usage_if_largest` gives the bytes that this sandbox's agent uses, or 0 if another agent uses more."""
         self._spec = spec
         self._cap = spec.disk_mb * MB
         self._cap_in_words = f"a cap of {spec.disk_mb:,} MB (sandbox.diskMb)"
         self._lease = lease
         self._multiplexer = multiplexer
         self._disks = disks
-        self._held_if_largest = held_if_largest
+        self._usage_if_largest = usage_if_largest
         self._stop = stop
-        self._starts_anew = starts_anew
+        self._ignores_saved_record = ignores_saved_record
         self._record = DiskRecord()
         self._saved: DiskRecord | None = None
         self._has_checked = self._is_checking_growth = False
@@ -75,8 +76,8 @@ class DiskCap:
         self._why_full: str | None = None
         self._used_when_full = 0
         self._lost = self._gained = self._room = 0  # as they were at the last measurement
-        self._next_allowed = self._next_refresh = 0.0
-        self._quiet_until_moved = 0
+        self._next_check_allowed_at = self._next_refresh_at = 0.0
+        self._change_for_next_check = 0  # until the disks' total change reaches this, it cannot have filled
         self._first_deadline = time.monotonic() + FIRST_WAIT_SECONDS
         self._poll()
         self._limit_files(self._file_limit())
@@ -110,7 +111,7 @@ class DiskCap:
         is_cheap = seconds > _CHEAP_RATIO * self._measure_seconds
         if self._why_full or self._may_have_filled() or is_cheap:
             await self._check_now(WAIT_SECONDS)
-        elif self._growth() > _NOTABLE_BYTES and time.monotonic() >= self._next_allowed:
+        elif self._growth() > _NOTABLE_BYTES and time.monotonic() >= self._next_check_allowed_at:
             self._start_check()
         if not self._why_full:
             return None
@@ -147,18 +148,18 @@ class DiskCap:
         finally:
             self._reserved -= total
             self._transferred += total
-            self._quiet_until_moved = 0
+            self._change_for_next_check = 0
 
-    def check_if_due(self, moved: int, now: float) -> None:
-        """`moved` is the sum of all changes to the free space of any disk. This is called at every poll."""
-        if moved < self._quiet_until_moved and now < self._next_refresh:
+    def check_if_due(self, total_change: int, now: float) -> None:
+        """`total_change` is the sum of all changes to the free space of any disk. This is called at every poll."""
+        if total_change < self._change_for_next_check and now < self._next_refresh_at:
             return
         if not self._checking.done():
             if any(disk.free < disk.floor for disk in self._disks):  # this cannot wait for a long measurement
                 self._limit_files(min(SMALL_FILE_BYTES, self._file_limit()))
-        elif now < self._next_refresh and (margin := self._margin()) > 0:
-            self._quiet_until_moved = moved + margin
-        elif now >= self._next_allowed:
+        elif now < self._next_refresh_at and (margin := self._margin()) > 0:
+            self._change_for_next_check = total_change + margin
+        elif now >= self._next_check_allowed_at:
             self._start_check()
 
     async def close(self) -> None:
@@ -199,7 +200,7 @@ class DiskCap:
     def _start_check(self) -> None:
         if self._checking.done() and self._multiplexer.outcome is None:
             self._is_checking_growth = self._may_have_filled()
-            self._quiet_until_moved = 0
+            self._change_for_next_check = 0
             self._checking = asyncio.create_task(self._check())
 
     async def _check_now(self, timeout: float | None) -> None:
@@ -210,7 +211,7 @@ class DiskCap:
                 await asyncio.wait([self._checking])
 
     async def _check(self) -> None:
-        if self._hard_limit is None and not self._starts_anew:
+        if self._hard_limit is None and not self._ignores_saved_record:
             self._saved = await in_thread(read_record, self._lease.folders.home.parent)
             self._record = self._saved or self._record
         await self._measure()
@@ -247,15 +248,16 @@ class DiskCap:
         total, largest, cpu_ms = (_number(reply, key) for key in ("bytes", "largest", "cpu_ms"))
         earlier = self._record.used
         if reply.get("done"):
-            self._note(total, largest)
+            self._record_measurement(total, largest)
         elif self._multiplexer.outcome is None:
             self._record = replace(self._record, used=earlier + growth)  # it cannot be measured, so assume the worst
         # Others' writes must not keep a large workspace measuring itself, nor must an idle one cost anything.
         seconds = self._measure_seconds = min(max(cpu_ms, 1) / 1000, MEASURE_SECONDS)
-        self._next_allowed = time.monotonic() + (0 if self._record.used > earlier else min(_CHEAP_RATIO * seconds, 30))
-        self._next_refresh = time.monotonic() + max(REFRESH_SECONDS, 10_000 * seconds)
+        pause = 0 if self._record.used > earlier else min(_CHEAP_RATIO * seconds, 30)
+        self._next_check_allowed_at = time.monotonic() + pause
+        self._next_refresh_at = time.monotonic() + max(REFRESH_SECONDS, 10_000 * seconds)
 
-    def _note(self, total: int, largest: int) -> None:
+    def _record_measurement(self, total: int, largest: int) -> None:
         initial = self._record.initial
         if self._hard_limit is None:
             self._hard_limit = self._cap + largest
@@ -271,8 +273,8 @@ class DiskCap:
             return f"The workspace is full: it uses {used // MB:,} MB of disk, and has {self._cap_in_words}."
         for disk in self._disks:
             low = f"The machine's disk is nearly full: it has {disk.free // MB:,} MB left"
-            if disk.free < disk.reserve and (held := await self._held_if_largest(self)) > disk.free:
-                return f"{low}, and your workspaces together use {held // MB:,} MB, more than any other agent's."
+            if disk.free < disk.reserve and (usage := await self._usage_if_largest(self)) > disk.free:
+                return f"{low}, and your workspaces together use {usage // MB:,} MB, more than any other agent's."
             if disk.free < disk.floor:
                 return f"{low}, which is kept for the gateway. Whoever runs it may have to make room."
         return None

@@ -13,7 +13,10 @@ _BYTES_PER_INODE = 16384  # as ext4 is usually made
 
 
 class FreeSpace:
-    """One file system's free space. Its last `reserve` bytes are for small users, and its last `floor` for none."""
+    """One file system's free space.
+
+    The agent that uses the most may not write into the last `reserve` bytes, and no agent into the last `floor` bytes.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
+from toolscore.common.owners import agent_of
 from toolscore.common.tasks import Background
 from toolscore.common.threads import in_thread
 from toolscore.sandbox.disk.cap import DiskCap
@@ -45,11 +46,11 @@ class DiskMonitor:
             if path not in self._disks:
                 self._disks[path] = FreeSpace(path)
         # Each launch takes a project as it finds it, because its user may have added to it.
-        starts_anew = folders.is_project and folders.files not in self._seen_projects
-        if starts_anew:
+        is_first_use = folders.is_project and folders.files not in self._seen_projects
+        if is_first_use:
             self._seen_projects.add(folders.files)
         disks = [self._disks[path] for path in paths]
-        cap = DiskCap(spec, lease, multiplexer, disks, self._held_if_largest, stop, starts_anew=starts_anew)
+        cap = DiskCap(spec, lease, multiplexer, disks, self._usage_if_largest, stop, ignores_saved_record=is_first_use)
         self._caps.add(cap)
         if not self._background.tasks:
             self._background.spawn(self._poll())
@@ -76,15 +77,15 @@ class DiskMonitor:
             is_busy, last_lost = lost > last_lost + _BUSY_BYTES, lost
             await asyncio.sleep(BUSY_POLL_SECONDS if is_busy else POLL_SECONDS)
 
-    async def _held_if_largest(self, asking: DiskCap) -> int:
+    async def _usage_if_largest(self, asking: DiskCap) -> int:
         """The bytes in all the workspaces of this sandbox's agent, or 0 if another agent has more."""
         if time.monotonic() > self._recorded_at + _RECORDS_SECONDS:
             self._recorded = await in_thread(self._read_records)
             self._recorded_at = time.monotonic()
         held = Counter[str]()
         for owner, used in (self._recorded | {_owner_of(cap): cap.used for cap in self._caps}).items():
-            held[owner.rpartition("/")[0]] += used
-        own = held[_owner_of(asking).rpartition("/")[0]]
+            held[agent_of(owner)] += used
+        own = held[agent_of(_owner_of(asking))]
         return own if own >= max(held.values(), default=0) else 0
 
     def _read_records(self) -> dict[str, int]:

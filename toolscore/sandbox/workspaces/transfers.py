@@ -10,6 +10,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from dataclasses import dataclass
 
 from toolscore.common.errors import Failure
+from toolscore.common.owners import agent_of
 from toolscore.common.text import did_you_mean
 from toolscore.sandbox.multiplexer import Channel, ChannelClosed, Message
 from toolscore.sandbox.workspaces.manager import Workspaces, is_hidden
@@ -38,7 +39,7 @@ async def list_workspaces(workspaces: Workspaces, agent: str | None = None) -> l
     return [
         _description(workspaces, owner, is_running)
         for owner, is_running in states
-        if agent in (None, owner.rpartition("/")[0]) and not is_hidden(owner)
+        if agent in (None, agent_of(owner)) and not is_hidden(owner)
     ]
 
 

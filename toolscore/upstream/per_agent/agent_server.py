@@ -8,6 +8,7 @@ from typing import Any
 
 from toolscore.common import shell_words
 from toolscore.common.errors import Failure
+from toolscore.common.owners import agent_of
 from toolscore.manifest.agent_entry import for_agent
 from toolscore.manifest.entry import ServerEntry
 from toolscore.protocol import eras
@@ -148,7 +149,7 @@ class AgentServer(SupervisedServer):
         return entry, f"cannot use your credential. {problems[0][1]}" if problems else None
 
     async def _hold(self, caller: Caller, *, stateless: bool = False) -> Instance:
-        if caller.owner and caller.owner.partition("/")[0] != self.agent:
+        if caller.owner and agent_of(caller.owner) != self.agent:
             raise RefusedByGateway("runs here with another agent's credential.")
         self._refusal = None
         try:

@@ -21,7 +21,8 @@ from toolscore.protocol.messages import JsonObject
 from toolscore.sandbox.workspaces.manager import Workspaces
 from toolscore.tasks.steps import Step, Task
 from toolscore.web.auth.access import AgentDependency
-from toolscore.web.bodies import as_json, read_object, with_body_limit
+from toolscore.web.bodies import as_json, read_object
+from toolscore.web.body_limits import with_body_limit
 from toolscore.web.forwarding import require_workspace_here
 from toolscore.web.lists import as_object_with_list
 from toolscore.web.routes.tasks import MAX_TASK_BYTES, converted
@@ -203,9 +204,8 @@ async def _take_step(runner: TaskRunner, task: Task, body: _Body) -> JsonObject:
             if files or body.additional_input:
                 steps[-1].details = {**steps[-1].details, "files": files, "additionalInput": body.additional_input}
                 await runner.put_step(task, len(steps), steps[-1], amends=True)
-    return _as_step(
-        task, len(steps), (await runner.steps(task, len(steps) - 1, 1))[0]
-    )  # as stored, with secrets masked
+    stored = (await runner.steps(task, len(steps) - 1, 1))[0]  # in which secrets are masked
+    return _as_step(task, len(steps), stored)
 
 
 async def _refresh_files(runner: TaskRunner, task: Task) -> list[str]:

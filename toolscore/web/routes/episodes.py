@@ -6,6 +6,7 @@ from fastapi import APIRouter, Depends, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 
 from toolscore.common.errors import UsageError
+from toolscore.common.owners import agent_of
 from toolscore.common.threads import in_turn
 from toolscore.episodes.episode import Episode
 from toolscore.episodes.errors import UnknownEpisode
@@ -44,7 +45,7 @@ def episode_routes(
 
     async def own_episode(id: str, agent: Annotated[str, an_agent], request: Request) -> Episode:
         owner = await episodes().owner_of(id)
-        if owner.rpartition("/")[0] != agent:
+        if agent_of(owner) != agent:
             raise UnknownEpisode
         await require_workspace_here(request, owner)
         return await episodes().get(id)

@@ -90,7 +90,7 @@ class _WatchedSandbox:
         self.pids = [each.pid for each in processes]
         self.clocks = [~pid << 3 | 2 for pid in self.pids]  # as clock_getcpuclockid(3) gives them
         if self.caps:
-            _check(self.caps, processes[1:])  # the first is the supervisor
+            _enforce_caps(self.caps, processes[1:])  # the first is the supervisor
         for process in processes if self.cores else ():
             _keep_on_cores(process, self.cores)
 
@@ -160,40 +160,40 @@ def _keep_on_cores(process: _ProcessInfo, cores: frozenset[int]) -> None:
                     os.sched_setaffinity(thread, cores)
 
 
-def _check(watched: WatchedCaps, processes: list[_ProcessInfo]) -> None:
-    exceeded = _enforce_process_limit(watched, processes) or _enforce_memory_limit(watched, processes)
+def _enforce_caps(caps: WatchedCaps, processes: list[_ProcessInfo]) -> None:
+    exceeded = _enforce_process_limit(caps, processes) or _enforce_memory_limit(caps, processes)
     if not exceeded:
-        watched.polls_over_limit = 0
+        caps.polls_over_limit = 0
         return
-    watched.polls_over_limit += 1
-    if watched.polls_over_limit == MAX_POLLS_OVER_LIMIT:
-        watched.on_overrun(f"stayed over its cap of {exceeded}")
+    caps.polls_over_limit += 1
+    if caps.polls_over_limit == MAX_POLLS_OVER_LIMIT:
+        caps.on_overrun(f"stayed over its cap of {exceeded}")
 
 
-def _enforce_process_limit(watched: WatchedCaps, processes: list[_ProcessInfo]) -> str | None:
+def _enforce_process_limit(caps: WatchedCaps, processes: list[_ProcessInfo]) -> str | None:
     """If there are too many threads, kill the session that has the most, and return the limit in words."""
-    if sum(process.threads for process in processes) <= watched.max_processes:
+    if sum(process.threads for process in processes) <= caps.max_processes:
         return None
     threads_by_session = Counter[int]()
     for process in processes:
         threads_by_session[process.session] += process.threads
     [(largest, _)] = threads_by_session.most_common(1)
-    watched.count_kill("pids.events")
+    caps.count_kill("pids.events")
     _kill([process.pid for process in processes if process.session == largest])
-    return f"{watched.max_processes} processes and threads"
+    return f"{caps.max_processes} processes and threads"
 
 
-def _enforce_memory_limit(watched: WatchedCaps, processes: list[_ProcessInfo]) -> str | None:
+def _enforce_memory_limit(caps: WatchedCaps, processes: list[_ProcessInfo]) -> str | None:
     """If too much memory is in use, kill the largest process, and return the limit in words."""
-    if sum(process.resident_bytes for process in processes) <= watched.memory_bytes:
+    if sum(process.resident_bytes for process in processes) <= caps.memory_bytes:
         return None
     shares = {process.pid: _share_of_memory(process) for process in processes}  # exact, but slower to read
-    if sum(shares.values()) <= watched.memory_bytes:
+    if sum(shares.values()) <= caps.memory_bytes:
         return None
-    if watched.polls_over_limit % 5 == 0:  # a killed process takes a while to give its memory back
-        watched.count_kill("memory.events")
+    if caps.polls_over_limit % 5 == 0:  # a killed process takes a while to give its memory back
+        caps.count_kill("memory.events")
         _kill([max(shares, key=lambda pid: (_is_expendable(pid), shares[pid]))])
-    return f"{watched.memory_bytes // 2**20} MB of memory"
+    return f"{caps.memory_bytes // 2**20} MB of memory"
 
 
 def _kill(pids: list[int]) -> None:
