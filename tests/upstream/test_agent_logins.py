@@ -55,6 +55,7 @@ def is_logged_in(person, server="drive"):
 def test_each_agent_logs_in_and_out_for_itself(gateway, ann, bob):
     provider, client = gateway.site.provider, ann.connect()
     assert LINK.search(client.failure("drive_log_in"))["server"] == "drive"
+    assert "Each agent logs in to it for itself." in gateway.site.run("logs", "drive").stdout
     ann.log_in("drive")
     assert client.value("drive_whoami")["owner"] == ann.name
     assert client.text("drive_quote") == "It is [secret]"

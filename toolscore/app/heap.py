@@ -17,7 +17,7 @@ OVERDUE_SECONDS = 60.0
 _NEVER = 2**30
 
 
-class HeapTrimmer:
+class HeapCleaner:
     """Collects old garbage and returns freed memory to the system, once the gateway has been quiet for a moment.
 
     If it is never quiet, the garbage is collected a minute late.

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from toolscore.app.heap import HeapTrimmer
+from toolscore.app.heap import HeapCleaner
 from toolscore.app.http_server import HttpServer, bind, url_of
 from toolscore.app.live_runtime import open_live_runtime
 from toolscore.app.previews import serve_previews
@@ -159,8 +159,8 @@ async def _drain(
 
 def _tune_memory(runtime: Runtime) -> None:
     gc.freeze()  # what start-up made lives for good, so collections need not visit it
-    trimmer = HeapTrimmer(is_busy=lambda: runtime.recorder.state["unsaved"] > 0)
-    runtime.recorder.listeners.append(trimmer.note_work)
+    cleaner = HeapCleaner(is_busy=lambda: runtime.recorder.state["unsaved"] > 0)
+    runtime.recorder.listeners.append(cleaner.note_work)
 
 
 def _with_cors(app: App, host_check: HostOriginCheck) -> App:

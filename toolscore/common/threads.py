@@ -116,7 +116,7 @@ async def in_thread(function: Callable[P, T], /, *arguments: P.args, **options: 
     return await _WAITING.run(current_owner.get(), function, *arguments, **options)
 
 
-def giving_way(function: Callable[P, T], /, *arguments: P.args, **options: P.kwargs) -> T:
+def with_quick_handover(function: Callable[P, T], /, *arguments: P.args, **options: P.kwargs) -> T:
     """Call a function that computes for long, in a thread, without slowing the event loop."""
     with _QUICK_HANDOVER:
         return function(*arguments, **options)
@@ -124,7 +124,7 @@ def giving_way(function: Callable[P, T], /, *arguments: P.args, **options: P.kwa
 
 async def in_turn(owner: object, function: Callable[P, T], /, *arguments: P.args, **options: P.kwargs) -> T:
     """The `owner` is the agent that the work is for. For other work it is an object, or a name with a space in it."""
-    return await _WORKING.run(owner, giving_way, partial(function, *arguments, **options))
+    return await _WORKING.run(owner, with_quick_handover, partial(function, *arguments, **options))
 
 
 async def pause() -> None:

@@ -50,7 +50,7 @@ class CallerView:
         return self.policy.allowed_tools(self.tools_before_policy(), on_own_route=self.route is not None)
 
     @property
-    def tools_if_quick(self) -> ToolMap | None:
+    def ready_tools(self) -> ToolMap | None:
         """None if the policy has yet to be applied to very many tools. `load_tools` does that."""
         policy, tools = self.policy, self.tools_before_policy()
         return tools if policy.is_unrestricted else policy.allowed_if_quick(tools, self.route is not None)
@@ -63,14 +63,14 @@ class CallerView:
                 policy.allowed_tools(tools, on_own_route=True)
             policy.allowed_tools(own, on_own_route=self.route is not None)
 
-        while (tools := self.tools_if_quick) is None:  # the tools or the policy may change meanwhile
+        while (tools := self.ready_tools) is None:  # the tools or the policy may change meanwhile
             by_server = [] if self.route else [each.tools for each in self._catalog.servers_of(self.agent).values()]
             await in_turn(self.agent, apply, self.policy, self.tools_before_policy(), by_server)
         return tools
 
     def tool_named(self, name: str) -> Tool | None:
         """Like `tools.get`, but always quick."""
-        if (tools := self.tools_if_quick) is not None:
+        if (tools := self.ready_tools) is not None:
             return tools.get(name)
         tool = self.tools_before_policy().get(name)
         return tool if tool and self.policy.permits(tool, self.route is not None) else None

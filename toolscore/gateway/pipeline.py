@@ -61,7 +61,7 @@ class Pipeline:
         run = parent.record.run if parent else identity.run or self._run_labels.current(view.owner, now)
         if not run:
             run = await self._run_labels.start(identity, now)
-        tools = view.tools_if_quick or await view.load_tools()
+        tools = view.ready_tools or await view.load_tools()
         record = Record(
             id=self._recorder.new_id(now),
             started=now,

@@ -149,7 +149,7 @@ class StatusReport:
         unlisted = [
             each
             for each in self._servers.by_name.values()
-            if each.listing.definitions is None or each.entry.is_per_agent or each.listing.cataloguing
+            if each.listing.definitions is None or each.entry.is_per_agent or each.listing.catalog_build
         ]
         return [
             f'the fallback of "{own_name}" is "{name}", and there is no such tool.{did_you_mean(name, known)}'

@@ -10,7 +10,7 @@ import msgspec
 from toolscore.common.error_shapes import shape_of
 from toolscore.common.json_redaction import encoded
 from toolscore.common.text import printable, shorten
-from toolscore.common.threads import giving_way
+from toolscore.common.threads import with_quick_handover
 from toolscore.protocol import limits
 from toolscore.protocol.huge_json import encode_in_steps, has_huge_field
 from toolscore.protocol.messages import JsonObject, Result
@@ -72,7 +72,9 @@ class RecordEncoder:
         return size
 
     def encode(self, record: Record, toolsets: dict[str, bytes]) -> None:
-        digest, toolsets[digest] = self._described.get(record.toolset) or giving_way(self._describe, record.toolset)
+        digest, toolsets[digest] = self._described.get(record.toolset) or with_quick_handover(
+            self._describe, record.toolset
+        )
         masker = self._masker.for_agent(record.agent)
         record.toolset, size = digest, ROW_BYTES
         if record.server is None:  # a name that the caller made up
@@ -130,7 +132,7 @@ def _stored_result(masker: SecretMasker, result: Result | None) -> bytes | None:
 
 
 def _in_steps(masker: SecretMasker, value: object) -> bytes:
-    return giving_way(lambda: masker.json(encode_in_steps(value, encoded)))
+    return with_quick_handover(lambda: masker.json(encode_in_steps(value, encoded)))
 
 
 def _shape(record: Record) -> str | None:

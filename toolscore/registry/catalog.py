@@ -172,7 +172,7 @@ class Catalog:
         if current and current.built_from == inputs:
             current.built_from = inputs  # the very same objects are quicker to compare next time
         elif self._background and definitions and len(definitions.tools) > MANY_TOOLS and not server.entry.is_per_agent:
-            server.listing.cataloguing = server.listing.cataloguing or self._background.spawn(self._build(server))
+            server.listing.catalog_build = server.listing.catalog_build or self._background.spawn(self._build(server))
             current = current or ServerCatalog(server, self._max_name_length, is_pending=True)
         else:
             current = ServerCatalog(server, self._max_name_length)
@@ -196,7 +196,7 @@ class Catalog:
         try:
             built = await in_turn(server, build)
         finally:
-            server.listing.cataloguing = None
+            server.listing.catalog_build = None
         if not server.retired:
             self._built[server] = built
             self._rebuild_changed()

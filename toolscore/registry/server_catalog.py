@@ -12,7 +12,7 @@ from toolscore.registry.app_metadata import app_uri_in, is_visible_to
 from toolscore.registry.names import exposed_names
 from toolscore.registry.schemas import UnusableSchema, check_references, repair_input_schema
 from toolscore.registry.skill import Skill, folder_of
-from toolscore.registry.tool import Prompt, ServerTools, Tool, ToolMap
+from toolscore.registry.tool import ListedTools, Prompt, Tool, ToolMap
 from toolscore.upstream.definitions.pins import WITHHELD_REASON, served_tools
 from toolscore.upstream.server import Server
 from toolscore.upstream.traits import ORDINARY_TOOL
@@ -56,7 +56,7 @@ class ServerCatalog:
             self.tools[own_name] = self._tool(wanted[own_name], own_name, server.fixed_names.get(own_name, name))
         prefix = f"{server_prefix(server.label)}_"
         are_prefixed = all(tool.name.startswith(prefix) for tool in self.tools.values())
-        self.tools.parts = [ServerTools(server, {tool.name: tool for tool in self.listed}, are_prefixed)]
+        self.tools.parts = [ListedTools(server, {tool.name: tool for tool in self.listed}, are_prefixed)]
         prompts = {each["name"]: each for each in self.definitions.prompts if isinstance(each.get("name"), str)}
         self.prompts = {
             own_name: Prompt(server, name, prompts[own_name])

@@ -100,7 +100,7 @@ class Tool:
         return compile_validator(schema) if wanted else None
 
 
-class ServerTools(NamedTuple):
+class ListedTools(NamedTuple):
     """The tools that one server lists on /mcp."""
 
     server: Server
@@ -111,7 +111,7 @@ class ServerTools(NamedTuple):
 class ToolMap(dict[str, Tool]):
     """Tools by name. A change makes a new map, and maps compare by identity, so one can be the weak key of a cache."""
 
-    parts: Sequence[ServerTools] = ()  # what it was made from, if known. A policy can skip a whole part at once.
+    parts: Sequence[ListedTools] = ()  # what it was made from, if known. A policy can skip a whole part at once.
 
     __eq__ = object.__eq__
     __ne__ = object.__ne__

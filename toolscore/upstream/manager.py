@@ -155,7 +155,7 @@ class ServerManager:
 
 async def _wait_for_catalog(servers: list[Server]) -> None:
     for _ in range(2):  # The work that is under way may have begun before the latest change.
-        if building := [each.listing.cataloguing for each in servers if each.listing.cataloguing]:
+        if building := [each.listing.catalog_build for each in servers if each.listing.catalog_build]:
             await asyncio.wait(building)
 
 

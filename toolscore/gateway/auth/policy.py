@@ -9,7 +9,7 @@ from toolscore.manifest.schema.agents import AgentSettings, agent_name
 from toolscore.manifest.schema.rules import Rule
 from toolscore.manifest.schema.server import server_prefix
 from toolscore.registry.server_catalog import ServerCatalog
-from toolscore.registry.tool import MANY_TOOLS, ServerTools, Tool, ToolMap
+from toolscore.registry.tool import MANY_TOOLS, ListedTools, Tool, ToolMap
 from toolscore.store.home import DEFAULT_AGENT
 from toolscore.upstream.server import Server
 
@@ -61,7 +61,7 @@ class Policy:
         if self.is_unrestricted:
             return tools
         if (allowed := self._allowed.get(tools)) is None:
-            allowed = ToolMap(pair for pair in self._within_reach(tools) if self.permits(pair[1], on_own_route))
+            allowed = ToolMap(pair for pair in self._candidates(tools) if self.permits(pair[1], on_own_route))
             self._allowed[tools] = allowed
         return allowed
 
@@ -69,17 +69,17 @@ class Policy:
         """None if `allowed_tools` would take too long for the event loop."""
         if (allowed := self._allowed.get(tools)) is not None:
             return allowed
-        parts = self._open_parts(tools)
+        parts = self._grantable_parts(tools)
         count = len(tools) if parts is None else sum(len(part.tools) for part in parts)
         return self.allowed_tools(tools, on_own_route=on_own_route) if count <= MANY_TOOLS else None
 
-    def _open_parts(self, tools: ToolMap) -> list[ServerTools] | None:
+    def _grantable_parts(self, tools: ToolMap) -> list[ListedTools] | None:
         """The parts that their prefix alone does not rule out. None if that rules out nothing."""
         parts = [part for part in tools.parts if not part.are_prefixed or self._could_grant(part.server)]
         return parts if len(parts) < len(tools.parts) else None
 
-    def _within_reach(self, tools: ToolMap) -> Iterable[tuple[str, Tool]]:
-        if (parts := self._open_parts(tools)) is None:
+    def _candidates(self, tools: ToolMap) -> Iterable[tuple[str, Tool]]:
+        if (parts := self._grantable_parts(tools)) is None:
             return tools.items()
         return [(name, tool) for part in parts for name, tool in part.tools.items() if tools[name] is tool]
 

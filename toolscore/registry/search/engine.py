@@ -16,7 +16,7 @@ from toolscore.common.ranking.embedding.model import EmbeddingModel
 from toolscore.common.ranking.model_files import model_folder
 from toolscore.common.redaction import MASK
 from toolscore.common.tasks import Background
-from toolscore.common.threads import giving_way, in_thread
+from toolscore.common.threads import in_thread, with_quick_handover
 from toolscore.registry.catalog import Catalog
 from toolscore.registry.search.index import Query, Relevance, ToolIndex
 from toolscore.registry.search.learned import UseIndex
@@ -195,7 +195,7 @@ class SearchEngine:
 
     async def _in_index_thread(self, work: Callable[..., T], *arguments: object) -> T:
         return await asyncio.get_running_loop().run_in_executor(
-            self._index_thread, giving_way, partial(work, *arguments)
+            self._index_thread, with_quick_handover, partial(work, *arguments)
         )
 
 

@@ -15,7 +15,7 @@ class Listing:
         self.is_placeholder = False  # the gateway made them up, since the server's own need a credential
         self.sources: dict[str, int] = {}  # the files that its tools were loaded from, with their modification times
         self.problems: list[str] = []  # why some of its tools are left out
-        self.cataloguing: asyncio.Task[None] | None = None  # set while a thread prepares them for the catalog
+        self.catalog_build: asyncio.Task[None] | None = None  # set while a thread prepares them for the catalog
 
     @property
     def sources_changed(self) -> bool:

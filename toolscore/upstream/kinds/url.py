@@ -79,7 +79,7 @@ class UrlConnector(Connector[UrlSettings]):
         return self.era is Era.STATELESS
 
     async def _connect(self, options: ConnectOptions) -> Client:
-        from toolscore.upstream.transports.http import RemoteEndpoint
+        from toolscore.upstream.transports.http import CHECK_THE_KEY, RemoteEndpoint
         from toolscore.upstream.transports.sse import SseTransport
         from toolscore.upstream.transports.streamable import StreamableTransport
 
@@ -87,9 +87,10 @@ class UrlConnector(Connector[UrlSettings]):
         # A server that an agent added does not get the user's login, and reaches no further than a sandbox could.
         login = None if self.entry.addition else self._login()
         egress_rules = self._workspaces.sandboxes.rules if self.entry.addition else None
+        advice = "Each agent logs in to it for itself." if settings.logs_in_each_agent else CHECK_THE_KEY
 
         def endpoint() -> RemoteEndpoint:
-            return RemoteEndpoint(settings.url, settings.headers, login, egress_rules)
+            return RemoteEndpoint(settings.url, settings.headers, login, egress_rules, advice=advice)
 
         refusal = None
         if settings.type != "sse":

@@ -89,7 +89,7 @@ class SupervisedServer(Server):
     @property
     def is_changing(self) -> bool:
         listing = self.listing
-        return listing.refreshed is not None or listing.cataloguing is not None or self.is_discovering
+        return listing.refreshed is not None or listing.catalog_build is not None or self.is_discovering
 
     @property
     def is_discovering(self) -> bool:

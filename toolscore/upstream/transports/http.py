@@ -21,6 +21,7 @@ from toolscore.upstream.transports.redirects import keep_https_in_redirect
 
 CONNECT_SECONDS = 10.0
 MAX_REDIRECTS = 4
+CHECK_THE_KEY = 'Check the key in its "headers".'
 USER_AGENT = f"toolscore/{__version__}"
 
 
@@ -88,7 +89,11 @@ class RemoteEndpoint:
         headers: Mapping[str, str],
         login: TokenSource | None,
         rules: Callable[[], EgressRules] | None = None,
+        *,
+        advice: str = CHECK_THE_KEY,
     ) -> None:
+        """`advice` says what to do if the server refuses a request, and there is no `login`."""
+        self._advice = advice
         self.url = httpx2.URL(url)
         self.display_url = without_query(self.url)
         self._login = login
@@ -156,7 +161,7 @@ class RemoteEndpoint:
         return f'has moved to {without_query(target)}. If you trust that, use it as "url".'
 
     async def _login_fault(self, rejection: httpx2.Response) -> NeedsLogin:
-        advice = await self._login.refused(rejection) if self._login else 'Check the key in its "headers".'
+        advice = await self._login.refused(rejection) if self._login else self._advice
         if not lacks_scope(rejection):
             return NeedsLogin(f"needs login (HTTP {rejection.status_code}). {advice}")
         scopes = shorten(" ".join(required_scopes(rejection)), 300)
