@@ -12,6 +12,7 @@ from tests.support.sandboxes import BUILTINS, Agent
 from tests.support.site import TOOLSCORE, eventually
 from toolscore.common.addresses import parse_host_pattern
 from toolscore.common.egress.rules import EgressRules
+from toolscore.sandbox.package_indexes import read_indexes
 
 NOT_PUBLIC = """
     127.0.0.1 127.9.9.9 0.0.0.0 10.1.2.3 172.16.0.1 172.31.255.255 192.168.1.1 169.254.169.254 100.64.0.1 192.0.0.192
@@ -62,6 +63,20 @@ def test_the_hosts_index_may_be_private_and_an_allowlist_must_still_name_it():
     index = {"indexes": (parse_host_pattern("a.example:443"),)}
     assert refusal("10.0.0.1", **index) is None
     assert refusal("10.0.0.1", network="allowlist", **index)
+
+
+@pytest.mark.parametrize(
+    ("table", "opening"),
+    [
+        ("node_modules/@npmcli/config/lib/definitions/definitions.js", "registry: new Definition"),
+        ("lib/utils/config/definitions.js", "define"),  # npm 9, as Debian has it
+    ],
+)
+def test_npms_default_registry_is_one_of_the_hosts_indexes(site, table, opening):
+    npm = site.write("npm/bin/npm", "")
+    npm.chmod(0o755)
+    site.write(f"npm/{table}", f"{opening}('registry', {{\n  default: 'https://a.example/',\n}})")
+    assert refusal("10.0.0.1", indexes=tuple(read_indexes(str(npm.parent)).hosts)) is None
 
 
 @given(st.ip_addresses(v=4))

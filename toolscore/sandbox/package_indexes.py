@@ -22,6 +22,8 @@ _CERTIFICATE_VARIABLES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
     *("GIT_SSL_CAINFO", "NIX_SSL_CERT_FILE", "NPM_CONFIG_CAFILE"),
 )
+# Where npm keeps its table of defaults. The npm 9 of Debian and Ubuntu has it in the second place.
+_NPM_DEFAULTS = ("node_modules/@npmcli/config/lib/definitions/definitions.js", "lib/utils/config/definitions.js")
 
 
 @dataclass
@@ -120,10 +122,12 @@ def _npm_registry() -> str:
 
 def _npm_default_host(search_path: str) -> str:
     """Read it from npm's table of defaults, because running npm takes as long as starting a kernel."""
-    if npm := which("npm", search_path):
-        table = Path(npm).resolve().parent / "../node_modules/@npmcli/config/lib/definitions/definitions.js"
+    npm = which("npm", search_path)
+    if not npm:
+        return ""
+    for table in _NPM_DEFAULTS:
         with contextlib.suppress(OSError, ValueError):
-            text = read_text(table, "utf-8").text
-            if found := re.search(r"Definition\('registry', {\s*default: 'https://([^/']+)", text):
+            text = read_text(Path(npm).resolve().parent.parent / table, "utf-8").text
+            if found := re.search(r"\('registry', {\s*default: 'https://([^/']+)", text):
                 return found[1]
     return ""
