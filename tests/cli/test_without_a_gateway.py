@@ -15,6 +15,14 @@ from tests.support.site import TOOLSCORE, eventually, is_alive, puppet
 pytestmark = pytest.mark.slow
 
 
+def test_status_does_not_pass_off_a_server_as_running_or_idle(site):
+    site.manifest({"p": puppet(), "registry": {"builtin": "registry"}, "off": puppet(disabled=True)})
+    said = site.run("status").stdout
+    assert "No gateway is running" in said
+    assert said.count("not started") == 2
+    assert "disabled" in said
+
+
 def test_progress_is_shown_while_the_call_runs(site):
     site.manifest({"p": puppet()})
     screen, terminal = pty.openpty()

@@ -9,6 +9,8 @@ from toolscore.common.text import count
 from toolscore.protocol.messages import JsonObject
 from toolscore.store.home import Home
 
+_UNTRIED = ("idle", "running")
+
 
 @in_event_loop
 async def status(manifests: Manifests = None, as_json: AsJson = False) -> None:
@@ -23,6 +25,8 @@ async def status(manifests: Manifests = None, as_json: AsJson = False) -> None:
         if gateway.is_in_process:
             say(f"No gateway is running for {sources_of(manifests, Home.locate())}.")
             say("`toolscore launch` starts one; `toolscore doctor` tries each server.")
+            # These two states describe this command's own gateway, and would pass for a sign that a server works.
+            statuses = [each | {"state": "not started"} if each["state"] in _UNTRIED else each for each in statuses]
         else:
             say(f"Serving at {gateway.url}/mcp")
         _print_statuses(statuses)
