@@ -35,6 +35,7 @@ def test_init_add_and_remove_build_a_manifest_that_launches(site):
     assert "NAME -- COMMAND" in site.run("add", "lonely", "npx", "-y", "server", status=2).stderr
     assert "add bare -- sh -x" in site.run("add", "bare", "sh", "-x", status=2).stderr
     assert "starts with http://" in site.run("add", "bare", "127.0.0.1:1/mcp", status=2).stderr
+    assert "a port other than 8765" in site.run("add", "loop", "http://127.0.0.1:8765/mcp", status=2).stderr
     assert '"npxx" is not on PATH' in site.run("add", "typo", "--", "npxx").stderr
     site.run("remove", "typo")
     assert "no file" in site.run("add", "absent.py", status=2).stderr

@@ -122,6 +122,7 @@ def test_a_command_fails_if_that_gateway_refuses_its_keys_and_never_falls_back(s
     wrong = {"TOOLSCORE_KEY": "wrong", "TOOLSCORE_ADMIN_TOKEN": "wrong"}
     failed = run(*command.split(), *USES_THE_GATEWAY[command], env=wrong, status=1)
     assert f"The gateway at {gateway.url} refused the" in failed.stderr
+    assert failed.stderr.count("TOOLSCORE_ADMIN_TOKEN") <= 1
 
 
 def test_agents_are_added_listed_and_revoked_on_that_gateway(run, gateway):

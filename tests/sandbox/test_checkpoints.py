@@ -343,7 +343,7 @@ def test_what_is_too_large_is_named_at_the_time_and_no_restore_deletes_it(site, 
         "[Checkpoints cannot keep by-cell",
     ]
     said = agent.notes("shell_run", command="truncate -s 1500K one two; truncate -s 1501K three")
-    assert "cannot keep three (1.5 MB, too large for the room that is left)." in said
+    assert "cannot keep three (1.5 MB, too large for the room that checkpoints have left)." in said
     assert "cannot keep up" in agent.rest("PUT", "/files/up", bytes(3 * MB)).json()["notes"][0]
 
 

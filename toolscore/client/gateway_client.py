@@ -30,7 +30,7 @@ class GatewayClient:
         self._mcp = StatelessMcpClient(self._connection, address.key)
         self._param_headers: dict[str, ParamHeaders] = {}  # by tool, from the definitions seen so far
         key_refusal = f"The gateway at {address.url} refused the key. Set TOOLSCORE_KEY."
-        token_refusal = f"The gateway at {address.url} refused the admin token. Set TOOLSCORE_ADMIN_TOKEN."
+        token_refusal = f"The gateway at {address.url} refused the admin token."
         if not address.admin_token:
             token_refusal = f"Set TOOLSCORE_ADMIN_TOKEN to the admin token of the gateway at {address.url}."
         if self.is_in_process:  # it has no URL, and it made the credentials itself

@@ -14,6 +14,11 @@ from toolscore.manifest.schema.server import server_prefix
 from toolscore.manifest.schema.server_schema import ServerSchema
 from toolscore.manifest.schema.validation import is_http_url
 
+_POINTS_AT_TOOLSCORE = (
+    "It points at ToolScore itself, so calls would go round in a loop. If it is another server, "
+    'serve it on a port other than 8765, and give it a name other than "toolscore".'
+)
+
 
 def servers_in(file: JsonFile, schema: ServerSchema) -> list[WrittenServer]:
     return find_servers(ConfigDocument(str(file.path), file.path.parent, file.data), schema, [])
@@ -24,7 +29,7 @@ def _refuse_mistakes(name: str, entry: dict[str, Any], schema: ServerSchema) -> 
     if (url := entry.get("url")) and "${" not in url and not is_http_url(url):
         problems.append((("url",), "Is not a valid address."))
     if points_at_toolscore(name, entry):
-        problems.append(((), "It points at ToolScore itself."))
+        problems.append(((), _POINTS_AT_TOOLSCORE))
     if problems:
         raise UsageError("\n".join(str(ManifestProblem(f'Cannot add "{name}"', None, *each)) for each in problems))
 

@@ -42,5 +42,5 @@ def _reason(entry: Entry) -> str:
     if entry.content == TOO_LARGE:
         return f"{file_size(entry.size)}, too large"
     if entry.content == NO_ROOM:
-        return f"{file_size(entry.size)}, too large for the room that is left"
+        return f"{file_size(entry.size)}, too large for the room that checkpoints have left"
     return "unreadable, or nested too deeply"

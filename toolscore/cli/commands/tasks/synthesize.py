@@ -69,7 +69,7 @@ async def synthesize(
     else:
         say(f"There is nothing new to try. {pool} has {count(report['pool'], 'task')}; more come from new runs.")
     if report["leadsLeft"]:
-        warn(f"There are {count(report['leadsLeft'], 'more lead')}. Run it again to go on.")
+        warn(f"Run it again to try {count(report['leadsLeft'], 'more candidate')}.")
 
 
 def _strategies_named(flags: list[str] | None) -> list["Strategy"]:
