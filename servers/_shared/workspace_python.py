@@ -49,7 +49,10 @@ class WorkspacePython:
         programs = [str(self._folder / "bin"), str(self._folder / "shared" / "bin")]
         if (users_programs := os.path.dirname(self._env.python or "")) not in ("", *search_path):  # noqa: PTH120
             programs.insert(1, users_programs)
+        npm_folder = Path(self._env.home, "npm")  # npm's own place for `install -g` is read-only in a sandbox
+        programs.append(str(npm_folder / "bin"))
         return {
+            "NPM_CONFIG_PREFIX": str(npm_folder),
             **{name: value for name, value in os.environ.items() if name != BUILTIN_VARIABLE},
             **_NON_INTERACTIVE,
             **(self._git_author.variables if self._git_author else {}),

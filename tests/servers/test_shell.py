@@ -21,6 +21,17 @@ def test_a_command_gives_its_output_and_exit_status(agent):
     assert "could not be started" in agent.failure("shell_run", command="echo \0")
 
 
+def test_npm_installs_a_global_program_where_commands_find_it(agent):
+    if not agent.sh("command -v npm || true"):
+        pytest.skip("This sandbox has no npm.")
+    package = '{"name": "greet", "version": "1.0.0", "bin": "greet.sh"}'
+    agent.sh(
+        f"mkdir /tmp/greet; cd /tmp/greet; echo '{package}' > package.json; printf '#!/bin/sh\\necho hi' > greet.sh"
+    )
+    agent.sh("npm install -g --offline --no-audit /tmp/greet")
+    assert agent.sh("greet") == "hi"
+
+
 def test_nothing_is_spliced_onto_a_command(agent):
     assert agent.sh("cat <<'END'\n$HOME 'quoted'\nEND") == "$HOME 'quoted'"
     assert agent.sh("echo a # a comment") == "a"
