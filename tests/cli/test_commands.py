@@ -226,7 +226,10 @@ def test_from_another_folder_commands_say_which_manifest_they_mean_and_how_to_re
     assert f"{made} was made" in first.stderr
     assert pointer in first.stderr
     assert f"serving {made}" in first.stdout
-    assert f"Until now it ran: toolscore launch --stdio -c {made}" in site.run("connect", "cursor", "-c", mine).stdout
+    assert (
+        f"This replaces an entry that ran: toolscore launch --stdio -c {made}"
+        in site.run("connect", "cursor", "-c", mine).stdout
+    )
 
 
 def test_tracebacks_are_shown_only_with_debug(site):

@@ -5,6 +5,7 @@ import os
 import pty
 import signal
 import sys
+import time
 
 import pytest
 
@@ -69,6 +70,8 @@ def test_a_simple_task_is_acted_on_directly_with_the_tools_that_search_finds(sit
     for line in ('> code_run {"code": "sum(', "\n  42\n", "Done after 3 steps and 300 tokens."):
         assert line in done.stderr
     [task], [recorded] = site.json("tasks", "list"), site.json("runs")
+    in_tokyo = time.strftime("%m-%d %H:%M", time.gmtime(task["created"] + 9 * 3600))
+    assert in_tokyo in site.run("tasks", "list", env={"TZ": "JST-9"}).stdout
     assert recorded["metadata"].items() >= {"task": task["id"], "answer": "It is 42.", "success": True}.items()
     assert site.run("tasks", "show", task["id"]).stdout.endswith("Done: It is 42.\n")
 

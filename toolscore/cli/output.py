@@ -8,7 +8,7 @@ import sys
 import time
 import traceback
 from collections.abc import AsyncIterable, Iterable, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 
 from toolscore.common.text import printable
 
@@ -43,8 +43,10 @@ def iso_time(timestamp: float | None) -> str | None:
     return None if timestamp is None else time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(timestamp))
 
 
-def local_time(timestamp: str) -> str:
-    return datetime.fromisoformat(timestamp).astimezone().strftime("%m-%d %H:%M:%S")
+def local_time(timestamp: str | float) -> str:
+    """`timestamp` is in ISO 8601, or in seconds since 1970."""
+    moment = datetime.fromisoformat(timestamp) if isinstance(timestamp, str) else datetime.fromtimestamp(timestamp, UTC)
+    return moment.astimezone().strftime("%m-%d %H:%M:%S")
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -226,7 +226,7 @@ def _own_variables(file: JsonFile, client: ClientApp) -> dict[str, Any]:
 def _set_entry(file: JsonFile, client: ClientApp, entry: dict[str, Any]) -> None:
     earlier = _earlier_entry(file, client)
     if isinstance(earlier.get("args"), list) and earlier["args"] != entry.get("args"):
-        say(f"Until now it ran: toolscore {shell_words.join(map(str, earlier['args']))}")
+        say(f"This replaces an entry that ran: toolscore {shell_words.join(map(str, earlier['args']))}")
     if "url" in entry:
         formatted = entry
     else:

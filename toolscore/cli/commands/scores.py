@@ -31,7 +31,7 @@ async def scores(
     if called:
         print_scores(called)
     if any(row["certainty"] < LOW_CERTAINTY for row in called):
-        say("? rests on few calls, or on old ones.")
+        say("A score with ? comes from only a few calls, or from old ones.")
     if any(row.get("isFailing") for row in called):
         say("`toolscore report` says more about the tools that are failing.")
     if len(rows) > len(called):

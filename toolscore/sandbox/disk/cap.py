@@ -117,9 +117,9 @@ class DiskCap:
             return None
         killed = " It went on growing, so its jobs and cells were killed." if self._record.kills else ""
         return (
-            f'[{self._why_full}{killed} Writes fail with "File too large" or SIGXFSZ until you delete files. Nothing '
-            f"was deleted for you. To find them: du -ah {WORKSPACE} ~ /tmp | sort -h | tail. A deleted file counts "
-            "while a process has it open.]"
+            f'[{self._why_full}{killed} Until you delete files, all but small writes fail with "File too large" or '
+            f"SIGXFSZ. Nothing was deleted for you. To find them: du -ah {WORKSPACE} ~ /tmp | sort -h | tail. A "
+            "deleted file counts while a process has it open.]"
         )
 
     async def room(self) -> int:

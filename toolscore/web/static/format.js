@@ -70,7 +70,7 @@ export const isUncertain = ({ calls, certainty }) => calls > 0 && certainty < 0.
 
 export function score({ score, calls, certainty }) {
   if (!calls) return h("span.muted", "untried");
-  const doubt = isUncertain({ calls, certainty }) && "It rests on few calls, or on old ones.";
+  const doubt = isUncertain({ calls, certainty }) && "It comes from only a few calls, or from old ones.";
   return h(`span.score.${scoreTone(score)}`, { title: doubt }, `${score}${doubt ? "?" : ""}`);
 }
 

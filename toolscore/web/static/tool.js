@@ -58,7 +58,7 @@ function reasonsCard(tool) {
       "Callers' faults": tool.callerFaults.toLocaleString(),
       Trend: trend(tool, 200, 32) ?? "–",
     }),
-    h("small.muted", "Calls and Success count only the calls that worked, or that failed through the tool or its server.", isUncertain(tool) && " A score with ? rests on few calls, or on old ones."),
+    h("small.muted", "Calls and Success count only the calls that worked, or that failed through the tool or its server.", isUncertain(tool) && " A score with ? comes from only a few calls, or from old ones."),
     !tool.isFailing && tool.commonestError && h("p", h("span.muted", "It is not failing now. Its commonest error was: "), tool.commonestError),
     h(
       ".row.spaced",

@@ -23,7 +23,7 @@ async function allTools(visit) {
     if (total === 0) return fill(list, empty(whyNone(asked)));
     if (tools.length === 0) return turnTo(lastPageOffset(total, PAGE)); // the list has become shorter
     const hasDoubt = tools.some(isUncertain);
-    const words = [`${count(total, "tool")}. `, hasDoubt && "A score with ? rests on few calls. ", note && withCode(note)];
+    const words = [`${count(total, "tool")}. `, hasDoubt && "A score with ? comes from only a few calls. ", note && withCode(note)];
     fill(list, table(columns(filters), tools), pager(asked.offset, PAGE, total, turnTo, words));
   };
   filters.onChange = await visit.watch(3000, load, draw);
