@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from tests.support.control import add_agent
 from tests.support.records import admin, bearer, lines_of
 from tests.support.site import ALLOW_ALL, eventually, puppet
+from toolscore.store.retention import AGENTS_AT_ONCE
 
 pytestmark = [pytest.mark.slow, pytest.mark.stores]
 
@@ -23,6 +25,21 @@ def test_only_the_agents_that_take_the_most_room_lose_records(site):
             client.call("p_big", size=100_000)
     eventually(lambda: sum(kept_calls(gateway).values()) <= 10)
     assert kept_calls(gateway) == {"modest": 2, "heavy": 4, "flood": 4}
+
+
+def test_more_agents_than_one_transaction_takes_are_all_trimmed(site):
+    site.manifest({"p": puppet()}, agents=ALLOW_ALL)
+    gateway, names = site.launch(), [f"agent{number}" for number in range(AGENTS_AT_ONCE + 10)]
+    for name in names:
+        headers = bearer(add_agent(gateway, name))
+        for _ in range(3):
+            gateway.http.post(f"/api/v1/tools/p_big?run={name}", json={"size": 10_000}, headers=headers)
+    gateway.stop()
+    assert site.sql("SELECT count(*) FROM calls") == 3 * len(names)
+    site.manifest({"p": puppet()}, agents=ALLOW_ALL, records={"maxSizeMb": len(names) * 11_000 / 2**20})
+    site.launch()
+    eventually(lambda: site.sql("SELECT count(*) FROM calls") == len(names))
+    assert site.sql("SELECT count(DISTINCT agent) FROM calls") == len(names)
 
 
 def test_the_metadata_of_runs_counts_toward_the_size(site):

@@ -12,7 +12,7 @@ from toolscore.common.environment import DATABASE_URL
 from toolscore.common.errors import Failure
 from toolscore.common.redaction import secrets_within
 from toolscore.common.text import count
-from toolscore.common.threads import ThreadPool
+from toolscore.common.threads import ThreadPool, with_quick_handover
 from toolscore.manifest.loader import Manifest
 from toolscore.manifest.sources import Sources
 from toolscore.protocol.messages import JsonObject
@@ -157,7 +157,7 @@ class Recorder:
                 self._report(None)
             if time.monotonic() > self._trim_at or self._bytes_since_trim > self.source.max_size / 20:
                 with suppress(Failure, OSError):  # tried again later; a store that takes no calls is reported
-                    await _THREADS.run(self._clean_up)
+                    await _THREADS.run(with_quick_handover, self._clean_up)
 
     def _save(self, records: list[Record], timeout: float) -> EvidenceRows:
         encoder, new = self._encoder, [record for record in records if not record.size]

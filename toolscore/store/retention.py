@@ -5,9 +5,11 @@ lose their oldest records, so that one agent's flood does not push out the histo
 """
 
 import heapq
+import math
 import time
 from collections import Counter
-from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -33,6 +35,7 @@ from toolscore.store.trajectories import delete_trajectory
 
 CALLS_AT_ONCE = 2000  # so that no other writer waits long
 RUNS_AT_ONCE = 100
+AGENTS_AT_ONCE = 20
 RUN_BYTES = 200  # about what a run takes besides its metadata
 SWEEP_SECONDS = 3600
 EMPTIED_RUN_SECONDS = 30 * 86400  # an empty run is kept so that an export can say what became of it
@@ -108,23 +111,18 @@ class _Batch:
         self.is_full = False
 
     def add_older_than(self, earliest: float) -> None:
-        for candidate in self._oldest(until=earliest):
-            self._add(candidate)
+        self._add_oldest(until=earliest)
 
     def add_excess(self, max_size: int, since: float) -> None:
         if self.is_full:
             return
         sizes = self._sizes() - self._freed
         share = largest_share(list(sizes.values()), max_size)
-        for agent, size in sizes.most_common():
-            if size <= share or self.is_full:
-                break
-            excess = size - share
-            for candidate in self._oldest(agent=agent, since=since):
-                self._add(candidate)
-                excess -= candidate.row.size
-                if excess <= 0:
-                    break
+        over_share = [agent for agent, size in sizes.most_common() if size > share]
+        for agent in over_share[:AGENTS_AT_ONCE]:
+            if not self.is_full:
+                self._add_oldest(agent=agent, since=since, size=sizes[agent] - share)
+        self.is_full = self.is_full or len(over_share) > AGENTS_AT_ONCE
 
     def delete(self) -> list[str]:
         """Returns the ids of the calls whose payloads are in files."""
@@ -139,21 +137,29 @@ class _Batch:
         self._freed[candidate.row.agent] += candidate.row.size
         self.is_full = len(self._chosen[candidate.kind]) == _AT_ONCE[candidate.kind]
 
-    def _oldest(
-        self, *, agent: str | None = None, since: float = 0, until: float = float("inf")
-    ) -> Iterator[_Candidate]:
-        """The records of all kinds, oldest first, until the batch is full."""
-        lists = []
-        for kind, limit in _AT_ONCE.items():
-            query = kind.select().where(kind.c.source == self._source, kind.c.moment >= since, kind.c.moment < until)
-            if agent is not None:
-                query = query.where(kind.c.agent == agent)
-            rows = self._connection.execute(query.order_by(kind.c.moment).limit(limit - len(self._chosen[kind])))
-            lists.append([_Candidate(row, kind) for row in rows])
-        for candidate in heapq.merge(*lists, key=lambda each: each.row.moment):
-            if self.is_full:
-                return
-            yield candidate
+    def _add_oldest(
+        self, *, agent: str | None = None, since: float = 0, until: float = math.inf, size: float = math.inf
+    ) -> None:
+        """Add records of all kinds, oldest first, until they have this size or the batch is full.
+
+        Rows are read only as they are needed. Each read waits for the GIL, while every other writer waits for us.
+        """
+        with ExitStack() as cursors:
+            lists = []
+            for kind, limit in _AT_ONCE.items():
+                query = kind.select().where(
+                    kind.c.source == self._source, kind.c.moment >= since, kind.c.moment < until
+                )
+                if agent is not None:
+                    query = query.where(kind.c.agent == agent)
+                query = query.order_by(kind.c.moment).limit(limit - len(self._chosen[kind]))
+                rows = cursors.enter_context(self._connection.execute(query))
+                lists.append(map(partial(_Candidate, kind=kind), rows))
+            for candidate in heapq.merge(*lists, key=lambda each: each.row.moment):
+                self._add(candidate)
+                size -= candidate.row.size
+                if size <= 0 or self.is_full:
+                    break
 
     def _sizes(self) -> Counter[str]:
         sizes: Counter[str] = Counter()

@@ -113,7 +113,8 @@ class SmallWrites(Work):
         self._keys.add(key := succeeded(manage(self.gateway, "agents", name=name)).json()["key"])
         self.setting.secrets.add(key)
         self.count("keys")
-        self._memories.add(self.call("memory_add", text=f"Remember {name}.")["structuredContent"]["id"])
+        # The accent makes the gateway load chardet's 20 MB now, before its memory is first read.
+        self._memories.add(self.call("memory_add", text=f"Remember the café {name}.")["structuredContent"]["id"])
         self.count("memories")
         asked = succeeded(self.request("POST", "tools/old_echo", self._careful, json={"key": key})).json()
         if not (request := asked.get("_meta", {}).get("toolscore/pending")):
