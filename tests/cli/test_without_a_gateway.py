@@ -87,3 +87,12 @@ def test_the_commonest_commands_do_not_import_what_is_slow(site, command):
     imported = subprocess.run(words, env=site.env, cwd=site.folder, capture_output=True, text=True, check=True).stderr
     assert "toolscore.client.gateway_client" in imported
     assert not [name for name in ("fastapi", "uvicorn", "httpcore2") if name in imported]
+
+
+def test_a_launch_does_not_import_what_only_some_manifests_need(site):
+    site.manifest({"p": puppet()})
+    gateway = site.launch(command=[TOOLSCORE[0], "-X", "importtime", *TOOLSCORE[1:]])
+    assert "p_echo" in gateway.connect().tools()
+    gateway.says("toolscore.app.runtime")
+    slow = ("fastapi", "numpy", "packaging.requirements", "Stemmer", "redaction.kinds", "urllib.request")
+    assert not [name for name in slow if name in gateway.output]

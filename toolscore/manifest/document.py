@@ -2,7 +2,6 @@
 
 import json
 import re
-import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -94,6 +93,8 @@ def _as_json(data: Any) -> Any:
 
 
 def _read_toml(text: str) -> _Parsed:
+    import tomllib  # here, to keep it out of the launch
+
     try:
         return _as_json(tomllib.loads(text)), _search_for_line(text)
     except tomllib.TOMLDecodeError as error:

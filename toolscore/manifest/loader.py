@@ -133,8 +133,9 @@ def load(
     for document, written in chosen.values():
         variables = variables_at(written.project or dialects.project_folder(document.folder))
         resolved.append((document, written, *_resolve_server(written, schema, manifest.trust, variables)))
-    for document, written, entry, problems in resolved:
-        _add_server(document, written, entry, problems, manifest, lenient)
+    with manifest.trust.remembering_paths():  # Most servers have the same PATH.
+        for document, written, entry, problems in resolved:
+            _add_server(document, written, entry, problems, manifest, lenient)
     if hooks:
         manifest.written["setting", "hooks"] = hooks[0].data["hooks"]
         _add_hooks(*hooks, schema, manifest, variables_at(hooks[0].folder))

@@ -42,6 +42,7 @@ class WritablePathTrust:
         self._new_folders: list[Path] = []
         self._new_server_folders: list[Path] = []
         self._files_read: dict[Path, bytes] = {}
+        self._remembered: dict[Path, Path | None] | None = None
 
     @property
     def recorded(self) -> list[Path]:
@@ -57,7 +58,20 @@ class WritablePathTrust:
 
     def folder_of(self, path: Path) -> Path | None:
         """The writable folder through which an agent could change what this path leads to, if there is one."""
-        return _folder_of(path, self.folders)
+        if self._remembered is None:
+            return _folder_of(path, self.folders)
+        if path not in self._remembered:
+            self._remembered[path] = _folder_of(path, self.folders)
+        return self._remembered[path]
+
+    @contextmanager
+    def remembering_paths(self) -> Iterator[None]:
+        """Inside this, `folder_of` looks at each path only once, so no folder may be added."""
+        self._remembered = {}
+        try:
+            yield
+        finally:
+            self._remembered = None
 
     def search_path(self, given: str) -> str:
         """A PATH without the places where an agent could plant a program."""

@@ -9,8 +9,6 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 from pathlib import Path
 
-from filelock import AsyncFileLock
-
 from toolscore.common.errors import Failure
 from toolscore.common.paths import remove_tree
 from toolscore.manifest.loader import Manifest
@@ -66,6 +64,8 @@ class PackageBuilder:
 
     async def build(self) -> None:
         """The environment appears whole or not at all."""
+        from filelock import AsyncFileLock  # here, because it is slow to import
+
         async with self._factory() as factory:
             backend = await factory.backends.choose(factory.spec)
             assert factory.spec.packages

@@ -8,7 +8,6 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 import platformdirs
 
@@ -49,6 +48,8 @@ class PackageIndexes:
                 if "@" in url.netloc:
                     self.with_passwords.add(name)
                 return url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
+            from urllib.request import url2pathname  # here, because it is slow to import
+
             path = Path(url2pathname(url.path) if url.scheme == "file" else word).expanduser()
             if path.is_absolute() and path.exists():
                 self.paths.append(path)

@@ -4,24 +4,24 @@ All but the first are matched against the message in lower case, with a space fo
 that the caller sent.
 """
 
-from toolscore.gateway.outcomes.phrases import phrases, words
+from toolscore.gateway.outcomes.phrases import Phrases, words
 from toolscore.store.record import Outcome
 
 # How the official SDKs, FastMCP and our own host refuse arguments that break the schema.
-SCHEMA_REFUSAL = phrases(r"""
+SCHEMA_REFUSAL = Phrases(r"""
     MCP error -32602, Input validation error, Invalid arguments for\s
     (Error executing tool \S+: )?\d+ validation errors? for (\S+Arguments|call\[)
 """)
 
 # A tool with one of these arguments runs the caller's code, so a crash is the code's and not the tool's.
 CODE_ARGUMENTS = words("command cmd script expression code sql")
-SQL = phrases(r"(select|insert|update|delete|create|alter|drop|with)\s")  # so does a `query` that starts like this
-CODE_FAILED = phrases(r"""
+SQL = Phrases(r"(select|insert|update|delete|create|alter|drop|with)\s")  # so does a `query` that starts like this
+CODE_FAILED = Phrases(r"""
     (exit(ed with)?|return) ?(code|status), command failed, non-zero, command not found, traceback \(
 """)
 
 # APIs report these with any status, even 400 or 404.
-ACCOUNT_PROBLEM = phrases(r"""
+ACCOUNT_PROBLEM = Phrases(r"""
     (invalid|missing|expired|incorrect|bad|no|wrong|revoked) (\w+ )?(api.?key|credentials|auth\b)
     (invalid|missing|expired|revoked) (access |api |auth\w* |bearer )?token\b(?! ['"<]), invalid (grant|client)
     (api.?key|(access|api|auth) token|credentials)\b...(invalid|not valid|expired|revoked|required|missing|not set)
@@ -33,21 +33,21 @@ ACCOUNT_PROBLEM = phrases(r"""
 
 # The first HTTP status in the message decides. These are the caller's, and the others are the tool's.
 CALLERS_STATUSES = frozenset({400, 404, 406, 409, 410, 411, 412, 413, 414, 415, 416, 422, 428})
-HTTP_STATUS = phrases(r"""
+HTTP_STATUS = Phrases(r"""
     (http(/[\d.]+)?|status|(status)?code|[a-z]*error|returned|responded with|response|failed)\W{1,5}[45]\d\d(?!\w|\.\d)
     (?<![\d.:])[45]\d\d\W{1,3}(client error|bad\s|unauth|forbidden|not found|conflict|unprocess|too many)
     (?<![\d.:])5\d\d\W{1,3}(server error|internal|service unavail|gateway), ([a-z]*(error|exception)|\s)\([45]\d\d[),]
 """)
 
 # The tool rightly refuses, in words that might otherwise suggest a broken back end.
-REFUSAL = phrases(r"""
+REFUSAL = Phrases(r"""
     outside ...(allowed|director|folder|root|workspace|repositor|sandbox|project|vault), traversal
     not (with)?in ...(allowed|allow ?list|whitelist), robots\.txt, private (ip|addr)
     read.?only (mode|transaction|database|quer|access|connection), syntax error, (parser|binder) error, constraint
     no such (table|column), (column|relation|table|function) \S+ does not exist
     (call|use|run|connect|open|create|load|start|select)\b... first\b
 """)
-BROKEN_BACK_END = phrases(r"""
+BROKEN_BACK_END = Phrases(r"""
     e(conn\w+|timedout|notfound|hostunreach|netunreach|ai again|pipe|nospc|acces|mfile|rofs|proto)\b
     connect(ion)? ?(was |is )?(refused|reset|error|fail|closed|lost|abort|terminated|issue|attempts|to\s)
     (failed to|unable to|could not|cannot|can't|couldn't|error( \d+)?) (connect|reach|establish|communicat)
@@ -66,7 +66,7 @@ BROKEN_BACK_END = phrases(r"""
     no module named, cannot find module, 超时, 连接失败, 网络
 """)
 # The tool's own bug, or an answer from its back end that it could not read.
-BUG = phrases(r"""
+BUG = Phrases(r"""
     nonetype, has no attribute, cannot read propert, is not a function, is not iterable, not subscriptable
     (attribute|unboundlocal|assertion|recursion|import|reference|notimplemented)error, not implemented, bug in
     name '\w+' is not defined, unexpected keyword, positional argument, unsupported operand, list index out
@@ -74,13 +74,13 @@ BUG = phrases(r"""
     expecting value: line 1 column 1, unexpected token '?<(?!arg>), unexpected end of json, jsondecodeerror
     (invalid|unexpected|malformed|empty|parse) (\w+ )?response, [a-z]*(?<!<arg>)" is not valid json
 """)
-MISSING_OR_EXISTING = phrases(r"""
+MISSING_OR_EXISTING = Phrases(r"""
     [a-z]*not ?found, (not|n't|doesn't|don't) (exist|resolve|match|contain|have), no ?such, enoent, non-?existent
     (could not|couldn't|cannot|can't|unable to|failed to) (find|locate|resolve), no ... (found|named|with|matching)
     already, duplicate, conflict, eexist, file exists, (is|not) a (directory|file|folder), eisdir, enotdir, not empty
     不存在, 未找到, 找不到, 已存在
 """)
-WRONG_ARGUMENT = phrases(r"""
+WRONG_ARGUMENT = Phrases(r"""
     invalid, not (a |an )?valid, validation, malformed, illegal, incorrect, wrong ?(type|number|kind), ambiguous
     unknown (?!error|exception|reason), unrecogni[sz]ed, unsupported, not (supported|allowed|permitted|defined)
     must, should be, require[ds], missing, expected, cannot be, can only, only ...(allowed|supported)
@@ -90,7 +90,7 @@ WRONG_ARGUMENT = phrases(r"""
     syntax, pars(e|ing) ?error, (parse|convert)\b...<arg>, unterminated, incomplete input, did you mean, not something
     (catalog|conversion|domain) error, access denied, blocked, 无效, 参数, 必须, 不能, 不支持
 """)
-OUT_OF_ORDER = phrases(r"""
+OUT_OF_ORDER = Phrases(r"""
     not all, (cannot|can't) (?!read|parse|open|write|get|load|fetch|access|alloc|start|process|complete|perform)
     no (active|open|current|staged|changes), no ... (loaded|open|selected|set|started)\b, nothing to
     not (yet|been|initiali[sz]ed|started|loaded|open|done)\b, would be overwritten, 请先
@@ -105,6 +105,6 @@ CAUSES = (
 )
 
 # The caller's, if it sent a zero.
-DIVISION_BY_ZERO = phrases(r"(divi\w+|modulo) by zero")
+DIVISION_BY_ZERO = Phrases(r"(divi\w+|modulo) by zero")
 # A message that gives no cause, but points at a value that the caller sent.
-POINTS_AT_ARGUMENT = phrases(r"""[a-z]*['"`]<arg>\\?['"`], [a-z]*: <arg>\.?$""")
+POINTS_AT_ARGUMENT = Phrases(r"""[a-z]*['"`]<arg>\\?['"`], [a-z]*: <arg>\.?$""")

@@ -1,6 +1,6 @@
 """The rules by which `unflagged` recognizes a failure. They are matched against text in lower case."""
 
-from toolscore.gateway.outcomes.phrases import phrases, words
+from toolscore.gateway.outcomes.phrases import Phrases, words
 
 # A result is read only if it has one of these near its start, or has "error" or a character outside ASCII.
 WARNING_WORDS = words("""
@@ -11,7 +11,7 @@ WARNING_WORDS = words("""
 """)
 
 # How the first line of a failure begins.
-FAILURE_OPENING = phrases(r"""
+FAILURE_OPENING = Phrases(r"""
     [❌✗✘⛔🚫], \[(error|failed)\], traceback \(most recent
     (error|err|erro|erreur|fehler|fatal|exception|failed|failure) ?([:!(\[]|- |\d{3}|$)
     error ([a-z]+ing|in|on|from|during|while|with|for|occurred|code)\b
@@ -26,7 +26,7 @@ FAILURE_OPENING = phrases(r"""
     \w{0,14}(错误|失败|出错|异常|エラー|失敗|오류|실패) ?([^\w\s]|$), 无法, ошибка
 """)
 # The same, for wording that also begins ordinary prose. It counts only in a text of a few lines.
-SHORT_REFUSAL = phrases(r"""
+SHORT_REFUSAL = Phrases(r"""
     invalid\s, unknown\s, unsupported\s, missing\s, no such, not a valid, not connected, only ...(allowed|supported)
     (access|permission) denied, something went wrong, unauthorized, forbidden, bad (request|credentials)
     too many requests, service unavailable
@@ -40,7 +40,7 @@ SHORT_REFUSAL = phrases(r"""
     \S{0,30}(不存在|不能为空)
 """)
 # First lines that look like those, but are headings, counts or good news.
-NO_FAILURE = phrases(r"""
+NO_FAILURE = Phrases(r"""
     error (handling|codes|logs?|messages?|rates?|reporting|tracking|monitoring|logging)\b
     (no|last|latest|recent|top|total|standard|mean|relative|absolute|margin of|found|\d+) [\w ]*(errors?|failed)\b
     (?!status)[\w ]+: *(none|0|0\.\d+)( |%|$), ...\bsuccessfully\b
@@ -59,34 +59,34 @@ RECORD_KEYS = words("id uuid createdat updatedat startedat finishedat level")
 PAYLOAD_KEYS = words("data result results items rows content text value output stdout")
 
 # An object with a message and such a `status` is a refusal, whatever else it holds.
-REFUSING_STATUS = phrases(r"not.?found, invalid, mismatch, denied, unauthorized, forbidden")
+REFUSING_STATUS = Phrases(r"not.?found, invalid, mismatch, denied, unauthorized, forbidden")
 
 # The names of tools whose right answer may be a verdict such as "invalid".
-CHECKING_TOOL = phrases(r"(validate|verify|check|lint|exists?|is|has|test|diagnose|compile)\b")
-VERDICT = phrases(r"invalid, not valid, validation, syntax, line \d, tests? failed, not exist, not found")
+CHECKING_TOOL = Phrases(r"(validate|verify|check|lint|exists?|is|has|test|diagnose|compile)\b")
+VERDICT = Phrases(r"invalid, not valid, validation, syntax, line \d, tests? failed, not exist, not found")
 
 # Tools that return what someone else wrote: the words in such a tool's name, and the argument that names its source.
-_READING_NAME = phrases(r"""
+_READING_NAME = Phrases(r"""
     (read|cat|tail|head|view|show|fetch|download|scrape|extract|convert|grep|diff)\b
     (get|open|load)\b.*\b(files?|contents?|text|notes?|page|value|key|lines|blob|raw|markdown|html)\b
 """)
-COMMAND_ARGUMENT = phrases(r"^(command|cmd|code|script)$")
+COMMAND_ARGUMENT = Phrases(r"^(command|cmd|code|script)$")
 RELAYING_TOOLS = (
-    (_READING_NAME, phrases(r"\w*(path|file|url|uri), ^(key|source)$")),
-    (phrases(r"read\b, ^(json |kv )?h?get(all)?$, ^[lr]pop$"), phrases(r"^(key|name)$")),
-    (phrases(r"(run|exec|execute|shell|bash)\b"), COMMAND_ARGUMENT),
+    (_READING_NAME, Phrases(r"\w*(path|file|url|uri), ^(key|source)$")),
+    (Phrases(r"read\b, ^(json |kv )?h?get(all)?$, ^[lr]pop$"), Phrases(r"^(key|name)$")),
+    (Phrases(r"(run|exec|execute|shell|bash)\b"), COMMAND_ARGUMENT),
 )
 # These need no such argument.
-LOG_TOOL = phrases(r"(logs?|clipboard|output|echo|(last|latest) (error|alert|message|event))$, (translate|transcribe)$")
-SEARCH_ARGUMENT = phrases("pattern, query, search, filter, level, grep")  # good results quote its value too
-ROW_QUERY = phrases("select, error")
+LOG_TOOL = Phrases(r"(logs?|clipboard|output|echo|(last|latest) (error|alert|message|event))$, (translate|transcribe)$")
+SEARCH_ARGUMENT = Phrases("pattern, query, search, filter, level, grep")  # good results quote its value too
+ROW_QUERY = Phrases("select, error")
 # How such a tool says that it could not read, unless the text names some other file.
-READING_FAILED = phrases(r"""
+READING_FAILED = Phrases(r"""
     (error|failed|unable|could not|cannot)( to| while)? (read|fetch|get|retriev|download|extract|convert|execut|run)
     (file|path|directory|document|key|note|command|url)\b...(not found|not exist|not allowed|outside|failed)
     no such file, is a directory, invalid (path|file|url), access denied, api error, codec can't, status code \d
     security (violation|error)
 """)
-OTHER_FILE = phrases(r"[\w.-]+/[\w./-]+\.\w+, '[\w-]+\.\w+'")
-BAD_EXIT_STATUS = phrases(r"(exit(ed with)?|return) ?(code|status)\W{1,3}[1-9]\d*\W*$")  # after a command's output
-FETCH_FAILED = phrases(r"[45]\d\d\b, e?conn, fetch, timed? ?out, resolve, enotfound")
+OTHER_FILE = Phrases(r"[\w.-]+/[\w./-]+\.\w+, '[\w-]+\.\w+'")
+BAD_EXIT_STATUS = Phrases(r"(exit(ed with)?|return) ?(code|status)\W{1,3}[1-9]\d*\W*$")  # after a command's output
+FETCH_FAILED = Phrases(r"[45]\d\d\b, e?conn, fetch, timed? ?out, resolve, enotfound")

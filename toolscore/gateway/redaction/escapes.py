@@ -1,10 +1,10 @@
 """Reading a text with its escapes decoded, while keeping track of where each part was written."""
 
-import html
 import re
 from bisect import bisect_right
+from typing import TypeAlias
 
-from toolscore.gateway.redaction.kinds import Span
+Span: TypeAlias = tuple[int, int]
 
 # As in Python's and JSON's strings, in URLs and in HTML. The last two characters are hyphens.
 _ESCAPE = re.compile(
@@ -36,4 +36,6 @@ def _meaning_of(escape: str) -> str:
     if escape.startswith("\\"):
         code = escape.lstrip("\\")
         return _CONTROLS.get(code) or chr(int(code[1:], 16))
+    import html  # here, because its table of entities is large
+
     return chr(int(escape[1:], 16)) if escape.startswith("%") else html.unescape(escape)

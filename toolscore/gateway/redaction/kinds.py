@@ -4,9 +4,8 @@ import ipaddress
 import re
 import string
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
 
-Span: TypeAlias = tuple[int, int]
+from toolscore.gateway.redaction.escapes import Span
 
 # Chinese and Japanese put no space before an address, so their characters do not count as part of one.
 _LETTER = r"[^\W\u2e80-\uffff]"

@@ -11,8 +11,7 @@ import msgspec
 
 from toolscore.common.encodings import decode_text
 from toolscore.common.threads import in_turn
-from toolscore.gateway.redaction.escapes import UnescapedText
-from toolscore.gateway.redaction.kinds import FINDERS, Span
+from toolscore.gateway.redaction.escapes import Span, UnescapedText
 from toolscore.manifest.schema.patterns import compile_pattern
 from toolscore.manifest.schema.redaction import RedactionRule
 from toolscore.protocol.calls import Caller
@@ -36,6 +35,8 @@ class DataRedactor:
     """Puts a placeholder such as `[redacted email]` wherever one of a server's rules finds something."""
 
     def __init__(self, rules: Sequence[RedactionRule]) -> None:
+        from toolscore.gateway.redaction.kinds import FINDERS  # here, because its patterns are slow to compile
+
         self._finders: list[tuple[str, Callable[[str], Iterator[Span]]]] = []
         self._has_patterns = any(rule.pattern for rule in rules)
         for rule in rules:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,7 @@ def _is_named_like_another_clients(document: ConfigDocument) -> bool:
     return bool(_OTHER_CLIENTS_FILES.fullmatch(path.name) or _client_by_path(path))
 
 
+@lru_cache(maxsize=32)
 def _client_by_path(path: Path) -> str | None:
     return next((client for pattern, client in _CLIENT_BY_PATH.items() if path.match(pattern)), None)
 

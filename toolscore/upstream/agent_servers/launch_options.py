@@ -7,10 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from typing import TYPE_CHECKING
 
 from toolscore.common.errors import Failure
 from toolscore.common.programs import which
@@ -18,6 +15,9 @@ from toolscore.common.redaction import names_a_secret
 from toolscore.common.text import did_you_mean, shorten
 from toolscore.manifest.schema.server import server_prefix
 from toolscore.protocol.messages import JsonObject
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement  # which would slow every launch
 
 PACKAGE_TYPES = ("npm", "pypi", "oci", "remote")
 MAX_LABEL_LENGTH = 24
@@ -135,6 +135,9 @@ class LaunchOption:
 
     def _add_packages(self, option: str, text: str, found: _RuntimeSettings) -> None:
         """The package and the version that run are always those that the registry lists, whatever `--from` says."""
+        from packaging.utils import canonicalize_name
+        from packaging.version import InvalidVersion, Version
+
         version = str(self.package.get("version"))
         wanted = _requirement(text.replace("{version}", version))
         if wanted and canonicalize_name(wanted.name) == canonicalize_name(str(self.package.get("identifier"))):
@@ -231,8 +234,10 @@ def _runtime_options(listed: object) -> Iterator[tuple[str, str, JsonObject]]:
         yield name, value, each
 
 
-def _requirement(text: str) -> Requirement | None:
+def _requirement(text: str) -> "Requirement | None":
     """None for anything but a package of the index, such as an address or a path."""
+    from packaging.requirements import InvalidRequirement, Requirement
+
     try:
         # uvx reads `package@1.0` as a version.
         found = Requirement(re.sub(r"@(?=v?\d[\w.!+]*$)", "==", text.removesuffix("@latest")))
