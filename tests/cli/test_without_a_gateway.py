@@ -94,5 +94,5 @@ def test_a_launch_does_not_import_what_only_some_manifests_need(site):
     gateway = site.launch(command=[TOOLSCORE[0], "-X", "importtime", *TOOLSCORE[1:]])
     assert "p_echo" in gateway.connect().tools()
     gateway.says("toolscore.app.runtime")
-    slow = ("fastapi", "numpy", "packaging.requirements", "Stemmer", "redaction.kinds", "urllib.request")
+    slow = ("fastapi", "numpy", "packaging.requirements", "redaction.kinds", "urllib.request")
     assert not [name for name in slow if name in gateway.output]

@@ -4,8 +4,9 @@ import itertools
 import re
 import threading
 import unicodedata
-from functools import cache, lru_cache
-from typing import Any
+from functools import lru_cache
+
+import Stemmer
 
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"  # Thai, Lao, Japanese, Chinese, Korean
 _LETTER = rf"(?:[^\W_{_UNSPACED}]|[\u0900-\u0dff])"  # Indic vowel signs are no letters to `re`
@@ -18,6 +19,7 @@ _STOP_WORDS = frozenset(
     "a an and are as at be by can do does for from how i in is it me my of on or s that the this to was what "  # noqa: SIM905
     "when where which who with you".split()
 )
+_stemmer = Stemmer.Stemmer("english")
 _stemmer_lock = threading.Lock()
 
 
@@ -51,16 +53,9 @@ def _terms_of(word: str) -> tuple[str, ...]:
         return (*word, *(word[index : index + 2] for index in range(len(word) - 1)))
     parts = [_fold(part) for part in _BOUNDARY.split(word[:200]) if part]
     with _stemmer_lock:
-        stems = [part if part in _STOP_WORDS else _stemmer().stemWord(part) for part in parts]
+        stems = [part if part in _STOP_WORDS else _stemmer.stemWord(part) for part in parts]
     return (*stems, "".join(parts)) if len(parts) > 1 else tuple(stems)
 
 
 def _fold(word: str) -> str:
     return word.lower() if word.isascii() else _ACCENT.sub("", unicodedata.normalize("NFD", word.casefold()))
-
-
-@cache
-def _stemmer() -> Any:
-    import Stemmer  # here, to keep it out of the launch
-
-    return Stemmer.Stemmer("english")
