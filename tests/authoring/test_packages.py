@@ -121,6 +121,8 @@ def test_a_package_with_an_existing_server_runs_as_python_dash_m_would_run_it(si
     assert tools(site) == ["notes_late"]
 
 
+@pytest.mark.slow
+@pytest.mark.posix("uv, which the tests install only for Linux")
 def test_the_guide_can_be_followed(site):
     page = "docs/guides/ship-tools.md"
     site.write("pyproject.toml", examples(page, "toml")[0])
@@ -129,8 +131,10 @@ def test_the_guide_can_be_followed(site):
     [trial] = commands_in(page, "Try it")
     assert site.run(*trial).stdout == "Order 7 has been sent.\n"
 
-    _, *build = examples(page, "sh", "Build the wheel")[0].split()
-    subprocess.run([sys.executable, *build, "--no-build-isolation"], cwd=site.folder, check=True, capture_output=True)
+    program, *build = examples(page, "sh", "Build the wheel")[0].partition("#")[0].split()
+    offline = ["--no-build-isolation", "--offline", "--no-cache", "--python", sys.executable]
+    command = [externals.python_environment("uv") / program, *build, *offline]
+    subprocess.run(command, cwd=site.folder, check=True, capture_output=True)
     adding, call = commands_in(page, "Add the wheel")
     assert "Added" in site.run(*adding, cwd=site.folder / "dist").stdout
     assert site.run(*call, cwd=site.folder / "dist").stdout == "Order 7 has been sent.\n"

@@ -7,6 +7,7 @@ import pytest
 from tests.support import externals
 from tests.support.browsing import Visitor, launch, ref
 from tests.support.sandboxes import Backend
+from tests.support.site import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -142,9 +143,10 @@ def test_split_rows_are_joined_and_a_virtual_list_says_how_long_it_is(visitor):
 
 
 def test_the_outline_says_when_it_could_not_add_the_numbers(visitor):
-    moving = visitor.open("""<style>@keyframes away {to {margin-top: 900000px}}</style>
-        <ol style="animation: away 600s linear"><li>one</ol>""")
-    assert moving.startswith("[The page kept moving, so list numbers")
+    moving = """<style>@keyframes away {to {margin-top: 900000px}}</style>
+        <ol style="animation: away 600s linear"><li>one</ol>"""
+    # A busy browser may be read before the animation's first frame, and then the numbers can be added.
+    eventually(lambda: visitor.open(moving).startswith("[The page kept moving, so list numbers"))
     broken = visitor.open("<script>document.getAnimations = null</script><ol><li>one</ol>")
     assert broken.startswith("[The page could not be inspected, so list numbers")
     assert "one" in visitor.text("browser_read")

@@ -21,6 +21,7 @@ def test_a_command_gives_its_output_and_exit_status(agent):
     assert "could not be started" in agent.failure("shell_run", command="echo \0")
 
 
+@pytest.mark.backends("bubblewrap")  # the tests' image for Docker has no npm
 def test_npm_installs_a_global_program_where_commands_find_it(agent):
     if not agent.sh("command -v npm || true"):
         pytest.skip("This sandbox has no npm.")

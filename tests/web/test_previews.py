@@ -1,5 +1,6 @@
 """Preview links: a person opens a port that is served in a workspace."""
 
+import contextlib
 import os
 import re
 import sys
@@ -166,7 +167,12 @@ def test_a_forgotten_page_keeps_neither_a_workspace_nor_the_gateway_running(site
     serve_in(agent)
     visitor = Visitor(site, link_to(agent))
     connection = visitor.upgrade()
-    eventually(lambda: visitor.get("/", headers={"sec-fetch-mode": "cors"}).status_code == 502)
+
+    def has_stopped():
+        with contextlib.suppress(httpx2.RemoteProtocolError):  # it may stop in the middle of an answer
+            return visitor.get("/", headers={"sec-fetch-mode": "cors"}).status_code == 502
+
+    eventually(has_stopped)
     read_to_end(connection)
     assert "the workspace has stopped" in visitor.get("/").text
     eventually(lambda: agent.rest("GET").json()["state"] == "stopped")
