@@ -112,6 +112,10 @@ def median_of(rounds: list[Figures]) -> Figures:
     return Figures(*map(statistics.median, zip(*(asdict(each).values() for each in rounds), strict=True)))
 
 
+def _share(ratio: float) -> str:
+    return f"1/{1 / ratio:.1f}" if ratio < 1 else f"{ratio:.1f}"
+
+
 def report(results: dict[tuple[str, str], list[Figures]], names: list[str]) -> None:
     print(
         "| era | gateway | CPU per call, µs (range) | of FastMCP's | calls a second | p50, ms | p99, ms | memory, MB |"
@@ -124,7 +128,7 @@ def report(results: dict[tuple[str, str], list[Figures]], names: list[str]) -> N
                 print(f"| {era} | {name} | does not speak it | | | | | |")
                 continue
             each, costs = median_of(rounds), [one.cpu_us for one in rounds]
-            share = f"1/{median_of(baseline).cpu_us / each.cpu_us:.1f}" if baseline and name != "fastmcp" else ""
+            share = _share(each.cpu_us / median_of(baseline).cpu_us) if baseline and name != "fastmcp" else ""
             print(
                 f"| {era} | {name} | {each.cpu_us:,.0f} ({min(costs):,.0f} to {max(costs):,.0f}) | {share} "
                 f"| {each.calls_per_second:,.0f} | {each.p50_ms:.1f} | {each.p99_ms:.1f} | {each.memory_mb:.0f} |"
